@@ -1,0 +1,1 @@
+"""The methods that describe a dataset, and how their results print."""

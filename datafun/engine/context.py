@@ -1,0 +1,80 @@
+"""What a run lends to its steps."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.failures import Failure, Place
+from datafun.errors import DataError, RunError
+from datafun.support.text import shorten
+
+if TYPE_CHECKING:
+    from datafun.engine.partitions import Layout
+    from datafun.engine.plan import Step
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a pass shares with the passes that its steps start."""
+
+    labels: Mapping["Step", str]
+    report: Callable[[Failure], None]
+    epoch: int = 0
+
+
+def nowhere() -> None:
+    """The `locate` of a step whose input has passed through a buffer."""
+
+
+@dataclass
+class Context:
+    """One step's view of one pass."""
+
+    step: "Step"
+    scope: Scope
+    locate: Callable[[], Place | None] = nowhere
+    #: The source's partitions, while no order-dependent step has come between.
+    layout: "Layout | None" = None
+    #: Closed when the step can get no more pulls, however the pass ends.
+    resources: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def label(self) -> str:
+        return self.scope.labels[self.step]
+
+    def blame(self, error: Exception, element: Any, place: Place | None = None) -> None:
+        """Note on an error from user code where it happened. The caller then raises it."""
+        place = place or self.locate()
+        detail = f" ({self.step.detail})" if self.step.detail else ""
+        origin = f", from {place}" if place else ""
+        self.annotate(error, f"{detail}, on element {shorten(element)}{origin}")
+
+    def annotate(self, error: Exception, where: str = "") -> None:
+        note = f"datafun: in step {self.label!r}{where}"
+        if isinstance(error, StopIteration):
+            # Left as it is, it could pass for the end of the data.
+            stopped = RunError(f"The function of step {self.label!r} raised StopIteration")
+            stopped.add_note(note)
+            raise stopped from error
+        error.add_note(note)
+
+    def absorbs(self, error: Exception, element: Any, place: Place | None = None) -> bool:
+        """Hand an error to the step's `on_error`. If that is "raise", note it and say no."""
+        if self.step.on_error == "raise":
+            self.blame(error, element, place)
+            return False
+        self._report(error, element, place or self.locate())
+        return True
+
+    def reject(self, problem: str, raw: Any, place: Place | None) -> None:
+        """Raise about a record that a source cannot read, or hand it to `on_error`."""
+        error = DataError(f"{place}: {problem}" if place else problem)
+        if self.step.on_error == "raise":
+            error.add_note('datafun: on_error="skip" or a DeadLetters file would read on past it')
+            raise error from None
+        self._report(error, raw, place)
+
+    def _report(self, error: Exception, element: Any, place: Place | None) -> None:
+        path, line = (place.path, place.line) if place else (None, None)
+        self.scope.report(Failure(error, element, self.label, path, line))

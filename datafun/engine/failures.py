@@ -1,0 +1,67 @@
+"""What happens to a record that fails: where it came from, and who is told."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from datafun.errors import warn
+from datafun.support.text import describe_error
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A record that could not be read or processed, as an `on_error` function receives it.
+
+    `element` is the step's input; for a source, the record's raw text. `path` and `line`
+    are `None` where they are not known.
+    """
+
+    error: Exception
+    element: Any
+    step: str
+    path: str | None = None
+    line: int | None = None
+
+
+OnError: TypeAlias = Literal["raise", "skip"] | Callable[[Failure], object]
+
+
+@dataclass(slots=True)
+class Place:
+    """Where a record came from. A byte range learns its first line's number only when asked."""
+
+    path: str
+    line_in_part: int | None = None
+    lines_before: Callable[[], int] | None = None
+
+    @property
+    def line(self) -> int | None:
+        if self.line_in_part is None or self.lines_before is None:
+            return self.line_in_part
+        return self.lines_before() + self.line_in_part
+
+    def __str__(self) -> str:
+        return self.path if self.line_in_part is None else f"{self.path}, line {self.line}"
+
+
+class Reporter:
+    """Applies each step's `on_error`, for a whole run."""
+
+    def __init__(self, policies: Mapping[str, OnError]) -> None:
+        self._policies = policies
+        self.skipped: dict[str, tuple[int, str]] = {}
+
+    def __call__(self, failure: Failure) -> None:
+        policy = self._policies[failure.step]
+        if callable(policy):
+            policy(failure)
+        else:
+            count, cause = self.skipped.get(failure.step) or (0, describe_error(failure.error))
+            if not count and failure.path and failure.path not in cause:
+                cause += f" ({Place(failure.path, failure.line)})"
+            self.skipped[failure.step] = count + 1, cause
+
+    def warn_of_skipped(self) -> None:
+        for step, (count, cause) in self.skipped.items():
+            records = "1 record" if count == 1 else f"{count:,} records"
+            warn(f"Step {step!r} skipped {records}. The first cause: {cause}")

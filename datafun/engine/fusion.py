@@ -1,0 +1,38 @@
+"""Neighbouring stateless steps run as one generator, which beats a chain of builtins."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from datafun.engine.context import Context
+from datafun.engine.plan import Block, Node
+from datafun.support.codegen import define
+from datafun.support.text import function_name
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inline(Node):
+    """A node that is one statement about the element `x` and the function `{f}`."""
+
+    per_element = True
+    statement: ClassVar[Sequence[str]]
+    f: Callable[[Any], Any]
+
+    @property
+    def detail(self) -> str:
+        return function_name(self.f)
+
+
+def fuse(steps: Sequence[tuple[Inline, Context]]) -> Callable[[Block], Block]:
+    body = ["for x in elements:"]
+    values: dict[str, Any] = {}
+    for i, (node, context) in enumerate(steps):
+        values |= {f"f{i}": node.f, f"absorbs{i}": context.absorbs}
+        body += [
+            "    try:",
+            *(f"        {line.format(f=f'f{i}')}" for line in node.statement),
+            "    except Exception as error:",
+            f"        if absorbs{i}(error, x): continue",
+            "        raise",
+        ]
+    return define("elements", [*body, "    yield x"], values)

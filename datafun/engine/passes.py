@@ -1,0 +1,145 @@
+"""One pass over a plan: the loop that carries the messages."""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, Self
+
+from datafun.engine.context import Context, Scope, nowhere
+from datafun.engine.failures import Place, Reporter
+from datafun.engine.fusion import Inline
+from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
+from datafun.engine.plan import Block, Cursor, Plan
+from datafun.engine.stages import FusedStage, NodeStage, SourceStage, Stage
+
+
+class Pass:
+    """Owns all that changes while a plan runs. `saved` is what an earlier `save` gave."""
+
+    #: The most steps in one generated function.
+    fused_steps = 100
+
+    def __init__(self, plan: Plan, scope: Scope, saved: dict[str, Any] | None = None) -> None:
+        self._plan, self._scope = plan, scope
+        self._stages: list[Stage] = []
+        self._contexts: list[Context] = []
+        self._cursor: Cursor | None = None
+        self._locate: Any = nowhere
+        self.layout: Any = None
+        # Steps before one that has ended take no part in a restored pass.
+        ended = saved["ended"] if saved else None
+        self._first = ended or 0
+        try:
+            self._start(saved["steps"] if saved else [None] * len(plan.steps))
+        except BaseException:
+            self.close()
+            raise
+        self._opening: tuple[int, Message] | None = None
+        if ended is not None:
+            self._opening = 0, EndOfStream()
+        elif saved:
+            # An empty block lets each node give out what it was in the middle of.
+            self._opening = 1, Stream(iter(()))
+
+    def _start(self, states: list[Any]) -> None:
+        """Carry `StartOfStream` forward: each step makes or restores its state."""
+        if not self._first:
+            source = self._plan.source
+            head = SourceStage(source, self._new_context(source), states[0])
+            self._add(head)
+            self._cursor = head.cursor
+            self._locate, self.layout = head.cursor.locate, head.cursor.layout
+        waiting: list[tuple[Inline, Context]] = []
+        for node, state in list(zip(self._plan.nodes, states[1:], strict=True))[
+            max(self._first - 1, 0) :
+        ]:
+            if waiting and (len(waiting) == self.fused_steps or not isinstance(node, Inline)):
+                self._add(FusedStage(waiting))
+                waiting = []
+            close_upstream = partial(self._close_first, len(self._contexts))
+            context = self._new_context(node)
+            if isinstance(node, Inline):
+                waiting.append((node, context))
+                continue
+            stage = NodeStage(node, context, state, close_upstream)
+            self._add(stage)
+            self._locate = nowhere if node.buffers else self._locate
+            self.layout = self.layout if node.passes_layout(stage.state) else None
+        if waiting:
+            self._add(FusedStage(waiting))
+
+    def _new_context(self, step: Any) -> Context:
+        self._contexts.append(Context(step, self._scope, self._locate, self.layout))
+        return self._contexts[-1]
+
+    def _add(self, stage: Stage) -> None:
+        self._stages.append(stage)
+
+    def pull(self) -> Block | None:
+        """Send `PullStream` back, and carry messages until one reaches the caller."""
+        stages = self._stages
+        at, message = self._opening or (len(stages) - 1, PullStream())
+        self._opening = None
+        while at < len(stages):
+            message = stages[at].receive(message)
+            at += -1 if isinstance(message, PullStream) else 1
+        return message.data if isinstance(message, Stream) else None
+
+    def blocks(self) -> Generator[Block, None, None]:
+        with self:
+            while (block := self.pull()) is not None:
+                yield block
+
+    def elements(self) -> Generator[Any, None, None]:
+        with self:
+            while (block := self.pull()) is not None:
+                yield from block
+
+    def locate(self) -> Place | None:
+        place: Place | None = self._locate()
+        return place
+
+    def fraction(self) -> float | None:
+        return self._cursor.fraction() if self._cursor else None
+
+    def save(self) -> dict[str, Any]:
+        """The state of each declared step, and the last that has had its `EndOfStream`."""
+        live = [i for i, stage in enumerate(self._stages) if stage.ended]
+        start = live[-1] if live else 0
+        states = [state for stage in self._stages[start:] for state in stage.save()]
+        before = len(self._plan.steps) - len(states)
+        restored_at_end = self._opening is not None and isinstance(self._opening[1], EndOfStream)
+        ended = before if live or restored_at_end else None
+        return {"steps": [None] * before + states, "ended": ended}
+
+    def _close_first(self, count: int) -> None:
+        with ExitStack() as closing:  # one failing clean-up must not stop the others
+            for context in self._contexts[:count]:
+                closing.callback(context.resources.close)
+
+    def close(self) -> None:
+        self._close_first(len(self._contexts))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+
+@contextmanager
+def run_scope(plan: Plan, epoch: int = 0) -> Iterator[Scope]:
+    """The scope of a whole run, which ends by warning of the records that were skipped."""
+    labels = plan.labels()
+    reporter = Reporter({label: step.on_error for step, label in labels.items()})
+    try:
+        yield Scope(labels, reporter, epoch)
+    finally:
+        reporter.warn_of_skipped()
+
+
+def iterate(plan: Plan) -> Generator[Any, None, None]:
+    """A whole run. However the generator ends, everything is released."""
+    with run_scope(plan) as scope, Pass(plan, scope) as current:
+        while (block := current.pull()) is not None:
+            yield from block

@@ -1,0 +1,177 @@
+"""Plans: immutable descriptions of a source and the nodes after it."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from datafun.engine.context import Context
+from datafun.engine.failures import OnError, Place
+from datafun.support.text import shorten
+
+if TYPE_CHECKING:
+    from datafun.engine.partitions import Layout
+
+#: A lazy iterator over some elements: what a `Stream` between built-in steps carries.
+Block = Iterator[Any]
+
+_open_groups: ContextVar[tuple["Group", ...]] = ContextVar("groups", default=())
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The steps that one call of `pipe` added."""
+
+    name: str
+
+
+@contextmanager
+def grouped(name: str) -> Iterator[None]:
+    token = _open_groups.set((*_open_groups.get(), Group(name)))
+    try:
+        yield
+    finally:
+        _open_groups.reset(token)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Step:
+    """A source or a node. It holds nothing that a run changes."""
+
+    name: str
+    on_error: OnError = "raise"
+    #: Other plans that this step runs.
+    inputs: tuple["Plan", ...] = ()
+    groups: tuple[Group, ...] = field(default_factory=_open_groups.get)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise TypeError(f"name must be text, not {shorten(self.name)}")
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @property
+    def detail(self) -> str:
+        """A few words that tell this step from others of its kind; never a secret."""
+        return ""
+
+
+class Cursor(ABC):
+    """A source's place in one pass."""
+
+    layout: "Layout | None" = None
+
+    @abstractmethod
+    def blocks(self) -> Iterator[Block]:
+        """The rest of the source. Each block is used up before the next is asked for."""
+
+    @abstractmethod
+    def save(self) -> Any:
+        """The position after the last element given, in builtins."""
+
+    def locate(self) -> Place | None:
+        """Where the last element given came from."""
+        return None
+
+    def fraction(self) -> float | None:
+        """How much of the source has been read. Called from another thread."""
+        return None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source(Step, ABC):
+    @abstractmethod
+    def open(self, context: Context, saved: Any) -> Cursor:
+        """A cursor at the start or, if `saved` is not `None`, at that position."""
+
+    def length(self) -> int | None:
+        """The number of elements, if it is known without reading."""
+        return None
+
+    @property
+    def one_shot(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Node(Step):
+    """A step with explicit state. Nothing that outlives a yield may hide in a generator."""
+
+    #: Each output depends on one input alone, so partitions may be divided and reordered.
+    per_element: ClassVar[bool] = False
+    #: Outputs lag behind inputs, so the source's place is not theirs.
+    buffers: ClassVar[bool] = False
+
+    def start(self, context: Context, saved: Any) -> Any:
+        """The state for one pass: fresh or, if `saved` is not `None`, restored."""
+        return saved
+
+    def process(self, elements: Block, state: Any, context: Context) -> Block:
+        """Lazily give what was under way, then the outputs for `elements`."""
+        return elements
+
+    def done(self, state: Any) -> bool:
+        """Whether no more input is needed."""
+        return False
+
+    def finish(self, state: Any, context: Context) -> Block | None:
+        """What is still held at the end of the input."""
+        return None
+
+    def save(self, state: Any, context: Context) -> Any:
+        """The state in builtins and the user's values."""
+        return state
+
+    def passes_layout(self, state: Any) -> bool:
+        """Whether a later node may still divide and reorder the source's partitions."""
+        return self.per_element
+
+    def length(self, before: int | None) -> int | None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    source: Source
+    nodes: tuple[Node, ...] = ()
+
+    def then(self, node: Node) -> "Plan":
+        return Plan(self.source, (*self.nodes, node))
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return (self.source, *self.nodes)
+
+    def length(self) -> int | None:
+        length = self.source.length()
+        for node in self.nodes:
+            length = node.length(length)
+        return length
+
+    def walk(self) -> list[Step]:
+        """Every step once, those of inner plans too, inputs first."""
+        found: dict[Step, None] = {}
+
+        def visit(plan: Plan) -> None:
+            for step in plan.steps:
+                if step not in found:
+                    for inner in step.inputs:
+                        visit(inner)
+                    found[step] = None
+
+        visit(self)
+        return list(found)
+
+    def labels(self) -> dict[Step, str]:
+        """A distinct name for each step: a second `map` is `map#2`."""
+        seen: Counter[str] = Counter()
+        labels = {}
+        for step in self.walk():
+            seen[step.name] += 1
+            labels[step] = step.name + (f"#{seen[step.name]}" if seen[step.name] > 1 else "")
+        return labels

@@ -1,0 +1,123 @@
+"""What every format provides."""
+
+import codecs
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar, Generic, TypeVar
+
+from datafun.engine.partitions import Batches
+from datafun.errors import DataError
+from datafun.storage.base import File
+from datafun.support import arguments
+from datafun.support.text import shorten
+
+Extensions = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, or the range of it that a format cut: bytes, or row groups."""
+
+    file: File
+    begin: int = 0
+    end: int | None = None
+
+
+@dataclass
+class DecodingOptions:
+    """The options of every format that is text."""
+
+    encoding: str = "utf-8"
+    allowed_extensions: Extensions = None
+    _: KW_ONLY
+    include_path: bool | str = False
+    max_record_bytes: int = 128 * 1024 * 1024
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "".encode(encoding)
+        codecs.lookup(encoding)
+    except (LookupError, TypeError):
+        raise ValueError(
+            f"encoding cannot be {shorten(encoding)}. Common ones are utf-8, cp1252 and utf-16."
+        ) from None
+
+
+Options = TypeVar("Options")
+
+
+class Reader(ABC, Generic[Options]):
+    """A format with its options, which it takes from a config and checks."""
+
+    options_class: type[Options]
+    #: The field for an element that is no dict, when it must sit beside its path.
+    lone_field: ClassVar[str] = "value"
+
+    def __init__(self, config: object) -> None:
+        names = [field.name for field in fields(self.options_class)]  # type: ignore[arg-type]
+        given = {name: getattr(config, name) for name in names if hasattr(config, name)}
+        self.options = self.options_class(**given)
+        if given.get("columns") is not None:
+            self.options.columns = arguments.names("columns", given["columns"])  # type: ignore[attr-defined]
+        if isinstance(self.options, DecodingOptions):
+            check_encoding(self.options.encoding)
+            arguments.integer("max_record_bytes", self.options.max_record_bytes, 1)
+
+    @abstractmethod
+    def read(self, part: Part, start: Any) -> Batches:
+        """A part from its beginning or, if `start` is not `None`, from a batch's start."""
+
+    def divide(self, file: File) -> list[Part]:
+        """The file in parts of bounded size, where the format allows."""
+        return [Part(file)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteOptions:
+    path: str
+    columns: tuple[str, ...] | None = None
+    schema: Any = None
+    spreadsheet: bool = False
+    delimiter: str | None = None
+    encoding: str | None = None
+
+
+class Writer(ABC):
+    """Encodes one output, whose files come one after another: `write`... then `end_file`."""
+
+    #: The `WriteOptions` that the format takes.
+    takes: ClassVar[tuple[str, ...]] = ()
+    #: A file can be compressed, and continued after a crash.
+    is_text: ClassVar[bool] = True
+
+    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+        self.options, self.emit = options, emit
+        #: The number of elements that earlier calls of `write` were given.
+        self.written = 0
+
+    @abstractmethod
+    def write(self, elements: list[Any]) -> None: ...
+
+    def end_file(self) -> None:  # noqa: B027
+        """Emit all that is held. The next `write` begins a new file."""
+
+    def save(self) -> Any:
+        """What a new writer needs to go on from here, in builtins and the user's values."""
+        return None
+
+    def restore(self, saved: Any) -> None:  # noqa: B027
+        """Take up what `save` gave."""
+
+    def refusal(self, index: int, element: Any, problem: str) -> DataError:
+        """The error for the element at `index` of the current `write`."""
+        return DataError(
+            f"{self.options.path}: cannot write element {self.written + index + 1:,}, "
+            f"{shorten(element)}: {problem}"
+        )
+
+    def require_records(self, elements: list[Any]) -> None:
+        for index, element in enumerate(elements):
+            if not isinstance(element, dict):
+                raise self.refusal(index, element, "this format holds dicts. Map it to one first.")

@@ -1,0 +1,82 @@
+"""A stored file's content as UTF-8, whatever its compression and encoding."""
+
+import codecs
+from collections.abc import Iterable
+from contextlib import closing
+
+from datafun.errors import DataError
+from datafun.formats.base import Part
+from datafun.formats.compression import GZIP, Codec, split_compression
+from datafun.storage.base import File, Pieces
+
+# Bytes that the encoding refuses become a byte that UTF-8 refuses, so that they cost only
+# their own record, by the same path as in a UTF-8 file.
+_MARK = "datafun.mark"
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+def _codecs(file: File) -> list[Codec]:
+    named = split_compression(file.path)[1]
+    return [GZIP] * (file.gzipped and named is not GZIP) + ([named] if named else [])
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+def is_plain(file: File, encoding: str) -> bool:
+    """Whether the content is the stored bytes themselves, so that it can be sought in."""
+    return _is_utf8(encoding) and not _codecs(file)
+
+
+def undecodable(encoding: str) -> str:
+    return (
+        f"the text is not valid {encoding}. Name the file's own encoding, such as "
+        'encoding="cp1252" or encoding="utf-16".'
+    )
+
+
+def raw_text(data: bytes) -> str:
+    """A record that failed, as text from which its bytes can be had again."""
+    return data.decode(errors="surrogateescape").rstrip("\r\n")
+
+
+class Content:
+    def __init__(self, part: Part, encoding: str) -> None:
+        self._part, self._encoding = part, encoding
+        self._stored_offset = 0
+
+    @property
+    def fraction(self) -> float | None:
+        part = self._part
+        end = part.end or part.file.size
+        return min((self._stored_offset - part.begin) / (end - part.begin), 1) if end else None
+
+    def pieces(self, offset: int) -> Pieces:
+        """The content from `offset` on: by seeking if it is plain, else by passing over."""
+        file = self._part.file
+        self._stored_offset = offset if is_plain(file, self._encoding) else 0
+        skip = offset - self._stored_offset
+        with closing(file.storage.stream(file, self._stored_offset)) as stored:
+            pieces = self._measured(stored)
+            for codec in _codecs(file):
+                pieces = codec.decompress(pieces, file.path)
+            if not _is_utf8(self._encoding):
+                pieces = self._transcoded(pieces)
+            for piece in pieces:
+                if skip < len(piece):
+                    yield piece[skip:]
+                skip = max(skip - len(piece), 0)
+
+    def _measured(self, pieces: Iterable[bytes]) -> Pieces:
+        for piece in pieces:
+            self._stored_offset += len(piece)
+            yield piece
+
+    def _transcoded(self, pieces: Iterable[bytes]) -> Pieces:
+        try:
+            for text in codecs.iterdecode(pieces, self._encoding, _MARK):
+                yield text.encode(errors="surrogateescape")
+        except UnicodeError as error:
+            problem = undecodable(self._encoding)
+            raise DataError(f"{self._part.file.path}, line 1: {problem} ({error})") from None

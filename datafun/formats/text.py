@@ -1,0 +1,89 @@
+"""`text`: a string a line."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from datafun.engine.partitions import Decode, Reject
+from datafun.engine.plan import Block
+from datafun.formats.base import DecodingOptions, WriteOptions, Writer
+from datafun.formats.content import raw_text, undecodable
+from datafun.formats.lines import LineReader, split_text
+
+
+@dataclass(kw_only=True)
+class TextOptions(DecodingOptions):
+    strip: bool = True
+
+
+class TextReader(LineReader[TextOptions]):
+    options_class = TextOptions
+    lone_field = "text"
+
+    def split(self, data: bytes) -> tuple[list[Any], Decode | None]:
+        try:
+            lines = split_text(data.decode())
+        except UnicodeDecodeError:
+            return data.splitlines(), self._decode_each
+        return list(map(str.strip, lines)) if self.options.strip else lines, None
+
+    def _decode_each(self, lines: Iterator[bytes], reject: Reject) -> Block:
+        for line in lines:
+            try:
+                text = line.decode()
+            except UnicodeDecodeError:
+                reject(undecodable(self.options.encoding), raw_text(line))
+            else:
+                yield text.strip() if self.options.strip else text
+
+
+class EncodingWriter(Writer):
+    """A writer of text in the user's encoding."""
+
+    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+        super().__init__(options, emit)
+        self.encoding = options.encoding or "utf-8"
+        if options.spreadsheet and codecs.lookup(self.encoding).name == "utf-8":
+            self.encoding = "utf-8-sig"
+        self._encoder = codecs.getincrementalencoder(self.encoding)()
+        self.begun = False
+
+    def emit_text(self, text: str, elements: list[Any]) -> None:
+        try:
+            self.emit(self._encoder.encode(text))
+        except UnicodeEncodeError as error:
+            character = error.object[error.start]
+            shown = repr(character)[1:-1]
+            index = next((i for i, each in enumerate(elements) if shown in repr(each)), 0)
+            problem = f"{self.encoding} has no {character!r}. Replace it, or change encoding=."
+            raise self.refusal(index, elements[index] if elements else text, problem) from None
+        self.begun = True
+
+    def end_file(self) -> None:
+        self.emit(self._encoder.encode("", final=True))
+        self._encoder.reset()
+        self.begun = False
+
+    def save(self) -> Any:
+        return {"begun": self.begun, "encoder": self._encoder.getstate()}
+
+    def restore(self, saved: Any) -> None:
+        self.begun = saved["begun"]
+        self._encoder.setstate(saved["encoder"])
+
+
+class TextWriter(EncodingWriter):
+    takes = ("encoding",)
+
+    def write(self, elements: list[Any]) -> None:
+        for index, line in enumerate(elements):
+            if not isinstance(line, str):
+                raise self.refusal(index, line, "a text file holds strings. Use map(str) first.")
+            if "\n" in line or "\r" in line:
+                problem = "its line break would make it two. Replace that, or write JSON Lines."
+                raise self.refusal(index, line, problem)
+        text = "\n".join(elements) + "\n"
+        if not self.begun and text.startswith("\ufeff"):
+            text = "\ufeff" + text  # the reader takes one for a byte order mark
+        self.emit_text(text, elements)

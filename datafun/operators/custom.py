@@ -1,0 +1,148 @@
+"""Users' own steps: `DatasetNode`, `then` and `pipe`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from datafun.engine.context import Context
+from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
+from datafun.engine.plan import Block, Node, grouped
+from datafun.operators.base import Base, T
+from datafun.support import arguments
+from datafun.support.text import function_name, shorten
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+U = TypeVar("U")
+P = ParamSpec("P")
+
+
+class DatasetNode(ABC):
+    """A step of your own, added with `Dataset.then`. Keep all that changes in `state`.
+
+    >>> class RunningTotal(dfn.DatasetNode):
+    ...     def compute(self, stream, state):
+    ...         state["total"] = state.get("total", 0) + stream.data
+    ...         return dfn.Stream(state["total"])
+    >>> dfn.load([1, 2, 3]).then(RunningTotal()).collect()
+    [1, 3, 6]
+    """
+
+    def start(self, message: StartOfStream) -> Any:
+        """The mutable state of one pass."""
+        return {}
+
+    @abstractmethod
+    def compute(self, stream: Stream, state: Any) -> Stream | PullStream | EndOfStream:
+        """Answer the element in `stream.data`: with an element, with nothing, or with the end."""
+
+    def finish(self, state: Any) -> Iterable[Any]:
+        """The last elements, after the input's end or this node's own `EndOfStream`."""
+        return ()
+
+
+@dataclass
+class _Progress:
+    state: Any
+    done: bool = False
+    last: Iterator[Any] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UserNode(Node):
+    """Adapts a `DatasetNode` to blocks."""
+
+    buffers = True  # it may, for all we know
+    node: DatasetNode
+
+    @property
+    def kind(self) -> str:
+        return type(self.node).__name__
+
+    def start(self, context: Context, saved: Any) -> _Progress:
+        if saved:
+            last = saved["last"]
+            return _Progress(saved["state"], saved["done"], None if last is None else iter(last))
+        try:
+            return _Progress(self.node.start(StartOfStream(context.scope.epoch)))
+        except Exception as error:
+            context.annotate(error, ", in start")
+            raise
+
+    def process(self, elements: Block, state: _Progress, context: Context) -> Block:
+        if state.done:
+            return
+        for element in elements:
+            try:
+                answer = self.node.compute(Stream(element), state.state)
+                if not isinstance(answer, Stream | PullStream | EndOfStream):
+                    raise TypeError(
+                        f"{self.kind}.compute must return Stream(element), PullStream() or "
+                        f"EndOfStream(), not {shorten(answer)}"
+                    )
+            except Exception as error:
+                context.blame(error, element)
+                raise
+            if isinstance(answer, Stream):
+                yield answer.data
+            elif isinstance(answer, EndOfStream):
+                state.done = True
+                return
+
+    def done(self, state: _Progress) -> bool:
+        return state.done
+
+    def finish(self, state: _Progress, context: Context) -> Block:
+        end = object()
+        try:
+            if state.last is None:
+                state.last = iter(self.node.finish(state.state) or ())
+            # Read through `state` each time, as `save` swaps the iterator.
+            while (element := next(state.last, end)) is not end:
+                yield element
+        except Exception as error:
+            context.annotate(error, ", in finish")
+            raise
+
+    def save(self, state: _Progress, context: Context) -> Any:
+        if state.last is None:
+            return {"state": state.state, "done": state.done, "last": None}
+        # A user's generator cannot be stored, but what it has left to give can.
+        last = list(state.last)
+        state.last = iter(last)
+        return {"state": None, "done": state.done, "last": last}
+
+
+class Custom(Base[T]):
+    def then(self, node: DatasetNode, name: str | None = None) -> "Dataset[Any]":
+        """Append a `DatasetNode`."""
+        if not isinstance(node, DatasetNode):
+            raise TypeError(
+                f"node must be an instance of a DatasetNode subclass, not {shorten(node)}. "
+                "For a function, use map or pipe."
+            )
+        return self._then(UserNode(node=node, name=name or type(node).__name__))
+
+    def pipe(
+        self,
+        f: Callable[Concatenate["Dataset[T]", P], "Dataset[U]"],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> "Dataset[U]":
+        """Apply a function from dataset to dataset. Its steps form a group under its name.
+
+        >>> def scaled(ds, by):
+        ...     return ds.filter(bool) * by
+        >>> dfn.load([0, 1, 2]).pipe(scaled, by=10).collect()
+        [10, 20]
+        """
+        with grouped(function_name(arguments.function("f", f))):
+            result = f(self, *args, **kwargs)  # type: ignore[arg-type]
+        if not isinstance(result, Base):
+            raise TypeError(
+                f"pipe needs {function_name(f)} to return a dataset, not {shorten(result)}"
+            )
+        return result

@@ -1,0 +1,145 @@
+"""Steps that call a function on each element: `map`, `filter` and `flat_map`."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from copy import copy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, overload
+
+from datafun.engine.context import Context
+from datafun.engine.failures import OnError
+from datafun.engine.fusion import Inline
+from datafun.engine.plan import Block, Node
+from datafun.errors import CheckpointError
+from datafun.operators.base import Base, T
+from datafun.support import arguments
+from datafun.support.counting import Counted
+from datafun.support.keys import identity
+from datafun.support.text import function_name, shorten
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+U = TypeVar("U")
+
+
+class Map(Inline):
+    statement = ("x = {f}(x)",)
+
+    def length(self, before: int | None) -> int | None:
+        return before if self.on_error == "raise" else None
+
+
+class Filter(Inline):
+    statement = ("if not {f}(x): continue",)
+
+
+def outputs_of(result: Any) -> Iterator[Any]:
+    if isinstance(result, Mapping):
+        raise TypeError(
+            "flat_map was given a mapping, whose values would be lost. Return its .items() or "
+            ".values(), or use map."
+        )
+    if not hasattr(result, "__iter__") and not hasattr(result, "__getitem__"):
+        raise TypeError(f"flat_map needs an iterable for each element, but got {shorten(result)}")
+    return iter(result)
+
+
+class _Expansion:
+    """The input that a `flat_map` is in the middle of."""
+
+    def __init__(self, saved: Any) -> None:
+        self.saved = saved
+        self.rest: Iterator[Any] | None = None  # of a list or tuple
+        self.element: Any = None  # with `outputs` and `sent`, of any other iterable
+        self.outputs: Iterator[Any] | None = None
+        self.sent: Counted[Any] | None = None
+
+    def close(self) -> None:
+        if isinstance(self.outputs, Generator):
+            self.outputs.close()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FlatMap(Node):
+    per_element = True
+    f: Callable[[Any], Any]
+
+    @property
+    def detail(self) -> str:
+        return function_name(self.f)
+
+    def start(self, context: Context, saved: Any) -> _Expansion:
+        state = _Expansion(saved)
+        context.resources.callback(state.close)
+        return state
+
+    def process(self, elements: Block, state: _Expansion, context: Context) -> Block:
+        saved, state.saved = state.saved, None
+        if saved and "rest" in saved:
+            state.rest = iter(saved["rest"])
+            yield from state.rest
+        elif saved:
+            element = saved["element"]
+            yield from self._lazily(element, self.f(element), saved["sent"], state, context)
+        f = self.f
+        for element in elements:
+            try:
+                result = f(element)
+            except Exception as error:
+                if context.absorbs(error, element):
+                    continue
+                raise
+            if type(result) is list or type(result) is tuple:
+                state.rest = iter(result)
+                yield from state.rest
+            else:
+                yield from self._lazily(element, result, 0, state, context)
+
+    def _lazily(
+        self, element: Any, result: Any, skip: int, state: _Expansion, context: Context
+    ) -> Block:
+        try:
+            state.element, state.rest, state.outputs = element, None, outputs_of(result)
+            state.sent = Counted(state.outputs)
+            state.sent.skip(skip)
+            yield from state.sent.iterator
+        except Exception as error:
+            context.blame(error, element)
+            raise
+        state.element = state.outputs = state.sent = None
+
+    def save(self, state: _Expansion, context: Context) -> Any:
+        if state.rest is not None:
+            return {"rest": list(copy(state.rest))}
+        if state.sent is None:
+            return state.saved
+        if isinstance(state.element, Iterator):
+            raise CheckpointError(
+                f"Step {context.label!r} is in the middle of an element that is a one-shot "
+                "iterator. Make its elements lists."
+            )
+        return {"element": state.element, "sent": state.sent.count}
+
+
+class Elementwise(Base[T]):
+    def map(
+        self, f: Callable[[T], U], name: str = "map", *, on_error: OnError = "raise"
+    ) -> "Dataset[U]":
+        """Replace each element with `f(element)`.
+
+        >>> dfn.load([1, 2]).map(str).collect()
+        ['1', '2']
+        """
+        arguments.function("f", f)
+        return self._then(Map(f=f, name=name, on_error=arguments.error_policy(on_error)))
+
+    @overload
+    def filter(self, f: Callable[[T], TypeGuard[U]], name: str = ...) -> "Dataset[U]": ...
+    @overload
+    def filter(self, f: Callable[[T], object], name: str = ...) -> "Dataset[T]": ...
+    def filter(self, f: Callable[[T], object], name: str = "filter") -> "Dataset[Any]":
+        """Keep the elements for which `f` gives a truthy value."""
+        return self._then(Filter(f=arguments.function("f", f), name=name))
+
+    def flat_map(self, f: Any = identity, name: str = "flat_map") -> "Dataset[Any]":
+        return self._then(FlatMap(f=arguments.function("f", f), name=name))

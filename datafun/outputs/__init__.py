@@ -1,0 +1,1 @@
+"""The methods that run a dataset and give back or store its elements."""

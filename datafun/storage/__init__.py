@@ -1,0 +1,1 @@
+"""Storages list files and move bytes. They know nothing of records."""

@@ -1,0 +1,76 @@
+"""What every storage provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, ClassVar, TypeAlias
+
+from datafun.support.text import public_url
+
+#: How much is read and decoded at a time. Larger blocks fall out of the CPU's cache.
+BLOCK = 64 * 1024
+
+Pieces: TypeAlias = Generator[bytes, None, None]
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was listed."""
+
+    storage: "Storage" = field(compare=False, repr=False)
+    location: str = field(repr=False)
+    size: int | None = None
+    #: Changes when the content does: a modification time or a generation.
+    version: Any = None
+    #: The user named this very file, so no filter on extensions applies.
+    named: bool = False
+    #: The stored bytes are gzipped, whatever the name says.
+    gzipped: bool = False
+
+    @property
+    def path(self) -> str:
+        return public_url(self.location) if "://" in self.location else self.location
+
+
+class Storage(ABC):
+    #: Several readers can each seek to their own range of a file, at no cost.
+    divisible: ClassVar[bool] = False
+
+    @abstractmethod
+    def find(self, pattern: str) -> list[File]:
+        """The file of that name, else the files in that folder, else the glob's matches."""
+
+    @abstractmethod
+    def open(self, file: File) -> BinaryIO:
+        """The file, seekable."""
+
+    def stream(self, file: File, offset: int) -> Pieces:
+        """The file from `offset` on, in pieces of at most `BLOCK` bytes."""
+        with self.open(file) as opened:
+            if offset:
+                opened.seek(offset)
+            while piece := opened.read(BLOCK):
+                yield piece
+
+    def target(self, path: str) -> str:
+        """Where writing to `path` must end up."""
+        return path
+
+    @abstractmethod
+    def create(self, path: str) -> BinaryIO:
+        """A new file, with any folders that it needs."""
+
+    def sync(self, opened: BinaryIO) -> None:  # noqa: B027
+        """Make what was written survive a crash, where closing does not."""
+
+    @abstractmethod
+    def rename(self, source: str, target: str) -> None:
+        """Replace `target`."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Remove a file, if it is there."""
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """The names in a folder, hidden ones too. `folder` is empty or ends with a slash."""

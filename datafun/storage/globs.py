@@ -1,0 +1,54 @@
+"""One meaning of a glob, for folders that are walked and for flat listings of objects."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import reduce
+from typing import TypeAlias
+
+MAGIC = re.compile(r"[*?[]")
+
+#: The segments that the next name may match. The index past the last means "matched".
+States: TypeAlias = frozenset[int]
+
+
+class Glob:
+    """Matches a path one name at a time. As in a shell, wildcards pass over hidden names."""
+
+    def __init__(self, segments: Sequence[str]) -> None:
+        self._segments = [*segments, "*"] if segments[-1] == "**" else list(segments)
+        self.start = self._reachable({0})
+
+    def _reachable(self, states: set[int]) -> States:
+        for i, segment in enumerate(self._segments):
+            if i in states and segment == "**":
+                states.add(i + 1)
+        return frozenset(states)
+
+    def advance(self, states: States, name: str) -> States:
+        following = set()
+        for i in states - {len(self._segments)}:
+            segment = self._segments[i]
+            visible = segment.startswith(".") or not name.startswith(".")
+            if visible and (name == segment or fnmatchcase(name, segment)):
+                following.add(i if segment == "**" else i + 1)
+        return self._reachable(following)
+
+    def matched(self, states: States) -> bool:
+        return len(self._segments) in states
+
+    def goes_deeper(self, states: States) -> bool:
+        return bool(states - {len(self._segments)})
+
+    def matches(self, path: str) -> bool:
+        return self.matched(reduce(self.advance, path.split("/"), self.start))
+
+
+def split(pattern: str) -> tuple[str, list[str]]:
+    """The folder above the first wildcard, and the segments below. No wildcard means a folder."""
+    magic = MAGIC.search(pattern)
+    if not magic:
+        return pattern.rstrip("/") + "/" if pattern else "", ["*"]
+    cut = pattern.rfind("/", 0, magic.start()) + 1
+    segments = pattern[cut:].split("/")
+    return pattern[:cut], [*filter(None, segments[:-1]), segments[-1] or "*"]

@@ -1,0 +1,43 @@
+"""Which storage a path belongs to."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from datafun.storage.base import Storage
+from datafun.storage.local import LocalStorage
+from datafun.storage.urls import FsspecStorage, WebStorage
+from datafun.support.text import shorten
+
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Iterable[Path]
+
+
+def path_text(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be text or a Path, not {shorten(path)}")
+    if not os.fspath(path):
+        raise ValueError("path is empty")
+    return os.fsdecode(path)
+
+
+def path_list(paths: Any) -> tuple[str, ...]:
+    several = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike)
+    given = sorted(paths) if isinstance(paths, set | frozenset) else paths
+    return tuple(map(path_text, given if several else [paths]))
+
+
+def scheme(path: str) -> str:
+    found = re.match(r"([A-Za-z][\w+.:-]+)://", path)
+    return found[1].lower() if found else "file"
+
+
+def storage_for(path: str, options: Mapping[str, Any] | None) -> Storage:
+    match scheme(path):
+        case "file":
+            return LocalStorage()
+        case "http" | "https":
+            return WebStorage(options or {})
+        case _:
+            return FsspecStorage(options or {})

@@ -1,0 +1,17 @@
+"""Optional packages, imported on first use."""
+
+from importlib import import_module
+from typing import Any
+
+from datafun.errors import MissingExtraError
+
+
+def require(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
+        raise MissingExtraError(
+            f"This needs {package}, which is not installed. Run `pip install {package}`, "
+            f'or `pip install ".[{extra}]"` in a clone of datafun.'
+        ) from error
