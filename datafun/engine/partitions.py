@@ -114,6 +114,9 @@ class PartitionCursor(Cursor):
     """Its position is a partition, a batch's start in it, and a count of items from there."""
 
     layout: Layout
+    _index: int
+    _start: Any
+    _count: int
 
     def __init__(self, source: PartitionedSource[Any], context: Context, saved: Any) -> None:
         self._source, self._context = source, context

@@ -28,6 +28,10 @@ class Group:
     name: str
 
 
+def open_groups() -> tuple[Group, ...]:
+    return _open_groups.get()
+
+
 @contextmanager
 def grouped(name: str) -> Iterator[None]:
     token = _open_groups.set((*_open_groups.get(), Group(name)))
@@ -45,7 +49,7 @@ class Step:
     on_error: OnError = "raise"
     #: Other plans that this step runs.
     inputs: tuple["Plan", ...] = ()
-    groups: tuple[Group, ...] = field(default_factory=_open_groups.get)
+    groups: tuple[Group, ...] = field(default_factory=open_groups)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -85,6 +89,13 @@ class Cursor(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Source(Step, ABC):
+    #: The dataset class that stands for this source.
+    class_name: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.class_name or super().kind
+
     @abstractmethod
     def open(self, context: Context, saved: Any) -> Cursor:
         """A cursor at the start or, if `saved` is not `None`, at that position."""

@@ -103,6 +103,9 @@ class Writer(ABC):
     def end_file(self) -> None:  # noqa: B027
         """Emit all that is held. The next `write` begins a new file."""
 
+    def abandon(self) -> None:  # noqa: B027
+        """Emit nothing more."""
+
     def save(self) -> Any:
         """What a new writer needs to go on from here, in builtins and the user's values."""
         return None

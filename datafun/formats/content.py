@@ -12,7 +12,7 @@ from datafun.storage.base import File, Pieces
 # Bytes that the encoding refuses become a byte that UTF-8 refuses, so that they cost only
 # their own record, by the same path as in a UTF-8 file.
 _MARK = "datafun.mark"
-codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
 
 def _codecs(file: File) -> list[Codec]:

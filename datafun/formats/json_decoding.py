@@ -79,7 +79,7 @@ def _fast_loop(columns: tuple[str, ...]) -> Decode:
         values |= keys
         try:
             fields = [(key, Any, None) for key in keys]
-            struct = msgspec.defstruct("Row", fields, rename=keys, gc=False)  # type: ignore[arg-type]
+            struct = msgspec.defstruct("Row", fields, rename=keys, gc=False)
             values["decode"] = msgspec.json.Decoder(struct).decode
             pick = ["        x = {" + ", ".join(f"{key}: x.{key}" for key in keys) + "}"]
         except ValueError:  # msgspec takes no quote, backslash or control character in a name

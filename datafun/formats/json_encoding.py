@@ -86,7 +86,7 @@ class JSONWriter(Writer):
             if not isinstance(value, Mapping):
                 items = []
                 for item in value:  # a comprehension would use a second frame at each level
-                    items.append(self._plain(item, depth + 1))  # noqa: PERF401
+                    items.append(self._plain(item, depth + 1))
                 return items if isinstance(value, list) else self._changed(value, items)
             record = {}
             for key, item in value.items():

@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from datafun.engine.passes import iterate
 from datafun.engine.plan import Node, Plan, Source
+from datafun.support import arguments
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -29,6 +32,10 @@ class Base(ABC, Generic[T]):
 
     def _from(self, source: Source) -> "Dataset[Any]":
         return self._derive(Plan(source))
+
+    def _first(self, n: int) -> list[T]:
+        with closing(iterate(self._plan)) as elements:
+            return list(islice(elements, arguments.integer("n", n)))
 
     def __iter__(self) -> Iterator[T]:
         return iterate(self._plan)

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, Unpack, overload
 
 from datafun.engine.context import Context
-from datafun.engine.failures import OnError
 from datafun.engine.fusion import Inline
 from datafun.engine.plan import Block, Node
 from datafun.errors import CheckpointError
 from datafun.operators.base import Base, T
-from datafun.support import arguments
+from datafun.operators.calling import CallOptions, Calls
 from datafun.support.counting import Counted
 from datafun.support.keys import identity
 from datafun.support.text import function_name, shorten
@@ -41,7 +40,8 @@ def outputs_of(result: Any) -> Iterator[Any]:
         )
     if not hasattr(result, "__iter__") and not hasattr(result, "__getitem__"):
         raise TypeError(f"flat_map needs an iterable for each element, but got {shorten(result)}")
-    return iter(result)
+    outputs: Iterator[Any] = iter(result)
+    return outputs
 
 
 class _Expansion:
@@ -121,25 +121,65 @@ class FlatMap(Node):
         return {"element": state.element, "sent": state.sent.count}
 
 
+class _AllOutputs:
+    """Runs a `flat_map` function to its end, so that a failure leaves no outputs behind."""
+
+    def __init__(self, f: Callable[[Any], Any]) -> None:
+        self.func = f
+
+    def __call__(self, element: Any) -> list[Any]:
+        return list(outputs_of(self.func(element)))
+
+
 class Elementwise(Base[T]):
     def map(
-        self, f: Callable[[T], U], name: str = "map", *, on_error: OnError = "raise"
+        self, f: Callable[[T], U], name: str = "map", **options: Unpack[CallOptions]
     ) -> "Dataset[U]":
         """Replace each element with `f(element)`.
+
+        `retries=` calls `f` again, with backoff, after the errors in `retry_on=`. Then
+        `on_error=` applies: "raise", "skip", or a function that takes a `Failure`.
 
         >>> dfn.load([1, 2]).map(str).collect()
         ['1', '2']
         """
-        arguments.function("f", f)
-        return self._then(Map(f=f, name=name, on_error=arguments.error_policy(on_error)))
+        return self._then(Calls.checked(f, options).node(Map, f, name))
 
     @overload
-    def filter(self, f: Callable[[T], TypeGuard[U]], name: str = ...) -> "Dataset[U]": ...
+    def filter(
+        self, f: Callable[[T], TypeGuard[U]], name: str = ..., **options: Unpack[CallOptions]
+    ) -> "Dataset[U]": ...
     @overload
-    def filter(self, f: Callable[[T], object], name: str = ...) -> "Dataset[T]": ...
-    def filter(self, f: Callable[[T], object], name: str = "filter") -> "Dataset[Any]":
-        """Keep the elements for which `f` gives a truthy value."""
-        return self._then(Filter(f=arguments.function("f", f), name=name))
+    def filter(
+        self, f: Callable[[T], object], name: str = ..., **options: Unpack[CallOptions]
+    ) -> "Dataset[T]": ...
+    def filter(
+        self, f: Callable[[T], object], name: str = "filter", **options: Unpack[CallOptions]
+    ) -> "Dataset[Any]":
+        """Keep the elements for which `f` gives a truthy value. Takes the options of `map`.
 
-    def flat_map(self, f: Any = identity, name: str = "flat_map") -> "Dataset[Any]":
-        return self._then(FlatMap(f=arguments.function("f", f), name=name))
+        >>> dfn.load(range(5)).filter(lambda n: n % 2).collect()
+        [1, 3]
+        """
+        return self._then(Calls.checked(f, options).node(Filter, f, name))
+
+    @overload
+    def flat_map(
+        self: Base[Iterable[U]], *, name: str = ..., **options: Unpack[CallOptions]
+    ) -> "Dataset[U]": ...
+    @overload
+    def flat_map(
+        self, f: Callable[[T], Iterable[U]], name: str = ..., **options: Unpack[CallOptions]
+    ) -> "Dataset[U]": ...
+    def flat_map(
+        self, f: Any = identity, name: str = "flat_map", **options: Unpack[CallOptions]
+    ) -> "Dataset[Any]":
+        """Replace each element with the items of `f(element)`, or with its own items.
+
+        Takes the options of `map`; with any of them, an input gives all its outputs or none.
+
+        >>> dfn.load(["a b", "c"]).flat_map(str.split).collect()
+        ['a', 'b', 'c']
+        """
+        calls = Calls.checked(f, options)
+        return self._then(calls.node(FlatMap, f if calls == Calls() else _AllOutputs(f), name))

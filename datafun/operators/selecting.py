@@ -34,7 +34,8 @@ class Limit(Counting):
 
     def process(self, elements: Block, state: list[int], context: Context) -> Block:
         # The range comes first, so that no element is pulled past the limit.
-        for state[0], element in zip(range(state[0] + 1, self.n + 1), elements, strict=False):
+        for taken, element in zip(range(state[0] + 1, self.n + 1), elements, strict=False):
+            state[0] = taken
             yield element
 
     def done(self, state: list[int]) -> bool:

@@ -33,11 +33,13 @@ class RepeatDatasetSource(Source):
 
 
 class _RepeatCursor(Cursor):
+    _round: int
+
     def __init__(self, repeat: RepeatDatasetSource, context: Context, saved: Any) -> None:
         self._times, self._context = repeat.times, context
         self._round, inner = saved or (0, None)
         self._pass = self._open(inner) if inner else None
-        context.resources.callback(lambda: self._pass and self._pass.close())
+        context.resources.callback(lambda: self._pass.close() if self._pass else None)
 
     def _open(self, saved: Any = None) -> Pass:
         scope = self._context.scope

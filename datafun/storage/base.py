@@ -52,6 +52,10 @@ class Storage(ABC):
             while piece := opened.read(BLOCK):
                 yield piece
 
+    def where(self, path: str) -> str:
+        """Words that say where a path was looked for."""
+        return ""
+
     def target(self, path: str) -> str:
         """Where writing to `path` must end up."""
         return path

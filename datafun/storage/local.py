@@ -36,6 +36,9 @@ class LocalStorage(Storage):
     def open(self, file: File) -> BinaryIO:
         return open(file.location, "rb", buffering=0)
 
+    def where(self, path: str) -> str:
+        return "" if os.path.isabs(_plain(path)) else f" in {os.getcwd()}"
+
     def target(self, path: str) -> str:
         path = _plain(path)
         if os.path.exists(path) and not os.path.isfile(path):

@@ -27,6 +27,13 @@ def one_of(name: str, value: str, choices: Iterable[str]) -> str:
     return value
 
 
+def known_options(what: str, given: Iterable[str], choices: Iterable[str]) -> None:
+    names = list(choices)
+    for option in given:
+        if option not in names:
+            raise TypeError(f"{what} has no option {option!r}. {nearest(option, names)}")
+
+
 def function(name: str, value: T) -> T:
     if not callable(value):
         raise TypeError(f"{name} must be a function, not {shorten(value)}")

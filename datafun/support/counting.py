@@ -15,7 +15,7 @@ class Counted(Generic[T]):
     def __init__(self, items: Iterable[T]) -> None:
         self._gauge: Iterator[object]
         self.iterator: Iterator[T]
-        if type(items) is list:
+        if type(items) is list or (type(items) is range and not items[sys.maxsize :]):
             self._total = len(items)
             self._gauge = self.iterator = iter(items)
         else:

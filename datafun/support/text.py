@@ -46,8 +46,9 @@ def listing(values: Iterable[object], most: int = 40) -> str:
 
 def function_name(f: object) -> str:
     """The name of a function. Never its repr, which may hold bound secrets."""
-    inner = getattr(f, "func", f)
-    return str(getattr(inner, "__name__", type(inner).__name__))
+    if not hasattr(f, "__name__") and "func" in dir(f):
+        return function_name(f.func)  # type: ignore[attr-defined]
+    return str(getattr(f, "__name__", type(f).__name__))
 
 
 def describe_error(error: BaseException) -> str:

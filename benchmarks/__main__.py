@@ -1,0 +1,30 @@
+import argparse
+import os
+import platform
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.harness import Bench
+
+AREAS = ["core", "files"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Run the benchmarks.")
+    parser.add_argument("areas", nargs="*", default=AREAS, help=", ".join(AREAS))
+    parser.add_argument("--peers", help="a Python with benchmarks/peers.txt installed")
+    parser.add_argument("--data", help="a folder in which to keep the inputs between runs")
+    given = parser.parse_args()
+    os.environ.update(NO_GCE_CHECK="true", HF_HUB_OFFLINE="1")
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(given.data or scratch), Path(scratch), given.peers)
+        for area in given.areas:
+            print(f"\n== {area}")
+            import_module(f"benchmarks.{area}").run(bench)
+    print(f"\nMissed: {'; '.join(bench.missed) or 'nothing'}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+import csv
+import json
+import subprocess
+import sys
+
+import datafun as dfn
+from benchmarks import inputs
+
+
+def total(ds):
+    return sum(ds.filter(lambda r: r["status"] == "ok").map(lambda r: int(r["amount"])))
+
+
+def total_by_hand(path, opener=open):
+    result = 0
+    with opener(path, "rt") as file:
+        for line in file:
+            record = json.loads(line)
+            if record["status"] == "ok":
+                result += int(record["amount"])
+    return result
+
+
+def csv_total_by_hand(path):
+    result = 0
+    with open(path, newline="") as file:
+        for row in csv.DictReader(file):
+            if row["status"] == "ok":
+                result += int(row["amount"])
+    return result
+
+
+def chain(bench, n=1_000_000):
+    a, b, c, d = lambda x: x + 1, lambda x: x % 3 != 0, lambda x: x * 2, lambda x: x % 5 != 0
+    ours, builtin = bench.race(
+        lambda: sum(dfn.load(range(n)).map(a).filter(b).map(c).filter(d)),
+        lambda: sum(filter(d, map(c, filter(b, map(a, range(n)))))),
+        rounds=7,
+    )
+    bench.report(
+        "four steps over 1M integers: time over the builtins'", ours / builtin, at_most=1.1
+    )
+    bench.beside(ours, "streamable_chain", n)
+    bench.beside(ours, "datafun_0_7_chain", n)
+
+
+def reading(bench):
+    path = inputs.jsonl(bench, 100)
+    ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path))
+    bench.report("JSON Lines: speed over a json.loads loop", loop / ours, at_least=2.5)
+    for peer in "datafun_0_7", "petl", "dask_bag", "hugging_face":
+        bench.beside(ours, f"{peer}_total", "jsonl", path)
+    path = inputs.csv_file(bench, 100)
+    ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: csv_total_by_hand(path))
+    bench.report("CSV: speed over a DictReader loop", loop / ours, at_least=1.4)
+    for peer in "datafun_0_7", "petl", "hugging_face":
+        bench.beside(ours, f"{peer}_total", "csv", path)
+    path = inputs.csv_file(bench, 100, csv.QUOTE_NONNUMERIC)
+    ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: csv_total_by_hand(path))
+    bench.report("CSV with all text quoted: speed over a DictReader loop", loop / ours)
+
+
+def importing(bench):
+    code = "import time; t = time.perf_counter(); import datafun; print(time.perf_counter() - t)"
+
+    def seconds(python):
+        runs = (subprocess.check_output([python, "-c", code], cwd=bench.scratch) for _ in range(7))
+        return min(map(float, runs))
+
+    if bench.peers:
+        ratio = seconds(sys.executable) / seconds(bench.peers)
+        bench.report("import datafun: time over 0.7.0's", ratio, at_most=0.2)
+
+
+def memory(bench):
+    small, large = (
+        bench.peak(f"sum(dfn.load({path!r}).filter(len).map(lambda r: r['amount']))")[0]
+        for path in (inputs.jsonl(bench, 100), inputs.jsonl(bench, 1000))
+    )
+    bench.report("peak memory at 1 GB, in MB", large, at_most=60)
+    bench.report("peak memory at 1 GB over that at 100 MB", large / small, at_most=1.1)
+
+
+def run(bench):
+    for part in chain, reading, importing, memory:
+        part(bench)

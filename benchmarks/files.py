@@ -1,0 +1,45 @@
+import gzip
+import json
+from functools import partial
+from itertools import islice
+
+import datafun as dfn
+from benchmarks import inputs
+from benchmarks.core import total, total_by_hand
+
+
+def reading(bench):
+    path = inputs.gzipped(bench, 100)
+    ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path, gzip.open))
+    bench.report(".jsonl.gz: speed over gzip.open with json.loads", loop / ours, at_least=2.5)
+    for peer in "dask_bag", "hugging_face":
+        bench.beside(ours, f"{peer}_total", "jsonl", path)
+    path = inputs.jsonl(bench, 100)
+    picked = dfn.load(path, columns=["id", "status", "amount"])
+    ours, loop = bench.race(lambda: total(picked), lambda: total_by_hand(path))
+    bench.report("columns=, 3 of 9: speed over a json.loads loop", loop / ours, at_least=5)
+
+
+def write_by_hand(records, path):
+    with open(path, "w") as file:
+        for record in records:
+            file.write(json.dumps(record) + "\n")
+
+
+def writing(bench):
+    plain = list(islice(inputs.events(), 300_000))
+    with_none = [{**record, "user": None} for record in plain]
+    paths = bench.scratch / "ours.jsonl", bench.scratch / "loop.jsonl"
+    for what, records, target in ("", plain, 4), (" with a None in each", with_none, 3):
+        ours, loop = bench.race(
+            lambda records=records: dfn.load(records).write(paths[0], progress=False) and None,
+            partial(write_by_hand, records, paths[1]),
+        )
+        if any(dfn.load(path).collect(progress=False) != records for path in paths):
+            raise AssertionError("What was written differs")
+        bench.report(f"writing records{what}: speed over json.dumps", loop / ours, at_least=target)
+
+
+def run(bench):
+    reading(bench)
+    writing(bench)

@@ -1,0 +1,73 @@
+"""Times contenders in turn, checks that their results agree, and prints ratios."""
+
+import gc
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from time import perf_counter
+
+HERE = Path(__file__).parent
+# A child inherits its parent's ru_maxrss on Linux, so the peak is read from /proc.
+_PEAK = """
+import json, re
+from time import perf_counter
+import datafun as dfn
+began = perf_counter()
+{code}
+peak = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
+print(json.dumps([peak, perf_counter() - began]))
+"""
+
+
+class Bench:
+    def __init__(self, data, scratch, peers):
+        data.mkdir(parents=True, exist_ok=True)
+        self.data, self.scratch = data.absolute(), scratch
+        self.peers = peers and os.path.abspath(peers)
+        self.missed = []
+
+    def race(self, *contenders, rounds=3):
+        """Each contender's best time. The result that they share is kept in `self.result`."""
+        best, results = [float("inf")] * len(contenders), []
+        for _ in range(rounds):
+            for i, contender in enumerate(contenders):
+                gc.collect()
+                began = perf_counter()
+                results.append(contender())
+                best[i] = min(best[i], perf_counter() - began)
+        if any(result != results[0] for result in results):
+            raise AssertionError(f"The results differ: {str(results)[:500]}")
+        self.result = results[0]
+        return best
+
+    def run_peer(self, *arguments):
+        """In the scratch folder, where `import datafun` finds the peer and not this clone."""
+        env = {**os.environ, "HF_HOME": str(self.scratch / "hf")}
+        command = [self.peers, "-P", str(HERE / "peers.py"), *map(str, arguments)]
+        return json.loads(subprocess.check_output(command, cwd=self.scratch, env=env, text=True))
+
+    def beside(self, ours, name, *arguments, at_least=None):
+        """Compare the last race with a function of `peers.py`."""
+        if not self.peers:
+            print(f"    {name}: not run, as there is no --peers")
+            return
+        seconds, result = self.run_peer(name, *arguments)
+        if result != json.loads(json.dumps(self.result)):
+            raise AssertionError(f"{name} gave {result}, not {self.result}")
+        self.report(f"    speed over {name}", seconds / ours, at_least=at_least)
+
+    def peak(self, code):
+        """A new process's peak memory in MB, and the seconds that `code` took."""
+        command = [sys.executable, "-c", _PEAK.format(code=code)]
+        return json.loads(subprocess.check_output(command, cwd=HERE.parent, text=True))
+
+    def report(self, what, value, at_least=None, at_most=None):
+        verdict = ""
+        if at_least or at_most:
+            met = value >= at_least if at_least else value <= at_most
+            verdict = f"({'>=' if at_least else '<='} {at_least or at_most}) "
+            verdict += "met" if met else "MISSED"
+            self.missed += [] if met else [what.strip()]
+        print(f"{what:<72}{value:>9.3g}  {verdict}", flush=True)

@@ -1,0 +1,69 @@
+"""The same work in other libraries. Runs in their environment; prints seconds and result."""
+
+import json
+import sys
+from time import perf_counter
+
+
+def _chain(ds):
+    return (
+        ds.map(lambda x: x + 1)
+        .filter(lambda x: x % 3 != 0)
+        .map(lambda x: x * 2)
+        .filter(lambda x: x % 5 != 0)
+    )
+
+
+def _total(records):
+    return sum(int(record["amount"]) for record in records if record["status"] == "ok")
+
+
+def streamable_chain(n):
+    from streamable import stream
+
+    return lambda: sum(_chain(stream(range(int(n)))))
+
+
+def datafun_0_7_chain(n):
+    import datafun
+
+    return lambda: sum(_chain(datafun.load(range(int(n)))))
+
+
+def datafun_0_7_total(kind, path):
+    import datafun
+
+    ds = datafun.load(kind, path=path).filter(lambda r: r["status"] == "ok")
+    return lambda: sum(ds.map(lambda r: int(r["amount"])))
+
+
+def petl_total(kind, path):
+    import petl
+
+    table = petl.fromcsv(path) if kind == "csv" else petl.fromjson(path, lines=True)
+    return lambda: sum(map(int, table.selecteq("status", "ok").values("amount")))
+
+
+def dask_bag_total(kind, path):
+    import dask.bag
+
+    blocksize = None if path.endswith(".gz") else "16MB"
+    records = dask.bag.read_text(path, blocksize=blocksize).map(json.loads)
+    amounts = records.filter(lambda r: r["status"] == "ok").pluck("amount")
+    return lambda: amounts.sum().compute(scheduler="synchronous")
+
+
+def hugging_face_total(kind, path):
+    import datasets
+
+    loader = "csv" if kind == "csv" else "json"
+    return lambda: _total(
+        datasets.load_dataset(loader, data_files=path, split="train", streaming=True)
+    )
+
+
+if __name__ == "__main__":
+    work = globals()[sys.argv[1]](*sys.argv[2:])
+    began = perf_counter()
+    result = work()
+    print(json.dumps([perf_counter() - began, result]))

@@ -1,0 +1,186 @@
+"""`Dataset`, and what a source of your own builds on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from inspect import signature
+from types import FunctionType
+from typing import Any, ClassVar, Self, TypeVar
+
+from datafun.display.inspecting import Inspecting
+from datafun.display.values import Info
+from datafun.engine.generated import GeneratedSource, IterableSource
+from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
+from datafun.engine.passes import iterate
+from datafun.engine.plan import Group, Plan, Source, open_groups
+from datafun.operators.caching import Caching
+from datafun.operators.custom import Custom, DatasetNode
+from datafun.operators.distinct import Distinct
+from datafun.operators.elementwise import Elementwise
+from datafun.operators.folding import Folding
+from datafun.operators.pairing import Pairing
+from datafun.operators.selecting import Selecting
+from datafun.operators.sequencing import Sequencing
+from datafun.outputs.collecting import Collecting
+from datafun.outputs.writing import Writing
+from datafun.support import arguments
+from datafun.support.text import shorten
+
+__all__ = [
+    "Config",
+    "Dataset",
+    "DatasetNode",
+    "DatasetSource",
+    "EndOfStream",
+    "PullStream",
+    "StartOfStream",
+    "Stream",
+]
+
+T = TypeVar("T", covariant=True)
+
+
+class Dataset(
+    Elementwise[T],
+    Selecting[T],
+    Distinct[T],
+    Folding[T],
+    Pairing[T],
+    Sequencing[T],
+    Caching[T],
+    Custom[T],
+    Collecting[T],
+    Writing[T],
+    Inspecting[T],
+):
+    """An immutable, lazy plan: a source and the steps after it. `load` makes one."""
+
+    _origin: "Dataset[Any] | None" = None
+
+    def _derive(self, plan: Plan) -> "Dataset[Any]":
+        derived: Dataset[Any] = Dataset()
+        derived._plan, derived._origin = plan, self if self._origin is None else self._origin
+        return derived
+
+    def _plan_of(self, name: str, other: Iterable[Any]) -> Plan:
+        if isinstance(other, Dataset):
+            return other._plan
+        if not isinstance(other, Iterable):
+            raise TypeError(f"{name} must be a dataset or an iterable, not {shorten(other)}")
+        return Plan(IterableSource(data=other, name="iterable", class_name="IterableDataset"))
+
+    @property
+    def name(self) -> str:
+        """The name of the last step."""
+        return self._plan.steps[-1].name
+
+    def info(self) -> dict[str, Any]:
+        """What the source says of itself."""
+        if self._origin is not None:
+            return Info(self._origin.info())
+        return Info(description=(type(self).__doc__ or self.name).strip().partition("\n")[0])
+
+    def clone(self) -> Self:
+        """An equal dataset. Steps never change a dataset, so branching needs no clone."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __len__(self) -> int:
+        length = self._plan.length()
+        if length is None:
+            raise TypeError("This dataset's length is not known without running it. Use count().")
+        return length
+
+    def __bool__(self) -> bool:
+        return self._plan.length() != 0
+
+
+@dataclass
+class Config:
+    """A source's options. Subclass it as a dataclass."""
+
+    # A factory leaves no class attribute, which a subclass's own `path` would take as its default.
+    path: Any = field(default_factory=lambda: None, kw_only=True)
+
+
+class DatasetSource(Dataset[T]):
+    """The base of a source: define `_generate_examples`, or `partitions` and `read_partition`."""
+
+    config_class: ClassVar[type | None] = None
+    config: Any = None
+    _name: str | None = None
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _groups: tuple[Group, ...]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        named = cls.__dict__.get("dataset_name")
+        if isinstance(named, FunctionType) and not signature(named).parameters:
+            cls.dataset_name = staticmethod(named)  # type: ignore[method-assign]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        source = super().__new__(cls)
+        source._arguments, source._groups = (args, kwargs), open_groups()
+        return source
+
+    def __init__(self, config: Any = None, **kwargs: Any) -> None:
+        arguments.known_options(type(self).__name__, kwargs, ["name"])
+        self.config, self._name = config, kwargs.get("name")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Built again from its config, since clients and connections do not pickle.
+        return _rebuild, (type(self), *self._arguments)
+
+    @property
+    def name(self) -> str:
+        return self._name or self.dataset_name()
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
+
+    def dataset_name(self) -> str:
+        """The name of this source's step."""
+        return type(self).__name__
+
+    def partitions(self) -> Sequence[Any]:
+        """Picklable descriptions of the parts that can be read on their own, in order."""
+        return [None]
+
+    def read_partition(self, partition: Any) -> Iterable[T]:
+        """The elements of one of `partitions()`."""
+        return self._generate_examples()
+
+    def _generate_examples(self) -> Iterator[T]:
+        """The elements, from the start. Called anew for each pass."""
+        return iterate(Plan(self._source(**self._step_options())))
+
+    def _source(self, **step: Any) -> Source:
+        """A built-in source's own step."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must define _generate_examples(), "
+            "or partitions() and read_partition(partition)"
+        )
+
+    def _step_options(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "class_name": type(self).__name__,
+            "groups": self._groups,
+            "on_error": arguments.error_policy(getattr(self.config, "on_error", "raise")),
+        }
+
+    @cached_property
+    def _plan(self) -> Plan:  # type: ignore[override]
+        kind = type(self)
+        if kind._source is DatasetSource._source or any(
+            getattr(kind, method) is not getattr(DatasetSource, method)
+            for method in ("_generate_examples", "read_partition")
+        ):
+            return Plan(GeneratedSource(owner=self, **self._step_options()))
+        return Plan(self._source(**self._step_options()))
+
+
+def _rebuild(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return kind(*args, **kwargs)

@@ -1,0 +1,55 @@
+"""Looking at a dataset: its steps, its first elements, their types and its messages."""
+
+from typing import Any
+
+from datafun.display.values import Schema, Shown, Summary, Trace
+from datafun.engine.messages import Message
+from datafun.engine.plan import Source
+from datafun.engine.tracing import trace
+from datafun.errors import RunError
+from datafun.operators.base import Base, T
+from datafun.support import arguments
+from datafun.support.text import clip
+
+SCHEMA_SAMPLE = 100
+
+
+class Inspecting(Base[T]):
+    def show(self, n: int = 5, sep: str = ", ") -> str:
+        """The first `n` elements as one string, which a notebook displays as a table.
+
+        >>> dfn.load(range(100)).show(3)
+        '0, 1, 2'
+        """
+        return Shown.of(self._first(n), sep)
+
+    def summary(self) -> list[tuple[Any, ...]]:
+        """Each step's name and kind. Reads nothing.
+
+        >>> dfn.load([1]).map(str).summary()
+        [('iterable', 'IterableDataset'), ('map', 'Map')]
+        """
+        return Summary(self._plan)
+
+    def schema(self) -> dict[str, Any]:
+        """The type of each field in the first 100 elements. A missing field counts as `None`.
+
+        >>> dfn.load([{"a": 1, "b": "x"}, {"a": 2}]).schema()
+        {'features': {'a': <class 'int'>, 'b': str | None}}
+        """
+        steps = self._plan.walk()
+        cached = any(step.kind == "CacheDatasetSource" for step in steps)
+        if not cached and any(isinstance(step, Source) and step.one_shot for step in steps):
+            raise RunError("schema() would use up a one-shot iterator. Call cache() first.")
+        return Schema(self._first(SCHEMA_SAMPLE))
+
+    def trace(self, n: int = 5) -> list[Message]:
+        """The messages that a real run passes until `n` elements are out. Prints as a table."""
+        return Trace(trace(self._plan, arguments.integer("n", n)))
+
+    def __repr__(self) -> str:
+        steps = (f"{step.name}({clip(step.detail, 60)})" for step in self._plan.steps)
+        return clip(f"<Dataset {' -> '.join(steps)}", 1000) + ">"
+
+    def _repr_html_(self) -> str:
+        return Summary(self._plan)._repr_html_()

@@ -1,0 +1,69 @@
+"""One table, as text and as HTML. Users' values stay text in both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from datafun.support.text import clip
+
+# Colours come from the page, so that light and dark themes both work.
+_CELL = "padding:3px 10px;text-align:left;border-bottom:1px solid #8884;white-space:pre-wrap"
+_BAR = "display:inline-block;height:0.8em;margin-right:6px;background:#4c8edb"
+
+
+@dataclass(frozen=True)
+class Share:
+    """A cell that shows a part of the whole, as a bar."""
+
+    fraction: float
+
+    def __str__(self) -> str:
+        return f"{self.fraction:.0%}"
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def text(self) -> str:
+        lines = [[_printable(cell) for cell in row] for row in [self.headings, *self.rows]]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def html(self) -> str:
+        head = "".join(_cell("th", heading) for heading in self.headings)
+        body = "".join(
+            f"<tr>{''.join(_cell('td', cell) for cell in row)}</tr>" for row in self.rows
+        )
+        # The classes stop Jupyter from typesetting what lies between two dollar signs.
+        return (
+            '<table class="tex2jax_ignore mathjax_ignore" style="border-collapse:collapse">'
+            f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+        )
+
+
+def _printable(cell: object) -> str:
+    text = clip(str(cell), 100)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _cell(tag: str, value: object) -> str:
+    from html import escape
+
+    content = escape(_printable(value))
+    if isinstance(value, Share):
+        content = f'<span style="{_BAR};width:{value.fraction * 120:.0f}px"></span>{content}'
+    return f'<{tag} style="{_CELL}">{content}</{tag}>'
+
+
+class Tabular:
+    """Makes a plain value print, and display in a notebook, as its `_table`."""
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()

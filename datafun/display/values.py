@@ -1,0 +1,124 @@
+"""Results that equal a plain list, dict or string, and also print and display readably."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+from itertools import chain, islice
+from operator import or_
+from typing import Any, Self
+
+from datafun.display.tables import Table, Tabular
+from datafun.engine.messages import Message, Stream
+from datafun.engine.plan import Plan, Step
+from datafun.support.text import shorten
+
+_MOST_COLUMNS = 50
+
+
+def _outline(plan: Plan, depth: int = 0) -> Iterator[tuple[int, Step]]:
+    """Each step with its depth. A single input comes first, in line; several are indented."""
+    inputs = plan.source.inputs
+    if len(inputs) == 1:
+        yield from _outline(inputs[0], depth)
+    for step in plan.steps:
+        yield depth, step
+        if step is not plan.source or len(inputs) > 1:
+            for inner in step.inputs:
+                yield from _outline(inner, depth + 1)
+
+
+def _entries(plan: Plan) -> list[tuple[Any, ...]]:
+    inline = len(plan.source.inputs) == 1
+    entries = _entries(plan.source.inputs[0]) if inline else []
+    for step in plan.steps:
+        nested = () if inline and step is plan.source else map(_entries, step.inputs)
+        entries.append((step.name, step.kind, *nested))
+    return entries
+
+
+class Summary(Tabular, list[tuple[Any, ...]]):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(_entries(plan))
+        self._rows = [
+            (
+                "  " * depth + step.name,
+                step.kind,
+                step.detail,
+                "/".join(g.name for g in step.groups),
+            )
+            for depth, step in _outline(plan)
+        ]
+
+    def _table(self) -> Table:
+        width = 4 if any(row[3] for row in self._rows) else 3
+        return Table(["step", "kind", "", "group"][:width], [row[:width] for row in self._rows])
+
+
+def type_name(kind: Any) -> str:
+    return kind.__name__ if isinstance(kind, type) else str(kind)
+
+
+class Schema(Tabular, dict[str, Any]):
+    def __init__(self, sample: Iterable[Any]) -> None:
+        elements = list(sample)
+        records = [element for element in elements if isinstance(element, Mapping)]
+        features = {
+            name: _union(record.get(name) for record in records)
+            for name in dict.fromkeys(chain.from_iterable(records))
+        }
+        super().__init__({"features": features})
+        others = [element for element in elements if not isinstance(element, Mapping)]
+        self._others = [("(element)", type_name(_union(others)))] if others else []
+
+    def _table(self) -> Table:
+        rows = [(name, type_name(kind)) for name, kind in self["features"].items()]
+        return Table(["field", "type"], rows + self._others)
+
+
+def _union(values: Iterable[Any]) -> Any:
+    kinds = sorted(dict.fromkeys(map(type, values)), key=lambda kind: kind is type(None))
+    return reduce(or_, kinds)
+
+
+class Info(Tabular, dict[str, Any]):
+    def _table(self) -> Table:
+        return Table(["", ""], list(self.items()))
+
+
+class Trace(Tabular, list[Message]):
+    def _table(self) -> Table:
+        rows = [
+            (
+                m.sender,
+                m.receiver,
+                type(m).__name__,
+                shorten(m.data) if isinstance(m, Stream) else "",
+            )
+            for m in self
+        ]
+        return Table(["from", "to", "message", "data"], rows)
+
+
+class Shown(str):
+    """The joined string, which a notebook displays as a table."""
+
+    _rows: Table
+
+    @classmethod
+    def of(cls, elements: list[Any], sep: str) -> Self:
+        shown = cls(sep.join(map(str, elements)))
+        if elements and all(isinstance(element, Mapping) for element in elements):
+            names = list(islice(dict.fromkeys(chain.from_iterable(elements)), _MOST_COLUMNS + 1))
+            more = ["..."] * (len(names) > _MOST_COLUMNS)
+            names = names[:_MOST_COLUMNS]
+            rows = [[_brief(each.get(name, "")) for name in names] + more for each in elements]
+            shown._rows = Table([*map(str, names), *more], rows)
+        else:
+            shown._rows = Table(["element"], [[_brief(element)] for element in elements])
+        return shown
+
+    def _repr_html_(self) -> str:
+        return self._rows.html()
+
+
+def _brief(value: object) -> str:
+    return shorten(value, 80) if isinstance(value, dict | list | tuple | set) else str(value)[:200]

@@ -1,0 +1,145 @@
+"""Chunks of lines regrouped into CSV records, which may span lines."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec, module_from_spec
+from io import StringIO
+from typing import Any
+
+from datafun.errors import DataError
+from datafun.formats.content import raw_text, undecodable
+from datafun.formats.lines import Chunk, split_text, too_long
+
+
+def _own_csv_module() -> Any:
+    """The limit on a field's size is global to the module, and the user's program shares it."""
+    spec: Any = find_spec("_csv")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)
+    return module
+
+
+csv = _own_csv_module()
+_UNCLOSED = (
+    "a quote opens in this record and never closes. Close it; write a quote in a value twice."
+)
+
+
+def physical_lines(text: str) -> list[str]:
+    return StringIO(text, newline="").readlines()
+
+
+@dataclass(slots=True)
+class Records:
+    """Lines without quotes if `plain`; else pairs of cells (or what is wrong) and raw text."""
+
+    start: tuple[int, int]
+    items: list[Any]
+    lines: Sequence[int]
+    plain: bool = False
+    #: Some item may hold a problem in place of cells.
+    faulty: bool = False
+
+
+class RecordSplitter:
+    def __init__(self, path: str, delimiter: str, padded: bool, encoding: str, limit: int) -> None:
+        self._path, self._encoding, self._limit = path, encoding, limit
+        self._delimiter, self._padded = delimiter, padded
+        self._line = 1
+        #: A record whose quote is still open, and the chunks after it.
+        self._held: list[bytes] = []
+        self._held_offset = 0
+
+    def split(self, chunks: Iterable[Chunk], line: int) -> Iterator[Records]:
+        self._line = line
+        size = parsed = 0
+        may_close, oversize = False, None
+        for chunk in chunks:
+            self._check_passed(oversize)
+            oversize = chunk if chunk.oversize else None
+            if oversize:
+                yield from self._parse_held()
+                self._refuse_held(too_long(self._limit))
+                item = too_long(self._limit), raw_text(chunk.data)
+                yield Records((chunk.offset, self._line), [item], [self._line], faulty=True)
+                self._line += 1
+                continue
+            if not self._held:
+                self._held_offset, size, parsed = chunk.offset, 0, 0
+            self._held.append(chunk.data)
+            size += len(chunk.data)
+            may_close = may_close or b'"' in chunk.data
+            # Parsing again only at twice the size keeps a long record's cost linear.
+            if not parsed or (may_close and (size >= 2 * parsed or size > self._limit)):
+                yield from self._parse_held()
+                size = parsed = sum(map(len, self._held))
+                may_close = False
+            if size > self._limit:
+                self._refuse_held(f"a quote never closes, or {too_long(self._limit)}")
+        self._check_passed(oversize)
+        if may_close:
+            yield from self._parse_held()
+        self._refuse_held(_UNCLOSED)
+
+    def _error(self, line: int, problem: str) -> DataError:
+        return DataError(f"{self._path}, line {line}: {problem}")
+
+    def _refuse_held(self, problem: str) -> None:
+        if self._held:
+            raise self._error(self._line, problem)
+
+    def _check_passed(self, oversize: Chunk | None) -> None:
+        if oversize and oversize.quotes % 2:  # the next line would be the middle of a value
+            raise self._error(self._line - 1, too_long(self._limit))
+
+    def _reader(self, lines: Iterable[str]) -> Any:
+        return csv.reader(
+            lines, delimiter=self._delimiter, skipinitialspace=self._padded, strict=True
+        )
+
+    def _parse_held(self) -> Iterator[Records]:
+        data, start = b"".join(self._held), (self._held_offset, self._line)
+        self._held = []
+        items: list[Any]
+        try:
+            text = data.decode()
+            plain = not self._padded and '"' not in text
+            lines = split_text(text) if plain else physical_lines(text)
+            items = lines if plain else list(zip(self._reader(lines), lines, strict=True))
+        except (ValueError, csv.Error):  # not every line is one sound record
+            yield from self._parse_each(data, start)
+        else:
+            self._line += len(items)
+            yield Records(start, items, range(start[1], self._line), plain)
+
+    def _parse_each(self, data: bytes, start: tuple[int, int]) -> Iterator[Records]:
+        lines = physical_lines(data.decode(errors="surrogateescape"))
+        found = Records(start, items := [], numbers := [], faulty=True)
+        reader, at, fault = self._reader(lines), 0, None
+        while at < len(lines):
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                raw = "".join(lines[at : reader.line_num])
+                if "end of data" in str(error):
+                    self._held = [raw.encode(errors="surrogateescape")]
+                    self._held_offset += len(data) - len(self._held[0])
+                    break
+                if reader.line_num > at + 1 or raw.count('"') % 2:
+                    fault = _UNCLOSED
+                    break
+                cells = "text follows a closing quote. Write a quote in a value twice."
+            raw = "".join(lines[at : reader.line_num])
+            try:
+                if len(raw.encode().rstrip(b"\r\n")) > self._limit:
+                    cells = too_long(self._limit)
+            except UnicodeEncodeError:
+                cells = undecodable(self._encoding)
+            items.append((cells, raw))
+            numbers.append(start[1] + at)
+            at = reader.line_num
+        self._line += at
+        yield found
+        if fault:
+            raise self._error(self._line, fault)

@@ -1,0 +1,147 @@
+"""`load`, and the table of sources that it looks ids up in."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from inspect import Parameter, signature
+from types import SimpleNamespace
+from typing import Any, TypeVar, overload
+
+from datafun.dataset import Config, Dataset, DatasetSource
+from datafun.errors import UnrecognizedDatasetError
+from datafun.formats.table import EXTENSIONS, format_of
+from datafun.sources import files
+from datafun.sources.iterable import IterableDataset
+from datafun.storage.routing import Path
+from datafun.support import arguments
+from datafun.support.text import public_url, shorten
+
+T = TypeVar("T")
+Maker = TypeVar("Maker", bound=Callable[..., Dataset[Any]])
+
+DATASETS: dict[str, Callable[..., Dataset[Any]]] = {
+    "text": files.TextDataset,
+    "csv": files.CSVDataset,
+    "json": files.JSONDataset,
+    "jsonl": files.JSONLinesDataset,
+    "parquet": files.ParquetDataset,
+}
+
+
+def _config_beside(kind: Any) -> Any:
+    return getattr(sys.modules.get(kind.__module__), f"{kind.__name__}Config", None)
+
+
+CONFIGS: dict[str, type] = {id: _config_beside(kind) for id, kind in DATASETS.items()}
+_BUILT_IN = frozenset(DATASETS)
+
+
+def register(id: str) -> Callable[[Maker], Maker]:
+    """Make a source class, or a function that returns a dataset, available to `load`.
+
+    >>> @dfn.register("squares")
+    ... def squares(n):
+    ...     return dfn.load(range(n)).map(lambda i: i * i)
+    >>> dfn.load("squares", n=3).collect()
+    [0, 1, 4]
+    """
+    if not isinstance(id, str):
+        raise TypeError(f'id must be text, as in @dfn.register("sales"), not {shorten(id)}')
+    if id in _BUILT_IN:
+        raise ValueError(f"{id!r} is a built-in dataset's id. Choose another.")
+
+    def add(maker: Maker) -> Maker:
+        DATASETS[id] = arguments.function("What is registered", maker)
+        return maker
+
+    return add
+
+
+def _installed() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point for point in entry_points(group="datafun.datasets")}
+
+
+def list_datasets() -> list[str]:
+    """Every id that `load` takes, those of installed packages too."""
+    return sorted({*DATASETS, *_installed()})
+
+
+@overload
+def load(dataset_name_or_iterable: Path, path: Any = ..., **options: Any) -> Dataset[Any]: ...
+@overload
+def load(dataset_name_or_iterable: Iterable[T], *, name: str = ...) -> Dataset[T]: ...
+@overload
+def load(dataset_name_or_iterable: Callable[[], Iterable[T]], *, name: str = ...) -> Dataset[T]: ...
+def load(dataset_name_or_iterable: Any, path: Any = None, **options: Any) -> Dataset[Any]:
+    """A dataset from an id and its options, a path or URL, an iterable or a generator function.
+
+    Nothing is read until the dataset is iterated.
+
+    >>> dfn.load(range(3)).collect()
+    [0, 1, 2]
+    >>> dfn.load("logs/**/*.jsonl.gz")
+    <Dataset jsonl(logs/**/*.jsonl.gz)>
+    """
+    what = dataset_name_or_iterable
+    if path is not None:
+        options["path"] = path
+    if isinstance(what, Dataset) and not options:
+        return what
+    if not isinstance(what, str | os.PathLike):
+        return IterableDataset(what, **options)
+    id = os.fspath(what)
+    if id not in DATASETS and not format_of(id) and (point := _installed().get(id)):
+        DATASETS[id] = point.load()
+    if id not in DATASETS:
+        id, options = _by_extension(id, options)
+    maker = DATASETS[id]
+    if isinstance(maker, type) and issubclass(maker, DatasetSource):
+        return _construct(id, maker, options)
+    config = options.pop("config") if isinstance(options.get("config"), Mapping) else {}
+    made = maker(**{**config, **options})
+    if not isinstance(made, Dataset):
+        raise TypeError(f"The function of {id!r} must return a dataset, not {shorten(made)}")
+    return made
+
+
+def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    id = format_of(path)
+    if id is None or "path" in options:
+        raise UnrecognizedDatasetError(
+            f"{public_url(path)!r} is no dataset's id. {arguments.nearest(path, list_datasets())} "
+            f'A path alone needs one of the extensions {EXTENSIONS}; else load("csv", path=...).'
+        )
+    return id, {"allowed_extensions": None, **options, "path": path}
+
+
+def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any]) -> Dataset[Any]:
+    given = options.pop("config", None) or {}
+    make: Any = (
+        kind.config_class or CONFIGS.get(id) or _config_beside(kind) or _inherited_config(kind)
+    )
+    parameters = signature(make).parameters if make else {}
+    step = {"name": options.pop("name")} if "name" in options and "name" not in parameters else {}
+    if not isinstance(given, Mapping):
+        if options:
+            raise TypeError(f"Give {', '.join(options)} inside config, or give config as a dict")
+        return kind(config=given, **step)
+    values = {**given, **options}
+    if make is None:
+        return kind(config=SimpleNamespace(**{"path": None, **values}), **step)
+    if make.__init__ is Config.__init__:  # fields that are only annotated, with no @dataclass
+        config = make()
+        vars(config).update(values)
+        return kind(config=config, **step)
+    if all(each.kind is not Parameter.VAR_KEYWORD for each in parameters.values()):
+        arguments.known_options(repr(id), values, parameters)
+        for name, parameter in parameters.items():
+            if parameter.default is Parameter.empty and name not in values:
+                raise TypeError(f"{id!r} needs the option {name}=")
+    return kind(config=make(**values), **step)
+
+
+def _inherited_config(kind: type) -> Any:
+    """A subclass of a built-in source takes that source's options."""
+    return next((CONFIGS[id] for id in _BUILT_IN if DATASETS.get(id) in kind.__mro__), None)

@@ -1,0 +1,165 @@
+"""File sources: a storage times a format."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from datafun.dataset import Config, DatasetSource
+from datafun.engine.context import Context
+from datafun.engine.failures import OnError
+from datafun.engine.partitions import Batches, Decode, PartitionedSource, Reject
+from datafun.engine.plan import Block, Source
+from datafun.errors import DataError
+from datafun.formats.base import Part, Reader
+from datafun.formats.csv_reading import CSVOptions, CSVReader
+from datafun.formats.json_document import JSONOptions, JSONReader
+from datafun.formats.jsonl import JSONLinesOptions, JSONLinesReader
+from datafun.formats.parquet import ParquetOptions, ParquetReader
+from datafun.formats.text import TextOptions, TextReader
+from datafun.sources.listing import Listing, endings
+from datafun.storage.base import Storage
+from datafun.storage.routing import Paths, path_list, storage_for
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileSource(PartitionedSource[Part]):
+    listing: Listing
+    reader: Reader[Any]
+
+    @property
+    def detail(self) -> str:
+        return str(self.listing)
+
+    def partitions(self, context: Context) -> Sequence[Part]:
+        return [Part(file) for file in self.listing.files()]
+
+    def divide(self, partition: Part) -> Sequence[Part]:
+        return self.reader.divide(partition.file)
+
+    def weight(self, partition: Part) -> int:
+        return (
+            (partition.file.size or 1) if partition.end is None else partition.end - partition.begin
+        )
+
+    def read(self, partition: Part, start: Any, context: Context) -> Batches:
+        wanted = self.reader.options.include_path
+        name = wanted if isinstance(wanted, str) else "path"
+        with closing(self.reader.read(partition, start)) as batches:
+            for batch in batches:
+                if wanted:
+                    add = partial(_with_path, name, partition.file.path, self.reader.lone_field)
+                    batch.decode = partial(add, batch.decode)
+                yield batch
+
+
+def _with_path(
+    name: str, path: str, lone: str, decode: Decode | None, items: Iterator[Any], reject: Reject
+) -> Block:
+    for element in decode(items, reject) if decode else items:
+        record = element if isinstance(element, dict) else {lone: element}
+        if name in record:
+            raise DataError(
+                f"{path}: a record has its own field {name!r}. Name another for the file, "
+                'such as include_path="file".'
+            )
+        record[name] = path
+        yield record
+
+
+@dataclass
+class FilesConfig(Config):
+    path: Paths = field(kw_only=False)
+    _: KW_ONLY
+    missing_ok: bool = False
+    on_error: OnError = "raise"
+
+
+@dataclass(kw_only=True)
+class AnyStorageConfig(FilesConfig):
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+
+
+class FileDataset(DatasetSource[T]):
+    _id: ClassVar[str]
+    _reader: ClassVar[type[Reader[Any]]]
+
+    def __init__(self, config: Any, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self._paths = path_list(config.path)
+        self._source(**self._step_options())  # so that a bad option fails here
+
+    @classmethod
+    def dataset_name(cls) -> str:
+        return cls._id
+
+    def _storage_for(self) -> Callable[[str], Storage]:
+        return partial(storage_for, options=getattr(self.config, "storage_options", None))
+
+    def _listing(self, extensions: Any) -> Listing:
+        missing_ok = getattr(self.config, "missing_ok", False)
+        return Listing(self._paths, self._storage_for(), endings(extensions), missing_ok)
+
+    def _source(self, **step: Any) -> Source:
+        reader = self._reader(self.config)
+        return FileSource(
+            listing=self._listing(reader.options.allowed_extensions), reader=reader, **step
+        )
+
+
+@dataclass
+class TextDatasetConfig(TextOptions, AnyStorageConfig):
+    """The options of `text`."""
+
+
+class TextDataset(FileDataset[str]):
+    """Streams text files, a line at a time."""
+
+    _id, _reader = "text", TextReader
+
+
+@dataclass
+class CSVDatasetConfig(CSVOptions, AnyStorageConfig):
+    """The options of `csv`."""
+
+
+class CSVDataset(FileDataset[dict[str, Any]]):
+    """Streams CSV files, a dict for each row."""
+
+    _id, _reader = "csv", CSVReader
+
+
+@dataclass
+class JSONDatasetConfig(JSONOptions, AnyStorageConfig):
+    """The options of `json`."""
+
+
+class JSONDataset(FileDataset[Any]):
+    """Streams JSON files, each as one element, or the elements of an array in them."""
+
+    _id, _reader = "json", JSONReader
+
+
+@dataclass
+class JSONLinesDatasetConfig(JSONLinesOptions, AnyStorageConfig):
+    """The options of `jsonl`."""
+
+
+class JSONLinesDataset(FileDataset[Any]):
+    """Streams JSON Lines files, a value for each line."""
+
+    _id, _reader = "jsonl", JSONLinesReader
+
+
+@dataclass
+class ParquetDatasetConfig(ParquetOptions, AnyStorageConfig):
+    """The options of `parquet`."""
+
+
+class ParquetDataset(FileDataset[dict[str, Any]]):
+    """Streams Parquet files, a dict for each row."""
+
+    _id, _reader = "parquet", ParquetReader

@@ -1,0 +1,124 @@
+"""Every source and operator, for the contract suite. A new one joins with one line.
+
+A source gives `NUMBERS`. An operator takes and gives integers, and comes with its list model.
+"""
+
+# ruff: noqa: E501
+
+import gzip
+import json
+from operator import itemgetter
+from random import Random
+
+import datafun as dfn
+from tests.helpers import jsonl, put
+
+NUMBERS = [5, 3, 8, 3, 0, 12, 7, 7, 1, 20, 9, 4]
+RECORDS = [{"n": n} for n in NUMBERS]
+N = itemgetter("n")
+
+
+def lines(numbers):
+    return "".join(f"{n}\n" for n in numbers)
+
+
+def several_files():
+    for name, numbers in ("a", NUMBERS[:5]), ("b", []), ("c", NUMBERS[5:]):
+        put(f"parts/{name}.txt", lines(numbers))
+    return "parts"
+
+
+def written(path):
+    dfn.load(RECORDS).write(path)
+    return path
+
+
+def dead_letters():
+    dead = dfn.DeadLetters("dead.jsonl")
+    dfn.load(NUMBERS).map(len, on_error=dead).collect()
+    return dead.elements()
+
+
+class Generated(dfn.DatasetSource):
+    def _generate_examples(self):
+        yield from NUMBERS
+
+
+class Partitioned(dfn.DatasetSource):
+    def partitions(self):
+        return [0, 4, 8]
+
+    def read_partition(self, partition):
+        return NUMBERS[partition : partition + 4]
+
+
+# fmt: off
+SOURCES = {
+    "list": lambda: dfn.load(NUMBERS),
+    "tuple": lambda: dfn.load(tuple(NUMBERS)),
+    "generator function": lambda: dfn.load(lambda: (n for n in NUMBERS)),
+    "custom": Generated,
+    "custom in partitions": Partitioned,
+    "text": lambda: dfn.load(put("a.txt", lines(NUMBERS))).map(int),
+    "folder": lambda: dfn.load("text", path=several_files()).map(int),
+    "csv": lambda: dfn.load(put("a.csv", "n,m\n" + lines(NUMBERS)), types={"n": int}).map(N),
+    "quoted csv": lambda: dfn.load(put("a.csv", "n,m\n" + "".join(f'{n},"\n"\n\n' for n in NUMBERS)), types={"n": int}).map(N),
+    "json": lambda: dfn.load(put("a.json", json.dumps(NUMBERS))).flat_map(),
+    "json items": lambda: dfn.load(put("a.json", json.dumps({"a": NUMBERS})), items="a"),
+    "jsonl": lambda: dfn.load(put("a.jsonl", jsonl(RECORDS))).map(N),
+    "gzip": lambda: dfn.load(put("a.jsonl.gz", gzip.compress(jsonl(NUMBERS).encode()))),
+    "parquet": lambda: dfn.load(written("a.parquet")).map(N),
+    "fsspec": lambda: dfn.load("local://" + put("a.jsonl", jsonl(NUMBERS))),
+    "dead letters": dead_letters,
+}
+# fmt: on
+
+
+class Pairs(dfn.DatasetNode):
+    """Sums each two elements; an odd one out is given twice at the end."""
+
+    def compute(self, stream, state):
+        if "held" in state:
+            return dfn.Stream(state.pop("held") + stream.data)
+        state["held"] = stream.data
+        return dfn.PullStream()
+
+    def finish(self, state):
+        yield from [*state.values()] * 2
+
+
+def pairs(xs):
+    return [a + b for a, b in zip(xs[::2], xs[1::2], strict=False)] + xs[-1:] * (len(xs) % 2 * 2)
+
+
+def sampled(xs):
+    chance = Random(3)
+    return [x for x in xs if chance.random() < 0.6]
+
+
+def twice(x):
+    yield from (x, x + 1)
+
+
+# fmt: off
+OPERATORS = {
+    "map": (lambda d: d.map(lambda x: x + 1), lambda xs: [x + 1 for x in xs]),
+    "filter": (lambda d: d.filter(lambda x: x % 3), lambda xs: [x for x in xs if x % 3]),
+    "flat_map": (lambda d: d.flat_map(lambda x: [x] * (x % 3)), lambda xs: [x for x in xs for _ in range(x % 3)]),
+    "lazy flat_map": (lambda d: d.flat_map(twice), lambda xs: [y for x in xs for y in twice(x)]),
+    "on_error": (lambda d: d.map(lambda x: 60 // (x % 4), on_error=bool), lambda xs: [60 // (x % 4) for x in xs if x % 4]),
+    "sampling": (lambda d: d.sampling(0.6, seed=3), sampled),
+    "unique": (lambda d: d.unique(), lambda xs: list(dict.fromkeys(xs))),
+    "aggregate": (lambda d: d.aggregate(int, lambda x, total: total + x), lambda xs: [sum(xs)]),
+    "zip": (lambda d: d.zip(range(7)).map(sum), lambda xs: [x + i for i, x in enumerate(xs[:7])]),
+    "join": (lambda d: d.join([3], key=int).flat_map(sorted), lambda xs: sorted({*xs, 3})),
+    "limit": (lambda d: d.limit(5), lambda xs: xs[:5]),
+    "cache": (lambda d: d.cache(), list),
+    "repeat": (lambda d: d.repeat(2), lambda xs: xs * 2),
+    "endless repeat": (lambda d: d.repeat().limit(15), lambda xs: (xs * 15)[:15]),
+    "scalar": (lambda d: 1 - d * 2, lambda xs: [1 - x * 2 for x in xs]),
+    "d + d": (lambda d: d + d, lambda xs: [x + x for x in xs]),
+    "then": (lambda d: d.then(Pairs()), pairs),
+    "pipe": (lambda d: d.pipe(lambda ds, n: ds + n, 4), lambda xs: [x + 4 for x in xs]),
+}
+# fmt: on

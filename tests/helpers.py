@@ -1,0 +1,64 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def put(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def jsonl(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def corpus(name):
+    """Public data sets are kept beside the repository, not in it."""
+    path = ROOT.parent / "shared" / "corpora" / name
+    if not path.exists():
+        pytest.skip("the public corpora are not beside this clone")
+    return path
+
+
+def unavailable(reason):
+    """A missing server or extra is a skip on a laptop, and a failure in CI."""
+    (pytest.fail if os.environ.get("DATAFUN_TEST_EVERYTHING") else pytest.skip)(reason)
+
+
+def open_files():
+    """The files below the test's folder that this process holds open."""
+    if not os.path.isdir("/proc/self/fd"):
+        pytest.skip("needs /proc")
+    targets = (os.path.realpath(entry) for entry in Path("/proc/self/fd").iterdir())
+    return [target for target in targets if target.startswith(os.getcwd() + "/")]
+
+
+def python(code, *args, **options):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def message(raised):
+    return "\n".join([str(raised.value), *getattr(raised.value, "__notes__", [])])
+
+
+class Spy:
+    """The identity function, which remembers what it was given."""
+
+    def __init__(self):
+        self.seen = []
+
+    def __call__(self, element):
+        self.seen.append(element)
+        return element

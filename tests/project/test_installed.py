@@ -1,0 +1,59 @@
+"""The package as a user gets it."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, put, python, unavailable
+
+
+def run(*command):
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_it_installs_and_runs_outside_the_checkout(origin, tmp_path):
+    if origin == "wheel":
+        run("-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", ROOT)
+        package = next(tmp_path.glob("dist/*.whl"))
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        unavailable("this is no git clone")
+    run("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", "site", package)
+    put("a.csv", "n\n1\n2\n")
+    code = (
+        "import sys; sys.path.insert(0, 'site'); import datafun as d;"
+        "print(d.__file__, d.load('a.csv').count())"
+    )
+    assert python(code).endswith("site/datafun/__init__.py 2")
+    assert (tmp_path / "site/datafun/py.typed").exists()
+
+
+def test_the_demo():
+    assert "Paid in all: " in run(ROOT / "examples" / "demo.py")
+
+
+def test_importing_loads_no_heavy_package():
+    loaded = python("import sys, datafun; print(*sys.modules)").split()
+    heavy = {"google", "elasticsearch", "requests", "pyarrow", "tqdm", "fsspec", "sqlalchemy"}
+    assert heavy.isdisjoint(name.partition(".")[0] for name in loaded)
+
+
+def test_types_flow_through_a_chain(monkeypatch):
+    monkeypatch.setenv("MYPYPATH", str(ROOT))
+    put(
+        "use.py",
+        """
+from typing import assert_type
+import datafun as dfn
+
+assert_type(dfn.load([1]).map(str).take(1), list[str])
+assert_type(dfn.load([[1]]).flat_map().filter(bool).zip("a").collect(), list[tuple[int, str]])
+assert_type(dfn.load(lambda: ["a"]).flat_map(str.encode).limit(1).cache(), dfn.Dataset[int])
+""",
+    )
+    assert "Success" in run("-m", "mypy", "--follow-imports=silent", "use.py")

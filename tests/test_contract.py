@@ -1,0 +1,104 @@
+"""The rules that hold for every source and operator."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import cloudpickle
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import datafun as dfn
+from tests.catalogue import NUMBERS, OPERATORS, SOURCES
+from tests.helpers import Spy, open_files
+
+every_operator = pytest.mark.parametrize("operator", OPERATORS)
+
+
+@pytest.fixture(params=[*SOURCES, *OPERATORS])
+def case(request):
+    """A dataset, and its elements."""
+    if request.param in SOURCES:
+        return SOURCES[request.param](), NUMBERS
+    apply, model = OPERATORS[request.param]
+    return apply(SOURCES["folder"]()), model(NUMBERS)
+
+
+def test_repeatable(case):
+    ds, expected = case
+    assert ds.take(2) == expected[:2]
+    assert list(ds) == ds.collect() == expected
+    assert ds.count() == len(expected)
+
+
+def test_passes_are_independent(case):
+    ds, expected = case
+    assert ds.zip(ds).collect() == list(zip(expected, expected, strict=True))
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(list, [ds, ds])) == [expected, expected]
+
+
+def test_survives_pickling(case):
+    ds, expected = case
+    assert cloudpickle.loads(cloudpickle.dumps(ds)).collect() == expected
+
+
+def test_a_known_length_is_right(case):
+    ds, expected = case
+    try:
+        assert len(ds) == len(expected)
+    except TypeError as error:
+        assert "count()" in str(error)
+
+
+def test_a_trace_delivers_the_same_elements(case):
+    ds, expected = case
+    out = [m for m in ds.trace(1000) if isinstance(m, dfn.Stream) and m.receiver == "caller"]
+    assert [m.data for m in out] == expected
+
+
+@pytest.mark.parametrize("ending", ["end", "break", ValueError, KeyboardInterrupt])
+def test_closed_however_it_ends(case, ending):
+    ds, _ = case
+
+    def fail(element):
+        raise ending
+
+    def ours():
+        return [each for each in threading.enumerate() if each.name.startswith("datafun")]
+
+    if ending == "end":
+        ds.collect()
+    elif ending == "break":
+        for _ in ds:
+            break
+    else:
+        with pytest.raises(ending) as held_by_a_debugger:
+            ds.map(fail).collect()
+        assert held_by_a_debugger.tb
+    assert open_files() == []
+    for thread in ours():
+        thread.join(5)
+    assert ours() == []
+
+
+@every_operator
+def test_building_runs_nothing(operator):
+    spy = Spy()
+    ds = OPERATORS[operator][0](dfn.load("absent.jsonl").zip(dfn.load(NUMBERS).map(spy)))
+    repr(ds), ds.summary(), ds.info(), bool(ds), ds.clone(), ds._repr_html_()
+    assert spy.seen == []
+    assert os.listdir() == []
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.integers(0, 30), max_size=20), st.lists(st.sampled_from([*OPERATORS]), max_size=4)
+)
+def test_any_chain_equals_its_list_model(numbers, chain):
+    ds = dfn.load(numbers)
+    for name in chain:
+        apply, model = OPERATORS[name]
+        ds, numbers = apply(ds), model(numbers)
+    assert ds.collect() == numbers
