@@ -1,3 +1,4 @@
+import compileall
 import csv
 import json
 import subprocess
@@ -8,7 +9,11 @@ from benchmarks import inputs
 
 
 def total(ds):
-    return sum(ds.filter(lambda r: r["status"] == "ok").map(lambda r: int(r["amount"])))
+    return sum(ds.filter(lambda r: r["status"] == "ok").map(lambda r: r["amount"]))
+
+
+def csv_total(path):
+    return sum(dfn.load(path).filter(lambda r: r["status"] == "ok").map(lambda r: int(r["amount"])))
 
 
 def total_by_hand(path, opener=open):
@@ -17,7 +22,7 @@ def total_by_hand(path, opener=open):
         for line in file:
             record = json.loads(line)
             if record["status"] == "ok":
-                result += int(record["amount"])
+                result += record["amount"]
     return result
 
 
@@ -51,25 +56,27 @@ def reading(bench):
     for peer in "datafun_0_7", "petl", "dask_bag", "hugging_face":
         bench.beside(ours, f"{peer}_total", "jsonl", path)
     path = inputs.csv_file(bench, 100)
-    ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: csv_total_by_hand(path))
+    ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
     bench.report("CSV: speed over a DictReader loop", loop / ours, at_least=1.4)
     for peer in "datafun_0_7", "petl", "hugging_face":
         bench.beside(ours, f"{peer}_total", "csv", path)
     path = inputs.csv_file(bench, 100, csv.QUOTE_NONNUMERIC)
-    ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: csv_total_by_hand(path))
+    ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
     bench.report("CSV with all text quoted: speed over a DictReader loop", loop / ours)
 
 
 def importing(bench):
-    code = "import time; t = time.perf_counter(); import datafun; print(time.perf_counter() - t)"
-
-    def seconds(python):
+    def seconds(python, statement):
+        code = f"from time import perf_counter as now; t = now(); {statement}; print(now() - t)"
         runs = (subprocess.check_output([python, "-c", code], cwd=bench.scratch) for _ in range(7))
         return min(map(float, runs))
 
-    if bench.peers:
-        ratio = seconds(sys.executable) / seconds(bench.peers)
-        bench.report("import datafun: time over 0.7.0's", ratio, at_most=0.2)
+    if not bench.peers:
+        return
+    compileall.compile_dir(dfn.__path__[0], quiet=1)  # as installing does
+    for statement, target in ("import datafun", 0.2), ("import datafun; datafun.load([])", None):
+        ratio = seconds(sys.executable, statement) / seconds(bench.peers, statement)
+        bench.report(f"{statement}: time over 0.7.0's", ratio, at_most=target)
 
 
 def memory(bench):

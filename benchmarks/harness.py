@@ -46,7 +46,10 @@ class Bench:
         """In the scratch folder, where `import datafun` finds the peer and not this clone."""
         env = {**os.environ, "HF_HOME": str(self.scratch / "hf")}
         command = [self.peers, "-P", str(HERE / "peers.py"), *map(str, arguments)]
-        return json.loads(subprocess.check_output(command, cwd=self.scratch, env=env, text=True))
+        done = subprocess.run(command, cwd=self.scratch, env=env, text=True, capture_output=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        return json.loads(done.stdout.splitlines()[-1])
 
     def beside(self, ours, name, *arguments, at_least=None):
         """Compare the last race with a function of `peers.py`."""

@@ -1,56 +1,82 @@
 """Lazy, functional, streaming datasets. Begin with `load`."""
 
-from datafun.dataset import Config, Dataset, DatasetSource
-from datafun.engine.failures import Failure
-from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
-from datafun.errors import DatafunError, DatafunWarning, UnrecognizedDatasetError
-from datafun.operators.custom import DatasetNode
-from datafun.registry import CONFIGS, DATASETS, list_datasets, load, register
-from datafun.sources.dead_letters import DeadLetters
-from datafun.sources.files import (
-    CSVDataset,
-    CSVDatasetConfig,
-    JSONDataset,
-    JSONDatasetConfig,
-    JSONLinesDataset,
-    JSONLinesDatasetConfig,
-    ParquetDataset,
-    ParquetDatasetConfig,
-    TextDataset,
-    TextDatasetConfig,
-)
-from datafun.sources.iterable import IterableDataset
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
 __version__ = "1.0.0"
 
-__all__ = [
-    "CONFIGS",
-    "DATASETS",
-    "CSVDataset",
-    "CSVDatasetConfig",
-    "Config",
-    "DatafunError",
-    "DatafunWarning",
-    "Dataset",
-    "DatasetNode",
-    "DatasetSource",
-    "DeadLetters",
-    "EndOfStream",
-    "Failure",
-    "IterableDataset",
-    "JSONDataset",
-    "JSONDatasetConfig",
-    "JSONLinesDataset",
-    "JSONLinesDatasetConfig",
-    "ParquetDataset",
-    "ParquetDatasetConfig",
-    "PullStream",
-    "StartOfStream",
-    "Stream",
-    "TextDataset",
-    "TextDatasetConfig",
-    "UnrecognizedDatasetError",
-    "list_datasets",
-    "load",
-    "register",
-]
+# Each name is imported on first use, so that a program pays only for what it touches.
+_PUBLIC = {
+    "dataset": ["Config", "Dataset", "DatasetSource"],
+    "engine.failures": ["Failure"],
+    "engine.messages": ["EndOfStream", "PullStream", "StartOfStream", "Stream"],
+    "errors": ["DatafunError", "DatafunWarning", "UnrecognizedDatasetError"],
+    "operators.custom": ["DatasetNode"],
+    "registry": ["CONFIGS", "DATASETS", "list_datasets", "load", "register"],
+    "sources.dead_letters": ["DeadLetters"],
+    "sources.files": [
+        "CSVDataset",
+        "CSVDatasetConfig",
+        "JSONDataset",
+        "JSONDatasetConfig",
+        "JSONLinesDataset",
+        "JSONLinesDatasetConfig",
+        "ParquetDataset",
+        "ParquetDatasetConfig",
+        "TextDataset",
+        "TextDatasetConfig",
+    ],
+    "sources.iterable": ["IterableDataset"],
+}
+_MODULES = ["dataset"]
+
+if TYPE_CHECKING:
+    from datafun.dataset import Config as Config, Dataset as Dataset, DatasetSource as DatasetSource
+    from datafun.engine.failures import Failure as Failure
+    from datafun.engine.messages import (
+        EndOfStream as EndOfStream,
+        PullStream as PullStream,
+        StartOfStream as StartOfStream,
+        Stream as Stream,
+    )
+    from datafun.errors import (
+        DatafunError as DatafunError,
+        DatafunWarning as DatafunWarning,
+        UnrecognizedDatasetError as UnrecognizedDatasetError,
+    )
+    from datafun.operators.custom import DatasetNode as DatasetNode
+    from datafun.registry import (
+        CONFIGS as CONFIGS,
+        DATASETS as DATASETS,
+        list_datasets as list_datasets,
+        load as load,
+        register as register,
+    )
+    from datafun.sources.dead_letters import DeadLetters as DeadLetters
+    from datafun.sources.files import (
+        CSVDataset as CSVDataset,
+        CSVDatasetConfig as CSVDatasetConfig,
+        JSONDataset as JSONDataset,
+        JSONDatasetConfig as JSONDatasetConfig,
+        JSONLinesDataset as JSONLinesDataset,
+        JSONLinesDatasetConfig as JSONLinesDatasetConfig,
+        ParquetDataset as ParquetDataset,
+        ParquetDatasetConfig as ParquetDatasetConfig,
+        TextDataset as TextDataset,
+        TextDatasetConfig as TextDatasetConfig,
+    )
+    from datafun.sources.iterable import IterableDataset as IterableDataset
+else:
+    __all__ = sorted(name for names in _PUBLIC.values() for name in names)
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return _import_module(f"datafun.{name}")
+        for module, names in _PUBLIC.items():
+            if name in names:
+                globals()[name] = getattr(_import_module(f"datafun.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'datafun' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

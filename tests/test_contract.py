@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import datafun as dfn
 from tests.catalogue import NUMBERS, OPERATORS, SOURCES

@@ -47,7 +47,7 @@ def _rows(lines: Sequence[str], at: int, delimiter: str) -> list[Row]:
     for cells in reader:
         end = at + reader.line_num
         raw = "".join(lines[begin:end])
-        if is_blank(raw.replace(delimiter, "")):
+        if not raw.replace(delimiter, "").strip() or (not rows and is_blank(raw)):
             gap = bool(rows)
         else:
             rows.append(Row(cells, raw.rstrip("\r\n"), begin, end, gap))
@@ -68,7 +68,8 @@ def _best_delimiter(tables: dict[str, list[Row]], default: str) -> str:
     split = [each for each, rows in tables.items() if any(len(row.cells) > 1 for row in rows)]
     for delimiter in split:
         first = tables[delimiter][0]
-        if first.filled > 1 and (first.is_identifiers or first.is_quoted(delimiter)):
+        quoted = len(first.cells) > 1 and first.is_quoted(delimiter)
+        if quoted or (first.filled > 1 and first.is_identifiers):
             return delimiter
     return max(split, key=score, default=default)
 

@@ -100,6 +100,8 @@ def _is_preamble(row: Row, below: list[Row], width: int, delimiter: str, inside:
     remark = bool(re.match(r"\s*#(\s+\w|#)", row.raw))
     if not below:
         return remark and row.filled == 1
+    if not inside and _is_written_header(row, below, delimiter):
+        return False
     if row.is_comment:
         names_data = row.extent >= width and below[0].has_numbers and not row.has_numbers
         if row.extent < width or _heads_numbers(below):
@@ -113,6 +115,16 @@ def _is_preamble(row: Row, below: list[Row], width: int, delimiter: str, inside:
         gap = any(each.after_gap for each in below[: len(below) - len(table or below) + 1])
         return bool(table) and _is_title(row, table or [], delimiter, inside or gap)
     return _is_full_width_detail(row, below, width, delimiter, inside)
+
+
+def _is_written_header(row: Row, below: list[Row], delimiter: str) -> bool:
+    """Whether the row is a header as programs write one, ours among them: every name quoted."""
+    return (
+        row.is_quoted(delimiter)
+        and all(row.cells)
+        and all(len(each.cells) == len(row.cells) and not each.after_gap for each in below)
+        and not (len(row.cells) > 1 and below[0].is_quoted(delimiter) and _heads_numbers(below))
+    )
 
 
 def _is_title(row: Row, table: list[Row], delimiter: str, set_apart: bool) -> bool:
@@ -142,8 +154,7 @@ def _is_full_width_detail(
 ) -> bool:
     """For a row as wide as the table, which is nearly always its header."""
     gaps = [i for i, each in enumerate(below[:10]) if each.after_gap]
-    quoted = row.is_quoted(delimiter) and (width == 1 or not below[0].is_quoted(delimiter))
-    if row.is_code_like or (not gaps and (row.is_identifiers or quoted)):
+    if row.is_code_like or (not gaps and row.is_identifiers):
         return False
     if width == 1:
         if not (row.is_prose(3) or (row.is_prose(2) and gaps)) or below[0].has_numbers:

@@ -20,6 +20,7 @@ from datafun.support.text import shorten
 _CONTAINERS = frozenset({dict, list})
 _ATOMS = frozenset({str, int, float, bool, type(None)})
 _PLAIN = _CONTAINERS | _ATOMS | {date, Decimal}
+_NULL = re.compile(b"null")
 # A float64 whose exponent is all ones, as MessagePack writes it.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
@@ -59,7 +60,7 @@ class JSONWriter(Writer):
             data = self._lines(elements)
             # msgspec writes NaN as null, so only an output with a null can have lost one.
             if _all_plain(elements) and not (
-                b"null" in data and _NOT_FINITE.search(self._packed(elements))
+                _NULL.search(data) and _NOT_FINITE.search(self._packed(elements))
             ):
                 return data
         except (TypeError, ValueError, OverflowError, RecursionError):

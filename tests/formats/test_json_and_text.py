@@ -2,8 +2,7 @@ import json
 import tracemalloc
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import datafun as dfn
 from tests.helpers import jsonl, put

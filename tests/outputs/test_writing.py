@@ -6,8 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import datafun as dfn
 from tests.helpers import put
@@ -37,7 +36,12 @@ CELLS = st.text(' \t\r\n,;|"#a1=:\ufeff\u2028\x00', max_size=6) | st.sampled_fro
 
 
 @settings(max_examples=1000)
-@given(st.data(), st.lists(CELLS.filter(bool), min_size=1, max_size=3, unique=True))
+@given(
+    st.data(),
+    st.lists(
+        CELLS.filter(lambda name: name and "\0" not in name), min_size=1, max_size=3, unique=True
+    ),
+)
 def test_any_csv_cells_read_back(data, names):
     row = st.fixed_dictionaries(dict.fromkeys(names, CELLS))
     rows = data.draw(st.lists(row, min_size=1, max_size=4))

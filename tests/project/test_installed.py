@@ -1,10 +1,12 @@
 """The package as a user gets it."""
 
+import ast
 import subprocess
 import sys
 
 import pytest
 
+import datafun
 from tests.helpers import ROOT, put, python, unavailable
 
 
@@ -38,7 +40,7 @@ def test_the_demo():
 
 
 def test_importing_loads_no_heavy_package():
-    loaded = python("import sys, datafun; print(*sys.modules)").split()
+    loaded = python("import sys; from datafun import *; print(*sys.modules)").split()
     heavy = {"google", "elasticsearch", "requests", "pyarrow", "tqdm", "fsspec", "sqlalchemy"}
     assert heavy.isdisjoint(name.partition(".")[0] for name in loaded)
 
@@ -57,3 +59,9 @@ assert_type(dfn.load(lambda: ["a"]).flat_map(str.encode).limit(1).cache(), dfn.D
 """,
     )
     assert "Success" in run("-m", "mypy", "--follow-imports=silent", "use.py")
+
+
+def test_type_checkers_see_every_public_name():
+    source = ast.parse((ROOT / "datafun" / "__init__.py").read_text())
+    imports = next(node for node in source.body if isinstance(node, ast.If)).body
+    assert sorted(alias.name for line in imports for alias in line.names) == sorted(datafun.__all__)
