@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := $(VENV)/peers
 
-.PHONY: demo test lint bench
+SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
+
+.PHONY: demo test lint bench servers
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +22,10 @@ lint: $(VENV)/.installed-dev
 # make bench AREAS="core files" runs only those.
 bench: $(VENV)/.installed-dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(AREAS)
+
+# OpenSearch and PostgreSQL, without which their tests are skipped. Needs micromamba.
+servers:
+	test -x $(SERVERS)/bin/initdb || micromamba create -qy -p $(SERVERS) -c conda-forge opensearch=2.19.1 openjdk=21 postgresql=17
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import Bench
 
-AREAS = ["core", "files"]
+AREAS = ["core", "files", "remote"]
 
 
 def main():

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 
@@ -60,6 +61,16 @@ class Bench:
         if result != json.loads(json.dumps(self.result)):
             raise AssertionError(f"{name} gave {result}, not {self.result}")
         self.report(f"    speed over {name}", seconds / ours, at_least=at_least)
+
+    @contextmanager
+    def serving(self, name):
+        """The URL of a server in `servers.py`, run in a process of its own."""
+        command = [sys.executable, "-m", "benchmarks.servers", name]
+        with subprocess.Popen(command, cwd=HERE.parent, stdout=subprocess.PIPE) as process:
+            try:
+                yield process.stdout.readline().decode().strip()
+            finally:
+                process.kill()
 
     def peak(self, code):
         """A new process's peak memory in MB, and the seconds that `code` took."""

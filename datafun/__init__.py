@@ -27,10 +27,27 @@ _PUBLIC = {
         "TextDatasetConfig",
     ],
     "sources.iterable": ["IterableDataset"],
+    "sources.gcs": [
+        "GCSCSVDataset",
+        "GCSCSVDatasetConfig",
+        "GCSDataset",
+        "GCSDatasetConfig",
+        "GCSJSONDataset",
+        "GCSJSONDatasetConfig",
+        "GCSJSONLinesDataset",
+        "GCSJSONLinesDatasetConfig",
+        "GCSParquetDataset",
+        "GCSParquetDatasetConfig",
+        "GCSTextDataset",
+        "GCSTextDatasetConfig",
+    ],
+    "sources.elk": ["ELKDataset", "ELKDatasetConfig"],
+    "sources.rest": ["RESTDataset", "RESTDatasetConfig"],
 }
-_MODULES = ["dataset"]
+_MODULES = ["dataset", "paginate"]
 
 if TYPE_CHECKING:
+    from datafun import paginate as paginate
     from datafun.dataset import Config as Config, Dataset as Dataset, DatasetSource as DatasetSource
     from datafun.engine.failures import Failure as Failure
     from datafun.engine.messages import (
@@ -53,6 +70,7 @@ if TYPE_CHECKING:
         register as register,
     )
     from datafun.sources.dead_letters import DeadLetters as DeadLetters
+    from datafun.sources.elk import ELKDataset as ELKDataset, ELKDatasetConfig as ELKDatasetConfig
     from datafun.sources.files import (
         CSVDataset as CSVDataset,
         CSVDatasetConfig as CSVDatasetConfig,
@@ -65,9 +83,27 @@ if TYPE_CHECKING:
         TextDataset as TextDataset,
         TextDatasetConfig as TextDatasetConfig,
     )
+    from datafun.sources.gcs import (
+        GCSCSVDataset as GCSCSVDataset,
+        GCSCSVDatasetConfig as GCSCSVDatasetConfig,
+        GCSDataset as GCSDataset,
+        GCSDatasetConfig as GCSDatasetConfig,
+        GCSJSONDataset as GCSJSONDataset,
+        GCSJSONDatasetConfig as GCSJSONDatasetConfig,
+        GCSJSONLinesDataset as GCSJSONLinesDataset,
+        GCSJSONLinesDatasetConfig as GCSJSONLinesDatasetConfig,
+        GCSParquetDataset as GCSParquetDataset,
+        GCSParquetDatasetConfig as GCSParquetDatasetConfig,
+        GCSTextDataset as GCSTextDataset,
+        GCSTextDatasetConfig as GCSTextDatasetConfig,
+    )
     from datafun.sources.iterable import IterableDataset as IterableDataset
+    from datafun.sources.rest import (
+        RESTDataset as RESTDataset,
+        RESTDatasetConfig as RESTDatasetConfig,
+    )
 else:
-    __all__ = sorted(name for names in _PUBLIC.values() for name in names)
+    __all__ = sorted(["paginate", *(name for names in _PUBLIC.values() for name in names)])
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:

@@ -10,9 +10,9 @@ from typing import Any, TypeVar, overload
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import UnrecognizedDatasetError
 from datafun.formats.table import EXTENSIONS, format_of
-from datafun.sources import files
+from datafun.sources import elk, files, gcs, rest
 from datafun.sources.iterable import IterableDataset
-from datafun.storage.routing import Path
+from datafun.storage.routing import Path, scheme
 from datafun.support import arguments
 from datafun.support.text import public_url, shorten
 
@@ -25,6 +25,14 @@ DATASETS: dict[str, Callable[..., Dataset[Any]]] = {
     "json": files.JSONDataset,
     "jsonl": files.JSONLinesDataset,
     "parquet": files.ParquetDataset,
+    "gcs": gcs.GCSDataset,
+    "gcs-text": gcs.GCSTextDataset,
+    "gcs-csv": gcs.GCSCSVDataset,
+    "gcs-json": gcs.GCSJSONDataset,
+    "gcs-jsonl": gcs.GCSJSONLinesDataset,
+    "gcs-parquet": gcs.GCSParquetDataset,
+    "elk": elk.ELKDataset,
+    "rest": rest.RESTDataset,
 }
 
 
@@ -113,6 +121,8 @@ def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, An
             f"{public_url(path)!r} is no dataset's id. {arguments.nearest(path, list_datasets())} "
             f'A path alone needs one of the extensions {EXTENSIONS}; else load("csv", path=...).'
         )
+    if scheme(path) in ("gs", "gcs") and "storage_options" not in options:
+        id = f"gcs-{id}"
     return id, {"allowed_extensions": None, **options, "path": path}
 
 

@@ -7,11 +7,13 @@ A source gives `NUMBERS`. An operator takes and gives integers, and comes with i
 
 import gzip
 import json
+import os
 from operator import itemgetter
 from random import Random
 
 import datafun as dfn
 from tests.helpers import jsonl, put
+from tests.servers.opensearch import fill
 
 NUMBERS = [5, 3, 8, 3, 0, 12, 7, 7, 1, 20, 9, 4]
 RECORDS = [{"n": n} for n in NUMBERS]
@@ -51,6 +53,41 @@ class Partitioned(dfn.DatasetSource):
     def read_partition(self, partition):
         return NUMBERS[partition : partition + 4]
 
+
+def in_bucket(fixture):
+    fixture("bucket").put("a.jsonl", jsonl(NUMBERS[:5]))
+    fixture("bucket").put("b.jsonl", jsonl(NUMBERS[5:]), gzipped=True)
+    return dfn.load("gs://data/*.jsonl", cache=False)
+
+
+def from_api(fixture, **options):
+    def respond(request):
+        at = int(request.query.get("at", 0))
+        return {"data": NUMBERS[at : at + 5], "next": at < 10 and f"?at={at + 5}"}
+
+    paginate = dfn.paginate.NextUrl("next")
+    return dfn.load(
+        "rest", fixture("serve")(respond).url, items="data", paginate=paginate, **options
+    )
+
+
+def from_index(fixture):
+    url = fixture("search_url")
+    fill(url, "numbers", [{"n": n, "at": i} for i, n in enumerate(NUMBERS)], shards=1)
+    return dfn.load("elk", host=url, index="numbers", tiebreaker="at", page_size=5).map(
+        lambda hit: hit["_source"]["n"]
+    )
+
+
+#: Sources that need a server. Each takes a function that gives a fixture by name.
+SERVED = {
+    "gcs": in_bucket,
+    "rest": from_api,
+    "cached rest": lambda fixture: from_api(
+        fixture, cache=True, download_path=os.path.abspath("c")
+    ),
+    "elk": from_index,
+}
 
 # fmt: off
 SOURCES = {

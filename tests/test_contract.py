@@ -9,17 +9,23 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import datafun as dfn
-from tests.catalogue import NUMBERS, OPERATORS, SOURCES
+from tests.catalogue import NUMBERS, OPERATORS, SERVED, SOURCES
 from tests.helpers import Spy, open_files
 
 every_operator = pytest.mark.parametrize("operator", OPERATORS)
+served = [
+    pytest.param(name, marks=[pytest.mark.xdist_group("search_url")] * (name == "elk"))
+    for name in SERVED
+]
 
 
-@pytest.fixture(params=[*SOURCES, *OPERATORS])
+@pytest.fixture(params=[*SOURCES, *served, *OPERATORS])
 def case(request):
     """A dataset, and its elements."""
     if request.param in SOURCES:
         return SOURCES[request.param](), NUMBERS
+    if request.param in SERVED:
+        return SERVED[request.param](request.getfixturevalue), NUMBERS
     apply, model = OPERATORS[request.param]
     return apply(SOURCES["folder"]()), model(NUMBERS)
 

@@ -21,6 +21,8 @@ class Scope:
     labels: Mapping["Step", str]
     report: Callable[[Failure], None]
     epoch: int = 0
+    #: Closed when the whole run ends.
+    resources: ExitStack = field(default_factory=ExitStack)
 
 
 def nowhere() -> None:

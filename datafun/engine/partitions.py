@@ -36,6 +36,8 @@ class Batch:
     lines_before: Callable[[], int] | None = None
     #: How much of the partition lies before this batch's end.
     fraction: float | None = None
+    #: The start that follows the first n items, where the source has one for each.
+    after: Callable[[int], Any] | None = None
 
 
 Batches: TypeAlias = Generator[Batch, None, None]
@@ -77,6 +79,10 @@ class PartitionedSource(Source, Generic[P]):
     def divide(self, partition: P) -> Sequence[P]:
         """The partition in pieces of a fixed size, where it has any."""
         return [partition]
+
+    def identify(self, partition: P) -> Any:
+        """Builtins that change when a whole partition's content does: a name, then any others."""
+        return None
 
     def weight(self, partition: P) -> int:
         return 1
@@ -150,7 +156,10 @@ class PartitionCursor(Cursor):
         self._open = None
 
     def save(self) -> Any:
-        return self._index, self._start, self._count + (self._open.items.count if self._open else 0)
+        taken = self._open.items.count if self._open else 0
+        if taken and self._open and self._open.batch.after:
+            return self._index, self._open.batch.after(taken), 0
+        return self._index, self._start, self._count + taken
 
     def locate(self) -> Place | None:
         return self._open.place() if self._open else None

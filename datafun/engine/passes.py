@@ -133,7 +133,8 @@ def run_scope(plan: Plan, epoch: int = 0) -> Iterator[Scope]:
     labels = plan.labels()
     reporter = Reporter({label: step.on_error for step, label in labels.items()})
     try:
-        yield Scope(labels, reporter, epoch)
+        with ExitStack() as resources:
+            yield Scope(labels, reporter, epoch, resources)
     finally:
         reporter.warn_of_skipped()
 

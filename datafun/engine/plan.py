@@ -64,6 +64,15 @@ class Step:
         """A few words that tell this step from others of its kind; never a secret."""
         return ""
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why a pass through this step cannot be resumed, and the remedy."""
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that affect the result, in builtins. Checkpoints store and compare them."""
+        return {}
+
 
 class Cursor(ABC):
     """A source's place in one pass."""

@@ -61,6 +61,16 @@ class JSONDecoder:
         reject(problem, raw_text(text))
 
 
+def decode_json(data: bytes) -> Any:
+    """One whole document, such as a server's answer."""
+    from msgspec.json import decode
+
+    try:
+        return decode(data)
+    except ValueError:
+        return json.loads(data)
+
+
 def malformed(error: ValueError) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return f"not valid JSON: {error}"

@@ -5,11 +5,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from io import RawIOBase
 from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 from datafun.engine.partitions import Batch, Batches
 from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader, WriteOptions, Writer
+from datafun.formats.compression import GZIP
 from datafun.storage.base import BLOCK, File
 from datafun.support.extras import require
 from datafun.support.text import listing, shorten
@@ -26,9 +27,19 @@ class ParquetOptions:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Any]:
+def _seekable(file: File) -> Iterator[BinaryIO]:
+    from tempfile import TemporaryFile
+
+    with TemporaryFile() if file.gzipped else file.storage.open(file) as opened:
+        if file.gzipped:
+            opened.writelines(GZIP.decompress(file.storage.stream(file, 0), file.path))
+        yield opened
+
+
+@contextmanager
+def _opened(file: File, whole: bool = False) -> Iterator[Any]:
     arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
-    with file.storage.open(file) as opened:
+    with _seekable(file) as opened:
         try:
             yield parquet.ParquetFile(opened, buffer_size=16 * BLOCK, pre_buffer=False)
         except (arrow.ArrowException, OSError) as error:
@@ -37,6 +48,8 @@ def _opened(file: File) -> Iterator[Any]:
             raise DataError(
                 f"{file.path} cannot be read as Parquet: {error} If it is damaged, get it again."
             ) from None
+        if whole:
+            file.storage.confirm(opened)
 
 
 class ParquetReader(Reader[ParquetOptions]):
@@ -48,7 +61,7 @@ class ParquetReader(Reader[ParquetOptions]):
 
     def read(self, part: Part, start: Any) -> Batches:
         path, columns = part.file.path, self.options.columns
-        with _opened(part.file) as table:
+        with _opened(part.file, whole=not (columns or start or part.end)) as table:
             names = table.schema_arrow.names
             if missing := [name for name in columns or () if name not in names]:
                 raise DataError(

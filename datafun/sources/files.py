@@ -37,6 +37,14 @@ class FileSource(PartitionedSource[Part]):
     def partitions(self, context: Context) -> Sequence[Part]:
         return [Part(file) for file in self.listing.files()]
 
+    def settings(self) -> dict[str, Any]:
+        given = vars(self.reader.options)
+        ignored = ("allowed_extensions", "max_record_bytes")
+        return {name: _plain(value) for name, value in given.items() if name not in ignored}
+
+    def identify(self, partition: Part) -> Any:
+        return partition.file.identity
+
     def divide(self, partition: Part) -> Sequence[Part]:
         return self.reader.divide(partition.file)
 
@@ -54,6 +62,16 @@ class FileSource(PartitionedSource[Part]):
                     add = partial(_with_path, name, partition.file.path, self.reader.lone_field)
                     batch.decode = partial(add, batch.decode)
                 yield batch
+
+
+def _plain(option: Any) -> Any:
+    if isinstance(option, Mapping):
+        return {name: _plain(value) for name, value in option.items()}
+    if isinstance(option, list | tuple):
+        return list(map(_plain, option))
+    if callable(option):
+        return option.__name__ if isinstance(option, type) else "a function"
+    return option if isinstance(option, str | int | None) else sorted(map(str, option))
 
 
 def _with_path(

@@ -31,6 +31,10 @@ class File:
     def path(self) -> str:
         return public_url(self.location) if "://" in self.location else self.location
 
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return self.path, self.size, self.version
+
 
 class Storage(ABC):
     #: Several readers can each seek to their own range of a file, at no cost.
@@ -51,6 +55,9 @@ class Storage(ABC):
                 opened.seek(offset)
             while piece := opened.read(BLOCK):
                 yield piece
+
+    def confirm(self, opened: BinaryIO) -> None:  # noqa: B027
+        """All that matters of an open file has been read: check it, where that is possible."""
 
     def where(self, path: str) -> str:
         """Words that say where a path was looked for."""

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from datafun.storage.base import Storage
+from datafun.storage.gcs import GCSStorage
+from datafun.storage.gcs_client import GCSOptions
 from datafun.storage.local import LocalStorage
 from datafun.storage.urls import FsspecStorage, WebStorage
+from datafun.support import arguments
 from datafun.support.text import shorten
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -37,6 +40,9 @@ def storage_for(path: str, options: Mapping[str, Any] | None) -> Storage:
     match scheme(path):
         case "file":
             return LocalStorage()
+        case "gs" | "gcs":
+            arguments.known_options("storage_options", options or {}, vars(GCSOptions()))
+            return GCSStorage(GCSOptions(**options or {}))
         case "http" | "https":
             return WebStorage(options or {})
         case _:

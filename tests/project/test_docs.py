@@ -8,15 +8,37 @@ import pytest
 
 import datafun as dfn
 from tests.helpers import ROOT
+from tests.servers.opensearch import fill
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+searching = [pytest.mark.xdist_group("search_url")]
+every_page = pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=searching * (page.name == "remote.md"))
+        for page in PAGES
+    ],
+)
+
+
+def with_local_servers(text, fixture):
+    if "gs://" in text:
+        fixture("emulator")
+    if "search.example.com" in text:
+        url, log = fixture("search_url"), {"id": 1, "level": "error", "@timestamp": "2024-05-02"}
+        fill(url, "logs-2024", [log])
+        text = text.replace("http://search.example.com", url)
+    api = fixture("serve")(lambda request: {"data": [{"id": 1}], "meta": {"next": None}})
+    return text.replace("http://api.example.com", api.url)
 
 
 @every_page
-def test_examples(page):
+def test_examples(page, request):
     shutil.copytree(ROOT / "examples", "examples")
-    text, names = page.read_text(), {"dfn": dfn, "__name__": "example"}
+    text, names = (
+        with_local_servers(page.read_text(), request.getfixturevalue),
+        {"dfn": dfn, "__name__": "example"},
+    )
     for language, code in re.findall(r"```(python|pycon)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(code, names)

@@ -1,0 +1,150 @@
+"""The Google Cloud Storage sources: the file sources over another storage, and `gcs`."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from datafun.engine.context import Context
+from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.engine.plan import Source
+from datafun.formats.base import Extensions
+from datafun.formats.compression import GZIP, split_compression
+from datafun.formats.csv_reading import CSVOptions, CSVReader
+from datafun.formats.json_document import JSONOptions, JSONReader
+from datafun.formats.jsonl import JSONLinesOptions, JSONLinesReader
+from datafun.formats.parquet import ParquetOptions, ParquetReader
+from datafun.formats.text import TextOptions, TextReader
+from datafun.sources.files import FileDataset, FilesConfig
+from datafun.sources.listing import Listing
+from datafun.storage.base import File, Storage
+from datafun.storage.downloads import Downloads, RemoteFile
+from datafun.storage.gcs import GCSStorage, bucket_and_name
+from datafun.storage.gcs_client import GCSOptions
+from datafun.support.drafts import Draft
+
+T = TypeVar("T", covariant=True)
+
+
+def _always(storage: GCSStorage, path: str) -> Storage:
+    return storage.fresh()
+
+
+class _InBucket(FileDataset[T]):
+    def _storage_for(self) -> Callable[[str], Storage]:
+        for path in self._paths:
+            bucket_and_name(path)
+        return partial(_always, GCSStorage(self.config))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _DownloadSource(PartitionedSource[File]):
+    listing: Listing
+
+    @property
+    def detail(self) -> str:
+        return str(self.listing)
+
+    def partitions(self, context: Context) -> Sequence[File]:
+        return self.listing.files()
+
+    def identify(self, partition: File) -> Any:
+        return partition.identity
+
+    def weight(self, partition: File) -> int:
+        return partition.size or 1
+
+    def read(self, partition: File, start: Any, context: Context) -> Batches:
+        from tempfile import TemporaryDirectory
+
+        file, downloads = cast(RemoteFile, partition), cast(GCSStorage, partition.storage).downloads
+        if not downloads.folder:
+            folder = context.scope.resources.enter_context(TemporaryDirectory(prefix="datafun-"))
+            downloads = Downloads(folder)
+        if kept := downloads.kept(file):
+            kept.close()
+        else:
+            for _ in downloads.stream(file, 0):
+                pass
+        path = downloads.path(file)
+        if file.gzipped and split_compression(file.path)[1] is not GZIP:
+            path = os.path.join(os.path.dirname(path), ".plain", os.path.basename(path))
+            if not os.path.exists(path):
+                with closing(Draft(path)) as plain:
+                    plain.file.writelines(GZIP.decompress(downloads.stream(file, 0), file.path))
+                    plain.keep()
+        yield Batch([path], path=file.path)
+
+
+@dataclass
+class GCSDatasetConfig(GCSOptions, FilesConfig):
+    """The options of `gcs`."""
+
+    _: KW_ONLY
+    allowed_extensions: Extensions = None
+
+
+class GCSDataset(_InBucket[str]):
+    """Downloads objects from Google Cloud Storage, and streams their local paths."""
+
+    _id = "gcs"
+
+    def _source(self, **step: Any) -> Source:
+        return _DownloadSource(listing=self._listing(self.config.allowed_extensions), **step)
+
+
+@dataclass
+class GCSTextDatasetConfig(TextOptions, GCSOptions, FilesConfig):
+    """The options of `gcs-text`."""
+
+
+class GCSTextDataset(_InBucket[str]):
+    """Streams text objects from Google Cloud Storage, a line at a time."""
+
+    _id, _reader = "gcs-text", TextReader
+
+
+@dataclass
+class GCSCSVDatasetConfig(CSVOptions, GCSOptions, FilesConfig):
+    """The options of `gcs-csv`."""
+
+
+class GCSCSVDataset(_InBucket[dict[str, Any]]):
+    """Streams CSV objects from Google Cloud Storage, a dict for each row."""
+
+    _id, _reader = "gcs-csv", CSVReader
+
+
+@dataclass
+class GCSJSONDatasetConfig(JSONOptions, GCSOptions, FilesConfig):
+    """The options of `gcs-json`."""
+
+
+class GCSJSONDataset(_InBucket[Any]):
+    """Streams JSON objects from Google Cloud Storage, each whole or as an array's elements."""
+
+    _id, _reader = "gcs-json", JSONReader
+
+
+@dataclass
+class GCSJSONLinesDatasetConfig(JSONLinesOptions, GCSOptions, FilesConfig):
+    """The options of `gcs-jsonl`."""
+
+
+class GCSJSONLinesDataset(_InBucket[Any]):
+    """Streams JSON Lines objects from Google Cloud Storage, a value for each line."""
+
+    _id, _reader = "gcs-jsonl", JSONLinesReader
+
+
+@dataclass
+class GCSParquetDatasetConfig(ParquetOptions, GCSOptions, FilesConfig):
+    """The options of `gcs-parquet`."""
+
+
+class GCSParquetDataset(_InBucket[dict[str, Any]]):
+    """Streams Parquet objects from Google Cloud Storage, a dict for each row."""
+
+    _id, _reader = "gcs-parquet", ParquetReader

@@ -1,0 +1,53 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.helpers import unavailable
+from tests.servers import gcs, opensearch, web
+
+
+def pytest_itemcollected(item):
+    # One worker takes all the tests of a slow server, so that it starts once.
+    for name in "search_url", "postgres_url", "dask_client":
+        if name in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.xdist_group(name))
+            break
+
+
+@pytest.fixture(autouse=True)
+def own_home_and_short_waits(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setattr("datafun.support.retry.FIRST_WAIT", 0.001)
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as servers:
+        yield lambda respond, **options: servers.enter_context(web.serving(respond, **options))
+
+
+@pytest.fixture
+def bucket(serve, monkeypatch):
+    bucket = gcs.Bucket()
+    bucket.server = serve(bucket)
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", bucket.server.url)
+    return bucket
+
+
+@pytest.fixture(scope="session")
+def emulator_url():
+    with gcs.emulator() as url:
+        yield url
+
+
+@pytest.fixture
+def emulator(emulator_url, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator_url)
+
+
+@pytest.fixture(scope="session")
+def search_url():
+    if not opensearch.HOME.exists():
+        unavailable("OpenSearch is not installed: run `make servers`")
+    with opensearch.opensearch() as url:
+        yield url

@@ -1,0 +1,89 @@
+"""Cloud Storage: the emulator from PyPI, and a bucket of ours for what that lacks."""
+
+import gzip
+import re
+import subprocess
+import sys
+import time
+from base64 import b64encode
+from contextlib import contextmanager
+from itertools import count
+from urllib.parse import unquote
+
+import google_crc32c
+import requests
+
+from tests.servers.web import Reply, free_port
+
+
+def wait_for(url, process, seconds=120):
+    deadline = time.monotonic() + seconds
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            if requests.get(url, timeout=30).ok:
+                return
+        except requests.ConnectionError:
+            time.sleep(0.1)
+    raise RuntimeError(f"{process.args} did not start")
+
+
+@contextmanager
+def emulator():
+    """Gives its URL. It has one bucket, `data`."""
+    port = free_port()
+    start = f"-m gcp_storage_emulator start -H 127.0.0.1 --port {port} --in-memory -q"
+    command = [sys.executable, *start.split(), "--default-bucket", "data"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(f"http://127.0.0.1:{port}/storage/v1/b/data", process)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+class Bucket:
+    """A `respond` for the bucket `data`: listings in pages, generations, gzip transcoding."""
+
+    def __init__(self):
+        self.objects = {}
+        self._generations = count(1)
+
+    def put(self, name, content, gzipped=False):
+        data = content.encode() if isinstance(content, str) else content
+        data = gzip.compress(data) if gzipped else data
+        described = {
+            "name": name,
+            "size": str(len(data)),
+            "generation": str(next(self._generations)),
+            "crc32c": b64encode(google_crc32c.Checksum(data).digest()).decode(),
+        }
+        self.objects[name] = described | ({"contentEncoding": "gzip"} if gzipped else {}), data
+        return f"gs://data/{name}"
+
+    def __call__(self, request):
+        found = re.fullmatch(r"(/download)?/storage/v1/b/data/o(?:/(.+))?", request.path)
+        missing = Reply({"error": {"message": "Not Found"}}, 404)
+        if not found:
+            return missing
+        if not found[2]:
+            return self._listing(request.query)
+        described, data = self.objects.get(unquote(found[2]), (None, b""))
+        if not described or request.query.get("generation") not in (None, described["generation"]):
+            return missing
+        if not found[1]:
+            return described
+        headers = {"Content-Encoding": "gzip"} if "contentEncoding" in described else {}
+        if headers and "gzip" not in request.headers.get("accept-encoding", ""):
+            return Reply(gzip.decompress(data))
+        if "range" not in request.headers:
+            return Reply(data, 200, headers)
+        first, last = map(int, re.findall(r"\d+", request.headers["range"]))
+        return Reply(data[first : last + 1], 206, headers)
+
+    def _listing(self, query):
+        prefix, at = query.get("prefix", ""), int(query.get("pageToken", 0))
+        names = [name for name in sorted(self.objects) if name.startswith(prefix)]
+        if "delimiter" in query:
+            names = [name for name in names if "/" not in name.removeprefix(prefix)]
+        more = {"nextPageToken": str(at + 2)} if names[at + 2 :] else {}
+        return {"items": [self.objects[name][0] for name in names[at : at + 2]], **more}
