@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import Bench
 
-AREAS = ["core", "files", "remote"]
+AREAS = ["core", "files", "remote", "operators"]
 
 
 def main():

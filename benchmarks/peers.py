@@ -62,6 +62,62 @@ def hugging_face_total(kind, path):
     )
 
 
+def _by_country(rows):
+    return sorted([country, total] for country, total in rows)
+
+
+def petl_group_by(path):
+    import petl
+
+    table = petl.wrap(list(petl.fromjson(path, lines=True)))
+    return lambda: _by_country(table.aggregate("country", sum, "amount").data())
+
+
+def dask_bag_group_by(path):
+    import dask.bag
+
+    records = dask.bag.from_sequence(_loaded(path), npartitions=1)
+    totals = records.foldby("country", lambda total, r: total + r["amount"], 0, int.__add__, 0)
+    return lambda: _by_country(totals.compute(scheduler="synchronous"))
+
+
+def _loaded(path):
+    with open(path) as file:
+        return list(map(json.loads, file))
+
+
+def petl_merge(path, users):
+    import petl
+
+    left, right = (petl.wrap(list(petl.fromjson(each, lines=True))) for each in (path, users))
+    return lambda: sum(left.hashjoin(right, key="id").values("age"))
+
+
+def dask_bag_merge(path, users):
+    import dask.bag
+
+    pairs = dask.bag.from_sequence(_loaded(path), npartitions=1).join(
+        _loaded(users), lambda r: r["id"]
+    )
+    ages = pairs.map(lambda pair: {**pair[1], **pair[0]}).pluck("age")
+    return lambda: ages.sum().compute(scheduler="synchronous")
+
+
+def petl_sort(path):
+    import petl
+
+    ids = petl.fromjson(path, lines=True).sort("user", buffersize=15_000).values("id")
+    return lambda: sum(place * id for place, id in enumerate(ids))
+
+
+def petl_join(path):
+    import petl
+
+    left, right = petl.fromjson(path, lines=True), petl.fromjson(path, lines=True)
+    joined = left.join(right, key="user", rprefix="r_", buffersize=15_000)
+    return lambda: sum(joined.values("r_amount"))
+
+
 if __name__ == "__main__":
     work = globals()[sys.argv[1]](*sys.argv[2:])
     began = perf_counter()

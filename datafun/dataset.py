@@ -13,12 +13,18 @@ from datafun.engine.generated import GeneratedSource, IterableSource
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.passes import iterate
 from datafun.engine.plan import Group, Plan, Source, open_groups
+from datafun.operators.batching import Batching
 from datafun.operators.caching import Caching
 from datafun.operators.custom import Custom, DatasetNode
 from datafun.operators.distinct import Distinct
+from datafun.operators.dividing import Dividing
 from datafun.operators.elementwise import Elementwise
 from datafun.operators.folding import Folding
+from datafun.operators.grouping import Grouping
+from datafun.operators.merging import Merging
+from datafun.operators.ordering import Ordering
 from datafun.operators.pairing import Pairing
+from datafun.operators.records import Records
 from datafun.operators.selecting import Selecting
 from datafun.operators.sequencing import Sequencing
 from datafun.outputs.collecting import Collecting
@@ -43,7 +49,13 @@ T = TypeVar("T", covariant=True)
 class Dataset(
     Elementwise[T],
     Selecting[T],
+    Records[T],
+    Batching[T],
+    Dividing[T],
+    Ordering[T],
     Distinct[T],
+    Grouping[T],
+    Merging[T],
     Folding[T],
     Pairing[T],
     Sequencing[T],

@@ -133,6 +133,14 @@ def sampled(xs):
     return [x for x in xs if chance.random() < 0.6]
 
 
+def rows(ds):
+    return ds.map(lambda n: {"n": n})
+
+
+def group_sums(xs):
+    return [sum(x for x in xs if x % 5 == key) for key in dict.fromkeys(x % 5 for x in xs)]
+
+
 def twice(x):
     yield from (x, x + 1)
 
@@ -156,6 +164,30 @@ OPERATORS = {
     "scalar": (lambda d: 1 - d * 2, lambda xs: [1 - x * 2 for x in xs]),
     "d + d": (lambda d: d + d, lambda xs: [x + x for x in xs]),
     "then": (lambda d: d.then(Pairs()), pairs),
+    "skip": (lambda d: d.skip(3), lambda xs: xs[3:]),
+    "enumerate": (lambda d: d.enumerate(2).map(sum), lambda xs: [x + i for i, x in enumerate(xs, 2)]),
+    "tap": (lambda d: d.tap(str), list),
+    "reshaping": (lambda d: rows(d).assign(m=lambda r: r["n"] + 1).drop("n").rename({"m": "n"}).select("n").map(N), lambda xs: [x + 1 for x in xs]),
+    "batch": (lambda d: d.batch(5).map(sum), lambda xs: [sum(xs[i : i + 5]) for i in range(0, len(xs), 5)]),
+    "window": (lambda d: d.window(3, 2).map(sum), lambda xs: [sum(xs[i : i + 3]) for i in range(0, len(xs) - 2, 2)]),
+    "concat": (lambda d: d.concat([], d, [1]), lambda xs: [*xs, *xs, 1]),
+    "interleave": (lambda d: d.interleave([1, 2]), lambda xs: [x for i in range(len(xs) + 2) for x in xs[i : i + 1] + [1, 2][i : i + 1]]),
+    "shard": (lambda d: d.shard(3, 1, by_element=True), lambda xs: xs[1::3]),
+    "sort": (lambda d: d.sort(lambda x: x % 4, True), lambda xs: sorted(xs, key=lambda x: x % 4, reverse=True)),
+    "spilled sort": (lambda d: d.sort(memory=300), sorted),
+    "spilled unique": (lambda d: d.unique(memory=500), lambda xs: list(dict.fromkeys(xs))),
+    "group_by": (lambda d: d.group_by(lambda x: x % 5).agg(n=(int, "sum")).map(N), group_sums),
+    "spilled group_by": (lambda d: d.group_by(lambda x: x % 5, memory=500).aggregate(int, int.__add__).map(itemgetter(1)), group_sums),
+    "merge": (lambda d: rows(d).merge(RECORDS, "n").map(N), lambda xs: [x for x in xs for n in NUMBERS if n == x]),
+    "spilled merge": (lambda d: rows(d).merge(RECORDS, "n", "right", memory=500).map(N), lambda xs: [x for x in xs for n in NUMBERS if n == x] + [n for n in NUMBERS if n not in xs]),
     "pipe": (lambda d: d.pipe(lambda ds, n: ds + n, 4), lambda xs: [x + 4 for x in xs]),
+}
+
+#: Operators whose order a list model would only restate. Each gives its input, reordered.
+REORDERING = {
+    "shuffle": lambda d: d.shuffle(4),
+    "full shuffle": lambda d: d.shuffle(None, memory=400),
+    "weighted interleave": lambda d: d.skip(5).interleave(d.limit(5), weights=[1, 2]),
+    "split": lambda d: dfn.Dataset.concat(*d.split({"a": 0.5, "b": 0.5}).values()),
 }
 # fmt: on

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import datafun as dfn
-from tests.catalogue import NUMBERS, OPERATORS, SERVED, SOURCES
+from tests.catalogue import NUMBERS, OPERATORS, REORDERING, SERVED, SOURCES
 from tests.helpers import Spy, open_files
 
 every_operator = pytest.mark.parametrize("operator", OPERATORS)
@@ -19,13 +19,17 @@ served = [
 ]
 
 
-@pytest.fixture(params=[*SOURCES, *served, *OPERATORS])
+@pytest.fixture(params=[*SOURCES, *served, *OPERATORS, *REORDERING])
 def case(request):
     """A dataset, and its elements."""
     if request.param in SOURCES:
         return SOURCES[request.param](), NUMBERS
     if request.param in SERVED:
         return SERVED[request.param](request.getfixturevalue), NUMBERS
+    if request.param in REORDERING:
+        ds = REORDERING[request.param](SOURCES["folder"]())
+        assert sorted(ds) == sorted(NUMBERS)
+        return ds, list(ds)
     apply, model = OPERATORS[request.param]
     return apply(SOURCES["folder"]()), model(NUMBERS)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.failures import Failure, Place
-from datafun.errors import DataError, RunError
+from datafun.errors import DataError, RunError, warn
 from datafun.support.text import shorten
 
 if TYPE_CHECKING:
@@ -23,6 +23,10 @@ class Scope:
     epoch: int = 0
     #: Closed when the whole run ends.
     resources: ExitStack = field(default_factory=ExitStack)
+    #: The steps that have given their warning.
+    warned: set["Step"] = field(default_factory=set)
+    #: The pass's elements are paired with another's, by position.
+    is_zipped: bool = False
 
 
 def nowhere() -> None:
@@ -44,6 +48,11 @@ class Context:
     @property
     def label(self) -> str:
         return self.scope.labels[self.step]
+
+    def warn_once(self, message: str) -> None:
+        if self.step not in self.scope.warned:
+            self.scope.warned.add(self.step)
+            warn(message)
 
     def blame(self, error: Exception, element: Any, place: Place | None = None) -> None:
         """Note on an error from user code where it happened. The caller then raises it."""

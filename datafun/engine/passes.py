@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -9,8 +10,10 @@ from datafun.engine.context import Context, Scope, nowhere
 from datafun.engine.failures import Place, Reporter
 from datafun.engine.fusion import Inline
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
-from datafun.engine.plan import Block, Cursor, Plan
+from datafun.engine.plan import Block, Cursor, Plan, Source
+from datafun.engine.recomputing import FailureTally, Recomputed, RecomputedStage
 from datafun.engine.stages import FusedStage, NodeStage, SourceStage, Stage
+from datafun.errors import CheckpointError
 
 
 class Pass:
@@ -43,34 +46,36 @@ class Pass:
 
     def _start(self, states: list[Any]) -> None:
         """Carry `StartOfStream` forward: each step makes or restores its state."""
-        if not self._first:
-            source = self._plan.source
-            head = SourceStage(source, self._new_context(source), states[0])
-            self._add(head)
-            self._cursor = head.cursor
-            self._locate, self.layout = head.cursor.locate, head.cursor.layout
         waiting: list[tuple[Inline, Context]] = []
-        for node, state in list(zip(self._plan.nodes, states[1:], strict=True))[
-            max(self._first - 1, 0) :
-        ]:
-            if waiting and (len(waiting) == self.fused_steps or not isinstance(node, Inline)):
+        for step, state, scope in self._with_scopes(states)[self._first :]:
+            if waiting and (len(waiting) == self.fused_steps or not isinstance(step, Inline)):
                 self._add(FusedStage(waiting))
                 waiting = []
             close_upstream = partial(self._close_first, len(self._contexts))
-            context = self._new_context(node)
-            if isinstance(node, Inline):
-                waiting.append((node, context))
-                continue
-            stage = NodeStage(node, context, state, close_upstream)
-            self._add(stage)
-            self._locate = nowhere if node.buffers else self._locate
-            self.layout = self.layout if node.passes_layout(stage.state) else None
+            context = Context(step, scope, self._locate, self.layout)
+            self._contexts.append(context)
+            if isinstance(step, Source):
+                self._add(head := SourceStage(step, context, state))
+                self._cursor = head.cursor
+                self._locate, self.layout = head.cursor.locate, head.cursor.layout
+            elif isinstance(step, Inline):
+                waiting.append((step, context))
+            else:
+                kind: Any = RecomputedStage if isinstance(step, Recomputed) else NodeStage
+                self._add(stage := kind(step, context, state, close_upstream))
+                self._locate = nowhere if step.buffers else self._locate
+                self.layout = self.layout if step.passes_layout(stage.state) else None
         if waiting:
             self._add(FusedStage(waiting))
 
-    def _new_context(self, step: Any) -> Context:
-        self._contexts.append(Context(step, self._scope, self._locate, self.layout))
-        return self._contexts[-1]
+    def _with_scopes(self, states: list[Any]) -> list[tuple[Any, Any, Scope]]:
+        """A node that may be recomputed counts its own failures, and those of earlier steps."""
+        scope, found = self._scope, []
+        for step, state in reversed(list(zip(self._plan.steps, states, strict=True))):
+            if isinstance(step, Recomputed):
+                scope = replace(scope, report=FailureTally(scope.report, state))
+            found.append((step, state, scope))
+        return found[::-1]
 
     def _add(self, stage: Stage) -> None:
         self._stages.append(stage)
@@ -104,12 +109,17 @@ class Pass:
 
     def save(self) -> dict[str, Any]:
         """The state of each declared step, and the last that has had its `EndOfStream`."""
-        live = [i for i, stage in enumerate(self._stages) if stage.ended]
-        start = live[-1] if live else 0
-        states = [state for stage in self._stages[start:] for state in stage.save()]
+        stages = self._stages
+        start = max(
+            (i for i, stage in enumerate(stages) if stage.ended or stage.recomputed), default=0
+        )
+        states = [state for stage in stages[start:] for state in stage.save()]
         before = len(self._plan.steps) - len(states)
+        if stages[start].recomputed:
+            _check_repeatable(Plan(self._plan.source, self._plan.nodes[:before]), self._scope)
+            return {"steps": [None] * before + states, "ended": None}
         restored_at_end = self._opening is not None and isinstance(self._opening[1], EndOfStream)
-        ended = before if live or restored_at_end else None
+        ended = before if stages[start].ended or restored_at_end else None
         return {"steps": [None] * before + states, "ended": ended}
 
     def _close_first(self, count: int) -> None:
@@ -125,6 +135,15 @@ class Pass:
 
     def __exit__(self, *details: object) -> None:
         self.close()
+
+
+def _check_repeatable(plan: Plan, scope: Scope) -> None:
+    for step in plan.walk():
+        if step.settings().get("seed", 0) is None:
+            raise CheckpointError(
+                f"Step {scope.labels[plan.steps[-1]]!r} resumes by running its input again, but "
+                f"step {scope.labels[step]!r} differs on each pass. Give that a seed."
+            )
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from datafun.engine.context import Context
@@ -45,6 +45,8 @@ def grouped(name: str) -> Iterator[None]:
 class Step:
     """A source or a node. It holds nothing that a run changes."""
 
+    #: Run on each shard of its input, it gives what a user would take for shards of its output.
+    divisible: ClassVar[bool] = False
     name: str
     on_error: OnError = "raise"
     #: Other plans that this step runs.
@@ -113,6 +115,10 @@ class Source(Step, ABC):
         """The number of elements, if it is known without reading."""
         return None
 
+    def reduced_by(self, node: "Reducing") -> "Source | None":
+        """A source that gives the node's `partials`, if this one reads partitions elsewhere."""
+        return None
+
     @property
     def one_shot(self) -> bool:
         return False
@@ -155,12 +161,33 @@ class Node(Step):
         return None
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reducing(Node):
+    """A node that can do most of its work on each partition apart, where that is read."""
+
+    #: Its input is what `partials` gave for each partition in turn.
+    combining: bool = False
+
+    @property
+    def can_combine(self) -> bool:
+        return True
+
+    def partials(self, elements: Block, context: Context) -> Block:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     source: Source
     nodes: tuple[Node, ...] = ()
 
     def then(self, node: Node) -> "Plan":
+        if (
+            not self.nodes
+            and isinstance(node, Reducing)
+            and (source := self.source.reduced_by(node))
+        ):
+            return Plan(source, (replace(node, combining=True),))
         return Plan(self.source, (*self.nodes, node))
 
     @property

@@ -17,6 +17,11 @@ class Stage(ABC):
         self.contexts = contexts
         self.ended = False
 
+    @property
+    def recomputed(self) -> bool:
+        """Whether resuming it runs the steps before it from their start."""
+        return False
+
     @abstractmethod
     def receive(self, message: Message) -> Message:
         """A `PullStream` in answer goes backward; any other message goes forward."""

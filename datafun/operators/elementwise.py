@@ -1,4 +1,4 @@
-"""Steps that call a function on each element: `map`, `filter` and `flat_map`."""
+"""Steps that call a function on each element: `map`, `filter`, `tap` and `flat_map`."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from copy import copy
@@ -11,6 +11,7 @@ from datafun.engine.plan import Block, Node
 from datafun.errors import CheckpointError
 from datafun.operators.base import Base, T
 from datafun.operators.calling import CallOptions, Calls
+from datafun.support import arguments
 from datafun.support.counting import Counted
 from datafun.support.keys import identity
 from datafun.support.text import function_name, shorten
@@ -30,6 +31,13 @@ class Map(Inline):
 
 class Filter(Inline):
     statement = ("if not {f}(x): continue",)
+
+
+class Tap(Inline):
+    statement = ("{f}(x)",)
+
+    def length(self, before: int | None) -> int | None:
+        return before
 
 
 def outputs_of(result: Any) -> Iterator[Any]:
@@ -144,6 +152,15 @@ class Elementwise(Base[T]):
         ['1', '2']
         """
         return self._then(Calls.checked(f, options).node(Map, f, name))
+
+    def tap(self, f: Callable[[T], object], name: str = "tap") -> "Dataset[T]":
+        """Call `f` on each element, and pass the element on.
+
+        >>> dfn.load([1]).tap(print).collect()
+        1
+        [1]
+        """
+        return self._then(Tap(f=arguments.function("f", f), name=name))
 
     @overload
     def filter(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from datafun.engine.context import Context
-from datafun.engine.plan import Block, Node
+from datafun.engine.plan import Block, Reducing
 from datafun.operators.base import Base, T
 from datafun.support import arguments
 from datafun.support.keys import identity
@@ -19,11 +19,21 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Aggregate(Node):
+class Aggregate(Reducing):
     buffers = True
     init: Callable[[], Any]
     agg: Callable[[Any, Any], Any]
     reduce: Callable[[Any], Any]
+    combine: Callable[[Any, Any], Any] | None
+
+    @property
+    def can_combine(self) -> bool:
+        return self.combine is not None
+
+    def partials(self, elements: Block, context: Context) -> Block:
+        state = self.start(context, None)
+        yield from self.process(elements, state, context)
+        yield state[0]
 
     @property
     def detail(self) -> str:
@@ -40,7 +50,7 @@ class Aggregate(Node):
             raise
 
     def process(self, elements: Block, state: list[Any], context: Context) -> Block:
-        agg, accumulator = self.agg, state[0]
+        agg, accumulator = self._combine if self.combining else self.agg, state[0]
         for element in elements:
             try:
                 accumulator = agg(element, accumulator)
@@ -49,6 +59,9 @@ class Aggregate(Node):
                 raise
         state[0] = accumulator
         yield from ()
+
+    def _combine(self, partial: Any, accumulator: Any) -> Any:
+        return self.combine(accumulator, partial)  # type: ignore[misc]
 
     def finish(self, state: list[Any], context: Context) -> Block:
         if state:
@@ -67,7 +80,12 @@ class Aggregate(Node):
 class Folding(Base[T]):
     @overload
     def aggregate(
-        self, init: Callable[[], S], agg: Callable[[T, S], S], *, name: str = ...
+        self,
+        init: Callable[[], S],
+        agg: Callable[[T, S], S],
+        *,
+        name: str = ...,
+        combine: Callable[[S, S], S] | None = ...,
     ) -> "Dataset[S]": ...
     @overload
     def aggregate(
@@ -76,6 +94,8 @@ class Folding(Base[T]):
         agg: Callable[[T, S], S],
         reduce: Callable[[S], R],
         name: str = ...,
+        *,
+        combine: Callable[[S, S], S] | None = ...,
     ) -> "Dataset[R]": ...
     def aggregate(
         self,
@@ -83,8 +103,13 @@ class Folding(Base[T]):
         agg: Callable[[T, Any], Any],
         reduce: Callable[[Any], Any] | None = None,
         name: str = "aggregate",
+        *,
+        combine: Callable[[Any, Any], Any] | None = None,
     ) -> "Dataset[Any]":
         """A dataset of one element: `init()`, folded by `agg(value, accumulator)`, then `reduce`d.
+
+        After `parallel`, `combine(earlier, later)` lets each worker fold its own partitions. It
+        must leave an accumulator as it is when the other is `init()`.
 
         >>> dfn.load([1, 2, 3]).aggregate(int, lambda value, total: total + value).collect()
         [6]
@@ -94,6 +119,7 @@ class Folding(Base[T]):
                 init=arguments.function("init", init),
                 agg=arguments.function("agg", agg),
                 reduce=arguments.function("reduce", identity if reduce is None else reduce),
+                combine=combine and arguments.function("combine", combine),
                 name=name,
             )
         )

@@ -2,11 +2,11 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from datafun.engine.context import Context
+from datafun.engine.context import Context, Scope
 from datafun.engine.failures import Place
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Block, Cursor, Plan, Source
@@ -14,7 +14,7 @@ from datafun.errors import DataError
 from datafun.operators.base import Base, T
 from datafun.operators.elementwise import Map
 from datafun.support import arguments
-from datafun.support.keys import Key, key_function
+from datafun.support.keys import Key, key_function, key_names
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -23,11 +23,11 @@ U = TypeVar("U")
 V = TypeVar("V")
 
 
-def open_inputs(context: Context, saved: Any) -> list[Pass]:
+def open_inputs(context: Context, saved: Any, scope: Scope) -> list[Pass]:
     """A pass over each of a step's inputs, all closed with the step."""
     plans = context.step.inputs
     return [
-        context.resources.enter_context(Pass(plan, context.scope, state))
+        context.resources.enter_context(Pass(plan, scope, state))
         for plan, state in zip(plans, saved or [None] * len(plans), strict=True)
     ]
 
@@ -38,7 +38,11 @@ class ZipDatasetSource(Source):
     symbol: str | None = None
 
     def open(self, context: Context, saved: Any) -> Cursor:
-        return _ZipCursor(open_inputs(context, saved), self.symbol)
+        scope = replace(context.scope, is_zipped=True)
+        return _ZipCursor(open_inputs(context, saved, scope), self.symbol)
+
+    def settings(self) -> dict[str, Any]:
+        return {"operator": self.symbol}
 
     def length(self) -> int | None:
         lengths = [plan.length() for plan in self.inputs]
@@ -85,6 +89,9 @@ class _ZipCursor(Cursor):
 class JoinDatasetSource(Source):
     keys: tuple[Callable[[Any], Any], Callable[[Any], Any]]
     type: str
+
+    def settings(self) -> dict[str, Any]:
+        return {"type": self.type, "keys": list(map(key_names, self.keys))}
 
     def open(self, context: Context, saved: Any) -> Cursor:
         return _JoinCursor(self, context, sent=bool(saved))

@@ -1,6 +1,7 @@
-"""Steps that choose elements by their position or by chance."""
+"""Steps that go by an element's position, or by chance."""
 
 from dataclasses import dataclass
+from itertools import islice
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,9 @@ class Limit(Counting):
     def detail(self) -> str:
         return str(self.n)
 
+    def settings(self) -> dict[str, Any]:
+        return {"n": self.n}
+
     def process(self, elements: Block, state: list[int], context: Context) -> Block:
         # The range comes first, so that no element is pulled past the limit.
         for taken, element in zip(range(state[0] + 1, self.n + 1), elements, strict=False):
@@ -46,6 +50,41 @@ class Limit(Counting):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Skip(Counting):
+    n: int
+
+    @property
+    def detail(self) -> str:
+        return str(self.n)
+
+    def settings(self) -> dict[str, Any]:
+        return {"n": self.n}
+
+    def process(self, elements: Block, state: list[int], context: Context) -> Block:
+        state[0] += sum(1 for _ in islice(elements, self.n - state[0]))
+        yield from elements
+
+    def length(self, before: int | None) -> int | None:
+        return None if before is None else max(before - self.n, 0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Enumerate(Counting):
+    first: int
+
+    def settings(self) -> dict[str, Any]:
+        return {"start": self.first}
+
+    def process(self, elements: Block, state: list[int], context: Context) -> Block:
+        for pair in enumerate(elements, self.first + state[0]):
+            state[0] += 1
+            yield pair
+
+    def length(self, before: int | None) -> int | None:
+        return before
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Sampling(Node):
     p: float
     seed: int | None
@@ -53,6 +92,9 @@ class Sampling(Node):
     @property
     def detail(self) -> str:
         return str(self.p)
+
+    def settings(self) -> dict[str, Any]:
+        return {"p": self.p, "seed": self.seed}
 
     def start(self, context: Context, saved: Any) -> Random:
         chance = Random(self.seed)
@@ -76,6 +118,22 @@ class Selecting(Base[T]):
         [0, 1]
         """
         return self._then(Limit(n=arguments.integer("n", n), name=name))
+
+    def skip(self, n: int, name: str = "skip") -> "Dataset[T]":
+        """Drop the first `n` elements.
+
+        >>> dfn.load(range(4)).skip(2).collect()
+        [2, 3]
+        """
+        return self._then(Skip(n=arguments.integer("n", n), name=name))
+
+    def enumerate(self, start: int = 0, name: str = "enumerate") -> "Dataset[tuple[int, T]]":
+        """Pair each element with its number.
+
+        >>> dfn.load(["a", "b"]).enumerate(1).collect()
+        [(1, 'a'), (2, 'b')]
+        """
+        return self._then(Enumerate(first=arguments.integer("start", start, -(2**63)), name=name))
 
     def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> "Dataset[T]":
         """Keep each element with probability `p`; the same ones on each pass, unless `seed=None`.

@@ -48,6 +48,10 @@ def integer(name: str, value: Any, minimum: int = 0) -> int:
     return index(value)
 
 
+def seed(value: Any) -> int:
+    return integer("seed", value, -(2**63))
+
+
 def number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {shorten(value)}")

@@ -52,26 +52,34 @@ def key_function(name: str, key: Key[Any] | None) -> Callable[[Any], Any]:
     return Fields(key if isinstance(key, str) else arguments.names(name, key))
 
 
-def hashable(value: Any) -> Hashable:
-    """A stand-in that is equal for exactly the values that are equal, dicts and lists too."""
-    try:
-        hash(value)
-    except TypeError:
-        if isinstance(value, Mapping):
-            return dict, frozenset((key, hashable(item)) for key, item in value.items())
-        if isinstance(value, list):
-            return list, tuple(map(hashable, value))
-        if isinstance(value, tuple):
-            return tuple(map(hashable, value))
-        if isinstance(value, Set):
-            return frozenset(value)
-        if isinstance(value, bytearray):
-            return bytes(value)
+#: Types whose values are keys as they are.
+PLAIN_KEYS = frozenset({str, int, bool, bytes})
+
+
+def settled(key: Any) -> Hashable:
+    """A stand-in that is equal for the keys that are equal: dicts and lists too, and every NaN."""
+    if type(key) in PLAIN_KEYS or key is None:
+        return key  # type: ignore[no-any-return]
+    if isinstance(key, tuple):
+        return key if PLAIN_KEYS.issuperset(map(type, key)) else tuple(map(settled, key))
+    if isinstance(key, float):
+        return key if key == key else (float, "nan")
+    if isinstance(key, list):
+        return list, tuple(map(settled, key))
+    if isinstance(key, dict | Mapping):
+        return dict, frozenset(zip(key, map(settled, key.values()), strict=True))
+    if isinstance(key, Set | bytearray):
+        return frozenset(key) if isinstance(key, Set) else bytes(key)
+    if not isinstance(key, Hashable):
         raise TypeError(
-            f"A {type(value).__name__} cannot be a key, as it is not hashable. "
+            f"A {type(key).__name__} cannot be a key, as it is not hashable. "
             "Give a key function that returns text, numbers, tuples, lists or dicts."
-        ) from None
-    return value  # type: ignore[no-any-return]
+        )
+    return key
+
+
+def key_names(key: object) -> list[str] | None:
+    return list(key.names) if isinstance(key, Fields) else None
 
 
 def field_path(name: str, value: Any) -> tuple[str, ...]:

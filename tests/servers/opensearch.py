@@ -52,7 +52,12 @@ def opensearch():
         }
         command = [HOME / "bin" / "opensearch"]
         with subprocess.Popen(
-            command, env=env, cwd=folder, stdout=subprocess.DEVNULL, **UNPRIVILEGED
+            command,
+            env=env,
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            **UNPRIVILEGED,
         ) as process:
             try:
                 wait_for(f"http://127.0.0.1:{port}/_cluster/health?wait_for_status=yellow", process)

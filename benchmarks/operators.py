@@ -1,0 +1,78 @@
+import datafun as dfn
+from benchmarks import inputs
+
+
+def totals_by_hand(records, key):
+    groups = {}
+    for record in records:
+        group = groups.get(record[key])
+        if group is None:
+            group = groups[record[key]] = [0, 0]
+        group[0] += 1
+        group[1] += record["amount"]
+    return [{key: name, "n": n, "total": total} for name, (n, total) in groups.items()]
+
+
+def merged_by_hand(left, right):
+    index = {}
+    for row in right:
+        index.setdefault(row["id"], []).append(row)
+    for row in left:
+        for match in index.get(row["id"], ()):
+            yield {**row, **match}
+
+
+def in_memory(bench):
+    path = inputs.jsonl(bench, 100)
+    records = dfn.load(path).collect(progress=False)
+    for key, groups in ("user", "a group a record"), ("country", "50 groups"):
+        ds = dfn.load(records).group_by(key).agg(n="count", total=("amount", "sum"))
+        ours, loop = bench.race(
+            lambda ds=ds: list(ds), lambda k=key: totals_by_hand(records, k), rounds=5
+        )
+        bench.report(f"group_by, {groups}: time over a dict loop's", ours / loop, at_most=1.3)
+    bench.result = sorted([row["country"], row["total"]] for row in bench.result)
+    for peer in "petl", "dask_bag":
+        bench.beside(ours, f"{peer}_group_by", path)
+    users = [{"id": n, "age": n % 90, "plan": "free"} for n in range(1, len(records), 2)]
+    ours, loop = bench.race(
+        lambda: sum(row["age"] for row in dfn.load(records).merge(users, "id")),
+        lambda: sum(row["age"] for row in merged_by_hand(records, users)),
+        rounds=5,
+    )
+    bench.report("merge: time over a dict loop's", ours / loop, at_most=1.3)
+    [saved] = dfn.load(users).write(bench.scratch / "users.jsonl", progress=False).paths
+    for peer in "petl", "dask_bag":
+        bench.beside(ours, f"{peer}_merge", path, saved)
+
+
+def beside_petl(bench):
+    """petl's buffer of 15,000 rows holds about as much as 13 MB does here."""
+    path = inputs.jsonl(bench, 100)
+    ds = dfn.load(path)
+    in_order = ds.sort("user", memory="13MB")
+    [ours] = bench.race(lambda: sum(at * row["id"] for at, row in enumerate(in_order)), rounds=2)
+    print("sort, spilled")
+    bench.beside(ours, "petl_sort", path, at_least=3)
+    joined = ds.merge(ds, "user", memory="13MB")
+    [ours] = bench.race(lambda: sum(row["amount_right"] for row in joined), rounds=2)
+    print("merge, spilled")
+    bench.beside(ours, "petl_join", path, at_least=2)
+
+
+def beyond_memory(bench):
+    steps = {"sort": "sort('user', ", "merge": "merge(ds, 'id', ", "unique": "unique('user', "}
+    for name, step in steps.items():
+        (_, short), (peak, long) = (
+            bench.peak(
+                f"ds = dfn.load({inputs.jsonl(bench, size)!r}); ds.{step}memory={memory!r}).count()"
+            )
+            for size, memory in ((100, "13MB"), (1000, "128MB"))
+        )
+        bench.report(f"{name} of 1 GB with 128 MB: peak, in MB", peak, at_most=350)
+        bench.report(f"{name} of 1 GB: time over 100 MB's with 13 MB", long / short, at_most=16)
+
+
+def run(bench):
+    for part in in_memory, beside_petl, beyond_memory:
+        part(bench)

@@ -1,0 +1,47 @@
+"""What the steps that may outgrow memory share."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from datafun.engine.context import Context
+from datafun.engine.plan import Block
+from datafun.engine.recomputing import Recomputed
+from datafun.support.keys import PLAIN_KEYS, settled
+from datafun.support.spill import Spill
+
+_NUMBER = re.compile(r"\s*[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+USE_TYPES = 'Convert it when loading, as in types={"amount": float}, or with map.'
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spilling(Recomputed):
+    buffers = True
+    memory: int
+
+    def spill(self, context: Context) -> Spill:
+        return Spill(self.memory, context.resources)
+
+
+def keyed(
+    elements: Block, by: Callable[[Any], Any], context: Context, settle: bool = False
+) -> Iterator[tuple[Any, Any]]:
+    for element in elements:
+        try:
+            key = by(element)
+            if settle and type(key) not in PLAIN_KEYS:
+                key = settled(key)
+        except Exception as error:
+            context.blame(error, element)
+            raise
+        yield key, element
+
+
+def warn_of_numerals(values: Iterable[Any], context: Context) -> None:
+    filled = [value for value in values if value is not None and (type(value) is not str or value)]
+    if filled and all(isinstance(value, str) and _NUMBER.fullmatch(value) for value in filled):
+        context.warn_once(
+            f"Step {context.label!r} compares text that looks like numbers, such as "
+            f'{filled[0]!r}, so "10" comes before "9". {USE_TYPES}'
+        )
