@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from time import perf_counter
 
 
@@ -116,6 +117,29 @@ def petl_join(path):
     left, right = petl.fromjson(path, lines=True), petl.fromjson(path, lines=True)
     joined = left.join(right, key="user", rprefix="r_", buffersize=15_000)
     return lambda: sum(joined.values("r_amount"))
+
+
+def _wait(n):
+    time.sleep(0.01)
+    return n
+
+
+def streamable_waits(n):
+    from streamable import stream
+
+    return lambda: sum(stream(range(int(n))).map(_wait, concurrency=32))
+
+
+def dask_bag_parallel_group_by(path):
+    import dask.bag
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(2)
+    records = dask.bag.read_text(path, blocksize="32MB").map(json.loads)
+    ok = records.filter(lambda r: r["status"] == "ok")
+    totals = ok.foldby("country", lambda total, r: total + r["amount"], 0, int.__add__, 0)
+    dask.bag.range(4, 4).sum().compute(scheduler="processes", pool=pool)  # warms the pool
+    return lambda: _by_country(totals.compute(scheduler="processes", pool=pool, chunksize=1))
 
 
 if __name__ == "__main__":

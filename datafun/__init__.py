@@ -43,6 +43,7 @@ _PUBLIC = {
     ],
     "sources.elk": ["ELKDataset", "ELKDatasetConfig"],
     "sources.rest": ["RESTDataset", "RESTDatasetConfig"],
+    "engine.runs": ["Run"],
 }
 _MODULES = ["dataset", "paginate"]
 
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
         StartOfStream as StartOfStream,
         Stream as Stream,
     )
+    from datafun.engine.runs import Run as Run
     from datafun.errors import (
         DatafunError as DatafunError,
         DatafunWarning as DatafunWarning,

@@ -24,10 +24,13 @@ from datafun.operators.grouping import Grouping
 from datafun.operators.merging import Merging
 from datafun.operators.ordering import Ordering
 from datafun.operators.pairing import Pairing
+from datafun.operators.parallelism import Parallelism
+from datafun.operators.prefetching import Prefetching
 from datafun.operators.records import Records
 from datafun.operators.selecting import Selecting
 from datafun.operators.sequencing import Sequencing
 from datafun.outputs.collecting import Collecting
+from datafun.outputs.iterating import Iterating
 from datafun.outputs.writing import Writing
 from datafun.support import arguments
 from datafun.support.text import shorten
@@ -61,6 +64,9 @@ class Dataset(
     Sequencing[T],
     Caching[T],
     Custom[T],
+    Prefetching[T],
+    Parallelism[T],
+    Iterating[T],
     Collecting[T],
     Writing[T],
     Inspecting[T],
@@ -190,7 +196,8 @@ class DatasetSource(Dataset[T]):
             getattr(kind, method) is not getattr(DatasetSource, method)
             for method in ("_generate_examples", "read_partition")
         ):
-            return Plan(GeneratedSource(owner=self, **self._step_options()))
+            divided = kind.partitions is not DatasetSource.partitions
+            return Plan(GeneratedSource(owner=self, has_partitions=divided, **self._step_options()))
         return Plan(self._source(**self._step_options()))
 
 

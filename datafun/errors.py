@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -47,8 +50,24 @@ class CheckpointError(DatafunError):
     """A checkpoint cannot be made, or does not fit the dataset."""
 
 
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def collecting_warnings(messages: list[str]) -> Iterator[None]:
+    """In a worker, whose own warnings the user would not see."""
+    token = _collected.set(messages)
+    try:
+        yield
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn at the user's line, every time: `warnings.warn` would hide a second run's warning."""
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+        return
     frame: FrameType = sys._getframe()
     while frame.f_back and _is_plumbing(frame):
         frame = frame.f_back

@@ -106,6 +106,10 @@ SOURCES = {
     "gzip": lambda: dfn.load(put("a.jsonl.gz", gzip.compress(jsonl(NUMBERS).encode()))),
     "parquet": lambda: dfn.load(written("a.parquet")).map(N),
     "fsspec": lambda: dfn.load("local://" + put("a.jsonl", jsonl(NUMBERS))),
+    "parallel folder": lambda: dfn.load("text", path=several_files()).map(int).parallel(2),
+    "parallel csv": lambda: SOURCES["quoted csv"]().parallel(2),
+    "parallel list": lambda: dfn.load(NUMBERS).parallel(2),
+    "parallel custom": lambda: Partitioned().parallel(2),
     "dead letters": dead_letters,
 }
 # fmt: on
@@ -139,6 +143,10 @@ def rows(ds):
 
 def group_sums(xs):
     return [sum(x for x in xs if x % 5 == key) for key in dict.fromkeys(x % 5 for x in xs)]
+
+
+async def is_odd(x):
+    return x % 2
 
 
 def twice(x):
@@ -180,6 +188,11 @@ OPERATORS = {
     "spilled group_by": (lambda d: d.group_by(lambda x: x % 5, memory=500).aggregate(int, int.__add__).map(itemgetter(1)), group_sums),
     "merge": (lambda d: rows(d).merge(RECORDS, "n").map(N), lambda xs: [x for x in xs for n in NUMBERS if n == x]),
     "spilled merge": (lambda d: rows(d).merge(RECORDS, "n", "right", memory=500).map(N), lambda xs: [x for x in xs for n in NUMBERS if n == x] + [n for n in NUMBERS if n not in xs]),
+    "threads": (lambda d: d.map(lambda x: 60 // (x % 4), workers=3, on_error=bool), lambda xs: [60 // (x % 4) for x in xs if x % 4]),
+    "async filter": (lambda d: d.filter(is_odd, workers=2), lambda xs: [x for x in xs if x % 2]),
+    "processes": (lambda d: d.flat_map(twice, workers=2, using="processes"), lambda xs: [y for x in xs for y in twice(x)]),
+    "prefetch": (lambda d: d.prefetch(3), list),
+    "parallel": (lambda d: d.prefetch(1).flat_map(twice).parallel(2), lambda xs: [y for x in xs for y in twice(x)]),
     "pipe": (lambda d: d.pipe(lambda ds, n: ds + n, 4), lambda xs: [x + 4 for x in xs]),
 }
 

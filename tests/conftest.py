@@ -51,3 +51,15 @@ def search_url():
         unavailable("OpenSearch is not installed: run `make servers`")
     with opensearch.opensearch() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def dask_client():
+    from dask.distributed import Client, LocalCluster
+
+    quiet = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **quiet) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client

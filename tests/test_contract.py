@@ -1,8 +1,11 @@
 """The rules that hold for every source and operator."""
 
 import os
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+from itertools import islice
 
 import cloudpickle
 import pytest
@@ -51,6 +54,34 @@ def test_passes_are_independent(case):
 def test_survives_pickling(case):
     ds, expected = case
     assert cloudpickle.loads(cloudpickle.dumps(ds)).collect() == expected
+
+
+class OnlyBuiltins(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert module == "builtins"
+        return super().find_class(module, name)
+
+
+def assert_resumes_everywhere(ds, expected):
+    with ds.open() as run:
+        states = [run.state_dict()]
+        states += (run.state_dict() for _ in run)
+        last = run.state_dict()
+    assert len(states) == len(expected) + 1
+    assert list(ds.open(last)) == []
+    for at, state in enumerate(states):
+        with ds.open(OnlyBuiltins(BytesIO(pickle.dumps(state))).load()) as run:
+            untouched = run.state_dict()
+            assert list(islice(run, 1)) == expected[at : at + 1]
+            again = run.state_dict()
+            assert list(run) == expected[at + 1 :]
+        if at % 4 == 1:
+            assert list(ds.open(untouched)) == expected[at:]
+            assert list(ds.open(again)) == expected[at + 1 :]
+
+
+def test_resumes_at_every_position(case):
+    assert_resumes_everywhere(*case)
 
 
 def test_a_known_length_is_right(case):
@@ -103,11 +134,16 @@ def test_building_runs_nothing(operator):
 
 @settings(max_examples=300)
 @given(
-    st.lists(st.integers(0, 30), max_size=20), st.lists(st.sampled_from([*OPERATORS]), max_size=4)
+    st.lists(st.integers(0, 30), max_size=20),
+    st.lists(st.sampled_from([*OPERATORS]), max_size=4),
+    st.integers(0, 12),
 )
-def test_any_chain_equals_its_list_model(numbers, chain):
+def test_any_chain_equals_its_list_model_also_when_resumed(numbers, chain, at):
     ds = dfn.load(numbers)
     for name in chain:
         apply, model = OPERATORS[name]
         ds, numbers = apply(ds), model(numbers)
     assert ds.collect() == numbers
+    with ds.open() as run:
+        first, state = list(islice(run, at)), run.state_dict()
+    assert first + list(ds.open(state)) == numbers

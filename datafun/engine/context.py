@@ -1,13 +1,14 @@
 """What a run lends to its steps."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.failures import Failure, Place
-from datafun.errors import DataError, RunError, warn
-from datafun.support.text import shorten
+from datafun.errors import CheckpointError, DataError, RunError, warn
+from datafun.support.text import describe_error, shorten
 
 if TYPE_CHECKING:
     from datafun.engine.partitions import Layout
@@ -25,6 +26,8 @@ class Scope:
     resources: ExitStack = field(default_factory=ExitStack)
     #: The steps that have given their warning.
     warned: set["Step"] = field(default_factory=set)
+    #: What identifies the partitions of each source, as they were last listed.
+    inputs: dict["Step", list[Any]] = field(default_factory=dict)
     #: The pass's elements are paired with another's, by position.
     is_zipped: bool = False
 
@@ -75,7 +78,7 @@ class Context:
         if self.step.on_error == "raise":
             self.blame(error, element, place)
             return False
-        self._report(error, element, place or self.locate())
+        self.scope.report(self.failure(error, element, place or self.locate()))
         return True
 
     def reject(self, problem: str, raw: Any, place: Place | None) -> None:
@@ -84,8 +87,18 @@ class Context:
         if self.step.on_error == "raise":
             error.add_note('datafun: on_error="skip" or a DeadLetters file would read on past it')
             raise error from None
-        self._report(error, raw, place)
+        self.scope.report(self.failure(error, raw, place))
 
-    def _report(self, error: Exception, element: Any, place: Place | None) -> None:
+    def failure(self, error: Exception, element: Any, place: Place | None) -> Failure:
         path, line = (place.path, place.line) if place else (None, None)
-        self.scope.report(Failure(error, element, self.label, path, line))
+        return Failure(error, element, self.label, path, line)
+
+    def snapshot(self, state: Any) -> Any:
+        """A copy for a checkpoint, which the run's later work does not change."""
+        try:
+            return None if state is None else pickle.loads(pickle.dumps(state, 5))
+        except Exception as error:
+            raise CheckpointError(
+                f"Step {self.label!r} holds something that cannot be pickled "
+                f"({describe_error(error)}). Keep its state and its elements to plain values."
+            ) from error

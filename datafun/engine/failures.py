@@ -1,6 +1,8 @@
 """What happens to a record that fails: where it came from, and who is told."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -24,6 +26,24 @@ class Failure:
 
 
 OnError: TypeAlias = Literal["raise", "skip"] | Callable[[Failure], object]
+
+
+#: The output of the `write(resume=True)` that is under way.
+resumable_output: ContextVar[str | None] = ContextVar("output", default=None)
+
+
+class Journal(ABC):
+    """An `on_error` function with a file, which a resumed write takes back to its checkpoint."""
+
+    path: str
+
+    @abstractmethod
+    def _mark(self) -> int:
+        """Make the file survive a crash, and give its size."""
+
+    @abstractmethod
+    def _rewind(self, size: int) -> None:
+        """Remove what the current `resumable_output` added after that size."""
 
 
 @dataclass(slots=True)

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 from datafun.engine.context import Context
 from datafun.engine.partitions import Batch, Batches, PartitionedSource
 from datafun.errors import RunError
-from datafun.support.text import function_name, shorten
+from datafun.support.exact import is_json
+from datafun.support.text import digest, function_name, shorten
 
 
 @contextmanager
@@ -35,6 +36,17 @@ class IterableSource(PartitionedSource[None]):
     @property
     def one_shot(self) -> bool:
         return isinstance(self.data, Iterator)
+
+    @property
+    def obstacle(self) -> str | None:
+        if self.one_shot:
+            return "it reads a one-shot iterator. Give load the generator function, uncalled."
+        if isinstance(self.data, set | frozenset):
+            return "a set's order differs between processes. Load it sorted."
+        return None
+
+    def identify(self, partition: None) -> Any:
+        return "its length", self.length()
 
     def length(self) -> int | None:
         # Another object's `len` may itself read all the data.
@@ -82,6 +94,17 @@ class GeneratedSource(PartitionedSource[Any]):
     """A `DatasetSource` of the user's."""
 
     owner: Owner
+    has_partitions: bool
+
+    @property
+    def portable(self) -> bool:
+        return self.has_partitions
+
+    def is_bounded(self, partition: Any) -> bool:
+        return True  # their size is the user's choice
+
+    def identify(self, partition: Any) -> Any:
+        return ("a partition", digest(partition)) if is_json(partition) else ("a partition",)
 
     def partitions(self, context: Context) -> Sequence[Any]:
         return list(self.owner.partitions())

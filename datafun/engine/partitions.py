@@ -68,6 +68,15 @@ class OpenBatch:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PartitionedSource(Source, Generic[P]):
+    @property
+    def portable(self) -> bool:
+        """Whether another process can read a partition."""
+        return False
+
+    def is_bounded(self, partition: P) -> bool:
+        """Whether a piece is small enough for its elements to travel in one lot."""
+        return False
+
     @abstractmethod
     def partitions(self, context: Context) -> Sequence[P]:
         """The whole partitions, in order."""
@@ -100,7 +109,9 @@ class Layout:
 
     @cached_property
     def whole(self) -> Sequence[Any]:
-        return self._source.partitions(self._context)
+        partitions = self._source.partitions(self._context)
+        self._context.scope.inputs[self._source] = list(map(self._source.identify, partitions))
+        return partitions
 
     @property
     def pieces(self) -> list[Any]:
@@ -131,7 +142,7 @@ class PartitionCursor(Cursor):
         self._open: OpenBatch | None = None
         self._weight_read = self._weight_now = self._weight_total = 0
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Generator[Any, None, None]:
         partitions = self.layout.to_read
         weights = [self._source.weight(partition) for partition in partitions]
         self._weight_read, self._weight_total = sum(weights[: self._index]), sum(weights)
@@ -141,7 +152,12 @@ class PartitionCursor(Cursor):
             self._weight_read += self._weight_now
             self._index, self._start, self._count = self._index + 1, None, 0
 
-    def _read(self, partition: Any) -> Iterator[Block]:
+    def _read(self, partition: Any) -> Iterator[Any]:
+        with closing(self._batches(partition)) as batches:
+            for opened in batches:
+                yield opened.elements(self._context)
+
+    def _batches(self, partition: Any) -> Generator[OpenBatch, None, None]:
         skip, self._count = self._count, 0
         with closing(self._source.read(partition, self._start, self._context)) as batches:
             for batch in batches:
@@ -152,7 +168,7 @@ class PartitionCursor(Cursor):
                 self._open = OpenBatch(batch, skip)
                 skip -= self._open.items.count
                 if not skip:
-                    yield self._open.elements(self._context)
+                    yield self._open
         self._open = None
 
     def save(self) -> Any:

@@ -10,8 +10,8 @@ from datafun.engine.context import Context, Scope, nowhere
 from datafun.engine.failures import Place, Reporter
 from datafun.engine.fusion import Inline
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
-from datafun.engine.plan import Block, Cursor, Plan, Source
-from datafun.engine.recomputing import FailureTally, Recomputed, RecomputedStage
+from datafun.engine.plan import Block, Cursor, Node, Plan, Source
+from datafun.engine.recomputing import Recomputed, RecomputedStage
 from datafun.engine.stages import FusedStage, NodeStage, SourceStage, Stage
 from datafun.errors import CheckpointError
 
@@ -47,12 +47,12 @@ class Pass:
     def _start(self, states: list[Any]) -> None:
         """Carry `StartOfStream` forward: each step makes or restores its state."""
         waiting: list[tuple[Inline, Context]] = []
-        for step, state, scope in self._with_scopes(states)[self._first :]:
+        for declared, step, state, scope in self._with_scopes(states)[self._first :]:
             if waiting and (len(waiting) == self.fused_steps or not isinstance(step, Inline)):
                 self._add(FusedStage(waiting))
                 waiting = []
             close_upstream = partial(self._close_first, len(self._contexts))
-            context = Context(step, scope, self._locate, self.layout)
+            context = Context(declared, scope, self._locate, self.layout)
             self._contexts.append(context)
             if isinstance(step, Source):
                 self._add(head := SourceStage(step, context, state))
@@ -63,18 +63,22 @@ class Pass:
             else:
                 kind: Any = RecomputedStage if isinstance(step, Recomputed) else NodeStage
                 self._add(stage := kind(step, context, state, close_upstream))
-                self._locate = nowhere if step.buffers else self._locate
+                self._locate = step.locator(stage.state, self._locate)
                 self.layout = self.layout if step.passes_layout(stage.state) else None
         if waiting:
             self._add(FusedStage(waiting))
 
-    def _with_scopes(self, states: list[Any]) -> list[tuple[Any, Any, Scope]]:
-        """A node that may be recomputed counts its own failures, and those of earlier steps."""
+    def _with_scopes(self, states: list[Any]) -> list[tuple[Any, Any, Any, Scope]]:
+        """Each declared step, the one that runs for it, its state, and its scope."""
         scope, found = self._scope, []
-        for step, state in reversed(list(zip(self._plan.steps, states, strict=True))):
-            if isinstance(step, Recomputed):
-                scope = replace(scope, report=FailureTally(scope.report, state))
-            found.append((step, state, scope))
+        for declared, state in reversed(list(zip(self._plan.steps, states, strict=True))):
+            step = declared.restoring(state) if isinstance(declared, Node) else declared
+            if (
+                isinstance(step, Node)
+                and (report := step.listener(scope.report, state)) is not scope.report
+            ):
+                scope = replace(scope, report=report)
+            found.append((declared, step, state, scope))
         return found[::-1]
 
     def _add(self, stage: Stage) -> None:
@@ -139,7 +143,7 @@ class Pass:
 
 def _check_repeatable(plan: Plan, scope: Scope) -> None:
     for step in plan.walk():
-        if step.settings().get("seed", 0) is None:
+        if step.is_random:
             raise CheckpointError(
                 f"Step {scope.labels[plan.steps[-1]]!r} resumes by running its input again, but "
                 f"step {scope.labels[step]!r} differs on each pass. Give that a seed."

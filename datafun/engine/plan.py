@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from datafun.engine.context import Context
-from datafun.engine.failures import OnError, Place
+from datafun.engine.context import Context, nowhere
+from datafun.engine.failures import Failure, OnError, Place
 from datafun.support.text import shorten
 
 if TYPE_CHECKING:
@@ -70,6 +70,11 @@ class Step:
     def obstacle(self) -> str | None:
         """Why a pass through this step cannot be resumed, and the remedy."""
         return None
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it gives other elements on each pass."""
+        return False
 
     def settings(self) -> dict[str, Any]:
         """The arguments that affect the result, in builtins. Checkpoints store and compare them."""
@@ -153,6 +158,23 @@ class Node(Step):
         """The state in builtins and the user's values."""
         return state
 
+    def listener(self, report: Callable[[Failure], None], saved: Any) -> Callable[[Failure], None]:
+        """Who takes the failures of this step and those before it, given who would otherwise."""
+        return report
+
+    def locator(self, state: Any, before: Callable[[], Place | None]) -> Callable[[], Place | None]:
+        """What tells later steps where the last output came from."""
+        return nowhere if self.buffers else before
+
+    def restoring(self, saved: Any) -> "Node":
+        """The node that runs in this one's place, from this state."""
+        return self
+
+    @property
+    def stays_in_caller(self) -> bool:
+        """Though it is per element, it would not do the same in several workers."""
+        return False
+
     def passes_layout(self, state: Any) -> bool:
         """Whether a later node may still divide and reorder the source's partitions."""
         return self.per_element
@@ -165,14 +187,16 @@ class Node(Step):
 class Reducing(Node):
     """A node that can do most of its work on each partition apart, where that is read."""
 
-    #: Its input is what `partials` gave for each partition in turn.
-    combining: bool = False
+    #: It cannot take a partition in pieces that the caller has read.
+    needs_whole_partitions: ClassVar[bool] = False
+    #: The node whose `partials` are this one's input, if they are.
+    origin: "Reducing | None" = None
 
     @property
     def can_combine(self) -> bool:
         return True
 
-    def partials(self, elements: Block, context: Context) -> Block:
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
         raise NotImplementedError
 
 
@@ -181,13 +205,14 @@ class Plan:
     source: Source
     nodes: tuple[Node, ...] = ()
 
+    def partials(self, node: Reducing) -> "Plan | None":
+        """The plan of the node's partial results, if workers can make them."""
+        source = None if self.nodes else self.source.reduced_by(node)
+        return Plan(source) if source else None
+
     def then(self, node: Node) -> "Plan":
-        if (
-            not self.nodes
-            and isinstance(node, Reducing)
-            and (source := self.source.reduced_by(node))
-        ):
-            return Plan(source, (replace(node, combining=True),))
+        if isinstance(node, Reducing) and (partials := self.partials(node)):
+            return Plan(partials.source, (replace(node, origin=node),))
         return Plan(self.source, (*self.nodes, node))
 
     @property

@@ -22,6 +22,9 @@ class Recomputed(Node):
         """If not, `save` gives the state, as for any node."""
         return True
 
+    def listener(self, report: Callable[[Failure], None], saved: Any) -> "FailureTally":
+        return FailureTally(report, saved)
+
 
 class FailureTally:
     """Hands failures on, but for those that an earlier run has."""

@@ -47,7 +47,10 @@ class SourceStage(Stage):
         return EndOfStream()
 
     def save(self) -> list[Any]:
-        return [None if self.ended else self.cursor.save()]
+        context, state = self.contexts[0], None if self.ended else self.cursor.save()
+        return [
+            state if context.step.inputs else context.snapshot(state)
+        ]  # inner passes copy theirs
 
 
 class FusedStage(Stage):
@@ -87,4 +90,4 @@ class NodeStage(Stage):
         return EndOfStream() if held is None else Stream(held)
 
     def save(self) -> list[Any]:
-        return [self._node.save(self.state, self._context)]
+        return [self._context.snapshot(self._node.save(self.state, self._context))]

@@ -1,12 +1,13 @@
 """`cache`: the one step whose memory outlives a run."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import inf
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import Context
-from datafun.engine.failures import Place
+from datafun.engine.failures import Failure, Place
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Block, Cursor, Plan, Source
 from datafun.errors import RunError
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 class _Fill:
     """One pass over the input, shared by all who read it while it lasts."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, reported: float) -> None:
+        #: The failures among this many first elements were reported before a checkpoint.
+        self.reported = reported
         self.elements: list[Any] = []
         self.complete = self.broken = False
         self.readers = 0
@@ -29,7 +32,11 @@ class _Fill:
         self._rest = self._run(plan)
 
     def _run(self, plan: Plan) -> Generator[Any, None, None]:
-        with run_scope(plan) as scope, Pass(plan, scope) as self.upstream:
+        def report(failure: Failure) -> None:
+            if len(self.elements) >= self.reported:
+                scope.report(failure)
+
+        with run_scope(plan) as scope, Pass(plan, replace(scope, report=report)) as self.upstream:
             yield from self.upstream.elements()
 
     def has(self, index: int) -> bool:
@@ -62,10 +69,21 @@ class _Store:
         fill = self._fill
         return fill.elements if fill and fill.complete else self._elements
 
-    def join(self, plan: Plan) -> _Fill:
+    @property
+    def reported(self) -> float:
+        fill = self._fill
+        return (
+            inf
+            if self.filled is not None
+            else max(len(fill.elements), fill.reported)
+            if fill
+            else 0
+        )
+
+    def join(self, plan: Plan, reported: float) -> _Fill:
         with self._lock:
             if self._fill is None or self._fill.broken:
-                self._fill = _Fill(plan)
+                self._fill = _Fill(plan, reported)
             self._fill.readers += 1
             return self._fill
 
@@ -88,7 +106,12 @@ class CacheDatasetSource(Source):
     store: _Store = field(default_factory=_Store)
 
     def open(self, context: Context, saved: Any) -> Cursor:
-        return _CacheCursor(self.store, self.inputs[0], saved or 0)
+        return _CacheCursor(self.store, self.inputs[0], *saved or (0, 0))
+
+    @property
+    def obstacle(self) -> str | None:
+        unseeded = any(step.is_random for step in self.inputs[0].walk())
+        return "what it holds differs on each pass. Give sampling a seed." if unseeded else None
 
     def length(self) -> int | None:
         filled = self.store.filled
@@ -96,8 +119,8 @@ class CacheDatasetSource(Source):
 
 
 class _CacheCursor(Cursor):
-    def __init__(self, store: _Store, plan: Plan, skip: int) -> None:
-        self._store, self._plan, self._skip = store, plan, skip
+    def __init__(self, store: _Store, plan: Plan, skip: int, reported: float) -> None:
+        self._store, self._plan, self._skip, self._reported = store, plan, skip, reported
         self._fill: _Fill | None = None
         self._sent: Counted[Any] | None = None
 
@@ -106,7 +129,7 @@ class _CacheCursor(Cursor):
         if filled is not None:
             yield self._counted(filled)
             return
-        self._fill = self._store.join(self._plan)
+        self._fill = self._store.join(self._plan, self._reported)
         try:
             yield self._counted(self._filling(self._fill))
         finally:
@@ -124,12 +147,16 @@ class _CacheCursor(Cursor):
             yield fill.elements[index]
             index += 1
 
-    def save(self) -> int:
+    @property
+    def _count(self) -> int:
         return self._sent.count if self._sent else self._skip
+
+    def save(self) -> Any:
+        return self._count, max(self._store.reported, self._reported)
 
     def locate(self) -> Place | None:
         fill = self._fill
-        if fill and fill.upstream and self.save() == len(fill.elements):
+        if fill and fill.upstream and self._count == len(fill.elements):
             return fill.upstream.locate()
         return None
 

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 class Shard(Node):
     """Its state is whether it divides partitions, and how many elements it has seen if not."""
 
-    divisible = True
     count: int
     index: int
     by_element: bool

@@ -1,6 +1,6 @@
 """Steps that call a function on each element: `map`, `filter`, `tap` and `flat_map`."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, Unpack, overload
@@ -10,7 +10,8 @@ from datafun.engine.fusion import Inline
 from datafun.engine.plan import Block, Node
 from datafun.errors import CheckpointError
 from datafun.operators.base import Base, T
-from datafun.operators.calling import CallOptions, Calls
+from datafun.operators.calling import CallOptions, Calls, Guarded, is_async
+from datafun.operators.concurrency import Concurrent
 from datafun.support import arguments
 from datafun.support.counting import Counted
 from datafun.support.keys import identity
@@ -22,15 +23,53 @@ if TYPE_CHECKING:
 U = TypeVar("U")
 
 
-class Map(Inline):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Calling(Node):
+    """A step that may also run with workers, and whose checkpoints then fit either way."""
+
+    f: Callable[[Any], Any]
+
+    @staticmethod
+    def outputs(element: Any, result: Any) -> Iterable[Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def calling(cls, f: Callable[[Any], Any], calls: Calls, name: str) -> Node:
+        common: dict[str, Any] = {"name": name, "on_error": calls.on_error}
+        if calls.is_concurrent or is_async(f):
+            return Concurrent(
+                serial=cls.__name__, f=f, calls=calls, outputs_of=cls.outputs, **common
+            )
+        return cls(f=calls.guarded(f) if calls.retries or calls.rate else f, **common)
+
+    @property
+    def stays_in_caller(self) -> bool:
+        return isinstance(self.f, Guarded) and self.f.pace is not None
+
+    def restoring(self, saved: Any) -> Node:
+        if not (saved and "held" in saved):
+            return self
+        f = _Then(self.f, _all_outputs) if isinstance(self, FlatMap) else self.f
+        return self.calling(f, Calls(self.on_error, workers=1), self.name)
+
+
+class Map(_Calling, Inline):
     statement = ("x = {f}(x)",)
+
+    @staticmethod
+    def outputs(element: Any, result: Any) -> Iterable[Any]:
+        return (result,)
 
     def length(self, before: int | None) -> int | None:
         return before if self.on_error == "raise" else None
 
 
-class Filter(Inline):
+class Filter(_Calling, Inline):
     statement = ("if not {f}(x): continue",)
+
+    @staticmethod
+    def outputs(element: Any, result: Any) -> Iterable[Any]:
+        return (element,) if result else ()
 
 
 class Tap(Inline):
@@ -68,9 +107,12 @@ class _Expansion:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FlatMap(Node):
+class FlatMap(_Calling):
     per_element = True
-    f: Callable[[Any], Any]
+
+    @staticmethod
+    def outputs(element: Any, result: Any) -> Iterable[Any]:
+        return outputs_of(result)
 
     @property
     def detail(self) -> str:
@@ -129,29 +171,48 @@ class FlatMap(Node):
         return {"element": state.element, "sent": state.sent.count}
 
 
-class _AllOutputs:
+@dataclass(frozen=True)
+class _Then:
+    func: Callable[[Any], Any]
+    after: Callable[[Any], Any]
+
+    def __call__(self, element: Any) -> Any:
+        return self.after(self.func(element))
+
+
+def _all_outputs(result: Any) -> list[Any]:
     """Runs a `flat_map` function to its end, so that a failure leaves no outputs behind."""
-
-    def __init__(self, f: Callable[[Any], Any]) -> None:
-        self.func = f
-
-    def __call__(self, element: Any) -> list[Any]:
-        return list(outputs_of(self.func(element)))
+    return list(outputs_of(result))
 
 
 class Elementwise(Base[T]):
+    @overload
     def map(
-        self, f: Callable[[T], U], name: str = "map", **options: Unpack[CallOptions]
-    ) -> "Dataset[U]":
+        self,
+        f: Callable[[T], Coroutine[Any, Any, U]],
+        name: str = ...,
+        **options: Unpack[CallOptions],
+    ) -> "Dataset[U]": ...
+    @overload
+    def map(
+        self, f: Callable[[T], U], name: str = ..., **options: Unpack[CallOptions]
+    ) -> "Dataset[U]": ...
+    def map(
+        self, f: Callable[[T], Any], name: str = "map", **options: Unpack[CallOptions]
+    ) -> "Dataset[Any]":
         """Replace each element with `f(element)`.
 
         `retries=` calls `f` again, with backoff, after the errors in `retry_on=`. Then
         `on_error=` applies: "raise", "skip", or a function that takes a `Failure`.
 
+        `workers=` makes that many calls at once: on threads, `using="processes"`, on an
+        `executor=`, or for an `async def` on an event loop. `ordered=False` gives results as
+        they come. `rate=` caps calls a second.
+
         >>> dfn.load([1, 2]).map(str).collect()
         ['1', '2']
         """
-        return self._then(Calls.checked(f, options).node(Map, f, name))
+        return self._then(Map.calling(f, Calls.checked(f, options), name))
 
     def tap(self, f: Callable[[T], object], name: str = "tap") -> "Dataset[T]":
         """Call `f` on each element, and pass the element on.
@@ -178,7 +239,10 @@ class Elementwise(Base[T]):
         >>> dfn.load(range(5)).filter(lambda n: n % 2).collect()
         [1, 3]
         """
-        return self._then(Calls.checked(f, options).node(Filter, f, name))
+        calls = Calls.checked(f, options)
+        # Only the verdict need come back from a worker.
+        test = _Then(f, bool) if calls.is_concurrent and not is_async(f) else f
+        return self._then(Filter.calling(test, calls, name))
 
     @overload
     def flat_map(
@@ -199,4 +263,5 @@ class Elementwise(Base[T]):
         ['a', 'b', 'c']
         """
         calls = Calls.checked(f, options)
-        return self._then(calls.node(FlatMap, f if calls == Calls() else _AllOutputs(f), name))
+        whole = f if calls == Calls() or is_async(f) else _Then(f, _all_outputs)
+        return self._then(FlatMap.calling(whole, calls, name))

@@ -30,7 +30,7 @@ class Aggregate(Reducing):
     def can_combine(self) -> bool:
         return self.combine is not None
 
-    def partials(self, elements: Block, context: Context) -> Block:
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
         state = self.start(context, None)
         yield from self.process(elements, state, context)
         yield state[0]
@@ -50,7 +50,7 @@ class Aggregate(Reducing):
             raise
 
     def process(self, elements: Block, state: list[Any], context: Context) -> Block:
-        agg, accumulator = self._combine if self.combining else self.agg, state[0]
+        agg, accumulator = self._combine if self.origin else self.agg, state[0]
         for element in elements:
             try:
                 accumulator = agg(element, accumulator)

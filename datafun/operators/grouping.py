@@ -103,7 +103,7 @@ class GroupBy(Spilling, Reducing):
                 return False
         return True
 
-    def partials(self, elements: Block, context: Context) -> Block:
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
         fitted = False
         while not fitted:
             table: Table = {}
@@ -112,11 +112,11 @@ class GroupBy(Spilling, Reducing):
 
     def process(self, elements: Block, state: _Groups, context: Context) -> Block:
         if not state.by_hash:
-            fits = self._combined if self.combining else self._fits
+            fits = self._combined if self.origin else self._fits
             if not fits(elements, state.table, state.budget, context):
                 state.move_to_disk()
         if state.by_hash:
-            pairs = elements if self.combining else self._projected(elements, context)
+            pairs = elements if self.origin else self._projected(elements, context)
             state.by_hash.extend((hash(key), next(state.places), key, rest) for key, rest in pairs)
         yield from ()
 

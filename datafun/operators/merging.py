@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from numbers import Number
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,6 +15,7 @@ from datafun.operators.base import Base, T
 from datafun.operators.matching import DiskMatcher, Row, usable
 from datafun.operators.spilling import USE_TYPES, Spilling
 from datafun.support import arguments, memory as sizes
+from datafun.support.codegen import define
 from datafun.support.keys import PLAIN_KEYS, Fields, Key, key_function, key_names, missing_field
 from datafun.support.memory import Budget
 from datafun.support.spill import Spill
@@ -36,6 +38,8 @@ def _sort_of(kind: type) -> str | None:
 
 class _Sides:
     """The right side's rows by key, and what is known of both sides' fields."""
+
+    probe: Callable[[Block], Block]
 
     def __init__(self, spill: Spill) -> None:
         self.spill, self.is_built = spill, False
@@ -81,7 +85,7 @@ class Merge(Spilling):
 
     def _right_rows(self, side: Pass, sides: _Sides, context: Context) -> Iterator[tuple[Any, Row]]:
         get, only_keys = _reader(self.right_key), self.how in ("semi", "anti")
-        for row in side.elements():
+        for row in chain.from_iterable(iter(side.pull, None)):
             try:
                 key = get(row)
                 if type(key) not in PLAIN_KEYS:
@@ -145,14 +149,18 @@ class Merge(Spilling):
         return usable(key)
 
     def process(self, elements: Block, state: _Sides, context: Context) -> Block:
-        if not state.is_built:
-            self._build(state, context)
         if self._keeps_right:
             elements = self._noting_fields(elements, state.left_fields)
-        if state.disk:
-            state.disk.add_left(self._left_keys(elements, state, context))
+        return chain.from_iterable(self._blocks(elements, state, context))
+
+    def _blocks(self, elements: Block, sides: _Sides, context: Context) -> Iterator[Block]:
+        if not sides.is_built:
+            self._build(sides, context)
+            sides.probe = self._probe(sides, context)
+        if sides.disk:
+            sides.disk.add_left(self._left_keys(elements, sides, context))
         else:
-            yield from self._probe(elements, state, context)
+            yield sides.probe(elements)
 
     @staticmethod
     def _noting_fields(rows: Block, fields: Row) -> Block:
@@ -173,36 +181,49 @@ class Merge(Spilling):
                 raise
             yield key, row
 
-    def _probe(self, rows: Block, sides: _Sides, context: Context) -> Block:
-        get, find, checked = _reader(self.left_key), sides.table.get, sides.checked_shapes
-        shared, keeps_right = self._shared, self._keeps_right
-        only_keys, keeps_left = self.how in ("semi", "anti"), self.how in ("left", "outer", "anti")
-        overlap = len(shared)
-        for left in rows:
-            try:
-                key = get(left)
-                try:
-                    matches = find(key)
-                except TypeError:
-                    matches = None
-                if matches is None and type(key) not in checked:
-                    matches = find(key := self._unfound(key, sides))
-                if matches is None or only_keys:
-                    if keeps_left or only_keys:
-                        yield from self._outputs(left, matches or (), sides)
-                    continue
-                if keeps_right:
-                    sides.matched.add(key)
-                for right in matches:
-                    row = {**left, **right}
-                    if len(row) + overlap != len(left) + len(right):
-                        row = self._joined(left, right, shared)
-                    for name in shared:
-                        row[name] = left[name]
-                    yield row
-            except Exception as error:
-                _blame(error, self.left_key, left, context)
-                raise
+    def _probe(self, sides: _Sides, context: Context) -> Callable[[Block], Block]:
+        """The loop over left rows. It is generated, to keep up with one written by hand."""
+        shared, names = self._shared, key_names(self.left_key) or []
+        on_miss = {"left": "yield joined(left, absent, ())", "anti": "yield left"}
+        on_match = {"semi": ["yield left"], "anti": ["pass"]}.get(self.how) or [
+            *["matched(key)"] * self._keeps_right,
+            "for right in matches:",
+            "    row = {**left, **right}",
+            f"    if len(row) + {len(shared)} != len(left) + len(right):",
+            "        row = joined(left, right, shared)",
+            *(f"    row[k{names.index(name)}] = left[k{names.index(name)}]" for name in shared),
+            "    yield row",
+        ]
+        body = [
+            "for left in rows:",
+            "    try:",
+            f"        key = {', '.join(f'left[k{i}]' for i in range(len(names))) or 'get(left)'}",
+            "        try: matches = find(key)",
+            "        except TypeError: matches = None",
+            "        if matches is None and (",
+            "            type(key) in checked or (matches := find(key := unfound(key))) is None",
+            "        ):",
+            f"            {on_miss.get(self.how.replace('outer', 'left'), 'pass')}",
+            "            continue",
+            *(f"        {line}" for line in on_match),
+            "    except Exception as error:",
+            "        blame(error, get, left, context)",
+            "        raise",
+        ]
+        values = {
+            **{f"k{i}": name for i, name in enumerate(names)},
+            "get": self.left_key,
+            "find": sides.table.get,
+            "checked": sides.checked_shapes,
+            "unfound": partial(self._unfound, sides=sides),
+            "matched": sides.matched.add,
+            "joined": self._joined,
+            "absent": sides.right_fields,
+            "shared": shared,
+            "blame": _blame,
+            "context": context,
+        }
+        return define("rows", body, values)
 
     def _joined(self, left: Any, right: Row, shared: list[str]) -> Row:
         row = {**left}

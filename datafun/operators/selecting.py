@@ -96,6 +96,10 @@ class Sampling(Node):
     def settings(self) -> dict[str, Any]:
         return {"p": self.p, "seed": self.seed}
 
+    @property
+    def is_random(self) -> bool:
+        return self.seed is None
+
     def start(self, context: Context, saved: Any) -> Random:
         chance = Random(self.seed)
         if saved:

@@ -6,13 +6,22 @@ from contextlib import closing
 from itertools import chain
 from typing import Any
 
+from datafun.engine.context import Context
 from datafun.engine.passes import iterate
+from datafun.engine.plan import Block, Reducing
 from datafun.operators.base import Base, T
 from datafun.operators.elementwise import Map
-from datafun.outputs.progress import watched_pass
+from datafun.outputs.progress import sum_partials, watched_pass
 from datafun.support import arguments
 from datafun.support.counting import Counted
 from datafun.support.extras import require
+
+
+class _Count(Reducing):
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+        counted = Counted(elements)
+        deque(counted.iterator, maxlen=0)
+        yield counted.count
 
 
 class Collecting(Base[T]):
@@ -59,6 +68,8 @@ class Collecting(Base[T]):
         >>> dfn.load(range(10)).filter(lambda n: n > 6).count()
         3
         """
+        if counts := self._plan.partials(_Count(name="count")):
+            return sum_partials(counts, "count", progress)[0]
         counted = Counted[Any](())
         with watched_pass(self._plan, "count", progress, lambda: counted.count) as current:
             counted = Counted(chain.from_iterable(iter(current.pull, None)))

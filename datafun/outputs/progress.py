@@ -81,3 +81,12 @@ def watched_pass(
         fraction = (lambda: count() / total) if total else current.fraction
         with bar(title, progress, count, fraction):
             yield current
+
+
+def sum_partials(plan: Plan, title: str, progress: bool | None) -> tuple[int, int]:
+    """The sum of the numbers of elements that workers report, and how many reports there are."""
+    total = reports = 0
+    with watched_pass(plan, title, progress, lambda: total) as current:
+        for count in current.elements():
+            total, reports = total + count, reports + 1
+    return total, reports

@@ -2,8 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
+from time import monotonic
 from typing import Any, BinaryIO
 
 from datafun.formats.base import WriteOptions, Writer
@@ -11,12 +14,14 @@ from datafun.formats.compression import Codec
 from datafun.storage.base import Storage
 
 PART = "{part}"
+_CHUNK_ROWS, _CHUNK_BYTES, _CHUNK_SECONDS = 256, 1024 * 1024, 0.1
 
 
 @dataclass(frozen=True)
 class Target:
     storage: Storage
     path: str
+    format: str
     writer: type[Writer]
     codec: Codec | None
     options: WriteOptions
@@ -53,10 +58,13 @@ class Target:
                     self.storage.remove(self.folder + name)
         return [self.final(part) for part in range(parts)]
 
-    def discard(self, parts: int) -> None:
-        for part in range(parts):
-            with suppress(Exception):  # the error that stopped the write matters more
-                self.storage.remove(self.staged(part))
+    def discard(self) -> None:
+        """Remove this write's staged files."""
+        own = re.escape(f".{self.name}.{self.token}.tmp").replace(re.escape(PART), r"\d{6,}")
+        with suppress(Exception):  # the error that stopped the write matters more
+            for name in self.storage.names(self.folder):
+                if re.fullmatch(own, name):
+                    self.storage.remove(self.folder + name)
 
 
 class StagedFiles:
@@ -92,6 +100,11 @@ class StagedFiles:
         if self.room == 0:
             self._end_file()
 
+    def write_all(self, elements: Iterator[Any]) -> None:
+        for _ in feed(elements, self):
+            pass
+        self.finish()
+
     def sync(self) -> None:
         """End the compressed member, so that the file is valid as far as it goes."""
         if self.file:
@@ -114,8 +127,49 @@ class StagedFiles:
         if self.rows_in_file or self.part == self._first:
             self._end_file()
 
-    def abandon(self) -> None:
+    def save(self) -> dict[str, Any]:
+        """Call `sync` first."""
+        return {
+            "part": self.part,
+            "bytes": self.file.tell() if self.file else None,
+            "rows_in_file": self.rows_in_file,
+            "written": self.writer.written,
+            "writer": self.writer.save(),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.part, self.rows_in_file = saved["part"], saved["rows_in_file"]
+        self.writer.written = saved["written"]
+        self.writer.restore(saved["writer"])
+        if saved["bytes"] is not None:
+            self.file = open(self.target.staged(self.part), "r+b")  # noqa: SIM115
+            self.file.truncate(self.file.seek(saved["bytes"]))
+
+    def close(self) -> None:
+        """Write no more, whether or not `finish` has been called."""
         self.writer.abandon()
         if self.file:
             with suppress(Exception):
                 self.file.close()
+
+
+@dataclass(frozen=True)
+class Written:
+    """What `write` wrote."""
+
+    rows: int
+    paths: list[str]
+
+
+def feed(elements: Iterator[Any], files: StagedFiles) -> Iterator[None]:
+    """Write in chunks, which stay small for large or slow elements; pause after each."""
+    size = 1
+    while True:
+        began, encoded = monotonic(), files.bytes_encoded
+        if not (chunk := list(islice(elements, min(size, files.room or size)))):
+            return
+        files.write(chunk)
+        heavy = files.writer.is_text and files.bytes_encoded - encoded > _CHUNK_BYTES
+        heavy = heavy or monotonic() - began > _CHUNK_SECONDS
+        size = max(size // 2, 1) if heavy else min(size * 2, _CHUNK_ROWS)
+        yield

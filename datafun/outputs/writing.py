@@ -1,60 +1,59 @@
 """`write`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, fields
-from itertools import chain, islice
-from time import monotonic
+from itertools import chain
 from typing import Any
 
-from datafun.engine.plan import Plan
+from datafun.engine.context import Context
+from datafun.engine.plan import Block, Plan, Reducing
 from datafun.formats.base import WriteOptions, check_encoding
 from datafun.formats.compression import split_compression
 from datafun.formats.csv_reading import check_delimiter
 from datafun.formats.table import EXTENSIONS, FORMATS, format_of
 from datafun.operators.base import Base, T
-from datafun.outputs.progress import watched_pass
-from datafun.outputs.staging import PART, StagedFiles, Target
+from datafun.outputs.progress import sum_partials, watched_pass
+from datafun.outputs.resuming import ResumableWrite, sole_writer
+from datafun.outputs.staging import PART, StagedFiles, Target, Written
 from datafun.storage.routing import Path, path_text, storage_for
 from datafun.support import arguments
 from datafun.support.text import public_url
 
-_CHUNK_ROWS, _CHUNK_BYTES, _CHUNK_SECONDS = 256, 1024 * 1024, 0.1
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _WritePart(Reducing):
+    needs_whole_partitions = True
+    target: Target
+
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+        with closing(StagedFiles(self.target, partition or 0)) as files:
+            files.write_all(elements)
+        yield files.writer.written
 
 
-@dataclass(frozen=True)
-class Written:
-    """What `write` wrote."""
-
-    rows: int
-    paths: list[str]
-
-
-def feed(elements: Iterator[Any], files: StagedFiles) -> Iterator[None]:
-    """Write in chunks, which stay small for large or slow elements; pause after each."""
-    size = 1
-    while True:
-        began, encoded = monotonic(), files.bytes_encoded
-        if not (chunk := list(islice(elements, min(size, files.room or size)))):
-            return
-        files.write(chunk)
-        heavy = files.writer.is_text and files.bytes_encoded - encoded > _CHUNK_BYTES
-        heavy = heavy or monotonic() - began > _CHUNK_SECONDS
-        size = max(size // 2, 1) if heavy else min(size * 2, _CHUNK_ROWS)
-        yield
+def _stage(plan: Plan, target: Target, progress: bool | None) -> tuple[int, int]:
+    """Write the staged files, and give the numbers of rows and of parts."""
+    if PART in target.name and not target.rows_per_file:
+        counts = plan.partials(_WritePart(target=target, name="write"))
+        if counts and (written := sum_partials(counts, "write", progress))[1]:
+            return written
+    with (
+        closing(StagedFiles(target)) as files,
+        watched_pass(plan, "write", progress, lambda: files.writer.written) as current,
+    ):
+        files.write_all(chain.from_iterable(iter(current.pull, None)))
+    return files.writer.written, files.part
 
 
 def _write(plan: Plan, target: Target, progress: bool | None) -> Written:
-    files = StagedFiles(target)
-    try:
-        with watched_pass(plan, "write", progress, lambda: files.writer.written) as current:
-            for _ in feed(chain.from_iterable(iter(current.pull, None)), files):
-                pass
-            files.finish()
-        return Written(files.writer.written, target.publish(files.part))
-    except BaseException:
-        files.abandon()
-        target.discard(files.part + 1)
-        raise
+    with sole_writer(target, always=False):
+        try:
+            rows, parts = _stage(plan, target, progress)
+            return Written(rows, target.publish(parts))
+        except BaseException:
+            target.discard()
+            raise
 
 
 def _target(
@@ -86,7 +85,7 @@ def _target(
         if getattr(options, option.name) is not option.default and option.name not in writer.takes:
             raise ValueError(f"{option.name}= does not apply to {format}")
     storage = storage_for(path, storage_options)
-    return Target(storage, storage.target(path), writer, codec, options, rows_per_file)
+    return Target(storage, storage.target(path), format, writer, codec, options, rows_per_file)
 
 
 class Writing(Base[T]):
@@ -96,6 +95,8 @@ class Writing(Base[T]):
         format: str | None = None,
         rows_per_file: int | None = None,
         *,
+        resume: bool = False,
+        checkpoint_every: float = 10,
         columns: Sequence[str] | None = None,
         schema: Any = None,
         spreadsheet: bool = False,
@@ -107,6 +108,7 @@ class Writing(Base[T]):
         """Write every element, in the format and compression that the extension names.
 
         `{part}` in the name numbers the files. After an error, earlier output is as it was.
+        With `resume=True`, the same call carries on from where a crash stopped it.
 
         >>> dfn.load([{"n": 1}, {"n": 2}]).write("out/part-{part}.jsonl.gz", rows_per_file=1)
         Written(rows=2, paths=['out/part-000000.jsonl.gz', 'out/part-000001.jsonl.gz'])
@@ -122,4 +124,7 @@ class Writing(Base[T]):
             delimiter=delimiter,
             encoding=encoding,
         )
+        if resume:
+            every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
+            return ResumableWrite(self._plan, target, every).run(progress)
         return _write(self._plan, target, progress)

@@ -3,13 +3,14 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from threading import Lock
 from traceback import format_exception
 from typing import Any
 
 from datafun.dataset import Dataset
-from datafun.engine.failures import Failure
+from datafun.engine.failures import Failure, Journal, resumable_output
 from datafun.errors import DataError, warn
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, path_text, scheme
@@ -20,7 +21,7 @@ FORMAT = 1
 _appending = Lock()
 
 
-class DeadLetters:
+class DeadLetters(Journal):
     """An `on_error` function that appends each failure to a local JSON Lines file.
 
     >>> dead = dfn.DeadLetters("failed.jsonl")
@@ -47,6 +48,8 @@ class DeadLetters:
             "error": describe_error(failure.error),
             "traceback": "".join(format_exception(failure.error)),
         }
+        if output := self._output():
+            letter["output"] = output
         try:
             letter |= encode_exactly(failure.element)
         except Exception as error:
@@ -59,6 +62,32 @@ class DeadLetters:
                 file.seek(-1, os.SEEK_END)
                 line = line if file.read(1) == b"\n" else b"\n" + line  # after a crash mid-line
             file.write(line)
+
+    def _output(self) -> str | None:
+        """Tells a resumable write's letters from others in the same file."""
+        output = resumable_output.get()
+        if output is None or "://" in output:
+            return output
+        return os.path.relpath(output, os.path.dirname(self.path))
+
+    def _mark(self) -> int:
+        with suppress(FileNotFoundError), open(self.path, "r+b") as file:
+            os.fsync(file.fileno())
+            return file.seek(0, os.SEEK_END)
+        return 0
+
+    def _rewind(self, size: int) -> None:
+        def is_foreign(line: bytes) -> bool:
+            with suppress(ValueError):  # a line that the crash cut short
+                return bool(json.loads(line).get("output") != self._output())
+            return False
+
+        with _appending, suppress(FileNotFoundError), open(self.path, "r+b") as file:
+            size = file.seek(min(size, os.path.getsize(self.path)))
+            kept = list(filter(is_foreign, file))
+            file.seek(size)
+            file.writelines(kept)
+            file.truncate()
 
     def elements(self, step: str | None = None) -> Dataset[Any]:
         """The exact values that failed in `step`, which may be left out if only one step failed."""

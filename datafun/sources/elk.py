@@ -70,6 +70,10 @@ class _SearchSource(PartitionedSource[Body]):
     def obstacle(self) -> str | None:
         return None if self.tiebreaker else 'a scroll has no position. Give tiebreaker="a_field".'
 
+    @property
+    def portable(self) -> bool:
+        return True
+
     def settings(self) -> dict[str, Any]:
         return {"index": self.detail, "tiebreaker": self.tiebreaker}
 

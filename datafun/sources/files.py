@@ -45,6 +45,13 @@ class FileSource(PartitionedSource[Part]):
     def identify(self, partition: Part) -> Any:
         return partition.file.identity
 
+    @property
+    def portable(self) -> bool:
+        return True
+
+    def is_bounded(self, partition: Part) -> bool:
+        return partition.end is not None
+
     def divide(self, partition: Part) -> Sequence[Part]:
         return self.reader.divide(partition.file)
 

@@ -75,6 +75,8 @@ class Connection:
         credentials = _credentials(options)
         self.session = AuthorizedSession(credentials)
         self.client = Client(options.project, credentials, _http=self.session)
+        # Or the client would look the bucket up on a thread, only to label its traces.
+        self.client._bucket_metadata_cache = None
         self.endpoint: str = self.client.api_endpoint
         self.per_call = {"timeout": options.timeout, "retry": None}
 

@@ -15,3 +15,6 @@ class Pace:
             turn = max(now, self._next)
             self._next = turn + self._interval
         return turn - now
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Pace, (1 / self._interval,)

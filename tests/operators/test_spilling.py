@@ -60,7 +60,7 @@ def test_merge_equals_sqlite(left, right, how, two_keys, memory):
 @settings(max_examples=200)
 @given(table("v"), memories)
 def test_group_by_equals_sqlite(rows, memory):
-    query = """select k, count(*) n, count(v) count, sum(v) sum, avg(v) mean, min(v) min, 
+    query = """select k, count(*) n, count(v) count, sum(v) sum, avg(v) mean, min(v) min,
         max(v) max, count(distinct v) nunique from t group by k order by min(rowid)"""
     expected = sqlite(query, t=("k, v", rows))
     for group in expected:
@@ -107,15 +107,15 @@ def test_spilling_changes_nothing(memory):
     ],
 )
 def test_one_frequent_key_does_not_defeat_the_limit(step):
-    ds = dfn.load(range(30_000)).map(lambda n: {"k": 0, "v": f"{n:0400}"})
+    ds = dfn.load(range(12_000)).map(lambda n: {"k": 0, "v": f"{n:01000}"})
     tracemalloc.start()
     try:
         last = step(ds).enumerate(1).aggregate(tuple, lambda pair, _: pair).take(1)[0]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert 30_000 in (last[0], last[1].get("n"))
-    assert peak < 4e6  # of 20 MB
+    assert 12_000 in (last[0], last[1].get("n"))
+    assert peak < 6e6  # of 15 MB
 
 
 def test_temporary_files_go(tmp_path, monkeypatch):

@@ -1,0 +1,89 @@
+import json
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import datafun as dfn
+from benchmarks import inputs
+
+
+def wait(n):
+    time.sleep(0.01)
+    return n
+
+
+def wait_unevenly(n):
+    time.sleep(0.19 if n % 20 == 19 else 0.01)
+    return n
+
+
+def waiting(bench, n=2000):
+    for f, what, target in (wait_unevenly, "one in twenty 190 ms", 20), (wait, "all alike", 30):
+        ds = dfn.load(range(n))
+        [serial] = bench.race(lambda ds=ds, f=f: sum(ds.map(f)), rounds=1)
+        [ours] = bench.race(lambda ds=ds, f=f: sum(ds.map(f, workers=32)))
+        bench.report(
+            f"calls of 10 ms, {what}, workers=32: speed over serial", serial / ours, at_least=target
+        )
+    bench.beside(ours, "streamable_waits", n)
+
+
+def heavy(record):
+    total = record["amount"]
+    for n in range(300):
+        total = (total * 31 + n) % 10_007
+    return total
+
+
+def heavy_range(path, begin, end):
+    with open(path, "rb") as file:
+        file.seek(max(begin - 1, 0))
+        if begin:
+            file.readline()
+        total = 0
+        while file.tell() < end and (line := file.readline()):
+            total += heavy(json.loads(line))
+        return total
+
+
+def computing(bench):
+    path = inputs.jsonl(bench, 100)
+    ds, ranges = dfn.load(path).map(heavy), [(path, 0, 50_000_000), (path, 50_000_000, 2**40)]
+    with ProcessPoolExecutor(2) as pool:
+        serial, ours, bare_serial, bare = bench.race(
+            lambda: sum(ds),
+            lambda: sum(ds.parallel(2)),
+            lambda: sum(heavy_range(*each) for each in ranges),
+            lambda: sum(pool.map(heavy_range, *zip(*ranges, strict=True))),
+            rounds=2,
+        )
+    bench.report("a heavy map, parallel(2): speed over serial", serial / ours)
+    share = serial / ours / (bare_serial / bare)
+    bench.report("    as a share of a bare two-process pool's speed-up", share, at_least=0.9)
+
+
+def grouping(bench):
+    def totals(ds):
+        groups = ds.group_by("country").agg(total=("amount", "sum"))
+        return sorted(list(row.values()) for row in groups)
+
+    path = inputs.jsonl(bench, 1000)
+    ds = dfn.load(path).filter(lambda r: r["status"] == "ok")
+    serial, ours = bench.race(lambda: totals(ds), lambda: totals(ds.parallel(2)))
+    bench.report(
+        "filter and group_by over 1 GB, parallel(2): speed over serial", serial / ours, at_least=1.6
+    )
+    bench.beside(ours, "dask_bag_parallel_group_by", path, at_least=3.5)
+
+
+def slow_consumer(bench):
+    loop = "import time\nfor n, _ in enumerate(dfn.load({!r}).parallel(2)): "
+    loop += "n % 2000 or time.sleep(0.005)"
+    small, large = (bench.peak(loop.format(inputs.jsonl(bench, size)))[0] for size in (100, 1000))
+    bench.report(
+        "a slow consumer: peak memory at 1 GB over that at 100 MB", large / small, at_most=1.1
+    )
+
+
+def run(bench):
+    for part in waiting, computing, grouping, slow_consumer:
+        part(bench)

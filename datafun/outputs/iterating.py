@@ -1,0 +1,34 @@
+"""Iterating under the user's control: `open` and `to_torch`."""
+
+from typing import Any
+
+from datafun.engine.runs import Checkpointed, Run
+from datafun.errors import CheckpointError
+from datafun.operators.base import Base, T
+from datafun.support import arguments
+from datafun.support.extras import require
+
+
+class Iterating(Base[T]):
+    def open(self, state: dict[str, Any] | None = None, *, epoch: int | None = None) -> Run[T]:
+        """A run that can take checkpoints, from the start or from one. `epoch` reseeds shuffles.
+
+        >>> ds = dfn.load(range(4))
+        >>> with ds.open() as run:
+        ...     first, state = next(run), run.state_dict()
+        >>> list(ds.open(state))
+        [1, 2, 3]
+        """
+        if isinstance(state, dict) and epoch not in (None, state.get("epoch")):
+            raise CheckpointError(f"The checkpoint is of epoch {state.get('epoch')}, not {epoch}")
+        return Run._of(Checkpointed(self._plan, state, arguments.integer("epoch", epoch or 0)))
+
+    def to_torch(self, *, by_rank: bool = True) -> Any:
+        """A PyTorch `IterableDataset` that divides its input among ranks and loader workers.
+
+        With `by_rank=False`, every rank gets all of it.
+        """
+        require("torch", "torch")
+        from datafun.outputs.training import TorchDataset
+
+        return TorchDataset(self._plan, by_rank)

@@ -1,0 +1,189 @@
+import os
+import pickle
+import threading
+from itertools import islice
+
+import pytest
+
+import datafun as dfn
+from tests.catalogue import twice
+from tests.helpers import ROOT, Spy, jsonl, message, put, python
+
+
+def state_after(ds, n, **options):
+    with ds.open(**options) as run:
+        return list(islice(run, n)), run.state_dict()
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.csv", "a.parquet"])
+def test_later_steps_do_not_run_on_what_is_passed_over(name):
+    dfn.load({"n": f"{n:060}"} for n in range(9000)).write(name)
+    spy = Spy()
+    ds = dfn.load(name).map(spy)
+    _, state = state_after(ds, 8000)
+    spy.seen.clear()
+    assert [int(row["n"]) for row in ds.open(state)] == list(range(8000, 9000))
+    assert len(spy.seen) == 1000
+
+
+def test_it_seeks_and_line_numbers_stay_right(bucket):
+    ds = dfn.load(bucket.put("a.jsonl", "1234567\n" * 200_000 + "{\n"), cache=False)
+    _, state = state_after(ds, 190_000)
+    with pytest.raises(dfn.DatafunError, match="line 200001"):
+        list(ds.open(state))
+    assert int(bucket.server.requests[-1].headers["range"][6:].partition("-")[0]) > 1_400_000
+
+
+def test_an_api_resumes_at_its_page_and_the_checkpoint_keeps_no_secret(serve):
+    server = serve(
+        lambda r: {
+            "data": [int(r.query.get("at", 0))],
+            "next": f"?key=hush&at={int(r.query.get('at', 0)) + 1}",
+        }
+    )
+    options = {"params": {"key": "hush"}, "items": "data", "paginate": dfn.paginate.NextUrl("next")}
+    _, state = state_after(dfn.load("rest", server.url, auth_headers={"A": "hush"}, **options), 9)
+    assert b"hush" not in pickle.dumps(state)
+    server.requests.clear()
+    with dfn.load("rest", server.url, auth_headers={"A": "new"}, **options).open(state) as run:
+        assert next(run) == 9
+    assert [r.query for r in server.requests] == [{"key": "hush", "at": at} for at in "89"]
+
+
+def test_another_process_and_another_epoch():
+    chain = "dfn.load(range(40)).shuffle(8).repeat(2)"
+    ds = eval(chain)
+    first, state = state_after(ds, 30, epoch=3)
+    code = f"import datafun as dfn, pickle; print(list({chain}.open(pickle.load(open('s', 'rb')))))"
+    put("s", pickle.dumps(state))
+    assert first + eval(python(code)) == list(ds.open(epoch=3)) != ds.collect()
+
+
+@pytest.mark.parametrize("before", [None, 1, 4])
+@pytest.mark.parametrize("after", [None, 3])
+def test_names_functions_workers_and_memory_may_change(before, after):
+    def chain(workers, name, memory):
+        ds = dfn.load(range(30)).flat_map(twice, name, workers=workers)
+        return ds.map(lambda n: n // 3, workers=workers).unique(memory=memory)
+
+    for at in 1, 4, 7:
+        for memory in "1GB", 1:
+            first, state = state_after(chain(before, "a", memory), at)
+            assert first + list(chain(after, "b", "1MB").open(state)) == list(range(11))
+
+
+def test_another_number_of_processes():
+    ds = dfn.load(put("a.jsonl", jsonl(range(5000)))).flat_map(twice)
+    first, state = state_after(ds.parallel(2), 4321)
+    assert first + list(ds.parallel(1).open(state)) == ds.collect()
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda d: d.sort(),
+        lambda d: d.unique(memory=500).sort(),
+        lambda d: d.map(lambda n: {"k": n}).merge(d.map(lambda n: {"k": n}), "k"),
+        lambda d: d.prefetch(4),
+        lambda d: d.map(abs, workers=3).unique(memory=500),
+        lambda d: d.parallel(2),
+        lambda d: d.prefetch(2).filter(bool).parallel(2),
+        lambda d: d.cache().repeat(2),
+    ],
+)
+def test_each_failure_is_reported_once(steps):
+    path, heard = put("a.jsonl", "".join(f"{n}\n{{\n" for n in range(12))), []
+
+    def chain():
+        return steps(
+            dfn.load(path, on_error=heard.append).map(
+                lambda n: n // bool(n % 5), on_error=heard.append
+            )
+        )
+
+    expected = chain().collect(), [(failure.step, failure.line) for failure in heard]
+    heard.clear()
+    got, state = [], None
+    for _ in range(len(expected[0]) + 1):
+        with chain().open(state) as run:
+            got += islice(run, 1)
+            state = run.state_dict()
+    assert (got, [(failure.step, failure.line) for failure in heard]) == expected
+
+
+class Locked(dfn.DatasetNode):
+    def compute(self, stream, state):
+        state["lock"] = threading.Lock()
+        return stream
+
+
+@pytest.mark.parametrize(
+    ("ds", "problem"),
+    [
+        (lambda: dfn.load(iter([1])), "'iterable' cannot resume.*generator function"),
+        (lambda: dfn.load([1]).map(abs, workers=2, ordered=False), "'map'.*ordered=False"),
+        (lambda: dfn.load([1]).then(Locked()).repeat(2), "'Locked' holds.*cannot be pickled"),
+        (lambda: dfn.load([1]).sampling(1, None).sort(), "'sampling' differs.*seed"),
+    ],
+)
+def test_what_cannot_resume_says_so(ds, problem):
+    with pytest.raises(dfn.DatafunError, match=problem):
+        state_after(ds(), 1)
+
+
+def test_a_scroll_cannot_resume():
+    with pytest.raises(dfn.DatafunError, match="tiebreaker="):
+        state_after(dfn.load("elk", host="http://127.0.0.1:9", index="a"), 0)
+
+
+def test_a_run_that_failed_or_closed_has_no_state():
+    with dfn.load([0, 1]).map(lambda n: 1 / n).open() as run:
+        with pytest.raises(ZeroDivisionError):
+            next(run)
+        with pytest.raises(dfn.DatafunError, match="earlier state"):
+            run.state_dict()
+    with dfn.load([0]).open() as run:
+        assert isinstance(run, dfn.Run)
+    with pytest.raises(dfn.DatafunError, match="closed"):
+        run.state_dict()
+
+
+def test_another_chain_or_input_is_refused():
+    def refusal(ds):
+        with pytest.raises(dfn.DatafunError) as raised:
+            ds.open(state)
+        return message(raised)
+
+    put("d/a.csv", "n\n1\n2\n")
+    ds = dfn.load("csv", "d").batch(1)
+    _, state = state_after(ds, 1)
+    assert "size=1 where 'batch' has 2" in refusal(dfn.load("csv", "d").batch(2))
+    assert "no step where this has Map" in refusal(ds.map(len))
+    assert "types=None" in refusal(dfn.load("csv", "d", types={"n": int}).batch(1))
+    put("d/b.csv", "")
+    assert "d/b.csv is new" in refusal(ds)
+    os.utime("d/a.csv", (0, 0))
+    assert "d/a.csv has changed" in refusal(ds)
+    state["format"] = 2
+    assert "newer datafun" in refusal(ds)
+
+
+def stored_chain():
+    """The chain of `fixtures/checkpoint-1.pickle`, which was made after 5 elements."""
+    os.utime(put("a.jsonl", jsonl({"n": n} for n in range(200))), (0, 0))
+    rows = dfn.load("a.jsonl").select("n").shard(2, 0).shuffle(5).unique("n").map(lambda r: r["n"])
+    grouped = dfn.load(range(50)).group_by(lambda n: n % 9).agg(n="count").sort("n").map(len)
+    mixed = rows.flat_map(twice).interleave(grouped, weights=[2, 1]).prefetch(3).map(abs, workers=2)
+    return (
+        mixed.concat(dfn.load(range(9)).sampling(0.5).repeat(2))
+        .skip(1)
+        .window(2)
+        .enumerate()
+        .limit(300)
+        .batch(3)
+    )
+
+
+def test_a_stored_checkpoint_opens():
+    state, rest = pickle.loads((ROOT / "tests/fixtures/checkpoint-1.pickle").read_bytes())
+    assert list(stored_chain().open(state)) == rest == stored_chain().collect()[5:]

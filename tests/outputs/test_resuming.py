@@ -1,0 +1,161 @@
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from random import Random
+
+import pytest
+
+import datafun as dfn
+from tests.helpers import ROOT, Spy, put
+
+
+def records(fail_at=None, spy=None):
+    def make(n):
+        if n == fail_at:
+            raise KeyboardInterrupt
+        return {"n": str(n), "text": "é"}
+
+    return dfn.load(range(3000)).map(spy or Spy()).map(make)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.jsonl", {}),
+        ("a.json.zst", {}),
+        ("a.csv", {"encoding": "utf-16"}),
+        ("a.csv.bz2", {"spreadsheet": True}),
+        ("{part}.jsonl.xz", {"rows_per_file": 700}),
+        ("{part}.parquet", {"rows_per_file": 700}),
+        ("memory://resumed/{part}.csv", {"rows_per_file": 700}),
+        ("gs://data/resumed/{part}.jsonl.gz", {"rows_per_file": 700}),
+    ],
+)
+def test_the_same_call_carries_on(name, options, request):
+    if name.startswith("gs:"):
+        request.getfixturevalue("emulator")
+    for fail_at in 0, 500, 1500, 2900:
+        with pytest.raises(KeyboardInterrupt):
+            records(fail_at).write(name, resume=True, checkpoint_every=0, **options)
+    assert [each for each in os.listdir() if not each.startswith(".")] == []
+    written = records(spy=(spy := Spy())).write(name, resume=True, **options)
+    assert len(spy.seen) < 3000
+    assert written.rows == 3000
+    assert len(written.paths) == (5 if "{" in name else 1)
+    reading = (
+        {"items": "."}
+        if ".json." in name
+        else {k: v for k, v in options.items() if k == "encoding"}
+    )
+    assert dfn.load(name.replace("{part}", "*"), **reading).collect() == records().collect()
+    folder = name.rpartition("/")[0] or "."
+    assert dfn.load("text", f"{folder}/.*", missing_ok=True).collect() == []
+
+
+WRITER = """
+import os, sys, time, datafun as dfn
+os.chdir(sys.argv[1])
+dead = dfn.DeadLetters("dead.jsonl")
+def work(n):
+    time.sleep(float(sys.argv[2]))
+    return {"n": n, "inverse": 1 / (n % 97)}
+ds = dfn.load("../in.jsonl", on_error=dead).flat_map(lambda n: [n, -n]).shuffle(50)
+ds = ds.map(work, workers=2, on_error=dead).prefetch(7)
+print(flush=True)
+ds.write("{part}.jsonl.gz", rows_per_file=900, resume=True, checkpoint_every=0.01)
+"""
+
+
+def writer(folder, pause):
+    os.makedirs(folder, exist_ok=True)
+    process = subprocess.Popen(
+        [sys.executable, "-c", WRITER, folder, str(pause)], stdout=subprocess.PIPE
+    )
+    process.stdout.readline()
+    return process
+
+
+def contents(folder):
+    files = {name: dfn.load(f"{folder}/{name}").collect() for name in os.listdir(folder)}
+    return files | {"dead.jsonl": [{**each, "traceback": ""} for each in files["dead.jsonl"]]}
+
+
+def test_killed_twenty_times():
+    put("in.jsonl", "".join(f"{n}\n" if n % 50 else "{\n" for n in range(4000)))
+    chance = Random(0)
+    for _ in range(20):
+        with writer("killed", 0.002) as process:
+            time.sleep(chance.uniform(0.05, 0.35))
+            assert process.poll() is None
+            process.kill()
+    assert pickle.loads(Path("killed/.part.jsonl.gz.checkpoint").read_bytes())["written"] > 0
+    for folder in "killed", "clean":
+        with writer(folder, 0) as process:
+            assert process.wait() == 0
+    assert contents("killed") == contents("clean")
+
+
+def test_a_second_writer_is_refused_while_the_first_lives():
+    put("in.jsonl", "1\n")
+    with writer("out", 600) as process:
+        while not os.path.exists("out/.part.jsonl.gz.checkpoint"):
+            time.sleep(0.01)
+        for resume in True, False:
+            with pytest.raises(dfn.DatafunError, match="Another process is writing"):
+                records().write("out/{part}.jsonl.gz", resume=resume)
+        process.kill()
+    assert records().write("out/{part}.jsonl.gz").rows == 3000
+
+
+def test_interrupted_renames_are_completed():
+    os.makedirs("000002.jsonl")  # in the way of the third part
+    with pytest.raises(IsADirectoryError):
+        records().write("{part}.jsonl", rows_per_file=700, resume=True)
+    os.rmdir("000002.jsonl")
+    assert records(fail_at=0).write("{part}.jsonl", rows_per_file=700, resume=True).rows == 3000
+    assert dfn.load("*.jsonl").collect() == records().collect()
+    assert len(os.listdir()) == 5
+
+
+def test_other_runs_dead_letters_are_kept():
+    dead = dfn.DeadLetters("dead.jsonl")
+
+    def write(fail_at):
+        records(fail_at).map(lambda r: 1 / int(r["n"]), on_error=dead).write("a.jsonl", resume=True)
+
+    with pytest.raises(KeyboardInterrupt):
+        write(100)
+    dfn.load(["other"]).map(int, on_error=dead).collect()
+    write(None)
+    kept = [letter["element"] for letter in dfn.load("dead.jsonl")]
+    assert kept == ["other", {"n": "0", "text": "é"}]
+
+
+def test_refusals_say_how_to_start_again():
+    with pytest.raises(KeyboardInterrupt):
+        records(2000).write("a.jsonl", resume=True, checkpoint_every=0)
+    with pytest.raises(dfn.DatafunError, match=r"another chain.*delete \.a\.jsonl\.checkpoint"):
+        records().limit(5).write("a.jsonl", resume=True)
+    with pytest.raises(dfn.DatafunError, match="begun with columns=None"):
+        records().write("a.jsonl", resume=True, columns=["n"])
+    os.remove(".a.jsonl.resume.tmp")
+    with pytest.raises(dfn.DatafunError, match="is gone"):
+        records().write("a.jsonl", resume=True)
+    with pytest.raises(ValueError, match="numbered parts"):
+        records().write("a.parquet", resume=True)
+    with pytest.raises(dfn.DatafunError, match="one-shot"):
+        dfn.load(iter([1])).write("b.jsonl", resume=True)
+
+
+def test_a_stored_checkpoint_opens():
+    shutil.copy(ROOT / "tests/fixtures/write-1.checkpoint", ".a.jsonl.checkpoint")
+    done = pickle.loads(Path(".a.jsonl.checkpoint").read_bytes())["written"]
+    lines = [json.dumps(r, separators=(",", ":"), ensure_ascii=False) + "\n" for r in records()]
+    put(".a.jsonl.resume.tmp", "".join(lines[:done]) + '{"cut')
+    records(fail_at=done - 1).write("a.jsonl", resume=True)
+    assert Path("a.jsonl").read_text() == "".join(lines)
