@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import Bench
 
-AREAS = ["core", "files", "remote", "operators", "parallel", "resume"]
+AREAS = ["core", "files", "remote", "operators", "parallel", "resume", "jobs", "flows"]
 
 
 def main():

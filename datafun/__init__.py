@@ -44,6 +44,10 @@ _PUBLIC = {
     "sources.elk": ["ELKDataset", "ELKDatasetConfig"],
     "sources.rest": ["RESTDataset", "RESTDatasetConfig"],
     "engine.runs": ["Run"],
+    "jobs.job": ["Job"],
+    "jobs.signals": ["Abort", "Skip", "Stop"],
+    "flow.flow": ["Flow"],
+    "outputs.branches": ["Outcome"],
 }
 _MODULES = ["dataset", "paginate"]
 
@@ -63,7 +67,11 @@ if TYPE_CHECKING:
         DatafunWarning as DatafunWarning,
         UnrecognizedDatasetError as UnrecognizedDatasetError,
     )
+    from datafun.flow.flow import Flow as Flow
+    from datafun.jobs.job import Job as Job
+    from datafun.jobs.signals import Abort as Abort, Skip as Skip, Stop as Stop
     from datafun.operators.custom import DatasetNode as DatasetNode
+    from datafun.outputs.branches import Outcome as Outcome
     from datafun.registry import (
         CONFIGS as CONFIGS,
         DATASETS as DATASETS,

@@ -30,6 +30,7 @@ from datafun.operators.records import Records
 from datafun.operators.selecting import Selecting
 from datafun.operators.sequencing import Sequencing
 from datafun.outputs.collecting import Collecting
+from datafun.outputs.forking import Forking
 from datafun.outputs.iterating import Iterating
 from datafun.outputs.writing import Writing
 from datafun.support import arguments
@@ -67,6 +68,7 @@ class Dataset(
     Prefetching[T],
     Parallelism[T],
     Iterating[T],
+    Forking[T],
     Collecting[T],
     Writing[T],
     Inspecting[T],

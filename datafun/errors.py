@@ -46,6 +46,10 @@ class RunError(DatafunError, RuntimeError):
     """A run cannot start or go on."""
 
 
+class FlowError(DatafunError, ValueError):
+    """A flow's text or steps do not make a graph that can run."""
+
+
 class CheckpointError(DatafunError):
     """A checkpoint cannot be made, or does not fit the dataset."""
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import UnrecognizedDatasetError
 from datafun.formats.table import EXTENSIONS, format_of
-from datafun.sources import elk, files, gcs, rest
+from datafun.sources import elk, files, gcs, rest, sql
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, scheme
 from datafun.support import arguments
@@ -33,6 +33,7 @@ DATASETS: dict[str, Callable[..., Dataset[Any]]] = {
     "gcs-parquet": gcs.GCSParquetDataset,
     "elk": elk.ELKDataset,
     "rest": rest.RESTDataset,
+    "sql": sql.SQLDataset,
 }
 
 

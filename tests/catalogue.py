@@ -8,6 +8,8 @@ A source gives `NUMBERS`. An operator takes and gives integers, and comes with i
 import gzip
 import json
 import os
+import sqlite3
+from contextlib import closing
 from operator import itemgetter
 from random import Random
 
@@ -39,6 +41,18 @@ def dead_letters():
     dead = dfn.DeadLetters("dead.jsonl")
     dfn.load(NUMBERS).map(len, on_error=dead).collect()
     return dead.elements()
+
+
+def from_table():
+    with closing(sqlite3.connect("a.db")) as db, db:
+        db.execute("create table t (n)").executemany("insert into t values (:n)", RECORDS)
+    return dfn.load("sql", url="a.db", query="select n from t order by rowid").map(N)
+
+
+def job_results():
+    job = type("Copy", (dfn.Job,), {"key": itemgetter(0)})("a.db")
+    job.run(enumerate(NUMBERS))
+    return job.results().map(itemgetter(1))
 
 
 class Generated(dfn.DatasetSource):
@@ -110,6 +124,8 @@ SOURCES = {
     "parallel csv": lambda: SOURCES["quoted csv"]().parallel(2),
     "parallel list": lambda: dfn.load(NUMBERS).parallel(2),
     "parallel custom": lambda: Partitioned().parallel(2),
+    "sql": from_table,
+    "job results": job_results,
     "dead letters": dead_letters,
 }
 # fmt: on
@@ -192,6 +208,7 @@ OPERATORS = {
     "async filter": (lambda d: d.filter(is_odd, workers=2), lambda xs: [x for x in xs if x % 2]),
     "processes": (lambda d: d.flat_map(twice, workers=2, using="processes"), lambda xs: [y for x in xs for y in twice(x)]),
     "prefetch": (lambda d: d.prefetch(3), list),
+    "progress": (lambda d: d.progress(), list),
     "parallel": (lambda d: d.prefetch(1).flat_map(twice).parallel(2), lambda xs: [y for x in xs for y in twice(x)]),
     "pipe": (lambda d: d.pipe(lambda ds, n: ds + n, 4), lambda xs: [x + 4 for x in xs]),
 }

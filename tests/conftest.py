@@ -3,12 +3,12 @@ from contextlib import ExitStack
 import pytest
 
 from tests.helpers import unavailable
-from tests.servers import gcs, opensearch, web
+from tests.servers import gcs, opensearch, postgres, web
 
 
 def pytest_itemcollected(item):
     # One worker takes all the tests of a slow server, so that it starts once.
-    for name in "search_url", "postgres_url", "dask_client":
+    for name in "search_url", "dask_client":
         if name in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.xdist_group(name))
             break
@@ -63,3 +63,19 @@ def dask_client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    if not postgres.INITDB.exists():
+        unavailable("PostgreSQL is not installed: run `make servers`")
+    with postgres.postgres() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    """The URL of an empty database."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/runs.db"
+    return postgres.new_database(request.getfixturevalue("postgres_url"))

@@ -1,15 +1,22 @@
-"""Looking at a dataset: its steps, its first elements, their types and its messages."""
+"""Looking at a dataset: its steps, its elements, its messages and its speed."""
 
-from typing import Any
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 from datafun.display.values import Schema, Shown, Summary, Trace
 from datafun.engine.messages import Message
+from datafun.engine.passes import iterate
 from datafun.engine.plan import Source
 from datafun.engine.tracing import trace
 from datafun.errors import RunError
 from datafun.operators.base import Base, T
+from datafun.storage.routing import Path
 from datafun.support import arguments
 from datafun.support.text import clip
+
+if TYPE_CHECKING:
+    from datafun.display.diagrams import Diagram
 
 SCHEMA_SAMPLE = 100
 
@@ -46,6 +53,33 @@ class Inspecting(Base[T]):
     def trace(self, n: int = 5) -> list[Message]:
         """The messages that a real run passes until `n` elements are out. Prints as a table."""
         return Trace(trace(self._plan, arguments.integer("n", n)))
+
+    def profile(self, n: int | None = None) -> list[dict[str, Any]]:
+        """Run until `n` elements are out, and report each step's counts and share of the time.
+
+        >>> [(row["step"], row["out"]) for row in dfn.load(range(9)).filter(bool).profile()]
+        [('iterable', 9), ('filter', 8)]
+        """
+        from datafun.display.profiling import Profile
+
+        return Profile(self._plan, None if n is None else arguments.integer("n", n))
+
+    def describe(self, n: int | None = None) -> dict[Any, dict[str, Any]]:
+        """Each field's types, missing count, min, max, and mean or most common values.
+
+        >>> dfn.load([{"a": 1}, {"a": 2}, {}]).describe()["a"]["mean"]
+        1.5
+        """
+        from datafun.display.describing import Description
+
+        with closing(iterate(self._plan)) as elements:
+            return Description(islice(elements, None if n is None else arguments.integer("n", n)))
+
+    def visualize(self, path: Path | None = None, full: bool = False) -> "Diagram":
+        """A drawing, also saved if `path` ends in .svg or .html. `full` opens `pipe`'s boxes."""
+        from datafun.display.diagrams import Diagram, sketch_of
+
+        return Diagram(sketch_of(self._plan, full), path)
 
     def __repr__(self) -> str:
         steps = (f"{step.name}({clip(step.detail, 60)})" for step in self._plan.steps)

@@ -26,7 +26,7 @@ class Table:
     rows: Sequence[Sequence[object]]
 
     def text(self) -> str:
-        lines = [[_printable(cell) for cell in row] for row in [self.headings, *self.rows]]
+        lines = [[printable(cell) for cell in row] for row in [self.headings, *self.rows]]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -42,7 +42,7 @@ class Table:
         )
 
 
-def _printable(cell: object) -> str:
+def printable(cell: object) -> str:
     text = clip(str(cell), 100)
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
@@ -50,7 +50,7 @@ def _printable(cell: object) -> str:
 def _cell(tag: str, value: object) -> str:
     from html import escape
 
-    content = escape(_printable(value))
+    content = escape(printable(value))
     if isinstance(value, Share):
         content = f'<span style="{_BAR};width:{value.fraction * 120:.0f}px"></span>{content}'
     return f'<{tag} style="{_CELL}">{content}</{tag}>'

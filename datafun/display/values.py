@@ -106,18 +106,20 @@ class Shown(str):
     @classmethod
     def of(cls, elements: list[Any], sep: str) -> Self:
         shown = cls(sep.join(map(str, elements)))
-        if elements and all(isinstance(element, Mapping) for element in elements):
-            names = list(islice(dict.fromkeys(chain.from_iterable(elements)), _MOST_COLUMNS + 1))
-            more = ["..."] * (len(names) > _MOST_COLUMNS)
-            names = names[:_MOST_COLUMNS]
-            rows = [[_brief(each.get(name, "")) for name in names] + more for each in elements]
-            shown._rows = Table([*map(str, names), *more], rows)
-        else:
-            shown._rows = Table(["element"], [[_brief(element)] for element in elements])
+        shown._rows = elements_table(elements)
         return shown
 
     def _repr_html_(self) -> str:
         return self._rows.html()
+
+
+def elements_table(elements: list[Any]) -> Table:
+    if not elements or not all(isinstance(element, Mapping) for element in elements):
+        return Table(["element"], [[_brief(element)] for element in elements])
+    names = list(islice(dict.fromkeys(chain.from_iterable(elements)), _MOST_COLUMNS + 1))
+    names, more = names[:_MOST_COLUMNS], ["..."] * (len(names) > _MOST_COLUMNS)
+    rows = [[_brief(each.get(name, "")) for name in names] + more for each in elements]
+    return Table([*map(str, names), *more], rows)
 
 
 def _brief(value: object) -> str:

@@ -11,6 +11,7 @@ from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.support.text import describe_error, shorten
 
 if TYPE_CHECKING:
+    from datafun.engine.metering import Meter
     from datafun.engine.partitions import Layout
     from datafun.engine.plan import Step
 
@@ -30,10 +31,11 @@ class Scope:
     inputs: dict["Step", list[Any]] = field(default_factory=dict)
     #: The pass's elements are paired with another's, by position.
     is_zipped: bool = False
+    meter: "Meter | None" = None
 
 
 def nowhere() -> None:
-    """The `locate` of a step whose input has passed through a buffer."""
+    """For a step that cannot tell where its input came from."""
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Context:
     locate: Callable[[], Place | None] = nowhere
     #: The source's partitions, while no order-dependent step has come between.
     layout: "Layout | None" = None
+    #: How much of the source has been read.
+    fraction: Callable[[], float | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.
     resources: ExitStack = field(default_factory=ExitStack)
 

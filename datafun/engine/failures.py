@@ -24,6 +24,13 @@ class Failure:
     path: str | None = None
     line: int | None = None
 
+    @property
+    def traceback(self) -> str:
+        """As text, also for an error from a worker or a store."""
+        from traceback import format_exception
+
+        return "".join(format_exception(self.error))
+
 
 OnError: TypeAlias = Literal["raise", "skip"] | Callable[[Failure], object]
 

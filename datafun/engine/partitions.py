@@ -183,6 +183,8 @@ class PartitionCursor(Cursor):
     def fraction(self) -> float | None:
         current = self._open
         within = current.batch.fraction if current else None
+        if current and (length := self._source.length()):
+            return (self._count + current.items.count) / length
         if not self._weight_total or (within is None and len(self.layout.to_read) == 1):
             return None
         return (self._weight_read + (within or 0) * self._weight_now) / self._weight_total

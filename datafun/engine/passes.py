@@ -2,18 +2,28 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
+from threading import Event
 from typing import Any, Self
 
 from datafun.engine.context import Context, Scope, nowhere
 from datafun.engine.failures import Place, Reporter
 from datafun.engine.fusion import Inline
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
+from datafun.engine.metering import MeteredStage
 from datafun.engine.plan import Block, Cursor, Node, Plan, Source
 from datafun.engine.recomputing import Recomputed, RecomputedStage
 from datafun.engine.stages import FusedStage, NodeStage, SourceStage, Stage
 from datafun.errors import CheckpointError
+
+#: Set for the threads of a flow, all of whose passes end when one of its steps fails.
+cancellation: ContextVar[Event | None] = ContextVar("cancellation", default=None)
+
+
+class Cancelled(BaseException):
+    """Not an `Exception`, so that no step takes it for a failed record."""
 
 
 class Pass:
@@ -24,6 +34,8 @@ class Pass:
 
     def __init__(self, plan: Plan, scope: Scope, saved: dict[str, Any] | None = None) -> None:
         self._plan, self._scope = plan, scope
+        self._cancellation = cancellation.get()
+        self.fused_steps = 1 if scope.meter else self.fused_steps
         self._stages: list[Stage] = []
         self._contexts: list[Context] = []
         self._cursor: Cursor | None = None
@@ -52,7 +64,7 @@ class Pass:
                 self._add(FusedStage(waiting))
                 waiting = []
             close_upstream = partial(self._close_first, len(self._contexts))
-            context = Context(declared, scope, self._locate, self.layout)
+            context = Context(declared, scope, self._locate, self.layout, self.fraction)
             self._contexts.append(context)
             if isinstance(step, Source):
                 self._add(head := SourceStage(step, context, state))
@@ -82,10 +94,12 @@ class Pass:
         return found[::-1]
 
     def _add(self, stage: Stage) -> None:
-        self._stages.append(stage)
+        self._stages.append(MeteredStage(stage, self._scope.meter) if self._scope.meter else stage)
 
     def pull(self) -> Block | None:
         """Send `PullStream` back, and carry messages until one reaches the caller."""
+        if self._cancellation and self._cancellation.is_set():
+            raise Cancelled
         stages = self._stages
         at, message = self._opening or (len(stages) - 1, PullStream())
         self._opening = None

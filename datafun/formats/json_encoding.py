@@ -1,6 +1,5 @@
 """Values to lines of JSON: by msgspec where that loses nothing, else by `json`."""
 
-import gc
 import json
 import re
 from collections.abc import Callable, Mapping, Set
@@ -8,37 +7,19 @@ from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
-from itertools import compress
 from typing import Any
 from uuid import UUID
 
 from datafun.errors import warn
 from datafun.formats.base import WriteOptions, Writer
 from datafun.formats.json_decoding import MAX_DEPTH, TOO_DEEP
+from datafun.support.exact import ATOMS, all_plain
 from datafun.support.text import shorten
 
-_CONTAINERS = frozenset({dict, list})
-_ATOMS = frozenset({str, int, float, bool, type(None)})
-_PLAIN = _CONTAINERS | _ATOMS | {date, Decimal}
+_WRITTEN_ALIKE = ATOMS | {date, Decimal}
 _NULL = re.compile(b"null")
 # A float64 whose exponent is all ones, as MessagePack writes it.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
-
-
-def _all_plain(level: list[Any]) -> bool:
-    """Whether JSON holds these values as they are. Looks at a whole level at a time, in C."""
-    for _ in range(MAX_DEPTH):
-        kinds = set(map(type, level))
-        if not kinds <= _PLAIN:
-            return False
-        if kinds.isdisjoint(_CONTAINERS):
-            return True
-        if not kinds <= _CONTAINERS:
-            level = list(compress(level, map(_CONTAINERS.__contains__, map(type, level))))
-        size, level = sum(map(len, level)), gc.get_referents(*level)
-        if len(level) != size:  # a dict also shows its keys, unless they are all text
-            return False
-    return False
 
 
 class JSONWriter(Writer):
@@ -59,7 +40,7 @@ class JSONWriter(Writer):
         try:
             data = self._lines(elements)
             # msgspec writes NaN as null, so only an output with a null can have lost one.
-            if _all_plain(elements) and not (
+            if all_plain(elements, _WRITTEN_ALIKE, MAX_DEPTH) and not (
                 _NULL.search(data) and _NOT_FINITE.search(self._packed(elements))
             ):
                 return data
@@ -79,7 +60,7 @@ class JSONWriter(Writer):
         return text.encode(errors="backslashreplace") + b"\n"
 
     def _plain(self, value: Any, depth: int) -> Any:
-        if type(value) in _ATOMS:
+        if type(value) in ATOMS:
             return value
         if isinstance(value, Mapping | list | tuple | Set):
             if depth > MAX_DEPTH:

@@ -161,6 +161,8 @@ class _CacheCursor(Cursor):
         return None
 
     def fraction(self) -> float | None:
+        if filled := self._store.filled:
+            return self._count / len(filled)
         upstream = self._fill.upstream if self._fill else None
         return upstream.fraction() if upstream else None
 

@@ -16,6 +16,8 @@ from datafun.support.text import function_name
 if TYPE_CHECKING:
     from datafun.operators.crews import Crew, Outcome
 
+#: In place of an input, from a source that has none yet: finished results are then not held back.
+IDLE = object()
 #: A longer run of failures is reported out of turn, rather than fill memory.
 _MOST_HELD_FAILURES = 10_000
 
@@ -167,6 +169,10 @@ class Concurrent(Node):
                 raise
             if element is end:
                 return
+            if element is IDLE:
+                if state.gathering.inputs:
+                    state.send()
+                continue
             state.gathering.inputs.append(element)
             state.gathering.places.append(locate())
             if len(state.gathering.inputs) >= crew.chunk or len(state.sent) < crew.width:

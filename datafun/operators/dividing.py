@@ -1,15 +1,11 @@
 """Disjoint and complete parts of a dataset: `shard` and `split`."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
-from decimal import Decimal
 from hashlib import blake2b
 from itertools import accumulate
-from json.encoder import encode_basestring_ascii
-from math import inf, isclose, isfinite
+from math import inf, isclose
 from typing import TYPE_CHECKING, Any
-from uuid import UUID
 
 from datafun.engine.context import Context
 from datafun.engine.plan import Block, Node
@@ -17,6 +13,7 @@ from datafun.errors import RunError
 from datafun.operators.base import Base, T
 from datafun.operators.elementwise import Filter
 from datafun.support import arguments
+from datafun.support.canonical import canonical
 from datafun.support.keys import Key, key_function, key_names
 from datafun.support.text import shorten
 
@@ -67,37 +64,6 @@ class Shard(Node):
     def length(self, before: int | None) -> int | None:
         # A source whose length is known has one partition.
         return None if before is None else len(range(self.index, before, self.count))
-
-
-def canonical(key: Any) -> str:
-    """One text for all keys that are equal. Stored splits depend on it, so it never changes."""
-    if isinstance(key, str):
-        return encode_basestring_ascii(key)
-    if key is None:
-        return "null"
-    if isinstance(key, int):
-        return str(int(key))
-    if isinstance(key, float | Decimal):
-        return str(int(key)) if isfinite(key) and key == int(key) else repr(float(key))
-    if isinstance(key, list | tuple):
-        return f"[{','.join(map(canonical, key))}]"
-    if isinstance(key, Mapping):
-        return (
-            "{" + ",".join(sorted(f"{canonical(k)}:{canonical(v)}" for k, v in key.items())) + "}"
-        )
-    if isinstance(key, Set):
-        return f"[{','.join(sorted(map(canonical, key)))}]"
-    if isinstance(key, date | time):
-        zoned = isinstance(key, datetime) and key.tzinfo
-        return f'"{(key.astimezone(UTC) if zoned else key).isoformat()}"'  # type: ignore[union-attr]
-    if isinstance(key, bytes | bytearray | UUID):
-        return f'"{key if isinstance(key, UUID) else key.hex()}"'
-    if hasattr(key, "tolist"):  # NumPy
-        return canonical(key.tolist())
-    raise TypeError(
-        f"A {type(key).__name__} has no hash that is the same in every process. "
-        "Give by= a field or function whose values are text, numbers, dates, lists or dicts."
-    )
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """`parallel` and `to_dask`: whole pipelines, partition by partition."""
 
 import pickle
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import Context
 from datafun.engine.partitions import Layout, PartitionedSource
-from datafun.engine.passes import iterate, run_scope
-from datafun.engine.plan import Cursor, Node, Plan, Reducing, Source
+from datafun.engine.passes import Pass, iterate, run_scope
+from datafun.engine.plan import Block, Cursor, Node, Plan, Reducing, Source
 from datafun.errors import warn
 from datafun.operators.base import Base, T
 from datafun.operators.dividing import Shard
@@ -27,7 +28,7 @@ class Parallel(Source):
 
     @property
     def detail(self) -> str:
-        return "the steps before it run in workers, and those after it in the caller"
+        return "earlier steps in workers, later in the caller"
 
     def settings(self) -> dict[str, Any]:
         return {"reduces": self.reducer is not None}
@@ -35,7 +36,11 @@ class Parallel(Source):
     def open(self, context: Context, saved: Any) -> Cursor:
         from datafun.operators.parallel_running import ParallelCursor
 
-        return ParallelCursor(self, context, saved)
+        return (
+            _SerialCursor(self, context)
+            if context.scope.meter
+            else ParallelCursor(self, context, saved)
+        )
 
     def length(self) -> int | None:
         return None if self.reducer else self.inputs[0].length()
@@ -44,6 +49,22 @@ class Parallel(Source):
         whole = _is_portable(self.inputs[0])
         fits = node.can_combine and (whole or not node.needs_whole_partitions)
         return replace(self, reducer=node) if fits else None
+
+
+class _SerialCursor(Cursor):
+    """For `profile`, which can time steps only in its own process."""
+
+    def __init__(self, step: Parallel, context: Context) -> None:
+        self._reducer, self._context = step.reducer, context
+        self._pass = context.resources.enter_context(Pass(step.inputs[0], context.scope))
+        self.layout = self._pass.layout
+
+    def blocks(self) -> Iterator[Block]:
+        elements = self._pass.elements()
+        yield self._reducer.partials(elements, self._context, None) if self._reducer else elements
+
+    def save(self) -> None:
+        return None
 
 
 def _travels(node: Node) -> bool:

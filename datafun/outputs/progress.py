@@ -1,10 +1,12 @@
 """A progress bar that a thread keeps up to date, so that elements pay nothing for it."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from threading import Event, Thread
 from time import monotonic
+from typing import Any
 
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Plan
@@ -12,6 +14,10 @@ from datafun.engine.plan import Plan
 _DELAY, _INTERVAL = 1.0, 0.2
 _WITH_FRACTION = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 _WITHOUT = "{desc}: [{elapsed}{postfix}]"
+
+
+#: True on the threads of a flow, whose own display takes the place of their bars.
+is_shown_elsewhere: ContextVar[bool] = ContextVar("shown", default=False)
 
 
 def is_watched() -> bool:
@@ -22,7 +28,7 @@ def is_watched() -> bool:
 @contextmanager
 def ticking(progress: bool | None, show: Callable[[Event], None]) -> Iterator[None]:
     """Run `show` on a thread, if and when `progress` asks for it. Its event says to stop."""
-    if not (is_watched() if progress is None else progress):
+    if not (is_watched() and not is_shown_elsewhere.get() if progress is None else progress):
         yield
         return
     stop = Event()
@@ -40,36 +46,68 @@ def ticking(progress: bool | None, show: Callable[[Event], None]) -> Iterator[No
         thread.join()
 
 
+def _tqdm(**options: Any) -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # tqdm's own thread would outlive the run
+
+    return Bar(**options)
+
+
+@contextmanager
+def lines(progress: bool | None, texts: Sequence[Callable[[], str]]) -> Iterator[None]:
+    """Several texts, kept up to date."""
+
+    def in_notebook(stop: Event) -> None:
+        from IPython.display import Pretty, display
+
+        shown = display(Pretty(""), display_id=True)
+        for _ in _ticks(stop):
+            shown.update(Pretty("\n".join(text() for text in texts)))
+
+    def in_terminal(stop: Event) -> None:
+        bars = [_tqdm(bar_format="{desc}", position=row) for row in range(len(texts))]
+        for _ in _ticks(stop):
+            for shown, text in zip(bars, texts, strict=True):
+                shown.set_description_str(text())
+        for shown in bars:
+            shown.close()
+
+    with ticking(progress, in_notebook if "ipykernel" in sys.modules else in_terminal):
+        yield
+
+
+def _ticks(stop: Event) -> Iterator[None]:
+    """At intervals, and once more at the end."""
+    yield
+    while not stop.wait(_INTERVAL):
+        yield
+    yield
+
+
 @contextmanager
 def bar(
     title: str,
     progress: bool | None,
     count: Callable[[], int],
     fraction: Callable[[], float | None],
+    ends_complete: bool = True,
 ) -> Iterator[None]:
     began, complete = monotonic(), False
 
     def show(stop: Event) -> None:
-        from tqdm import tqdm
-
-        class Bar(tqdm):  # type: ignore[type-arg]
-            monitor_interval = 0  # tqdm's own thread would outlive the run
-
-        with Bar(desc=title, total=1, bar_format=_WITHOUT, smoothing=0) as shown:
+        with _tqdm(desc=title, total=1, bar_format=_WITHOUT, smoothing=0) as shown:
             shown.start_t -= monotonic() - began
-            while True:
-                stopped = stop.is_set()
+            for _ in _ticks(stop):
                 part, rate = fraction(), count() / max(monotonic() - began, 1e-9)
                 if part is not None:
                     shown.bar_format, shown.n = _WITH_FRACTION, 1 if complete else min(part, 1)
                 shown.set_postfix_str(f"{count():,} elements, {rate:,.0f}/s")
-                if stopped:
-                    return
-                stop.wait(_INTERVAL)
 
     with ticking(progress, show):
         yield
-        complete = True
+        complete = ends_complete
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from threading import Lock
-from traceback import format_exception
 from typing import Any
 
 from datafun.dataset import Dataset
@@ -46,7 +45,7 @@ class DeadLetters(Journal):
             "path": failure.path,
             "line": failure.line,
             "error": describe_error(failure.error),
-            "traceback": "".join(format_exception(failure.error)),
+            "traceback": failure.traceback,
         }
         if output := self._output():
             letter["output"] = output

@@ -1,9 +1,31 @@
 """A value stored in JSON so that it comes back exact: as itself if it can be, else pickled."""
 
+import gc
+from itertools import compress
 from math import isfinite
 from typing import Any
 
+from datafun.support.pickling import dumps
 from datafun.support.text import shorten
+
+ATOMS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
+_CONTAINERS = frozenset({dict, list})
+
+
+def all_plain(level: list[Any], atoms: frozenset[type] = ATOMS, depth: int = 50) -> bool:
+    """Whether these are all lists, dicts with text keys, and atoms. Looks at a level at a time."""
+    for _ in range(depth):
+        kinds = set(map(type, level))
+        if not kinds - _CONTAINERS <= atoms:
+            return False
+        if kinds.isdisjoint(_CONTAINERS):
+            return True
+        if not kinds <= _CONTAINERS:
+            level = list(compress(level, map(_CONTAINERS.__contains__, map(type, level))))
+        size, level = sum(map(len, level)), gc.get_referents(*level)
+        if len(level) != size:  # a dict also shows its keys, unless they are all text
+            return False
+    return False
 
 
 def is_json(value: Any, depth: int = 50) -> bool:
@@ -23,9 +45,8 @@ def encode_exactly(value: Any) -> dict[str, Any]:
     if is_json(value):
         return {"element": value}
     import base64
-    import pickle
 
-    return {"element": shorten(value), "pickle": base64.b64encode(pickle.dumps(value, 5)).decode()}
+    return {"element": shorten(value), "pickle": base64.b64encode(dumps(value)).decode()}
 
 
 def decode_exactly(stored: dict[str, Any]) -> Any:

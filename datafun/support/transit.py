@@ -19,7 +19,7 @@ def pack_error(error: BaseException) -> dict[str, Any]:
         "traceback": "".join(format_exception(error)),
         "notes": getattr(error, "__notes__", []),
     }
-    if isinstance(error, errors.DatafunError):
+    if type(error).__module__ == errors.__name__:
         return {**packed, "name": type(error).__name__, "message": str(error)}
     # Many exceptions pickle but do not load, as their `__init__` takes other arguments.
     kind = type(error)

@@ -1,0 +1,45 @@
+import json
+import sqlite3
+from contextlib import closing
+from itertools import count
+
+import datafun as dfn
+
+
+def items(n):
+    return ({"id": f"{i * 2654435761 % 2**32:08x}", "n": i} for i in range(n))
+
+
+class Trivial(dfn.Job):
+    key = "id"
+
+    def process(self, item):
+        yield {"id": item["id"], "n": item["n"] + 1}
+
+
+def by_hand(path, given):
+    rows = ((item["id"], json.dumps({"id": item["id"], "n": item["n"] + 1})) for item in given)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("create table results (key text primary key, result text)")
+        return db.executemany("insert into results values (?, ?)", rows).rowcount
+
+
+def run(bench, n=200_000):
+    given, paths, jobs = list(items(n)), (bench.scratch / f"{i}.db" for i in count()), []
+
+    def first_run():
+        jobs.append(Trivial(next(paths)))
+        return jobs[-1].run(given, progress=False).processed
+
+    first, again, bare = bench.race(
+        first_run,
+        lambda: jobs[-1].run(given, progress=False).unchanged,
+        lambda: by_hand(next(paths), given),
+    )
+    bench.report(
+        "a first run of 200,000 items: time over a bare executemany's", first / bare, at_most=4
+    )
+    bench.report("an unchanged rerun: time over the first's", again / first, at_most=0.8)
+    code = "from benchmarks.jobs import *; Trivial({!r}).run(items({}))"
+    small, large = (bench.peak(code.format(str(next(paths)), size))[0] for size in (n, 10 * n))
+    bench.report("peak memory at ten times the size, over that at one", large / small, at_most=1.2)

@@ -1,0 +1,1 @@
+"""Flows: steps that fork and merge, and the language that wires them."""

@@ -1,0 +1,171 @@
+"""`Flow`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from threading import Condition
+from typing import Any, TypeVar, overload
+
+from datafun.dataset import Dataset
+from datafun.display.diagrams import Diagram, Sketch, sketch_of
+from datafun.display.tables import Table, Tabular
+from datafun.engine.channels import Inbox, Inlet
+from datafun.engine.plan import Plan
+from datafun.errors import FlowError
+from datafun.flow.language import Edge, parse
+from datafun.flow.wiring import MERGED, feeds, parameters_of
+from datafun.outputs.branches import Branch, Route
+from datafun.outputs.forking import Supervisor, counts
+from datafun.registry import load
+from datafun.storage.routing import Path
+from datafun.support import arguments
+from datafun.support.keys import identity
+from datafun.support.text import function_name, listing, shorten
+
+F = TypeVar("F")
+
+
+class _Stats(Tabular, dict[str, dict[str, int]]):
+    def _table(self) -> Table:
+        return Table(
+            ["step", "in", "out"],
+            [(name, *map("{:,}".format, n.values())) for name, n in self.items()],
+        )
+
+
+class Flow:
+    """Steps that run at the same time, wired by a text.
+
+    >>> flow = dfn.Flow("numbers --> total", {"numbers": dfn.load(range(4)), "total": sum})
+    >>> flow.run()
+    {'total': 6}
+    """
+
+    def __init__(self, text: str, steps: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f'text must be like "A --> B", not {shorten(text)}')
+        self._graph = parse(text)
+        self._given = {name: self._checked(name, step) for name, step in (steps or {}).items()}
+        self._registered: dict[str, Any] = {}
+        self._branches: list[Branch] = []
+
+    def _checked(self, name: str, step: F) -> F:
+        if name not in self._graph.steps:
+            raise FlowError(
+                f"The flow has no step {name!r}. {arguments.nearest(name, self._graph.steps)}"
+            )
+        if not callable(step) and not isinstance(step, Dataset):
+            raise TypeError(f"Step {name!r} must be a dataset or a function, not {shorten(step)}")
+        return step
+
+    @overload
+    def step(self, name: str, /) -> Callable[[F], F]: ...
+    @overload
+    def step(self, f: F, /) -> F: ...
+    def step(self, name_or_function: Any, /) -> Any:
+        """A decorator that registers a step, by its own name or a given one. `steps=` wins."""
+
+        def register(name: str, f: F) -> F:
+            self._registered[name] = self._checked(name, f)
+            return f
+
+        if isinstance(name_or_function, str):
+            return partial(register, name_or_function)
+        return register(function_name(name_or_function), name_or_function)
+
+    def order(self) -> list[str]:
+        """The steps, each after those that feed it."""
+        return list(self._graph.steps)
+
+    @property
+    def stats(self) -> dict[str, dict[str, int]]:
+        """How many elements have gone `in` to and come `out` of each step, in the latest run."""
+        return _Stats({branch.name: counts(branch) for branch in self._branches})
+
+    def run(
+        self, inputs: Mapping[str, Iterable[Any]] | None = None, *, progress: bool | None = None
+    ) -> dict[str, Any]:
+        """Run every step once. Gives each last step's result, and each outcome that none reads."""
+        edges, changed = self._graph.edges, Condition()
+        steps = {name: Branch(name, changed) for name in self._graph.steps}
+        feeders = self._feeders(inputs or {}, changed)
+        inboxes = self._bind(steps)
+        kept: dict[str, list[Any]] = {edge.label: [] for edge in edges if not edge.reader}
+        for maker, label in dict.fromkeys((edge.maker, edge.label) for edge in edges):
+            own = (inbox for edge, inbox in inboxes if (edge.maker, edge.label) == (maker, label))
+            (steps[maker] if maker else feeders[label]).connect(
+                label, Route(list(own), kept.get(label))
+            )
+        last = [branch for branch in steps.values() if not branch.routes]
+        if both := [branch.name for branch in last if branch.name in kept]:
+            raise FlowError(f"{listing(both)} names both a last step and a result. Rename one.")
+        self._branches = list(steps.values())
+        Supervisor([*feeders.values(), *self._branches], "flow's step").run(progress)
+        return {branch.name: branch.result for branch in last} | kept
+
+    def _feeders(
+        self, inputs: Mapping[str, Iterable[Any]], changed: Condition
+    ) -> dict[str, Branch]:
+        wanted = dict.fromkeys(edge.label for edge in self._graph.edges if not edge.maker)
+        if spare := inputs.keys() - wanted:
+            raise FlowError(
+                f"inputs has {listing(spare)}, but the flow's inputs are: {listing(wanted)}"
+            )
+        feeders = {}
+        for label in wanted:
+            if label not in inputs:
+                raise FlowError(
+                    f"No step makes [{label}]. Feed it with run(inputs={{{label!r}: ...}})."
+                )
+            if isinstance(given := inputs[label], str | bytes | Mapping) or not isinstance(
+                given, Iterable
+            ):
+                raise TypeError(
+                    f"inputs[{label!r}] must be a dataset or a list, not {shorten(given)}"
+                )
+            feeders[label] = Branch(label, changed, reads_outcomes=False)
+            feeders[label].call = partial(identity, given)
+        return feeders
+
+    def _bind(self, branches: dict[str, Branch]) -> list[tuple[Edge, Inbox]]:
+        """Give each branch its call, and say which inbox each edge ends in."""
+        steps, ends = self._registered | self._given, []
+        if missing := [name for name in branches if name not in steps]:
+            raise FlowError(
+                f"No function is given for {listing(missing)}. Use steps= or @flow.step."
+            )
+        for name, branch in branches.items():
+            step, given = steps[name], {}
+            f = partial(identity, step) if isinstance(step, Dataset) else step
+            for parameter, edges in feeds(
+                name, f, [e for e in self._graph.edges if e.reader == name]
+            ).items():
+                inbox = Inbox(branch)
+                ends += [(edge, inbox) for edge in edges]
+                given[parameter] = load([])._derive(Plan(Inlet.of(inbox, parameter or "input")))
+            first = [
+                MERGED,
+                *(p.name for p in parameters_of(f) or () if p.kind is p.POSITIONAL_ONLY),
+            ]
+            by_position = [given.pop(each) for each in first if each in given]
+            branch.call = partial(f, *by_position, **given)
+        return ends
+
+    def visualize(self, path: Path | None = None, full: bool = False) -> Diagram:
+        """A drawing, also saved if `path` ends in .svg or .html. `full` opens each box."""
+        sketch, steps = Sketch(), self._registered | self._given
+        for name in self._graph.steps:
+            is_opened = full and isinstance(steps.get(name), Dataset)
+            sketch.add(name, name, inner=sketch_of(steps[name]._plan, full) if is_opened else None)
+        for edge in self._graph.edges:
+            if not (edge.maker and edge.reader):
+                sketch.add(end := (edge.label,), edge.label, is_open_end=True)
+                sketch.link(edge.maker or end, edge.reader or end)
+            else:
+                sketch.link(edge.maker, edge.reader, "" if edge.label == edge.maker else edge.label)
+        return Diagram(sketch, path)
+
+    def _repr_html_(self) -> str:
+        return self.visualize()._repr_html_()
+
+    def __repr__(self) -> str:
+        return f"<Flow of {listing(self._graph.steps)}>"

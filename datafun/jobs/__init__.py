@@ -1,0 +1,1 @@
+"""Jobs: each item processed once, with its results and failures kept in a database."""

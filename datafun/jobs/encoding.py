@@ -1,0 +1,120 @@
+"""Keys, contents, results and failures as the text that a store holds."""
+
+import json
+import pickle
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
+from hashlib import blake2b
+from types import FunctionType
+from typing import Any
+
+import msgspec
+
+from datafun.engine.failures import Failure
+from datafun.errors import RunError
+from datafun.support.canonical import canonical
+from datafun.support.exact import all_plain, decode_exactly, encode_exactly
+from datafun.support.pickling import dumps
+from datafun.support.text import describe_error, shorten
+from datafun.support.transit import pack_error, unpack_error
+
+_LONGEST_KEY = 200
+_packed = msgspec.msgpack.Encoder(order="sorted").encode
+_to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+
+
+def key_text(key: Any) -> str:
+    if key is None:
+        raise ValueError("The item's key is None")
+    text = canonical(key)
+    return text if len(text) <= _LONGEST_KEY else "#" + blake2b(text.encode()).hexdigest()
+
+
+def _described(value: Any) -> str:
+    """Text that is the same for equal content of the same types, in any process."""
+    if isinstance(value, Mapping):
+        inner = sorted(f"{_described(key)}:{_described(item)}" for key, item in value.items())
+    elif isinstance(value, list | tuple | Set):
+        inner = list(map(_described, value))
+        inner = sorted(inner) if isinstance(value, Set) else inner
+    elif isinstance(value, str | bytes | int | float | None):
+        inner = [ascii(value)]
+    elif hasattr(value, "tolist"):
+        inner = [_described(value.tolist())]
+    elif isinstance(value, type | FunctionType) or isinstance(
+        recipe := value.__reduce_ex__(4), str
+    ):
+        inner = [getattr(value, "__qualname__", type(value).__name__)]
+    else:  # as pickle would take it apart, but with no trace of order or identity
+        inner = [
+            _described(list(part) if isinstance(part, Iterator) else part) for part in recipe[1:]
+        ]
+    return f"{type(value).__name__}({','.join(inner)})"
+
+
+def content_hash(item: Any) -> str:
+    data = None
+    if all_plain([item]):
+        with suppress(OverflowError, ValueError):  # a huge integer, or a lone surrogate
+            data = _packed(item)
+    return blake2b(data or b"\xc1" + _described(item).encode(), digest_size=12).hexdigest()
+
+
+def plain_content_hashes(items: list[Any]) -> list[str] | None:
+    """The same for a whole batch, much faster, if it is all JSON's kinds of value."""
+    with suppress(OverflowError, ValueError):
+        if all_plain(items):
+            return [blake2b(data, digest_size=12).hexdigest() for data in map(_packed, items)]
+    return None
+
+
+def encode_results(results: list[Any]) -> str:
+    try:
+        data = _to_json(results)
+        if _from_json(data) == results:
+            return data.decode()
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        pass
+    try:
+        return "pickle:" + b64encode(dumps(results)).decode()
+    except Exception as error:
+        raise TypeError(f"The results {shorten(results)} cannot be stored: {error}") from error
+
+
+def decode_results(text: str) -> list[Any]:
+    is_pickled = text.startswith("pickle:")
+    results: list[Any] = pickle.loads(b64decode(text[7:])) if is_pickled else _from_json(text)
+    return results
+
+
+def describe_failure(error: Exception, item: Any) -> dict[str, str]:
+    """A failure's columns. Its cause is its error less the values, so that like ones group."""
+    said = describe_error(error).encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    cause = said if isinstance(error, KeyError) else re.sub(r"""'.*'|".*"|\d+""", "_", said)
+    packed = pack_error(error)
+    if "pickle" in packed:
+        packed["pickle"] = b64encode(packed["pickle"]).decode()
+    try:
+        stored = encode_exactly(item)
+    except Exception as why:
+        stored = {"element": shorten(item), "lost": describe_error(why)}
+    return {
+        "cause": cause,
+        "message": said,
+        "error": json.dumps(packed),
+        "item": json.dumps(stored),
+    }
+
+
+def restore_failure(row: Any, job: str) -> Failure:
+    packed = json.loads(row.error)
+    try:
+        error = unpack_error(
+            packed | ({"pickle": b64decode(packed["pickle"])} if "pickle" in packed else {})
+        )
+    except Exception:  # its class has gone since
+        packed.pop("pickle", None)
+        error = unpack_error({**packed, "name": RunError.__name__, "message": row.message})
+    return Failure(error, decode_exactly(json.loads(row.item)), job)

@@ -1,0 +1,234 @@
+"""One run's account with its store: which items need work, and what came of them."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from threading import Event, RLock, Thread
+from time import time
+from typing import Any
+
+from sqlalchemy import bindparam, func, insert, literal, select, update
+
+from datafun.errors import DataError
+from datafun.jobs import encoding
+from datafun.jobs.reports import Report
+from datafun.jobs.schema import failures, items, replaced, runs
+from datafun.jobs.store import Store
+from datafun.support.counting import chunks
+from datafun.support.pickling import dumps
+from datafun.support.text import shorten
+
+_COMMIT_SECONDS, _MOST_WAITING_BYTES, _LOOKUP = 0.5, 8 * 1024**2, 2000
+_WRITTEN = "job", "key", "content", "version", "status", "results", "run"
+
+#: An item to process: its key, content hash, stored row's id or `None`, and where its copy is.
+Entry = tuple[str, str, int | None, Callable[[], list[Any]], int]
+
+
+def _untouched(batch: list[Any]) -> Callable[[], list[Any]]:
+    """A failure keeps the item as it came, though `process` may have changed it since."""
+    with suppress(Exception):
+        return cache(partial(pickle.loads, dumps(batch)))
+    return lambda: batch
+
+
+class Ledger:
+    def __init__(
+        self,
+        store: Store,
+        job: str,
+        version: str,
+        key: Callable[[Any], Any],
+        redo: bool,
+        is_retry: bool,
+    ) -> None:
+        self._store, self._job, self._version, self._key = store, job, version, key
+        self._redo, self._is_retry = redo, is_retry
+        self.report = Report()
+        self._lock = RLock()
+        #: The content of each key that this run has taken up and not yet written.
+        self._unwritten: dict[str, str] = {}
+        #: A bit for each stored row that this run has passed over, as that writes nothing.
+        self._passed = bytearray()
+        self._outcomes: list[tuple[Entry, str, str | None]] = []
+        self._failures: list[dict[str, Any]] = []
+        self._cleared: list[str] = []
+        self._waiting_bytes = 0
+        self._error: BaseException | None = None
+        own = failures.c.job == job
+        self._had_failures = bool(store.execute(select(func.count()).where(own)).scalar())
+        begun = insert(runs).values(job=job, state="running", started=time(), updated=time())
+        self.run: int = store.execute(begun).inserted_primary_key[0]
+        store.connection.commit()
+        # Tuples given to a compiled statement skip SQLAlchemy's work on each row.
+        self._insert = str(insert(items).compile(store.connection, column_keys=list(_WRITTEN)))
+
+    def _identified(self, batch: list[Any]) -> list[tuple[str, str, Any]]:
+        with suppress(Exception):
+            if contents := encoding.plain_content_hashes(batch):
+                keys = map(encoding.key_text, [self._key(item) for item in batch])
+                return list(zip(keys, contents, batch, strict=True))
+        found = []
+        for item in batch:
+            content = shorten(item)
+            try:
+                content = encoding.content_hash(item)
+                found.append((encoding.key_text(self._key(item)), content, item))
+            except Exception as error:
+                self._clear([f"?{content}"])
+                self._add_failure(f"?{content}", error, item)
+        return found
+
+    def _stored(self, keys: list[str]) -> dict[str, Any]:
+        c = items.c
+        query = select(c.key, c.id, c.content, c.version, c.status, c.run)
+        query = query.where(c.job == self._job, c.key.in_(bindparam("keys", expanding=True)))
+        return {row[0]: row for row in self._store.execute(query, {"keys": keys}).all()}
+
+    def needing_work(self, batch: list[Any]) -> tuple[list[Entry], list[Any]]:
+        with self._lock, self._store.database.explained():
+            self._check()
+            identified = self._identified(batch)
+            stored = self._stored([key for key, _, _ in identified])
+            unwritten, passed, due, left_alone = self._unwritten, self._passed, [], []
+            for key, content, item in identified:
+                id, earlier = None, unwritten.get(key)
+                if earlier is None and key in stored:
+                    _, id, known, version, status, run = stored[key]
+                    if id >> 3 >= len(passed):
+                        passed += bytes((id >> 3) - len(passed) + 4096)
+                    if run == self.run or passed[id >> 3] & 1 << (id & 7):
+                        earlier = known
+                    elif (
+                        known == content
+                        and version == self._version
+                        and status != "failed"
+                        and not self._redo
+                    ):
+                        passed[id >> 3] |= 1 << (id & 7)
+                        left_alone.append(key)
+                        continue
+                if earlier is None:
+                    unwritten[key] = content
+                    due.append((key, content, id, item))
+                elif earlier == content:
+                    self.report.unchanged += 1
+                else:
+                    problem = f"Another item in this run has the key {key}. Make the key unique."
+                    self._add_failure(key, DataError(problem), item, is_conflict=True)
+            self.report.unchanged += len(left_alone)
+            self._clear(left_alone)
+        work = [each[3] for each in due]
+        copy = _untouched(work)
+        return [(key, content, id, copy, at) for at, (key, content, id, _) in enumerate(due)], work
+
+    def record(self, entry: Entry, status: str, results: str | None) -> None:
+        with self._lock:
+            self._outcomes.append((entry, status, results))
+            self._waiting_bytes += len(results or "") + 400
+        if self._waiting_bytes > _MOST_WAITING_BYTES or self._error:
+            self.commit()
+
+    def record_failure(self, entry: Entry, error: Exception) -> None:
+        with self._lock:
+            self._add_failure(entry[0], error, entry[3]()[entry[4]])
+            self.record(entry, "failed", None)
+
+    def _add_failure(
+        self, key: str, error: Exception, item: Any, is_conflict: bool = False
+    ) -> None:
+        row = {"job": self._job, "key": key, "is_conflict": is_conflict, "run": self.run}
+        self._failures.append(row | encoding.describe_failure(error, item))
+        self._waiting_bytes += len(self._failures[-1]["item"]) + 2000
+        self.report.failed += 1
+
+    def _clear(self, keys: list[str]) -> None:
+        if self._had_failures:
+            self._cleared += keys
+
+    def _check(self) -> None:
+        if self._error:
+            raise self._error
+
+    def commit(self, state: str = "running") -> None:
+        """All in one transaction, so an item's results, status and failure change together."""
+        with self._lock, self._store.database.explained():
+            self._check()
+            outcomes, execute = self._outcomes, self._store.execute
+            statuses = [status for _, status, _ in outcomes]
+            counts = vars(self.report) | {
+                "processed": self.report.processed + statuses.count("done"),
+                "skipped": self.report.skipped + statuses.count("skipped"),
+            }
+            try:
+                self._write_items()
+                self._write_failures()
+                execute(
+                    update(runs)
+                    .where(runs.c.id == self.run)
+                    .values(state=state, updated=time(), **counts)
+                )
+                self._store.connection.commit()
+            except BaseException:
+                self._store.connection.rollback()
+                raise
+            vars(self.report).update(counts)
+            self._outcomes, self._failures, self._cleared, self._waiting_bytes = [], [], [], 0
+            for entry, _, _ in outcomes:
+                del self._unwritten[entry[0]]
+
+    def _write_items(self) -> None:
+        job, version, run, execute = self._job, self._version, self.run, self._store.execute
+        new = [
+            (job, e[0], e[1], version, status, results, run)
+            for e, status, results in self._outcomes
+            if e[2] is None
+        ]
+        if new:
+            self._store.connection.exec_driver_sql(self._insert, new)
+        changes = [
+            {"row": e[2], "content": e[1], "status": status, "new": results}
+            for e, status, results in self._outcomes
+            if e[2] is not None
+        ]
+        for chunk in chunks(changes, _LOOKUP):
+            old = select(items, literal(run)).where(items.c.id.in_([each["row"] for each in chunk]))
+            execute(insert(replaced).from_select([*items.c.keys(), "by_run"], old))
+            results = func.coalesce(bindparam("new", type_=items.c.results.type), items.c.results)
+            change = update(items).where(items.c.id == bindparam("row"))
+            execute(change.values(version=version, run=run, results=results), chunk)
+
+    def _write_failures(self) -> None:
+        c, cleared = failures.c, list(self._cleared)
+        if self._had_failures:
+            cleared += (key for entry, _, _ in self._outcomes for key in (entry[0], f"?{entry[1]}"))
+        # A retry does not see the source, so it cannot know that a conflict is over.
+        earlier = [c.job == self._job, c.run != self.run, c.cleared_by.is_(None)]
+        earlier += [~c.is_conflict] * self._is_retry
+        for keys in chunks(cleared, _LOOKUP):
+            self._store.execute(
+                update(failures).where(*earlier, c.key.in_(keys)).values(cleared_by=self.run)
+            )
+        if self._failures:
+            self._store.execute(insert(failures), self._failures)
+
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """Commits on a thread, as the caller may be busy with an item or waiting for one."""
+        stop = Event()
+
+        def keep_committing() -> None:
+            try:
+                while not stop.wait(_COMMIT_SECONDS):
+                    self.commit()
+            except BaseException as error:
+                self._error = error
+
+        thread = Thread(target=keep_committing, name="datafun-commit", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()

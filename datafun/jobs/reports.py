@@ -1,0 +1,35 @@
+"""What a run and a store say of a job."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from datafun.display.tables import Table, Tabular
+
+
+@dataclass
+class Report:
+    """How many items a run dealt with, in each way."""
+
+    processed: int = 0
+    unchanged: int = 0
+    skipped: int = 0
+    failed: int = 0
+
+
+class Status(Tabular, dict[str, Any]):
+    """The latest run's state, counts and items a second; the store's items, failures and causes."""
+
+    @classmethod
+    def of(cls, job: str, **known: Any) -> Self:
+        nothing = {"state": "never run", **vars(Report()), "rate": 0.0, "items": 0, "failures": 0}
+        return cls({"job": job, **nothing, "causes": {}, **known})
+
+    def _table(self) -> Table:
+        rows = [(name, f"{self[name]:,}") for name in vars(Report())]
+        rate = f"{self['rate']:,.{0 if self['rate'] > 100 else 2}f} items/s"
+        rows += [
+            ("rate", rate),
+            *((f"{n} in store", f"{self[n]:,}") for n in ("items", "failures")),
+        ]
+        rows += [(f"  {count:,} like", cause) for cause, count in self["causes"].items()]
+        return Table([self["job"], self["state"]], rows)

@@ -1,0 +1,88 @@
+"""`sql`: the rows of a query."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from datafun.dataset import Config, DatasetSource
+from datafun.engine.context import Context
+from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.engine.plan import Source
+from datafun.errors import DataError, NoFilesError
+from datafun.support.databases import Database
+from datafun.support.text import digest, listing, shorten
+
+_ROWS = 1000
+
+
+@dataclass
+class SQLDatasetConfig(Config):
+    """The options of `sql`."""
+
+    url: str | os.PathLike[str] = field(repr=False)
+    query: str
+    params: Mapping[str, Any] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _QuerySource(PartitionedSource[None]):
+    database: Database
+    query: str
+    params: Mapping[str, Any]
+
+    @property
+    def detail(self) -> str:
+        return str(self.database)
+
+    @property
+    def obstacle(self) -> str | None:
+        is_ordered = re.search(r"(?i)\border\s+by\b", self.query)
+        return None if is_ordered else "its rows have no fixed order. Add ORDER BY a unique key."
+
+    def settings(self) -> dict[str, Any]:
+        return {"database": self.detail, "query and params": digest([self.query, self.params])}
+
+    def partitions(self, context: Context) -> Sequence[None]:
+        if self.database.path and not os.path.exists(self.database.path):
+            raise NoFilesError(f"There is no database at {self.database.path}. Check url=.")
+        return [None]
+
+    def read(self, partition: None, start: Any, context: Context) -> Batches:
+        from sqlalchemy import bindparam, text
+
+        lists: list[Any] = [
+            bindparam(name, expanding=True)
+            for name in self.params
+            if re.search(rf"(?i)\bin\s+:{re.escape(name)}\b", self.query)
+        ]
+        with self.database.connect() as connection, self.database.explained():
+            streaming = connection.execution_options(yield_per=_ROWS)
+            with streaming.execute(text(self.query).bindparams(*lists), self.params) as result:
+                names = list(result.keys())
+                if twice := {name for name in names if names.count(name) > 1}:
+                    raise DataError(f"The query gives {listing(twice)} twice. Rename one with AS.")
+                for rows in result.partitions(_ROWS):
+                    yield Batch([dict(zip(names, row, strict=False)) for row in rows])
+
+
+class SQLDataset(DatasetSource[dict[str, Any]]):
+    """Streams the rows of a SQL query, through a server-side cursor."""
+
+    def __init__(self, config: Any, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self._source(**self._step_options())  # so that a bad option fails here
+
+    @classmethod
+    def dataset_name(cls) -> str:
+        return "sql"
+
+    def _source(self, **step: Any) -> Source:
+        config = self.config
+        if not isinstance(config.query, str):
+            raise TypeError(f"query must be SQL text, not {shorten(config.query)}")
+        if not isinstance(config.params, Mapping | None):
+            raise TypeError('params must be a dict: {"day": ...} fills :day in the query')
+        database, params = Database("url", config.url), dict(config.params or {})
+        return _QuerySource(database=database, query=config.query, params=params, **step)
