@@ -19,7 +19,7 @@ from datafun.support.counting import Counted
 from datafun.support.spill import Tape
 
 #: The most elements in a block, and the blocks that a queue holds before its producers wait.
-BLOCK_ELEMENTS, QUEUE_BLOCKS = 1024, 4
+BLOCK_ELEMENTS, QUEUE_BLOCKS = 8192, 3
 
 
 class Party:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 How = Literal["inner", "left", "right", "outer", "semi", "anti"]
 _HOWS = ("inner", "left", "right", "outer", "semi", "anti")
+_NO_FIELDS: Row = {}
 
 
 def _shape(key: Any) -> tuple[type, ...]:
@@ -43,7 +44,8 @@ class _Sides:
 
     def __init__(self, spill: Spill) -> None:
         self.spill, self.is_built = spill, False
-        self.table: dict[Any, list[Row]] = {}
+        #: A key's one row, or a list of several.
+        self.table: dict[Any, Any] = {}
         #: Each right row with its key, where unmatched ones are wanted; and the keys matched.
         self.in_order: list[tuple[Any, Row]] = []
         self.matched: set[Any] = set()
@@ -83,7 +85,8 @@ class Merge(Spilling):
     def start(self, context: Context, saved: Any) -> _Sides:
         return _Sides(self.spill(context))
 
-    def _right_rows(self, side: Pass, sides: _Sides, context: Context) -> Iterator[tuple[Any, Row]]:
+    def _right_rows(self, side: Pass, keys: list[Any], sides: _Sides, context: Context) -> Block:
+        """Each row's key is added to `keys`. Pairs would cost the garbage collector more."""
         get, only_keys = _reader(self.right_key), self.how in ("semi", "anti")
         for row in chain.from_iterable(iter(side.pull, None)):
             try:
@@ -91,47 +94,49 @@ class Merge(Spilling):
                 if type(key) not in PLAIN_KEYS:
                     sides.right_shapes.add(_shape(key))
                     key = usable(key)
-                if not only_keys and type(row) is not dict:
-                    row = _as_dict(row)
+                if only_keys or type(row) is not dict:
+                    row = _NO_FIELDS if only_keys else _as_dict(row)
             except Exception as error:
                 _blame(error, self.right_key, row, context, side)
                 raise
-            yield key, {} if only_keys else row
+            keys.append(key)
+            yield row
 
     def _build(self, sides: _Sides, context: Context) -> None:
         sides.is_built, budget, table = True, Budget(self.memory), sides.table
+        keys: list[Any] = []
         with Pass(self.inputs[0], context.scope) as side:
-            rows = self._right_rows(side, sides, context)
+            rows = self._right_rows(side, keys, sides, context)
             while chunk := list(islice(rows, budget.step)):
-                keys, records = zip(*chunk, strict=True)
                 sides.right_shapes.update((kind,) for kind in set(map(type, keys)) & PLAIN_KEYS)
-                if self.how in ("left", "outer") and not sides.right_fields.keys() >= set().union(
-                    *records
+                if (
+                    self.how in ("left", "outer")
+                    and set().union(*chunk) - sides.right_fields.keys()
                 ):
-                    sides.right_fields |= dict.fromkeys(chain.from_iterable(records))
+                    sides.right_fields |= dict.fromkeys(chain.from_iterable(chunk))
                 if sides.disk:
-                    sides.disk.add_right(chunk)
-                    continue
-                for key, row in chunk:
-                    if key in table:
-                        table[key].append(row)
-                    else:
-                        table[key] = [row]
-                sides.in_order += chunk if self._keeps_right else ()
-                if budget.exceeded(table, chunk[-1]):
-                    self._move_to_disk(sides)
+                    sides.disk.add_right(zip(keys, chunk, strict=True))
+                else:
+                    _index(table, keys, chunk)
+                    sides.in_order += zip(keys, chunk, strict=True) if self._keeps_right else ()
+                    if budget.exceeded(table, (keys[-1], chunk[-1])):
+                        self._move_to_disk(sides)
+                keys.clear()
         table.pop(None, None)
         for name in self._shared:
             sides.right_fields.pop(name, None)
 
     def _move_to_disk(self, sides: _Sides) -> None:
-        sides.disk = DiskMatcher(
-            sides.spill, sides.table, self._keeps_right, self.how in ("semi", "anti")
-        )
-        rows = sides.in_order or [(key, row) for key, rows in sides.table.items() for row in rows]
+        only_keys = self.how in ("semi", "anti")
+        sides.disk = DiskMatcher(sides.spill, sides.table, self._keeps_right, only_keys)
+        pairs = sides.in_order or [
+            (key, row)
+            for key, rows in sides.table.items()
+            for row in (rows if type(rows) is list else [rows])
+        ]
         sides.table.clear()
-        rows.reverse()
-        sides.disk.add_right(rows.pop() for _ in range(len(rows)))
+        pairs.reverse()
+        sides.disk.add_right(pairs.pop() for _ in range(len(pairs)))
 
     def _unfound(self, key: Any, sides: _Sides) -> Any:
         """Check a left key that no right key equals as it stands, and make it fit for a table."""
@@ -187,7 +192,7 @@ class Merge(Spilling):
         on_miss = {"left": "yield joined(left, absent, ())", "anti": "yield left"}
         on_match = {"semi": ["yield left"], "anti": ["pass"]}.get(self.how) or [
             *["matched(key)"] * self._keeps_right,
-            "for right in matches:",
+            "for right in matches if type(matches) is list else (matches,):",
             "    row = {**left, **right}",
             f"    if len(row) + {len(shared)} != len(left) + len(right):",
             "        row = joined(left, right, shared)",
@@ -264,6 +269,16 @@ class Merge(Spilling):
             unmatched = state.disk.unmatched()
         for right in unmatched:
             yield self._joined(state.left_fields | {k: right[k] for k in shared}, right, shared)
+
+
+def _index(table: dict[Any, Any], keys: list[Any], rows: list[Row]) -> None:
+    for key, row in zip(keys, rows, strict=True):
+        if key not in table:
+            table[key] = row
+        elif type(table[key]) is list:
+            table[key].append(row)
+        else:
+            table[key] = [table[key], row]
 
 
 def _reader(key: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -19,7 +19,7 @@ from datafun.support.memory import live_size
 from datafun.support.pickling import dumps
 from datafun.support.text import describe_error, listing, shorten
 
-_BLOCK_BYTES = 2 * 1024**2
+_BLOCK_BYTES = 512 * 1024
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None), date, datetime, Decimal})
 
 

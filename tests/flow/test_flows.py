@@ -175,7 +175,7 @@ def test_a_fast_source_waits_for_a_slow_one():
         "fast --> both slow --> both", {**steps, "both": lambda fast, slow: slow.zip(fast)}
     )
     assert flow.run() == {"both": [(n, n) for n in range(30)]}
-    assert len(spy.seen) < 8000
+    assert len(spy.seen) < 50_000
 
 
 def test_a_slow_sources_elements_are_not_held_back():
