@@ -5,7 +5,7 @@ PEERS := $(VENV)/peers
 
 SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
 
-.PHONY: demo test lint bench servers
+.PHONY: demo test lint bench servers torch
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,10 @@ lint: $(VENV)/.installed-dev
 # make bench AREAS="core files" runs only those.
 bench: $(VENV)/.installed-dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(AREAS)
+
+# PyTorch and torchdata, without which the tests of to_torch are skipped. They are large.
+torch: $(VENV)/.installed-dev
+	$(BIN)/pip install -q torch==2.13.0 torchdata
 
 # OpenSearch and PostgreSQL, without which their tests are skipped. Needs micromamba.
 servers:

@@ -1,8 +1,11 @@
-"""Every example in the README and the docs runs."""
+"""Every example in the README and the docs runs, but for two that need a cluster or a model."""
 
 import doctest
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -19,6 +22,14 @@ every_page = pytest.mark.parametrize(
         for page in PAGES
     ],
 )
+
+
+def test_the_commands():
+    shutil.copytree(ROOT / "examples", "examples")
+    commands = re.findall(r"^datafun .*", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE)
+    assert commands
+    for command in commands:
+        assert subprocess.check_output([sys.executable, "-m", *shlex.split(command)])
 
 
 def with_local_servers(text, fixture):

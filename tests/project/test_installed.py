@@ -33,6 +33,7 @@ def test_it_installs_and_runs_outside_the_checkout(origin, tmp_path):
     )
     assert python(code).endswith("site/datafun/__init__.py 2")
     assert (tmp_path / "site/datafun/py.typed").exists()
+    assert run("site/bin/datafun", "count", "a.csv") == "2\n"
 
 
 def test_the_demo():
