@@ -41,6 +41,7 @@ _READER_FLAGS: dict[str, dict[str, Any]] = {
     "decimal": {"help": "the decimal mark in typed columns"},
     "thousands": {"help": "the thousands mark in typed columns"},
     "date_format": {"metavar": "FORMAT", "help": "such as %%d/%%m/%%Y"},
+    "null_values": {"type": _names, "metavar": "A,B", "help": "typed cells that mean no value"},
     "items": {"metavar": "PATH", "help": "where a JSON file's array is; . for the top"},
     "on_error": {"choices": ["raise", "skip"], "help": "what to do with a malformed record"},
 }
@@ -130,6 +131,8 @@ def _convert(given: Namespace) -> None:
 def _graph(given: Namespace) -> None:
     """Draw a flow's text as FILE.html."""
     target = given.file.with_suffix(".html")
+    if target == given.file:
+        raise ValueError(f"The drawing would replace {target}. Name the flow's text, FILE.sd.")
     try:
         dfn.Flow(given.file.read_text(encoding="utf-8-sig")).visualize(target)
     except FlowError as error:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from datafun.display.values import Schema, Shown, Summary, Trace
 from datafun.engine.messages import Message
 from datafun.engine.passes import iterate
-from datafun.engine.plan import Source
 from datafun.engine.tracing import trace
 from datafun.errors import RunError
 from datafun.operators.base import Base, T
@@ -44,9 +43,7 @@ class Inspecting(Base[T]):
         >>> dfn.load([{"a": 1, "b": "x"}, {"a": 2}]).schema()
         {'features': {'a': <class 'int'>, 'b': str | None}}
         """
-        steps = self._plan.walk()
-        cached = any(step.kind == "CacheDatasetSource" for step in steps)
-        if not cached and any(isinstance(step, Source) and step.one_shot for step in steps):
+        if self._plan.is_one_shot:
             raise RunError("schema() would use up a one-shot iterator. Call cache() first.")
         return Schema(self._first(SCHEMA_SAMPLE))
 

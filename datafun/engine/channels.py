@@ -12,7 +12,7 @@ from threading import Condition
 from typing import Any
 
 from datafun.engine.context import Context
-from datafun.engine.passes import Cancelled
+from datafun.engine.gates import Cancelled
 from datafun.engine.plan import Block, Cursor, Source
 from datafun.errors import RunError
 from datafun.support.counting import Counted
@@ -107,6 +107,11 @@ class Inbox:
             self.is_awaited = False
             if self._is_cancelled:
                 raise Cancelled
+            if self.is_closed:
+                raise RunError(
+                    "This dataset reads the input of a step or branch that has ended. Run it "
+                    "inside that function, or return it alone, and it is run to a list."
+                )
             if self.is_empty:
                 return None
             if self._tape.end:
@@ -136,6 +141,7 @@ class Inbox:
 class Inlet(Source):
     """An inbox, as a dataset's source."""
 
+    stops_itself = True
     inbox: Inbox
     passes: Iterator[int]
 

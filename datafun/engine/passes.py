@@ -2,28 +2,20 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from threading import Event
 from typing import Any, Self
 
 from datafun.engine.context import Context, Scope, nowhere
 from datafun.engine.failures import Place, Reporter
 from datafun.engine.fusion import Inline
+from datafun.engine.gates import Cancelled, current_gate
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
 from datafun.engine.metering import MeteredStage
 from datafun.engine.plan import Block, Cursor, Node, Plan, Source
 from datafun.engine.recomputing import Recomputed, RecomputedStage
 from datafun.engine.stages import FusedStage, NodeStage, SourceStage, Stage
 from datafun.errors import CheckpointError
-
-#: Set for the threads of a flow, all of whose passes end when one of its steps fails.
-cancellation: ContextVar[Event | None] = ContextVar("cancellation", default=None)
-
-
-class Cancelled(BaseException):
-    """Not an `Exception`, so that no step takes it for a failed record."""
 
 
 class Pass:
@@ -34,7 +26,7 @@ class Pass:
 
     def __init__(self, plan: Plan, scope: Scope, saved: dict[str, Any] | None = None) -> None:
         self._plan, self._scope = plan, scope
-        self._cancellation = cancellation.get()
+        self._gate = current_gate.get()
         self.fused_steps = 1 if scope.meter else self.fused_steps
         self._stages: list[Stage] = []
         self._contexts: list[Context] = []
@@ -87,7 +79,7 @@ class Pass:
             step = declared.restoring(state) if isinstance(declared, Node) else declared
             if (
                 isinstance(step, Node)
-                and (report := step.listener(scope.report, state)) is not scope.report
+                and (report := step.listener(scope, state)) is not scope.report
             ):
                 scope = replace(scope, report=report)
             found.append((declared, step, state, scope))
@@ -98,7 +90,7 @@ class Pass:
 
     def pull(self) -> Block | None:
         """Send `PullStream` back, and carry messages until one reaches the caller."""
-        if self._cancellation and self._cancellation.is_set():
+        if self._gate and self._gate.is_shut:
             raise Cancelled
         stages = self._stages
         at, message = self._opening or (len(stages) - 1, PullStream())

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from datafun.engine.context import Context, nowhere
+from datafun.engine.context import Context, Scope, nowhere
 from datafun.engine.failures import Failure, OnError, Place
 from datafun.support.text import shorten
 
@@ -105,6 +105,8 @@ class Cursor(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Source(Step, ABC):
+    #: Its blocks end when its flow is stopped, with no gate around them.
+    stops_itself: ClassVar[bool] = False
     #: The dataset class that stands for this source.
     class_name: str | None = None
 
@@ -158,9 +160,9 @@ class Node(Step):
         """The state in builtins and the user's values."""
         return state
 
-    def listener(self, report: Callable[[Failure], None], saved: Any) -> Callable[[Failure], None]:
-        """Who takes the failures of this step and those before it, given who would otherwise."""
-        return report
+    def listener(self, scope: Scope, saved: Any) -> Callable[[Failure], None]:
+        """Who takes the failures of this step and those before it."""
+        return scope.report
 
     def locator(self, state: Any, before: Callable[[], Place | None]) -> Callable[[], Place | None]:
         """What tells later steps where the last output came from."""
@@ -224,6 +226,13 @@ class Plan:
         for node in self.nodes:
             length = node.length(length)
         return length
+
+    @property
+    def is_one_shot(self) -> bool:
+        """Whether a pass would use up an iterator that no `cache` keeps."""
+        steps = self.walk()
+        is_cached = any(step.kind == "CacheDatasetSource" for step in steps)
+        return not is_cached and any(isinstance(step, Source) and step.one_shot for step in steps)
 
     def walk(self) -> list[Step]:
         """Every step once, those of inner plans too, inputs first."""

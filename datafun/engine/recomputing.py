@@ -4,11 +4,12 @@ Such a node's checkpoint is how many elements it has sent, and how many failures
 before it have reported. On resuming, that many of each are passed over.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from datafun.engine.context import Context
+from datafun.engine.context import Context, Scope
 from datafun.engine.failures import Failure
 from datafun.engine.messages import Message, Stream
 from datafun.engine.plan import Block, Node
@@ -22,24 +23,26 @@ class Recomputed(Node):
         """If not, `save` gives the state, as for any node."""
         return True
 
-    def listener(self, report: Callable[[Failure], None], saved: Any) -> "FailureTally":
-        return FailureTally(report, saved)
+    def listener(self, scope: Scope, saved: Any) -> "FailureTally":
+        return FailureTally(scope, saved)
 
 
 class FailureTally:
     """Hands failures on, but for those that an earlier run has."""
 
-    def __init__(self, report: Callable[[Failure], None], saved: Any) -> None:
-        self._report = report
-        self.reported = saved["failures"] if saved else 0
-        self._to_pass_over = self.reported if saved and saved["recomputed"] else 0
+    def __init__(self, scope: Scope, saved: Any) -> None:
+        self._scope = scope
+        #: By each step's number, since names may change before a resume.
+        self.reported = Counter[int](saved["failures"] if saved else {})
+        self._to_pass_over = self.reported.copy() if saved and saved["recomputed"] else Counter()
 
     def __call__(self, failure: Failure) -> None:
-        if self._to_pass_over:
-            self._to_pass_over -= 1
+        step = list(self._scope.labels.values()).index(failure.step)
+        if self._to_pass_over[step]:
+            self._to_pass_over[step] -= 1
         else:
-            self.reported += 1
-            self._report(failure)
+            self.reported[step] += 1
+            self._scope.report(failure)
 
 
 class RecomputedStage(NodeStage):
@@ -77,7 +80,7 @@ class RecomputedStage(NodeStage):
             {
                 "recomputed": self.recomputed,
                 "sent": max(self._sent + self._block.count, self._skip),
-                "failures": tally.reported,
+                "failures": dict(tally.reported),
                 "state": None if self.recomputed else super().save()[0],
             }
         ]

@@ -6,6 +6,7 @@ from typing import Any
 
 from datafun.engine.context import Context
 from datafun.engine.fusion import Inline, fuse
+from datafun.engine.gates import current_gate
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
 from datafun.engine.plan import Node, Source
 
@@ -36,13 +37,14 @@ class SourceStage(Stage):
         super().__init__([context])
         self.cursor = source.open(context, saved)
         self._blocks = self.cursor.blocks()
+        self._gate = None if source.stops_itself else current_gate.get()
         if isinstance(self._blocks, Generator):
             context.resources.callback(self._blocks.close)
 
     def receive(self, message: Message) -> Message:
         block = next(self._blocks, None) if isinstance(message, PullStream) else None
         if block is not None:
-            return Stream(block)
+            return Stream(self._gate.guarding(block) if self._gate else block)
         self.ended = True
         return EndOfStream()
 

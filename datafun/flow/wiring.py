@@ -45,6 +45,8 @@ def feeds(step: str, f: Callable[..., Any], edges: list[Edge]) -> dict[str, list
         and {*required, *fed} <= {parameters[0].name}
     ):
         return {MERGED: edges}
+    if edges and len(parameters) == len(named) == 1:  # keyword-only
+        return {named[0].name: edges}
     inputs = listing(dict.fromkeys(edge.label for edge in edges))
     for name in required:
         if name not in fed:

@@ -70,17 +70,25 @@ def plain_content_hashes(items: list[Any]) -> list[str] | None:
     return None
 
 
-def encode_results(results: list[Any]) -> str:
+def encode_result(result: Any) -> bytes:
+    """JSON where that reads back equal, else a pickle. Taken at once, as it may be changed."""
     try:
-        data = _to_json(results)
-        if _from_json(data) == results:
-            return data.decode()
+        if _from_json(data := _to_json(result)) == result:
+            return data
     except (TypeError, ValueError, OverflowError, RecursionError):
         pass
     try:
-        return "pickle:" + b64encode(dumps(results)).decode()
+        return dumps(result)
     except Exception as error:
-        raise TypeError(f"The results {shorten(results)} cannot be stored: {error}") from error
+        raise TypeError(f"The result {shorten(result)} cannot be stored: {error}") from error
+
+
+def join_results(encoded: list[bytes]) -> str:
+    for each in encoded:
+        if each[:1] == pickle.PROTO:
+            results = [(pickle.loads if x[:1] == pickle.PROTO else _from_json)(x) for x in encoded]
+            return "pickle:" + b64encode(dumps(results)).decode()
+    return f"[{b','.join(encoded).decode()}]"
 
 
 def decode_results(text: str) -> list[Any]:

@@ -154,7 +154,8 @@ class Ledger:
     def commit(self, state: str = "running") -> None:
         """All in one transaction, so an item's results, status and failure change together."""
         with self._lock, self._store.database.explained():
-            self._check()
+            if state != "interrupted":
+                self._check()
             outcomes, execute = self._outcomes, self._store.execute
             statuses = [status for _, status, _ in outcomes]
             counts = vars(self.report) | {

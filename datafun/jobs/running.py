@@ -3,14 +3,17 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
+from copy import deepcopy
 from inspect import getattr_static
+from operator import is_not
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from datafun.dataset import Dataset
 from datafun.engine.failures import Failure
+from datafun.errors import RunError
 from datafun.jobs import intake
-from datafun.jobs.encoding import encode_results
+from datafun.jobs.encoding import encode_result, join_results
 from datafun.jobs.ledger import Entry, Ledger
 from datafun.jobs.reports import Report
 from datafun.jobs.signals import Abort, ReadOnlyContext, Skip, Stop
@@ -51,9 +54,8 @@ class _Processor:
     def __call__(self, item: Any) -> Any:
         try:
             made = self._process(item)
-            return "done", encode_results(
-                list(made) if type(made) is GeneratorType else _listed(made)
-            )
+            results = made if type(made) is GeneratorType else _listed(made)
+            return "done", join_results(list(map(encode_result, results)))
         except (Skip, Stop, Abort) as signal:
             return _outcome(signal)
 
@@ -62,8 +64,9 @@ class _AsyncProcessor(_Processor):
     async def __call__(self, item: Any) -> Any:
         try:
             made = self._process(item)
-            results = [each async for each in made] if hasattr(made, "__anext__") else await made
-            return "done", encode_results(_listed(results))
+            if hasattr(made, "__anext__"):
+                return "done", join_results([encode_result(each) async for each in made])
+            return "done", join_results(list(map(encode_result, _listed(await made))))
         except (Skip, Stop, Abort) as signal:
             return _outcome(signal)
 
@@ -148,24 +151,35 @@ class Chain:
     def _run(
         self, job: "Job", items: Dataset[Any], done: set[type], is_retry: bool = False
     ) -> Report:
-        for kind in _linked(job, "depends"):
-            if is_retry:
-                self._prepare_only(self._jobs[kind])
-            elif kind not in done:
-                done.add(kind)
-                self._run(self._jobs[kind], items, done)
-        prepared = as_dataset(f"What {type(job).__name__}.prepare returns", job.prepare(items))
-        # Failed items have been through `prepare` already; it is called for what it sets up.
-        ledger = self._process(job, items if is_retry else prepared, is_retry)
+        if is_retry:
+            self._prepare_for_retry(job, items)
+        else:
+            for kind in _linked(job, "depends"):
+                if kind not in done:
+                    done.add(kind)
+                    self._run(self._jobs[kind], _for_another_pass(job, items), done)
+            items = as_dataset(f"What {type(job).__name__}.prepare returns", job.prepare(items))
+        ledger = self._process(job, items, is_retry)
         job.finish(job._results(ledger.run))
         for kind in _linked(job, "triggers"):
             self._run(self._jobs[kind], job.results(), set())
         return ledger.report
 
-    def _prepare_only(self, job: "Job") -> None:
+    def _prepare_for_retry(self, job: "Job", failed: Dataset[Any]) -> None:
+        """Failed items have been through `prepare` already. It is called for what it sets up."""
         for kind in _linked(job, "depends"):
-            self._prepare_only(self._jobs[kind])
-        job.prepare(load([]))
+            self._prepare_for_retry(self._jobs[kind], failed)
+        read: list[Any] = []
+        own = dict(vars(job))
+        before = [*own.values(), *vars(job.context).values()]
+        job.prepare(failed.tap(read.append))
+        after = [*vars(job).values(), *vars(job.context).values()]
+        if read and (len(before) != len(after) or any(map(is_not, before, after))):
+            job.__dict__ = own
+            raise RunError(
+                f"{type(job).__name__}.prepare works something out from all the items, which a "
+                "retry does not have. Call run again: it too processes only what has failed."
+            )
 
     def _process(self, job: "Job", items: Dataset[Any], is_retry: bool) -> Ledger:
         name, is_stateful = type(job).__name__, self.is_stateful(job)
@@ -179,15 +193,18 @@ class Chain:
                 is_retry,
             )
         self._run_ids.append(ledger.run)
-        state = "interrupted"
         try:
             with (
                 ledger.committing(),
                 bar(name, self._progress, lambda: sum(vars(ledger.report).values()), lambda: None),
             ):
                 state = self._work_through(job, items, ledger, is_stateful)
-        finally:
-            ledger.commit(state)
+        except BaseException:
+            with suppress(Exception):  # the error that stopped the run matters more
+                self._store.connection.rollback()  # Ctrl-C may have cut into a statement
+                ledger.commit("interrupted")
+            raise
+        ledger.commit(state)
         return ledger
 
     def _work_through(
@@ -222,6 +239,15 @@ class Chain:
                     raise unpack_error(results)
                 ledger.record(entries.popleft(), status, results)
         return "finished"
+
+
+def _for_another_pass(job: "Job", items: Dataset[Any]) -> Dataset[Any]:
+    if items._plan.is_one_shot:
+        raise RunError(
+            f"{type(job).__name__}.depends reads the items twice, but they are a one-shot "
+            "iterator. Give run the generator function, uncalled, or a dataset with cache()."
+        )
+    return items.map(deepcopy)  # so that what one job changes, the next does not see
 
 
 def _key_of(job: "Job") -> Any:

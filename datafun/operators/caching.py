@@ -6,7 +6,7 @@ from math import inf
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
+from datafun.engine.context import Context, Scope
 from datafun.engine.failures import Failure, Place
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Block, Cursor, Plan, Source
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 class _Fill:
     """One pass over the input, shared by all who read it while it lasts."""
 
+    #: Of the run that is asking for an element, which hears of any failures before it.
+    _reader: Scope
+
     def __init__(self, plan: Plan, reported: float) -> None:
         #: The failures among this many first elements were reported before a checkpoint.
         self.reported = reported
@@ -34,17 +37,19 @@ class _Fill:
     def _run(self, plan: Plan) -> Generator[Any, None, None]:
         def report(failure: Failure) -> None:
             if len(self.elements) >= self.reported:
-                scope.report(failure)
+                step = next(step for step, label in scope.labels.items() if label == failure.step)
+                self._reader.report(replace(failure, step=self._reader.labels[step]))
 
         with run_scope(plan) as scope, Pass(plan, replace(scope, report=report)) as self.upstream:
             yield from self.upstream.elements()
 
-    def has(self, index: int) -> bool:
+    def has(self, index: int, reader: Scope) -> bool:
         with self._lock:
             if index < len(self.elements):
                 return True
             if self.broken:
                 raise RunError("The pass that was filling this cache failed. Run it again.")
+            self._reader = reader
             try:
                 self.elements.append(next(self._rest))
             except StopIteration:
@@ -106,7 +111,7 @@ class CacheDatasetSource(Source):
     store: _Store = field(default_factory=_Store)
 
     def open(self, context: Context, saved: Any) -> Cursor:
-        return _CacheCursor(self.store, self.inputs[0], *saved or (0, 0))
+        return _CacheCursor(self.store, context, *saved or (0, 0))
 
     @property
     def obstacle(self) -> str | None:
@@ -119,8 +124,9 @@ class CacheDatasetSource(Source):
 
 
 class _CacheCursor(Cursor):
-    def __init__(self, store: _Store, plan: Plan, skip: int, reported: float) -> None:
-        self._store, self._plan, self._skip, self._reported = store, plan, skip, reported
+    def __init__(self, store: _Store, context: Context, skip: int, reported: float) -> None:
+        self._store, self._skip, self._reported = store, skip, reported
+        self._plan, self._scope = context.step.inputs[0], context.scope
         self._fill: _Fill | None = None
         self._sent: Counted[Any] | None = None
 
@@ -140,10 +146,9 @@ class _CacheCursor(Cursor):
         self._sent.skip(self._skip)
         return self._sent.iterator
 
-    @staticmethod
-    def _filling(fill: _Fill) -> Block:
+    def _filling(self, fill: _Fill) -> Block:
         index = 0
-        while fill.has(index):
+        while fill.has(index, self._scope):
             yield fill.elements[index]
             index += 1
 

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.backlog import pack_failure, unpack_failure
-from datafun.engine.context import Context
+from datafun.engine.context import Context, Scope
 from datafun.engine.failures import Failure, Place
 from datafun.engine.plan import Block, Node
 from datafun.operators.calling import Calls
@@ -126,8 +126,8 @@ class Concurrent(Node):
     def length(self, before: int | None) -> int | None:
         return before if self.serial == "Map" and self.on_error == "raise" else None
 
-    def listener(self, report: Callable[[Failure], None], saved: Any) -> _Flight:
-        return _Flight(report)
+    def listener(self, scope: Scope, saved: Any) -> _Flight:
+        return _Flight(scope.report)
 
     def locator(self, state: _Flight, before: Any) -> Callable[[], Place | None]:
         return lambda: state.place

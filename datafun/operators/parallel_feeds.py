@@ -28,6 +28,8 @@ class Order:
     items: int = 0
     failures: list[Failure] = field(default_factory=list)
     task: Any = None
+    #: How much of the source came before it.
+    fraction: float | None = None
 
 
 class PartitionFeed(PartitionCursor):

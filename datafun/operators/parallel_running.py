@@ -38,6 +38,7 @@ class ParallelCursor(Cursor):
         self._outputs, self._failures_given = Counted[Any](()), 0
         self._error: Exception | None = None
         self._orders_sent = 0
+        self._fraction: float | None = None
 
     def _choose_feed(self, plan: Plan, position: Any) -> tuple[PartitionFeed | ElementFeed, Any]:
         context, source = self._context, plan.source
@@ -128,12 +129,13 @@ class ParallelCursor(Cursor):
             self._error, order = error, None
         if order:
             order.task = self._remote.submit(order.work, order.items)
+            order.fraction = self._feed.fraction()
             self._pending.append(order)
             self._orders_sent += 1
         return order is not None
 
     def _deliver(self, order: Order) -> Iterator[Block]:
-        context = self._context
+        context, self._fraction = self._context, order.fraction
         failures, order.failures = order.failures, []
         for failure in failures:
             context.scope.report(failure)
@@ -167,4 +169,4 @@ class ParallelCursor(Cursor):
         return self._feed.resuming_at(self._pending), outputs, failures
 
     def fraction(self) -> float | None:
-        return self._feed.fraction()
+        return self._fraction

@@ -1,17 +1,18 @@
 """A step that runs on its own thread, and how its elements reach other steps."""
 
 import pickle
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import chain, compress, islice
+from itertools import chain, islice
 from threading import Condition, Lock
 from typing import Any
 
 from datafun.engine import channels
 from datafun.engine.channels import Inbox, Party
+from datafun.engine.gates import Gate
 from datafun.engine.passes import Pass, run_scope
 from datafun.errors import DataError
 from datafun.operators.base import Base
@@ -71,8 +72,7 @@ class Branch(Party):
         self._made: list[Any] = []
         self._flushing = Lock()
         self._block_size = 1
-        #: Emptied to stop the step between two elements, at no cost to them until then.
-        self._gate = [True] * channels.BLOCK_ELEMENTS
+        self.gate = Gate()
 
     def connect(self, label: str, route: Route) -> None:
         self.routes[label] = route
@@ -89,10 +89,14 @@ class Branch(Party):
         return not is_kept and all(inbox.is_closed for inbox in self._targets)
 
     def stop(self) -> None:
-        self._gate.clear()
+        for inbox in self.inboxes:
+            inbox.close(cancel=True)
+        self.gate.shut()
 
     def work(self) -> None:
-        made = self.call()
+        if isinstance(made := self.call(), Coroutine):
+            made.close()
+            raise TypeError("A step cannot be async. Give its dataset's map an async function.")
         if not self.routes and not isinstance(made, Base | Iterator):
             self.result = made
             return
@@ -109,10 +113,10 @@ class Branch(Party):
 
     def _emit(self, elements: Iterator[Any]) -> None:
         self.is_emitting, targets = True, self._targets
-        while self._gate and not self.is_unwanted:
-            before = self.sent + len(self._made)
-            gate = iter(self._gate)
-            self._made.extend(islice(compress(elements, gate), size := self._block_size))
+        elements = self.gate.guarding(elements)
+        while not self.gate.is_shut and not self.is_unwanted:
+            before = self.sent
+            self._made.extend(islice(elements, size := self._block_size))
             self.flush()
             if self.sent - before < size:
                 return
@@ -145,6 +149,9 @@ class Branch(Party):
                         f"Add an edge for it, or make it an Outcome named {listing(self.routes)}."
                     )
                 own_kinds = kinds if part is block else set(map(type, part))
+                if len(self.routes) > 1 and not own_kinds <= _IMMUTABLE:
+                    with suppress(DataError):  # one record may go out under several names
+                        part = _copier(part)()
                 self.routes[name].send(part, own_kinds, len(part) / fitting)
 
     def leave(self) -> None:

@@ -11,7 +11,7 @@ from datafun.engine.passes import iterate
 from datafun.engine.plan import Block, Reducing
 from datafun.operators.base import Base, T
 from datafun.operators.elementwise import Map
-from datafun.outputs.progress import sum_partials, watched_pass
+from datafun.outputs.progress import watched_pass, worker_counts
 from datafun.support import arguments
 from datafun.support.counting import Counted
 from datafun.support.extras import require
@@ -69,7 +69,7 @@ class Collecting(Base[T]):
         3
         """
         if counts := self._plan.partials(_Count(name="count")):
-            return sum_partials(counts, "count", progress)[0]
+            return sum(worker_counts(counts, "count", progress))
         counted = Counted[Any](())
         with watched_pass(self._plan, "count", progress, lambda: counted.count) as current:
             counted = Counted(chain.from_iterable(iter(current.pull, None)))

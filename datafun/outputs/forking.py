@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.channels import Inbox, Inlet
-from datafun.engine.passes import Cancelled, cancellation
+from datafun.engine.gates import Cancelled, current_gate
 from datafun.engine.plan import Plan
 from datafun.operators.base import Base, T
 from datafun.outputs.branches import Branch, Route
@@ -37,23 +37,22 @@ class Supervisor:
         try:
             action()
         except BaseException as error:
+            if isinstance(error, Cancelled) and branch.gate.is_shut:
+                return
             if not self._cancelled.is_set():
                 error.add_note(f"datafun: in the {self._what} {branch.name!r}")
                 self._errors.append(error)
             self._cancel()
 
     def _cancel(self) -> None:
-        # Inboxes first, or a stopped producer's end could pass for the end of its data.
+        # All at once, or a stopped producer's end could pass for the end of its data.
         with self._branches[0].changed:
             self._cancelled.set()
-            for branch in self._branches:
-                for inbox in branch.inboxes:
-                    inbox.close(cancel=True)
             for branch in self._branches:
                 branch.stop()
 
     def _work(self, branch: Branch) -> None:
-        cancellation.set(self._cancelled)
+        current_gate.set(branch.gate)
         is_shown_elsewhere.set(True)
         self._attempt(branch, branch.work)
         branch.leave()
@@ -70,6 +69,10 @@ class Supervisor:
     def _line(self, branch: Branch) -> str:
         return "{}: {in:,} in, {out:,} out".format(branch.name, **counts(branch))
 
+    def _any_is_needed(self) -> bool:
+        """Last steps first, since stopping one may leave those before it unwanted."""
+        return sum(self._is_needed(b) for b in reversed(self._branches) if b in self._running) > 0
+
     def run(self, progress: bool | None) -> None:
         threads = [
             Thread(
@@ -80,17 +83,15 @@ class Supervisor:
             )
             for branch in self._branches
         ]
-        outer = cancellation.get()
+        outer = current_gate.get()
         with lines(progress, [partial(self._line, branch) for branch in self._branches]):
             try:
                 for thread in threads:
                     thread.start()
-                while (
-                    sum(map(self._is_needed, list(self._running))) and not self._cancelled.is_set()
-                ):
+                while self._any_is_needed() and not self._cancelled.is_set():
                     self._one_ended.wait(_TICK_SECONDS)
                     self._one_ended.clear()
-                    if outer and outer.is_set():
+                    if outer and outer.is_shut:
                         raise Cancelled
             except BaseException:
                 self._cancel()

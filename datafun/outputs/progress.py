@@ -121,10 +121,9 @@ def watched_pass(
             yield current
 
 
-def sum_partials(plan: Plan, title: str, progress: bool | None) -> tuple[int, int]:
-    """The sum of the numbers of elements that workers report, and how many reports there are."""
-    total = reports = 0
-    with watched_pass(plan, title, progress, lambda: total) as current:
-        for count in current.elements():
-            total, reports = total + count, reports + 1
-    return total, reports
+def worker_counts(plan: Plan, title: str, progress: bool | None) -> list[int]:
+    """The number of elements that each task reports."""
+    counts: list[int] = []
+    with watched_pass(plan, title, progress, lambda: sum(counts)) as current:
+        counts += current.elements()
+    return counts

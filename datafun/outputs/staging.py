@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -43,10 +43,13 @@ class Target:
     def staged(self, part: int) -> str:
         return f"{self.folder}.{self.final(part).removeprefix(self.folder)}.{self.token}.tmp"
 
-    def publish(self, parts: int) -> list[str]:
-        for part in range(parts):
-            self.storage.rename(self.staged(part), self.final(part))
-        return self.remove_stale(parts)
+    def publish(self, parts: Sequence[int]) -> list[str]:
+        """These staged parts, numbered anew from 0. The others are removed."""
+        for number, part in enumerate(parts):
+            self.storage.rename(self.staged(part), self.final(number))
+        if PART in self.name:
+            self.discard()
+        return self.remove_stale(len(parts))
 
     def remove_stale(self, parts: int) -> list[str]:
         """Remove an earlier, longer output's last parts, and give the paths that remain."""

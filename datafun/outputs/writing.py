@@ -13,7 +13,7 @@ from datafun.formats.compression import split_compression
 from datafun.formats.csv_reading import check_delimiter
 from datafun.formats.table import EXTENSIONS, FORMATS, format_of
 from datafun.operators.base import Base, T
-from datafun.outputs.progress import sum_partials, watched_pass
+from datafun.outputs.progress import watched_pass, worker_counts
 from datafun.outputs.resuming import ResumableWrite, sole_writer
 from datafun.outputs.staging import PART, StagedFiles, Target, Written
 from datafun.storage.routing import Path, path_text, storage_for
@@ -32,18 +32,20 @@ class _WritePart(Reducing):
         yield files.writer.written
 
 
-def _stage(plan: Plan, target: Target, progress: bool | None) -> tuple[int, int]:
-    """Write the staged files, and give the numbers of rows and of parts."""
+def _stage(plan: Plan, target: Target, progress: bool | None) -> tuple[int, Sequence[int]]:
+    """Write the staged files, and give the number of rows, and the parts to publish."""
     if PART in target.name and not target.rows_per_file:
         counts = plan.partials(_WritePart(target=target, name="write"))
-        if counts and (written := sum_partials(counts, "write", progress))[1]:
-            return written
+        if counts and (rows := worker_counts(counts, "write", progress)):
+            # An empty part has no columns, and other programs would take that for the whole's.
+            needs_rows = target.format in ("csv", "parquet")
+            return sum(rows), [part for part, n in enumerate(rows) if n or not needs_rows] or [0]
     with (
         closing(StagedFiles(target)) as files,
         watched_pass(plan, "write", progress, lambda: files.writer.written) as current,
     ):
         files.write_all(chain.from_iterable(iter(current.pull, None)))
-    return files.writer.written, files.part
+    return files.writer.written, range(files.part)
 
 
 def _write(plan: Plan, target: Target, progress: bool | None) -> Written:

@@ -10,12 +10,13 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
-from datafun.dataset import Config, DatasetSource
+from datafun.dataset import Config
 from datafun.engine.context import Context
 from datafun.engine.partitions import Batches, PartitionedSource
 from datafun.engine.plan import Source
 from datafun.errors import DataError
 from datafun.formats.json_decoding import decode_json
+from datafun.sources.built_in import BuiltIn
 from datafun.sources.elk_client import Client, Server
 from datafun.sources.elk_paging import LARGEST_PAGE, Search
 from datafun.sources.elk_query import Body, Span, pageable, read_body
@@ -109,16 +110,10 @@ class _SearchSource(PartitionedSource[Body]):
         return ahead(self.search.scroll(partition, self.keep_alive), 1)
 
 
-class ELKDataset(DatasetSource[dict[str, Any]]):
+class ELKDataset(BuiltIn[dict[str, Any]]):
     """Streams the hits of an Elasticsearch or OpenSearch query."""
 
-    def __init__(self, config: Any, **kwargs: Any) -> None:
-        super().__init__(config, **kwargs)
-        self._source(**self._step_options())  # so that a bad option fails here
-
-    @classmethod
-    def dataset_name(cls) -> str:
-        return "elk"
+    _id = "elk"
 
     def _source(self, **step: Any) -> Source:
         config = self.config

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
-from datafun.dataset import Config, DatasetSource
+from datafun.dataset import Config
 from datafun.engine.context import Context
 from datafun.engine.failures import OnError
 from datafun.engine.partitions import Batches, Decode, PartitionedSource, Reject
@@ -18,6 +18,7 @@ from datafun.formats.json_document import JSONOptions, JSONReader
 from datafun.formats.jsonl import JSONLinesOptions, JSONLinesReader
 from datafun.formats.parquet import ParquetOptions, ParquetReader
 from datafun.formats.text import TextOptions, TextReader
+from datafun.sources.built_in import BuiltIn
 from datafun.sources.listing import Listing, endings
 from datafun.storage.base import Storage
 from datafun.storage.routing import Paths, path_list, storage_for
@@ -108,18 +109,12 @@ class AnyStorageConfig(FilesConfig):
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
 
-class FileDataset(DatasetSource[T]):
-    _id: ClassVar[str]
+class FileDataset(BuiltIn[T]):
     _reader: ClassVar[type[Reader[Any]]]
 
-    def __init__(self, config: Any, **kwargs: Any) -> None:
-        super().__init__(config, **kwargs)
-        self._paths = path_list(config.path)
-        self._source(**self._step_options())  # so that a bad option fails here
-
-    @classmethod
-    def dataset_name(cls) -> str:
-        return cls._id
+    @cached_property
+    def _paths(self) -> tuple[str, ...]:
+        return path_list(self.config.path)
 
     def _storage_for(self) -> Callable[[str], Storage]:
         return partial(storage_for, options=getattr(self.config, "storage_options", None))

@@ -9,11 +9,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from datafun.dataset import Config, DatasetSource
+from datafun.dataset import Config
 from datafun.engine.context import Context
 from datafun.engine.partitions import Batch, Batches, PartitionedSource
 from datafun.engine.plan import Source
 from datafun.paginate import Paginator
+from datafun.sources.built_in import BuiltIn
 from datafun.sources.rest_cache import Pages, Recording
 from datafun.sources.rest_client import Client, Endpoint
 from datafun.sources.rest_paging import FollowFunction, Pager
@@ -124,16 +125,10 @@ def _paginator(config: Any) -> Paginator | None:
     return config.paginate
 
 
-class RESTDataset(DatasetSource[Any]):
+class RESTDataset(BuiltIn[Any]):
     """Streams the answers of a JSON API, or the records in them."""
 
-    def __init__(self, config: Any, **kwargs: Any) -> None:
-        super().__init__(config, **kwargs)
-        self._source(**self._step_options())  # so that a bad option fails here
-
-    @classmethod
-    def dataset_name(cls) -> str:
-        return "rest"
+    _id = "rest"
 
     def _source(self, **step: Any) -> Source:
         config = self.config

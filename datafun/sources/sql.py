@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from datafun.dataset import Config, DatasetSource
+from datafun.dataset import Config
 from datafun.engine.context import Context
 from datafun.engine.partitions import Batch, Batches, PartitionedSource
 from datafun.engine.plan import Source
 from datafun.errors import DataError, NoFilesError
+from datafun.sources.built_in import BuiltIn
 from datafun.support.databases import Database
 from datafun.support.text import digest, listing, shorten
 
@@ -67,16 +68,10 @@ class _QuerySource(PartitionedSource[None]):
                     yield Batch([dict(zip(names, row, strict=False)) for row in rows])
 
 
-class SQLDataset(DatasetSource[dict[str, Any]]):
+class SQLDataset(BuiltIn[dict[str, Any]]):
     """Streams the rows of a SQL query, through a server-side cursor."""
 
-    def __init__(self, config: Any, **kwargs: Any) -> None:
-        super().__init__(config, **kwargs)
-        self._source(**self._step_options())  # so that a bad option fails here
-
-    @classmethod
-    def dataset_name(cls) -> str:
-        return "sql"
+    _id = "sql"
 
     def _source(self, **step: Any) -> Source:
         config = self.config

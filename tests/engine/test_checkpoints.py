@@ -89,6 +89,8 @@ def test_another_number_of_processes():
         lambda d: d.parallel(2),
         lambda d: d.prefetch(2).filter(bool).parallel(2),
         lambda d: d.cache().repeat(2),
+        lambda d: d.cache().sort(),
+        lambda d: d.cache().prefetch(3).cache(),
     ],
 )
 def test_each_failure_is_reported_once(steps):

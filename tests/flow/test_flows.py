@@ -233,3 +233,29 @@ def test_an_error_stops_everything_and_leaves_no_output(where):
 def test_the_live_display(capsys):
     dfn.Flow("A --> B", {"A": dfn.load(range(2000)), "B": sum}).run(progress=True)
     assert "B: 2,000 in, 0 out" in capsys.readouterr().err
+
+
+def test_one_record_under_two_labels():
+    def both():
+        for record in ({"n": n} for n in range(50)):
+            yield from (Outcome("x", record), Outcome("y", record))
+
+    def last(B, y):
+        return B.count(), [record["n"] for record in y]
+
+    steps = {"A": both, "B": lambda ds: ds.tap(dict.clear), "C": last}
+    assert dfn.Flow("A --[x]--> B --> C A --[y]--> C", steps).run() == {"C": (50, list(range(50)))}
+
+
+def test_steps_that_give_nothing_are_stopped_too():
+    steps = {"A": dfn.load(count), "B": lambda *, ds: ds.filter(lambda n: n < 2)}
+    assert dfn.Flow("A --> B --> C", {**steps, "C": lambda ds: ds.take(2)}).run() == {"C": [0, 1]}
+    steps = {"A": dfn.load(count).filter(lambda n: n < 2), "B": lambda ds: ds.map(lambda n: 1 / n)}
+    with pytest.raises(ZeroDivisionError):
+        dfn.Flow("A --> B", steps).run()
+
+
+def test_a_dataset_that_outlives_its_branch_says_so():
+    parts = dfn.load(range(9)).fork(parts=lambda ds: ds.split({"all": 1}))["parts"]
+    with pytest.raises(dfn.DatafunError, match="has ended"):
+        parts["all"].count()

@@ -8,9 +8,11 @@ from contextlib import closing
 from dataclasses import astuple, dataclass
 from datetime import date
 from decimal import Decimal
+from itertools import count
 from pathlib import Path
 
 import pytest
+from sqlalchemy import Engine, event
 
 import datafun as dfn
 from tests.helpers import ROOT, put
@@ -306,3 +308,48 @@ def test_a_stored_store_opens_and_a_newer_one_is_refused():
         with pytest.raises(dfn.DatafunError, match="newer datafun"):
             call()
     assert Path("a.db").read_bytes() == before
+
+
+def test_a_result_is_stored_as_it_was_when_yielded():
+    class Reuses(Words):
+        def process(self, item):
+            for item["text"] in "a", ("b",):
+                yield item
+
+    job = Reuses("a.db")
+    job.run(items(""))
+    assert [result["text"] for result in job.results()] == ["a", ("b",)]
+
+
+def test_a_retry_refuses_to_prepare_from_some_of_the_items():
+    class Counts(Words):
+        def prepare(self, items):
+            self.total = items.count()
+            return items
+
+    Counts("a.db").run(items("a", "fail"))
+    with pytest.raises(dfn.DatafunError, match="Call run again"):
+        Counts("a.db").retry()
+
+
+def test_a_dependency_leaves_the_items_as_they_were():
+    job = type("Second", (Words,), {"depends": [Words]})("a.db")
+    assert counts(job.run(items("a"))) == (1, 0, 0, 0)
+    with pytest.raises(dfn.DatafunError, match="reads the items twice"):
+        job.run(iter(items("b")))
+
+
+def test_ctrl_c_inside_a_statement():
+    def interrupt_once(connection, cursor, statement, *details):
+        if statement.startswith("SELECT datafun_items.") and next(lookups) == 2:
+            raise KeyboardInterrupt
+
+    job, lookups = Words("a.db"), count()
+    event.listen(Engine, "after_cursor_execute", interrupt_once)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            job.run(items(*"x" * 9000))
+    finally:
+        event.remove(Engine, "after_cursor_execute", interrupt_once)
+    assert job.status()["state"] == "interrupted"
+    assert job.results().count() == job.status()["processed"] > 0

@@ -164,3 +164,8 @@ def test_to_dask(ds, dask_client):
     assert bag.npartitions == 3
     assert dask_client.compute(bag).result() == list(range(10_000))
     assert ds.map(N).limit(3).to_dask().compute(scheduler="synchronous") == [0, 1, 2]
+
+
+def test_no_parquet_part_is_empty(ds):
+    written = ds.select("n").filter(lambda r: r["n"] > 9990).parallel(2).write("{part}.parquet")
+    assert written.paths == os.listdir() == ["000000.parquet"]
