@@ -173,4 +173,5 @@ dfn.load(range(100)).{step}.take({1 if ending == "take" else 2})
             process.kill()
         # The pipes close only when the workers have gone too.
         errors = process.communicate(timeout=30)[1].decode()
-    assert ending == "kill" or errors.count("Traceback") == (ending == "ctrl-c")
+    assert ("KeyboardInterrupt" in errors) == (ending == "ctrl-c")
+    assert ending != "take" or not errors
