@@ -40,7 +40,7 @@ class Bench:
                 best[i] = min(best[i], perf_counter() - began)
         if any(result != results[0] for result in results):
             raise AssertionError(f"The results differ: {str(results)[:500]}")
-        self.result = results[0]
+        self.result, self.rounds = results[0], rounds
         return best
 
     def run_peer(self, *arguments):
@@ -53,11 +53,11 @@ class Bench:
         return json.loads(done.stdout.splitlines()[-1])
 
     def beside(self, ours, name, *arguments, at_least=None):
-        """Compare the last race with a function of `peers.py`."""
+        """Compare the last race with a function of `peers.py`, given as many rounds."""
         if not self.peers:
             print(f"    {name}: not run, as there is no --peers")
             return
-        seconds, result = self.run_peer(name, *arguments)
+        seconds, result = self.run_peer(self.rounds, name, *arguments)
         if result != json.loads(json.dumps(self.result)):
             raise AssertionError(f"{name} gave {result}, not {self.result}")
         self.report(f"    speed over {name}", seconds / ours, at_least=at_least)

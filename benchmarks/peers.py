@@ -142,8 +142,13 @@ def dask_bag_parallel_group_by(path):
     return lambda: _by_country(totals.compute(scheduler="processes", pool=pool, chunksize=1))
 
 
-if __name__ == "__main__":
-    work = globals()[sys.argv[1]](*sys.argv[2:])
+def _timed(name, *arguments):
+    work = globals()[name](*arguments)  # anew each round: petl keeps what it has sorted
     began = perf_counter()
     result = work()
-    print(json.dumps([perf_counter() - began, result]))
+    return perf_counter() - began, result
+
+
+if __name__ == "__main__":
+    rounds = [_timed(*sys.argv[2:]) for _ in range(int(sys.argv[1]))]
+    print(json.dumps(min(rounds, key=lambda timed: timed[0])))
