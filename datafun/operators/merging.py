@@ -243,16 +243,16 @@ class Merge(Spilling):
                 row[renamed] = value
         return row
 
-    def _outputs(self, left: Any, matches: Iterable[Row], sides: _Sides) -> Block:
+    def _outputs(self, left: Any, matches: Iterable[Row], shared: list[str], absent: Row) -> Block:
         if self.how in ("semi", "anti"):
             if any(True for _ in matches) == (self.how == "semi"):
                 yield left
             return
         right = None
         for right in matches:
-            yield self._joined(left, right, self._shared)
+            yield self._joined(left, right, shared)
         if right is None and self.how in ("left", "outer"):
-            yield self._joined(left, sides.right_fields, [])
+            yield self._joined(left, absent, [])
 
     def finish(self, state: _Sides, context: Context) -> Block:
         if not state.is_built:
@@ -262,7 +262,7 @@ class Merge(Spilling):
         if state.disk:
             for left, matches in state.disk.matches():
                 try:
-                    yield from self._outputs(left, matches, state)
+                    yield from self._outputs(left, matches, shared, state.right_fields)
                 except Exception as error:
                     _blame(error, self.left_key, left, context)
                     raise
