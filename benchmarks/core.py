@@ -40,7 +40,7 @@ def chain(bench, n=1_000_000):
     ours, builtin = bench.race(
         lambda: sum(dfn.load(range(n)).map(a).filter(b).map(c).filter(d)),
         lambda: sum(filter(d, map(c, filter(b, map(a, range(n)))))),
-        rounds=7,
+        rounds=25,  # each is short, so a few are at the mercy of the machine
     )
     bench.report(
         "four steps over 1M integers: time over the builtins'", ours / builtin, at_most=1.1
