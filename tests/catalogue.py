@@ -193,6 +193,7 @@ OPERATORS = {
     "tap": (lambda d: d.tap(str), list),
     "reshaping": (lambda d: rows(d).assign(m=lambda r: r["n"] + 1).drop("n").rename({"m": "n"}).select("n").map(N), lambda xs: [x + 1 for x in xs]),
     "batch": (lambda d: d.batch(5).map(sum), lambda xs: [sum(xs[i : i + 5]) for i in range(0, len(xs), 5)]),
+    "full batches": (lambda d: d.batch(5, drop_last=True).map(sum), lambda xs: [sum(xs[i : i + 5]) for i in range(0, len(xs) - 4, 5)]),
     "window": (lambda d: d.window(3, 2).map(sum), lambda xs: [sum(xs[i : i + 3]) for i in range(0, len(xs) - 2, 2)]),
     "concat": (lambda d: d.concat([], d, [1]), lambda xs: [*xs, *xs, 1]),
     "interleave": (lambda d: d.interleave([1, 2]), lambda xs: [x for i in range(len(xs) + 2) for x in xs[i : i + 1] + [1, 2][i : i + 1]]),

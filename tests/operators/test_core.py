@@ -51,6 +51,16 @@ def test_join(how, expected):
     assert joined.collect() == [expected]
 
 
+def test_the_keywords_of_0_7_0():
+    ds = dfn.load([1, 2, 3, 3]).unique(by=abs).filter(f=bool).map(f=abs).flat_map(f=lambda n: [n])
+    assert ds.aggregate(init=list, agg=lambda n, ns: [n, *ns], reduce=tuple).take(n=1) == [
+        (3, 2, 1)
+    ]
+    joined = ds.join(other=dfn.load(["2"]), key_left=str, key_right=str.strip, type="inner")
+    assert joined.collect() == [{"2": [2, "2"]}]
+    assert ds.show(n=2, sep="+") == "1+2"
+
+
 def test_unique_compares_as_python_does():
     values = [{"a": [1], "b": 2}, {"b": 2, "a": [1.0]}, [1], (1,), [1]]
     assert dfn.load(values).unique().collect() == [values[0], [1], (1,)]

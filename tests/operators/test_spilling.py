@@ -185,6 +185,16 @@ def test_merge_streams_its_left_side_and_loses_no_field():
         ds.merge([{"id": 1, "a": 6}], "id").take(1)
 
 
+@pytest.mark.parametrize("memory", ["512MB", "1KB"])
+def test_merge_takes_another_suffix_and_refuses_one_that_is_taken(memory):
+    left = dfn.load([{"id": 1, "a": 0, "a_right": 2}])
+    right = [{"id": n, "a": 5} for n in range(500)]
+    merged = left.merge(right, on="id", suffix="_2", memory=memory)
+    assert merged.collect() == [{"id": 1, "a": 0, "a_right": 2, "a_2": 5}]
+    with pytest.raises(dfn.DatafunError, match="Give another suffix="):
+        left.merge(right, on="id", memory=memory).collect()
+
+
 @pytest.mark.parametrize("memory", ["512MB", "50KB"])
 def test_flights_by_state(memory):
     flights = dfn.load(corpus("real/flights-airport.csv"), types={"count": int})

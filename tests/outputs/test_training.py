@@ -70,6 +70,7 @@ rank = int(sys.argv[1])
 torch.distributed.init_process_group("gloo", "file://" + sys.argv[2], world_size=2, rank=rank)
 dataset = dfn.load("0*.jsonl").shuffle(8).to_torch()
 print(list(torch.utils.data.DataLoader(dataset, None, num_workers=2)))
+assert list(dfn.load(range(5)).to_torch(by_rank=False)) == [0, 1, 2, 3, 4]
 torch.distributed.barrier()
 torch.distributed.destroy_process_group()
 """
@@ -82,5 +83,6 @@ torch.distributed.destroy_process_group()
         for rank in "01"
     ]
     first, second = (eval(process.communicate()[0]) for process in ranks)
+    assert [process.returncode for process in ranks] == [0, 0]
     assert len(first) == len(second)
     assert sorted(first + second) == list(range(60))

@@ -108,6 +108,8 @@ def forward_to(url):
     def respond(request):
         connection = HTTPConnection(urlsplit(url).netloc, timeout=60)
         headers = {"content-type": "application/json"}
+        if encoding := request.headers.get("content-encoding"):
+            headers["content-encoding"] = encoding
         connection.request(request.method, request.target, request.body, headers)
         answer = connection.getresponse()
         reply = Reply(answer.read(), answer.status)

@@ -57,6 +57,15 @@ def test_a_source_with_no_config_class_gets_a_namespace():
     assert dfn.load("counting", n=2).collect() == [0, 1]
 
 
+def test_config_class_comes_before_configs_and_that_before_the_name(monkeypatch):
+    listed, own = (type(name, (SearchDatasetConfig,), {}) for name in ("Listed", "Own"))
+    monkeypatch.setitem(dfn.DATASETS, "search", SearchDataset)
+    monkeypatch.setitem(dfn.CONFIGS, "search", listed)
+    assert type(dfn.load("search", host="here", port=1).config) is listed
+    monkeypatch.setattr(SearchDataset, "config_class", own)
+    assert type(dfn.load("search", host="here", port=1).config) is own
+
+
 def test_a_built_in_source_can_be_extended():
     @dfn.register("shouting")
     class Shouting(dfn.TextDataset):

@@ -1,7 +1,7 @@
 import json
 import ssl
 import time
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from datetime import date, datetime, timedelta, timezone
 
 import pytest
@@ -221,6 +221,9 @@ def test_tls_and_credentials(url, serve):
     at = {"port": str(serve(guarded, tls=tls).server_port), "ca_certs": "ca.pem"}
     assert elk("127.0.0.1", username="me", password=password, **at).count() == COUNT
     assert elk("https://127.0.0.1/", api_key="a2V5", **at).count() == COUNT
+    # The client joins the second part of a cloud id to the first, which makes 127.0.0.1.
+    cloud_id = "ours:" + b64encode(f"0.0.1:{at['port']}$127".encode()).decode()
+    assert elk(None, cloud_id=cloud_id, api_key="a2V5", ca_certs="ca.pem").count() == COUNT
     wrong = elk("127.0.0.1", username="me", password="hush", **at)
     with pytest.raises(dfn.DatafunError, match=r"/logs/_search got status 401.*Who") as raised:
         wrong.collect()

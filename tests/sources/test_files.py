@@ -11,6 +11,7 @@ import pytest
 
 import datafun as dfn
 from tests.helpers import corpus, jsonl, put
+from tests.servers.web import Reply
 
 
 def test_paths_are_sorted_within_each_entry():
@@ -116,6 +117,16 @@ def test_other_urls_are_read_and_written_through_fsspec(tmp_path):
     dfn.load(range(5)).write(folder + "/p-{part}.jsonl", rows_per_file=1)
     dfn.load(range(3)).write(folder + "/p-{part}.jsonl", rows_per_file=2)
     assert dfn.load(folder + "/*.jsonl").collect() == [0, 1, 2]
+
+
+def test_storage_options_reach_the_storage(serve):
+    server = serve(lambda request: Reply(b"hi\n", 200 if request.headers.get("key") else 403))
+    url, options = f"{server.url}/a.txt", {"headers": {"key": "ours"}}
+    assert dfn.load(url, storage_options=options).collect() == ["hi"]
+    with pytest.raises(Exception, match="403"):
+        dfn.load(url).collect()
+    with pytest.raises(TypeError, match="anonymous"):
+        dfn.load([1]).write("gs://data/a.jsonl", storage_options={"anonimous": True})
 
 
 def test_penguins():

@@ -245,3 +245,13 @@ def test_a_service_account_and_a_project_to_bill(bucket, serve, monkeypatch):
     assert ds.collect() == ["x"]
     sent = {(r.headers["authorization"], r.query["userProject"]) for r in bucket.server.requests}
     assert sent == {("Bearer granted", "payer")}
+
+
+def test_anonymous_needs_no_credentials(bucket, monkeypatch):
+    # The emulator's variable would make any read anonymous; this one only names the server.
+    monkeypatch.setenv("API_ENDPOINT_OVERRIDE", bucket.server.url)
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "absent.json")
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
+    assert dfn.load(bucket.put("a.txt", "x"), anonymous=True).collect() == ["x"]
+    assert not any("authorization" in request.headers for request in bucket.server.requests)
