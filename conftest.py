@@ -11,7 +11,7 @@ import datafun
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 
-collect_ignore = ["datafun/outputs/training.py"]  # it imports torch, and has no examples
+collect_ignore = ["datafun/outputs/torch_dataset.py"]  # it imports torch, and has no examples
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -47,7 +47,7 @@ _PUBLIC = {
     "jobs.job": ["Job"],
     "jobs.signals": ["Abort", "Skip", "Stop"],
     "flow.flow": ["Flow"],
-    "outputs.branches": ["Outcome"],
+    "runtime.branches.branch": ["Outcome"],
 }
 _MODULES = ["dataset", "paginate"]
 
@@ -71,7 +71,6 @@ if TYPE_CHECKING:
     from datafun.jobs.job import Job as Job
     from datafun.jobs.signals import Abort as Abort, Skip as Skip, Stop as Stop
     from datafun.operators.custom import DatasetNode as DatasetNode
-    from datafun.outputs.branches import Outcome as Outcome
     from datafun.registry import (
         CONFIGS as CONFIGS,
         DATASETS as DATASETS,
@@ -79,8 +78,12 @@ if TYPE_CHECKING:
         load as load,
         register as register,
     )
+    from datafun.runtime.branches.branch import Outcome as Outcome
     from datafun.sources.dead_letters import DeadLetters as DeadLetters
-    from datafun.sources.elk import ELKDataset as ELKDataset, ELKDatasetConfig as ELKDatasetConfig
+    from datafun.sources.elk.source import (
+        ELKDataset as ELKDataset,
+        ELKDatasetConfig as ELKDatasetConfig,
+    )
     from datafun.sources.files import (
         CSVDataset as CSVDataset,
         CSVDatasetConfig as CSVDatasetConfig,
@@ -108,7 +111,7 @@ if TYPE_CHECKING:
         GCSTextDatasetConfig as GCSTextDatasetConfig,
     )
     from datafun.sources.iterable import IterableDataset as IterableDataset
-    from datafun.sources.rest import (
+    from datafun.sources.rest.source import (
         RESTDataset as RESTDataset,
         RESTDatasetConfig as RESTDatasetConfig,
     )

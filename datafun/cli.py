@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 import datafun as dfn
 from datafun.display.values import elements_table
 from datafun.errors import DataError, FlowError
-from datafun.formats.table import EXTENSIONS, FORMATS, format_of
-from datafun.support.text import public_url
+from datafun.formats.registry import EXTENSIONS, FORMATS, format_of
+from datafun.util.reprs import public_url
 
 _TYPES = {kind.__name__.lower(): kind for kind in (int, float, bool, str, Decimal, date, datetime)}
 
@@ -145,7 +145,7 @@ def _graph(given: Namespace) -> None:
 def _jobs(given: Namespace) -> None:
     """Show each job's counts, rate and failures, also during a run."""
     from datafun.jobs.store import Store
-    from datafun.support.databases import Database
+    from datafun.storage.database import Database
 
     database = Database("STORE", given.store)
     with Store.if_there(database) as store:

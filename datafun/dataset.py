@@ -7,34 +7,34 @@ from inspect import signature
 from types import FunctionType
 from typing import Any, ClassVar, Self, TypeVar
 
-from datafun.display.inspecting import Inspecting
+from datafun.display.methods import Inspecting
 from datafun.display.values import Info
-from datafun.engine.generated import GeneratedSource, IterableSource
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.passes import iterate
 from datafun.engine.plan import Group, Plan, Source, open_groups
-from datafun.operators.batching import Batching
-from datafun.operators.caching import Caching
+from datafun.engine.user_sources import GeneratedSource, IterableSource
+from datafun.operators.aggregate import Folding
+from datafun.operators.batch import Batching
+from datafun.operators.cache import Caching
+from datafun.operators.concat import Sequencing
 from datafun.operators.custom import Custom, DatasetNode
-from datafun.operators.distinct import Distinct
-from datafun.operators.dividing import Dividing
-from datafun.operators.elementwise import Elementwise
-from datafun.operators.folding import Folding
-from datafun.operators.grouping import Grouping
-from datafun.operators.merging import Merging
-from datafun.operators.ordering import Ordering
-from datafun.operators.pairing import Pairing
-from datafun.operators.parallelism import Parallelism
-from datafun.operators.prefetching import Prefetching
-from datafun.operators.records import Records
-from datafun.operators.selecting import Selecting
-from datafun.operators.sequencing import Sequencing
-from datafun.outputs.collecting import Collecting
-from datafun.outputs.forking import Forking
-from datafun.outputs.iterating import Iterating
-from datafun.outputs.writing import Writing
-from datafun.support import arguments
-from datafun.support.text import shorten
+from datafun.operators.fields import Records
+from datafun.operators.group_by import Grouping
+from datafun.operators.map import Elementwise
+from datafun.operators.merge import Merging
+from datafun.operators.parallel import Parallelism
+from datafun.operators.prefetch import Prefetching
+from datafun.operators.shard import Dividing
+from datafun.operators.slice import Selecting
+from datafun.operators.sort import Ordering
+from datafun.operators.unique import Distinct
+from datafun.operators.zip import Pairing
+from datafun.outputs.collect import Collecting
+from datafun.outputs.fork import Forking
+from datafun.outputs.open import Iterating
+from datafun.outputs.write import Writing
+from datafun.util import arguments
+from datafun.util.reprs import shorten
 
 __all__ = [
     "Config",

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.errors import DataError, warn
-from datafun.support import arguments
-from datafun.support.keys import field_path
-from datafun.support.text import listing, shorten
+from datafun.util import arguments
+from datafun.util.keys import field_path
+from datafun.util.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
 

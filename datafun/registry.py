@@ -9,12 +9,12 @@ from typing import Any, TypeVar, overload
 
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import UnrecognizedDatasetError
-from datafun.formats.table import EXTENSIONS, format_of
+from datafun.formats.registry import EXTENSIONS, format_of
 from datafun.sources import elk, files, gcs, rest, sql
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, scheme
-from datafun.support import arguments
-from datafun.support.text import public_url, shorten
+from datafun.util import arguments
+from datafun.util.reprs import public_url, shorten
 
 T = TypeVar("T")
 Maker = TypeVar("Maker", bound=Callable[..., Dataset[Any]])

@@ -17,7 +17,7 @@ def pytest_itemcollected(item):
 @pytest.fixture(autouse=True)
 def own_home_and_short_waits(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
-    monkeypatch.setattr("datafun.support.retry.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("datafun.util.retry.FIRST_WAIT", 0.001)
 
 
 @pytest.fixture

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from html import escape
 from itertools import count, pairwise
 
-from datafun.display.layout import Size, Spot, arrange
+from datafun.display.graph_layout import Size, Spot, arrange
 from datafun.display.tables import printable
 from datafun.engine.plan import Plan, Step
 from datafun.storage.routing import Path, path_text
-from datafun.support.text import clip
+from datafun.util.reprs import clip
 
 _CHARACTER, _LINE, _PADDING, _MARGIN = 7.9, 18, 12, 8
 _ACCENT = "#4c8edb"

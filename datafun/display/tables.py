@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from datafun.support.text import clip
+from datafun.util.reprs import clip
 
 # Colours come from the page, so that light and dark themes both work.
 _CELL = "padding:3px 10px;text-align:left;border-bottom:1px solid #8884;white-space:pre-wrap"

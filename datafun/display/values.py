@@ -9,7 +9,7 @@ from typing import Any, Self
 from datafun.display.tables import Table, Tabular
 from datafun.engine.messages import Message, Stream
 from datafun.engine.plan import Plan, Step
-from datafun.support.text import shorten
+from datafun.util.reprs import shorten
 
 _MOST_COLUMNS = 50
 

@@ -8,7 +8,7 @@ from datafun.engine.context import Context, Scope
 from datafun.engine.partitions import Layout, PartitionedSource
 from datafun.engine.plan import Plan
 from datafun.errors import CheckpointError
-from datafun.support.text import shorten
+from datafun.util.reprs import shorten
 
 FORMAT = 1
 

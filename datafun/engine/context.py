@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from datafun.engine.failures import Failure, Place
 from datafun.errors import CheckpointError, DataError, RunError, warn
-from datafun.support.text import describe_error, shorten
+from datafun.util.reprs import describe_error, shorten
 
 if TYPE_CHECKING:
-    from datafun.engine.metering import Meter
+    from datafun.engine.meter import Meter
     from datafun.engine.partitions import Layout
     from datafun.engine.plan import Step
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from datafun.errors import warn
-from datafun.support.text import describe_error
+from datafun.util.reprs import describe_error
 
 
 @dataclass(frozen=True)

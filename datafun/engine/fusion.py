@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from datafun.engine.context import Context
 from datafun.engine.plan import Block, Node
-from datafun.support.codegen import define
-from datafun.support.text import function_name
+from datafun.util.codegen import define
+from datafun.util.reprs import function_name
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from datafun.engine.context import Context
 from datafun.engine.failures import Place
 from datafun.engine.plan import Block, Cursor, Source
-from datafun.support.counting import Counted
+from datafun.util.counting import Counted
 
 P = TypeVar("P")
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+from datafun.engine.cancellation import Cancelled, current_gate
 from datafun.engine.context import Context, Scope, nowhere
 from datafun.engine.failures import Place, Reporter
 from datafun.engine.fusion import Inline
-from datafun.engine.gates import Cancelled, current_gate
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
-from datafun.engine.metering import MeteredStage
+from datafun.engine.meter import MeteredStage
 from datafun.engine.plan import Block, Cursor, Node, Plan, Source
-from datafun.engine.recomputing import Recomputed, RecomputedStage
+from datafun.engine.replay import Recomputed, RecomputedStage
 from datafun.engine.stages import FusedStage, NodeStage, SourceStage, Stage
 from datafun.errors import CheckpointError
 

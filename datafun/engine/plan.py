@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from datafun.engine.context import Context, Scope, nowhere
 from datafun.engine.failures import Failure, OnError, Place
-from datafun.support.text import shorten
+from datafun.util.reprs import shorten
 
 if TYPE_CHECKING:
     from datafun.engine.partitions import Layout

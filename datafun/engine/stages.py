@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
+from datafun.engine.cancellation import current_gate
 from datafun.engine.context import Context
 from datafun.engine.fusion import Inline, fuse
-from datafun.engine.gates import current_gate
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
 from datafun.engine.plan import Node, Source
 

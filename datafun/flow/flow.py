@@ -8,18 +8,18 @@ from typing import Any, TypeVar, overload
 from datafun.dataset import Dataset
 from datafun.display.diagrams import Diagram, Sketch, sketch_of
 from datafun.display.tables import Table, Tabular
-from datafun.engine.channels import Inbox, Inlet
 from datafun.engine.plan import Plan
 from datafun.errors import FlowError
-from datafun.flow.language import Edge, parse
+from datafun.flow.parser import Edge, parse
 from datafun.flow.wiring import MERGED, feeds, parameters_of
-from datafun.outputs.branches import Branch, Route
-from datafun.outputs.forking import Supervisor, counts
+from datafun.outputs.fork import Supervisor, counts
 from datafun.registry import load
+from datafun.runtime.branches.branch import Branch, Route
+from datafun.runtime.branches.channels import Inbox, Inlet
 from datafun.storage.routing import Path
-from datafun.support import arguments
-from datafun.support.keys import identity
-from datafun.support.text import function_name, listing, shorten
+from datafun.util import arguments
+from datafun.util.keys import identity
+from datafun.util.reprs import function_name, listing, shorten
 
 F = TypeVar("F")
 

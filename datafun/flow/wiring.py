@@ -5,8 +5,8 @@ from inspect import Parameter, signature
 from typing import Any
 
 from datafun.errors import FlowError
-from datafun.flow.language import Edge
-from datafun.support.text import listing
+from datafun.flow.parser import Edge
+from datafun.util.reprs import listing
 
 #: Stands for the one parameter that takes all inputs, whatever its name.
 MERGED = ""

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 from datafun.engine.partitions import Batches
 from datafun.errors import DataError
 from datafun.storage.base import File
-from datafun.support import arguments
-from datafun.support.text import shorten
+from datafun.util import arguments
+from datafun.util.reprs import shorten
 
 Extensions = str | Sequence[str] | None
 

@@ -12,8 +12,8 @@ from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader, WriteOptions, Writer
 from datafun.formats.compression import GZIP
 from datafun.storage.base import BLOCK, File
-from datafun.support.extras import require
-from datafun.support.text import listing, shorten
+from datafun.util.extras import require
+from datafun.util.reprs import listing, shorten
 
 _BATCH_BYTES, _ROW_GROUP_BYTES, _ROW_GROUP_ROWS = 1024**2, 32 * 1024**2, 128 * 1024
 

@@ -14,11 +14,11 @@ import msgspec
 
 from datafun.engine.failures import Failure
 from datafun.errors import RunError
-from datafun.support.canonical import canonical
-from datafun.support.exact import all_plain, decode_exactly, encode_exactly
-from datafun.support.pickling import dumps
-from datafun.support.text import describe_error, shorten
-from datafun.support.transit import pack_error, unpack_error
+from datafun.serialize.canonical_keys import canonical
+from datafun.serialize.exceptions import pack_error, unpack_error
+from datafun.serialize.pickling import dumps
+from datafun.serialize.values import all_plain, decode_exactly, encode_exactly
+from datafun.util.reprs import describe_error, shorten
 
 _LONGEST_KEY = 200
 _packed = msgspec.msgpack.Encoder(order="sorted").encode

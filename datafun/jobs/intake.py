@@ -6,8 +6,8 @@ from contextvars import copy_context
 from threading import Event, Thread
 from typing import Any
 
-from datafun.support.ahead import PATIENCE
-from datafun.support.memory import live_size
+from datafun.spill.memory import live_size
+from datafun.workers.read_ahead import PATIENCE
 
 _MOST_ITEMS, _MOST_BYTES, _WAIT_SECONDS = 2000, 32 * 1024**2, 0.02
 

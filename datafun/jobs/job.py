@@ -11,12 +11,12 @@ from datafun.engine.failures import Failure
 from datafun.errors import RunError
 from datafun.jobs.reports import Report, Status
 from datafun.jobs.signals import Context
-from datafun.operators.calling import Calls
 from datafun.registry import load
-from datafun.support import arguments
-from datafun.support.databases import Database
-from datafun.support.exact import decode_exactly
-from datafun.support.retry import Errors
+from datafun.runtime.concurrent.options import Calls
+from datafun.serialize.values import decode_exactly
+from datafun.storage.database import Database
+from datafun.util import arguments
+from datafun.util.retry import Errors
 
 
 class RunOptions(TypedDict, total=False):
@@ -93,7 +93,7 @@ class Job:
         **options: Unpack[RunOptions],
     ) -> Report:
         """Process the items that are new, changed or failed; with `reprocess=True`, all."""
-        from datafun.jobs.running import as_dataset
+        from datafun.jobs.runner import as_dataset
 
         return self._run(as_dataset("items", items), options, reprocess, progress, is_retry=False)
 
@@ -105,7 +105,7 @@ class Job:
     def _run(
         self, items: Dataset[Any], options: Any, redo: bool, progress: bool | None, is_retry: bool
     ) -> Report:
-        from datafun.jobs.running import Chain
+        from datafun.jobs.runner import Chain
 
         arguments.known_options(
             "A job's run", options, ["reprocess", "progress", *RunOptions.__annotations__]

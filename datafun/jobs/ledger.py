@@ -15,9 +15,9 @@ from datafun.jobs import encoding
 from datafun.jobs.reports import Report
 from datafun.jobs.schema import failures, items, replaced, runs
 from datafun.jobs.store import Store
-from datafun.support.counting import chunks
-from datafun.support.pickling import dumps
-from datafun.support.text import shorten
+from datafun.serialize.pickling import dumps
+from datafun.util.counting import chunks
+from datafun.util.reprs import shorten
 
 _COMMIT_SECONDS, _MOST_WAITING_BYTES, _LOOKUP = 0.5, 8 * 1024**2, 2000
 _WRITTEN = "job", "key", "content", "version", "status", "results", "run"

@@ -12,10 +12,10 @@ from sqlalchemy.exc import DBAPIError
 from datafun.errors import DataError, RunError
 from datafun.jobs.reports import Status
 from datafun.jobs.schema import COUNTS, VERSION, failures, items, meta, metadata, replaced, runs
-from datafun.support.databases import Database
-from datafun.support.locks import exclusively
-from datafun.support.retry import Retry
-from datafun.support.text import digest
+from datafun.storage.database import Database
+from datafun.storage.file_lock import exclusively
+from datafun.util.reprs import digest
+from datafun.util.retry import Retry
 
 _PAGE, _MOST_CAUSES = 500, 20
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from datafun.engine.context import Context
+from datafun.engine.fluent import Base, T
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.plan import Block, Node, grouped
-from datafun.operators.base import Base, T
-from datafun.support import arguments
-from datafun.support.text import function_name, shorten
+from datafun.util import arguments
+from datafun.util.reprs import function_name, shorten
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset

@@ -7,9 +7,9 @@ from typing import Any
 
 from datafun.engine.context import Context
 from datafun.engine.plan import Block
-from datafun.engine.recomputing import Recomputed
-from datafun.support.keys import PLAIN_KEYS, settled
-from datafun.support.spill import Spill
+from datafun.engine.replay import Recomputed
+from datafun.spill.external_sort import Spill
+from datafun.util.keys import PLAIN_KEYS, settled
 
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 USE_TYPES = 'Convert it when loading, as in types={"amount": float}, or with map.'

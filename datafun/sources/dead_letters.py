@@ -11,10 +11,10 @@ from typing import Any
 from datafun.dataset import Dataset
 from datafun.engine.failures import Failure, Journal, resumable_output
 from datafun.errors import DataError, warn
+from datafun.serialize.values import decode_exactly, encode_exactly
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, path_text, scheme
-from datafun.support.exact import decode_exactly, encode_exactly
-from datafun.support.text import describe_error, listing, shorten
+from datafun.util.reprs import describe_error, listing, shorten
 
 FORMAT = 1
 _appending = Lock()

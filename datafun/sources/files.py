@@ -13,12 +13,12 @@ from datafun.engine.partitions import Batches, Decode, PartitionedSource, Reject
 from datafun.engine.plan import Block, Source
 from datafun.errors import DataError
 from datafun.formats.base import Part, Reader
-from datafun.formats.csv_reading import CSVOptions, CSVReader
-from datafun.formats.json_document import JSONOptions, JSONReader
-from datafun.formats.jsonl import JSONLinesOptions, JSONLinesReader
+from datafun.formats.csv.reader import CSVOptions, CSVReader
+from datafun.formats.json.document import JSONOptions, JSONReader
+from datafun.formats.json.lines import JSONLinesOptions, JSONLinesReader
 from datafun.formats.parquet import ParquetOptions, ParquetReader
 from datafun.formats.text import TextOptions, TextReader
-from datafun.sources.built_in import BuiltIn
+from datafun.sources.base import BuiltIn
 from datafun.sources.listing import Listing, endings
 from datafun.storage.base import Storage
 from datafun.storage.routing import Paths, path_list, storage_for

@@ -12,18 +12,18 @@ from datafun.engine.partitions import Batch, Batches, PartitionedSource
 from datafun.engine.plan import Source
 from datafun.formats.base import Extensions
 from datafun.formats.compression import GZIP, split_compression
-from datafun.formats.csv_reading import CSVOptions, CSVReader
-from datafun.formats.json_document import JSONOptions, JSONReader
-from datafun.formats.jsonl import JSONLinesOptions, JSONLinesReader
+from datafun.formats.csv.reader import CSVOptions, CSVReader
+from datafun.formats.json.document import JSONOptions, JSONReader
+from datafun.formats.json.lines import JSONLinesOptions, JSONLinesReader
 from datafun.formats.parquet import ParquetOptions, ParquetReader
 from datafun.formats.text import TextOptions, TextReader
 from datafun.sources.files import FileDataset, FilesConfig
 from datafun.sources.listing import Listing
+from datafun.storage.atomic_file import Draft
 from datafun.storage.base import File, Storage
-from datafun.storage.downloads import Downloads, RemoteFile
-from datafun.storage.gcs import GCSStorage, bucket_and_name
-from datafun.storage.gcs_client import GCSOptions
-from datafun.support.drafts import Draft
+from datafun.storage.gcs.client import GCSOptions
+from datafun.storage.gcs.download_cache import Downloads, RemoteFile
+from datafun.storage.gcs.storage import GCSStorage, bucket_and_name
 
 T = TypeVar("T", covariant=True)
 

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from datafun.dataset import DatasetSource
-from datafun.engine.generated import IterableSource
 from datafun.engine.plan import Source
+from datafun.engine.user_sources import IterableSource
 from datafun.errors import DataError
-from datafun.support.text import listing, shorten
+from datafun.util.reprs import listing, shorten
 
 T = TypeVar("T", covariant=True)
 _SLICE = 1024

@@ -8,8 +8,8 @@ from datafun.formats.base import Extensions
 from datafun.formats.compression import split_compression
 from datafun.storage.base import File, Storage
 from datafun.storage.globs import MAGIC
-from datafun.support import arguments
-from datafun.support.text import listing, public_url
+from datafun.util import arguments
+from datafun.util.reprs import listing, public_url
 
 
 def endings(extensions: Extensions) -> tuple[str, ...] | None:

@@ -11,9 +11,9 @@ from datafun.engine.context import Context
 from datafun.engine.partitions import Batch, Batches, PartitionedSource
 from datafun.engine.plan import Source
 from datafun.errors import DataError, NoFilesError
-from datafun.sources.built_in import BuiltIn
-from datafun.support.databases import Database
-from datafun.support.text import digest, listing, shorten
+from datafun.sources.base import BuiltIn
+from datafun.storage.database import Database
+from datafun.util.reprs import digest, listing, shorten
 
 _ROWS = 1000
 

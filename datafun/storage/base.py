@@ -5,7 +5,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar, TypeAlias
 
-from datafun.support.text import public_url
+from datafun.util.reprs import public_url
 
 #: How much is read and decoded at a time. Larger blocks fall out of the CPU's cache.
 BLOCK = 64 * 1024

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from datafun.storage.base import Storage
-from datafun.storage.gcs import GCSStorage
-from datafun.storage.gcs_client import GCSOptions
+from datafun.storage.fsspec_storage import FsspecStorage, WebStorage
+from datafun.storage.gcs.client import GCSOptions
+from datafun.storage.gcs.storage import GCSStorage
 from datafun.storage.local import LocalStorage
-from datafun.storage.urls import FsspecStorage, WebStorage
-from datafun.support import arguments
-from datafun.support.text import shorten
+from datafun.util import arguments
+from datafun.util.reprs import shorten
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]

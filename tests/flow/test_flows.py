@@ -20,8 +20,8 @@ def no_thread_is_left():
 
 @pytest.fixture
 def tiny_queues(monkeypatch):
-    monkeypatch.setattr("datafun.engine.channels.BLOCK_ELEMENTS", 2)
-    monkeypatch.setattr("datafun.engine.channels.QUEUE_BLOCKS", 1)
+    monkeypatch.setattr("datafun.runtime.branches.channels.BLOCK_ELEMENTS", 2)
+    monkeypatch.setattr("datafun.runtime.branches.channels.QUEUE_BLOCKS", 1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,41 @@
+"""What every family of methods builds on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from datafun.engine.passes import iterate
+from datafun.engine.plan import Node, Plan, Source
+from datafun.util import arguments
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+T = TypeVar("T", covariant=True)
+
+
+class Base(ABC, Generic[T]):
+    _plan: Plan
+
+    @abstractmethod
+    def _derive(self, plan: Plan) -> "Dataset[Any]":
+        """A dataset of another plan."""
+
+    @abstractmethod
+    def _plan_of(self, name: str, other: Iterable[Any]) -> Plan:
+        """The plan of an argument that is a dataset or any other iterable."""
+
+    def _then(self, node: Node) -> "Dataset[Any]":
+        return self._derive(self._plan.then(node))
+
+    def _from(self, source: Source) -> "Dataset[Any]":
+        return self._derive(Plan(source))
+
+    def _first(self, n: int) -> list[T]:
+        with closing(iterate(self._plan)) as elements:
+            return list(islice(elements, arguments.integer("n", n)))
+
+    def __iter__(self) -> Iterator[T]:
+        return iterate(self._plan)

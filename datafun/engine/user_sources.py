@@ -1,0 +1,114 @@
+"""Sources whose elements come from the user's own objects."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, Protocol
+
+from datafun.engine.context import Context
+from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.errors import RunError
+from datafun.serialize.values import is_json
+from datafun.util.reprs import digest, function_name, shorten
+
+
+@contextmanager
+def _closed_after(elements: Iterable[Any]) -> Iterator[Iterable[Any]]:
+    try:
+        yield elements
+    finally:
+        if isinstance(elements, Generator):
+            elements.close()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IterableSource(PartitionedSource[None]):
+    """An iterable, or a function that gives one."""
+
+    data: Any
+    _passes: Iterator[int] = field(default_factory=count)
+
+    @property
+    def detail(self) -> str:
+        return function_name(self.data)
+
+    @property
+    def one_shot(self) -> bool:
+        return isinstance(self.data, Iterator)
+
+    @property
+    def obstacle(self) -> str | None:
+        if self.one_shot:
+            return "it reads a one-shot iterator. Give load the generator function, uncalled."
+        if isinstance(self.data, set | frozenset):
+            return "a set's order differs between processes. Load it sorted."
+        return None
+
+    def identify(self, partition: None) -> Any:
+        return "its length", self.length()
+
+    def length(self) -> int | None:
+        # Another object's `len` may itself read all the data.
+        if type(self.data).__module__ in ("builtins", "collections", "numpy"):
+            with suppress(OverflowError):
+                return len(self.data) if isinstance(self.data, Sized) else None
+        return None
+
+    def partitions(self, context: Context) -> Sequence[None]:
+        return [None]
+
+    def read(self, partition: None, start: Any, context: Context) -> Batches:
+        if self.one_shot and next(self._passes):
+            raise RunError(
+                f"Step {context.label!r} reads a one-shot iterator, which an earlier pass has "
+                "used. Add cache() after it, or give load the generator function, uncalled."
+            )
+        if self.one_shot or type(self.data) in (list, range):
+            yield Batch(self.data)
+            return
+        made = self.data if _is_iterable(self.data) else self.data()
+        if not _is_iterable(made):
+            raise TypeError(f"{self.detail} must yield or return elements, not {shorten(made)}")
+        with _closed_after(iter(made)) as elements:
+            yield Batch(elements)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_passes"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _passes=count())
+
+
+def _is_iterable(data: Any) -> bool:
+    return hasattr(type(data), "__iter__") or hasattr(type(data), "__getitem__")
+
+
+class Owner(Protocol):
+    def partitions(self) -> Sequence[Any]: ...
+    def read_partition(self, partition: Any) -> Iterable[Any]: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GeneratedSource(PartitionedSource[Any]):
+    """A `DatasetSource` of the user's."""
+
+    owner: Owner
+    has_partitions: bool
+
+    @property
+    def portable(self) -> bool:
+        return self.has_partitions
+
+    def is_bounded(self, partition: Any) -> bool:
+        return True  # their size is the user's choice
+
+    def identify(self, partition: Any) -> Any:
+        return ("a partition", digest(partition)) if is_json(partition) else ("a partition",)
+
+    def partitions(self, context: Context) -> Sequence[Any]:
+        return list(self.owner.partitions())
+
+    def read(self, partition: Any, start: Any, context: Context) -> Batches:
+        with _closed_after(self.owner.read_partition(partition)) as elements:
+            yield Batch(elements)

@@ -1,0 +1,118 @@
+"""CSV cells converted to the types that the user names. Nothing is guessed."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from datafun.util import arguments
+from datafun.util.reprs import describe_error, function_name, shorten
+
+_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
+}
+_NUMBERS = (int, float, Decimal)
+
+
+class CellError(Exception):
+    """A cell does not convert. The reader adds the place."""
+
+
+@dataclass(kw_only=True)
+class TypeOptions:
+    types: Mapping[str, Callable[[str], Any]] | None = None
+    decimal: str = "."
+    thousands: str | None = None
+    date_format: str | Mapping[str, str] | None = None
+    null_values: Collection[str] = ()
+
+    def check_types(self) -> None:
+        if not isinstance(self.types, Mapping | None):
+            raise TypeError(f'types must be like {{"amount": float}}, not {shorten(self.types)}')
+        for column, kind in (self.types or {}).items():
+            arguments.function(f"types[{column!r}]", kind)
+        for name, mark in ("decimal", self.decimal), ("thousands", self.thousands or " "):
+            if not isinstance(mark, str) or len(mark) != 1 or mark.isalnum():
+                raise ValueError(f"{name} must be one mark such as ',', not {shorten(mark)}")
+        if self.decimal == self.thousands:
+            raise ValueError(f"decimal and thousands cannot both be {self.decimal!r}")
+        if not isinstance(self.date_format, str | Mapping | None):
+            raise TypeError(f'date_format must be like "%d/%m/%Y", not {shorten(self.date_format)}')
+        if self.null_values:
+            self.null_values = arguments.names("null_values", self.null_values)
+
+
+def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] | None:
+    """What to do to each cell of a column; `column` is its name in `types`, if it is there."""
+    nulls = frozenset(options.null_values or ())
+    if column is None or not options.types:
+        return (lambda cell: None if cell.strip() in nulls else cell) if nulls else None
+    kind, nulls = options.types[column], nulls | {""}
+    parse = _parser(kind, column, options)
+    verbatim = parse is kind
+
+    def convert(cell: str) -> Any:
+        text = cell.strip()
+        if text in nulls:
+            return None
+        try:
+            return parse(cell if verbatim else text)
+        except Exception as error:
+            advice = f"{describe_error(error)}." if verbatim else _advice(kind, text)
+            raise CellError(
+                f"column {column!r} holds {shorten(cell)}, which does not convert to "
+                f"{function_name(kind)}. {advice} If it means no value, list it in null_values=."
+            ) from error
+
+    return convert
+
+
+def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any]:
+    if kind in _NUMBERS:
+        return _number_parser(kind, options.decimal, options.thousands)
+    if kind is bool:
+        return lambda text: _WORDS[text.lower()]
+    if kind not in (date, datetime):
+        return kind  # type: ignore[no-any-return]
+    formats = options.date_format
+    form = formats.get(column) if isinstance(formats, Mapping) else formats
+
+    def moment(text: str) -> Any:
+        read = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
+        if kind is date and not form and read.time() != datetime.min.time():
+            raise ValueError("the time would be lost")
+        return read.date() if kind is date else read
+
+    return moment
+
+
+def _number_parser(kind: Any, decimal: str, thousands: str | None) -> Callable[[str], Any]:
+    # Spreadsheets group with no-break spaces, which look the same as a space.
+    mark = "[ \xa0\u202f]" if thousands == " " else re.escape(thousands or "")
+    grouped = re.compile(
+        rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{2,3}})*{mark}\d{{3}}({re.escape(decimal)}\d*)?"
+    )
+    ungroup = re.compile(mark).sub
+
+    def number(text: str) -> Any:
+        if thousands and grouped.fullmatch(text):
+            text = ungroup("", text)
+        if "_" in text or (decimal != "." and "." in text):
+            raise ValueError(text)
+        return kind(text if decimal == "." else text.replace(decimal, "."))
+
+    return number
+
+
+def _advice(kind: Any, text: str) -> str:
+    if kind is bool:
+        return f"The words are {', '.join(_WORDS)}; for others, give a function in types=."
+    if kind not in _NUMBERS:
+        return 'Give its form, such as date_format="%d/%m/%Y"; to keep a time, use datetime.'
+    if re.fullmatch(r"[-+]?[\d.,'\s]+", text):
+        whole = ", or use float" if kind is int else ""
+        return f"Name its marks with decimal= and thousands={whole}."
+    return "To clean such values, give a function in types=."

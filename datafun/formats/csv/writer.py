@@ -1,0 +1,117 @@
+"""Dicts to CSV that the reader takes back unchanged."""
+
+import csv
+import re
+from collections.abc import Callable
+from io import StringIO
+from itertools import chain
+from typing import Any
+
+from datafun.errors import warn
+from datafun.formats.base import WriteOptions
+from datafun.formats.csv.reader import default_delimiter
+from datafun.formats.text import EncodingWriter
+from datafun.util.reprs import listing, shorten
+
+#: The header is the fields of this many first rows, or of those within `_HEADER_TEXT`.
+_HEADER_ROWS, _HEADER_TEXT = 1000, 8 * 1024 * 1024
+_FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def _is_formula(cell: Any) -> bool:
+    if cell is None or isinstance(cell, int | float):
+        return False
+    text = str(cell)
+    return text.lstrip(" ").startswith(_FORMULA_START) and not _NUMBER.fullmatch(text.strip(" "))
+
+
+class CSVWriter(EncodingWriter):
+    takes = ("columns", "spreadsheet", "delimiter", "encoding")
+
+    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+        super().__init__(options, emit)
+        self._delimiter = options.delimiter or default_delimiter(options.path)
+        self._columns: list[Any] | None = list(options.columns) if options.columns else None
+        self._held: list[dict[Any, Any]] = []
+        self._held_text = 0
+        self._warned = False
+        between = re.escape(self._delimiter)
+        # Both find every true case in the encoded text, so that few rows are looked at by cell.
+        self._maybe_formula = re.compile(
+            rf'[\n{between}]"? *(?:[=@]|[-+](?![\d.]+[\r{between}]))|[\n{between}]"? *\t|"\r[^\n]'
+        )
+        self._maybe_blank = re.compile(rf"\n[\s{between}]*?\r\n")
+
+    def write(self, elements: list[Any]) -> None:
+        self.require_records(elements)
+        if self._columns is not None:
+            self._emit_rows(elements)
+            return
+        self._held += elements
+        self._held_text += len(str(elements))
+        if len(self._held) >= _HEADER_ROWS or self._held_text > _HEADER_TEXT:
+            self._release()
+
+    def _release(self) -> None:
+        held, self._held = self._held, []
+        if held:
+            self._columns = list(dict.fromkeys(chain.from_iterable(held)))
+            texts = set(map(str, self._columns))
+            if not texts or "" in texts or len(texts) < len(self._columns):
+                problem = "CSV needs at least one field, and a distinct name for each. Rename them."
+                raise self.refusal(-self.written, held[0], problem)
+        if self._columns is not None:
+            self._emit_rows(held)
+
+    def _emit_rows(self, records: list[Any]) -> None:
+        columns = self._columns or []
+        if not self.begun:
+            names = self._guarded([str(name) for name in columns])
+            plain = len(names) > 1 and all(name.isidentifier() for name in names)
+            self.emit_text(self._encode([names], quote_all=not plain), [names])
+        if not self.options.columns and not set(columns).issuperset(chain.from_iterable(records)):
+            index = next(i for i, record in enumerate(records) if record.keys() - set(columns))
+            late = listing(records[index].keys() - set(columns))
+            problem = f"the header, made from the first rows, lacks {late}. List all in columns=."
+            raise self.refusal(index, records[index], problem)
+        rows = [list(map(record.get, columns)) for record in records]
+        text = "\n" + self._encode(rows, quote_all=len(columns) == 1)
+        suspect = self.options.spreadsheet or (
+            not self._warned and self._maybe_formula.search(text)
+        )
+        if suspect or self._maybe_blank.search(text):
+            text = "\n" + "".join(self._carefully(self._guarded(row)) for row in rows)
+        self.emit_text(text[1:], records)
+
+    def _carefully(self, row: list[Any]) -> str:
+        blank = all(cell is None or not str(cell).strip() for cell in row)
+        return self._encode([row], quote_all=blank or len(row) == 1)
+
+    def _encode(self, rows: list[list[Any]], quote_all: bool) -> str:
+        text = StringIO()
+        quoting = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
+        csv.writer(text, delimiter=self._delimiter, quoting=quoting).writerows(rows)  # type: ignore[arg-type]
+        return text.getvalue()
+
+    def _guarded(self, row: list[Any]) -> list[Any]:
+        if self.options.spreadsheet:
+            return [f"'{cell}" if _is_formula(cell) else cell for cell in row]
+        if not self._warned and (cell := next(filter(_is_formula, row), None)):
+            self._warned = True
+            warn(
+                f"{self.options.path}: a spreadsheet would run {shorten(cell)} as a formula. "
+                "If one will open this file, write it with spreadsheet=True."
+            )
+        return row
+
+    def end_file(self) -> None:
+        self._release()
+        super().end_file()
+
+    def save(self) -> Any:
+        return {**super().save(), "columns": self._columns, "held": [self._held, self._held_text]}
+
+    def restore(self, saved: Any) -> None:
+        super().restore(saved)
+        self._columns, (self._held, self._held_text) = saved["columns"], saved["held"]

@@ -1,0 +1,110 @@
+"""JSON texts to values: by msgspec where it agrees with `json`, by `json` where it objects."""
+
+import gc
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from datafun.engine.partitions import Decode, Reject
+from datafun.engine.plan import Block
+from datafun.formats.content import raw_text, undecodable
+from datafun.util.codegen import define
+
+#: Python cannot compare, pickle or print values that are nested much deeper.
+MAX_DEPTH = 512
+TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep, which is the limit. Flatten it."
+
+
+def _too_deep(text: bytes, value: Any) -> bool:
+    if text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
+        return False
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        if not (level := gc.get_referents(*level)):  # every child, at C speed
+            return False
+    return any(isinstance(each, list | dict) for each in level)
+
+
+class JSONDecoder:
+    """Decodes a batch of JSON texts, keeping only `columns` if they are given."""
+
+    def __init__(self, columns: Sequence[str] | None, encoding: str) -> None:
+        self._columns, self._encoding = tuple(columns or ()), encoding
+
+    def __call__(self, texts: Iterator[bytes], reject: Reject) -> Block:
+        return _fast_loop(self._columns)(texts, reject, self._carefully)  # type: ignore[call-arg]
+
+    def _carefully(self, text: bytes, reject: Reject) -> Block:
+        try:
+            decoded = text.decode("utf-8-sig")
+            if not decoded.strip():
+                return
+            value = json.loads(decoded)
+        except UnicodeDecodeError:
+            problem = undecodable(self._encoding)
+        except RecursionError:
+            problem = TOO_DEEP
+        except ValueError as error:
+            problem = undecodable(self._encoding) if b"\0" in text[:2] else malformed(error)
+        else:
+            if _too_deep(text, value):
+                problem = TOO_DEEP
+            elif self._columns and not isinstance(value, dict):
+                problem = (
+                    f"columns= picks from objects, but this is a {type(value).__name__}. "
+                    "To read the elements of a JSON array, give items=."
+                )
+            else:
+                yield {name: value.get(name) for name in self._columns} if self._columns else value
+                return
+        reject(problem, raw_text(text))
+
+
+def decode_json(data: bytes) -> Any:
+    """One whole document, such as a server's answer."""
+    from msgspec.json import decode
+
+    try:
+        return decode(data)
+    except ValueError:
+        return json.loads(data)
+
+
+def malformed(error: ValueError) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON: {error}"
+    column = min(error.pos, len(error.doc.rstrip())) + 1
+    return f"not valid JSON: {error.msg.removesuffix(' at')} at character {column:,} of the record."
+
+
+@lru_cache(maxsize=64)
+def _fast_loop(columns: tuple[str, ...]) -> Decode:
+    import msgspec
+
+    values: dict[str, Any] = {"too_deep": _too_deep, "decode": msgspec.json.Decoder().decode}
+    pick = []
+    if columns:
+        keys = {f"k{i}": name for i, name in enumerate(columns)}
+        values |= keys
+        try:
+            fields = [(key, Any, None) for key in keys]
+            struct = msgspec.defstruct("Row", fields, rename=keys, gc=False)
+            values["decode"] = msgspec.json.Decoder(struct).decode
+            pick = ["        x = {" + ", ".join(f"{key}: x.{key}" for key in keys) + "}"]
+        except ValueError:  # msgspec takes no quote, backslash or control character in a name
+            pick = ["        x = {" + ", ".join(f"{key}: x.get({key})" for key in keys) + "}"]
+    body = [
+        "for text in texts:",
+        "    try:",
+        "        x = decode(text)",
+        *pick,
+        "    except Exception:",
+        "        pass",
+        "    else:",
+        f"        if len(text) <= {2 * MAX_DEPTH} or not too_deep(text, x):",
+        "            yield x",
+        "            continue",
+        "    yield from carefully(text, reject)",
+    ]
+    return define("texts, reject, carefully", body, values)

@@ -1,0 +1,167 @@
+"""`json`: a file is one element or, with `items=`, the elements of an array in it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+from datafun.engine.partitions import Batch, Batches, Reject
+from datafun.engine.plan import Block
+from datafun.errors import DataError
+from datafun.formats.base import DecodingOptions, Extensions, Part, Reader
+from datafun.formats.content import Content
+from datafun.formats.json.decoder import JSONDecoder
+from datafun.formats.json.encoder import JSONWriter
+from datafun.formats.json.scanner import Scanner
+from datafun.formats.lines import refuse, too_long
+from datafun.storage.base import BLOCK
+from datafun.util.keys import field_path
+from datafun.util.reprs import listing
+
+_IS_JSON_LINES = (
+    "more follows the first JSON value, so this looks like JSON Lines. "
+    'Read it with dfn.load("jsonl", path=...).'
+)
+
+
+@dataclass
+class JSONOptions(DecodingOptions):
+    allowed_extensions: Extensions = ("json",)
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    items: str | None = None
+
+
+class JSONReader(Reader[JSONOptions]):
+    options_class = JSONOptions
+
+    def __init__(self, config: object) -> None:
+        super().__init__(config)
+        items = self.options.items
+        self._names = () if items is None else field_path("items", items)
+        self._decode = JSONDecoder(self.options.columns, self.options.encoding)
+
+    def read(self, part: Part, start: Any) -> Batches:
+        content, path = Content(part, self.options.encoding), part.file.path
+        with closing(content.pieces(start[0] if start else 0)) as pieces:
+            if self.options.items is None:
+                yield self._whole(pieces, path)
+                return
+            options = self.options
+            scanner = Scanner(
+                pieces, path, options.encoding, options.max_record_bytes, start or (0, 1)
+            )
+            if not scanner.peek():
+                return
+            more = bool(start) or self._enter_array(scanner)
+            while more:
+                scanner.peek()
+                place, texts, lines = (scanner.offset, scanner.line), [], []
+                fault = None
+                try:
+                    while more and scanner.offset - place[0] < BLOCK:
+                        scanner.peek()
+                        lines.append(scanner.line)
+                        texts.append(scanner.value())
+                        more = scanner.take(",]") == ","
+                except DataError as error:  # raised after the elements before it
+                    fault = error
+                yield Batch(texts, place, self._decode, path, lines, fraction=content.fraction)
+                if fault:
+                    raise fault
+            self._leave(scanner)
+
+    def _whole(self, pieces: Iterator[bytes], path: str) -> Batch:
+        held, size, limit = [], 0, self.options.max_record_bytes
+        for piece in pieces:
+            held.append(piece)
+            if len(held) == 2:
+                _locate_fault(b"".join(held), path)  # before a large JSON Lines file is read whole
+            if (size := size + len(piece)) > limit:
+                problem = f"{too_long(limit)} To stream an array's elements, give items=."
+                return Batch([held[0][:1000]], None, partial(refuse, problem), path, [1])
+        lines = [1]
+        return Batch([b"".join(held)], None, partial(self._decode_whole, path, lines), path, lines)
+
+    def _decode_whole(
+        self, path: str, lines: list[int], texts: Iterator[bytes], reject: Reject
+    ) -> Block:
+        def reject_at_fault(problem: str, raw: str) -> None:
+            lines[0] = _locate_fault(raw.encode(errors="surrogateescape"), path)
+            reject(problem, raw)
+
+        return self._decode(texts, reject_at_fault)
+
+    def _enter_array(self, scanner: Scanner) -> bool:
+        """Move to the array's first element, if it has one."""
+        asked = f"items={self.options.items!r}"
+        for name in self._names:
+            if scanner.peek() != "{":
+                scanner.skip()
+                raise scanner.error(
+                    f"{asked} looks for {name!r} in a value that is no object. "
+                    'For an array at the top level, give items=".".'
+                )
+            scanner.take("{")
+            passed = []
+            while scanner.peek() == "}" or (key := scanner.key()) != name:
+                if scanner.peek() != "}":
+                    passed.append(key)
+                    scanner.skip()
+                if scanner.take(",}") == "}":
+                    raise scanner.error(
+                        f"{asked} finds no field {name!r}. The fields are: {listing(passed)}."
+                    )
+        if scanner.peek() != "[":
+            line = scanner.error(f"{asked} is not an array. Name the field that holds one.")
+            scanner.skip()
+            raise scanner.error(_IS_JSON_LINES) if not self._names and scanner.peek() else line
+        scanner.take("[")
+        return scanner.peek() != "]" or not scanner.take("]")
+
+    def _leave(self, scanner: Scanner) -> None:
+        """Check the rest, so that a truncated file or a second document is not missed."""
+        for _ in self._names:
+            while scanner.take(",}") == ",":
+                scanner.key()
+                scanner.skip()
+        if scanner.peek():
+            raise scanner.error(_IS_JSON_LINES)
+
+
+def _locate_fault(data: bytes, path: str) -> int:
+    """The line at which a document goes wrong. If it is JSON Lines, that is raised."""
+    try:
+        with suppress(RecursionError):
+            json.loads(data.decode("utf-8-sig"), parse_int=len)
+    except UnicodeDecodeError as error:
+        return len((data[: error.start] + b".").splitlines())
+    except json.JSONDecodeError as error:
+        line = len((error.doc[: error.pos].encode() + b".").splitlines())
+        if error.msg == "Extra data" and error.doc[error.pos] not in ",]}":
+            raise DataError(f"{path}, line {line}: {_IS_JSON_LINES}") from None
+        return line
+    return 1
+
+
+class JSONArrayWriter(JSONWriter):
+    """An array with an element on each line, which `items="."` reads back."""
+
+    _begun = False
+
+    def write(self, elements: list[Any]) -> None:
+        lines = self.encode_lines(elements)[:-1].replace(b"\n", b",\n")
+        self.emit((b",\n" if self._begun else b"[\n") + lines)
+        self._begun = True
+
+    def end_file(self) -> None:
+        self.emit(b"\n]\n" if self._begun else b"[]\n")
+        self._begun = False
+
+    def save(self) -> Any:
+        return self._begun
+
+    def restore(self, saved: Any) -> None:
+        self._begun = saved

@@ -1,0 +1,111 @@
+"""Values to lines of JSON: by msgspec where that loses nothing, else by `json`."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Set
+from dataclasses import fields, is_dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from datafun.errors import warn
+from datafun.formats.base import WriteOptions, Writer
+from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
+from datafun.serialize.values import ATOMS, all_plain
+from datafun.util.reprs import shorten
+
+_WRITTEN_ALIKE = ATOMS | {date, Decimal}
+_NULL = re.compile(b"null")
+# A float64 whose exponent is all ones, as MessagePack writes it.
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+
+
+class JSONWriter(Writer):
+    takes = ("columns",)
+
+    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+        import msgspec
+
+        super().__init__(options, emit)
+        self._lines = msgspec.json.Encoder().encode_lines
+        self._packed = msgspec.msgpack.Encoder().encode
+        self._warned = False
+
+    def encode_lines(self, elements: list[Any]) -> bytes:
+        if columns := self.options.columns:
+            self.require_records(elements)
+            elements = [{name: record.get(name) for name in columns} for record in elements]
+        try:
+            data = self._lines(elements)
+            # msgspec writes NaN as null, so only an output with a null can have lost one.
+            if all_plain(elements, _WRITTEN_ALIKE, MAX_DEPTH) and not (
+                _NULL.search(data) and _NOT_FINITE.search(self._packed(elements))
+            ):
+                return data
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            pass
+        return b"".join(self._carefully(i, element) for i, element in enumerate(elements))
+
+    def _carefully(self, index: int, element: Any) -> bytes:
+        try:
+            plain = self._plain(element, 1)
+            text = json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+        except RecursionError:
+            raise self.refusal(index, element, TOO_DEEP) from None
+        except (TypeError, ValueError) as error:
+            raise self.refusal(index, element, str(error)) from None
+        # A lone surrogate becomes its escape.
+        return text.encode(errors="backslashreplace") + b"\n"
+
+    def _plain(self, value: Any, depth: int) -> Any:
+        if type(value) in ATOMS:
+            return value
+        if isinstance(value, Mapping | list | tuple | Set):
+            if depth > MAX_DEPTH:
+                raise RecursionError
+            if not isinstance(value, Mapping):
+                items = []
+                for item in value:  # a comprehension would use a second frame at each level
+                    items.append(self._plain(item, depth + 1))
+                return items if isinstance(value, list) else self._changed(value, items)
+            record = {}
+            for key, item in value.items():
+                record[key if isinstance(key, str) else self._key(key)] = self._plain(
+                    item, depth + 1
+                )
+            if len(record) < len(value):
+                raise ValueError("two of its keys are the same as text. Rename one.")
+            return record
+        if isinstance(value, date | datetime | time):
+            return None if value != value else value.isoformat()  # pandas' NaT is a datetime
+        if isinstance(value, Decimal):
+            return str(value)
+        if isinstance(value, str | int | float):
+            return value
+        if hasattr(value, "tolist"):  # NumPy
+            return self._plain(value.tolist(), depth)
+        if isinstance(value, UUID):
+            return self._changed(value, str(value))
+        if isinstance(value, Enum):
+            return self._changed(value, self._plain(value.value, depth))
+        if is_dataclass(value) and not isinstance(value, type):
+            record = {field.name: getattr(value, field.name) for field in fields(value)}
+            return self._changed(value, self._plain(record, depth))
+        raise TypeError(f"JSON has no {type(value).__name__}. Map it to text, a list or a dict.")
+
+    def _key(self, key: Any) -> Any:
+        plain = self._plain(key, 1)
+        if isinstance(plain, list | dict):
+            raise TypeError(f"the key {shorten(key)} is not text. Map it to text.")
+        return self._changed(key, plain if isinstance(plain, str) else json.dumps(plain))
+
+    def _changed(self, value: Any, written: Any) -> Any:
+        if not self._warned:
+            self._warned = True
+            warn(
+                f"{self.options.path}: {shorten(value)} will read back as {shorten(written)}, "
+                "which is as near as JSON comes. Convert such values first to avoid this warning."
+            )
+        return written

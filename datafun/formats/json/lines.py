@@ -1,0 +1,50 @@
+"""`jsonl`: a JSON value a line."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from io import BytesIO
+from typing import Any
+
+from datafun.engine.partitions import Decode
+from datafun.errors import DataError
+from datafun.formats.base import DecodingOptions, Extensions
+from datafun.formats.json.decoder import JSONDecoder
+from datafun.formats.json.encoder import JSONWriter
+from datafun.formats.lines import LineReader
+
+
+@dataclass
+class JSONLinesOptions(DecodingOptions):
+    allowed_extensions: Extensions = ("json", "jsonl")
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+
+
+class JSONLinesReader(LineReader[JSONLinesOptions]):
+    options_class = JSONLinesOptions
+
+    def split(self, data: bytes) -> tuple[list[Any], Decode]:
+        lines = data.splitlines() if b"\r" in data else BytesIO(data).readlines()  # the faster
+        return lines, JSONDecoder(self.options.columns, self.options.encoding)
+
+    def check_opening(self, data: bytes, path: str) -> None:
+        # Checked apart from `on_error`, which would skip a whole document line by line.
+        text = data.decode("latin-1").strip()
+        try:
+            end, least_lines = json.JSONDecoder().raw_decode(text)[1], 2
+        except json.JSONDecodeError as error:
+            # A cut first record also runs on into the next, but never into a third.
+            end, least_lines = (len(text) if error.pos == len(text) else 0), 3
+        except (ValueError, RecursionError):
+            return
+        if sum(1 for line in data.strip()[:end].splitlines() if line.strip()) >= least_lines:
+            raise DataError(
+                f"{path}, line 1: this JSON spreads over several lines, so it is not JSON Lines. "
+                'Read it with dfn.load("json", path=...); add items="." for an array\'s elements.'
+            )
+
+
+class JSONLinesWriter(JSONWriter):
+    def write(self, elements: list[Any]) -> None:
+        self.emit(self.encode_lines(elements))

@@ -1,0 +1,125 @@
+"""`aggregate`: a whole dataset folded into one element."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from datafun.engine.context import Context
+from datafun.engine.fluent import Base, T
+from datafun.engine.plan import Block, Reducing
+from datafun.util import arguments
+from datafun.util.keys import identity
+from datafun.util.reprs import function_name
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+S = TypeVar("S")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Aggregate(Reducing):
+    buffers = True
+    init: Callable[[], Any]
+    agg: Callable[[Any, Any], Any]
+    reduce: Callable[[Any], Any]
+    combine: Callable[[Any, Any], Any] | None
+
+    @property
+    def can_combine(self) -> bool:
+        return self.combine is not None
+
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+        state = self.start(context, None)
+        yield from self.process(elements, state, context)
+        yield state[0]
+
+    @property
+    def detail(self) -> str:
+        return function_name(self.agg)
+
+    def start(self, context: Context, saved: Any) -> list[Any]:
+        """A list that holds the accumulator until the result has been sent."""
+        if saved is not None:
+            return list(saved)
+        try:
+            return [self.init()]
+        except Exception as error:
+            context.annotate(error, ", in init")
+            raise
+
+    def process(self, elements: Block, state: list[Any], context: Context) -> Block:
+        agg, accumulator = self._combine if self.origin else self.agg, state[0]
+        for element in elements:
+            try:
+                accumulator = agg(element, accumulator)
+            except Exception as error:
+                context.blame(error, element)
+                raise
+        state[0] = accumulator
+        yield from ()
+
+    def _combine(self, partial: Any, accumulator: Any) -> Any:
+        return self.combine(accumulator, partial)  # type: ignore[misc]
+
+    def finish(self, state: list[Any], context: Context) -> Block:
+        if state:
+            accumulator = state.pop()
+            try:
+                result = self.reduce(accumulator)
+            except Exception as error:
+                context.blame(error, accumulator)
+                raise
+            yield result
+
+    def length(self, before: int | None) -> int:
+        return 1
+
+
+class Folding(Base[T]):
+    @overload
+    def aggregate(
+        self,
+        init: Callable[[], S],
+        agg: Callable[[T, S], S],
+        *,
+        name: str = ...,
+        combine: Callable[[S, S], S] | None = ...,
+    ) -> "Dataset[S]": ...
+    @overload
+    def aggregate(
+        self,
+        init: Callable[[], S],
+        agg: Callable[[T, S], S],
+        reduce: Callable[[S], R],
+        name: str = ...,
+        *,
+        combine: Callable[[S, S], S] | None = ...,
+    ) -> "Dataset[R]": ...
+    def aggregate(
+        self,
+        init: Callable[[], Any],
+        agg: Callable[[T, Any], Any],
+        reduce: Callable[[Any], Any] | None = None,
+        name: str = "aggregate",
+        *,
+        combine: Callable[[Any, Any], Any] | None = None,
+    ) -> "Dataset[Any]":
+        """A dataset of one element: `init()`, folded by `agg(value, accumulator)`, then `reduce`d.
+
+        After `parallel`, `combine(earlier, later)` lets each worker fold its own partitions. It
+        must leave an accumulator as it is when the other is `init()`.
+
+        >>> dfn.load([1, 2, 3]).aggregate(int, lambda value, total: total + value).collect()
+        [6]
+        """
+        return self._then(
+            Aggregate(
+                init=arguments.function("init", init),
+                agg=arguments.function("agg", agg),
+                reduce=arguments.function("reduce", identity if reduce is None else reduce),
+                combine=combine and arguments.function("combine", combine),
+                name=name,
+            )
+        )

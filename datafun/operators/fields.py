@@ -1,0 +1,130 @@
+"""Steps that reshape dict records. Each makes new dicts."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.fluent import Base, T
+from datafun.errors import DataError
+from datafun.operators.map import Map
+from datafun.util import arguments
+from datafun.util.keys import missing_field
+from datafun.util.reprs import listing, shorten
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+Record = dict[str, Any]
+
+
+class _Reshaping(Map):
+    """`f` is a partial, whose first argument says which fields."""
+
+    @property
+    def detail(self) -> str:
+        return ", ".join(map(str, self.f.args[0]))  # type: ignore[attr-defined]
+
+    def settings(self) -> dict[str, Any]:
+        return {"fields": self.detail}
+
+
+class Select(_Reshaping):
+    pass
+
+
+class Drop(_Reshaping):
+    pass
+
+
+class Rename(_Reshaping):
+    def settings(self) -> dict[str, Any]:
+        return {"mapping": self.f.args[0]}  # type: ignore[attr-defined]
+
+
+class Assign(_Reshaping):
+    pass
+
+
+def _select(fields: tuple[str, ...], record: Any) -> Record:
+    try:
+        return {name: record[name] for name in fields}
+    except (KeyError, TypeError, IndexError):
+        raise missing_field(record, fields) from None
+
+
+def _drop(fields: tuple[str, ...], record: Any) -> Record:
+    try:
+        kept = {**record}
+        for name in fields:
+            del kept[name]
+    except (KeyError, TypeError):
+        raise missing_field(record, fields) from None
+    return kept
+
+
+def _rename(mapping: dict[Any, Any], record: Any) -> Record:
+    if not isinstance(record, dict | Mapping) or not mapping.keys() <= record.keys():
+        raise missing_field(record, mapping)
+    renamed: dict[Any, Any] = {mapping.get(name, name): value for name, value in record.items()}
+    if len(renamed) < len(record):
+        taken = (name for name in mapping.values() if name in record and name not in mapping)
+        raise DataError(f"The record has a field {listing(taken)} already. Drop that first.")
+    return renamed
+
+
+def _assign(functions: dict[str, Callable[[Any], Any]], record: Any) -> Record:
+    try:
+        made = {**record}
+    except TypeError:
+        raise missing_field(record, ()) from None
+    for name, f in functions.items():
+        try:
+            made[name] = f(made)
+        except KeyError as error:
+            error.add_note(f"datafun: the record's fields are: {listing(made)}")
+            raise
+    return made
+
+
+def _field_names(given: tuple[Any, ...]) -> tuple[str, ...]:
+    return arguments.names("fields", given[0] if len(given) == 1 else given)
+
+
+class Records(Base[T]):
+    def select(self, *fields: str, name: str = "select") -> "Dataset[Record]":
+        """Keep these fields, in this order.
+
+        >>> dfn.load([{"a": 1, "b": 2}]).select("b").collect()
+        [{'b': 2}]
+        """
+        return self._then(Select(f=partial(_select, _field_names(fields)), name=name))
+
+    def drop(self, *fields: str, name: str = "drop") -> "Dataset[Record]":
+        """Leave out these fields.
+
+        >>> dfn.load([{"a": 1, "b": 2}]).drop("b").collect()
+        [{'a': 1}]
+        """
+        return self._then(Drop(f=partial(_drop, _field_names(fields)), name=name))
+
+    def rename(self, mapping: Mapping[str, str], name: str = "rename") -> "Dataset[Record]":
+        """Give fields new names, in their old places.
+
+        >>> dfn.load([{"a": 1, "b": 2}]).rename({"a": "c"}).collect()
+        [{'c': 1, 'b': 2}]
+        """
+        if not isinstance(mapping, Mapping):
+            raise TypeError(f'mapping must be like {{"old": "new"}}, not {shorten(mapping)}')
+        if mapping:
+            arguments.names("The new names", mapping.values())
+        return self._then(Rename(f=partial(_rename, dict(mapping)), name=name))
+
+    def assign(self, /, **functions: Callable[[Any], Any]) -> "Dataset[Record]":
+        """Set each field to what its function makes of the record. Later ones see earlier ones.
+
+        >>> dfn.load([{"a": 1}]).assign(b=lambda row: row["a"] + 1).collect()
+        [{'a': 1, 'b': 2}]
+        """
+        for field, f in functions.items():
+            arguments.function(field, f)
+        return self._then(Assign(f=partial(_assign, functions), name="assign"))

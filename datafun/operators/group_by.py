@@ -1,0 +1,250 @@
+"""`group_by`: a result for each key, in order of first appearance."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from datafun.engine.context import Context
+from datafun.engine.fluent import Base, T
+from datafun.engine.plan import Block, Reducing
+from datafun.operators.group_by_measures import Folded, Group, Measures, Named, Table
+from datafun.operators.spilling import Spilling, warn_of_numerals
+from datafun.operators.unique import FirstPlaces
+from datafun.spill import memory as sizes
+from datafun.spill.external_sort import Sorter, Spill, check_survives
+from datafun.spill.memory import Budget
+from datafun.util import arguments
+from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, settled
+from datafun.util.reprs import function_name
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+S = TypeVar("S")
+_NOTHING = object()
+#: Distinct values that a group on disk keeps in a plain set.
+_FEW = 1000
+
+
+class _Groups:
+    """A table while it fits. After that, its states and all later rows wait on disk."""
+
+    def __init__(self, spill: Spill) -> None:
+        self.spill, self.budget, self.places = spill, Budget(spill.memory), count()
+        self.table: Table = {}
+        #: Entries are a hash, a place, the settled key, and a state or else a key with values.
+        self.by_hash: Sorter | None = None
+
+    def move_to_disk(self) -> None:
+        check_survives(self.table)
+        self.by_hash, table = self.spill.sorter(0.5), self.table
+        self.places = count(len(table))
+        self.by_hash.extend(
+            (hash(key), len(table), key, group)
+            for key, group in (table.popitem() for _ in range(len(table)))
+        )
+        table.clear()
+
+
+class _ManyValues:
+    """Stands in for the set of an `nunique` in a group that is very large."""
+
+    def __init__(self, spill: Spill, values: set[Any]) -> None:
+        self._firsts, self._held = FirstPlaces(spill, values, 0.125), values
+
+    def add(self, value: Any) -> None:
+        self.update((value,))
+
+    def update(self, values: Any) -> None:
+        self._held.update(values)
+        if len(self._held) >= _FEW:
+            self._firsts.extend(self._held)
+            self._held.clear()
+
+    def __len__(self) -> int:
+        self._firsts.extend(self._held)
+        return sum(1 for _ in self._firsts.unordered())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupBy(Spilling, Reducing):
+    measures: Measures
+
+    @property
+    def detail(self) -> str:
+        return function_name(self.measures.key)
+
+    @property
+    def can_combine(self) -> bool:
+        return not isinstance(self.measures, Folded) or self.measures.combine is not None
+
+    def settings(self) -> dict[str, Any]:
+        return {"key": key_names(self.measures.key), "results": self.measures.settings()}
+
+    def start(self, context: Context, saved: Any) -> _Groups:
+        return _Groups(self.spill(context))
+
+    def _fail(self, context: Context, error: Exception, element: Any, values: Any) -> None:
+        try:
+            for fields in self.measures.code.fields if values is not element else ():
+                fields(element)
+            self.measures.explain(error, values or ())
+        except Exception as clearer:
+            context.blame(clearer, element)
+            raise clearer from None
+        context.blame(error, element)
+
+    def _fits(self, elements: Block, table: Table, budget: Budget, context: Context) -> bool:
+        """Add elements to a table, until they end or it is too large."""
+        fold, fail = self.measures.code.fold, partial(self._fail, context)
+        while (last := fold(islice(elements, budget.step), table, fail, _NOTHING)) is not _NOTHING:
+            if budget.exceeded(table, last):
+                return False
+        return True
+
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+        fitted = False
+        while not fitted:
+            table: Table = {}
+            fitted = self._fits(elements, table, Budget(self.memory / 4), context)
+            yield from table.items()
+
+    def process(self, elements: Block, state: _Groups, context: Context) -> Block:
+        if not state.by_hash:
+            fits = self._combined if self.origin else self._fits
+            if not fits(elements, state.table, state.budget, context):
+                state.move_to_disk()
+        if state.by_hash:
+            pairs = elements if self.origin else self._projected(elements, context)
+            state.by_hash.extend((hash(key), next(state.places), key, rest) for key, rest in pairs)
+        yield from ()
+
+    def _combined(self, partials: Block, table: Table, budget: Budget, context: Context) -> bool:
+        while chunk := list(islice(partials, budget.step)):
+            for key, group in chunk:
+                if table.setdefault(key, group) is not group:
+                    self._guarded(self.measures.code.combine, context, table[key], group)
+            if budget.exceeded(table, chunk[-1]):
+                return False
+        return True
+
+    def _projected(self, elements: Block, context: Context) -> Block:
+        project = self.measures.code.project
+        for element in elements:
+            try:
+                row = project(element)
+                key = row[0] if type(row[0]) in PLAIN_KEYS else settled(row[0])
+            except Exception as error:
+                self._fail(context, error, element, None)
+                raise
+            yield key, row
+
+    def _guarded(self, f: Callable[..., Any], context: Context, *args: Any) -> Any:
+        try:
+            return f(*args)
+        except Exception as error:
+            context.blame(error, args[-1])
+            raise
+
+    def _from_disk(self, state: _Groups, by_hash: Sorter, context: Context) -> Block:
+        code = self.measures.code
+        for _, entries in by_hash.groups():
+            groups: dict[Any, tuple[int, Group]] = {}
+            for seen, (_, place, key, rest) in enumerate(entries, 1):
+                if type(rest) is list:
+                    if (group := groups.setdefault(key, (place, rest))[1]) is not rest:
+                        self._guarded(code.combine, context, group, rest)
+                else:
+                    group = (groups.get(key) or groups.setdefault(key, (place, code.new(rest[0]))))[
+                        1
+                    ]
+                    try:
+                        code.add(group, rest[1])
+                    except Exception as error:
+                        self._fail(context, error, rest[1], rest[1])
+                        raise
+                if not seen % _FEW and isinstance(self.measures, Named):
+                    for slot in self.measures.set_slots:
+                        if type(group[slot]) is set and len(group[slot]) > _FEW:
+                            group[slot] = _ManyValues(state.spill, group[slot])
+            for place, group in groups.values():
+                yield place, self._guarded(code.result, context, group)
+
+    def finish(self, state: _Groups, context: Context) -> Block:
+        results: Iterator[Any]
+        if state.by_hash:
+            in_order = state.spill.sorter(0.5)
+            in_order.extend(self._from_disk(state, state.by_hash, context))
+            results = (result for _, result in in_order.sorted())
+        else:
+            results = self._from_table(state.table, context)
+        for first in islice(results, 1):
+            if isinstance(self.measures, Named):
+                for name, (_, kind) in self.measures.results.items():
+                    warn_of_numerals([first[name]] * (kind in ("min", "max")), context)
+            yield first
+        yield from results
+
+    def _from_table(self, table: Table, context: Context) -> Block:
+        result = self.measures.code.result
+        for group in table.values():
+            try:
+                made = result(group)
+            except Exception as error:
+                context.blame(error, group)
+                raise
+            yield made
+
+
+class Grouped(Generic[T]):
+    """What `group_by` gives. `agg` or `aggregate` makes a dataset of it."""
+
+    def __init__(self, dataset: Base[T], key: Callable[[Any], Any], memory: int, name: str) -> None:
+        self._dataset, self._key, self._memory, self._name = dataset, key, memory, name
+
+    def __repr__(self) -> str:
+        return f"<{self._dataset!r} grouped by {function_name(self._key)}: call agg or aggregate>"
+
+    def agg(self, /, **results: str | tuple[Key[T], str]) -> "Dataset[dict[str, Any]]":
+        """A dict for each group. Each result is "count", or a field and a measure.
+
+        The measures are count, sum, mean, min, max, first, last, list and nunique. They leave
+        out `None`; with no other value, all but count, list and nunique give `None`.
+        """
+        measures = Named.checked(self._key, results)
+        return self._dataset._then(GroupBy(measures=measures, memory=self._memory, name=self._name))
+
+    def aggregate(
+        self,
+        init: Callable[[], S],
+        agg: Callable[[T, S], S],
+        reduce: Callable[[S], Any] | None = None,
+        name: str | None = None,
+        *,
+        combine: Callable[[S, S], S] | None = None,
+    ) -> "Dataset[tuple[Any, Any]]":
+        """`(key, result)` for each group, folded as `Dataset.aggregate` does."""
+        measures = Folded(
+            self._key,
+            arguments.function("init", init),
+            arguments.function("agg", agg),
+            arguments.function("reduce", identity if reduce is None else reduce),
+            combine and arguments.function("combine", combine),
+        )
+        node = GroupBy(measures=measures, memory=self._memory, name=name or self._name)
+        return self._dataset._then(node)
+
+
+class Grouping(Base[T]):
+    def group_by(
+        self, key: Key[T], name: str = "group_by", *, memory: str | int = sizes.DEFAULT
+    ) -> Grouped[T]:
+        """Group by a field, several fields or a function; on disk past `memory`.
+
+        >>> sales = dfn.load([{"shop": "a", "amount": 2}, {"shop": "a", "amount": 3}])
+        >>> sales.group_by("shop").agg(n="count", total=("amount", "sum")).collect()
+        [{'shop': 'a', 'n': 2, 'total': 5}]
+        """
+        return Grouped(self, key_function("key", key), sizes.in_bytes(memory), name)

@@ -1,0 +1,229 @@
+"""What `group_by` works out for each group.
+
+A group's state is a list: its key, then the slots of each measure.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from datafun.errors import DataError
+from datafun.operators.spilling import USE_TYPES
+from datafun.util import arguments
+from datafun.util.codegen import define
+from datafun.util.keys import PLAIN_KEYS, Fields, key_function, key_names, settled
+from datafun.util.reprs import shorten
+
+Group = list[Any]
+Table = dict[Any, Group]
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """Source text about a value {v}, the slots {a} and {b}, and another state's {c} and {d}."""
+
+    empty: tuple[str, ...]
+    add: str
+    combine: str
+    result: str = "{a}"
+
+
+def _folding(rule: str, first: str = "{v}") -> _Kind:
+    add = f"t = {{a}}; {{a}} = {first} if t is None else {rule}"
+    return _Kind(("None",), add, "if {c} is not None: " + add.replace("{v}", "{c}"))
+
+
+_SUM = _folding("t + {v}", "({v} if type({v}) is int else summable({v}))")
+_KINDS = {
+    "count": _Kind(("0",), "{a} += 1", "{a} += {c}"),
+    "sum": _SUM,
+    "mean": _Kind(
+        ("None", "0"),
+        _SUM.add + "; {b} += 1",
+        _SUM.combine + "; {b} += {d}",
+        "{a} / {b} if {b} else None",
+    ),
+    "min": _folding("{v} if {v} < t else t"),
+    "max": _folding("{v} if {v} > t else t"),
+    "first": _folding("t"),
+    "last": _folding("{v}"),
+    "list": _Kind(("[]",), "{a}.append({v})", "{a} += {c}"),
+    "nunique": _Kind(
+        ("set()",),
+        "{a}.add({v} if type({v}) in plain else settled({v}))",
+        "{a}.update({c})",
+        "len({a})",
+    ),
+}
+
+
+def _summable(value: Any) -> Any:
+    if isinstance(value, str | bytes):
+        raise DataError(f"Cannot sum the text {shorten(value)}. {USE_TYPES}")
+    return value
+
+
+def _admit(table: Table, key: Any, new: Callable[[Any], Group]) -> Group:
+    stand_in = settled(key)
+    return table.get(stand_in) or table.setdefault(stand_in, new(key))
+
+
+@dataclass(frozen=True)
+class Measures(ABC):
+    """The loops are generated, as they must keep up with one written by hand."""
+
+    key: Callable[[Any], Any]
+
+    @abstractmethod
+    def _source(self) -> "_Source": ...
+
+    @abstractmethod
+    def settings(self) -> Any: ...
+
+    def explain(self, error: Exception, values: Iterable[Any]) -> None:
+        """Raise a clearer error than this one, if there is one."""
+        return
+
+    @cached_property
+    def code(self) -> "_Code":
+        return _Code(self.key, self._source())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "code"}
+
+
+@dataclass
+class _Source:
+    bound: dict[str, Any]
+    getters: list[Callable[[Any], Any] | None]
+    empty: list[str]
+    add: list[str]
+    combine: list[str]
+    result: str
+
+
+class _Code:
+    def __init__(self, key: Callable[[Any], Any], source: _Source) -> None:
+        bound = {"plain": PLAIN_KEYS, "settled": settled, "summable": _summable, **source.bound}
+
+        def reading(name: str, getter: Any) -> str:
+            if isinstance(getter, Fields):
+                bound.update({f"{name}_{i}": field for i, field in enumerate(getter.names)})
+                return f"({', '.join(f'x[{name}_{i}]' for i in range(len(getter.names)))})"
+            bound[f"{name}_f"] = getter
+            return f"{name}_f(x)" if getter else "x"
+
+        reads = [f"v{i} = {reading(f'v{i}', each)}" for i, each in enumerate(source.getters)]
+        values = f"({''.join(f'v{i}, ' for i in range(len(reads)))})"
+        key_text, empty = reading("key", key), f"[key, {', '.join(source.empty)}]"
+        self.fields = [each for each in (key, *source.getters) if isinstance(each, Fields)]
+        self.new = define("key", [f"return {empty}"], bound)
+        #: An element's key and values, and adding those values to a group.
+        self.project = define("x", [*reads, f"return {key_text}, {values}"], bound)
+        self.add = define("s, values", [f"{values} = values", *source.add], bound)
+        self.combine = define("s, o", [*source.combine, "return s"], bound)
+        self.result = define("s", [f"return {source.result}"], bound)
+        loop = [
+            "x, get = nothing, table.get",
+            "for x in rows:",
+            "    try:",
+            f"        key = {key_text}",
+            "        try: s = get(key)",
+            "        except TypeError: s = None",
+            "        if s is None:",
+            f"            if type(key) in plain: s = table[key] = {empty}",
+            "            else: s = admit(table, key, new)",
+            *(f"        {line}" for line in (*reads, *source.add)),
+            "    except Exception as error:",
+            f"        fail(error, x, {values})",
+            "        raise",
+            "return x",
+        ]
+        unset = [f"v{i} = None" for i in range(len(reads))]
+        #: Adds rows to a table, and gives the last row, or `nothing`.
+        self.fold = define(
+            "rows, table, fail, nothing",
+            [*unset, *loop],
+            {**bound, "admit": _admit, "new": self.new},
+        )
+
+
+@dataclass(frozen=True)
+class Named(Measures):
+    """The results of `agg`: for each name, what to read and the kind of measure."""
+
+    results: Mapping[str, tuple[Callable[[Any], Any] | None, str]]
+
+    @classmethod
+    def checked(cls, key: Callable[[Any], Any], given: Mapping[str, Any]) -> "Named":
+        results: dict[str, Any] = {}
+        for name, spec in given.items():
+            if name in (key_names(key) or ["key"]):
+                raise ValueError(f"{name!r} is the name of the key. Give the result another.")
+            if spec == "count":
+                results[name] = None, "count"
+            elif isinstance(spec, tuple | list) and len(spec) == 2 and spec[0] is not None:
+                kind = arguments.one_of(f"The measure of {name}", spec[1], _KINDS)
+                results[name] = key_function(f"The field of {name}", spec[0]), kind
+            else:
+                raise TypeError(
+                    f'{name} must be "count" or like ("amount", "sum"), not {shorten(spec)}'
+                )
+        return cls(key, results)
+
+    def settings(self) -> Any:
+        return [(name, key_names(getter), kind) for name, (getter, kind) in self.results.items()]
+
+    @property
+    def set_slots(self) -> list[int]:
+        empty = [slot for _, kind in self.results.values() for slot in _KINDS[kind].empty]
+        return [at for at, slot in enumerate(empty, 1) if slot == "set()"]
+
+    def explain(self, error: Exception, values: Iterable[Any]) -> None:
+        kinds = [kind for getter, kind in self.results.values() if getter]
+        for kind, value in zip(kinds, values, strict=False):
+            if kind in ("sum", "mean") and isinstance(error, TypeError):
+                _summable(value)
+
+    def _source(self) -> _Source:
+        source = _Source({}, [], [], [], [], "")
+        names = key_names(self.key) or ["key"]
+        shown = [(name, f"s[0][{i}]" if len(names) > 1 else "s[0]") for i, name in enumerate(names)]
+        for name, (getter, kind_name) in self.results.items():
+            kind, slot, v = _KINDS[kind_name], len(source.empty) + 1, f"v{len(source.getters)}"
+            slots = {
+                "a": f"s[{slot}]",
+                "b": f"s[{slot + 1}]",
+                "c": f"o[{slot}]",
+                "d": f"o[{slot + 1}]",
+            }
+            source.getters += [getter] * bool(getter)
+            source.empty += kind.empty
+            source.add.append(
+                f"if {v} is not None: " * bool(getter) + kind.add.format(v=v, **slots)
+            )
+            source.combine.append(kind.combine.format(**slots))
+            shown.append((name, kind.result.format(**slots)))
+        source.bound = {f"n{i}": name for i, (name, _) in enumerate(shown)}
+        source.result = "{" + ", ".join(f"n{i}: {text}" for i, (_, text) in enumerate(shown)) + "}"
+        return source
+
+
+@dataclass(frozen=True)
+class Folded(Measures):
+    """The user's own fold."""
+
+    init: Callable[[], Any]
+    agg: Callable[[Any, Any], Any]
+    reduce: Callable[[Any], Any]
+    combine: Callable[[Any, Any], Any] | None
+
+    def settings(self) -> Any:
+        return None
+
+    def _source(self) -> _Source:
+        bound = {name: getattr(self, name) for name in ("init", "agg", "reduce", "combine")}
+        add, combine = "s[1] = agg(v0, s[1])", "s[1] = combine(s[1], o[1])"
+        return _Source(bound, [None], ["init()"], [add], [combine], "s[0], reduce(s[1])")

@@ -1,0 +1,351 @@
+"""`merge`: joined rows, in the left side's order."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from numbers import Number
+from typing import TYPE_CHECKING, Any, Literal
+
+from datafun.engine.context import Context
+from datafun.engine.fluent import Base, T
+from datafun.engine.passes import Pass
+from datafun.engine.plan import Block
+from datafun.errors import DataError
+from datafun.operators.spilling import USE_TYPES, Spilling
+from datafun.spill import memory as sizes
+from datafun.spill.disk_join import DiskMatcher, Row, usable
+from datafun.spill.external_sort import Spill
+from datafun.spill.memory import Budget
+from datafun.util import arguments
+from datafun.util.codegen import define
+from datafun.util.keys import PLAIN_KEYS, Fields, Key, key_function, key_names, missing_field
+from datafun.util.reprs import function_name, shorten
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+How = Literal["inner", "left", "right", "outer", "semi", "anti"]
+_HOWS = ("inner", "left", "right", "outer", "semi", "anti")
+_NO_FIELDS: Row = {}
+
+
+def _shape(key: Any) -> tuple[type, ...]:
+    return tuple(map(type, key)) if type(key) is tuple else (type(key),)
+
+
+def _sort_of(kind: type) -> str | None:
+    return "text" if issubclass(kind, str) else "numbers" if issubclass(kind, Number) else None
+
+
+class _Sides:
+    """The right side's rows by key, and what is known of both sides' fields."""
+
+    probe: Callable[[Block], Block]
+
+    def __init__(self, spill: Spill) -> None:
+        self.spill, self.is_built = spill, False
+        #: A key's one row, or a list of several.
+        self.table: dict[Any, Any] = {}
+        #: Each right row with its key, where unmatched ones are wanted; and the keys matched.
+        self.in_order: list[tuple[Any, Row]] = []
+        self.matched: set[Any] = set()
+        self.disk: DiskMatcher | None = None
+        self.left_fields: Row = {}
+        self.right_fields: Row = {}
+        self.right_shapes: set[tuple[type, ...]] = set()
+        self.checked_shapes: set[Any] = set()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Merge(Spilling):
+    buffers = False
+    left_key: Callable[[Any], Any]
+    right_key: Callable[[Any], Any]
+    how: str
+    suffix: str
+
+    @property
+    def detail(self) -> str:
+        return f"{function_name(self.left_key)}, {self.how}"
+
+    def settings(self) -> dict[str, Any]:
+        keys = {"left_on": key_names(self.left_key), "right_on": key_names(self.right_key)}
+        return {**keys, "how": self.how, "suffix": self.suffix}
+
+    @property
+    def _shared(self) -> list[str]:
+        """Key fields of the same name on both sides, which a joined row has once."""
+        pairs = zip(key_names(self.left_key) or (), key_names(self.right_key) or (), strict=False)
+        return [left for left, right in pairs if left == right]
+
+    @property
+    def _keeps_right(self) -> bool:
+        return self.how in ("right", "outer")
+
+    def start(self, context: Context, saved: Any) -> _Sides:
+        return _Sides(self.spill(context))
+
+    def _right_rows(self, side: Pass, keys: list[Any], sides: _Sides, context: Context) -> Block:
+        """Each row's key is added to `keys`. Pairs would cost the garbage collector more."""
+        get, only_keys = _reader(self.right_key), self.how in ("semi", "anti")
+        for row in chain.from_iterable(iter(side.pull, None)):
+            try:
+                key = get(row)
+                if type(key) not in PLAIN_KEYS:
+                    sides.right_shapes.add(_shape(key))
+                    key = usable(key)
+                if only_keys or type(row) is not dict:
+                    row = _NO_FIELDS if only_keys else _as_dict(row)
+            except Exception as error:
+                _blame(error, self.right_key, row, context, side)
+                raise
+            keys.append(key)
+            yield row
+
+    def _build(self, sides: _Sides, context: Context) -> None:
+        sides.is_built, budget, table = True, Budget(self.memory), sides.table
+        keys: list[Any] = []
+        with Pass(self.inputs[0], context.scope) as side:
+            rows = self._right_rows(side, keys, sides, context)
+            while chunk := list(islice(rows, budget.step)):
+                sides.right_shapes.update((kind,) for kind in set(map(type, keys)) & PLAIN_KEYS)
+                if (
+                    self.how in ("left", "outer")
+                    and set().union(*chunk) - sides.right_fields.keys()
+                ):
+                    sides.right_fields |= dict.fromkeys(chain.from_iterable(chunk))
+                if sides.disk:
+                    sides.disk.add_right(zip(keys, chunk, strict=True))
+                else:
+                    _index(table, keys, chunk)
+                    sides.in_order += zip(keys, chunk, strict=True) if self._keeps_right else ()
+                    if budget.exceeded(table, (keys[-1], chunk[-1])):
+                        self._move_to_disk(sides)
+                keys.clear()
+        table.pop(None, None)
+        for name in self._shared:
+            sides.right_fields.pop(name, None)
+
+    def _move_to_disk(self, sides: _Sides) -> None:
+        only_keys = self.how in ("semi", "anti")
+        sides.disk = DiskMatcher(sides.spill, sides.table, self._keeps_right, only_keys)
+        pairs = sides.in_order or [
+            (key, row)
+            for key, rows in sides.table.items()
+            for row in (rows if type(rows) is list else [rows])
+        ]
+        sides.table.clear()
+        pairs.reverse()
+        sides.disk.add_right(pairs.pop() for _ in range(len(pairs)))
+
+    def _unfound(self, key: Any, sides: _Sides) -> Any:
+        """Check a left key that no right key equals as it stands, and make it fit for a table."""
+        if (shape := _shape(key)) not in sides.checked_shapes:
+            sides.checked_shapes.update([shape, type(key)] if type(key) in PLAIN_KEYS else [shape])
+            for at, kind in enumerate(shape):
+                right = {
+                    _sort_of(each[at]) for each in sides.right_shapes if len(each) == len(shape)
+                }
+                if _sort_of(kind) and len(right - {None}) == 1 and _sort_of(kind) not in right:
+                    raise DataError(
+                        f"The keys are {_sort_of(kind)} on the left, such as {shorten(key)}, but "
+                        f"{next(filter(None, right))} on the right, so none can match. {USE_TYPES}"
+                    )
+        return usable(key)
+
+    def process(self, elements: Block, state: _Sides, context: Context) -> Block:
+        if self._keeps_right:
+            elements = self._noting_fields(elements, state.left_fields)
+        return chain.from_iterable(self._blocks(elements, state, context))
+
+    def _blocks(self, elements: Block, sides: _Sides, context: Context) -> Iterator[Block]:
+        if not sides.is_built:
+            self._build(sides, context)
+            sides.probe = self._probe(sides, context)
+        if sides.disk:
+            sides.disk.add_left(self._left_keys(elements, sides, context))
+        else:
+            yield sides.probe(elements)
+
+    @staticmethod
+    def _noting_fields(rows: Block, fields: Row) -> Block:
+        for row in rows:
+            if isinstance(row, dict | Mapping) and not row.keys() <= fields.keys():
+                fields |= dict.fromkeys(row)
+            yield row
+
+    def _left_keys(self, rows: Block, sides: _Sides, context: Context) -> Block:
+        get, checked = _reader(self.left_key), sides.checked_shapes
+        for row in rows:
+            try:
+                key = get(row)
+                if type(key) not in checked:
+                    key = self._unfound(key, sides)
+            except Exception as error:
+                _blame(error, self.left_key, row, context)
+                raise
+            yield key, row
+
+    def _probe(self, sides: _Sides, context: Context) -> Callable[[Block], Block]:
+        """The loop over left rows. It is generated, to keep up with one written by hand."""
+        shared, names = self._shared, key_names(self.left_key) or []
+        on_miss = {"left": "yield joined(left, absent, ())", "anti": "yield left"}
+        on_match = {"semi": ["yield left"], "anti": ["pass"]}.get(self.how) or [
+            *["matched(key)"] * self._keeps_right,
+            "for right in matches if type(matches) is list else (matches,):",
+            "    row = {**left, **right}",
+            f"    if len(row) + {len(shared)} != len(left) + len(right):",
+            "        row = joined(left, right, shared)",
+            *(f"    row[k{names.index(name)}] = left[k{names.index(name)}]" for name in shared),
+            "    yield row",
+        ]
+        body = [
+            "for left in rows:",
+            "    try:",
+            f"        key = {', '.join(f'left[k{i}]' for i in range(len(names))) or 'get(left)'}",
+            "        try: matches = find(key)",
+            "        except TypeError: matches = None",
+            "        if matches is None and (",
+            "            type(key) in checked or (matches := find(key := unfound(key))) is None",
+            "        ):",
+            f"            {on_miss.get(self.how.replace('outer', 'left'), 'pass')}",
+            "            continue",
+            *(f"        {line}" for line in on_match),
+            "    except Exception as error:",
+            "        blame(error, get, left, context)",
+            "        raise",
+        ]
+        values = {
+            **{f"k{i}": name for i, name in enumerate(names)},
+            "get": self.left_key,
+            "find": sides.table.get,
+            "checked": sides.checked_shapes,
+            "unfound": partial(self._unfound, sides=sides),
+            "matched": sides.matched.add,
+            "joined": self._joined,
+            "absent": sides.right_fields,
+            "shared": shared,
+            "blame": _blame,
+            "context": context,
+        }
+        return define("rows", body, values)
+
+    def _joined(self, left: Any, right: Row, shared: list[str]) -> Row:
+        row = {**left}
+        for name, value in right.items():
+            if name not in left:
+                row[name] = value
+            elif name not in shared:
+                if (renamed := f"{name}{self.suffix}") in row or renamed in right:
+                    raise DataError(
+                        f"Both {name!r} and {renamed!r} are taken. Give another suffix=."
+                    )
+                row[renamed] = value
+        return row
+
+    def _outputs(self, left: Any, matches: Iterable[Row], shared: list[str], absent: Row) -> Block:
+        if self.how in ("semi", "anti"):
+            if any(True for _ in matches) == (self.how == "semi"):
+                yield left
+            return
+        right = None
+        for right in matches:
+            yield self._joined(left, right, shared)
+        if right is None and self.how in ("left", "outer"):
+            yield self._joined(left, absent, [])
+
+    def finish(self, state: _Sides, context: Context) -> Block:
+        if not state.is_built:
+            self._build(state, context)
+        unmatched: Iterable[Row] = (row for key, row in state.in_order if key not in state.matched)
+        shared = self._shared
+        if state.disk:
+            for left, matches in state.disk.matches():
+                try:
+                    yield from self._outputs(left, matches, shared, state.right_fields)
+                except Exception as error:
+                    _blame(error, self.left_key, left, context)
+                    raise
+            unmatched = state.disk.unmatched()
+        for right in unmatched:
+            yield self._joined(state.left_fields | {k: right[k] for k in shared}, right, shared)
+
+
+def _index(table: dict[Any, Any], keys: list[Any], rows: list[Row]) -> None:
+    for key, row in zip(keys, rows, strict=True):
+        if key not in table:
+            table[key] = row
+        elif type(table[key]) is list:
+            table[key].append(row)
+        else:
+            table[key] = [table[key], row]
+
+
+def _reader(key: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return key.get if isinstance(key, Fields) else key
+
+
+def _as_dict(row: Any) -> Row:
+    if not isinstance(row, Mapping):
+        raise missing_field(row, ())
+    return dict(row)
+
+
+def _blame(
+    error: Exception, key: Any, row: Any, context: Context, side: Pass | None = None
+) -> None:
+    place = side.locate() if side else None
+    try:
+        if isinstance(key, Fields):
+            key(row)
+    except Exception as clearer:
+        context.blame(clearer, row, place)
+        raise clearer from None
+    context.blame(error, row, place)
+
+
+class Merging(Base[T]):
+    def merge(
+        self,
+        other: Iterable[Any],
+        on: Key[Any] | None = None,
+        how: How = "inner",
+        left_on: Key[T] | None = None,
+        right_on: Key[Any] | None = None,
+        suffix: str = "_right",
+        name: str = "merge",
+        *,
+        memory: str | int = sizes.DEFAULT,
+    ) -> "Dataset[dict[str, Any]]":
+        """Join dict rows, in this side's order. It streams while `other` fits in `memory`.
+
+        >>> orders = dfn.load([{"shop": 1, "amount": 5}, {"shop": 2, "amount": 7}])
+        >>> orders.merge([{"shop": 1, "town": "Ely"}], on="shop", how="left").collect()
+        [{'shop': 1, 'amount': 5, 'town': 'Ely'}, {'shop': 2, 'amount': 7, 'town': None}]
+        """
+        if on is not None and left_on is None and right_on is None:
+            left = right = key_function("on", on)
+        elif on is None and left_on is not None and right_on is not None:
+            left, right = key_function("left_on", left_on), key_function("right_on", right_on)
+        else:
+            kind = TypeError if on is None else ValueError
+            raise kind("merge needs either on, or both left_on and right_on")
+        if (
+            isinstance(left, Fields)
+            and isinstance(right, Fields)
+            and len(left.names) != len(right.names)
+        ):
+            raise ValueError("left_on and right_on must name the same number of fields")
+        if not isinstance(suffix, str) or not suffix:
+            raise ValueError(f'suffix must be text such as "_right", not {shorten(suffix)}')
+        node = Merge(
+            inputs=(self._plan_of("other", other),),
+            left_key=left,
+            right_key=right,
+            how=arguments.one_of("how", how, _HOWS),
+            suffix=suffix,
+            memory=sizes.in_bytes(memory),
+            name=name,
+        )
+        return self._then(node)

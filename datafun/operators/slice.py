@@ -1,0 +1,151 @@
+"""Steps that go by an element's position, or by chance."""
+
+from dataclasses import dataclass
+from itertools import islice
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.context import Context
+from datafun.engine.fluent import Base, T
+from datafun.engine.plan import Block, Node
+from datafun.util import arguments
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Counting(Node):
+    """A node whose whole state is how many elements it has taken."""
+
+    def start(self, context: Context, saved: Any) -> list[int]:
+        return [saved or 0]
+
+    def save(self, state: list[int], context: Context) -> int:
+        return state[0]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Limit(Counting):
+    n: int
+
+    @property
+    def detail(self) -> str:
+        return str(self.n)
+
+    def settings(self) -> dict[str, Any]:
+        return {"n": self.n}
+
+    def process(self, elements: Block, state: list[int], context: Context) -> Block:
+        # The range comes first, so that no element is pulled past the limit.
+        for taken, element in zip(range(state[0] + 1, self.n + 1), elements, strict=False):
+            state[0] = taken
+            yield element
+
+    def done(self, state: list[int]) -> bool:
+        return state[0] >= self.n
+
+    def length(self, before: int | None) -> int | None:
+        return None if before is None else min(before, self.n)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Skip(Counting):
+    n: int
+
+    @property
+    def detail(self) -> str:
+        return str(self.n)
+
+    def settings(self) -> dict[str, Any]:
+        return {"n": self.n}
+
+    def process(self, elements: Block, state: list[int], context: Context) -> Block:
+        state[0] += sum(1 for _ in islice(elements, self.n - state[0]))
+        yield from elements
+
+    def length(self, before: int | None) -> int | None:
+        return None if before is None else max(before - self.n, 0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Enumerate(Counting):
+    first: int
+
+    def settings(self) -> dict[str, Any]:
+        return {"start": self.first}
+
+    def process(self, elements: Block, state: list[int], context: Context) -> Block:
+        for pair in enumerate(elements, self.first + state[0]):
+            state[0] += 1
+            yield pair
+
+    def length(self, before: int | None) -> int | None:
+        return before
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sampling(Node):
+    p: float
+    seed: int | None
+
+    @property
+    def detail(self) -> str:
+        return str(self.p)
+
+    def settings(self) -> dict[str, Any]:
+        return {"p": self.p, "seed": self.seed}
+
+    @property
+    def is_random(self) -> bool:
+        return self.seed is None
+
+    def start(self, context: Context, saved: Any) -> Random:
+        chance = Random(self.seed)
+        if saved:
+            chance.setstate(saved)
+        return chance
+
+    def process(self, elements: Block, state: Random, context: Context) -> Block:
+        draw, p = state.random, self.p
+        return (element for element in elements if draw() < p)
+
+    def save(self, state: Random, context: Context) -> Any:
+        return state.getstate()
+
+
+class Selecting(Base[T]):
+    def limit(self, n: int, name: str = "limit") -> "Dataset[T]":
+        """Keep the first `n` elements, and read no further.
+
+        >>> dfn.load(range(100)).limit(2).collect()
+        [0, 1]
+        """
+        return self._then(Limit(n=arguments.integer("n", n), name=name))
+
+    def skip(self, n: int, name: str = "skip") -> "Dataset[T]":
+        """Drop the first `n` elements.
+
+        >>> dfn.load(range(4)).skip(2).collect()
+        [2, 3]
+        """
+        return self._then(Skip(n=arguments.integer("n", n), name=name))
+
+    def enumerate(self, start: int = 0, name: str = "enumerate") -> "Dataset[tuple[int, T]]":
+        """Pair each element with its number.
+
+        >>> dfn.load(["a", "b"]).enumerate(1).collect()
+        [(1, 'a'), (2, 'b')]
+        """
+        return self._then(Enumerate(first=arguments.integer("start", start, -(2**63)), name=name))
+
+    def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> "Dataset[T]":
+        """Keep each element with probability `p`; the same ones on each pass, unless `seed=None`.
+
+        >>> dfn.load(range(10_000)).sampling(0.5, seed=1).count()
+        5023
+        """
+        if not 0 <= arguments.number("p", p) <= 1:
+            raise ValueError(f"p must be between 0 and 1, not {p}")
+        Random(seed)  # refuses a seed of the wrong type now
+        return self._then(Sampling(p=p, seed=seed, name=name))

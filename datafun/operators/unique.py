@@ -1,0 +1,129 @@
+"""`unique`: the first element with each key."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.context import Context
+from datafun.engine.fluent import Base, T
+from datafun.engine.plan import Block
+from datafun.operators.spilling import Spilling, keyed
+from datafun.spill import memory as sizes
+from datafun.spill.external_sort import Spill, check_survives
+from datafun.spill.memory import Budget
+from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+
+class FirstPlaces:
+    """Finds, on disk, where each key first occurs. The keys in `seen` have occurred before."""
+
+    def __init__(self, spill: Spill, seen: set[Any], share: float = 0.5) -> None:
+        check_survives(seen)
+        self._spill, self._by_hash, self._places = spill, spill.sorter(share), count()
+        self._by_hash.extend((hash(key), -1, key) for key in (seen.pop() for _ in range(len(seen))))
+        seen.clear()
+
+    def extend(self, keys: Iterable[Any]) -> None:
+        self._by_hash.extend((hash(key), next(self._places), key) for key in keys)
+
+    def unordered(self) -> Iterator[int]:
+        current = None
+        seen: list[Any] = []
+        for code, place, key in self._by_hash.sorted():
+            if code != current:
+                current, seen = code, []
+            if key not in seen:
+                seen.append(key)
+                yield place
+
+    def in_order(self) -> Iterator[int]:
+        places = self._spill.sorter(0.5)
+        places.extend((place,) for place in self.unordered() if place >= 0)
+        return (place for (place,) in places.sorted())
+
+
+class _Seen:
+    def __init__(self, spill: Spill, keys: set[Any]) -> None:
+        self.spill, self.keys, self.budget = spill, keys, Budget(spill.memory)
+        self.firsts: FirstPlaces | None = None
+        self.waiting = spill.tape()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unique(Spilling):
+    buffers = False
+    by: Callable[[Any], Any]
+
+    def settings(self) -> dict[str, Any]:
+        return {"by": key_names(self.by)}
+
+    def start(self, context: Context, saved: Any) -> _Seen:
+        return _Seen(self.spill(context), saved or set())
+
+    def process(self, elements: Block, state: _Seen, context: Context) -> Block:
+        seen, by, room = state.keys, self.by, state.budget.step
+        for element in () if state.firsts else elements:
+            try:
+                key = by(element)
+                if type(key) not in PLAIN_KEYS:
+                    key = settled(key)
+            except Exception as error:
+                context.blame(error, element)
+                raise
+            if key not in seen:
+                seen.add(key)
+                yield element
+                if not (room := room - 1):
+                    if state.budget.exceeded(seen, key):
+                        break
+                    room = state.budget.step
+        else:
+            if not state.firsts:
+                if room < state.budget.step and state.budget.exceeded(seen, key):
+                    state.firsts = FirstPlaces(state.spill, seen)
+                return
+        state.firsts = firsts = state.firsts or FirstPlaces(state.spill, seen)
+        keys: list[Any] = []
+
+        def noting_keys() -> Block:
+            for key, element in keyed(elements, by, context, settle=True):
+                keys.append(key)
+                yield element
+                if len(keys) >= state.budget.step:
+                    firsts.extend(keys)
+                    keys.clear()
+
+        state.waiting.extend(noting_keys())
+        firsts.extend(keys)
+
+    def finish(self, state: _Seen, context: Context) -> Block:
+        if state.firsts:
+            waiting, reached = iter(state.waiting), 0
+            for place in state.firsts.in_order():
+                yield next(islice(waiting, place - reached, None))
+                reached = place + 1
+
+    def is_recomputed(self, state: _Seen) -> bool:
+        return state.firsts is not None
+
+    def save(self, state: _Seen, context: Context) -> Any:
+        return state.keys
+
+
+class Distinct(Base[T]):
+    def unique(
+        self, by: Key[T] | None = None, name: str = "unique", *, memory: str | int = sizes.DEFAULT
+    ) -> "Dataset[T]":
+        """Keep the first element with each key. Dicts and lists are keys too.
+
+        Once the keys outgrow `memory`, the later elements wait on disk for the input's end.
+
+        >>> dfn.load([{"a": 1}, {"a": 1}, {"a": 2}]).unique().collect()
+        [{'a': 1}, {'a': 2}]
+        """
+        node = Unique(by=key_function("by", by), memory=sizes.in_bytes(memory), name=name)
+        return self._then(node)

@@ -1,0 +1,91 @@
+"""Running a dataset into a list, a number or a table."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from itertools import chain
+from typing import Any
+
+from datafun.engine.context import Context
+from datafun.engine.fluent import Base, T
+from datafun.engine.passes import iterate
+from datafun.engine.plan import Block, Reducing
+from datafun.operators.map import Map
+from datafun.runtime.progress import watched_pass, worker_counts
+from datafun.util import arguments
+from datafun.util.counting import Counted
+from datafun.util.extras import require
+
+
+class _Count(Reducing):
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+        counted = Counted(elements)
+        deque(counted.iterator, maxlen=0)
+        yield counted.count
+
+
+class Collecting(Base[T]):
+    def take(self, n: int = 5) -> list[T]:
+        """The first `n` elements. Nothing beyond them is computed.
+
+        >>> dfn.load(range(100)).take(3)
+        [0, 1, 2]
+        """
+        return self._first(n)
+
+    def take_while(self, f: Callable[[T], object]) -> list[T]:
+        """The elements before the first for which `f` is false.
+
+        >>> dfn.load([1, 2, 9, 3]).take_while(lambda n: n < 5)
+        [1, 2]
+        """
+        arguments.function("f", f)
+        taken = []
+        # As a step, `f` fails with the same note as any other function.
+        test = Map(f=lambda element: (element, bool(f(element))), name="take_while")
+        with closing(iterate(self._plan.then(test))) as pairs:
+            for element, holds in pairs:
+                if not holds:
+                    break
+                taken.append(element)
+        return taken
+
+    def collect(self, progress: bool | None = None) -> list[T]:
+        """All the elements. A long run shows progress in a terminal or a notebook.
+
+        >>> dfn.load(range(3)).collect()
+        [0, 1, 2]
+        """
+        elements: list[T] = []
+        with watched_pass(self._plan, "collect", progress, elements.__len__) as current:
+            while (block := current.pull()) is not None:
+                elements.extend(block)
+        return elements
+
+    def count(self, progress: bool | None = None) -> int:
+        """Run the dataset and count its elements.
+
+        >>> dfn.load(range(10)).filter(lambda n: n > 6).count()
+        3
+        """
+        if counts := self._plan.partials(_Count(name="count")):
+            return sum(worker_counts(counts, "count", progress))
+        counted = Counted[Any](())
+        with watched_pass(self._plan, "count", progress, lambda: counted.count) as current:
+            counted = Counted(chain.from_iterable(iter(current.pull, None)))
+            deque(counted.iterator, maxlen=0)
+        return counted.count
+
+    def to_pandas(self, progress: bool | None = None) -> Any:
+        """A DataFrame with a row for each element. Integers stay exact beside a `None`."""
+        pandas = require("pandas", "pandas")
+        rows: list[Any] = self.collect(progress)
+        if not all(isinstance(row, Mapping) for row in rows):
+            return pandas.DataFrame(rows)
+        columns = {}
+        for name in dict.fromkeys(chain.from_iterable(rows)):
+            values = [row.get(name) for row in rows]
+            gaps = set(map(type, values)) == {int, type(None)}
+            fits = gaps and all(-(2**63) <= value < 2**63 for value in filter(None, values))
+            columns[name] = pandas.Series(values, dtype="Int64" if fits else "O" if gaps else None)
+        return pandas.DataFrame(columns, index=range(len(rows)))

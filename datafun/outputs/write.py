@@ -1,0 +1,132 @@
+"""`write`."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, fields
+from itertools import chain
+from typing import Any
+
+from datafun.engine.context import Context
+from datafun.engine.fluent import Base, T
+from datafun.engine.plan import Block, Plan, Reducing
+from datafun.formats.base import WriteOptions, check_encoding
+from datafun.formats.compression import split_compression
+from datafun.formats.csv.reader import check_delimiter
+from datafun.formats.registry import EXTENSIONS, FORMATS, format_of
+from datafun.runtime.progress import watched_pass, worker_counts
+from datafun.sinks.files import PART, StagedFiles, Target, Written
+from datafun.sinks.resume import ResumableWrite, sole_writer
+from datafun.storage.routing import Path, path_text, storage_for
+from datafun.util import arguments
+from datafun.util.reprs import public_url
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _WritePart(Reducing):
+    needs_whole_partitions = True
+    target: Target
+
+    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+        with closing(StagedFiles(self.target, partition or 0)) as files:
+            files.write_all(elements)
+        yield files.writer.written
+
+
+def _stage(plan: Plan, target: Target, progress: bool | None) -> tuple[int, Sequence[int]]:
+    """Write the staged files, and give the number of rows, and the parts to publish."""
+    if PART in target.name and not target.rows_per_file:
+        counts = plan.partials(_WritePart(target=target, name="write"))
+        if counts and (rows := worker_counts(counts, "write", progress)):
+            # An empty part has no columns, and other programs would take that for the whole's.
+            needs_rows = target.format in ("csv", "parquet")
+            return sum(rows), [part for part, n in enumerate(rows) if n or not needs_rows] or [0]
+    with (
+        closing(StagedFiles(target)) as files,
+        watched_pass(plan, "write", progress, lambda: files.writer.written) as current,
+    ):
+        files.write_all(chain.from_iterable(iter(current.pull, None)))
+    return files.writer.written, range(files.part)
+
+
+def _write(plan: Plan, target: Target, progress: bool | None) -> Written:
+    with sole_writer(target, always=False):
+        try:
+            rows, parts = _stage(plan, target, progress)
+            return Written(rows, target.publish(parts))
+        except BaseException:
+            target.discard()
+            raise
+
+
+def _target(
+    path: str, format: str | None, rows_per_file: int | None, storage_options: Any, **given: Any
+) -> Target:
+    shown = public_url(path)
+    if format == "tsv":
+        format, given["delimiter"] = "csv", given["delimiter"] or "\t"
+    if (format := format or format_of(path)) is None:
+        raise ValueError(f"{shown} has none of the extensions {EXTENSIONS}. Give format=.")
+    writer, codec = (
+        FORMATS[arguments.one_of("format", format, FORMATS)][0],
+        split_compression(path)[1],
+    )
+    if codec and not writer.is_text:
+        raise ValueError(f"{shown}: {format} compresses itself, so drop the last suffix")
+    if PART in path.rpartition("/")[0] or path.count(PART) > 1:
+        raise ValueError(f"{shown} may hold {PART} only once, and only in the file's name")
+    if rows_per_file is not None:
+        arguments.integer("rows_per_file", rows_per_file, 1)
+        if PART not in path:
+            raise ValueError(f'rows_per_file needs {PART} in the path, as in "part-{PART}.jsonl"')
+    if given["columns"] is not None:
+        given["columns"] = arguments.names("columns", given["columns"])
+    check_delimiter(given["delimiter"])
+    check_encoding(given["encoding"] or "utf-8")
+    options = WriteOptions(path=shown, **given)
+    for option in fields(options)[1:]:
+        if getattr(options, option.name) is not option.default and option.name not in writer.takes:
+            raise ValueError(f"{option.name}= does not apply to {format}")
+    storage = storage_for(path, storage_options)
+    return Target(storage, storage.target(path), format, writer, codec, options, rows_per_file)
+
+
+class Writing(Base[T]):
+    def write(
+        self,
+        path: Path,
+        format: str | None = None,
+        rows_per_file: int | None = None,
+        *,
+        resume: bool = False,
+        checkpoint_every: float = 10,
+        columns: Sequence[str] | None = None,
+        schema: Any = None,
+        spreadsheet: bool = False,
+        delimiter: str | None = None,
+        encoding: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        progress: bool | None = None,
+    ) -> Written:
+        """Write every element, in the format and compression that the extension names.
+
+        `{part}` in the name numbers the files. After an error, earlier output is as it was.
+        With `resume=True`, the same call carries on from where a crash stopped it.
+
+        >>> dfn.load([{"n": 1}, {"n": 2}]).write("out/part-{part}.jsonl.gz", rows_per_file=1)
+        Written(rows=2, paths=['out/part-000000.jsonl.gz', 'out/part-000001.jsonl.gz'])
+        """
+        target = _target(
+            path_text(path),
+            format,
+            rows_per_file,
+            storage_options,
+            columns=columns,
+            schema=schema,
+            spreadsheet=bool(spreadsheet),
+            delimiter=delimiter,
+            encoding=encoding,
+        )
+        if resume:
+            every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
+            return ResumableWrite(self._plan, target, every).run(progress)
+        return _write(self._plan, target, progress)

@@ -1,0 +1,1 @@
+"""How steps run at the same time."""

@@ -1,0 +1,1 @@
+"""Steps on threads of their own, joined by queues: `fork` and flows."""

@@ -1,0 +1,176 @@
+"""A step that runs on its own thread, and how its elements reach other steps."""
+
+import pickle
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import chain, islice
+from threading import Condition, Lock
+from typing import Any
+
+from datafun.engine.cancellation import Gate
+from datafun.engine.fluent import Base
+from datafun.engine.passes import Pass, run_scope
+from datafun.errors import DataError
+from datafun.runtime.branches import channels
+from datafun.runtime.branches.channels import Inbox, Party
+from datafun.serialize.pickling import dumps
+from datafun.spill.memory import live_size
+from datafun.util.reprs import describe_error, listing, shorten
+
+_BLOCK_BYTES = 512 * 1024
+_IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None), date, datetime, Decimal})
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """An element of a flow's step, to be sent along the edges labelled `name`."""
+
+    name: str
+    value: Any
+
+
+class Route:
+    """Where one outcome goes: to inboxes and, if no step reads it, to a list."""
+
+    def __init__(self, inboxes: list[Inbox], kept: list[Any] | None = None) -> None:
+        self.inboxes, self.kept = inboxes, kept
+
+    def send(self, block: list[Any], kinds: set[type], load: float) -> None:
+        if self.kept is not None:
+            self.kept += block
+        inboxes = [inbox for inbox in self.inboxes if not inbox.is_closed]
+        if len(inboxes) > 1:
+            copy = block.copy if kinds <= _IMMUTABLE else _copier(block)
+            for inbox in inboxes[1:]:
+                inbox.put(copy(), load)
+        for inbox in inboxes[:1]:  # last, so that its reader changes nothing before it is copied
+            inbox.put(block, load)
+
+
+def _copier(block: list[Any]) -> Callable[[], Any]:
+    try:
+        data = dumps(block)
+    except Exception as error:
+        raise DataError(
+            f"Each branch gets its own copy of an element, but those like {shorten(block[0])} "
+            f"do not pickle ({describe_error(error)}). Map them to plain values first."
+        ) from error
+    return lambda: pickle.loads(data)
+
+
+class Branch(Party):
+    def __init__(self, name: str, changed: Condition, reads_outcomes: bool = True) -> None:
+        super().__init__(changed)
+        self.name, self._reads_outcomes = name, reads_outcomes
+        self.call: Callable[[], Any] = list
+        self.routes: dict[str, Route] = {}
+        self.result: Any = None
+        self.sent, self.is_emitting = 0, False
+        self._made: list[Any] = []
+        self._flushing = Lock()
+        self._block_size = 1
+        self.gate = Gate()
+
+    def connect(self, label: str, route: Route) -> None:
+        self.routes[label] = route
+        for inbox in route.inboxes:
+            inbox.producers.add(self)
+
+    @property
+    def _targets(self) -> list[Inbox]:
+        return [inbox for route in self.routes.values() for inbox in route.inboxes]
+
+    @property
+    def is_unwanted(self) -> bool:
+        is_kept = not self.routes or any(route.kept is not None for route in self.routes.values())
+        return not is_kept and all(inbox.is_closed for inbox in self._targets)
+
+    def stop(self) -> None:
+        for inbox in self.inboxes:
+            inbox.close(cancel=True)
+        self.gate.shut()
+
+    def work(self) -> None:
+        if isinstance(made := self.call(), Coroutine):
+            made.close()
+            raise TypeError("A step cannot be async. Give its dataset's map an async function.")
+        if not self.routes and not isinstance(made, Base | Iterator):
+            self.result = made
+            return
+        if isinstance(made, str | bytes | Mapping) or not isinstance(made, Iterable):
+            raise TypeError(
+                f"The step has outgoing edges, so it must return or yield elements, not "
+                f"{shorten(made)}. For one element, return a list of one."
+            )
+        if not self.routes:
+            self.result, self._reads_outcomes = [], False
+            self.connect(self.name, Route([], self.result))
+        with ExitStack() as resources:
+            self._emit(_elements(made, resources))
+
+    def _emit(self, elements: Iterator[Any]) -> None:
+        self.is_emitting, targets = True, self._targets
+        elements = self.gate.guarding(elements)
+        while not self.gate.is_shut and not self.is_unwanted:
+            before = self.sent
+            self._made.extend(islice(elements, size := self._block_size))
+            self.flush()
+            if self.sent - before < size:
+                return
+            for inbox in targets:
+                self.wait_for_room(inbox)
+
+    def flush(self) -> None:
+        """Send what has been made so far. A timer calls it too, for a step that is slow."""
+        with self._flushing:
+            if not (block := self._made[:]):
+                return
+            del self._made[: len(block)]
+            self.sent += len(block)
+            fitting = min(
+                int(_BLOCK_BYTES / (live_size(block[-1]) + 1)) + 1, channels.BLOCK_ELEMENTS
+            )
+            self._block_size = min(fitting, 4 * self._block_size)
+            kinds, parts = set(map(type, block)), {self.name: block}
+            if self._reads_outcomes and Outcome in kinds:
+                parts = {}
+                for each in block:
+                    name, value = (
+                        (each.name, each.value) if type(each) is Outcome else (self.name, each)
+                    )
+                    parts.setdefault(name, []).append(value)
+            for name, part in parts.items():
+                if name not in self.routes:
+                    raise DataError(
+                        f"{shorten(part[0])} has the outcome {name!r}, which has nowhere to go. "
+                        f"Add an edge for it, or make it an Outcome named {listing(self.routes)}."
+                    )
+                own_kinds = kinds if part is block else set(map(type, part))
+                if len(self.routes) > 1 and not own_kinds <= _IMMUTABLE:
+                    with suppress(DataError):  # one record may go out under several names
+                        part = _copier(part)()
+                self.routes[name].send(part, own_kinds, len(part) / fitting)
+
+    def leave(self) -> None:
+        """After `work`: its readers see the end, and its producers need not wait for it."""
+        with self.changed:
+            for inbox in self._targets:
+                inbox.producers.discard(self)
+            for inbox in self.inboxes:
+                inbox.close()
+            self.changed.notify_all()
+
+
+def _elements(made: Iterable[Any], resources: ExitStack) -> Iterator[Any]:
+    if isinstance(made, Base):
+        scope = resources.enter_context(run_scope(made._plan))
+        return chain.from_iterable(
+            iter(resources.enter_context(Pass(made._plan, scope)).pull, None)
+        )
+    elements = iter(made)
+    return (
+        resources.enter_context(closing(elements)) if isinstance(elements, Generator) else elements
+    )

@@ -1,0 +1,1 @@
+"""One step with several calls under way: `workers=`."""

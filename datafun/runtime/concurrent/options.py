@@ -1,0 +1,108 @@
+"""How `map`, `filter` and `flat_map` call their function: the options that they share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import isasyncgenfunction, iscoroutinefunction
+from time import sleep
+from typing import Any, Literal, Self, TypedDict
+
+from datafun.engine.failures import OnError
+from datafun.util import arguments
+from datafun.util.rate_limit import Pace
+from datafun.util.reprs import shorten
+from datafun.util.retry import Errors, Retry
+
+
+class CallOptions(TypedDict, total=False):
+    on_error: OnError
+    retries: int
+    retry_on: Errors
+    rate: float | None
+    workers: int | None
+    using: Literal["threads", "processes"]
+    executor: Any
+    ordered: bool
+
+
+def is_async(f: Any) -> bool:
+    either = f, type(f).__call__
+    return any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in either)
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """A function with its retries. Each try waits for its turn."""
+
+    func: Callable[[Any], Any]
+    retry: Retry
+    pace: Pace | None
+
+    def __call__(self, element: Any) -> Any:
+        return self.retry.call(self._paced if self.pace else self.func, element)
+
+    def _paced(self, element: Any) -> Any:
+        sleep(self.pace.delay() if self.pace else 0)
+        return self.func(element)
+
+    async def call_async(self, element: Any) -> Any:
+        if self.retry.retries:
+            return await self.retry.call_async(self._paced_async, element)
+        return await self._paced_async(element)
+
+    async def _paced_async(self, element: Any) -> Any:
+        import asyncio
+
+        if self.pace:
+            await asyncio.sleep(self.pace.delay())
+        made = self.func(element)
+        return [item async for item in made] if hasattr(made, "__anext__") else await made
+
+
+@dataclass(frozen=True)
+class Calls:
+    on_error: OnError = "raise"
+    retries: int = 0
+    retry_on: Errors = Exception
+    rate: float | None = None
+    workers: int | None = None
+    using: str = "threads"
+    executor: Any = None
+    ordered: bool = True
+
+    @classmethod
+    def checked(cls, f: object, options: CallOptions) -> Self:
+        arguments.function("f", f)
+        arguments.known_options("This step", options, ["name", *CallOptions.__annotations__])
+        calls = cls(**options)
+        arguments.error_policy(calls.on_error)
+        arguments.integer("retries", calls.retries)
+        arguments.one_of("using", calls.using, ("threads", "processes"))
+        if calls.rate is not None:
+            arguments.positive("rate", calls.rate)
+        if calls.workers is not None:
+            arguments.integer("workers", calls.workers, 1)
+        if calls.executor is not None:
+            from datafun.workers.process_calls import check_executor
+
+            check_executor(calls.executor)
+        if calls.is_elsewhere and is_async(f):
+            raise ValueError("An async function runs on an event loop. Drop using= and executor=.")
+        kinds = calls.retry_on if isinstance(calls.retry_on, tuple) else (calls.retry_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            raise TypeError(
+                f"retry_on must be an exception class or a tuple of them, not {shorten(kinds[0])}"
+            )
+        return calls
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.using == "processes" or self.executor is not None
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self.workers is not None or self.is_elsewhere
+
+    def guarded(self, f: Callable[[Any], Any]) -> Guarded:
+        return Guarded(
+            f, Retry(self.retries, self.retry_on), Pace(self.rate) if self.rate else None
+        )

@@ -1,0 +1,1 @@
+"""A whole chain in workers, a partition at a time: `parallel`."""

@@ -1,0 +1,1 @@
+"""Where `write` puts records, and the driver that feeds every sink."""

@@ -1,0 +1,5 @@
+"""Elasticsearch and OpenSearch."""
+
+from datafun.sources.elk.source import ELKDataset, ELKDatasetConfig
+
+__all__ = ["ELKDataset", "ELKDatasetConfig"]

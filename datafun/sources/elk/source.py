@@ -1,0 +1,144 @@
+"""`elk`: the hits of an Elasticsearch or OpenSearch query."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import date
+from functools import partial
+from typing import Any
+from urllib.parse import quote, unquote
+
+from datafun.dataset import Config
+from datafun.engine.context import Context
+from datafun.engine.partitions import Batches, PartitionedSource
+from datafun.engine.plan import Source
+from datafun.errors import DataError
+from datafun.formats.json.decoder import decode_json
+from datafun.sources.base import BuiltIn
+from datafun.sources.elk.paging import LARGEST_PAGE, Search
+from datafun.sources.elk.query import Body, Span, pageable, read_body
+from datafun.sources.listing import Listing
+from datafun.storage.elk_client import Client, Server
+from datafun.storage.routing import Paths, path_list, storage_for
+from datafun.util import arguments
+from datafun.util.reprs import digest, shorten
+from datafun.workers.read_ahead import ahead
+
+
+@dataclass
+class ELKDatasetConfig(Config):
+    """The options of `elk`."""
+
+    path: Paths | None = field(default=None, kw_only=False)
+    host: str | None = field(default=None, repr=False)
+    port: int | str | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    index: str | Sequence[str] | None = None
+    start_isodate: str | date | None = None
+    end_isodate: str | date | None = None
+    date_field: str = "@timestamp"
+    date_field_separator: str = "."
+    _: KW_ONLY
+    query: Mapping[str, Any] | None = None
+    api_key: str | tuple[str, str] | None = field(default=None, repr=False)
+    cloud_id: str | None = None
+    ca_certs: str | os.PathLike[str] | None = None
+    page_size: int = 5000
+    keep_alive: str = "5m"
+    tiebreaker: str | None = None
+    slices: int = 1
+    timeout: float = 60
+    retries: int = 5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SearchSource(PartitionedSource[Body]):
+    search: Search
+    queries: Listing | Body
+    span: Span | None
+    keep_alive: str
+    tiebreaker: str | None
+    slices: int
+
+    @property
+    def detail(self) -> str:
+        return unquote(self.search.index)
+
+    @property
+    def obstacle(self) -> str | None:
+        return None if self.tiebreaker else 'a scroll has no position. Give tiebreaker="a_field".'
+
+    @property
+    def portable(self) -> bool:
+        return True
+
+    def settings(self) -> dict[str, Any]:
+        return {"index": self.detail, "tiebreaker": self.tiebreaker}
+
+    def identify(self, partition: Body) -> Any:
+        return "the query", digest(partition)
+
+    def partitions(self, context: Context) -> Sequence[Body]:
+        queries = self.queries
+        bodies = [*map(read_body, queries.files())] if isinstance(queries, Listing) else [queries]
+        if self.span:
+            capabilities = self._capabilities(self.span)
+            bodies = [self.span.restrict(body, capabilities) for body in bodies]
+        if self.slices == 1:
+            return bodies
+        slices = [{"slice": {"id": i, "max": self.slices}} for i in range(self.slices)]
+        return [{**body, **each} for body in bodies for each in slices]
+
+    def _capabilities(self, span: Span) -> Body:
+        fields = quote(",".join([*span.parents, span.field]), safe=",")
+        target = f"/{self.search.index}/_field_caps?allow_no_indices=false&fields={fields}"
+        with closing(Client(self.search.server)) as client:
+            found: Body = decode_json(client.request("GET", target))["fields"]
+        if span.field not in found:
+            raise DataError(
+                f"The index {self.detail!r} has no field {span.field!r}, so no document could lie "
+                "between the dates. Name the right one in date_field=."
+            )
+        return found
+
+    def read(self, partition: Body, start: Any, context: Context) -> Batches:
+        if self.tiebreaker:
+            return ahead(self.search.after(partition, self.tiebreaker, start), 1)
+        return ahead(self.search.scroll(partition, self.keep_alive), 1)
+
+
+class ELKDataset(BuiltIn[dict[str, Any]]):
+    """Streams the hits of an Elasticsearch or OpenSearch query."""
+
+    _id = "elk"
+
+    def _source(self, **step: Any) -> Source:
+        config = self.config
+        if not config.index:
+            raise TypeError("elk needs index=, the name or pattern of the index to search")
+        if config.path is not None and config.query is not None:
+            raise ValueError("Give the query as path or as query, not both")
+        if arguments.integer("page_size", config.page_size, 1) > LARGEST_PAGE:
+            raise ValueError(f"page_size can be {LARGEST_PAGE:,} at most, not {config.page_size}")
+        if not re.fullmatch(r"[1-9]\d*(ms|[smhd])", str(config.keep_alive)):
+            raise ValueError(f'keep_alive must be like "30s" or "5m", not {config.keep_alive!r}')
+        if not isinstance(config.tiebreaker, str | None):
+            raise TypeError(f"tiebreaker must be a field's name, not {shorten(config.tiebreaker)}")
+        if arguments.integer("slices", config.slices, 1) > 1 and config.tiebreaker:
+            raise ValueError("slices divides a scroll, and tiebreaker replaces it. Give one.")
+        index = quote(",".join(arguments.names("index", config.index)), safe=",*")
+        date_field = config.date_field.replace(config.date_field_separator or ".", ".")
+        return _SearchSource(
+            search=Search(Server.of(config), index, config.page_size),
+            queries=pageable(config.query or {}, "query")
+            if config.path is None
+            else Listing(path_list(config.path), partial(storage_for, options=None)),
+            span=Span.of(date_field, config.start_isodate, config.end_isodate),
+            keep_alive=config.keep_alive,
+            tiebreaker=config.tiebreaker,
+            slices=config.slices,
+            **step,
+        )

@@ -1,0 +1,175 @@
+"""From one page of an API to the next.
+
+A position is the link or the parameter's value to ask for, and the pages and records before it.
+"""
+
+import marshal
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
+
+from datafun.errors import DataError, warn
+from datafun.paginate import ABSENT, Offset, Paginator, Reply, dig
+from datafun.sources.rest.client import Answer, Client, Endpoint
+from datafun.util.reprs import public_url, shorten
+
+#: An empty page may lie between full ones, but some APIs give fresh cursors for ever.
+_MOST_EMPTY_PAGES = 20
+
+
+def _pairs(query: str) -> list[tuple[str, str]]:
+    """Each parameter's name, and its text as it stands."""
+    return [(unquote_plus(pair.partition("=")[0]), pair) for pair in query.split("&") if pair]
+
+
+def with_params(url: str, params: Mapping[str, Any]) -> str:
+    """The URL with these parameters in place of any of the same names."""
+    parts = urlsplit(url)
+    kept = [pair for name, pair in _pairs(parts.query) if name not in params]
+    added = urlencode({name: v for name, v in params.items() if v is not None}, doseq=True)
+    return parts._replace(query="&".join(filter(None, [*kept, added]))).geturl()
+
+
+@dataclass(frozen=True)
+class FollowFunction(Paginator):
+    """`next_url_f`, which alone says when to stop."""
+
+    f: Callable[[Any], Any] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        pass
+
+    def _says_more(self, reply: Reply) -> None:
+        return None
+
+    def _onward(self, reply: Reply) -> Any:
+        return None if reply.body is None else self.f(reply.body) or None
+
+
+@dataclass(frozen=True)
+class Pager:
+    endpoint: Endpoint
+    params: Mapping[str, Any] = field(repr=False)
+    json: Any = field(repr=False)
+    items: str | None
+    paginator: Paginator | None
+
+    @property
+    def _param(self) -> str | None:
+        return getattr(self.paginator, "param", None)
+
+    @property
+    def _in_body(self) -> bool:
+        return isinstance(self.json, dict) and self._param in self.json
+
+    @property
+    def first(self) -> tuple[Any, int, int]:
+        if not (name := self._param):
+            return None, 0, 0
+        query = _pairs(urlsplit(with_params(self.endpoint.url, self.params)).query)
+        given = {name: unquote_plus(pair.partition("=")[2]) for name, pair in query}
+        value = self.json[name] if self._in_body else given.get(name)
+        return getattr(self.paginator, "start", None) if value is None else value, 0, 0
+
+    def request(self, asked: Any) -> tuple[str, Any]:
+        """The URL and the body that ask for a page."""
+        url, name = self.endpoint.url, self._param
+        if name and self._in_body:
+            return with_params(url, self.params), {**self.json, name: asked}
+        if name or asked is None:
+            return with_params(url, {**self.params, **({name: asked} if name else {})}), self.json
+        link, hidden = urlsplit(asked[0]), asked[1]
+        own = _pairs(urlsplit(with_params(url, self.params)).query)
+        names = {name for name, _ in _pairs(link.query)}
+        wanted = {*hidden, *self.params} - names if self.endpoint.trusts(asked[0]) else hidden
+        query = [link.query, *(pair for name, pair in own if name in wanted)]
+        return link._replace(query="&".join(filter(None, query))).geturl(), self.json
+
+    def _link(self, base: str, link: Any) -> tuple[str, list[str]]:
+        """A link less what it repeats of the user's query, which may be secret; and their names."""
+        if not isinstance(link, str):
+            raise DataError(f"{public_url(base)}: the next link must be text, not {shorten(link)}")
+        parts = urlsplit(urljoin(base, link))
+        own = _pairs(urlsplit(with_params(self.endpoint.url, self.params)).query)
+        pairs = _pairs(parts.query)
+
+        def values(among: list[tuple[str, str]], name: str) -> list[str]:
+            return [unquote_plus(pair) for each, pair in among if each == name]
+
+        hidden = sorted({name for name, _ in own if values(own, name) == values(pairs, name)})
+        query = "&".join(pair for name, pair in pairs if name not in hidden)
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query).geturl(), hidden
+
+    def reply(self, answer: Answer, position: Any) -> Reply:
+        asked, pages, received = position
+        records = answer.body if self.items is None else dig(answer.body, self.items)
+        if answer.body is None or (self.items and (records is None or answer.body == {})):
+            records = []
+        listed = records if isinstance(records, list) else None
+        if not pages and isinstance(self.paginator, Offset):
+            received = int(asked) - self.paginator.start  # a total counts those passed over too
+        reply = Reply(
+            public_url(answer.url),
+            answer.body,
+            answer.link_header,
+            listed,
+            asked,
+            pages + 1,
+            received + len(listed or ()),
+        )
+        if self.items and listed is None:
+            raise reply.lacks("items", self.items, "field" if records is ABSENT else "list")
+        return reply
+
+    def elements(self, reply: Reply) -> list[Any]:
+        return reply.records or [] if self.items or reply.body is None else [reply.body]
+
+    def following(self, answer: Answer, reply: Reply) -> tuple[Any, bool]:
+        """The next position, if there is one; and whether the server has promised more."""
+        if self.paginator is None:
+            if reply.next_link:
+                warn(f"{reply.url} has more pages. Give paginate=dfn.paginate.LinkHeader().")
+            return None, False
+        onward, promised = self.paginator._next(reply)
+        if onward is not None and not self._param:
+            onward = self._link(answer.url, onward)
+        return None if onward is None else (onward, reply.pages, reply.received), promised
+
+    def pages(
+        self, client: Client, position: Any
+    ) -> Generator[tuple[Any, Answer, Reply], None, None]:
+        requests: set[int] = set()
+        contents: set[int] = set()
+        empty = 0
+        while position:
+            request = self.request(position[0])
+            requests.add(hash(repr(request)))
+            answer = client.fetch(*request)
+            reply = self.reply(answer, position)
+            empty = empty + 1 if reply.records == [] else 0
+            if self.paginator and not empty:
+                content = hash(marshal.dumps(reply.records or reply.body, 2))
+                if content in contents and (reply.records or hasattr(self.paginator, "start")):
+                    raise self._repeats(reply, "is the same as an earlier one")
+                contents.add(content)
+            try:  # before the user's steps can change the body
+                following, promised = self.following(answer, reply)
+            except Exception:
+                yield position, answer, reply
+                raise
+            yield position, answer, reply
+            position = following
+            if position and hash(repr(self.request(position[0]))) in requests:
+                if empty and not promised:
+                    return
+                raise self._repeats(reply, "leads back to a link or cursor that was used before")
+            if position and empty >= _MOST_EMPTY_PAGES and not promised:
+                warn(f"{reply.url} gave {empty} empty pages in a row, which is taken as its end")
+                return
+
+    def _repeats(self, reply: Reply, how: str) -> DataError:
+        return DataError(
+            f"{reply.url}: page {reply.pages} {how}. Check that the API takes this paginator's "
+            "parameter, and how it marks its end (has_more=, total=)."
+        )

@@ -1,0 +1,160 @@
+"""`rest`: the answers or the records of a JSON API."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from datafun.dataset import Config
+from datafun.engine.context import Context
+from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.engine.plan import Source
+from datafun.paginate import Paginator
+from datafun.sources.base import BuiltIn
+from datafun.sources.rest.cache import Pages, Recording
+from datafun.sources.rest.client import Client, Endpoint
+from datafun.sources.rest.paging import FollowFunction, Pager
+from datafun.storage.gcs.client import DOWNLOAD_PATH
+from datafun.util import arguments
+from datafun.util.keys import field_path
+from datafun.util.reprs import digest, public_url, shorten
+
+
+@dataclass
+class RESTDatasetConfig(Config):
+    """The options of `rest`."""
+
+    path: str = field(kw_only=False, repr=False)
+    download_path: str | os.PathLike[str] = DOWNLOAD_PATH
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    auth_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    params: Mapping[str, Any] | None = field(default=None, repr=False)
+    method: str = "GET"
+    next_url_f: Callable[[Any], str | None] | None = None
+    _: KW_ONLY
+    paginate: Paginator | None = None
+    items: str | None = None
+    json: Any = field(default=None, repr=False)
+    session: Any = field(default=None, repr=False)
+    idempotent: bool = False
+    timeout: float = 30
+    retries: int = 5
+    rate: float | None = None
+    cache: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _APISource(PartitionedSource[None]):
+    pager: Pager
+    cache_folder: str | None
+
+    @property
+    def detail(self) -> str:
+        return public_url(self.pager.endpoint.url)
+
+    def settings(self) -> dict[str, Any]:
+        pager = self.pager
+        url, body = pager.request(pager.first[0])
+        paginator = pager.paginator
+        return {
+            "url": self.detail,
+            "method": pager.endpoint.method,
+            "items": pager.items,
+            "params and json": digest([urlsplit(url).query, body]),
+            "paginate": None if isinstance(paginator, FollowFunction | None) else vars(paginator),
+        }
+
+    def partitions(self, context: Context) -> Sequence[None]:
+        return [None]
+
+    def read(self, partition: None, start: Any, context: Context) -> Batches:
+        with (
+            closing(Client(self.pager.endpoint)) as client,
+            closing(self._pages(client, start)) as pages,
+        ):
+            for position, _, reply in pages:
+                total = reply.number("total", getattr(self.pager.paginator, "total", None))
+                yield Batch(
+                    self.pager.elements(reply),
+                    position,
+                    path=f"{reply.url}, page {reply.pages}",
+                    fraction=reply.received / total if total else None,
+                )
+
+    def _pages(self, client: Client, start: Any) -> Pages:
+        pager = self.pager
+        live = pager.pages(client, start or pager.first)
+        if not self.cache_folder:
+            return live
+        request = client.fingerprint(*pager.request(pager.first[0]))
+        key = digest([request, self.settings(), type(pager.paginator).__name__])
+        recording = Recording(self.cache_folder, key, pager)
+        if recording.is_usable():
+            return recording.replay(start[1] if start else 0)
+        return live if start else recording.record(live)
+
+
+def _headers(config: Any) -> dict[str, str]:
+    headers = {**(config.headers or {}), **(config.auth_headers or {})}
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", str(name), re.ASCII):
+            raise ValueError(f"{shorten(name)} cannot be the name of a header")
+        # The value may be secret, so it is not shown.
+        if not isinstance(value, str | int) or not re.fullmatch(
+            r"[\t -~\xa0-\xff]*", str(value).strip()
+        ):
+            raise ValueError(f"The header {name!r} must be one line of Latin-1 text")
+    return {name: str(value).strip() for name, value in headers.items()}
+
+
+def _paginator(config: Any) -> Paginator | None:
+    if config.paginate is None:
+        f = config.next_url_f
+        return None if f is None else FollowFunction(arguments.function("next_url_f", f))
+    if config.next_url_f is not None:
+        raise ValueError("Give paginate or next_url_f, not both")
+    if not isinstance(config.paginate, Paginator):
+        raise TypeError(
+            "paginate must be like dfn.paginate.LinkHeader(), or NextUrl, Cursor, Page or Offset, "
+            f"not {shorten(config.paginate)}"
+        )
+    return config.paginate
+
+
+class RESTDataset(BuiltIn[Any]):
+    """Streams the answers of a JSON API, or the records in them."""
+
+    _id = "rest"
+
+    def _source(self, **step: Any) -> Source:
+        config = self.config
+        if not isinstance(config.path, str) or not re.match(r"(?i)https?://[^/]", config.path):
+            raise ValueError(f"path must be an http(s) URL, not {public_url(str(config.path))!r}")
+        if not re.fullmatch("[A-Z]+", method := str(config.method).upper()):
+            raise ValueError(f"method must be like GET or POST, not {shorten(config.method)}")
+        if not isinstance(config.params, Mapping | None):
+            raise TypeError(
+                "params must be a dict. For a repeated parameter, make its value a list."
+            )
+        if config.session is not None and not hasattr(config.session, "prepare_request"):
+            raise TypeError(f"session must be a requests.Session, not a {type(config.session)}")
+        if config.items is not None:
+            field_path("items", config.items)
+        endpoint = Endpoint(
+            method,
+            config.path,
+            _headers(config),
+            config.session,
+            config.idempotent or method in ("GET", "HEAD"),
+            arguments.positive("timeout", config.timeout),
+            arguments.integer("retries", config.retries),
+            None if config.rate is None else arguments.positive("rate", config.rate),
+        )
+        body = json.loads(json.dumps(config.json))
+        pager = Pager(endpoint, dict(config.params or {}), body, config.items, _paginator(config))
+        folder = os.path.abspath(os.path.expanduser(config.download_path))
+        return _APISource(pager=pager, cache_folder=folder if config.cache else None, **step)

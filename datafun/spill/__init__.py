@@ -1,0 +1,1 @@
+"""Holding more than fits in memory."""

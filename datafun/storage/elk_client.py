@@ -1,0 +1,141 @@
+"""Requests to Elasticsearch or OpenSearch, made below the client's check of the server's brand."""
+
+import json
+import os
+from base64 import b64encode
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from datafun.errors import ServiceError
+from datafun.storage.http_errors import (
+    describe_answer,
+    is_transient,
+    never_sent,
+    persist,
+    root_cause,
+    transient,
+)
+from datafun.util import arguments
+from datafun.util.reprs import public_url, shorten
+from datafun.util.retry import TransientError
+
+USE_TIEBREAKER = 'Give tiebreaker="a_unique_field", which survives this.'
+_REMEDIES = {
+    b"search_context_missing": f"The scroll expired: raise keep_alive=. Or: {USE_TIEBREAKER}",
+    b"index_not_found": "No index matches. Check index=.",
+    b"Fielddata is disabled": "Sort by a keyword or number field, such as name.keyword.",
+    b"Text fields are not": "Sort by a keyword or number field, such as name.keyword.",
+}
+
+
+def _url(host: Any, port: Any) -> str:
+    if not isinstance(host, str) or not host.strip():
+        raise TypeError("elk needs host=, a name or a URL, or else cloud_id=")
+    if port is not None and not (str(port).strip().isdigit() and 0 < int(port) < 65536):
+        raise ValueError(f"port must be a number from 1 to 65535, not {shorten(port)}")
+    named = "://" not in host
+    url = urlsplit("https://" * named + host.strip())
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise ValueError(f"host must be a name or an http(s) URL, not {public_url(host)!r}")
+    if url.port and port is not None and url.port != int(port):
+        raise ValueError(f"host names port {url.port}, but port is {port}. Give one.")
+    usual = 9200 if named else 443 if url.scheme == "https" else 80
+    netloc = url.netloc if url.port else f"{url.netloc}:{int(port or usual)}"
+    return f"{url.scheme}://{netloc}{url.path.rstrip('/')}"
+
+
+def _authorization(config: Any) -> str | None:
+    def encoded(name: object, secret: object) -> str:
+        return b64encode(f"{name}:{secret}".encode()).decode()
+
+    if (config.username is None) != (config.password is None):
+        raise TypeError("Give both username and password, or neither")
+    if config.api_key is None:
+        return config.username and f"Basic {encoded(config.username, config.password)}"
+    if config.username:
+        raise ValueError("Give api_key, or username and password, not both")
+    key = config.api_key.strip() if isinstance(config.api_key, str) else encoded(*config.api_key)
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("api_key must be the encoded key, or a pair of its id and its secret")
+    return f"ApiKey {key}"
+
+
+@dataclass(frozen=True)
+class Server:
+    """How to reach a server; it holds no connection."""
+
+    client_options: dict[str, Any] = field(repr=False)
+    authorization: str | None = field(repr=False)
+    timeout: float
+    retries: int
+
+    @classmethod
+    def of(cls, config: Any) -> "Server":
+        if config.cloud_id and config.host:
+            raise ValueError("Give host or cloud_id, not both")
+        options = {"cloud_id": config.cloud_id} if config.cloud_id else {}
+        options = options or {"hosts": _url(config.host, config.port)}
+        if config.ca_certs:
+            options["ca_certs"] = os.path.expanduser(config.ca_certs)
+        timeout = arguments.positive("timeout", config.timeout)
+        return cls(
+            options, _authorization(config), timeout, arguments.integer("retries", config.retries)
+        )
+
+
+class Client:
+    def __init__(self, server: Server) -> None:
+        from elastic_transport import HttpHeaders
+        from elasticsearch import Elasticsearch
+
+        self._server = server
+        self._client = Elasticsearch(**server.client_options)
+        self._node = self._client.transport.node_pool.get()
+        self._headers = HttpHeaders(
+            {"accept": "application/json", "content-type": "application/json"}
+        )
+        if server.authorization:
+            self._headers["authorization"] = server.authorization
+
+    def close(self) -> None:
+        self._client.close()
+
+    def describe(self, method: str, target: str) -> str:
+        return f"{method} {public_url(self._node.base_url + target)}"
+
+    def request(self, method: str, target: str, body: Any = None, repeatable: bool = True) -> bytes:
+        return persist(self._server.retries, self.once, method, target, body, repeatable)
+
+    def once(self, method: str, target: str, body: Any, repeatable: bool = True) -> bytes:
+        """A request that is not `repeatable` is tried again only if the server did not take it."""
+        from elastic_transport import TlsError, TransportError
+
+        asked = self.describe(method, target)
+        lost = f". Asking again could skip a page of the scroll. {USE_TIEBREAKER}"
+        data = None if body is None else json.dumps(body).encode()
+        try:
+            meta, answer = self._node.perform_request(
+                method, target, data, self._headers, self._server.timeout
+            )
+        except TlsError as error:
+            raise ServiceError(
+                f"{asked} failed: {root_cause(error)}. For a private authority give ca_certs=; "
+                'for a server without TLS, give host="http://...".'
+            ) from None
+        except TransportError as error:
+            problem = f"{asked} failed: {root_cause(error)}"
+            if repeatable or never_sent(error):
+                raise TransientError(problem) from None
+            raise ServiceError(problem + lost) from None
+        if meta.status == 200:
+            return answer
+        secrets = (self._server.authorization or "").split()
+        problem = f"{asked} got {describe_answer(meta.status, answer, secrets)}"
+        if remedy := next((text for sign, text in _REMEDIES.items() if sign in answer), None):
+            raise ServiceError(f"{problem}. {remedy}")
+        if meta.status in (401, 403):
+            raise ServiceError(f"{problem}. Check username and password, or api_key.")
+        if is_transient(meta.status) and (repeatable or meta.status == 429):
+            raise transient(problem, meta.headers)
+        raise ServiceError(problem + lost * is_transient(meta.status))

@@ -1,0 +1,169 @@
+"""Remote objects checked against their crc32c, and kept on disk once whole.
+
+Cache format 1: `gcs-1/<hash of the URL>/<generation>-<crc32c>/<the name, made safe>`.
+"""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from base64 import b64decode
+from collections.abc import Iterable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from io import RawIOBase
+from typing import Any, BinaryIO, cast
+
+from datafun.errors import ServiceError
+from datafun.storage.atomic_file import Draft, caching_in
+from datafun.storage.base import BLOCK, File, Pieces
+
+
+@dataclass(frozen=True)
+class RemoteFile(File, ABC):
+    crc32c: str | None = None
+
+    @abstractmethod
+    def fetch(self, begin: int, end: int) -> Pieces:
+        """A range of the stored bytes, unchecked."""
+
+
+class _Check:
+    def __init__(self, file: RemoteFile) -> None:
+        import google_crc32c
+
+        self._file, self._sum = file, google_crc32c.Checksum()
+        self.update = self._sum.update
+
+    def conclude(self) -> None:
+        if self._file.crc32c and self._sum.digest() != b64decode(self._file.crc32c):
+            raise ServiceError(
+                f"{self._file.path} failed its crc32c check: it was damaged on the way, so the "
+                "records read from it may be wrong. Run again."
+            )
+
+
+class Downloads:
+    """`folder` is `None` where nothing is to be kept."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.folder = folder
+
+    def path(self, file: RemoteFile) -> str:
+        from hashlib import sha256
+
+        url = sha256(file.location.encode()).hexdigest()[:32]
+        version = f"{int(file.version or 0)}-{b64decode(file.crc32c or '').hex()}"
+        name = re.sub(r"^\.|^$|[^\w.=+ -]", "_", file.location.rpartition("/")[2][-60:])
+        return os.path.join(self.folder or "", "gcs-1", url, version, name)
+
+    def kept(self, file: RemoteFile) -> BinaryIO | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self.folder and os.path.getsize(self.path(file)) == file.size:
+                return open(self.path(file), "rb", buffering=0)
+        return None
+
+    def draft(self, file: RemoteFile) -> Draft | None:
+        if not self.folder:
+            return None
+        with caching_in(self.folder):
+            return Draft(self.path(file))
+
+    def keep(self, file: RemoteFile, draft: Draft) -> None:
+        from shutil import rmtree
+
+        with caching_in(self.folder or ""):
+            draft.keep()
+        versions = os.path.dirname(os.path.dirname(self.path(file)))
+        for name in os.listdir(versions):
+            generation = name.partition("-")[0]
+            if generation.isdigit() and int(generation) < int(file.version or 0):
+                rmtree(os.path.join(versions, name), ignore_errors=True)
+
+    def stream(self, file: RemoteFile, offset: int) -> Pieces:
+        if kept := self.kept(file):
+            with kept:
+                kept.seek(offset)
+                yield from iter(lambda: kept.read(BLOCK), b"")
+            return
+        with closing(file.fetch(offset, file.size or 0)) as pieces:
+            for piece in pieces if offset else self._checked(file, pieces):
+                for at in range(0, len(piece), BLOCK):
+                    yield piece[at : at + BLOCK]
+
+    def _checked(self, file: RemoteFile, pieces: Iterable[bytes]) -> Pieces:
+        """The last piece waits for the check, so a small object never gives a wrong record."""
+        check, left, piece = _Check(file), file.size or 0, b""
+        with ExitStack() as stack:
+            if draft := self.draft(file):
+                stack.callback(draft.close)
+            for piece in pieces:
+                check.update(piece)
+                if draft:
+                    with caching_in(self.folder or ""):
+                        draft.file.write(piece)
+                if left := left - len(piece):
+                    yield piece
+            check.conclude()
+            if draft:
+                self.keep(file, draft)
+        yield piece
+
+    def open(self, file: RemoteFile) -> BinaryIO:
+        return self.kept(file) or cast(BinaryIO, RangedFile(file, self))
+
+
+class RangedFile(RawIOBase):
+    """Fetches only what is read, and notes it in a sparse file that `confirm` completes."""
+
+    def __init__(self, file: RemoteFile, downloads: Downloads) -> None:
+        from tempfile import TemporaryFile
+
+        self._file, self._downloads, self._size = file, downloads, file.size or 0
+        self._at = 0
+        self._fetched: list[tuple[int, int]] = []
+        self._closing = ExitStack()
+        self._draft = downloads.draft(file)
+        self._copy = self._draft.file if self._draft else TemporaryFile()  # noqa: SIM115
+        self._closing.callback((self._draft or self._copy).close)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        begin, end = self._at, min(self._at + len(buffer), self._size)
+        self._fetch(begin, end)
+        self._copy.seek(begin)
+        data = self._copy.read(max(end - begin, 0))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+    def _fetch(self, begin: int, end: int) -> None:
+        self._copy.seek(begin)
+        with caching_in(self._downloads.folder or "the temporary folder"):
+            self._copy.writelines(self._file.fetch(begin, end))
+        self._fetched.append((begin, end))
+
+    def confirm(self) -> None:
+        reached = 0
+        for begin, end in sorted([*self._fetched, (self._size, self._size)]):
+            self._fetch(reached, begin)
+            reached = max(reached, end)
+        check = _Check(self._file)
+        self._copy.seek(0)
+        while piece := self._copy.read(16 * BLOCK):
+            check.update(piece)
+        check.conclude()
+        if self._draft:
+            self._downloads.keep(self._file, self._draft)
+
+    def close(self) -> None:
+        self._closing.close()
+        super().close()

@@ -1,0 +1,73 @@
+"""What every HTTP source makes of a failed request: try again, or say what happened."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from time import time
+from typing import TypeVar
+
+from datafun.errors import ServiceError
+from datafun.util.reprs import clip
+from datafun.util.retry import Retry, TransientError
+
+T = TypeVar("T")
+#: A server that asks for a longer wait is not waited for.
+LONGEST_RETRY_AFTER = 3600
+
+
+def is_transient(status: int) -> bool:
+    return status in (408, 429) or status >= 500
+
+
+def describe_answer(status: int, body: bytes, secrets: Iterable[str] = ()) -> str:
+    text = body[:4000].decode(errors="replace")
+    for secret in secrets:  # some servers quote the request
+        text = text.replace(secret, "***") if len(secret) > 5 else text
+    return f"status {status}: {clip(' '.join(text.split()), 500) or 'no body'}"
+
+
+def transient(problem: str, headers: Mapping[str, str]) -> Exception:
+    """The error for a status that may pass, with the wait that `Retry-After` asks for."""
+    from email.utils import parsedate_to_datetime
+
+    asked, wait = headers.get("Retry-After", ""), 0.0
+    try:
+        wait = float(asked)
+    except ValueError:
+        with suppress(ValueError):
+            wait = parsedate_to_datetime(asked).timestamp() - time()
+    if wait > LONGEST_RETRY_AFTER:
+        return ServiceError(f"{problem}. It asks for a wait of over an hour. Run again later.")
+    return TransientError(problem, wait if wait > 0 else 0)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    for _ in range(20):
+        yield error
+        wrapped = (*getattr(error, "errors", ()), *error.args, error.__cause__, error.__context__)
+        inner = next((each for each in wrapped if isinstance(each, BaseException)), None)
+        if inner is None:
+            return
+        error = inner
+
+
+def root_cause(error: BaseException) -> str:
+    """The innermost error. The outer ones quote the URL's query, which may be secret."""
+    *_, root = _causes(error)
+    return clip(f"{type(root).__name__}: {str(root).partition('?')[0]}", 300)
+
+
+def never_sent(error: BaseException) -> bool:
+    from urllib3.exceptions import ConnectTimeoutError  # also the base of a refused connection
+
+    return any(isinstance(cause, ConnectTimeoutError) for cause in _causes(error))
+
+
+def persist(retries: int, f: Callable[..., T], *args: object) -> T:
+    """Call `f` until it stops raising `TransientError`, or the retries run out."""
+    try:
+        return Retry(retries).call(f, *args)
+    except TransientError as error:
+        tries = "1 try" if not retries else f"{retries + 1} tries"
+        raise ServiceError(
+            f"{error}. Gave up after {tries}; check the server, or raise retries= or timeout=."
+        ) from None

@@ -1,0 +1,92 @@
+"""Keys: how a step is told what to compare elements by, and how any value becomes hashable."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from operator import itemgetter
+from typing import Any, TypeAlias, TypeVar
+
+from datafun.errors import MissingFieldError
+from datafun.util import arguments
+from datafun.util.reprs import listing, shorten
+
+T = TypeVar("T")
+Key: TypeAlias = Callable[[T], Any] | str | tuple[str, ...] | list[str]
+
+
+class Fields:
+    """A key function that reads one field, or a tuple of them."""
+
+    def __init__(self, given: str | tuple[str, ...]) -> None:
+        self.names = (given,) if isinstance(given, str) else given
+        self.get = itemgetter(*self.names)
+        self.__name__ = ", ".join(self.names)
+
+    def __call__(self, record: Any) -> Any:
+        try:
+            return self.get(record)
+        except (KeyError, TypeError, IndexError):
+            raise missing_field(record, self.names) from None
+
+
+def missing_field(record: object, wanted: Iterable[object]) -> Exception:
+    if not isinstance(record, Mapping):
+        return TypeError(f"Fields are read from dict records, but this is {shorten(record)}")
+    missing = [name for name in wanted if name not in record]
+    return MissingFieldError(
+        f"The record has no field {listing(missing)}. Its fields are: {listing(record)}."
+    )
+
+
+def identity(value: T) -> T:
+    return value
+
+
+def key_function(name: str, key: Key[Any] | None) -> Callable[[Any], Any]:
+    if key is None:
+        return identity
+    if callable(key):
+        return key
+    if not isinstance(key, str | tuple | list):
+        raise TypeError(
+            f"{name} must be a function, a field name or a tuple of names, not {shorten(key)}"
+        )
+    return Fields(key if isinstance(key, str) else arguments.names(name, key))
+
+
+#: Types whose values are keys as they are.
+PLAIN_KEYS = frozenset({str, int, bool, bytes})
+
+
+def settled(key: Any) -> Hashable:
+    """A stand-in that is equal for the keys that are equal: dicts and lists too, and every NaN."""
+    if type(key) in PLAIN_KEYS or key is None:
+        return key  # type: ignore[no-any-return]
+    if isinstance(key, tuple):
+        return key if PLAIN_KEYS.issuperset(map(type, key)) else tuple(map(settled, key))
+    if isinstance(key, float):
+        return key if key == key else (float, "nan")
+    if isinstance(key, list):
+        return list, tuple(map(settled, key))
+    if isinstance(key, dict | Mapping):
+        return dict, frozenset(zip(key, map(settled, key.values()), strict=True))
+    if isinstance(key, Set | bytearray):
+        return frozenset(key) if isinstance(key, Set) else bytes(key)
+    if not isinstance(key, Hashable):
+        raise TypeError(
+            f"A {type(key).__name__} cannot be a key, as it is not hashable. "
+            "Give a key function that returns text, numbers, tuples, lists or dicts."
+        )
+    return key
+
+
+def key_names(key: object) -> list[str] | None:
+    return list(key.names) if isinstance(key, Fields) else None
+
+
+def field_path(name: str, value: Any) -> tuple[str, ...]:
+    """The names in a path such as "data.rows". A lone dot is the top level."""
+    if not isinstance(value, str):
+        raise TypeError(f'{name} must be a path such as "data.rows", not {shorten(value)}')
+    names = tuple(value.removeprefix(".").split("."))
+    if value != "." and not all(names):
+        raise ValueError(f'{name} must be a path such as "data.rows", or ".", not {value!r}')
+    return () if value == "." else names

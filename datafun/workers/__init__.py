@@ -1,0 +1,1 @@
+"""Threads, event loops and processes, and the queue of what they have done ahead."""
