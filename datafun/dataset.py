@@ -11,7 +11,7 @@ from datafun.display.methods import Inspecting
 from datafun.display.values import Info
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.passes import iterate
-from datafun.engine.plan import Group, Plan, Source, open_groups
+from datafun.engine.plan import PipeGroup, Plan, Source, open_groups
 from datafun.engine.user_sources import GeneratedSource, IterableSource
 from datafun.operators.aggregate import Folding
 from datafun.operators.batch import Batching
@@ -131,7 +131,7 @@ class DatasetSource(Dataset[T]):
     config: Any = None
     _name: str | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    _groups: tuple[Group, ...]
+    _groups: tuple[PipeGroup, ...]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from datafun.display.values import Schema, Shown, Summary, Trace
-from datafun.engine.fluent import Base, T
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.messages import Message
 from datafun.engine.passes import iterate
 from datafun.engine.trace import trace
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 SCHEMA_SAMPLE = 100
 
 
-class Inspecting(Base[T]):
+class Inspecting(Fluent[T]):
     def show(self, n: int = 5, sep: str = ", ") -> str:
         """The first `n` elements as one string, which a notebook displays as a table.
 

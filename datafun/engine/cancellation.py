@@ -12,21 +12,21 @@ class Cancelled(BaseException):
     """Not an `Exception`, so that no step takes it for a failed record."""
 
 
-class Gate:
+class Cancellation:
     def __init__(self) -> None:
         self._open = [True] * 1024
 
     @property
-    def is_shut(self) -> bool:
+    def is_cancelled(self) -> bool:
         return not self._open
 
-    def shut(self) -> None:
+    def cancel(self) -> None:
         self._open.clear()
 
     def guarding(self, elements: Iterator[T]) -> Iterator[T]:
-        """They end early once the gate is shut, so ask `is_shut` when they do."""
+        """They end early once it is cancelled, so ask `is_cancelled` when they do."""
         return compress(elements, chain.from_iterable(iter(lambda: self._open or None, None)))
 
 
 #: Set on the thread of a flow's step.
-current_gate: ContextVar[Gate | None] = ContextVar("gate", default=None)
+current_cancellation: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-from datafun.engine.context import Context, Scope
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.partitions import Layout, PartitionedSource
 from datafun.engine.plan import Plan
 from datafun.errors import CheckpointError
@@ -19,8 +19,8 @@ def chain_of(plan: Plan) -> list[tuple[str, int, dict[str, Any]]]:
 
 def check_resumable(scope: Scope) -> None:
     for step, label in scope.labels.items():
-        if step.obstacle:
-            raise CheckpointError(f"Step {label!r} cannot resume: {step.obstacle}")
+        if step.why_not_resumable:
+            raise CheckpointError(f"Step {label!r} cannot resume: {step.why_not_resumable}")
 
 
 def inputs_of(scope: Scope) -> list[Any]:
@@ -28,7 +28,7 @@ def inputs_of(scope: Scope) -> list[Any]:
     for step in scope.labels:
         if isinstance(step, PartitionedSource) and step not in scope.inputs:
             with suppress(FileNotFoundError):  # it may be there by the time its turn comes
-                Layout(step, Context(step, scope)).whole  # noqa: B018 - listing notes them
+                Layout(step, StepContext(step, scope)).whole  # noqa: B018 - listing notes them
     return [scope.inputs.get(step) for step in scope.labels]
 
 

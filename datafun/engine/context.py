@@ -39,7 +39,7 @@ def nowhere() -> None:
 
 
 @dataclass
-class Context:
+class StepContext:
     """One step's view of one pass."""
 
     step: "Step"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", covariant=True)
 
 
-class Base(ABC, Generic[T]):
+class Fluent(ABC, Generic[T]):
     _plan: Plan
 
     @abstractmethod

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from datafun.engine.context import Context
+from datafun.engine.context import StepContext
 from datafun.engine.plan import Block, Node
 from datafun.util.codegen import define
 from datafun.util.reprs import function_name
@@ -23,7 +23,7 @@ class Inline(Node):
         return function_name(self.f)
 
 
-def fuse(steps: Sequence[tuple[Inline, Context]]) -> Callable[[Block], Block]:
+def fuse(steps: Sequence[tuple[Inline, StepContext]]) -> Callable[[Block], Block]:
     body = ["for x in elements:"]
     values: dict[str, Any] = {}
     for i, (node, context) in enumerate(steps):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from datafun.engine.context import Context
+from datafun.engine.context import StepContext
 from datafun.engine.failures import Place
 from datafun.engine.plan import Block, Cursor, Source
 from datafun.util.counting import Counted
@@ -23,11 +23,11 @@ Decode: TypeAlias = Callable[[Iterator[Any], Reject], Block]
 
 
 @dataclass(slots=True)
-class Batch:
+class RawBatch:
     """Some raw records of a partition. `decode` takes them one by one, and reads no further."""
 
     items: Iterable[Any]
-    #: Where reading can begin again, in builtins. Batches that share one are counted from it.
+    #: Where reading can begin again, in builtins. RawBatches that share one are counted from it.
     start: Any = None
     decode: Decode | None = None
     path: str | None = None
@@ -40,18 +40,18 @@ class Batch:
     after: Callable[[int], Any] | None = None
 
 
-Batches: TypeAlias = Generator[Batch, None, None]
+RawBatches: TypeAlias = Generator[RawBatch, None, None]
 
 
 class OpenBatch:
     """A batch being decoded, which knows how far it has got."""
 
-    def __init__(self, batch: Batch, skip: int = 0) -> None:
+    def __init__(self, batch: RawBatch, skip: int = 0) -> None:
         self.batch = batch
         self.items = Counted(batch.items)
         self.items.skip(skip)
 
-    def elements(self, context: Context) -> Block:
+    def elements(self, context: StepContext) -> Block:
         if self.batch.decode is None:
             return self.items.iterator
         return self.batch.decode(
@@ -78,11 +78,11 @@ class PartitionedSource(Source, Generic[P]):
         return False
 
     @abstractmethod
-    def partitions(self, context: Context) -> Sequence[P]:
+    def partitions(self, context: StepContext) -> Sequence[P]:
         """The whole partitions, in order."""
 
     @abstractmethod
-    def read(self, partition: P, start: Any, context: Context) -> Batches:
+    def read(self, partition: P, start: Any, context: StepContext) -> RawBatches:
         """A partition from its beginning or, if `start` is not `None`, from a batch's start."""
 
     def divide(self, partition: P) -> Sequence[P]:
@@ -96,14 +96,14 @@ class PartitionedSource(Source, Generic[P]):
     def weight(self, partition: P) -> int:
         return 1
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         return PartitionCursor(self, context, saved)
 
 
 class Layout:
     """A pass's partitions. Until reading begins, nodes may select among them and reorder them."""
 
-    def __init__(self, source: PartitionedSource[Any], context: Context) -> None:
+    def __init__(self, source: PartitionedSource[Any], context: StepContext) -> None:
         self._source, self._context = source, context
         self._arranged: list[Any] | None = None
 
@@ -135,7 +135,7 @@ class PartitionCursor(Cursor):
     _start: Any
     _count: int
 
-    def __init__(self, source: PartitionedSource[Any], context: Context, saved: Any) -> None:
+    def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
         self._source, self._context = source, context
         self.layout = Layout(source, context)
         self._index, self._start, self._count = saved or (0, None, 0)

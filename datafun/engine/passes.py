@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from datafun.engine.cancellation import Cancelled, current_gate
-from datafun.engine.context import Context, Scope, nowhere
+from datafun.engine.cancellation import Cancelled, current_cancellation
+from datafun.engine.context import Scope, StepContext, nowhere
 from datafun.engine.failures import Place, Reporter
 from datafun.engine.fusion import Inline
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
@@ -26,10 +26,10 @@ class Pass:
 
     def __init__(self, plan: Plan, scope: Scope, saved: dict[str, Any] | None = None) -> None:
         self._plan, self._scope = plan, scope
-        self._gate = current_gate.get()
+        self._cancellation = current_cancellation.get()
         self.fused_steps = 1 if scope.meter else self.fused_steps
         self._stages: list[Stage] = []
-        self._contexts: list[Context] = []
+        self._contexts: list[StepContext] = []
         self._cursor: Cursor | None = None
         self._locate: Any = nowhere
         self.layout: Any = None
@@ -50,13 +50,13 @@ class Pass:
 
     def _start(self, states: list[Any]) -> None:
         """Carry `StartOfStream` forward: each step makes or restores its state."""
-        waiting: list[tuple[Inline, Context]] = []
+        waiting: list[tuple[Inline, StepContext]] = []
         for declared, step, state, scope in self._with_scopes(states)[self._first :]:
             if waiting and (len(waiting) == self.fused_steps or not isinstance(step, Inline)):
                 self._add(FusedStage(waiting))
                 waiting = []
             close_upstream = partial(self._close_first, len(self._contexts))
-            context = Context(declared, scope, self._locate, self.layout, self.fraction)
+            context = StepContext(declared, scope, self._locate, self.layout, self.fraction)
             self._contexts.append(context)
             if isinstance(step, Source):
                 self._add(head := SourceStage(step, context, state))
@@ -90,7 +90,7 @@ class Pass:
 
     def pull(self) -> Block | None:
         """Send `PullStream` back, and carry messages until one reaches the caller."""
-        if self._gate and self._gate.is_shut:
+        if self._cancellation and self._cancellation.is_cancelled:
             raise Cancelled
         stages = self._stages
         at, message = self._opening or (len(stages) - 1, PullStream())

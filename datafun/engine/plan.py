@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from datafun.engine.context import Context, Scope, nowhere
+from datafun.engine.context import Scope, StepContext, nowhere
 from datafun.engine.failures import Failure, OnError, Place
 from datafun.util.reprs import shorten
 
@@ -18,23 +18,23 @@ if TYPE_CHECKING:
 #: A lazy iterator over some elements: what a `Stream` between built-in steps carries.
 Block = Iterator[Any]
 
-_open_groups: ContextVar[tuple["Group", ...]] = ContextVar("groups", default=())
+_open_groups: ContextVar[tuple["PipeGroup", ...]] = ContextVar("groups", default=())
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class PipeGroup:
     """The steps that one call of `pipe` added."""
 
     name: str
 
 
-def open_groups() -> tuple[Group, ...]:
+def open_groups() -> tuple[PipeGroup, ...]:
     return _open_groups.get()
 
 
 @contextmanager
 def grouped(name: str) -> Iterator[None]:
-    token = _open_groups.set((*_open_groups.get(), Group(name)))
+    token = _open_groups.set((*_open_groups.get(), PipeGroup(name)))
     try:
         yield
     finally:
@@ -51,7 +51,7 @@ class Step:
     on_error: OnError = "raise"
     #: Other plans that this step runs.
     inputs: tuple["Plan", ...] = ()
-    groups: tuple[Group, ...] = field(default_factory=open_groups)
+    groups: tuple[PipeGroup, ...] = field(default_factory=open_groups)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -67,7 +67,7 @@ class Step:
         return ""
 
     @property
-    def obstacle(self) -> str | None:
+    def why_not_resumable(self) -> str | None:
         """Why a pass through this step cannot be resumed, and the remedy."""
         return None
 
@@ -105,7 +105,7 @@ class Cursor(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Source(Step, ABC):
-    #: Its blocks end when its flow is stopped, with no gate around them.
+    #: Its blocks end when its flow is stopped, with no guard around them.
     stops_itself: ClassVar[bool] = False
     #: The dataset class that stands for this source.
     class_name: str | None = None
@@ -115,7 +115,7 @@ class Source(Step, ABC):
         return self.class_name or super().kind
 
     @abstractmethod
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         """A cursor at the start or, if `saved` is not `None`, at that position."""
 
     def length(self) -> int | None:
@@ -140,11 +140,11 @@ class Node(Step):
     #: Outputs lag behind inputs, so the source's place is not theirs.
     buffers: ClassVar[bool] = False
 
-    def start(self, context: Context, saved: Any) -> Any:
+    def start(self, context: StepContext, saved: Any) -> Any:
         """The state for one pass: fresh or, if `saved` is not `None`, restored."""
         return saved
 
-    def process(self, elements: Block, state: Any, context: Context) -> Block:
+    def process(self, elements: Block, state: Any, context: StepContext) -> Block:
         """Lazily give what was under way, then the outputs for `elements`."""
         return elements
 
@@ -152,11 +152,11 @@ class Node(Step):
         """Whether no more input is needed."""
         return False
 
-    def finish(self, state: Any, context: Context) -> Block | None:
+    def finish(self, state: Any, context: StepContext) -> Block | None:
         """What is still held at the end of the input."""
         return None
 
-    def save(self, state: Any, context: Context) -> Any:
+    def save(self, state: Any, context: StepContext) -> Any:
         """The state in builtins and the user's values."""
         return state
 
@@ -198,7 +198,7 @@ class Reducing(Node):
     def can_combine(self) -> bool:
         return True
 
-    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         raise NotImplementedError
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from datafun.engine.context import Context, Scope
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.messages import Message, Stream
 from datafun.engine.plan import Block, Node
@@ -49,7 +49,7 @@ class RecomputedStage(NodeStage):
     _node: Recomputed
 
     def __init__(
-        self, node: Recomputed, context: Context, saved: Any, close_upstream: Callable[[], None]
+        self, node: Recomputed, context: StepContext, saved: Any, close_upstream: Callable[[], None]
     ) -> None:
         super().__init__(node, context, saved and saved["state"], close_upstream)
         self._restored = bool(saved and saved["recomputed"])

@@ -23,7 +23,7 @@ class Checkpointed:
             checkpoints.check_format(state)
             checkpoints.check_chain(state, plan)
         self._plan = plan
-        self.obstacle: str | None = None
+        self.why_not_resumable: str | None = None
         with ExitStack() as stack:
             self._scope = stack.enter_context(run_scope(plan, state["epoch"] if state else epoch))
             assert isinstance(self._scope.report, Reporter)
@@ -47,18 +47,18 @@ class Checkpointed:
             while (block := self.current.pull()) is not None:
                 yield from block
         except GeneratorExit:
-            self.obstacle = "it is closed. Call state_dict() inside the `with` block."
+            self.why_not_resumable = "it is closed. Call state_dict() inside the `with` block."
             raise
         except BaseException:
-            self.obstacle = "it stopped in the middle of an element. Use an earlier state."
+            self.why_not_resumable = "it stopped in the middle of an element. Use an earlier state."
             raise
         finally:
             self.close()
 
     def state(self) -> dict[str, Any]:
         checkpoints.check_resumable(self._scope)
-        if self.obstacle:
-            raise CheckpointError(f"The run cannot make a checkpoint, as {self.obstacle}")
+        if self.why_not_resumable:
+            raise CheckpointError(f"The run cannot make a checkpoint, as {self.why_not_resumable}")
         return {
             "format": checkpoints.FORMAT,
             "epoch": self._scope.epoch,

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
-from datafun.engine.cancellation import current_gate
-from datafun.engine.context import Context
+from datafun.engine.cancellation import current_cancellation
+from datafun.engine.context import StepContext
 from datafun.engine.fusion import Inline, fuse
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
 from datafun.engine.plan import Node, Source
@@ -14,7 +14,7 @@ from datafun.engine.plan import Node, Source
 class Stage(ABC):
     """Making a stage is its handling of `StartOfStream`."""
 
-    def __init__(self, contexts: Sequence[Context]) -> None:
+    def __init__(self, contexts: Sequence[StepContext]) -> None:
         self.contexts = contexts
         self.ended = False
 
@@ -33,18 +33,18 @@ class Stage(ABC):
 
 
 class SourceStage(Stage):
-    def __init__(self, source: Source, context: Context, saved: Any) -> None:
+    def __init__(self, source: Source, context: StepContext, saved: Any) -> None:
         super().__init__([context])
         self.cursor = source.open(context, saved)
         self._blocks = self.cursor.blocks()
-        self._gate = None if source.stops_itself else current_gate.get()
+        self._cancellation = None if source.stops_itself else current_cancellation.get()
         if isinstance(self._blocks, Generator):
             context.resources.callback(self._blocks.close)
 
     def receive(self, message: Message) -> Message:
         block = next(self._blocks, None) if isinstance(message, PullStream) else None
         if block is not None:
-            return Stream(self._gate.guarding(block) if self._gate else block)
+            return Stream(self._cancellation.guarding(block) if self._cancellation else block)
         self.ended = True
         return EndOfStream()
 
@@ -56,7 +56,7 @@ class SourceStage(Stage):
 
 
 class FusedStage(Stage):
-    def __init__(self, steps: Sequence[tuple[Inline, Context]]) -> None:
+    def __init__(self, steps: Sequence[tuple[Inline, StepContext]]) -> None:
         super().__init__([context for _, context in steps])
         self._process = fuse(steps)
 
@@ -73,7 +73,7 @@ class FusedStage(Stage):
 
 class NodeStage(Stage):
     def __init__(
-        self, node: Node, context: Context, saved: Any, close_upstream: Callable[[], None]
+        self, node: Node, context: StepContext, saved: Any, close_upstream: Callable[[], None]
     ) -> None:
         super().__init__([context])
         self._node, self._context, self._close_upstream = node, context, close_upstream

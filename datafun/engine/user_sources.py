@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Protocol
 
-from datafun.engine.context import Context
-from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.errors import RunError
+from datafun.serialize.digest import digest
 from datafun.serialize.values import is_json
-from datafun.util.reprs import digest, function_name, shorten
+from datafun.util.reprs import function_name, shorten
 
 
 @contextmanager
@@ -38,7 +39,7 @@ class IterableSource(PartitionedSource[None]):
         return isinstance(self.data, Iterator)
 
     @property
-    def obstacle(self) -> str | None:
+    def why_not_resumable(self) -> str | None:
         if self.one_shot:
             return "it reads a one-shot iterator. Give load the generator function, uncalled."
         if isinstance(self.data, set | frozenset):
@@ -55,23 +56,23 @@ class IterableSource(PartitionedSource[None]):
                 return len(self.data) if isinstance(self.data, Sized) else None
         return None
 
-    def partitions(self, context: Context) -> Sequence[None]:
+    def partitions(self, context: StepContext) -> Sequence[None]:
         return [None]
 
-    def read(self, partition: None, start: Any, context: Context) -> Batches:
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
         if self.one_shot and next(self._passes):
             raise RunError(
                 f"Step {context.label!r} reads a one-shot iterator, which an earlier pass has "
                 "used. Add cache() after it, or give load the generator function, uncalled."
             )
         if self.one_shot or type(self.data) in (list, range):
-            yield Batch(self.data)
+            yield RawBatch(self.data)
             return
         made = self.data if _is_iterable(self.data) else self.data()
         if not _is_iterable(made):
             raise TypeError(f"{self.detail} must yield or return elements, not {shorten(made)}")
         with _closed_after(iter(made)) as elements:
-            yield Batch(elements)
+            yield RawBatch(elements)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_passes"}
@@ -106,9 +107,9 @@ class GeneratedSource(PartitionedSource[Any]):
     def identify(self, partition: Any) -> Any:
         return ("a partition", digest(partition)) if is_json(partition) else ("a partition",)
 
-    def partitions(self, context: Context) -> Sequence[Any]:
+    def partitions(self, context: StepContext) -> Sequence[Any]:
         return list(self.owner.partitions())
 
-    def read(self, partition: Any, start: Any, context: Context) -> Batches:
+    def read(self, partition: Any, start: Any, context: StepContext) -> RawBatches:
         with _closed_after(self.owner.read_partition(partition)) as elements:
-            yield Batch(elements)
+            yield RawBatch(elements)

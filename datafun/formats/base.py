@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Generic, TypeVar
 
-from datafun.engine.partitions import Batches
+from datafun.engine.partitions import RawBatches
 from datafun.errors import DataError
 from datafun.storage.base import File
 from datafun.util import arguments
@@ -66,7 +66,7 @@ class Reader(ABC, Generic[Options]):
             arguments.integer("max_record_bytes", self.options.max_record_bytes, 1)
 
     @abstractmethod
-    def read(self, part: Part, start: Any) -> Batches:
+    def read(self, part: Part, start: Any) -> RawBatches:
         """A part from its beginning or, if `start` is not `None`, from a batch's start."""
 
     def divide(self, file: File) -> list[Part]:

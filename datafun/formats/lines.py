@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from datafun.engine.partitions import Batch, Batches, Decode, Reject
+from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
 from datafun.engine.plan import Block
 from datafun.formats.base import DecodingOptions, Part, Reader
 from datafun.formats.content import Content, is_plain, raw_text
@@ -156,7 +156,7 @@ class LineReader(Reader[Options]):
         begins = range(0, file.size, RANGE_BYTES)
         return [Part(file, begin, min(begin + RANGE_BYTES, file.size)) for begin in begins]
 
-    def read(self, part: Part, start: Any) -> Batches:
+    def read(self, part: Part, start: Any) -> RawBatches:
         first, limit = _first_line_start(part), self.options.max_record_bytes
         offset, line = start or (first, 1)
         if part.end is not None and offset >= part.end:
@@ -180,5 +180,5 @@ class LineReader(Reader[Options]):
                     items, decode = self.split(data)
                 lines = range(line, line + len(items))
                 place = chunk.offset, line
-                yield Batch(items, place, decode, path, lines, before, content.fraction)
+                yield RawBatch(items, place, decode, path, lines, before, content.fraction)
                 line += len(items)

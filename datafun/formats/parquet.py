@@ -7,7 +7,7 @@ from io import RawIOBase
 from itertools import chain
 from typing import Any, BinaryIO
 
-from datafun.engine.partitions import Batch, Batches
+from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader, WriteOptions, Writer
 from datafun.formats.compression import GZIP
@@ -59,7 +59,7 @@ class ParquetReader(Reader[ParquetOptions]):
         with _opened(file) as table:
             return [Part(file, group, group + 1) for group in range(table.num_row_groups)]
 
-    def read(self, part: Part, start: Any) -> Batches:
+    def read(self, part: Part, start: Any) -> RawBatches:
         path, columns = part.file.path, self.options.columns
         with _opened(part.file, whole=not (columns or start or part.end)) as table:
             names = table.schema_arrow.names
@@ -81,7 +81,7 @@ class ParquetReader(Reader[ParquetOptions]):
                     done += rows.num_rows
                     fraction = (group - part.begin + done / stored.num_rows) / (end - part.begin)
                     records = (rows.select(columns) if columns else rows).to_pylist()
-                    yield Batch(records, group, path=path, fraction=fraction)
+                    yield RawBatch(records, group, path=path, fraction=fraction)
 
 
 class _Sink(RawIOBase):

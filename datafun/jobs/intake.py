@@ -6,8 +6,8 @@ from contextvars import copy_context
 from threading import Event, Thread
 from typing import Any
 
-from datafun.spill.memory import live_size
-from datafun.workers.read_ahead import PATIENCE
+from datafun.util.sizes import live_size
+from datafun.workers.read_ahead import JOIN_TIMEOUT
 
 _MOST_ITEMS, _MOST_BYTES, _WAIT_SECONDS = 2000, 32 * 1024**2, 0.02
 
@@ -54,6 +54,6 @@ def batches(dataset: Iterable[Any]) -> Generator[list[Any], None, None]:
                 break
     finally:
         stop.set()
-        thread.join(PATIENCE)
+        thread.join(JOIN_TIMEOUT)
     if errors:
         raise errors[0]

@@ -12,9 +12,9 @@ from sqlalchemy.exc import DBAPIError
 from datafun.errors import DataError, RunError
 from datafun.jobs.reports import Status
 from datafun.jobs.schema import COUNTS, VERSION, failures, items, meta, metadata, replaced, runs
+from datafun.serialize.digest import digest
 from datafun.storage.database import Database
 from datafun.storage.file_lock import exclusively
-from datafun.util.reprs import digest
 from datafun.util.retry import Retry
 
 _PAGE, _MOST_CAUSES = 500, 20
@@ -69,18 +69,18 @@ class Store:
         self.connection.commit()
 
     @contextmanager
-    def locked(self, job: str, patience: float = 0.5) -> Iterator[None]:
+    def locked(self, job: str, timeout: float = 0.5) -> Iterator[None]:
         """Held until the process or its connection ends. `status` takes it for an instant."""
         refusal = f"The job {job} is running already on {self.database}. Wait for it, or stop it."
         if self.database.path:
             path = f"{os.path.realpath(self.database.path)}-{digest(job)[:8]}.lock"
-            with exclusively(path, refusal, patience):
+            with exclusively(path, refusal, timeout):
                 yield
             return
         with self.database.explained():
             schema = self.execute(select(func.current_schema())).scalar()
             number = int(digest([schema, job])[:15], 16)
-            for wait in 0, patience:
+            for wait in 0, timeout:
                 sleep(wait)
                 if self.execute(select(func.pg_try_advisory_lock(number))).scalar():
                     break
@@ -137,7 +137,7 @@ class Store:
         state = last.state
         if state == "running":
             with suppress(RunError, OSError), ExitStack() as held:
-                held.enter_context(self.locked(job, patience=0))
+                held.enter_context(self.locked(job, timeout=0))
                 last = self.execute(latest).first()  # it may have ended just now
                 state = "killed" if last.state == "running" else last.state
         standing = failures.c.job == job, failures.c.cleared_by.is_(None)

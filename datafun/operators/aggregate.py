@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block, Reducing
 from datafun.util import arguments
 from datafun.util.keys import identity
@@ -30,7 +30,7 @@ class Aggregate(Reducing):
     def can_combine(self) -> bool:
         return self.combine is not None
 
-    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         state = self.start(context, None)
         yield from self.process(elements, state, context)
         yield state[0]
@@ -39,7 +39,7 @@ class Aggregate(Reducing):
     def detail(self) -> str:
         return function_name(self.agg)
 
-    def start(self, context: Context, saved: Any) -> list[Any]:
+    def start(self, context: StepContext, saved: Any) -> list[Any]:
         """A list that holds the accumulator until the result has been sent."""
         if saved is not None:
             return list(saved)
@@ -49,7 +49,7 @@ class Aggregate(Reducing):
             context.annotate(error, ", in init")
             raise
 
-    def process(self, elements: Block, state: list[Any], context: Context) -> Block:
+    def process(self, elements: Block, state: list[Any], context: StepContext) -> Block:
         agg, accumulator = self._combine if self.origin else self.agg, state[0]
         for element in elements:
             try:
@@ -63,7 +63,7 @@ class Aggregate(Reducing):
     def _combine(self, partial: Any, accumulator: Any) -> Any:
         return self.combine(accumulator, partial)  # type: ignore[misc]
 
-    def finish(self, state: list[Any], context: Context) -> Block:
+    def finish(self, state: list[Any], context: StepContext) -> Block:
         if state:
             accumulator = state.pop()
             try:
@@ -77,7 +77,7 @@ class Aggregate(Reducing):
         return 1
 
 
-class Folding(Base[T]):
+class Folding(Fluent[T]):
     @overload
     def aggregate(
         self,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block, Node
 from datafun.util import arguments
 
@@ -27,17 +27,17 @@ class Batch(Node):
     def settings(self) -> dict[str, Any]:
         return {"size": self.size, "drop_last": self.drop_last}
 
-    def start(self, context: Context, saved: Any) -> list[Any]:
+    def start(self, context: StepContext, saved: Any) -> list[Any]:
         return saved or []
 
-    def process(self, elements: Block, state: list[Any], context: Context) -> Block:
+    def process(self, elements: Block, state: list[Any], context: StepContext) -> Block:
         while True:
             state += islice(elements, self.size - len(state))
             if len(state) < self.size:
                 return
             yield self._taken(state)
 
-    def finish(self, state: list[Any], context: Context) -> Block:
+    def finish(self, state: list[Any], context: StepContext) -> Block:
         if state and not self.drop_last:
             yield self._taken(state)
 
@@ -74,11 +74,11 @@ class Window(Node):
     def settings(self) -> dict[str, Any]:
         return {"size": self.size, "step": self.step}
 
-    def start(self, context: Context, saved: Any) -> _Sliding:
+    def start(self, context: StepContext, saved: Any) -> _Sliding:
         held, lacking = saved or ((), self.size)
         return _Sliding(deque(held, self.size), lacking)
 
-    def process(self, elements: Block, state: _Sliding, context: Context) -> Block:
+    def process(self, elements: Block, state: _Sliding, context: StepContext) -> Block:
         for element in elements:
             state.held.append(element)
             state.lacking -= 1
@@ -86,14 +86,14 @@ class Window(Node):
                 state.lacking = self.step
                 yield tuple(state.held)
 
-    def save(self, state: _Sliding, context: Context) -> Any:
+    def save(self, state: _Sliding, context: StepContext) -> Any:
         return list(state.held), state.lacking
 
     def length(self, before: int | None) -> int | None:
         return None if before is None else max((before - self.size) // self.step + 1, 0)
 
 
-class Batching(Base[T]):
+class Batching(Fluent[T]):
     def batch(self, size: int, drop_last: bool = False, name: str = "batch") -> "Dataset[list[T]]":
         """Lists of `size` elements. The last may be shorter.
 

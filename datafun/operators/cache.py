@@ -6,9 +6,9 @@ from math import inf
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context, Scope
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Failure, Place
-from datafun.engine.fluent import Base, T
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Block, Cursor, Plan, Source
 from datafun.errors import RunError
@@ -110,11 +110,11 @@ class _Store:
 class CacheDatasetSource(Source):
     store: _Store = field(default_factory=_Store)
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         return _CacheCursor(self.store, context, *saved or (0, 0))
 
     @property
-    def obstacle(self) -> str | None:
+    def why_not_resumable(self) -> str | None:
         unseeded = any(step.is_random for step in self.inputs[0].walk())
         return "what it holds differs on each pass. Give sampling a seed." if unseeded else None
 
@@ -124,7 +124,7 @@ class CacheDatasetSource(Source):
 
 
 class _CacheCursor(Cursor):
-    def __init__(self, store: _Store, context: Context, skip: int, reported: float) -> None:
+    def __init__(self, store: _Store, context: StepContext, skip: int, reported: float) -> None:
         self._store, self._skip, self._reported = store, skip, reported
         self._plan, self._scope = context.step.inputs[0], context.scope
         self._fill: _Fill | None = None
@@ -172,7 +172,7 @@ class _CacheCursor(Cursor):
         return upstream.fraction() if upstream else None
 
 
-class Caching(Base[T]):
+class Caching(Fluent[T]):
     def cache(self, name: str = "cache") -> "Dataset[T]":
         """Keep the elements in memory, for later passes and for every branch after this step.
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from datafun.engine.context import Context, Scope
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Place
-from datafun.engine.fluent import Base, T
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Block, Cursor, Plan, Source
 from datafun.operators.sort import seeded
@@ -35,7 +35,7 @@ class _InSequence(Source):
     @abstractmethod
     def open_round(self, number: int, scope: Scope, saved: Any) -> Pass: ...
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         return _SequenceCursor(self, context, saved)
 
 
@@ -87,7 +87,7 @@ class ConcatDatasetSource(_InSequence):
 class _SequenceCursor(Cursor):
     _round: int
 
-    def __init__(self, source: _InSequence, context: Context, saved: Any) -> None:
+    def __init__(self, source: _InSequence, context: StepContext, saved: Any) -> None:
         self._source, self._scope, self._rounds = source, context.scope, source.rounds
         self._round, inner = saved or (0, None)
         self._pass = source.open_round(self._round, self._scope, inner) if inner else None
@@ -129,7 +129,7 @@ class InterleaveDatasetSource(Source):
     def settings(self) -> dict[str, Any]:
         return {"weights": self.weights, "seed": self.seed}
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         return _InterleaveCursor(self, context, saved)
 
     def length(self) -> int | None:
@@ -137,7 +137,7 @@ class InterleaveDatasetSource(Source):
 
 
 class _InterleaveCursor(Cursor):
-    def __init__(self, source: InterleaveDatasetSource, context: Context, saved: Any) -> None:
+    def __init__(self, source: InterleaveDatasetSource, context: StepContext, saved: Any) -> None:
         inner, turns, chance = saved or (None, range(len(source.inputs)), None)
         self._passes, self._weights = open_inputs(context, inner, context.scope), source.weights
         #: The inputs that have not ended; the next in turn is first.
@@ -170,7 +170,7 @@ class _InterleaveCursor(Cursor):
         return self._passes[self._last].locate()
 
 
-class Sequencing(Base[T]):
+class Sequencing(Fluent[T]):
     def repeat(self, times: int | None = None, name: str = "repeat") -> "Dataset[T]":
         """Pass over the dataset `times` times, or for ever. An empty dataset stays empty.
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.plan import Block, Node, grouped
 from datafun.util import arguments
@@ -61,7 +61,7 @@ class UserNode(Node):
     def kind(self) -> str:
         return type(self.node).__name__
 
-    def start(self, context: Context, saved: Any) -> _Progress:
+    def start(self, context: StepContext, saved: Any) -> _Progress:
         if saved:
             last = saved["last"]
             return _Progress(saved["state"], saved["done"], None if last is None else iter(last))
@@ -71,7 +71,7 @@ class UserNode(Node):
             context.annotate(error, ", in start")
             raise
 
-    def process(self, elements: Block, state: _Progress, context: Context) -> Block:
+    def process(self, elements: Block, state: _Progress, context: StepContext) -> Block:
         if state.done:
             return
         for element in elements:
@@ -94,7 +94,7 @@ class UserNode(Node):
     def done(self, state: _Progress) -> bool:
         return state.done
 
-    def finish(self, state: _Progress, context: Context) -> Block:
+    def finish(self, state: _Progress, context: StepContext) -> Block:
         end = object()
         try:
             if state.last is None:
@@ -106,7 +106,7 @@ class UserNode(Node):
             context.annotate(error, ", in finish")
             raise
 
-    def save(self, state: _Progress, context: Context) -> Any:
+    def save(self, state: _Progress, context: StepContext) -> Any:
         if state.last is None:
             return {"state": state.state, "done": state.done, "last": None}
         # A user's generator cannot be stored, but what it has left to give can.
@@ -115,7 +115,7 @@ class UserNode(Node):
         return {"state": None, "done": state.done, "last": last}
 
 
-class Custom(Base[T]):
+class Custom(Fluent[T]):
     def then(self, node: DatasetNode, name: str | None = None) -> "Dataset[Any]":
         """Append a `DatasetNode`."""
         if not isinstance(node, DatasetNode):
@@ -141,7 +141,7 @@ class Custom(Base[T]):
         """
         with grouped(function_name(arguments.function("f", f))):
             result = f(self, *args, **kwargs)  # type: ignore[arg-type]
-        if not isinstance(result, Base):
+        if not isinstance(result, Fluent):
             raise TypeError(
                 f"pipe needs {function_name(f)} to return a dataset, not {shorten(result)}"
             )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.fluent import Base, T
+from datafun.engine.fluent import Fluent, T
 from datafun.errors import DataError
 from datafun.operators.map import Map
 from datafun.util import arguments
@@ -90,7 +90,7 @@ def _field_names(given: tuple[Any, ...]) -> tuple[str, ...]:
     return arguments.names("fields", given[0] if len(given) == 1 else given)
 
 
-class Records(Base[T]):
+class Records(Fluent[T]):
     def select(self, *fields: str, name: str = "select") -> "Dataset[Record]":
         """Keep these fields, in this order.
 

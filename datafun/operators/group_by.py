@@ -6,10 +6,10 @@ from functools import partial
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block, Reducing
-from datafun.operators.group_by_measures import Folded, Group, Measures, Named, Table
+from datafun.operators.group_by_measures import Folded, GroupState, GroupTable, Measures, Named
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.operators.unique import FirstPlaces
 from datafun.spill import memory as sizes
@@ -33,7 +33,7 @@ class _Groups:
 
     def __init__(self, spill: Spill) -> None:
         self.spill, self.budget, self.places = spill, Budget(spill.memory), count()
-        self.table: Table = {}
+        self.table: GroupTable = {}
         #: Entries are a hash, a place, the settled key, and a state or else a key with values.
         self.by_hash: Sorter | None = None
 
@@ -83,10 +83,10 @@ class GroupBy(Spilling, Reducing):
     def settings(self) -> dict[str, Any]:
         return {"key": key_names(self.measures.key), "results": self.measures.settings()}
 
-    def start(self, context: Context, saved: Any) -> _Groups:
+    def start(self, context: StepContext, saved: Any) -> _Groups:
         return _Groups(self.spill(context))
 
-    def _fail(self, context: Context, error: Exception, element: Any, values: Any) -> None:
+    def _fail(self, context: StepContext, error: Exception, element: Any, values: Any) -> None:
         try:
             for fields in self.measures.code.fields if values is not element else ():
                 fields(element)
@@ -96,7 +96,9 @@ class GroupBy(Spilling, Reducing):
             raise clearer from None
         context.blame(error, element)
 
-    def _fits(self, elements: Block, table: Table, budget: Budget, context: Context) -> bool:
+    def _fits(
+        self, elements: Block, table: GroupTable, budget: Budget, context: StepContext
+    ) -> bool:
         """Add elements to a table, until they end or it is too large."""
         fold, fail = self.measures.code.fold, partial(self._fail, context)
         while (last := fold(islice(elements, budget.step), table, fail, _NOTHING)) is not _NOTHING:
@@ -104,14 +106,14 @@ class GroupBy(Spilling, Reducing):
                 return False
         return True
 
-    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         fitted = False
         while not fitted:
-            table: Table = {}
+            table: GroupTable = {}
             fitted = self._fits(elements, table, Budget(self.memory / 4), context)
             yield from table.items()
 
-    def process(self, elements: Block, state: _Groups, context: Context) -> Block:
+    def process(self, elements: Block, state: _Groups, context: StepContext) -> Block:
         if not state.by_hash:
             fits = self._combined if self.origin else self._fits
             if not fits(elements, state.table, state.budget, context):
@@ -121,7 +123,9 @@ class GroupBy(Spilling, Reducing):
             state.by_hash.extend((hash(key), next(state.places), key, rest) for key, rest in pairs)
         yield from ()
 
-    def _combined(self, partials: Block, table: Table, budget: Budget, context: Context) -> bool:
+    def _combined(
+        self, partials: Block, table: GroupTable, budget: Budget, context: StepContext
+    ) -> bool:
         while chunk := list(islice(partials, budget.step)):
             for key, group in chunk:
                 if table.setdefault(key, group) is not group:
@@ -130,7 +134,7 @@ class GroupBy(Spilling, Reducing):
                 return False
         return True
 
-    def _projected(self, elements: Block, context: Context) -> Block:
+    def _projected(self, elements: Block, context: StepContext) -> Block:
         project = self.measures.code.project
         for element in elements:
             try:
@@ -141,17 +145,17 @@ class GroupBy(Spilling, Reducing):
                 raise
             yield key, row
 
-    def _guarded(self, f: Callable[..., Any], context: Context, *args: Any) -> Any:
+    def _guarded(self, f: Callable[..., Any], context: StepContext, *args: Any) -> Any:
         try:
             return f(*args)
         except Exception as error:
             context.blame(error, args[-1])
             raise
 
-    def _from_disk(self, state: _Groups, by_hash: Sorter, context: Context) -> Block:
+    def _from_disk(self, state: _Groups, by_hash: Sorter, context: StepContext) -> Block:
         code = self.measures.code
         for _, entries in by_hash.groups():
-            groups: dict[Any, tuple[int, Group]] = {}
+            groups: dict[Any, tuple[int, GroupState]] = {}
             for seen, (_, place, key, rest) in enumerate(entries, 1):
                 if type(rest) is list:
                     if (group := groups.setdefault(key, (place, rest))[1]) is not rest:
@@ -172,7 +176,7 @@ class GroupBy(Spilling, Reducing):
             for place, group in groups.values():
                 yield place, self._guarded(code.result, context, group)
 
-    def finish(self, state: _Groups, context: Context) -> Block:
+    def finish(self, state: _Groups, context: StepContext) -> Block:
         results: Iterator[Any]
         if state.by_hash:
             in_order = state.spill.sorter(0.5)
@@ -187,7 +191,7 @@ class GroupBy(Spilling, Reducing):
             yield first
         yield from results
 
-    def _from_table(self, table: Table, context: Context) -> Block:
+    def _from_table(self, table: GroupTable, context: StepContext) -> Block:
         result = self.measures.code.result
         for group in table.values():
             try:
@@ -201,7 +205,9 @@ class GroupBy(Spilling, Reducing):
 class Grouped(Generic[T]):
     """What `group_by` gives. `agg` or `aggregate` makes a dataset of it."""
 
-    def __init__(self, dataset: Base[T], key: Callable[[Any], Any], memory: int, name: str) -> None:
+    def __init__(
+        self, dataset: Fluent[T], key: Callable[[Any], Any], memory: int, name: str
+    ) -> None:
         self._dataset, self._key, self._memory, self._name = dataset, key, memory, name
 
     def __repr__(self) -> str:
@@ -237,7 +243,7 @@ class Grouped(Generic[T]):
         return self._dataset._then(node)
 
 
-class Grouping(Base[T]):
+class Grouping(Fluent[T]):
     def group_by(
         self, key: Key[T], name: str = "group_by", *, memory: str | int = sizes.DEFAULT
     ) -> Grouped[T]:

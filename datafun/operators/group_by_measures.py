@@ -16,8 +16,8 @@ from datafun.util.codegen import define
 from datafun.util.keys import PLAIN_KEYS, Fields, key_function, key_names, settled
 from datafun.util.reprs import shorten
 
-Group = list[Any]
-Table = dict[Any, Group]
+GroupState = list[Any]
+GroupTable = dict[Any, GroupState]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _summable(value: Any) -> Any:
     return value
 
 
-def _admit(table: Table, key: Any, new: Callable[[Any], Group]) -> Group:
+def _admit(table: GroupTable, key: Any, new: Callable[[Any], GroupState]) -> GroupState:
     stand_in = settled(key)
     return table.get(stand_in) or table.setdefault(stand_in, new(key))
 

@@ -5,8 +5,8 @@ from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, Unpack, overload
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.fusion import Inline
 from datafun.engine.plan import Block, Node
 from datafun.errors import CheckpointError
@@ -118,12 +118,12 @@ class FlatMap(_Calling):
     def detail(self) -> str:
         return function_name(self.f)
 
-    def start(self, context: Context, saved: Any) -> _Expansion:
+    def start(self, context: StepContext, saved: Any) -> _Expansion:
         state = _Expansion(saved)
         context.resources.callback(state.close)
         return state
 
-    def process(self, elements: Block, state: _Expansion, context: Context) -> Block:
+    def process(self, elements: Block, state: _Expansion, context: StepContext) -> Block:
         saved, state.saved = state.saved, None
         if saved and "rest" in saved:
             state.rest = iter(saved["rest"])
@@ -146,7 +146,7 @@ class FlatMap(_Calling):
                 yield from self._lazily(element, result, 0, state, context)
 
     def _lazily(
-        self, element: Any, result: Any, skip: int, state: _Expansion, context: Context
+        self, element: Any, result: Any, skip: int, state: _Expansion, context: StepContext
     ) -> Block:
         try:
             state.element, state.rest, state.outputs = element, None, outputs_of(result)
@@ -158,7 +158,7 @@ class FlatMap(_Calling):
             raise
         state.element = state.outputs = state.sent = None
 
-    def save(self, state: _Expansion, context: Context) -> Any:
+    def save(self, state: _Expansion, context: StepContext) -> Any:
         if state.rest is not None:
             return {"rest": list(copy(state.rest))}
         if state.sent is None:
@@ -185,7 +185,7 @@ def _all_outputs(result: Any) -> list[Any]:
     return list(outputs_of(result))
 
 
-class Elementwise(Base[T]):
+class Elementwise(Fluent[T]):
     @overload
     def map(
         self,
@@ -246,7 +246,7 @@ class Elementwise(Base[T]):
 
     @overload
     def flat_map(
-        self: Base[Iterable[U]], *, name: str = ..., **options: Unpack[CallOptions]
+        self: Fluent[Iterable[U]], *, name: str = ..., **options: Unpack[CallOptions]
     ) -> "Dataset[U]": ...
     @overload
     def flat_map(

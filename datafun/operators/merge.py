@@ -7,8 +7,8 @@ from itertools import chain, islice
 from numbers import Number
 from typing import TYPE_CHECKING, Any, Literal
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Block
 from datafun.errors import DataError
@@ -83,10 +83,12 @@ class Merge(Spilling):
     def _keeps_right(self) -> bool:
         return self.how in ("right", "outer")
 
-    def start(self, context: Context, saved: Any) -> _Sides:
+    def start(self, context: StepContext, saved: Any) -> _Sides:
         return _Sides(self.spill(context))
 
-    def _right_rows(self, side: Pass, keys: list[Any], sides: _Sides, context: Context) -> Block:
+    def _right_rows(
+        self, side: Pass, keys: list[Any], sides: _Sides, context: StepContext
+    ) -> Block:
         """Each row's key is added to `keys`. Pairs would cost the garbage collector more."""
         get, only_keys = _reader(self.right_key), self.how in ("semi", "anti")
         for row in chain.from_iterable(iter(side.pull, None)):
@@ -103,7 +105,7 @@ class Merge(Spilling):
             keys.append(key)
             yield row
 
-    def _build(self, sides: _Sides, context: Context) -> None:
+    def _build(self, sides: _Sides, context: StepContext) -> None:
         sides.is_built, budget, table = True, Budget(self.memory), sides.table
         keys: list[Any] = []
         with Pass(self.inputs[0], context.scope) as side:
@@ -154,12 +156,12 @@ class Merge(Spilling):
                     )
         return usable(key)
 
-    def process(self, elements: Block, state: _Sides, context: Context) -> Block:
+    def process(self, elements: Block, state: _Sides, context: StepContext) -> Block:
         if self._keeps_right:
             elements = self._noting_fields(elements, state.left_fields)
         return chain.from_iterable(self._blocks(elements, state, context))
 
-    def _blocks(self, elements: Block, sides: _Sides, context: Context) -> Iterator[Block]:
+    def _blocks(self, elements: Block, sides: _Sides, context: StepContext) -> Iterator[Block]:
         if not sides.is_built:
             self._build(sides, context)
             sides.probe = self._probe(sides, context)
@@ -175,7 +177,7 @@ class Merge(Spilling):
                 fields |= dict.fromkeys(row)
             yield row
 
-    def _left_keys(self, rows: Block, sides: _Sides, context: Context) -> Block:
+    def _left_keys(self, rows: Block, sides: _Sides, context: StepContext) -> Block:
         get, checked = _reader(self.left_key), sides.checked_shapes
         for row in rows:
             try:
@@ -187,7 +189,7 @@ class Merge(Spilling):
                 raise
             yield key, row
 
-    def _probe(self, sides: _Sides, context: Context) -> Callable[[Block], Block]:
+    def _probe(self, sides: _Sides, context: StepContext) -> Callable[[Block], Block]:
         """The loop over left rows. It is generated, to keep up with one written by hand."""
         shared, names = self._shared, key_names(self.left_key) or []
         on_miss = {"left": "yield joined(left, absent, ())", "anti": "yield left"}
@@ -255,7 +257,7 @@ class Merge(Spilling):
         if right is None and self.how in ("left", "outer"):
             yield self._joined(left, absent, [])
 
-    def finish(self, state: _Sides, context: Context) -> Block:
+    def finish(self, state: _Sides, context: StepContext) -> Block:
         if not state.is_built:
             self._build(state, context)
         unmatched: Iterable[Row] = (row for key, row in state.in_order if key not in state.matched)
@@ -293,7 +295,7 @@ def _as_dict(row: Any) -> Row:
 
 
 def _blame(
-    error: Exception, key: Any, row: Any, context: Context, side: Pass | None = None
+    error: Exception, key: Any, row: Any, context: StepContext, side: Pass | None = None
 ) -> None:
     place = side.locate() if side else None
     try:
@@ -305,7 +307,7 @@ def _blame(
     context.blame(error, row, place)
 
 
-class Merging(Base[T]):
+class Merging(Fluent[T]):
     def merge(
         self,
         other: Iterable[Any],

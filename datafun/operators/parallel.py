@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.partitions import Layout, PartitionedSource
 from datafun.engine.passes import Pass, iterate, run_scope
 from datafun.engine.plan import Block, Cursor, Node, Plan, Reducing, Source
@@ -33,7 +33,7 @@ class Parallel(Source):
     def settings(self) -> dict[str, Any]:
         return {"reduces": self.reducer is not None}
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         from datafun.runtime.parallel.cursor import ParallelCursor
 
         return (
@@ -54,7 +54,7 @@ class Parallel(Source):
 class _SerialCursor(Cursor):
     """For `profile`, which can time steps only in its own process."""
 
-    def __init__(self, step: Parallel, context: Context) -> None:
+    def __init__(self, step: Parallel, context: StepContext) -> None:
         self._reducer, self._context = step.reducer, context
         self._pass = context.resources.enter_context(Pass(step.inputs[0], context.scope))
         self.layout = self._pass.layout
@@ -103,7 +103,7 @@ def _partition(plan: bytes) -> list[Any]:
     return list(iterate(pickle.loads(plan)))
 
 
-class Parallelism(Base[T]):
+class Parallelism(Fluent[T]):
     def parallel(
         self, workers: int | None = None, executor: Any = None, name: str = "parallel"
     ) -> "Dataset[T]":
@@ -141,7 +141,7 @@ class Parallelism(Base[T]):
         plans, source = [plan], plan.source
         if _is_portable(plan) and isinstance(source, PartitionedSource):
             with run_scope(plan) as scope:
-                pieces = Layout(source, Context(source, scope)).pieces
+                pieces = Layout(source, StepContext(source, scope)).pieces
             portion = Portion(whole=source, name=source.name, on_error=source.on_error)
             works = [Work(piece, number) for number, piece in enumerate(pieces)] or [Work()]
             plans = [Plan(replace(portion, work=work), plan.nodes) for work in works]

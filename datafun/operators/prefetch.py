@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
+from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure, Place
-from datafun.engine.fluent import Base, T
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import pack_failure, unpack_failure
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Block, Cursor, Source
@@ -29,7 +29,7 @@ class Prefetch(Source):
     def detail(self) -> str:
         return str(self.n)
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         return _PrefetchCursor(self.n, context, saved)
 
     def length(self) -> int | None:
@@ -37,7 +37,7 @@ class Prefetch(Source):
 
 
 class _PrefetchCursor(Cursor):
-    def __init__(self, n: int, context: Context, saved: Any) -> None:
+    def __init__(self, n: int, context: StepContext, saved: Any) -> None:
         self._n, self._context = n, context
         inner, held = saved or (None, [])
         #: Each an element with its place, or a failure.
@@ -111,7 +111,7 @@ class _PrefetchCursor(Cursor):
         return self._pass.fraction()
 
 
-class Prefetching(Base[T]):
+class Prefetching(Fluent[T]):
     def prefetch(self, n: int, name: str = "prefetch") -> "Dataset[T]":
         """Run the steps before this one on a thread, up to `n` elements ahead.
 

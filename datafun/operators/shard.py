@@ -7,8 +7,8 @@ from itertools import accumulate
 from math import inf, isclose
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block, Node
 from datafun.errors import RunError
 from datafun.operators.map import Filter
@@ -36,7 +36,7 @@ class Shard(Node):
     def settings(self) -> dict[str, Any]:
         return {"count": self.count, "index": self.index, "by_element": self.by_element}
 
-    def start(self, context: Context, saved: Any) -> list[Any]:
+    def start(self, context: StepContext, saved: Any) -> list[Any]:
         layout = None if self.by_element or self.count == 1 else context.layout
         if layout is None or len(layout.pieces) < self.count:
             return saved or [self.count == 1, 0]
@@ -48,7 +48,7 @@ class Shard(Node):
         layout.arrange(layout.pieces[self.index :: self.count])
         return [True, 0]
 
-    def process(self, elements: Block, state: list[Any], context: Context) -> Block:
+    def process(self, elements: Block, state: list[Any], context: StepContext) -> Block:
         return elements if state[0] else self._every_nth(elements, state)
 
     def _every_nth(self, elements: Block, state: list[Any]) -> Block:
@@ -91,7 +91,7 @@ class Split(Filter):
         return {**vars(self.f), "by": key_names(self.f.by)}
 
 
-class Dividing(Base[T]):
+class Dividing(Fluent[T]):
     def shard(
         self, count: int, index: int, name: str = "shard", *, by_element: bool = False
     ) -> "Dataset[T]":

@@ -5,8 +5,8 @@ from itertools import islice
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block, Node
 from datafun.util import arguments
 
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 class Counting(Node):
     """A node whose whole state is how many elements it has taken."""
 
-    def start(self, context: Context, saved: Any) -> list[int]:
+    def start(self, context: StepContext, saved: Any) -> list[int]:
         return [saved or 0]
 
-    def save(self, state: list[int], context: Context) -> int:
+    def save(self, state: list[int], context: StepContext) -> int:
         return state[0]
 
 
@@ -36,7 +36,7 @@ class Limit(Counting):
     def settings(self) -> dict[str, Any]:
         return {"n": self.n}
 
-    def process(self, elements: Block, state: list[int], context: Context) -> Block:
+    def process(self, elements: Block, state: list[int], context: StepContext) -> Block:
         # The range comes first, so that no element is pulled past the limit.
         for taken, element in zip(range(state[0] + 1, self.n + 1), elements, strict=False):
             state[0] = taken
@@ -60,7 +60,7 @@ class Skip(Counting):
     def settings(self) -> dict[str, Any]:
         return {"n": self.n}
 
-    def process(self, elements: Block, state: list[int], context: Context) -> Block:
+    def process(self, elements: Block, state: list[int], context: StepContext) -> Block:
         state[0] += sum(1 for _ in islice(elements, self.n - state[0]))
         yield from elements
 
@@ -75,7 +75,7 @@ class Enumerate(Counting):
     def settings(self) -> dict[str, Any]:
         return {"start": self.first}
 
-    def process(self, elements: Block, state: list[int], context: Context) -> Block:
+    def process(self, elements: Block, state: list[int], context: StepContext) -> Block:
         for pair in enumerate(elements, self.first + state[0]):
             state[0] += 1
             yield pair
@@ -100,21 +100,21 @@ class Sampling(Node):
     def is_random(self) -> bool:
         return self.seed is None
 
-    def start(self, context: Context, saved: Any) -> Random:
+    def start(self, context: StepContext, saved: Any) -> Random:
         chance = Random(self.seed)
         if saved:
             chance.setstate(saved)
         return chance
 
-    def process(self, elements: Block, state: Random, context: Context) -> Block:
+    def process(self, elements: Block, state: Random, context: StepContext) -> Block:
         draw, p = state.random, self.p
         return (element for element in elements if draw() < p)
 
-    def save(self, state: Random, context: Context) -> Any:
+    def save(self, state: Random, context: StepContext) -> Any:
         return state.getstate()
 
 
-class Selecting(Base[T]):
+class Selecting(Fluent[T]):
     def limit(self, n: int, name: str = "limit") -> "Dataset[T]":
         """Keep the first `n` elements, and read no further.
 

@@ -7,8 +7,8 @@ from operator import itemgetter
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block, Node
 from datafun.errors import DataError
 from datafun.operators.spilling import Spilling, warn_of_numerals
@@ -49,15 +49,15 @@ class Sort(Spilling):
     def settings(self) -> dict[str, Any]:
         return {"by": key_names(self.by), "reverse": self.reverse}
 
-    def start(self, context: Context, saved: Any) -> _Sorting:
+    def start(self, context: StepContext, saved: Any) -> _Sorting:
         return _Sorting(self.spill(context).sorter(reverse=self.reverse))
 
-    def process(self, elements: Block, state: _Sorting, context: Context) -> Block:
+    def process(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
         with self._comparing(state, context):
             state.sorter.extend(self._keyed(elements, state, context))
         yield from ()
 
-    def _keyed(self, elements: Block, state: _Sorting, context: Context) -> Block:
+    def _keyed(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
         by, wanted = self.by, _KEYS_LOOKED_AT - len(state.first_keys)
         try:
             for element in elements:
@@ -77,7 +77,7 @@ class Sort(Spilling):
             raise
 
     @contextmanager
-    def _comparing(self, state: _Sorting, context: Context) -> Iterator[None]:
+    def _comparing(self, state: _Sorting, context: StepContext) -> Iterator[None]:
         try:
             yield
         except TypeError as error:
@@ -86,7 +86,7 @@ class Sort(Spilling):
                 context.annotate(error, f", the keys cannot be compared: {remedy}")
             raise
 
-    def finish(self, state: _Sorting, context: Context) -> Block:
+    def finish(self, state: _Sorting, context: StepContext) -> Block:
         keys = state.first_keys
         if self.by is not str:
             several = all(type(key) is tuple for key in keys)
@@ -99,7 +99,7 @@ class Sort(Spilling):
         return before
 
 
-def seeded(seed: int, context: Context, saved: Any = None, purpose: str = "") -> Random:
+def seeded(seed: int, context: StepContext, saved: Any = None, purpose: str = "") -> Random:
     """Use only its `random()`, the one method that Python keeps the same in every version."""
     chance = Random(f"{seed}:{context.scope.epoch}{purpose}")
     if saved:
@@ -120,14 +120,16 @@ class Shuffle(Node):
     def settings(self) -> dict[str, Any]:
         return {"buffer": self.buffer, "seed": self.seed}
 
-    def start(self, context: Context, saved: Any) -> tuple[list[Any], Random]:
+    def start(self, context: StepContext, saved: Any) -> tuple[list[Any], Random]:
         if context.layout:
             draw = seeded(self.seed, context, purpose=":partitions").random
             context.layout.arrange(sorted(context.layout.pieces, key=lambda _: draw()))
         held, chance = saved or ([], None)
         return held, seeded(self.seed, context, chance)
 
-    def process(self, elements: Block, state: tuple[list[Any], Random], context: Context) -> Block:
+    def process(
+        self, elements: Block, state: tuple[list[Any], Random], context: StepContext
+    ) -> Block:
         held, draw, size = state[0], state[1].random, self.buffer
         for element in elements:
             if len(held) < size:
@@ -137,14 +139,14 @@ class Shuffle(Node):
                 chosen, held[at] = held[at], element
                 yield chosen
 
-    def finish(self, state: tuple[list[Any], Random], context: Context) -> Block:
+    def finish(self, state: tuple[list[Any], Random], context: StepContext) -> Block:
         held, draw = state[0], state[1].random
         while held:
             at = int(draw() * len(held))
             held[at], held[-1] = held[-1], held[at]
             yield held.pop()
 
-    def save(self, state: tuple[list[Any], Random], context: Context) -> Any:
+    def save(self, state: tuple[list[Any], Random], context: StepContext) -> Any:
         return state[0], state[1].getstate()
 
     def length(self, before: int | None) -> int | None:
@@ -161,22 +163,22 @@ class FullShuffle(Spilling):
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
 
-    def start(self, context: Context, saved: Any) -> tuple[Sorter, Random]:
+    def start(self, context: StepContext, saved: Any) -> tuple[Sorter, Random]:
         return self.spill(context).sorter(), seeded(self.seed, context)
 
-    def process(self, elements: Block, state: tuple[Sorter, Random], context: Context) -> Block:
+    def process(self, elements: Block, state: tuple[Sorter, Random], context: StepContext) -> Block:
         draw = state[1].random
         state[0].extend((draw(), element) for element in elements)
         yield from ()
 
-    def finish(self, state: tuple[Sorter, Random], context: Context) -> Block:
+    def finish(self, state: tuple[Sorter, Random], context: StepContext) -> Block:
         yield from map(_SECOND, state[0].sorted())
 
     def length(self, before: int | None) -> int | None:
         return before
 
 
-class Ordering(Base[T]):
+class Ordering(Fluent[T]):
     def sort(
         self,
         by: Key[T] | None = None,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from datafun.engine.context import Context
+from datafun.engine.context import StepContext
 from datafun.engine.plan import Block
 from datafun.engine.replay import Recomputed
 from datafun.spill.external_sort import Spill
@@ -20,12 +20,12 @@ class Spilling(Recomputed):
     buffers = True
     memory: int
 
-    def spill(self, context: Context) -> Spill:
+    def spill(self, context: StepContext) -> Spill:
         return Spill(self.memory, context.resources)
 
 
 def keyed(
-    elements: Block, by: Callable[[Any], Any], context: Context, settle: bool = False
+    elements: Block, by: Callable[[Any], Any], context: StepContext, settle: bool = False
 ) -> Iterator[tuple[Any, Any]]:
     for element in elements:
         try:
@@ -38,7 +38,7 @@ def keyed(
         yield key, element
 
 
-def warn_of_numerals(values: Iterable[Any], context: Context) -> None:
+def warn_of_numerals(values: Iterable[Any], context: StepContext) -> None:
     filled = [value for value in values if value is not None and (type(value) is not str or value)]
     if filled and all(isinstance(value, str) and _NUMBER.fullmatch(value) for value in filled):
         context.warn_once(

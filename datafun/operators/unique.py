@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block
 from datafun.operators.spilling import Spilling, keyed
 from datafun.spill import memory as sizes
@@ -61,10 +61,10 @@ class Unique(Spilling):
     def settings(self) -> dict[str, Any]:
         return {"by": key_names(self.by)}
 
-    def start(self, context: Context, saved: Any) -> _Seen:
+    def start(self, context: StepContext, saved: Any) -> _Seen:
         return _Seen(self.spill(context), saved or set())
 
-    def process(self, elements: Block, state: _Seen, context: Context) -> Block:
+    def process(self, elements: Block, state: _Seen, context: StepContext) -> Block:
         seen, by, room = state.keys, self.by, state.budget.step
         for element in () if state.firsts else elements:
             try:
@@ -100,7 +100,7 @@ class Unique(Spilling):
         state.waiting.extend(noting_keys())
         firsts.extend(keys)
 
-    def finish(self, state: _Seen, context: Context) -> Block:
+    def finish(self, state: _Seen, context: StepContext) -> Block:
         if state.firsts:
             waiting, reached = iter(state.waiting), 0
             for place in state.firsts.in_order():
@@ -110,11 +110,11 @@ class Unique(Spilling):
     def is_recomputed(self, state: _Seen) -> bool:
         return state.firsts is not None
 
-    def save(self, state: _Seen, context: Context) -> Any:
+    def save(self, state: _Seen, context: StepContext) -> Any:
         return state.keys
 
 
-class Distinct(Base[T]):
+class Distinct(Fluent[T]):
     def unique(
         self, by: Key[T] | None = None, name: str = "unique", *, memory: str | int = sizes.DEFAULT
     ) -> "Dataset[T]":

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from datafun.engine.context import Context, Scope
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Place
-from datafun.engine.fluent import Base, T
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Block, Cursor, Plan, Source
 from datafun.errors import DataError
@@ -23,7 +23,7 @@ U = TypeVar("U")
 V = TypeVar("V")
 
 
-def open_inputs(context: Context, saved: Any, scope: Scope) -> list[Pass]:
+def open_inputs(context: StepContext, saved: Any, scope: Scope) -> list[Pass]:
     """A pass over each of a step's inputs, all closed with the step."""
     plans = context.step.inputs
     return [
@@ -37,7 +37,7 @@ class ZipDatasetSource(Source):
     #: The arithmetic that the pairs are for, which needs equal lengths.
     symbol: str | None = None
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         scope = replace(context.scope, is_zipped=True)
         return _ZipCursor(open_inputs(context, saved, scope), self.symbol)
 
@@ -93,7 +93,7 @@ class JoinDatasetSource(Source):
     def settings(self) -> dict[str, Any]:
         return {"type": self.type, "keys": list(map(key_names, self.keys))}
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         return _JoinCursor(self, context, sent=bool(saved))
 
     def length(self) -> int:
@@ -101,7 +101,7 @@ class JoinDatasetSource(Source):
 
 
 class _JoinCursor(Cursor):
-    def __init__(self, join: JoinDatasetSource, context: Context, sent: bool) -> None:
+    def __init__(self, join: JoinDatasetSource, context: StepContext, sent: bool) -> None:
         self._join, self._context, self._sent = join, context, sent
 
     def blocks(self) -> Iterator[Block]:
@@ -147,8 +147,8 @@ def _with_scalar(operation: Callable[[Any, Any], Any], scalar: Any, element: Any
 def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[Any, Any], "Dataset[Any]"]:
     operation = _OPERATIONS[symbol]
 
-    def method(self: Base[Any], other: Any) -> "Dataset[Any]":
-        if isinstance(other, Base):
+    def method(self: Fluent[Any], other: Any) -> "Dataset[Any]":
+        if isinstance(other, Fluent):
             pairs = ZipDatasetSource(inputs=(self._plan, other._plan), symbol=symbol, name="zip")
             return self._from(pairs)._then(Map(f=partial(_on_pair, operation), name="map"))
         if isinstance(other, list | tuple | range | set | dict | Iterator):
@@ -162,7 +162,7 @@ def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[Any, Any], "D
     return method
 
 
-class Pairing(Base[T]):
+class Pairing(Fluent[T]):
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
     __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)

@@ -6,8 +6,8 @@ from contextlib import closing
 from itertools import chain
 from typing import Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import iterate
 from datafun.engine.plan import Block, Reducing
 from datafun.operators.map import Map
@@ -18,13 +18,13 @@ from datafun.util.extras import require
 
 
 class _Count(Reducing):
-    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         counted = Counted(elements)
         deque(counted.iterator, maxlen=0)
         yield counted.count
 
 
-class Collecting(Base[T]):
+class Collecting(Fluent[T]):
     def take(self, n: int = 5) -> list[T]:
         """The first `n` elements. Nothing beyond them is computed.
 

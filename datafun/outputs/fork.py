@@ -7,8 +7,8 @@ from threading import Condition, Event, Thread
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.cancellation import Cancelled, current_gate
-from datafun.engine.fluent import Base, T
+from datafun.engine.cancellation import Cancelled, current_cancellation
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Plan
 from datafun.runtime.branches.branch import Branch, Route
 from datafun.runtime.branches.channels import Inbox, Inlet
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 #: How often partial blocks are sent on, and how long a stopped step that is inside a call gets.
-_TICK_SECONDS, _PATIENCE = 0.01, 3.0
+_TICK_SECONDS, _JOIN_TIMEOUT = 0.01, 3.0
 
 
 def counts(branch: Branch) -> dict[str, int]:
@@ -37,7 +37,7 @@ class Supervisor:
         try:
             action()
         except BaseException as error:
-            if isinstance(error, Cancelled) and branch.gate.is_shut:
+            if isinstance(error, Cancelled) and branch.cancellation.is_cancelled:
                 return
             if not self._cancelled.is_set():
                 error.add_note(f"datafun: in the {self._what} {branch.name!r}")
@@ -52,7 +52,7 @@ class Supervisor:
                 branch.stop()
 
     def _work(self, branch: Branch) -> None:
-        current_gate.set(branch.gate)
+        current_cancellation.set(branch.cancellation)
         is_shown_elsewhere.set(True)
         self._attempt(branch, branch.work)
         branch.leave()
@@ -83,7 +83,7 @@ class Supervisor:
             )
             for branch in self._branches
         ]
-        outer = current_gate.get()
+        outer = current_cancellation.get()
         with lines(progress, [partial(self._line, branch) for branch in self._branches]):
             try:
                 for thread in threads:
@@ -91,20 +91,20 @@ class Supervisor:
                 while self._any_is_needed() and not self._cancelled.is_set():
                     self._one_ended.wait(_TICK_SECONDS)
                     self._one_ended.clear()
-                    if outer and outer.is_shut:
+                    if outer and outer.is_cancelled:
                         raise Cancelled
             except BaseException:
                 self._cancel()
                 raise
             finally:
-                deadline = monotonic() + _PATIENCE
+                deadline = monotonic() + _JOIN_TIMEOUT
                 for thread in filter(Thread.is_alive, threads):
                     thread.join(max(deadline - monotonic(), 0))
         if self._errors:
             raise self._errors[0]
 
 
-class Forking(Base[T]):
+class Forking(Fluent[T]):
     def fork(self, /, **functions: "Callable[[Dataset[T]], Any]") -> dict[str, Any]:
         """One pass into several results. Each function gets every element, as a one-shot dataset.
 

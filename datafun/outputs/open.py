@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block, Node
 from datafun.engine.runs import Checkpointed, Run
 from datafun.errors import CheckpointError
@@ -30,7 +30,7 @@ class Progress(Node):
     divisible = True
     total: int | None
 
-    def start(self, context: Context, saved: Any) -> _Tally:
+    def start(self, context: StepContext, saved: Any) -> _Tally:
         tally = _Tally()
 
         def fraction() -> float | None:
@@ -42,14 +42,14 @@ class Progress(Node):
         context.resources.enter_context(shown)
         return tally
 
-    def process(self, elements: Block, state: _Tally, context: Context) -> Block:
+    def process(self, elements: Block, state: _Tally, context: StepContext) -> Block:
         state.before, state.block = state.count(), Counted(elements)
         return state.block.iterator
 
-    def finish(self, state: _Tally, context: Context) -> None:
+    def finish(self, state: _Tally, context: StepContext) -> None:
         state.has_ended = True
 
-    def save(self, state: _Tally, context: Context) -> int:
+    def save(self, state: _Tally, context: StepContext) -> int:
         return state.count()
 
     def passes_layout(self, state: _Tally) -> bool:
@@ -59,7 +59,7 @@ class Progress(Node):
         return before
 
 
-class Iterating(Base[T]):
+class Iterating(Fluent[T]):
     def open(self, state: dict[str, Any] | None = None, *, epoch: int | None = None) -> Run[T]:
         """A run that can take checkpoints, from the start or from one. `epoch` reseeds shuffles.
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from itertools import chain
 from typing import Any
 
-from datafun.engine.context import Context
-from datafun.engine.fluent import Base, T
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Block, Plan, Reducing
 from datafun.formats.base import WriteOptions, check_encoding
 from datafun.formats.compression import split_compression
@@ -26,7 +26,7 @@ class _WritePart(Reducing):
     needs_whole_partitions = True
     target: Target
 
-    def partials(self, elements: Block, context: Context, partition: int | None) -> Block:
+    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         with closing(StagedFiles(self.target, partition or 0)) as files:
             files.write_all(elements)
         yield files.writer.written
@@ -90,7 +90,7 @@ def _target(
     return Target(storage, storage.target(path), format, writer, codec, options, rows_per_file)
 
 
-class Writing(Base[T]):
+class Writing(Fluent[T]):
     def write(
         self,
         path: Path,

@@ -15,10 +15,11 @@ from datafun.engine.plan import Plan
 from datafun.engine.runs import Checkpointed
 from datafun.errors import CheckpointError
 from datafun.runtime.progress import bar
+from datafun.serialize.digest import digest
 from datafun.sinks.files import PART, StagedFiles, Target, Written, feed
 from datafun.storage.file_lock import exclusively
 from datafun.storage.local import LocalStorage
-from datafun.util.reprs import digest, public_url
+from datafun.util.reprs import public_url
 
 FORMAT = 1
 #: Saving may take one part in this many of the time.

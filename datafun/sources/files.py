@@ -7,9 +7,9 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
 from datafun.dataset import Config
-from datafun.engine.context import Context
+from datafun.engine.context import StepContext
 from datafun.engine.failures import OnError
-from datafun.engine.partitions import Batches, Decode, PartitionedSource, Reject
+from datafun.engine.partitions import Decode, PartitionedSource, RawBatches, Reject
 from datafun.engine.plan import Block, Source
 from datafun.errors import DataError
 from datafun.formats.base import Part, Reader
@@ -35,7 +35,7 @@ class FileSource(PartitionedSource[Part]):
     def detail(self) -> str:
         return str(self.listing)
 
-    def partitions(self, context: Context) -> Sequence[Part]:
+    def partitions(self, context: StepContext) -> Sequence[Part]:
         return [Part(file) for file in self.listing.files()]
 
     def settings(self) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class FileSource(PartitionedSource[Part]):
             (partition.file.size or 1) if partition.end is None else partition.end - partition.begin
         )
 
-    def read(self, partition: Part, start: Any, context: Context) -> Batches:
+    def read(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
         wanted = self.reader.options.include_path
         name = wanted if isinstance(wanted, str) else "path"
         with closing(self.reader.read(partition, start)) as batches:

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from datafun.engine.context import Context
-from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.plan import Source
 from datafun.formats.base import Extensions
 from datafun.formats.compression import GZIP, split_compression
@@ -19,7 +19,7 @@ from datafun.formats.parquet import ParquetOptions, ParquetReader
 from datafun.formats.text import TextOptions, TextReader
 from datafun.sources.files import FileDataset, FilesConfig
 from datafun.sources.listing import Listing
-from datafun.storage.atomic_file import Draft
+from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import File, Storage
 from datafun.storage.gcs.client import GCSOptions
 from datafun.storage.gcs.download_cache import Downloads, RemoteFile
@@ -47,7 +47,7 @@ class _DownloadSource(PartitionedSource[File]):
     def detail(self) -> str:
         return str(self.listing)
 
-    def partitions(self, context: Context) -> Sequence[File]:
+    def partitions(self, context: StepContext) -> Sequence[File]:
         return self.listing.files()
 
     def identify(self, partition: File) -> Any:
@@ -56,7 +56,7 @@ class _DownloadSource(PartitionedSource[File]):
     def weight(self, partition: File) -> int:
         return partition.size or 1
 
-    def read(self, partition: File, start: Any, context: Context) -> Batches:
+    def read(self, partition: File, start: Any, context: StepContext) -> RawBatches:
         from tempfile import TemporaryDirectory
 
         file, downloads = cast(RemoteFile, partition), cast(GCSStorage, partition.storage).downloads
@@ -72,10 +72,10 @@ class _DownloadSource(PartitionedSource[File]):
         if file.gzipped and split_compression(file.path)[1] is not GZIP:
             path = os.path.join(os.path.dirname(path), ".plain", os.path.basename(path))
             if not os.path.exists(path):
-                with closing(Draft(path)) as plain:
+                with closing(AtomicFile(path)) as plain:
                     plain.file.writelines(GZIP.decompress(downloads.stream(file, 0), file.path))
                     plain.keep()
-        yield Batch([path], path=file.path)
+        yield RawBatch([path], path=file.path)
 
 
 @dataclass

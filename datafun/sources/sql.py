@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from datafun.dataset import Config
-from datafun.engine.context import Context
-from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.plan import Source
 from datafun.errors import DataError, NoFilesError
+from datafun.serialize.digest import digest
 from datafun.sources.base import BuiltIn
 from datafun.storage.database import Database
-from datafun.util.reprs import digest, listing, shorten
+from datafun.util.reprs import listing, shorten
 
 _ROWS = 1000
 
@@ -38,19 +39,19 @@ class _QuerySource(PartitionedSource[None]):
         return str(self.database)
 
     @property
-    def obstacle(self) -> str | None:
+    def why_not_resumable(self) -> str | None:
         is_ordered = re.search(r"(?i)\border\s+by\b", self.query)
         return None if is_ordered else "its rows have no fixed order. Add ORDER BY a unique key."
 
     def settings(self) -> dict[str, Any]:
         return {"database": self.detail, "query and params": digest([self.query, self.params])}
 
-    def partitions(self, context: Context) -> Sequence[None]:
+    def partitions(self, context: StepContext) -> Sequence[None]:
         if self.database.path and not os.path.exists(self.database.path):
             raise NoFilesError(f"There is no database at {self.database.path}. Check url=.")
         return [None]
 
-    def read(self, partition: None, start: Any, context: Context) -> Batches:
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
         from sqlalchemy import bindparam, text
 
         lists: list[Any] = [
@@ -65,7 +66,7 @@ class _QuerySource(PartitionedSource[None]):
                 if twice := {name for name in names if names.count(name) > 1}:
                     raise DataError(f"The query gives {listing(twice)} twice. Rename one with AS.")
                 for rows in result.partitions(_ROWS):
-                    yield Batch([dict(zip(names, row, strict=False)) for row in rows])
+                    yield RawBatch([dict(zip(names, row, strict=False)) for row in rows])
 
 
 class SQLDataset(BuiltIn[dict[str, Any]]):

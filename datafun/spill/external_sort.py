@@ -13,8 +13,9 @@ from typing import Any, BinaryIO
 
 from datafun.errors import DataError, RunError
 from datafun.serialize.pickling import dumps
-from datafun.spill.memory import Budget, live_size
+from datafun.spill.memory import Budget
 from datafun.util.reprs import describe_error, shorten
+from datafun.util.sizes import live_size
 
 _MOST_RUNS, _BLOCK_ITEMS = 64, 200
 FIRST = itemgetter(0)

@@ -1,19 +1,14 @@
-"""How much memory values take, and when a step holds too much."""
+"""A step's `memory=`, and when it holds too much."""
 
-import gc
 import re
-import sys
-from random import Random
-from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from datafun.util import arguments
 from datafun.util.reprs import shorten
+from datafun.util.sizes import live_size
 
 DEFAULT = "512MB"
-_SAMPLE, _DEEPEST, _LONGEST_STEP = 400, 30, 512
-_SHARED = (type, ModuleType, FunctionType, BuiltinFunctionType)
-_sampler = Random(0)
+_LONGEST_STEP = 512
 
 
 def in_bytes(memory: Any) -> int:
@@ -24,26 +19,6 @@ def in_bytes(memory: Any) -> int:
         raise ValueError(f'memory must be a size such as "512MB" or "2GB", not {shorten(memory)}')
     power = " kmgt".index((found[2] or " ").lower())
     return max(int(float(found[1]) * (1024 if found[3] else 1000) ** power), 1)
-
-
-def live_size(value: Any) -> float:
-    """An estimate of the bytes that a value keeps alive, from a sample at each depth."""
-    level, weight, total = [value], 1.0, 0.0
-    seen: set[int] = set()
-    for _ in range(_DEEPEST):
-        if len(level) > _SAMPLE:
-            weight *= len(level) / _SAMPLE
-            level = _sampler.sample(level, _SAMPLE)
-        fresh = {id(x): x for x in level if id(x) not in seen and not isinstance(x, _SHARED)}
-        if not fresh:
-            break
-        seen.update(fresh)
-        total += weight * sum(map(sys.getsizeof, fresh.values()))
-        level = gc.get_referents(*fresh.values())
-        for each in fresh.values():
-            if type(each) is dict and len(each) > 64:  # text keys are hidden from the collector
-                level += each
-    return total
 
 
 class Budget:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 from datafun.errors import RunError
 
 
-class Draft:
+class AtomicFile:
     """Written under a hidden name, private to the user, and removed unless it is kept."""
 
     def __init__(self, path: str) -> None:

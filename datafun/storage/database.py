@@ -10,7 +10,7 @@ from datafun.util.extras import require
 from datafun.util.reprs import clip, shorten
 
 #: How long SQLite waits for another writer, and PostgreSQL for a connection.
-_PATIENCE = 60
+_CONNECT_TIMEOUT = 60
 
 
 class Database:
@@ -44,9 +44,11 @@ class Database:
             if url.drivername in ("postgres", "postgresql"):
                 require("psycopg", "postgres")
                 url = url.set(drivername="postgresql+psycopg")
-                options = {} if "connect_timeout" in url.query else {"connect_timeout": _PATIENCE}
+                options = (
+                    {} if "connect_timeout" in url.query else {"connect_timeout": _CONNECT_TIMEOUT}
+                )
             elif url.drivername == "sqlite":
-                options = {"timeout": _PATIENCE, "check_same_thread": False}
+                options = {"timeout": _CONNECT_TIMEOUT, "check_same_thread": False}
                 engine_options = {}
             engine = create_engine(
                 url,

@@ -8,12 +8,12 @@ from datafun.errors import RunError
 
 
 @contextmanager
-def exclusively(path: str, refusal: str, patience: float = 0) -> Iterator[None]:
+def exclusively(path: str, refusal: str, timeout: float = 0) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     lock = FileLock(path)
     try:
-        lock.acquire(timeout=patience)
+        lock.acquire(timeout=timeout)
     except Timeout:
         raise RunError(refusal) from None
     try:

@@ -4,7 +4,7 @@ from threading import Lock
 from time import monotonic
 
 
-class Pace:
+class RateLimit:
     def __init__(self, rate: float) -> None:
         self._interval, self._next, self._lock = 1 / rate, 0.0, Lock()
 
@@ -17,4 +17,4 @@ class Pace:
         return turn - now
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Pace, (1 / self._interval,)
+        return RateLimit, (1 / self._interval,)

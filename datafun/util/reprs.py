@@ -59,11 +59,3 @@ def public_url(url: str) -> str:
     """A URL without the parts that may be secret: its password and, on the web, its query."""
     url = re.sub(r"(?<=://)[^/?#]*@", "", url)
     return re.split(r"[?#]", url)[0] if re.search(r"(?i)\bhttps?://", url) else url
-
-
-def digest(value: object) -> str:
-    """A short hash of JSON-like data, which can be stored where the data may be secret."""
-    import json
-    from hashlib import sha256
-
-    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]

@@ -12,7 +12,7 @@ from threading import Lock, Thread
 from time import monotonic, sleep
 from typing import Any
 
-from datafun.workers.read_ahead import PATIENCE
+from datafun.workers.read_ahead import JOIN_TIMEOUT
 
 _IDLE_SECONDS, _IDLE_POOLS = 120, 2
 
@@ -47,7 +47,7 @@ class Threads(Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         for _ in self._threads:
             self._calls.put(None)
-        deadline = monotonic() + PATIENCE
+        deadline = monotonic() + JOIN_TIMEOUT
         for thread in self._threads:
             thread.join(max(deadline - monotonic(), 0))
 
@@ -79,7 +79,7 @@ class EventLoop(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._loop.call_soon_threadsafe(self._stop.set)
-        self._thread.join(PATIENCE)
+        self._thread.join(JOIN_TIMEOUT)
 
 
 def cores() -> int:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 #: How long a reader that leaves waits for a thread that is inside a slow call.
-PATIENCE = 1.0
+JOIN_TIMEOUT = 1.0
 
 
 def ahead(items: Generator[T, None, None], n: int) -> Generator[T, None, None]:
@@ -39,4 +39,4 @@ def ahead(items: Generator[T, None, None], n: int) -> Generator[T, None, None]:
     finally:
         stop.set()
         room.release()
-        thread.join(PATIENCE)
+        thread.join(JOIN_TIMEOUT)

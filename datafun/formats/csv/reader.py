@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from datafun.engine.partitions import Batch, Batches, Decode, Reject
+from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
 from datafun.engine.plan import Block
 from datafun.errors import DataError
 from datafun.formats.base import DecodingOptions, Extensions, Part, Reader
@@ -60,7 +60,7 @@ class CSVReader(Reader[CSVOptions]):
         if options.header is not None:
             options.header = arguments.names("header", options.header)
 
-    def read(self, part: Part, start: Any) -> Batches:
+    def read(self, part: Part, start: Any) -> RawBatches:
         options, path = self.options, part.file.path
         content, limit = Content(part, options.encoding), options.max_record_bytes
         with closing(content.pieces(0)) as pieces:
@@ -75,7 +75,7 @@ class CSVReader(Reader[CSVOptions]):
 
     def _batches(
         self, header: Header, chunks: Iterator[Chunk], line: int, content: Content, path: str
-    ) -> Batches:
+    ) -> RawBatches:
         options = self.options
         rows = RowDecoder(header, options, path)
         splitter = RecordSplitter(
@@ -83,7 +83,7 @@ class CSVReader(Reader[CSVOptions]):
         )
         for found in splitter.split(chunks, line):
             decode, fraction = rows.decoder(found), content.fraction
-            yield Batch(found.items, found.start, decode, path, found.lines, fraction=fraction)
+            yield RawBatch(found.items, found.start, decode, path, found.lines, fraction=fraction)
 
     def _find_header(
         self, chunks: Iterator[Chunk], path: str

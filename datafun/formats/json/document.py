@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-from datafun.engine.partitions import Batch, Batches, Reject
+from datafun.engine.partitions import RawBatch, RawBatches, Reject
 from datafun.engine.plan import Block
 from datafun.errors import DataError
 from datafun.formats.base import DecodingOptions, Extensions, Part, Reader
@@ -43,7 +43,7 @@ class JSONReader(Reader[JSONOptions]):
         self._names = () if items is None else field_path("items", items)
         self._decode = JSONDecoder(self.options.columns, self.options.encoding)
 
-    def read(self, part: Part, start: Any) -> Batches:
+    def read(self, part: Part, start: Any) -> RawBatches:
         content, path = Content(part, self.options.encoding), part.file.path
         with closing(content.pieces(start[0] if start else 0)) as pieces:
             if self.options.items is None:
@@ -68,12 +68,12 @@ class JSONReader(Reader[JSONOptions]):
                         more = scanner.take(",]") == ","
                 except DataError as error:  # raised after the elements before it
                     fault = error
-                yield Batch(texts, place, self._decode, path, lines, fraction=content.fraction)
+                yield RawBatch(texts, place, self._decode, path, lines, fraction=content.fraction)
                 if fault:
                     raise fault
             self._leave(scanner)
 
-    def _whole(self, pieces: Iterator[bytes], path: str) -> Batch:
+    def _whole(self, pieces: Iterator[bytes], path: str) -> RawBatch:
         held, size, limit = [], 0, self.options.max_record_bytes
         for piece in pieces:
             held.append(piece)
@@ -81,9 +81,11 @@ class JSONReader(Reader[JSONOptions]):
                 _locate_fault(b"".join(held), path)  # before a large JSON Lines file is read whole
             if (size := size + len(piece)) > limit:
                 problem = f"{too_long(limit)} To stream an array's elements, give items=."
-                return Batch([held[0][:1000]], None, partial(refuse, problem), path, [1])
+                return RawBatch([held[0][:1000]], None, partial(refuse, problem), path, [1])
         lines = [1]
-        return Batch([b"".join(held)], None, partial(self._decode_whole, path, lines), path, lines)
+        return RawBatch(
+            [b"".join(held)], None, partial(self._decode_whole, path, lines), path, lines
+        )
 
     def _decode_whole(
         self, path: str, lines: list[int], texts: Iterator[bytes], reject: Reject

@@ -10,15 +10,15 @@ from itertools import chain, islice
 from threading import Condition, Lock
 from typing import Any
 
-from datafun.engine.cancellation import Gate
-from datafun.engine.fluent import Base
+from datafun.engine.cancellation import Cancellation
+from datafun.engine.fluent import Fluent
 from datafun.engine.passes import Pass, run_scope
 from datafun.errors import DataError
 from datafun.runtime.branches import channels
 from datafun.runtime.branches.channels import Inbox, Party
 from datafun.serialize.pickling import dumps
-from datafun.spill.memory import live_size
 from datafun.util.reprs import describe_error, listing, shorten
+from datafun.util.sizes import live_size
 
 _BLOCK_BYTES = 512 * 1024
 _IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None), date, datetime, Decimal})
@@ -72,7 +72,7 @@ class Branch(Party):
         self._made: list[Any] = []
         self._flushing = Lock()
         self._block_size = 1
-        self.gate = Gate()
+        self.cancellation = Cancellation()
 
     def connect(self, label: str, route: Route) -> None:
         self.routes[label] = route
@@ -91,13 +91,13 @@ class Branch(Party):
     def stop(self) -> None:
         for inbox in self.inboxes:
             inbox.close(cancel=True)
-        self.gate.shut()
+        self.cancellation.cancel()
 
     def work(self) -> None:
         if isinstance(made := self.call(), Coroutine):
             made.close()
             raise TypeError("A step cannot be async. Give its dataset's map an async function.")
-        if not self.routes and not isinstance(made, Base | Iterator):
+        if not self.routes and not isinstance(made, Fluent | Iterator):
             self.result = made
             return
         if isinstance(made, str | bytes | Mapping) or not isinstance(made, Iterable):
@@ -113,8 +113,8 @@ class Branch(Party):
 
     def _emit(self, elements: Iterator[Any]) -> None:
         self.is_emitting, targets = True, self._targets
-        elements = self.gate.guarding(elements)
-        while not self.gate.is_shut and not self.is_unwanted:
+        elements = self.cancellation.guarding(elements)
+        while not self.cancellation.is_cancelled and not self.is_unwanted:
             before = self.sent
             self._made.extend(islice(elements, size := self._block_size))
             self.flush()
@@ -165,7 +165,7 @@ class Branch(Party):
 
 
 def _elements(made: Iterable[Any], resources: ExitStack) -> Iterator[Any]:
-    if isinstance(made, Base):
+    if isinstance(made, Fluent):
         scope = resources.enter_context(run_scope(made._plan))
         return chain.from_iterable(
             iter(resources.enter_context(Pass(made._plan, scope)).pull, None)

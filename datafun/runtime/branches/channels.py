@@ -12,7 +12,7 @@ from threading import Condition
 from typing import Any
 
 from datafun.engine.cancellation import Cancelled
-from datafun.engine.context import Context
+from datafun.engine.context import StepContext
 from datafun.engine.plan import Block, Cursor, Source
 from datafun.errors import RunError
 from datafun.spill.external_sort import Tape
@@ -154,10 +154,10 @@ class Inlet(Source):
         return True
 
     @property
-    def obstacle(self) -> str:
+    def why_not_resumable(self) -> str:
         return "a branch's input is read once. Resume the dataset that feeds it, outside the flow."
 
-    def open(self, context: Context, saved: Any) -> Cursor:
+    def open(self, context: StepContext, saved: Any) -> Cursor:
         if next(self.passes):
             raise RunError(
                 f"The input {context.label!r} is a one-shot dataset, which an earlier pass has "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context, Scope
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Failure, Place
 from datafun.engine.held_failures import pack_failure, unpack_failure
 from datafun.engine.plan import Block, Node
@@ -116,7 +116,7 @@ class Concurrent(Node):
         return function_name(self.f)
 
     @property
-    def obstacle(self) -> str | None:
+    def why_not_resumable(self) -> str | None:
         return None if self.calls.ordered else "its order differs on each pass. Drop ordered=False."
 
     @property
@@ -132,7 +132,7 @@ class Concurrent(Node):
     def locator(self, state: _Flight, before: Any) -> Callable[[], Place | None]:
         return lambda: state.place
 
-    def start(self, context: Context, saved: Any) -> _Flight:
+    def start(self, context: StepContext, saved: Any) -> _Flight:
         from datafun.runtime.concurrent.pools import hire
 
         flight = context.scope.report
@@ -156,7 +156,7 @@ class Concurrent(Node):
             flight.send()
         return flight
 
-    def process(self, elements: Block, state: _Flight, context: Context) -> Block:
+    def process(self, elements: Block, state: _Flight, context: StepContext) -> Block:
         crew, locate, end = state.crew, context.locate, object()
         while True:
             while state.sent and (len(state.sent) >= crew.window or state.has_finished()):
@@ -178,12 +178,12 @@ class Concurrent(Node):
             if len(state.gathering.inputs) >= crew.chunk or len(state.sent) < crew.width:
                 state.send()
 
-    def finish(self, state: _Flight, context: Context) -> Block:
+    def finish(self, state: _Flight, context: StepContext) -> Block:
         state.send()
         while state.sent:
             yield from self._deliver(state.take(), state, context)
 
-    def _deliver(self, chunk: _Chunk, state: _Flight, context: Context) -> Block:
+    def _deliver(self, chunk: _Chunk, state: _Flight, context: StepContext) -> Block:
         state.report_all(chunk)
         outputs = chunk.outputs
         while outputs:
@@ -202,7 +202,7 @@ class Concurrent(Node):
                 yield outputs.popleft()
 
     def _failure(
-        self, error: Exception, element: Any, place: Place | None, context: Context
+        self, error: Exception, element: Any, place: Place | None, context: StepContext
     ) -> Failure:
         if self.on_error == "raise":
             context.locate = lambda: None  # the source has moved on
@@ -210,7 +210,7 @@ class Concurrent(Node):
             raise error
         return context.failure(error, element, place)
 
-    def save(self, state: _Flight, context: Context) -> Any:
+    def save(self, state: _Flight, context: StepContext) -> Any:
         """Waits for the calls under way, and keeps their results: a call may change its input."""
         if state.error:
             raise state.error

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypedDict
 
 from datafun.engine.failures import OnError
 from datafun.util import arguments
-from datafun.util.rate_limit import Pace
+from datafun.util.rate_limit import RateLimit
 from datafun.util.reprs import shorten
 from datafun.util.retry import Errors, Retry
 
@@ -35,7 +35,7 @@ class Guarded:
 
     func: Callable[[Any], Any]
     retry: Retry
-    pace: Pace | None
+    pace: RateLimit | None
 
     def __call__(self, element: Any) -> Any:
         return self.retry.call(self._paced if self.pace else self.func, element)
@@ -104,5 +104,5 @@ class Calls:
 
     def guarded(self, f: Callable[[Any], Any]) -> Guarded:
         return Guarded(
-            f, Retry(self.retries, self.retry_on), Pace(self.rate) if self.rate else None
+            f, Retry(self.retries, self.retry_on), RateLimit(self.rate) if self.rate else None
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Context
+from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.plan import Block, Cursor, Plan
@@ -29,7 +29,7 @@ class ParallelCursor(Cursor):
     _outputs_to_skip: int
     _failures_to_skip: int
 
-    def __init__(self, step: "Parallel", context: Context, saved: Any) -> None:
+    def __init__(self, step: "Parallel", context: StepContext, saved: Any) -> None:
         self._step, self._context = step, context
         position, self._outputs_to_skip, self._failures_to_skip = saved or (None, 0, 0)
         self._feed, self._nodes = self._choose_feed(step.inputs[0], position)
@@ -45,12 +45,12 @@ class ParallelCursor(Cursor):
         # What is not per element here is a shard, which may or may not divide partitions.
         shards = [node for node in plan.nodes if not node.per_element]
         if isinstance(source, PartitionedSource):
-            own = Context(source, context.scope, resources=context.resources)
+            own = StepContext(source, context.scope, resources=context.resources)
             fits = position is None or len(position) == 3
             feed = PartitionFeed(source, own, position if fits else None, self._sends)
             if all(
                 shard.passes_layout(
-                    shard.start(Context(shard, context.scope, layout=feed.layout), None)
+                    shard.start(StepContext(shard, context.scope, layout=feed.layout), None)
                 )
                 for shard in shards
             ):

@@ -7,10 +7,10 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from datafun.engine.context import Context
+from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.held_failures import pack_failure, unpack_failure
-from datafun.engine.partitions import Batch, OpenBatch, PartitionCursor, PartitionedSource
+from datafun.engine.partitions import OpenBatch, PartitionCursor, PartitionedSource, RawBatch
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.runtime.parallel.task import Work
@@ -38,7 +38,7 @@ class PartitionFeed(PartitionCursor):
     def __init__(
         self,
         source: PartitionedSource[Any],
-        context: Context,
+        context: StepContext,
         saved: Any,
         sends: Callable[[Any, int], bool],
     ) -> None:
@@ -104,7 +104,7 @@ class ElementFeed:
 
     layout = None
 
-    def __init__(self, plan: Plan, context: Context, saved: Any) -> None:
+    def __init__(self, plan: Plan, context: StepContext, saved: Any) -> None:
         self._context = context
         inner, held = saved or (None, [])
         self._waiting = deque(
@@ -119,7 +119,7 @@ class ElementFeed:
 
     @staticmethod
     def _order(failures: list[Failure], elements: list[Any]) -> Order:
-        return Order(Work(batches=[Batch(elements)]), None, len(elements), failures)
+        return Order(Work(batches=[RawBatch(elements)]), None, len(elements), failures)
 
     def _note(self, failure: Failure) -> None:
         if self._gathered:

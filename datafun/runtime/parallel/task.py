@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from datafun.engine.context import Context, Scope
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.held_failures import pack_failure
-from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Node, Plan, Reducing, Step
 from datafun.errors import collecting_warnings
@@ -20,7 +20,7 @@ class Work:
 
     partition: Any = None
     number: int | None = None
-    batches: list[Batch] = field(default_factory=list)
+    batches: list[RawBatch] = field(default_factory=list)
 
 
 @dataclass
@@ -39,10 +39,10 @@ class Portion(PartitionedSource[Work]):
     whole: PartitionedSource[Any] | None
     work: Work | None = None
 
-    def partitions(self, context: Context) -> list[Work]:
+    def partitions(self, context: StepContext) -> list[Work]:
         return [self.work] if self.work else []
 
-    def read(self, partition: Work, start: Any, context: Context) -> Batches:
+    def read(self, partition: Work, start: Any, context: StepContext) -> RawBatches:
         if self.whole and partition.number is not None:
             yield from self.whole.read(partition.partition, None, context)
         yield from partition.batches
@@ -78,7 +78,7 @@ class Assignment:
             ):
                 elements: Any = chain.from_iterable(iter(current.pull, None))
                 if self.reducer:
-                    context = Context(self.reducer, scope, current.locate)
+                    context = StepContext(self.reducer, scope, current.locate)
                     elements = self.reducer.partials(elements, context, work.number)
                 result.outputs.extend(elements)
         except Exception as error:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from datafun.engine.partitions import Batch, Batches
+from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import ServiceError
 from datafun.formats.json.decoder import JSONDecoder, decode_json
 from datafun.sources.elk.query import Body
@@ -70,7 +70,7 @@ class Search:
     def _target(self) -> str:
         return f"/{self.index}/_search?allow_no_indices=false"
 
-    def scroll(self, body: Body, keep_alive: str) -> Batches:
+    def scroll(self, body: Body, keep_alive: str) -> RawBatches:
         body = {"sort": ["_doc"], **body, "size": self.page_size}
         scroll_id, given = None, 0
         with closing(Client(self.server)) as client:
@@ -85,7 +85,7 @@ class Search:
                     if given + len(hits) > total or (given < total and not hits):
                         raise _short(asked, given + len(hits), total, USE_TIEBREAKER)
                     given += len(hits)
-                    yield Batch(hits, None, _DECODE, fraction=given / (total or 1))
+                    yield RawBatch(hits, None, _DECODE, fraction=given / (total or 1))
                     if given == total:
                         return
                     more = {"scroll": keep_alive, "scroll_id": scroll_id}
@@ -95,7 +95,7 @@ class Search:
                     with suppress(ServiceError, TransientError):  # it expires in any case
                         client.once("DELETE", "/_search/scroll", {"scroll_id": [scroll_id]})
 
-    def after(self, body: Body, tiebreaker: str, start: Any) -> Batches:
+    def after(self, body: Body, tiebreaker: str, start: Any) -> RawBatches:
         """A position is the last hit's sort key, the hits so far, and the first page's total."""
         sort = body.get("sort") or []
         sort = sort if isinstance(sort, list) else [sort]
@@ -122,7 +122,7 @@ class Search:
                     )
                 position = partial(_position, hits, given, total)
                 part = min((given + len(hits)) / (total or 1), 1)
-                yield Batch(hits, (key, given, total), _DECODE, fraction=part, after=position)
+                yield RawBatch(hits, (key, given, total), _DECODE, fraction=part, after=position)
                 if not beyond:
                     break
                 key, given, total = position(len(hits))

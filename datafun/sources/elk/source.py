@@ -11,11 +11,12 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from datafun.dataset import Config
-from datafun.engine.context import Context
-from datafun.engine.partitions import Batches, PartitionedSource
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import PartitionedSource, RawBatches
 from datafun.engine.plan import Source
 from datafun.errors import DataError
 from datafun.formats.json.decoder import decode_json
+from datafun.serialize.digest import digest
 from datafun.sources.base import BuiltIn
 from datafun.sources.elk.paging import LARGEST_PAGE, Search
 from datafun.sources.elk.query import Body, Span, pageable, read_body
@@ -23,7 +24,7 @@ from datafun.sources.listing import Listing
 from datafun.storage.elk_client import Client, Server
 from datafun.storage.routing import Paths, path_list, storage_for
 from datafun.util import arguments
-from datafun.util.reprs import digest, shorten
+from datafun.util.reprs import shorten
 from datafun.workers.read_ahead import ahead
 
 
@@ -68,7 +69,7 @@ class _SearchSource(PartitionedSource[Body]):
         return unquote(self.search.index)
 
     @property
-    def obstacle(self) -> str | None:
+    def why_not_resumable(self) -> str | None:
         return None if self.tiebreaker else 'a scroll has no position. Give tiebreaker="a_field".'
 
     @property
@@ -81,7 +82,7 @@ class _SearchSource(PartitionedSource[Body]):
     def identify(self, partition: Body) -> Any:
         return "the query", digest(partition)
 
-    def partitions(self, context: Context) -> Sequence[Body]:
+    def partitions(self, context: StepContext) -> Sequence[Body]:
         queries = self.queries
         bodies = [*map(read_body, queries.files())] if isinstance(queries, Listing) else [queries]
         if self.span:
@@ -104,7 +105,7 @@ class _SearchSource(PartitionedSource[Body]):
             )
         return found
 
-    def read(self, partition: Body, start: Any, context: Context) -> Batches:
+    def read(self, partition: Body, start: Any, context: StepContext) -> RawBatches:
         if self.tiebreaker:
             return ahead(self.search.after(partition, self.tiebreaker, start), 1)
         return ahead(self.search.scroll(partition, self.keep_alive), 1)

@@ -14,7 +14,7 @@ from datafun.formats.json.decoder import decode_json
 from datafun.paginate import Reply
 from datafun.sources.rest.client import Answer
 from datafun.sources.rest.paging import FollowFunction, Pager
-from datafun.storage.atomic_file import Draft, caching_in
+from datafun.storage.atomic_file import AtomicFile, caching_in
 from datafun.util.reprs import public_url
 
 Pages: TypeAlias = Generator[tuple[Any, Answer, Reply], None, None]
@@ -52,14 +52,14 @@ class Recording:
 
     def record(self, pages: Iterable[tuple[Any, Answer, Reply]]) -> Pages:
         with caching_in(self._folder):
-            draft = Draft(self._path)
-        with closing(draft):
+            recording = AtomicFile(self._path)
+        with closing(recording):
             for position, answer, reply in pages:
                 url, size = public_url(answer.url), len(answer.content)
                 head = json.dumps({"position": position, "url": url, "bytes": size})
                 with caching_in(self._folder):
-                    draft.file.write(head.encode() + b"\n" + answer.content)
+                    recording.file.write(head.encode() + b"\n" + answer.content)
                 yield position, answer, reply
             with caching_in(self._folder):
-                draft.file.write(b'"end"\n')
-                draft.keep()
+                recording.file.write(b'"end"\n')
+                recording.keep()

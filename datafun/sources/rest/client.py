@@ -8,6 +8,7 @@ from urllib.parse import urljoin, urlsplit
 
 from datafun.errors import ServiceError
 from datafun.formats.json.decoder import decode_json
+from datafun.serialize.digest import digest
 from datafun.storage.http_errors import (
     describe_answer,
     is_transient,
@@ -16,8 +17,8 @@ from datafun.storage.http_errors import (
     root_cause,
     transient,
 )
-from datafun.util.rate_limit import Pace
-from datafun.util.reprs import digest, public_url
+from datafun.util.rate_limit import RateLimit
+from datafun.util.reprs import public_url
 
 _MOST_REDIRECTS = 20
 #: Any other header may be a credential.
@@ -57,7 +58,7 @@ class Answer:
 class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._pace = Pace(endpoint.rate) if endpoint.rate else None
+        self._pace = RateLimit(endpoint.rate) if endpoint.rate else None
         self._sessions: dict[tuple[str, str], Any] = {}
 
     def close(self) -> None:

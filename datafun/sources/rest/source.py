@@ -10,10 +10,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from datafun.dataset import Config
-from datafun.engine.context import Context
-from datafun.engine.partitions import Batch, Batches, PartitionedSource
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.plan import Source
 from datafun.paginate import Paginator
+from datafun.serialize.digest import digest
 from datafun.sources.base import BuiltIn
 from datafun.sources.rest.cache import Pages, Recording
 from datafun.sources.rest.client import Client, Endpoint
@@ -21,7 +22,7 @@ from datafun.sources.rest.paging import FollowFunction, Pager
 from datafun.storage.gcs.client import DOWNLOAD_PATH
 from datafun.util import arguments
 from datafun.util.keys import field_path
-from datafun.util.reprs import digest, public_url, shorten
+from datafun.util.reprs import public_url, shorten
 
 
 @dataclass
@@ -68,17 +69,17 @@ class _APISource(PartitionedSource[None]):
             "paginate": None if isinstance(paginator, FollowFunction | None) else vars(paginator),
         }
 
-    def partitions(self, context: Context) -> Sequence[None]:
+    def partitions(self, context: StepContext) -> Sequence[None]:
         return [None]
 
-    def read(self, partition: None, start: Any, context: Context) -> Batches:
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
         with (
             closing(Client(self.pager.endpoint)) as client,
             closing(self._pages(client, start)) as pages,
         ):
             for position, _, reply in pages:
                 total = reply.number("total", getattr(self.pager.paginator, "total", None))
-                yield Batch(
+                yield RawBatch(
                     self.pager.elements(reply),
                     position,
                     path=f"{reply.url}, page {reply.pages}",

@@ -14,7 +14,7 @@ from io import RawIOBase
 from typing import Any, BinaryIO, cast
 
 from datafun.errors import ServiceError
-from datafun.storage.atomic_file import Draft, caching_in
+from datafun.storage.atomic_file import AtomicFile, caching_in
 from datafun.storage.base import BLOCK, File, Pieces
 
 
@@ -62,17 +62,17 @@ class Downloads:
                 return open(self.path(file), "rb", buffering=0)
         return None
 
-    def draft(self, file: RemoteFile) -> Draft | None:
+    def download(self, file: RemoteFile) -> AtomicFile | None:
         if not self.folder:
             return None
         with caching_in(self.folder):
-            return Draft(self.path(file))
+            return AtomicFile(self.path(file))
 
-    def keep(self, file: RemoteFile, draft: Draft) -> None:
+    def keep(self, file: RemoteFile, download: AtomicFile) -> None:
         from shutil import rmtree
 
         with caching_in(self.folder or ""):
-            draft.keep()
+            download.keep()
         versions = os.path.dirname(os.path.dirname(self.path(file)))
         for name in os.listdir(versions):
             generation = name.partition("-")[0]
@@ -94,18 +94,18 @@ class Downloads:
         """The last piece waits for the check, so a small object never gives a wrong record."""
         check, left, piece = _Check(file), file.size or 0, b""
         with ExitStack() as stack:
-            if draft := self.draft(file):
-                stack.callback(draft.close)
+            if download := self.download(file):
+                stack.callback(download.close)
             for piece in pieces:
                 check.update(piece)
-                if draft:
+                if download:
                     with caching_in(self.folder or ""):
-                        draft.file.write(piece)
+                        download.file.write(piece)
                 if left := left - len(piece):
                     yield piece
             check.conclude()
-            if draft:
-                self.keep(file, draft)
+            if download:
+                self.keep(file, download)
         yield piece
 
     def open(self, file: RemoteFile) -> BinaryIO:
@@ -122,9 +122,9 @@ class RangedFile(RawIOBase):
         self._at = 0
         self._fetched: list[tuple[int, int]] = []
         self._closing = ExitStack()
-        self._draft = downloads.draft(file)
-        self._copy = self._draft.file if self._draft else TemporaryFile()  # noqa: SIM115
-        self._closing.callback((self._draft or self._copy).close)
+        self._download = downloads.download(file)
+        self._copy = self._download.file if self._download else TemporaryFile()  # noqa: SIM115
+        self._closing.callback((self._download or self._copy).close)
 
     def readable(self) -> bool:
         return True
@@ -161,8 +161,8 @@ class RangedFile(RawIOBase):
         while piece := self._copy.read(16 * BLOCK):
             check.update(piece)
         check.conclude()
-        if self._draft:
-            self._downloads.keep(self._file, self._draft)
+        if self._download:
+            self._downloads.keep(self._file, self._download)
 
     def close(self) -> None:
         self._closing.close()
