@@ -7,32 +7,42 @@ from inspect import signature
 from types import FunctionType
 from typing import Any, ClassVar, Self, TypeVar
 
-from datafun.display.methods import Inspecting
+from datafun.display.methods import DisplayMethods
 from datafun.display.values import Info
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.passes import iterate
-from datafun.engine.plan import PipeGroup, Plan, Source, open_groups
+from datafun.engine.plan import Plan
+from datafun.engine.steps import PipeGroup, Source, open_groups
 from datafun.engine.user_sources import GeneratedSource, IterableSource
-from datafun.operators.aggregate import Folding
-from datafun.operators.batch import Batching
-from datafun.operators.cache import Caching
-from datafun.operators.concat import Sequencing
-from datafun.operators.custom import Custom, DatasetNode
-from datafun.operators.fields import Records
-from datafun.operators.group_by import Grouping
-from datafun.operators.map import Elementwise
-from datafun.operators.merge import Merging
-from datafun.operators.parallel import Parallelism
-from datafun.operators.prefetch import Prefetching
-from datafun.operators.shard import Dividing
-from datafun.operators.slice import Selecting
-from datafun.operators.sort import Ordering
-from datafun.operators.unique import Distinct
-from datafun.operators.zip import Pairing
-from datafun.outputs.collect import Collecting
-from datafun.outputs.fork import Forking
-from datafun.outputs.open import Iterating
-from datafun.outputs.write import Writing
+from datafun.operators.aggregate import AggregateMethods
+from datafun.operators.arithmetic import ArithmeticMethods
+from datafun.operators.batch import BatchMethods
+from datafun.operators.cache import CacheMethods
+from datafun.operators.concat import ConcatMethods
+from datafun.operators.custom import CustomMethods, DatasetNode
+from datafun.operators.fields import FieldMethods
+from datafun.operators.group_by import GroupByMethods
+from datafun.operators.interleave import InterleaveMethods
+from datafun.operators.join import JoinMethods
+from datafun.operators.map import MapMethods
+from datafun.operators.merge import MergeMethods
+from datafun.operators.parallel import ParallelMethods
+from datafun.operators.prefetch import PrefetchMethods
+from datafun.operators.progress import ProgressMethods
+from datafun.operators.repeat import RepeatMethods
+from datafun.operators.sampling import SamplingMethods
+from datafun.operators.shard import ShardMethods
+from datafun.operators.shuffle import ShuffleMethods
+from datafun.operators.slice import SliceMethods
+from datafun.operators.sort import SortMethods
+from datafun.operators.split import SplitMethods
+from datafun.operators.unique import UniqueMethods
+from datafun.operators.zip import ZipMethods
+from datafun.outputs.collect import CollectMethods
+from datafun.outputs.fork import ForkMethods
+from datafun.outputs.open import OpenMethods
+from datafun.outputs.to_dask import DaskMethods
+from datafun.outputs.write import WriteMethods
 from datafun.util import arguments
 from datafun.util.reprs import shorten
 
@@ -51,27 +61,36 @@ T = TypeVar("T", covariant=True)
 
 
 class Dataset(
-    Elementwise[T],
-    Selecting[T],
-    Records[T],
-    Batching[T],
-    Dividing[T],
-    Ordering[T],
-    Distinct[T],
-    Grouping[T],
-    Merging[T],
-    Folding[T],
-    Pairing[T],
-    Sequencing[T],
-    Caching[T],
-    Custom[T],
-    Prefetching[T],
-    Parallelism[T],
-    Iterating[T],
-    Forking[T],
-    Collecting[T],
-    Writing[T],
-    Inspecting[T],
+    AggregateMethods[T],
+    ArithmeticMethods[T],
+    BatchMethods[T],
+    CacheMethods[T],
+    CollectMethods[T],
+    ConcatMethods[T],
+    CustomMethods[T],
+    DaskMethods[T],
+    DisplayMethods[T],
+    FieldMethods[T],
+    ForkMethods[T],
+    GroupByMethods[T],
+    InterleaveMethods[T],
+    JoinMethods[T],
+    MapMethods[T],
+    MergeMethods[T],
+    OpenMethods[T],
+    ParallelMethods[T],
+    PrefetchMethods[T],
+    ProgressMethods[T],
+    RepeatMethods[T],
+    SamplingMethods[T],
+    ShardMethods[T],
+    ShuffleMethods[T],
+    SliceMethods[T],
+    SortMethods[T],
+    SplitMethods[T],
+    UniqueMethods[T],
+    WriteMethods[T],
+    ZipMethods[T],
 ):
     """An immutable, lazy plan: a source and the steps after it. `load` makes one."""
 

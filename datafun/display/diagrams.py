@@ -10,7 +10,8 @@ from itertools import count, pairwise
 
 from datafun.display.graph_layout import Size, Spot, arrange
 from datafun.display.tables import printable
-from datafun.engine.plan import Plan, Step
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Step
 from datafun.storage.routing import Path, path_text
 from datafun.util.reprs import clip
 

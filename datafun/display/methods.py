@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 SCHEMA_SAMPLE = 100
 
 
-class Inspecting(Fluent[T]):
+class DisplayMethods(Fluent[T]):
     def show(self, n: int = 5, sep: str = ", ") -> str:
         """The first `n` elements as one string, which a notebook displays as a table.
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from datafun.display.tables import Table, Tabular
 from datafun.engine.messages import Message, Stream
-from datafun.engine.plan import Plan, Step
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Step
 from datafun.util.reprs import shorten
 
 _MOST_COLUMNS = 50

@@ -13,7 +13,7 @@ from datafun.util.reprs import describe_error, shorten
 if TYPE_CHECKING:
     from datafun.engine.meter import Meter
     from datafun.engine.partitions import Layout
-    from datafun.engine.plan import Step
+    from datafun.engine.steps import Step
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from datafun.engine.passes import iterate
-from datafun.engine.plan import Node, Plan, Source
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Node, Source
 from datafun.util import arguments
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from datafun.engine.context import StepContext
-from datafun.engine.plan import Block, Node
+from datafun.engine.steps import Block, Node
 from datafun.util.codegen import define
 from datafun.util.reprs import function_name
 

@@ -8,8 +8,8 @@ from time import perf_counter
 from typing import Any
 
 from datafun.engine.messages import Message, Stream
-from datafun.engine.plan import Block, Step
 from datafun.engine.stages import Stage
+from datafun.engine.steps import Block, Step
 
 
 @dataclass

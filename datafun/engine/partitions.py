@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Place
-from datafun.engine.plan import Block, Cursor, Source
+from datafun.engine.steps import Block, Cursor, Source
 from datafun.util.counting import Counted
 
 P = TypeVar("P")

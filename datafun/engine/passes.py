@@ -12,9 +12,10 @@ from datafun.engine.failures import Place, Reporter
 from datafun.engine.fusion import Inline
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
 from datafun.engine.meter import MeteredStage
-from datafun.engine.plan import Block, Cursor, Node, Plan, Source
+from datafun.engine.plan import Plan
 from datafun.engine.replay import Recomputed, RecomputedStage
 from datafun.engine.stages import FusedStage, NodeStage, SourceStage, Stage
+from datafun.engine.steps import Block, Cursor, Node, Source
 from datafun.errors import CheckpointError
 
 

@@ -12,8 +12,8 @@ from typing import Any
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.messages import Message, Stream
-from datafun.engine.plan import Block, Node
 from datafun.engine.stages import NodeStage
+from datafun.engine.steps import Block, Node
 from datafun.util.counting import Counted
 
 

@@ -8,7 +8,7 @@ from datafun.engine.cancellation import current_cancellation
 from datafun.engine.context import StepContext
 from datafun.engine.fusion import Inline, fuse
 from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
-from datafun.engine.plan import Node, Source
+from datafun.engine.steps import Node, Source
 
 
 class Stage(ABC):

@@ -9,8 +9,9 @@ from typing import Any
 from datafun.engine.context import Scope
 from datafun.engine.messages import Message, PullStream, StartOfStream, Stream
 from datafun.engine.passes import Pass, run_scope
-from datafun.engine.plan import Block, Plan
+from datafun.engine.plan import Plan
 from datafun.engine.stages import Stage
+from datafun.engine.steps import Block
 
 CALLER = "caller"
 

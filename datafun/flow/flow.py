@@ -12,10 +12,10 @@ from datafun.engine.plan import Plan
 from datafun.errors import FlowError
 from datafun.flow.parser import Edge, parse
 from datafun.flow.wiring import MERGED, feeds, parameters_of
-from datafun.outputs.fork import Supervisor, counts
 from datafun.registry import load
 from datafun.runtime.branches.branch import Branch, Route
 from datafun.runtime.branches.channels import Inbox, Inlet
+from datafun.runtime.branches.supervisor import Supervisor, counts
 from datafun.storage.routing import Path
 from datafun.util import arguments
 from datafun.util.keys import identity

@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
-from datafun.engine.plan import Block
+from datafun.engine.steps import Block
 from datafun.formats.base import DecodingOptions, Part, Reader
 from datafun.formats.content import Content, is_plain, raw_text
 from datafun.storage.base import BLOCK, File, Pieces

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.partitions import Decode, Reject
-from datafun.engine.plan import Block
+from datafun.engine.steps import Block
 from datafun.formats.base import DecodingOptions, WriteOptions, Writer
 from datafun.formats.content import raw_text, undecodable
 from datafun.formats.lines import LineReader, split_text

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.plan import Block, Reducing
+from datafun.engine.steps import Block, Reducing
 from datafun.util import arguments
 from datafun.util.keys import identity
 from datafun.util.reprs import function_name
@@ -77,7 +77,7 @@ class Aggregate(Reducing):
         return 1
 
 
-class Folding(Fluent[T]):
+class AggregateMethods(Fluent[T]):
     @overload
     def aggregate(
         self,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.plan import Block, Node
+from datafun.engine.steps import Block, Node
 from datafun.util import arguments
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Window(Node):
         return None if before is None else max((before - self.size) // self.step + 1, 0)
 
 
-class Batching(Fluent[T]):
+class BatchMethods(Fluent[T]):
     def batch(self, size: int, drop_last: bool = False, name: str = "batch") -> "Dataset[list[T]]":
         """Lists of `size` elements. The last may be shorter.
 

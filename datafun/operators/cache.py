@@ -10,7 +10,8 @@ from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Failure, Place
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass, run_scope
-from datafun.engine.plan import Block, Cursor, Plan, Source
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Block, Cursor, Source
 from datafun.errors import RunError
 from datafun.util.counting import Counted
 
@@ -172,7 +173,7 @@ class _CacheCursor(Cursor):
         return upstream.fraction() if upstream else None
 
 
-class Caching(Fluent[T]):
+class CacheMethods(Fluent[T]):
     def cache(self, name: str = "cache") -> "Dataset[T]":
         """Keep the elements in memory, for later passes and for every branch after this step.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
-from datafun.engine.plan import Block, Node, grouped
+from datafun.engine.steps import Block, Node, grouped
 from datafun.util import arguments
 from datafun.util.reprs import function_name, shorten
 
@@ -115,7 +115,7 @@ class UserNode(Node):
         return {"state": None, "done": state.done, "last": last}
 
 
-class Custom(Fluent[T]):
+class CustomMethods(Fluent[T]):
     def then(self, node: DatasetNode, name: str | None = None) -> "Dataset[Any]":
         """Append a `DatasetNode`."""
         if not isinstance(node, DatasetNode):

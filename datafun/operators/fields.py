@@ -90,7 +90,7 @@ def _field_names(given: tuple[Any, ...]) -> tuple[str, ...]:
     return arguments.names("fields", given[0] if len(given) == 1 else given)
 
 
-class Records(Fluent[T]):
+class FieldMethods(Fluent[T]):
     def select(self, *fields: str, name: str = "select") -> "Dataset[Record]":
         """Keep these fields, in this order.
 

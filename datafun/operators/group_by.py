@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.plan import Block, Reducing
+from datafun.engine.steps import Block, Reducing
 from datafun.operators.group_by_measures import Folded, GroupState, GroupTable, Measures, Named
 from datafun.operators.spilling import Spilling, warn_of_numerals
-from datafun.operators.unique import FirstPlaces
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter, Spill, check_survives
+from datafun.spill.first_places import FirstPlaces
 from datafun.spill.memory import Budget
 from datafun.util import arguments
 from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, settled
@@ -243,7 +243,7 @@ class Grouped(Generic[T]):
         return self._dataset._then(node)
 
 
-class Grouping(Fluent[T]):
+class GroupByMethods(Fluent[T]):
     def group_by(
         self, key: Key[T], name: str = "group_by", *, memory: str | int = sizes.DEFAULT
     ) -> Grouped[T]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, Unpack, overload
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.fusion import Inline
-from datafun.engine.plan import Block, Node
+from datafun.engine.steps import Block, Node
 from datafun.errors import CheckpointError
 from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls, Guarded, is_async
@@ -185,7 +185,7 @@ def _all_outputs(result: Any) -> list[Any]:
     return list(outputs_of(result))
 
 
-class Elementwise(Fluent[T]):
+class MapMethods(Fluent[T]):
     @overload
     def map(
         self,

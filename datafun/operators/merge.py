@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
-from datafun.engine.plan import Block
+from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.operators.spilling import USE_TYPES, Spilling
 from datafun.spill import memory as sizes
@@ -307,7 +307,7 @@ def _blame(
     context.blame(error, row, place)
 
 
-class Merging(Fluent[T]):
+class MergeMethods(Fluent[T]):
     def merge(
         self,
         other: Iterable[Any],

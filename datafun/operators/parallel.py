@@ -1,19 +1,18 @@
-"""`parallel` and `to_dask`: whole pipelines, partition by partition."""
+"""`parallel`: a whole chain in workers, partition by partition."""
 
-import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.partitions import Layout, PartitionedSource
-from datafun.engine.passes import Pass, iterate, run_scope
-from datafun.engine.plan import Block, Cursor, Node, Plan, Reducing, Source
+from datafun.engine.partitions import PartitionedSource
+from datafun.engine.passes import Pass
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Block, Cursor, Node, Reducing, Source
 from datafun.errors import warn
 from datafun.operators.shard import Shard
 from datafun.util import arguments
-from datafun.util.extras import require
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -99,11 +98,7 @@ def _warn_of_serial_maps(head: Plan, tail: tuple[Node, ...]) -> None:
         )
 
 
-def _partition(plan: bytes) -> list[Any]:
-    return list(iterate(pickle.loads(plan)))
-
-
-class Parallelism(Fluent[T]):
+class ParallelMethods(Fluent[T]):
     def parallel(
         self, workers: int | None = None, executor: Any = None, name: str = "parallel"
     ) -> "Dataset[T]":
@@ -127,24 +122,3 @@ class Parallelism(Fluent[T]):
         _warn_of_serial_maps(head, tail)
         source = Parallel(inputs=(head,), workers=workers, executor=executor, name=name)
         return self._derive(Plan(source, tail))
-
-    def to_dask(self) -> Any:
-        """A Dask bag over the source's partitions; over one, if a step depends on order."""
-        from datafun.runtime.parallel.task import Portion, Work
-        from datafun.workers.process_calls import shipped
-
-        bag, dask = require("dask.bag", "dask"), require("dask", "dask")
-        plan = self._plan
-        if isinstance(plan.source, Parallel) and not plan.source.reducer:
-            inner = plan.source.inputs[0]
-            plan = Plan(inner.source, inner.nodes + plan.nodes)
-        plans, source = [plan], plan.source
-        if _is_portable(plan) and isinstance(source, PartitionedSource):
-            with run_scope(plan) as scope:
-                pieces = Layout(source, StepContext(source, scope)).pieces
-            portion = Portion(whole=source, name=source.name, on_error=source.on_error)
-            works = [Work(piece, number) for number, piece in enumerate(pieces)] or [Work()]
-            plans = [Plan(replace(portion, work=work), plan.nodes) for work in works]
-        return bag.from_delayed(
-            [dask.delayed(_partition)(shipped(each, "A step")) for each in plans]
-        )

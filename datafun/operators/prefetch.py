@@ -12,7 +12,7 @@ from datafun.engine.failures import Failure, Place
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import pack_failure, unpack_failure
 from datafun.engine.passes import Pass
-from datafun.engine.plan import Block, Cursor, Source
+from datafun.engine.steps import Block, Cursor, Source
 from datafun.util import arguments
 from datafun.workers.read_ahead import ahead
 
@@ -111,7 +111,7 @@ class _PrefetchCursor(Cursor):
         return self._pass.fraction()
 
 
-class Prefetching(Fluent[T]):
+class PrefetchMethods(Fluent[T]):
     def prefetch(self, n: int, name: str = "prefetch") -> "Dataset[T]":
         """Run the steps before this one on a thread, up to `n` elements ahead.
 

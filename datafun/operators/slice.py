@@ -1,13 +1,12 @@
-"""Steps that go by an element's position, or by chance."""
+"""Steps that go by an element's position: `limit`, `skip` and `enumerate`."""
 
 from dataclasses import dataclass
 from itertools import islice
-from random import Random
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.plan import Block, Node
+from datafun.engine.steps import Block, Node
 from datafun.util import arguments
 
 if TYPE_CHECKING:
@@ -84,37 +83,7 @@ class Enumerate(Counting):
         return before
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Sampling(Node):
-    p: float
-    seed: int | None
-
-    @property
-    def detail(self) -> str:
-        return str(self.p)
-
-    def settings(self) -> dict[str, Any]:
-        return {"p": self.p, "seed": self.seed}
-
-    @property
-    def is_random(self) -> bool:
-        return self.seed is None
-
-    def start(self, context: StepContext, saved: Any) -> Random:
-        chance = Random(self.seed)
-        if saved:
-            chance.setstate(saved)
-        return chance
-
-    def process(self, elements: Block, state: Random, context: StepContext) -> Block:
-        draw, p = state.random, self.p
-        return (element for element in elements if draw() < p)
-
-    def save(self, state: Random, context: StepContext) -> Any:
-        return state.getstate()
-
-
-class Selecting(Fluent[T]):
+class SliceMethods(Fluent[T]):
     def limit(self, n: int, name: str = "limit") -> "Dataset[T]":
         """Keep the first `n` elements, and read no further.
 
@@ -138,14 +107,3 @@ class Selecting(Fluent[T]):
         [(1, 'a'), (2, 'b')]
         """
         return self._then(Enumerate(first=arguments.integer("start", start, -(2**63)), name=name))
-
-    def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> "Dataset[T]":
-        """Keep each element with probability `p`; the same ones on each pass, unless `seed=None`.
-
-        >>> dfn.load(range(10_000)).sampling(0.5, seed=1).count()
-        5023
-        """
-        if not 0 <= arguments.number("p", p) <= 1:
-            raise ValueError(f"p must be between 0 and 1, not {p}")
-        Random(seed)  # refuses a seed of the wrong type now
-        return self._then(Sampling(p=p, seed=seed, name=name))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.plan import Block
 from datafun.engine.replay import Recomputed
+from datafun.engine.steps import Block
 from datafun.spill.external_sort import Spill
 from datafun.util.keys import PLAIN_KEYS, settled
 

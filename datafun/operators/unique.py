@@ -1,49 +1,22 @@
 """`unique`: the first element with each key."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.plan import Block
+from datafun.engine.steps import Block
 from datafun.operators.spilling import Spilling, keyed
 from datafun.spill import memory as sizes
-from datafun.spill.external_sort import Spill, check_survives
+from datafun.spill.external_sort import Spill
+from datafun.spill.first_places import FirstPlaces
 from datafun.spill.memory import Budget
 from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
-
-
-class FirstPlaces:
-    """Finds, on disk, where each key first occurs. The keys in `seen` have occurred before."""
-
-    def __init__(self, spill: Spill, seen: set[Any], share: float = 0.5) -> None:
-        check_survives(seen)
-        self._spill, self._by_hash, self._places = spill, spill.sorter(share), count()
-        self._by_hash.extend((hash(key), -1, key) for key in (seen.pop() for _ in range(len(seen))))
-        seen.clear()
-
-    def extend(self, keys: Iterable[Any]) -> None:
-        self._by_hash.extend((hash(key), next(self._places), key) for key in keys)
-
-    def unordered(self) -> Iterator[int]:
-        current = None
-        seen: list[Any] = []
-        for code, place, key in self._by_hash.sorted():
-            if code != current:
-                current, seen = code, []
-            if key not in seen:
-                seen.append(key)
-                yield place
-
-    def in_order(self) -> Iterator[int]:
-        places = self._spill.sorter(0.5)
-        places.extend((place,) for place in self.unordered() if place >= 0)
-        return (place for (place,) in places.sorted())
 
 
 class _Seen:
@@ -114,7 +87,7 @@ class Unique(Spilling):
         return state.keys
 
 
-class Distinct(Fluent[T]):
+class UniqueMethods(Fluent[T]):
     def unique(
         self, by: Key[T] | None = None, name: str = "unique", *, memory: str | int = sizes.DEFAULT
     ) -> "Dataset[T]":

@@ -9,7 +9,7 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import iterate
-from datafun.engine.plan import Block, Reducing
+from datafun.engine.steps import Block, Reducing
 from datafun.operators.map import Map
 from datafun.runtime.progress import watched_pass, worker_counts
 from datafun.util import arguments
@@ -24,7 +24,7 @@ class _Count(Reducing):
         yield counted.count
 
 
-class Collecting(Fluent[T]):
+class CollectMethods(Fluent[T]):
     def take(self, n: int = 5) -> list[T]:
         """The first `n` elements. Nothing beyond them is computed.
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.plan import Block, Plan, Reducing
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Block, Reducing
 from datafun.formats.base import WriteOptions, check_encoding
 from datafun.formats.compression import split_compression
 from datafun.formats.csv.reader import check_delimiter
@@ -90,7 +91,7 @@ def _target(
     return Target(storage, storage.target(path), format, writer, codec, options, rows_per_file)
 
 
-class Writing(Fluent[T]):
+class WriteMethods(Fluent[T]):
     def write(
         self,
         path: Path,

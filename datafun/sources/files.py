@@ -10,7 +10,7 @@ from datafun.dataset import Config
 from datafun.engine.context import StepContext
 from datafun.engine.failures import OnError
 from datafun.engine.partitions import Decode, PartitionedSource, RawBatches, Reject
-from datafun.engine.plan import Block, Source
+from datafun.engine.steps import Block, Source
 from datafun.errors import DataError
 from datafun.formats.base import Part, Reader
 from datafun.formats.csv.reader import CSVOptions, CSVReader

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
-from datafun.engine.plan import Source
+from datafun.engine.steps import Source
 from datafun.formats.base import Extensions
 from datafun.formats.compression import GZIP, split_compression
 from datafun.formats.csv.reader import CSVOptions, CSVReader

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from datafun.dataset import DatasetSource
-from datafun.engine.plan import Source
+from datafun.engine.steps import Source
 from datafun.engine.user_sources import IterableSource
 from datafun.errors import DataError
 from datafun.util.reprs import listing, shorten

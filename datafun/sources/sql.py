@@ -9,7 +9,7 @@ from typing import Any
 from datafun.dataset import Config
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
-from datafun.engine.plan import Source
+from datafun.engine.steps import Source
 from datafun.errors import DataError, NoFilesError
 from datafun.serialize.digest import digest
 from datafun.sources.base import BuiltIn

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from datafun.engine.partitions import Decode, Reject
-from datafun.engine.plan import Block
+from datafun.engine.steps import Block
 from datafun.formats.content import raw_text, undecodable
 from datafun.util.codegen import define
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from datafun.engine.cancellation import Cancelled
 from datafun.engine.context import StepContext
-from datafun.engine.plan import Block, Cursor, Source
+from datafun.engine.steps import Block, Cursor, Source
 from datafun.errors import RunError
 from datafun.spill.external_sort import Tape
 from datafun.util.counting import Counted

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import Failure, Place
 from datafun.engine.held_failures import pack_failure, unpack_failure
-from datafun.engine.plan import Block, Node
+from datafun.engine.steps import Block, Node
 from datafun.runtime.concurrent.options import Calls
 from datafun.util.reprs import function_name
 

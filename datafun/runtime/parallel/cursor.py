@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.plan import Block, Cursor, Plan
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Block, Cursor
 from datafun.runtime.parallel.feeds import ElementFeed, Order, PartitionFeed
 from datafun.runtime.parallel.task import Assignment, Portion, Result, without_handler
 from datafun.serialize.exceptions import unpack_error

@@ -9,7 +9,8 @@ from datafun.engine.failures import Failure
 from datafun.engine.held_failures import pack_failure
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.passes import Pass
-from datafun.engine.plan import Node, Plan, Reducing, Step
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Node, Reducing, Step
 from datafun.errors import collecting_warnings
 from datafun.serialize.exceptions import pack_error
 

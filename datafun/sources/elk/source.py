@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 from datafun.dataset import Config
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatches
-from datafun.engine.plan import Source
+from datafun.engine.steps import Source
 from datafun.errors import DataError
 from datafun.formats.json.decoder import decode_json
 from datafun.serialize.digest import digest

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from datafun.dataset import Config
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
-from datafun.engine.plan import Source
+from datafun.engine.steps import Source
 from datafun.paginate import Paginator
 from datafun.serialize.digest import digest
 from datafun.sources.base import BuiltIn

@@ -1,0 +1,51 @@
+"""`+`, `-`, `*` and `/`, with a scalar or with another dataset."""
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.fluent import Fluent, T
+from datafun.operators.map import Map
+from datafun.operators.zip import ZipDatasetSource
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+
+
+def _on_pair(operation: Callable[[Any, Any], Any], pair: tuple[Any, Any]) -> Any:
+    return operation(*pair)
+
+
+def _with_scalar(operation: Callable[[Any, Any], Any], scalar: Any, element: Any) -> Any:
+    return operation(element, scalar)
+
+
+def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[Any, Any], "Dataset[Any]"]:
+    operation = _OPERATIONS[symbol]
+
+    def method(self: Fluent[Any], other: Any) -> "Dataset[Any]":
+        if isinstance(other, Fluent):
+            pairs = ZipDatasetSource(inputs=(self._plan, other._plan), symbol=symbol, name="zip")
+            return self._from(pairs)._then(Map(f=partial(_on_pair, operation), name="map"))
+        if isinstance(other, list | tuple | range | set | dict | Iterator):
+            raise TypeError(
+                f"{symbol} takes a scalar or a dataset, not a {type(other).__name__}. "
+                "To work element by element, wrap it in dfn.load()."
+            )
+        f = partial(operation, other) if reflected else partial(_with_scalar, operation, other)
+        return self._then(Map(f=f, name=f"map_{symbol}"))
+
+    return method
+
+
+class ArithmeticMethods(Fluent[T]):
+    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
+    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
+    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", reflected=True)
+    # Makes a NumPy scalar on the left defer to the methods above.
+    __array_ufunc__ = None

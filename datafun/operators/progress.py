@@ -1,0 +1,61 @@
+"""`progress`: a bar for a `for` loop."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
+from datafun.engine.steps import Block, Node
+from datafun.runtime.progress import bar
+from datafun.util.counting import Counted
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.before, self.block, self.has_ended = 0, Counted[Any](()), False
+
+    def count(self) -> int:
+        return self.before + self.block.count
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Progress(Node):
+    divisible = True
+    total: int | None
+
+    def start(self, context: StepContext, saved: Any) -> _Tally:
+        tally = _Tally()
+
+        def fraction() -> float | None:
+            known = tally.count() / self.total if self.total else context.fraction()
+            return 1 if tally.has_ended else known
+
+        tally.before = saved or 0
+        shown = bar(self.name, True, tally.count, fraction, ends_complete=False)
+        context.resources.enter_context(shown)
+        return tally
+
+    def process(self, elements: Block, state: _Tally, context: StepContext) -> Block:
+        state.before, state.block = state.count(), Counted(elements)
+        return state.block.iterator
+
+    def finish(self, state: _Tally, context: StepContext) -> None:
+        state.has_ended = True
+
+    def save(self, state: _Tally, context: StepContext) -> int:
+        return state.count()
+
+    def passes_layout(self, state: _Tally) -> bool:
+        return True
+
+    def length(self, before: int | None) -> int | None:
+        return before
+
+
+class ProgressMethods(Fluent[T]):
+    def progress(self, name: str = "progress") -> "Dataset[T]":
+        """Show a progress bar while these elements are iterated, as in a `for` loop."""
+        return self._then(Progress(total=self._plan.length(), name=name))

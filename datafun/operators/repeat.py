@@ -1,0 +1,50 @@
+"""`repeat`: several passes over one dataset."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.context import Scope
+from datafun.engine.fluent import Fluent, T
+from datafun.engine.passes import Pass
+from datafun.operators.concat import InSequence
+from datafun.util import arguments
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RepeatDatasetSource(InSequence):
+    divisible = True
+    times: int | None
+
+    @property
+    def rounds(self) -> int | None:
+        return self.times
+
+    @property
+    def detail(self) -> str:
+        return "" if self.times is None else str(self.times)
+
+    def settings(self) -> dict[str, Any]:
+        return {"times": self.times}
+
+    def open_round(self, number: int, scope: Scope, saved: Any) -> Pass:
+        # Rounds count 0, 1, 2..., and no two pairs of outer epoch and round meet.
+        epoch = scope.epoch * (self.times or 2**32) + number
+        return Pass(self.inputs[0], replace(scope, epoch=epoch), saved)
+
+    def length(self) -> int | None:
+        once = self.inputs[0].length()
+        return None if once is None or self.times is None else once * self.times
+
+
+class RepeatMethods(Fluent[T]):
+    def repeat(self, times: int | None = None, name: str = "repeat") -> "Dataset[T]":
+        """Pass over the dataset `times` times, or for ever. An empty dataset stays empty.
+
+        >>> dfn.load([1, 2]).repeat().take(5)
+        [1, 2, 1, 2, 1]
+        """
+        times = None if times is None else arguments.integer("times", times)
+        return self._from(RepeatDatasetSource(inputs=(self._plan,), times=times, name=name))

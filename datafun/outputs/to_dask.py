@@ -1,0 +1,43 @@
+"""`to_dask`: a Dask bag over a dataset's partitions."""
+
+import pickle
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.context import StepContext
+from datafun.engine.fluent import Fluent, T
+from datafun.engine.partitions import Layout, PartitionedSource
+from datafun.engine.passes import iterate, run_scope
+from datafun.engine.plan import Plan
+from datafun.operators.parallel import Parallel, _is_portable
+from datafun.util.extras import require
+
+if TYPE_CHECKING:
+    pass
+
+
+def _partition(plan: bytes) -> list[Any]:
+    return list(iterate(pickle.loads(plan)))
+
+
+class DaskMethods(Fluent[T]):
+    def to_dask(self) -> Any:
+        """A Dask bag over the source's partitions; over one, if a step depends on order."""
+        from datafun.runtime.parallel.task import Portion, Work
+        from datafun.workers.process_calls import shipped
+
+        bag, dask = require("dask.bag", "dask"), require("dask", "dask")
+        plan = self._plan
+        if isinstance(plan.source, Parallel) and not plan.source.reducer:
+            inner = plan.source.inputs[0]
+            plan = Plan(inner.source, inner.nodes + plan.nodes)
+        plans, source = [plan], plan.source
+        if _is_portable(plan) and isinstance(source, PartitionedSource):
+            with run_scope(plan) as scope:
+                pieces = Layout(source, StepContext(source, scope)).pieces
+            portion = Portion(whole=source, name=source.name, on_error=source.on_error)
+            works = [Work(piece, number) for number, piece in enumerate(pieces)] or [Work()]
+            plans = [Plan(replace(portion, work=work), plan.nodes) for work in works]
+        return bag.from_delayed(
+            [dask.delayed(_partition)(shipped(each, "A step")) for each in plans]
+        )

@@ -1,0 +1,38 @@
+"""Where each key first occurs, among more keys than fit in memory."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from datafun.spill.external_sort import Spill, check_survives
+
+if TYPE_CHECKING:
+    pass
+
+
+class FirstPlaces:
+    """Finds, on disk, where each key first occurs. The keys in `seen` have occurred before."""
+
+    def __init__(self, spill: Spill, seen: set[Any], share: float = 0.5) -> None:
+        check_survives(seen)
+        self._spill, self._by_hash, self._places = spill, spill.sorter(share), count()
+        self._by_hash.extend((hash(key), -1, key) for key in (seen.pop() for _ in range(len(seen))))
+        seen.clear()
+
+    def extend(self, keys: Iterable[Any]) -> None:
+        self._by_hash.extend((hash(key), next(self._places), key) for key in keys)
+
+    def unordered(self) -> Iterator[int]:
+        current = None
+        seen: list[Any] = []
+        for code, place, key in self._by_hash.sorted():
+            if code != current:
+                current, seen = code, []
+            if key not in seen:
+                seen.append(key)
+                yield place
+
+    def in_order(self) -> Iterator[int]:
+        places = self._spill.sorter(0.5)
+        places.extend((place,) for place in self.unordered() if place >= 0)
+        return (place for (place,) in places.sorted())
