@@ -148,6 +148,8 @@ class DatasetSource(Dataset[T]):
 
     config_class: ClassVar[type | None] = None
     config: Any = None
+    #: For a class that is not public. A public one's name cannot change, and is its stored kind.
+    _stored_kind: ClassVar[str]
     _name: str | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _groups: tuple[PipeGroup, ...]
@@ -205,7 +207,7 @@ class DatasetSource(Dataset[T]):
     def _step_options(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "class_name": type(self).__name__,
+            "class_name": vars(type(self)).get("_stored_kind", type(self).__name__),
             "groups": self._groups,
             "on_error": arguments.error_policy(getattr(self.config, "on_error", "raise")),
         }

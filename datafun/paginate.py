@@ -7,7 +7,7 @@ body. Without `has_more=`, a field of that name counts, at the top or beside the
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from datafun.errors import DataError, warn
 from datafun.util import arguments
@@ -75,6 +75,9 @@ class Reply:
 
 @dataclass(frozen=True, kw_only=True)
 class Paginator(ABC):
+    #: In the cache's key, for a class that is not public. A public one goes by its name.
+    _stored_kind: ClassVar[str | None] = None
+
     has_more: str | None = None
     total: str | None = None
 
@@ -84,6 +87,13 @@ class Paginator(ABC):
                 (arguments.integer if name == "start" else arguments.names)(name, value)
             elif value is not None or name == "path":
                 field_path(name, value)
+
+    def _settings(self) -> dict[str, Any] | None:
+        """As checkpoints and the cache's key hold them."""
+        return {"has_more": self.has_more, "total": self.total, **self._own_settings()}
+
+    def _own_settings(self) -> dict[str, Any]:
+        return {}
 
     @abstractmethod
     def _onward(self, reply: Reply) -> Any:
@@ -152,6 +162,9 @@ class NextUrl(Paginator):
 
     path: str
 
+    def _own_settings(self) -> dict[str, Any]:
+        return {"path": self.path}
+
     def _onward(self, reply: Reply) -> Any:
         return _pointer(reply, self.path)
 
@@ -162,6 +175,9 @@ class Cursor(Paginator):
 
     path: str
     param: str = "cursor"
+
+    def _own_settings(self) -> dict[str, Any]:
+        return {"path": self.path, "param": self.param}
 
     def _onward(self, reply: Reply) -> Any:
         return _pointer(reply, self.path)
@@ -174,6 +190,9 @@ class Page(Paginator):
     param: str = "page"
     start: int = 1
     total_pages: str | None = None
+
+    def _own_settings(self) -> dict[str, Any]:
+        return {"param": self.param, "start": self.start, "total_pages": self.total_pages}
 
     def _onward(self, reply: Reply) -> Any:
         pages = reply.number("total_pages", self.total_pages)
@@ -190,6 +209,9 @@ class Offset(Paginator):
 
     param: str = "offset"
     start: int = 0
+
+    def _own_settings(self) -> dict[str, Any]:
+        return {"param": self.param, "start": self.start}
 
     def _onward(self, reply: Reply) -> Any:
         return int(reply.asked) + _count(reply) if _count(reply) else None

@@ -10,7 +10,13 @@ from datafun.serialize.exceptions import pack_error, unpack_error
 def pack_failure(failure: Failure, scope: Scope) -> dict[str, Any]:
     """In builtins. The step goes by its number, since names may change before a resume."""
     number = list(scope.labels.values()).index(failure.step)
-    return {**vars(failure), "error": pack_error(failure.error), "step": number}
+    return {
+        "error": pack_error(failure.error),
+        "element": failure.element,
+        "step": number,
+        "path": failure.path,
+        "line": failure.line,
+    }
 
 
 def unpack_failure(packed: dict[str, Any], scope: Scope) -> Failure:

@@ -68,6 +68,13 @@ class OpenBatch:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PartitionedSource(Source, Generic[P]):
+    #: The name of the dataset class that stands for this source.
+    class_name: str
+
+    @property
+    def kind(self) -> str:
+        return self.class_name
+
     @property
     def portable(self) -> bool:
         """Whether another process can read a partition."""

@@ -44,7 +44,7 @@ def grouped(name: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Step:
+class Step(ABC):
     """A source or a node. It holds nothing that a run changes."""
 
     #: Run on each shard of its input, it gives what a user would take for shards of its output.
@@ -60,8 +60,9 @@ class Step:
             raise TypeError(f"name must be text, not {shorten(self.name)}")
 
     @property
+    @abstractmethod
     def kind(self) -> str:
-        return type(self).__name__
+        """Checkpoints store it, so it is a literal that outlives any renaming of the class."""
 
     @property
     def detail(self) -> str:
@@ -106,15 +107,9 @@ class Cursor(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Source(Step, ABC):
+class Source(Step):
     #: Its blocks end when its flow is stopped, with no guard around them.
     stops_itself: ClassVar[bool] = False
-    #: The dataset class that stands for this source.
-    class_name: str | None = None
-
-    @property
-    def kind(self) -> str:
-        return self.class_name or super().kind
 
     @abstractmethod
     def open(self, context: StepContext, saved: Any) -> Cursor:

@@ -20,6 +20,7 @@ R = TypeVar("R")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Aggregate(Reducing):
+    kind = "Aggregate"
     buffers = True
     init: Callable[[], Any]
     agg: Callable[[Any, Any], Any]

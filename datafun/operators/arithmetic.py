@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from datafun.engine.fluent import Fluent, T
 from datafun.operators.map import Map
-from datafun.operators.zip import ZipDatasetSource
+from datafun.operators.zip import Zip
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -29,7 +29,7 @@ def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[Any, Any], "D
 
     def method(self: Fluent[Any], other: Any) -> "Dataset[Any]":
         if isinstance(other, Fluent):
-            pairs = ZipDatasetSource(inputs=(self._plan, other._plan), symbol=symbol, name="zip")
+            pairs = Zip(inputs=(self._plan, other._plan), symbol=symbol, name="zip")
             return self._from(pairs)._then(Map(f=partial(_on_pair, operation), name="map"))
         if isinstance(other, list | tuple | range | set | dict | Iterator):
             raise TypeError(

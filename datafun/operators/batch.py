@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Batch(Node):
+    kind = "Batch"
     buffers = divisible = True
     size: int
     drop_last: bool
@@ -64,6 +65,7 @@ class _Sliding:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Window(Node):
+    kind = "Window"
     size: int
     step: int
 

@@ -108,7 +108,8 @@ class _Store:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CacheDatasetSource(Source):
+class Cache(Source):
+    kind = "CacheDatasetSource"
     store: _Store = field(default_factory=_Store)
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
@@ -181,4 +182,4 @@ class CacheMethods(Fluent[T]):
         >>> once.collect(), once.collect()
         ([1, 2], [1, 2])
         """
-        return self._from(CacheDatasetSource(inputs=(self._plan,), name=name))
+        return self._from(Cache(inputs=(self._plan,), name=name))

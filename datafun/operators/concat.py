@@ -39,7 +39,8 @@ def total_length(plans: Iterable[Plan]) -> int | None:
     return None if None in lengths else sum(filter(None, lengths))
 
 
-class ConcatDatasetSource(InSequence):
+class Concat(InSequence):
+    kind = "ConcatDatasetSource"
     divisible = True
 
     @property
@@ -98,10 +99,6 @@ class ConcatMethods(Fluent[T]):
         """
         source, first = self._plan.source, (self._plan,)
         # Flat, so that a loop may add thousands.
-        flat = (
-            isinstance(source, ConcatDatasetSource) and source.name == name and not self._plan.nodes
-        )
+        flat = isinstance(source, Concat) and source.name == name and not self._plan.nodes
         plans = (self._plan_of("Each argument of concat", other) for other in others)
-        return self._from(
-            ConcatDatasetSource(inputs=(*(source.inputs if flat else first), *plans), name=name)
-        )
+        return self._from(Concat(inputs=(*(source.inputs if flat else first), *plans), name=name))

@@ -29,20 +29,22 @@ class _Reshaping(Map):
 
 
 class Select(_Reshaping):
-    pass
+    kind = "Select"
 
 
 class Drop(_Reshaping):
-    pass
+    kind = "Drop"
 
 
 class Rename(_Reshaping):
+    kind = "Rename"
+
     def settings(self) -> dict[str, Any]:
         return {"mapping": self.f.args[0]}  # type: ignore[attr-defined]
 
 
 class Assign(_Reshaping):
-    pass
+    kind = "Assign"
 
 
 def _select(fields: tuple[str, ...], record: Any) -> Record:

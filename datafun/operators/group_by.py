@@ -70,6 +70,7 @@ class _ManyValues:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GroupBy(Spilling, Reducing):
+    kind = "GroupBy"
     measures: Measures
 
     @property

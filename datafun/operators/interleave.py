@@ -23,7 +23,8 @@ U = TypeVar("U")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class InterleaveDatasetSource(Source):
+class Interleave(Source):
+    kind = "InterleaveDatasetSource"
     divisible = True
     weights: tuple[float, ...] | None
     seed: int
@@ -39,7 +40,7 @@ class InterleaveDatasetSource(Source):
 
 
 class _InterleaveCursor(Cursor):
-    def __init__(self, source: InterleaveDatasetSource, context: StepContext, saved: Any) -> None:
+    def __init__(self, source: Interleave, context: StepContext, saved: Any) -> None:
         inner, turns, chance = saved or (None, range(len(source.inputs)), None)
         self._passes, self._weights = open_inputs(context, inner, context.scope), source.weights
         #: The inputs that have not ended; the next in turn is first.
@@ -94,6 +95,4 @@ class InterleaveMethods(Fluent[T]):
         if shares is not None and len(shares) != len(plans):
             raise ValueError(f"weights needs {len(plans)} numbers, this dataset's first")
         seed = arguments.seed(seed)
-        return self._from(
-            InterleaveDatasetSource(inputs=plans, weights=shares, seed=seed, name=name)
-        )
+        return self._from(Interleave(inputs=plans, weights=shares, seed=seed, name=name))

@@ -19,7 +19,8 @@ U = TypeVar("U")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class JoinDatasetSource(Source):
+class Join(Source):
+    kind = "JoinDatasetSource"
     keys: tuple[Callable[[Any], Any], Callable[[Any], Any]]
     type: str
 
@@ -34,7 +35,7 @@ class JoinDatasetSource(Source):
 
 
 class _JoinCursor(Cursor):
-    def __init__(self, join: JoinDatasetSource, context: StepContext, sent: bool) -> None:
+    def __init__(self, join: Join, context: StepContext, sent: bool) -> None:
         self._join, self._context, self._sent = join, context, sent
 
     def blocks(self) -> Iterator[Block]:
@@ -92,4 +93,4 @@ class JoinMethods(Fluent[T]):
             kind = TypeError if key is None else ValueError
             raise kind("join needs either key, or both key_left and key_right")
         inputs = self._plan, self._plan_of("other", other)
-        return self._from(JoinDatasetSource(inputs=inputs, keys=keys, type=type, name=name))
+        return self._from(Join(inputs=inputs, keys=keys, type=type, name=name))

@@ -38,7 +38,7 @@ class _Calling(Node):
         common: dict[str, Any] = {"name": name, "on_error": calls.on_error}
         if calls.is_concurrent or is_async(f):
             return Concurrent(
-                serial=cls.__name__, f=f, calls=calls, outputs_of=cls.outputs, **common
+                serial=cls(f=f, name=name).kind, f=f, calls=calls, outputs_of=cls.outputs, **common
             )
         return cls(f=calls.guarded(f) if calls.retries or calls.rate else f, **common)
 
@@ -54,6 +54,7 @@ class _Calling(Node):
 
 
 class Map(_Calling, Inline):
+    kind = "Map"
     statement = ("x = {f}(x)",)
 
     @staticmethod
@@ -65,6 +66,7 @@ class Map(_Calling, Inline):
 
 
 class Filter(_Calling, Inline):
+    kind = "Filter"
     statement = ("if not {f}(x): continue",)
 
     @staticmethod
@@ -73,6 +75,7 @@ class Filter(_Calling, Inline):
 
 
 class Tap(Inline):
+    kind = "Tap"
     statement = ("{f}(x)",)
 
     def length(self, before: int | None) -> int | None:
@@ -108,6 +111,7 @@ class _Expansion:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlatMap(_Calling):
+    kind = "FlatMap"
     per_element = True
 
     @staticmethod

@@ -59,6 +59,7 @@ class _Sides:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Merge(Spilling):
+    kind = "Merge"
     buffers = False
     left_key: Callable[[Any], Any]
     right_key: Callable[[Any], Any]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Parallel(Source):
+    kind = "Parallel"
     divisible = True
     workers: int | None
     executor: Any

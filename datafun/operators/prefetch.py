@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prefetch(Source):
+    kind = "Prefetch"
     divisible = True
     n: int
 

@@ -23,6 +23,7 @@ class _Tally:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Progress(Node):
+    kind = "Progress"
     divisible = True
     total: int | None
 

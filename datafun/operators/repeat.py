@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RepeatDatasetSource(InSequence):
+class Repeat(InSequence):
+    kind = "RepeatDatasetSource"
     divisible = True
     times: int | None
 
@@ -47,4 +48,4 @@ class RepeatMethods(Fluent[T]):
         [1, 2, 1, 2, 1]
         """
         times = None if times is None else arguments.integer("times", times)
-        return self._from(RepeatDatasetSource(inputs=(self._plan,), times=times, name=name))
+        return self._from(Repeat(inputs=(self._plan,), times=times, name=name))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sampling(Node):
+    kind = "Sampling"
     p: float
     seed: int | None
 

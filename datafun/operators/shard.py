@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class Shard(Node):
     """Its state is whether it divides partitions, and how many elements it has seen if not."""
 
+    kind = "Shard"
     count: int
     index: int
     by_element: bool

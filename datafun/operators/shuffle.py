@@ -27,6 +27,7 @@ def seeded(seed: int, context: StepContext, saved: Any = None, purpose: str = ""
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shuffle(Node):
+    kind = "Shuffle"
     buffers = divisible = True
     buffer: int
     seed: int
@@ -75,6 +76,7 @@ class Shuffle(Node):
 class FullShuffle(Spilling):
     """A sort by random keys, which gives the same order whether it spills or not."""
 
+    kind = "FullShuffle"
     divisible = True
     seed: int
 

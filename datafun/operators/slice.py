@@ -26,6 +26,7 @@ class Counting(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Limit(Counting):
+    kind = "Limit"
     n: int
 
     @property
@@ -49,7 +50,8 @@ class Limit(Counting):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Skip(Counting):
+class SkipFirst(Counting):
+    kind = "Skip"
     n: int
 
     @property
@@ -69,6 +71,7 @@ class Skip(Counting):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Enumerate(Counting):
+    kind = "Enumerate"
     first: int
 
     def settings(self) -> dict[str, Any]:
@@ -98,7 +101,7 @@ class SliceMethods(Fluent[T]):
         >>> dfn.load(range(4)).skip(2).collect()
         [2, 3]
         """
-        return self._then(Skip(n=arguments.integer("n", n), name=name))
+        return self._then(SkipFirst(n=arguments.integer("n", n), name=name))
 
     def enumerate(self, start: int = 0, name: str = "enumerate") -> "Dataset[tuple[int, T]]":
         """Pair each element with its number.

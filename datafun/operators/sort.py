@@ -37,6 +37,7 @@ class _Sorting:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(Spilling):
+    kind = "Sort"
     by: Callable[[Any], Any]
     reverse: bool
 

@@ -32,6 +32,7 @@ class _FallsWithin:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Split(Filter):
+    kind = "Split"
     f: _FallsWithin
     part: str
 
@@ -40,7 +41,8 @@ class Split(Filter):
         return self.part
 
     def settings(self) -> dict[str, Any]:
-        return {**vars(self.f), "by": key_names(self.f.by)}
+        test = self.f
+        return {"by": key_names(test.by), "salt": test.salt, "low": test.low, "high": test.high}
 
 
 class SplitMethods(Fluent[T]):

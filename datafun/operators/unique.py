@@ -28,6 +28,7 @@ class _Seen:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Unique(Spilling):
+    kind = "Unique"
     buffers = False
     by: Callable[[Any], Any]
 

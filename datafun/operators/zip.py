@@ -28,7 +28,8 @@ def open_inputs(context: StepContext, saved: Any, scope: Scope) -> list[Pass]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ZipDatasetSource(Source):
+class Zip(Source):
+    kind = "ZipDatasetSource"
     #: The arithmetic that the pairs are for, which needs equal lengths.
     symbol: str | None = None
 
@@ -96,4 +97,4 @@ class ZipMethods(Fluent[T]):
         [(1, 'a'), (2, 'b')]
         """
         others = (self._plan_of("Each argument of zip", other) for other in iterables)
-        return self._from(ZipDatasetSource(inputs=(self._plan, *others), name=name))
+        return self._from(Zip(inputs=(self._plan, *others), name=name))

@@ -18,6 +18,8 @@ from datafun.util.extras import require
 
 
 class _Count(Reducing):
+    kind = "Count"
+
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         counted = Counted(elements)
         deque(counted.iterator, maxlen=0)

@@ -24,6 +24,7 @@ from datafun.util.reprs import public_url
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _WritePart(Reducing):
+    kind = "Write"
     needs_whole_partitions = True
     target: Target
 

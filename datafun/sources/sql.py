@@ -73,6 +73,7 @@ class SQLDataset(BuiltIn[dict[str, Any]]):
     """Streams the rows of a SQL query, through a server-side cursor."""
 
     _id = "sql"
+    _stored_kind = "SQLDataset"
 
     def _source(self, **step: Any) -> Source:
         config = self.config

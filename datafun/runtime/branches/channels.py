@@ -141,6 +141,7 @@ class Inbox:
 class Inlet(Source):
     """An inbox, as a dataset's source."""
 
+    kind = "Inlet"
     stops_itself = True
     inbox: Inbox
     passes: Iterator[int]

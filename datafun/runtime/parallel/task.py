@@ -37,6 +37,7 @@ class Result:
 class Portion(PartitionedSource[Work]):
     """Stands in for a source, and gives one task's share of it."""
 
+    class_name: str = "Portion"
     whole: PartitionedSource[Any] | None
     work: Work | None = None
 

@@ -35,7 +35,11 @@ def with_params(url: str, params: Mapping[str, Any]) -> str:
 class FollowFunction(Paginator):
     """`next_url_f`, which alone says when to stop."""
 
+    _stored_kind = "FollowFunction"
     f: Callable[[Any], Any] = field(repr=False)
+
+    def _settings(self) -> None:
+        return None
 
     def __post_init__(self) -> None:
         pass

@@ -66,7 +66,7 @@ class _APISource(PartitionedSource[None]):
             "method": pager.endpoint.method,
             "items": pager.items,
             "params and json": digest([urlsplit(url).query, body]),
-            "paginate": None if isinstance(paginator, FollowFunction | None) else vars(paginator),
+            "paginate": paginator._settings() if paginator else None,
         }
 
     def partitions(self, context: StepContext) -> Sequence[None]:
@@ -92,7 +92,8 @@ class _APISource(PartitionedSource[None]):
         if not self.cache_folder:
             return live
         request = client.fingerprint(*pager.request(pager.first[0]))
-        key = digest([request, self.settings(), type(pager.paginator).__name__])
+        kind = getattr(pager.paginator, "_stored_kind", None) or type(pager.paginator).__name__
+        key = digest([request, self.settings(), kind])
         recording = Recording(self.cache_folder, key, pager)
         if recording.is_usable():
             return recording.replay(start[1] if start else 0)
