@@ -25,6 +25,7 @@ ROOT = Path(__file__).parent.parent.parent
 #: Modules beside this one. Each holds its cases, and a `record` that stores them.
 AREAS = [
     "inputs",
+    "chains",
     "surface",
 ]
 
