@@ -1,0 +1,32 @@
+"""Training goes on from a state of release 1.0."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from tests.compatibility import stored, training
+from tests.helpers import unavailable
+
+pytestmark = [
+    pytest.mark.xdist_group("torch"),
+    pytest.mark.usefixtures("among_inputs"),
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning"),
+]
+
+
+@pytest.fixture(autouse=True)
+def needs_torch():
+    if not find_spec("torchdata"):
+        unavailable("torch and torchdata are not installed")
+
+
+@pytest.mark.parametrize("name", training.CASES)
+def test_a_dataset_resumes(name):
+    for state, rest in stored.load("training", name):
+        assert training.resume_dataset(name, state) == rest
+
+
+@pytest.mark.parametrize(("name", "workers"), training.LOADERS, ids=str)
+def test_a_stateful_loader_resumes(name, workers):
+    state, rest = stored.load("training", (name, workers))
+    assert training.resume_loader(name, workers, state) == rest

@@ -1,0 +1,83 @@
+"""The chains whose `to_torch()` states are stored. They are frozen."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from itertools import islice
+
+import datafun as dfn
+from tests.compatibility import inputs, stored
+from tests.compatibility.chains import four, numbers
+
+# With loader workers, each of these has its shard put in another place.
+CASES = {
+    "files": lambda: four().map(abs),
+    "list": numbers,
+    "shuffle": lambda: four().shuffle(4),
+    "repeat": lambda: four().shuffle(4).repeat(2),
+    "concat": lambda: four().concat(numbers()),
+    "interleave": lambda: four().interleave(numbers()),
+    "prefetch": lambda: four().prefetch(2),
+    "limit": lambda: four().limit(21).map(abs),
+    "own shard": lambda: four().shard(2, 1),
+    "row groups": lambda: dfn.load("a.parquet"),
+    "parallel": lambda: four().map(abs).parallel(2),
+    "parallel on threads": lambda: four().map(abs).parallel(2, ThreadPoolExecutor(2)),
+    "parallel list on threads": lambda: numbers().map(abs).parallel(2, ThreadPoolExecutor(2)),
+}
+#: Each case with each number of workers. A loader's worker may not start processes.
+LOADERS = [(name, 0) for name in CASES] + [(name, 2) for name in CASES if name != "parallel"]
+
+
+def loader(name, workers, epoch=0):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    dataset = CASES[name]().to_torch()
+    dataset.set_epoch(epoch)
+    return StatefulDataLoader(dataset, batch_size=2, collate_fn=list, num_workers=workers)
+
+
+def resume_dataset(name, state):
+    dataset = CASES[name]().to_torch()
+    dataset.load_state_dict(state)
+    return list(dataset)
+
+
+def resume_loader(name, workers, state):
+    batches = loader(name, workers)
+    batches.load_state_dict(deepcopy(state))
+    return list(batches)
+
+
+def _dataset_states(name):
+    dataset = CASES[name]().to_torch()
+    dataset.set_epoch(1)
+    states = [dataset.state_dict()]
+    elements = iter(dataset)
+    for _ in range(2):
+        list(islice(elements, 5))
+        states.append(dataset.state_dict())
+    list(elements)
+    return [(state, resume_dataset(name, state)) for state in states]
+
+
+def _loader_state(name, workers):
+    batches = loader(name, workers, epoch=1)
+    running = iter(batches)
+    list(islice(running, 3))
+    state = deepcopy(batches.state_dict())
+    uninterrupted = list(running)
+    rest = resume_loader(name, workers, state)
+    assert rest == uninterrupted, name
+    return state, rest
+
+
+def record():
+    inputs.make_files()
+    states = {}
+    with warnings.catch_warnings(action="ignore"):
+        for name, workers in LOADERS:
+            states[name, workers] = _loader_state(name, workers)
+        for name in CASES:
+            states[name] = _dataset_states(name)
+    stored.save("training", states)
