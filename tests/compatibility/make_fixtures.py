@@ -27,6 +27,7 @@ AREAS = [
     "inputs",
     "chains",
     "training",
+    "writes",
     "surface",
 ]
 
