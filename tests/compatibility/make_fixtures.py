@@ -28,6 +28,7 @@ AREAS = [
     "chains",
     "training",
     "writes",
+    "caches",
     "surface",
 ]
 
