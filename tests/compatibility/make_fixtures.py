@@ -29,6 +29,7 @@ AREAS = [
     "training",
     "writes",
     "caches",
+    "objects",
     "surface",
 ]
 
