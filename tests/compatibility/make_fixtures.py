@@ -30,6 +30,7 @@ AREAS = [
     "writes",
     "caches",
     "objects",
+    "hashes",
     "surface",
 ]
 
