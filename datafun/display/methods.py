@@ -8,6 +8,7 @@ from datafun.display.values import Schema, Shown, Summary, Trace
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.messages import Message
 from datafun.engine.passes import iterate
+from datafun.engine.planner.check import uses_up_input
 from datafun.engine.trace import trace
 from datafun.errors import RunError
 from datafun.storage.routing import Path
@@ -43,7 +44,7 @@ class DisplayMethods(Fluent[T]):
         >>> dfn.load([{"a": 1, "b": "x"}, {"a": 2}]).schema()
         {'features': {'a': <class 'int'>, 'b': str | None}}
         """
-        if self._plan.is_one_shot:
+        if uses_up_input(self._plan):
             raise RunError("schema() would use up a one-shot iterator. Call cache() first.")
         return Schema(self._first(SCHEMA_SAMPLE))
 

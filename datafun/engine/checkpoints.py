@@ -4,23 +4,50 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-from datafun.engine.context import Scope, StepContext
-from datafun.engine.partitions import Layout, PartitionedSource
+from datafun.engine.context import REVISION, Scope, StepContext
+from datafun.engine.partitions import PartitionedSource
 from datafun.engine.plan import Plan
+from datafun.engine.planner.reduce_in_workers import reduce_in_workers
+from datafun.engine.steps import Step
 from datafun.errors import CheckpointError
 from datafun.util.reprs import shorten
 
 FORMAT = 1
 
 
-def chain_of(plan: Plan) -> list[tuple[str, int, dict[str, Any]]]:
-    return [(step.kind, len(step.inputs), step.settings()) for step in plan.walk()]
+def stored_steps(plan: Plan, revision: int) -> list[Step]:
+    """The steps that a checkpoint has an entry for, in its order."""
+    if revision > 1:
+        return plan.walk()
+    # Release 1.0 had a copy of `parallel` for each step that its workers reduced for.
+    found: dict[tuple[Step, Step | None], Step] = {}
+
+    def visit(each: Plan) -> None:
+        has_workers = each.source.traits.has_workers
+        reducer = reduce_in_workers(each, None, None) if has_workers else None
+        for step in each.steps:
+            key = step, reducer if step is each.source else None
+            if key not in found:
+                for inner in step.inputs:
+                    visit(inner)
+                found[key] = step
+
+    visit(plan)
+    return list(found.values())
+
+
+def chain_of(steps: list[Step]) -> list[tuple[str, int, dict[str, Any]]]:
+    return [(step.kind, len(step.inputs), step.settings()) for step in steps]
+
+
+def revision_of(state: dict[str, Any]) -> int:
+    return int(state.get("revision", 1))
 
 
 def check_resumable(scope: Scope) -> None:
     for step, label in scope.labels.items():
-        if step.why_not_resumable:
-            raise CheckpointError(f"Step {label!r} cannot resume: {step.why_not_resumable}")
+        if why := step.traits.why_not_resumable:
+            raise CheckpointError(f"Step {label!r} cannot resume: {why}")
 
 
 def inputs_of(scope: Scope) -> list[Any]:
@@ -28,8 +55,8 @@ def inputs_of(scope: Scope) -> list[Any]:
     for step in scope.labels:
         if isinstance(step, PartitionedSource) and step not in scope.inputs:
             with suppress(FileNotFoundError):  # it may be there by the time its turn comes
-                Layout(step, StepContext(step, scope)).whole  # noqa: B018 - listing notes them
-    return [scope.inputs.get(step) for step in scope.labels]
+                step.list_partitions(StepContext(step, scope))
+    return [scope.inputs.get(step) for step in scope.steps]
 
 
 def check_format(state: Any) -> None:
@@ -39,36 +66,51 @@ def check_format(state: Any) -> None:
         or "chain" not in state
     ):
         raise TypeError(f"state must be what a run's state_dict() gave, not {shorten(state)}")
-    if state["format"] > FORMAT:
+    if state["format"] > FORMAT or revision_of(state) > REVISION:
         raise CheckpointError(
-            f"The checkpoint has format {state['format']}, from a newer datafun. Upgrade."
+            f"The checkpoint has format {state['format']}, revision {revision_of(state)}, from a "
+            "newer datafun. Upgrade."
         )
 
 
 def check_chain(state: dict[str, Any], plan: Plan) -> None:
-    labels = list(plan.labels().values())
-    for label, then, now in zip_longest(labels, state["chain"], chain_of(plan)):
-        if not then or not now or then[:2] != now[:2]:
-            difference = (
-                f"{then[0] if then else 'no step'} where this has {now[0] if now else 'none'}"
-            )
-        elif changed := [name for name, value in then[2].items() if now[2].get(name) != value]:
-            name = changed[0]
-            difference = (
-                f"{name}={shorten(then[2][name])} where {label!r} has {shorten(now[2].get(name))}"
-            )
-        else:
-            continue
+    if difference := _difference(state, plan):
         raise CheckpointError(
             f"The checkpoint is of another chain: it has {difference}. Build the same chain, or "
             "start again."
         )
 
 
+def _difference(state: dict[str, Any], plan: Plan) -> str | None:
+    labels, steps = plan.labels(), stored_steps(plan, revision_of(state))
+    for entry, step in zip_longest(state["chain"], steps):
+        if entry is None:
+            return f"no step where this has {step.kind}"
+        kind, inputs, settings = entry
+        if step is None or (kind, inputs) != (step.kind, len(step.inputs)):
+            return f"{kind} where this has {step.kind if step else 'none'}"
+        if step.traits.has_workers:
+            continue  # release 1.0 stored a choice here that is now the planner's
+        if difference := differing_setting(settings, step.settings()):
+            name, then, now = difference
+            return f"{name}={then} where {labels[step]!r} has {now}"
+    return None
+
+
+def differing_setting(then: dict[str, Any], now: dict[str, Any]) -> tuple[str, str, str] | None:
+    """The first that differs: its name, and its two values as text."""
+    for name in then | now:
+        if name not in then or name not in now or then[name] != now[name]:
+            return name, _shown(then, name), _shown(now, name)
+    return None
+
+
+def _shown(settings: dict[str, Any], name: str) -> str:
+    return shorten(settings[name]) if name in settings else "its default"
+
+
 def check_inputs(state: dict[str, Any], scope: Scope) -> None:
-    for label, then, now in zip(
-        scope.labels.values(), state["inputs"], inputs_of(scope), strict=True
-    ):
+    for step, then, now in zip(scope.steps, state["inputs"], inputs_of(scope), strict=True):
         if then is not None and then != now:
             old, new = next(
                 ((a, b) for a, b in zip_longest(then, now or ()) if a != b), (None, None)
@@ -80,6 +122,6 @@ def check_inputs(state: dict[str, Any], scope: Scope) -> None:
             else:
                 difference = f"{new[0]} is new" if new else "it has other partitions"
             raise CheckpointError(
-                f"The input of step {label!r} is not what the checkpoint was made from: "
-                f"{difference}. Restore it, or start again."
+                f"The input of step {scope.labels[step]!r} is not what the checkpoint was made "
+                f"from: {difference}. Restore it, or start again."
             )

@@ -4,16 +4,21 @@ import pickle
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.failures import Failure, Place
+from datafun.engine.demand import ANYTHING, Demand
+from datafun.engine.failures import Failure
 from datafun.errors import CheckpointError, DataError, RunError, warn
+from datafun.util.origins import Locate, Origin, Place
 from datafun.util.reprs import describe_error, shorten
 
 if TYPE_CHECKING:
     from datafun.engine.meter import Meter
-    from datafun.engine.partitions import Layout
     from datafun.engine.steps import Step
+
+#: Of the rules that fix the order of elements, and of the states that steps save.
+REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -21,17 +26,29 @@ class Scope:
     """What a pass shares with the passes that its steps start."""
 
     labels: Mapping["Step", str]
+    #: Checkpoints know a step by its place here, since names may change before a resume.
+    steps: list["Step"]
     report: Callable[[Failure], None]
     epoch: int = 0
+    #: A resumed run keeps that of its checkpoint.
+    revision: int = REVISION
     #: Closed when the whole run ends.
     resources: ExitStack = field(default_factory=ExitStack)
     #: The steps that have given their warning.
     warned: set["Step"] = field(default_factory=set)
     #: What identifies the partitions of each source, as they were last listed.
     inputs: dict["Step", list[Any]] = field(default_factory=dict)
+    #: The labels of the shards that have divided partitions.
+    partition_shards: set[str] = field(default_factory=set)
     #: The pass's elements are paired with another's, by position.
     is_zipped: bool = False
     meter: "Meter | None" = None
+
+    def step_labelled(self, label: str) -> "Step":
+        return next(step for step, own in self.labels.items() if own == label)
+
+    def number_of(self, label: str) -> int:
+        return self.steps.index(self.step_labelled(label))
 
 
 def nowhere() -> None:
@@ -40,13 +57,13 @@ def nowhere() -> None:
 
 @dataclass
 class StepContext:
-    """One step's view of one pass."""
+    """One declared step's view of one pass."""
 
     step: "Step"
     scope: Scope
-    locate: Callable[[], Place | None] = nowhere
-    #: The source's partitions, while no order-dependent step has come between.
-    layout: "Layout | None" = None
+    demand: Demand = ANYTHING
+    #: Where the step's latest input came from.
+    locate: Locate = nowhere
     #: How much of the source has been read.
     fraction: Callable[[], float | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.
@@ -61,12 +78,18 @@ class StepContext:
             self.scope.warned.add(self.step)
             warn(message)
 
-    def blame(self, error: Exception, element: Any, place: Place | None = None) -> None:
-        """Note on an error from user code where it happened. The caller then raises it."""
-        place = place or self.locate()
+    def blame(
+        self, error: Exception, element: Any, origin: Origin | EllipsisType | None = ...
+    ) -> None:
+        """Note on an error from user code where it happened. The caller then raises it.
+
+        Unless its `origin` is given, the element is the step's latest input.
+        """
+        if origin is ...:
+            origin = self.locate()
         detail = f" ({self.step.detail})" if self.step.detail else ""
-        origin = f", from {place}" if place else ""
-        self.annotate(error, f"{detail}, on element {shorten(element)}{origin}")
+        place = f", from {Place(*origin)}" if origin else ""
+        self.annotate(error, f"{detail}, on element {shorten(element)}{place}")
 
     def annotate(self, error: Exception, where: str = "") -> None:
         note = f"datafun: in step {self.label!r}{where}"
@@ -77,25 +100,27 @@ class StepContext:
             raise stopped from error
         error.add_note(note)
 
-    def absorbs(self, error: Exception, element: Any, place: Place | None = None) -> bool:
+    def absorbs(self, error: Exception, element: Any) -> bool:
         """Hand an error to the step's `on_error`. If that is "raise", note it and say no."""
         if self.step.on_error == "raise":
-            self.blame(error, element, place)
+            self.blame(error, element)
             return False
-        self.scope.report(self.failure(error, element, place or self.locate()))
+        self.scope.report(self.failure(error, element, self.locate()))
         return True
 
-    def reject(self, problem: str, raw: Any, place: Place | None) -> None:
+    def reject(self, problem: str, raw: Any, origin: Origin | None) -> None:
         """Raise about a record that a source cannot read, or hand it to `on_error`."""
-        error = DataError(f"{place}: {problem}" if place else problem)
+        error = DataError(f"{Place(*origin)}: {problem}" if origin else problem)
         if self.step.on_error == "raise":
             error.add_note('datafun: on_error="skip" or a DeadLetters file would read on past it')
             raise error from None
-        self.scope.report(self.failure(error, raw, place))
+        self.scope.report(self.failure(error, raw, origin))
 
-    def failure(self, error: Exception, element: Any, place: Place | None) -> Failure:
-        path, line = (place.path, place.line) if place else (None, None)
-        return Failure(error, element, self.label, path, line)
+    def failure(self, error: Exception, element: Any, origin: Origin | None) -> Failure:
+        if origin is None:
+            return Failure(error, element, self.label)
+        place = Place(*origin)
+        return Failure(error, element, self.label, place.path, place.line)
 
     def snapshot(self, state: Any) -> Any:
         """A copy for a checkpoint, which the run's later work does not change."""

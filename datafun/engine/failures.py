@@ -1,4 +1,4 @@
-"""What happens to a record that fails: where it came from, and who is told."""
+"""What happens to a record that fails: who is told."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from datafun.errors import warn
+from datafun.util.origins import Place
 from datafun.util.reprs import describe_error
 
 
@@ -51,24 +52,6 @@ class Journal(ABC):
     @abstractmethod
     def _rewind(self, size: int) -> None:
         """Remove what the current `resumable_output` added after that size."""
-
-
-@dataclass(slots=True)
-class Place:
-    """Where a record came from. A byte range learns its first line's number only when asked."""
-
-    path: str
-    line_in_part: int | None = None
-    lines_before: Callable[[], int] | None = None
-
-    @property
-    def line(self) -> int | None:
-        if self.line_in_part is None or self.lines_before is None:
-            return self.line_in_part
-        return self.lines_before() + self.line_in_part
-
-    def __str__(self) -> str:
-        return self.path if self.line_in_part is None else f"{self.path}, line {self.line}"
 
 
 class Reporter:

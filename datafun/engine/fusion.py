@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
+from datafun.engine.traits import PER_ELEMENT, Traits
 from datafun.util.codegen import define
 from datafun.util.reprs import function_name
 
@@ -14,25 +15,32 @@ from datafun.util.reprs import function_name
 class Inline(Node):
     """A node that is one statement about the element `x` and the function `{f}`."""
 
-    per_element = True
     statement: ClassVar[Sequence[str]]
     f: Callable[[Any], Any]
+
+    @property
+    def traits(self) -> Traits:
+        return PER_ELEMENT
 
     @property
     def detail(self) -> str:
         return function_name(self.f)
 
 
-def fuse(steps: Sequence[tuple[Inline, StepContext]]) -> Callable[[Block], Block]:
-    body = ["for x in elements:"]
-    values: dict[str, Any] = {}
-    for i, (node, context) in enumerate(steps):
-        values |= {f"f{i}": node.f, f"absorbs{i}": context.absorbs}
-        body += [
-            "    try:",
-            *(f"        {line.format(f=f'f{i}')}" for line in node.statement),
-            "    except Exception as error:",
-            f"        if absorbs{i}(error, x): continue",
-            "        raise",
-        ]
-    return define("elements", [*body, "    yield x"], values)
+@dataclass(frozen=True)
+class Fused:
+    nodes: Sequence[Inline]
+
+    def compile(self, contexts: Sequence[StepContext]) -> Callable[[Block], Block]:
+        body = ["for x in elements:"]
+        values: dict[str, Any] = {}
+        for i, (node, context) in enumerate(zip(self.nodes, contexts, strict=True)):
+            values |= {f"f{i}": node.f, f"absorbs{i}": context.absorbs}
+            body += [
+                "    try:",
+                *(f"        {line.format(f=f'f{i}')}" for line in node.statement),
+                "    except Exception as error:",
+                f"        if absorbs{i}(error, x): continue",
+                "        raise",
+            ]
+        return define("elements", [*body, "    yield x"], values)

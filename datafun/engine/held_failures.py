@@ -9,16 +9,15 @@ from datafun.serialize.exceptions import pack_error, unpack_error
 
 def pack_failure(failure: Failure, scope: Scope) -> dict[str, Any]:
     """In builtins. The step goes by its number, since names may change before a resume."""
-    number = list(scope.labels.values()).index(failure.step)
     return {
         "error": pack_error(failure.error),
         "element": failure.element,
-        "step": number,
+        "step": scope.number_of(failure.step),
         "path": failure.path,
         "line": failure.line,
     }
 
 
 def unpack_failure(packed: dict[str, Any], scope: Scope) -> Failure:
-    label = list(scope.labels.values())[packed["step"]]
+    label = scope.labels[scope.steps[packed["step"]]]
     return Failure(**{**packed, "error": unpack_error(packed["error"]), "step": label})

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from datafun.engine.messages import Message, Stream
-from datafun.engine.stages import Stage
+from datafun.engine.stages import Receive, Stage
 from datafun.engine.steps import Block, Step
 
 
@@ -26,8 +26,28 @@ class Meter:
         self.readings: defaultdict[Step, Reading] = defaultdict(Reading)
         self._thread = local()
 
-    def timed(self, reading: Reading, f: Callable[..., Any], *args: Any) -> Any:
-        outer, self._thread.at_work = self.at_work, reading
+    def observe(self, stage: Stage, receive: Receive) -> Receive:
+        [context] = stage.contexts
+        reading = self.readings[context.step]
+
+        def metered(message: Message) -> Message:
+            answer: Message = self._timed(reading, receive, message)
+            if isinstance(answer, Stream):
+                return Stream(self._counted(reading, answer.data))
+            return answer
+
+        return metered
+
+    def _counted(self, reading: Reading, block: Block) -> Block:
+        end = object()
+        while (element := self._timed(reading, next, block, end)) is not end:
+            reading.given += 1
+            if reader := self._at_work:
+                reader.taken += 1
+            yield element
+
+    def _timed(self, reading: Reading, f: Callable[..., Any], *args: Any) -> Any:
+        outer, self._thread.at_work = self._at_work, reading
         began = perf_counter()
         try:
             return f(*args)
@@ -38,27 +58,5 @@ class Meter:
                 outer.seconds -= spent
 
     @property
-    def at_work(self) -> Reading | None:
+    def _at_work(self) -> Reading | None:
         return getattr(self._thread, "at_work", None)
-
-
-class MeteredStage(Stage):
-    def __init__(self, inner: Stage, meter: Meter) -> None:
-        super().__init__(inner.contexts)
-        self._inner, self._meter = inner, meter
-        self._reading = meter.readings[inner.contexts[0].step]
-
-    def receive(self, message: Message) -> Message:
-        answer: Message = self._meter.timed(self._reading, self._inner.receive, message)
-        return Stream(self._metered(answer.data)) if isinstance(answer, Stream) else answer
-
-    def _metered(self, block: Block) -> Block:
-        meter, reading, end = self._meter, self._reading, object()
-        while (element := meter.timed(reading, next, block, end)) is not end:
-            reading.given += 1
-            if reader := meter.at_work:
-                reader.taken += 1
-            yield element
-
-    def save(self) -> list[Any]:
-        return self._inner.save()

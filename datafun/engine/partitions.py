@@ -7,13 +7,12 @@ from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from datafun.engine.context import StepContext
-from datafun.engine.failures import Place
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.util.counting import Counted
+from datafun.util.origins import Origin
 
 P = TypeVar("P")
 
@@ -54,16 +53,18 @@ class OpenBatch:
     def elements(self, context: StepContext) -> Block:
         if self.batch.decode is None:
             return self.items.iterator
-        return self.batch.decode(
-            self.items.iterator, lambda problem, raw: context.reject(problem, raw, self.place())
-        )
 
-    def place(self) -> Place | None:
+        def reject(problem: str, raw: Any) -> None:
+            context.reject(problem, raw, self.origin())
+
+        return self.batch.decode(self.items.iterator, reject)
+
+    def origin(self) -> Origin | None:
         batch = self.batch
         if batch.path is None:
             return None
         line = batch.lines[self.items.count - 1] if batch.lines else None
-        return Place(batch.path, line, batch.lines_before)
+        return batch.path, line, batch.lines_before
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,11 +75,6 @@ class PartitionedSource(Source, Generic[P]):
     @property
     def kind(self) -> str:
         return self.class_name
-
-    @property
-    def portable(self) -> bool:
-        """Whether another process can read a partition."""
-        return False
 
     def is_bounded(self, partition: P) -> bool:
         """Whether a piece is small enough for its elements to travel in one lot."""
@@ -103,54 +99,41 @@ class PartitionedSource(Source, Generic[P]):
     def weight(self, partition: P) -> int:
         return 1
 
-    def open(self, context: StepContext, saved: Any) -> Cursor:
-        return PartitionCursor(self, context, saved)
-
-
-class Layout:
-    """A pass's partitions. Until reading begins, nodes may select among them and reorder them."""
-
-    def __init__(self, source: PartitionedSource[Any], context: StepContext) -> None:
-        self._source, self._context = source, context
-        self._arranged: list[Any] | None = None
-
-    @cached_property
-    def whole(self) -> Sequence[Any]:
-        partitions = self._source.partitions(self._context)
-        self._context.scope.inputs[self._source] = list(map(self._source.identify, partitions))
+    def list_partitions(self, context: StepContext) -> Sequence[P]:
+        """The whole partitions, which are noted for checkpoints."""
+        partitions = self.partitions(context)
+        context.scope.inputs[self] = list(map(self.identify, partitions))
         return partitions
 
-    @property
-    def pieces(self) -> list[Any]:
-        if self._arranged is None:
-            self._arranged = [piece for whole in self.whole for piece in self._source.divide(whole)]
-        return self._arranged
+    def list_pieces(self, context: StepContext) -> list[P]:
+        return [piece for whole in self.list_partitions(context) for piece in self.divide(whole)]
 
-    def arrange(self, pieces: list[Any]) -> None:
-        self._arranged = pieces
-
-    @property
-    def to_read(self) -> Sequence[Any]:
-        return self.whole if self._arranged is None else self._arranged
+    def open(self, context: StepContext, saved: Any) -> Cursor:
+        return PartitionCursor(self, context, saved)
 
 
 class PartitionCursor(Cursor):
     """Its position is a partition, a batch's start in it, and a count of items from there."""
 
-    layout: Layout
     _index: int
     _start: Any
     _count: int
 
     def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
         self._source, self._context = source, context
-        self.layout = Layout(source, context)
+        self._partitions: Sequence[Any] = ()
         self._index, self._start, self._count = saved or (0, None, 0)
         self._open: OpenBatch | None = None
         self._weight_read = self._weight_now = self._weight_total = 0
 
+    def _list(self) -> Sequence[Any]:
+        """What to read where the planner has made no choice."""
+        return self._source.list_partitions(self._context)
+
     def blocks(self) -> Generator[Any, None, None]:
-        partitions = self.layout.to_read
+        chosen = self._context.demand.partitions
+        partitions = self._list() if chosen is None or chosen.pieces is None else chosen.pieces
+        self._partitions = partitions
         weights = [self._source.weight(partition) for partition in partitions]
         self._weight_read, self._weight_total = sum(weights[: self._index]), sum(weights)
         while self._index < len(partitions):
@@ -184,14 +167,14 @@ class PartitionCursor(Cursor):
             return self._index, self._open.batch.after(taken), 0
         return self._index, self._start, self._count + taken
 
-    def locate(self) -> Place | None:
-        return self._open.place() if self._open else None
+    def locate(self) -> Origin | None:
+        return self._open.origin() if self._open else None
 
     def fraction(self) -> float | None:
         current = self._open
         within = current.batch.fraction if current else None
         if current and (length := self._source.length()):
             return (self._count + current.items.count) / length
-        if not self._weight_total or (within is None and len(self.layout.to_read) == 1):
+        if not self._weight_total or (within is None and len(self._partitions) == 1):
             return None
         return (self._weight_read + (within or 0) * self._weight_now) / self._weight_total

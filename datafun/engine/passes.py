@@ -1,145 +1,117 @@
 """One pass over a plan: the loop that carries the messages."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from itertools import chain, pairwise
+from typing import Any, Self, TypeAlias
 
 from datafun.engine.cancellation import Cancelled, current_cancellation
-from datafun.engine.context import Scope, StepContext, nowhere
-from datafun.engine.failures import Place, Reporter
-from datafun.engine.fusion import Inline
-from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
-from datafun.engine.meter import MeteredStage
+from datafun.engine.context import Scope, nowhere
+from datafun.engine.demand import ANYTHING, Demand
+from datafun.engine.failures import Reporter
+from datafun.engine.fusion import Fused
+from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
 from datafun.engine.plan import Plan
-from datafun.engine.replay import Recomputed, RecomputedStage
-from datafun.engine.stages import FusedStage, NodeStage, SourceStage, Stage
-from datafun.engine.steps import Block, Cursor, Node, Source
+from datafun.engine.planner import plan_run
+from datafun.engine.planner.physical import PhysicalStep
+from datafun.engine.replay import Replayable, ReplayStage
+from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
+from datafun.engine.steps import Block, Source
 from datafun.errors import CheckpointError
+from datafun.util.origins import Locate
+
+#: Takes a stage and its way to receive, and gives one that also watches the messages.
+Observer: TypeAlias = Callable[[Stage, Receive], Receive]
+#: What the caller of a whole run asks: its own code cannot ask for an element's origin.
+ELEMENTS_ONLY = Demand(origins=False)
 
 
 class Pass:
     """Owns all that changes while a plan runs. `saved` is what an earlier `save` gave."""
 
-    #: The most steps in one generated function.
-    fused_steps = 100
-
-    def __init__(self, plan: Plan, scope: Scope, saved: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        scope: Scope,
+        saved: dict[str, Any] | None = None,
+        demand: Demand = ANYTHING,
+        observer: Observer | None = None,
+    ) -> None:
         self._plan, self._scope = plan, scope
         self._cancellation = current_cancellation.get()
-        self.fused_steps = 1 if scope.meter else self.fused_steps
-        self._stages: list[Stage] = []
-        self._contexts: list[StepContext] = []
-        self._cursor: Cursor | None = None
-        self._locate: Any = nowhere
-        self.layout: Any = None
-        # Steps before one that has ended take no part in a restored pass.
-        ended = saved["ended"] if saved else None
-        self._first = ended or 0
+        if scope.meter:
+            observer = scope.meter.observe
+        physical = plan_run(plan, scope, demand, saved, fuses=observer is None)
+        #: Its elements are the partial results of the `reducer` that was asked for.
+        self.is_reduced = bool(demand.reducer and physical[0].demand.reducer is demand.reducer)
+        self._stages = _stages_of(physical, scope)
+        self._receivers = [self._receiver(stage, observer) for stage in self._stages]
+        #: Where the last element came from.
+        self.locate: Locate = nowhere
         try:
-            self._start(saved["steps"] if saved else [None] * len(plan.steps))
+            self._start()
         except BaseException:
             self.close()
             raise
-        self._opening: tuple[int, Message] | None = None
-        if ended is not None:
-            self._opening = 0, EndOfStream()
-        elif saved:
-            # An empty block lets each node give out what it was in the middle of.
-            self._opening = 1, Stream(iter(()))
+        self._opening = _opening(saved)
 
-    def _start(self, states: list[Any]) -> None:
-        """Carry `StartOfStream` forward: each step makes or restores its state."""
-        waiting: list[tuple[Inline, StepContext]] = []
-        for declared, step, state, scope in self._with_scopes(states)[self._first :]:
-            if waiting and (len(waiting) == self.fused_steps or not isinstance(step, Inline)):
-                self._add(FusedStage(waiting))
-                waiting = []
-            close_upstream = partial(self._close_first, len(self._contexts))
-            context = StepContext(declared, scope, self._locate, self.layout, self.fraction)
-            self._contexts.append(context)
-            if isinstance(step, Source):
-                self._add(head := SourceStage(step, context, state))
-                self._cursor = head.cursor
-                self._locate, self.layout = head.cursor.locate, head.cursor.layout
-            elif isinstance(step, Inline):
-                waiting.append((step, context))
-            else:
-                kind: Any = RecomputedStage if isinstance(step, Recomputed) else NodeStage
-                self._add(stage := kind(step, context, state, close_upstream))
-                self._locate = step.locator(stage.state, self._locate)
-                self.layout = self.layout if step.passes_layout(stage.state) else None
-        if waiting:
-            self._add(FusedStage(waiting))
+    def _receiver(self, stage: Stage, observer: Observer | None) -> Receive:
+        return observer(stage, stage.receive) if observer else stage.receive
 
-    def _with_scopes(self, states: list[Any]) -> list[tuple[Any, Any, Any, Scope]]:
-        """Each declared step, the one that runs for it, its state, and its scope."""
-        scope, found = self._scope, []
-        for declared, state in reversed(list(zip(self._plan.steps, states, strict=True))):
-            step = declared.restoring(state) if isinstance(declared, Node) else declared
-            if (
-                isinstance(step, Node)
-                and (report := step.listener(scope, state)) is not scope.report
-            ):
-                scope = replace(scope, report=report)
-            found.append((declared, step, state, scope))
-        return found[::-1]
-
-    def _add(self, stage: Stage) -> None:
-        self._stages.append(MeteredStage(stage, self._scope.meter) if self._scope.meter else stage)
+    def _start(self) -> None:
+        """Carry `StartOfStream` forward: each stage makes or restores its state."""
+        message: Message = StartOfStream(self._scope.epoch)
+        for stage, receive in zip(self._stages, self._receivers, strict=True):
+            for context in stage.contexts:
+                context.locate, context.fraction = self.locate, self.fraction
+            message = receive(message)
+            self.locate = stage.locator(self.locate)
 
     def pull(self) -> Block | None:
         """Send `PullStream` back, and carry messages until one reaches the caller."""
         if self._cancellation and self._cancellation.is_cancelled:
             raise Cancelled
-        stages = self._stages
-        at, message = self._opening or (len(stages) - 1, PullStream())
+        receivers = self._receivers
+        at, message = self._opening or (len(receivers) - 1, PullStream())
         self._opening = None
-        while at < len(stages):
-            message = stages[at].receive(message)
+        while at < len(receivers):
+            message = receivers[at](message)
             at += -1 if isinstance(message, PullStream) else 1
-        return message.data if isinstance(message, Stream) else None
+        if isinstance(message, Stream):
+            block: Block = message.data
+            return block
+        self.close()
+        return None
 
-    def blocks(self) -> Generator[Block, None, None]:
-        with self:
-            while (block := self.pull()) is not None:
-                yield block
+    def blocks(self) -> Iterator[Block]:
+        return iter(self.pull, None)
 
-    def elements(self) -> Generator[Any, None, None]:
-        with self:
-            while (block := self.pull()) is not None:
-                yield from block
-
-    def locate(self) -> Place | None:
-        place: Place | None = self._locate()
-        return place
+    def elements(self) -> Iterator[Any]:
+        return chain.from_iterable(self.blocks())
 
     def fraction(self) -> float | None:
-        return self._cursor.fraction() if self._cursor else None
+        first = self._stages[0]
+        return first.cursor.fraction() if isinstance(first, SourceStage) else None
 
     def save(self) -> dict[str, Any]:
         """The state of each declared step, and the last that has had its `EndOfStream`."""
-        stages = self._stages
-        start = max(
-            (i for i, stage in enumerate(stages) if stage.ended or stage.recomputed), default=0
-        )
-        states = [state for stage in stages[start:] for state in stage.save()]
-        before = len(self._plan.steps) - len(states)
-        if stages[start].recomputed:
-            _check_repeatable(Plan(self._plan.source, self._plan.nodes[:before]), self._scope)
-            return {"steps": [None] * before + states, "ended": None}
-        restored_at_end = self._opening is not None and isinstance(self._opening[1], EndOfStream)
-        ended = before if stages[start].ended or restored_at_end else None
-        return {"steps": [None] * before + states, "ended": ended}
-
-    def _close_first(self, count: int) -> None:
-        with ExitStack() as closing:  # one failing clean-up must not stop the others
-            for context in self._contexts[:count]:
-                closing.callback(context.resources.close)
+        # Nothing before a stage that has ended, or that runs its input again, needs saving.
+        start = 0
+        for at, stage in enumerate(self._stages):
+            if stage.ended or stage.is_replayed:
+                start = at
+        first = self._stages[start]
+        states = [state for stage in self._stages[start:] for state in stage.save()]
+        unsaved = len(self._plan.steps) - len(states)
+        ended = None
+        if first.is_replayed:
+            _check_repeatable(Plan(self._plan.source, self._plan.nodes[:unsaved]), self._scope)
+        elif first.ended or self._opening == (0, EndOfStream()):
+            ended = unsaved
+        return {"steps": [None] * unsaved + states, "ended": ended}
 
     def close(self) -> None:
-        self._close_first(len(self._contexts))
+        self._stages[-1].close()
 
     def __enter__(self) -> Self:
         return self
@@ -148,9 +120,42 @@ class Pass:
         self.close()
 
 
+def _stages_of(physical: list[PhysicalStep], scope: Scope) -> list[Stage]:
+    """Made from the last to the first, as a stage may take the failures of those before it."""
+    stages: list[Stage] = []
+    for step in reversed(physical):
+        stages.append(_stage_of(step, scope))
+        scope = stages[-1].scope_before
+    stages.reverse()
+    for before, stage in pairwise(stages):
+        stage.before = before
+    return stages
+
+
+def _stage_of(step: PhysicalStep, scope: Scope) -> Stage:
+    implementation = step.implementation
+    if isinstance(implementation, Fused):
+        return FusedStage(implementation, step, scope)
+    if isinstance(implementation, Source):
+        return SourceStage(implementation, step, scope)
+    if isinstance(implementation, Replayable):
+        return ReplayStage(implementation, step, scope)
+    return NodeStage(implementation, step, scope)
+
+
+def _opening(saved: dict[str, Any] | None) -> tuple[int, Message] | None:
+    """The first message of a restored pass, and the stage that it goes to."""
+    if saved is None:
+        return None
+    if saved["ended"] is not None:
+        return 0, EndOfStream()
+    # An empty block lets each node give out what it was in the middle of.
+    return 1, Stream(iter(()))
+
+
 def _check_repeatable(plan: Plan, scope: Scope) -> None:
     for step in plan.walk():
-        if step.is_random:
+        if step.traits.is_random:
             raise CheckpointError(
                 f"Step {scope.labels[plan.steps[-1]]!r} resumes by running its input again, but "
                 f"step {scope.labels[step]!r} differs on each pass. Give that a seed."
@@ -164,13 +169,20 @@ def run_scope(plan: Plan, epoch: int = 0) -> Iterator[Scope]:
     reporter = Reporter({label: step.on_error for step, label in labels.items()})
     try:
         with ExitStack() as resources:
-            yield Scope(labels, reporter, epoch, resources)
+            yield Scope(labels, list(labels), reporter, epoch, resources=resources)
     finally:
         reporter.warn_of_skipped()
 
 
+@contextmanager
+def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
+    """A whole run. However it ends, everything is released."""
+    with run_scope(plan) as scope, Pass(plan, scope, demand=demand) as current:
+        yield current
+
+
 def iterate(plan: Plan) -> Generator[Any, None, None]:
-    """A whole run. However the generator ends, everything is released."""
-    with run_scope(plan) as scope, Pass(plan, scope) as current:
-        while (block := current.pull()) is not None:
+    with running(plan) as current:
+        # Not through `elements`: one more iterator for each element would show in a cheap chain.
+        for block in current.blocks():
             yield from block

@@ -1,13 +1,9 @@
-"""Plans: immutable descriptions of a source and the nodes after it."""
+"""Plans: immutable descriptions of a source and the nodes after it, as the user declared them."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
-from datafun.engine.steps import Node, Reducing, Source, Step
-
-if TYPE_CHECKING:
-    pass
+from datafun.engine.steps import Node, Source, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,14 +11,7 @@ class Plan:
     source: Source
     nodes: tuple[Node, ...] = ()
 
-    def partials(self, node: Reducing) -> "Plan | None":
-        """The plan of the node's partial results, if workers can make them."""
-        source = None if self.nodes else self.source.reduced_by(node)
-        return Plan(source) if source else None
-
     def then(self, node: Node) -> "Plan":
-        if isinstance(node, Reducing) and (partials := self.partials(node)):
-            return Plan(partials.source, (replace(node, origin=node),))
         return Plan(self.source, (*self.nodes, node))
 
     @property
@@ -34,13 +23,6 @@ class Plan:
         for node in self.nodes:
             length = node.length(length)
         return length
-
-    @property
-    def is_one_shot(self) -> bool:
-        """Whether a pass would use up an iterator that no `cache` keeps."""
-        steps = self.walk()
-        is_cached = any(step.kind == "CacheDatasetSource" for step in steps)
-        return not is_cached and any(isinstance(step, Source) and step.one_shot for step in steps)
 
     def walk(self) -> list[Step]:
         """Every step once, those of inner plans too, inputs first."""

@@ -5,39 +5,36 @@ before it have reported. On resuming, that many of each are passed over.
 """
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from datafun.engine.context import Scope, StepContext
+from datafun.engine.context import Scope
 from datafun.engine.failures import Failure
 from datafun.engine.messages import Message, Stream
+from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.stages import NodeStage
 from datafun.engine.steps import Block, Node
 from datafun.util.counting import Counted
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Recomputed(Node):
-    def is_recomputed(self, state: Any) -> bool:
+class Replayable(Node):
+    def must_replay(self, state: Any) -> bool:
         """If not, `save` gives the state, as for any node."""
         return True
 
-    def listener(self, scope: Scope, saved: Any) -> "FailureTally":
-        return FailureTally(scope, saved)
 
-
-class FailureTally:
+class _FailureTally:
     """Hands failures on, but for those that an earlier run has."""
 
-    def __init__(self, scope: Scope, saved: Any) -> None:
+    def __init__(self, scope: Scope, reported: dict[int, int], replays: bool) -> None:
         self._scope = scope
-        #: By each step's number, since names may change before a resume.
-        self.reported = Counter[int](saved["failures"] if saved else {})
-        self._to_pass_over = self.reported.copy() if saved and saved["recomputed"] else Counter()
+        #: By each step's number.
+        self.reported = Counter(reported)
+        self._to_pass_over = Counter(reported if replays else {})
 
     def __call__(self, failure: Failure) -> None:
-        step = list(self._scope.labels.values()).index(failure.step)
+        step = self._scope.number_of(failure.step)
         if self._to_pass_over[step]:
             self._to_pass_over[step] -= 1
         else:
@@ -45,21 +42,22 @@ class FailureTally:
             self._scope.report(failure)
 
 
-class RecomputedStage(NodeStage):
-    _node: Recomputed
+class ReplayStage(NodeStage):
+    _node: Replayable
 
-    def __init__(
-        self, node: Recomputed, context: StepContext, saved: Any, close_upstream: Callable[[], None]
-    ) -> None:
-        super().__init__(node, context, saved and saved["state"], close_upstream)
-        self._restored = bool(saved and saved["recomputed"])
-        self._skip = saved["sent"] if self._restored else 0
-        self._sent = saved["sent"] if saved and not self._restored else 0
+    def __init__(self, node: Replayable, physical: PhysicalStep, scope: Scope) -> None:
+        saved = physical.saved or {"recomputed": False, "sent": 0, "failures": {}, "state": None}
+        self._replays: bool = saved["recomputed"]
+        self._tally = _FailureTally(scope, saved["failures"], self._replays)
+        super().__init__(node, physical, replace(scope, report=self._tally))
+        self.saved = saved["state"]
+        self._to_skip: int = saved["sent"] if self._replays else 0
+        self._sent: int = 0 if self._replays else saved["sent"]
         self._block = Counted[Any](())
 
     @property
-    def recomputed(self) -> bool:
-        return self._restored or self._node.is_recomputed(self.state)
+    def is_replayed(self) -> bool:
+        return self._replays or self._node.must_replay(self.state)
 
     def receive(self, message: Message) -> Message:
         answer = super().receive(message)
@@ -67,20 +65,16 @@ class RecomputedStage(NodeStage):
             return answer
         self._sent += self._block.count
         self._block = Counted(answer.data)
-        return Stream(self._skipping() if self._sent < self._skip else self._block.iterator)
+        return Stream(self._skipping() if self._sent < self._to_skip else self._block.iterator)
 
     def _skipping(self) -> Block:
-        self._block.skip(self._skip - self._sent)
+        self._block.skip(self._to_skip - self._sent)
         yield from self._block.iterator
 
     def save(self) -> list[Any]:
-        tally = self._context.scope.report
-        assert isinstance(tally, FailureTally)
+        [state] = [None] if self.is_replayed else super().save()
+        sent = max(self._sent + self._block.count, self._to_skip)
+        failures = dict(self._tally.reported)
         return [
-            {
-                "recomputed": self.recomputed,
-                "sent": max(self._sent + self._block.count, self._skip),
-                "failures": dict(tally.reported),
-                "state": None if self.recomputed else super().save()[0],
-            }
+            {"recomputed": self.is_replayed, "sent": sent, "failures": failures, "state": state}
         ]

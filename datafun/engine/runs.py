@@ -3,12 +3,13 @@
 from collections.abc import Generator
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from datafun.engine import checkpoints
 from datafun.engine.failures import Reporter
-from datafun.engine.passes import Pass, run_scope
+from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.errors import CheckpointError
 
@@ -23,20 +24,27 @@ class Checkpointed:
             checkpoints.check_format(state)
             checkpoints.check_chain(state, plan)
         self._plan = plan
-        self.why_not_resumable: str | None = None
+        self._why_no_state: str | None = None
         with ExitStack() as stack:
-            self._scope = stack.enter_context(run_scope(plan, state["epoch"] if state else epoch))
+            self._scope = stack.enter_context(run_scope(plan, epoch))
             assert isinstance(self._scope.report, Reporter)
-            self._skipped = self._scope.report.skipped
-            if state:
-                checkpoints.check_resumable(self._scope)
-                checkpoints.check_inputs(state, self._scope)
-                tallies = zip(self._scope.labels.values(), state["skipped"], strict=True)
-                self._skipped.update({label: tally for label, tally in tallies if tally})
-            self.current = stack.enter_context(
-                Pass(plan, self._scope, state and deepcopy(state["pass"]))
-            )
+            self._reporter = self._scope.report
+            saved = None
+            if state is not None:
+                self._restore(state)
+                saved = deepcopy(state["pass"])
+            self.current = stack.enter_context(Pass(plan, self._scope, saved, ELEMENTS_ONLY))
             self._open = stack.pop_all()
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        revision = checkpoints.revision_of(state)
+        steps = checkpoints.stored_steps(self._plan, revision)
+        self._scope = replace(self._scope, epoch=state["epoch"], revision=revision, steps=steps)
+        checkpoints.check_resumable(self._scope)
+        checkpoints.check_inputs(state, self._scope)
+        for step, tally in zip(steps, state["skipped"], strict=True):
+            if tally:
+                self._reporter.skipped[self._scope.labels[step]] = tally
 
     def close(self) -> None:
         self._open.close()
@@ -44,28 +52,30 @@ class Checkpointed:
     def elements(self) -> Generator[Any, None, None]:
         try:
             yield None  # so that `finally` runs even if no element is asked for
-            while (block := self.current.pull()) is not None:
+            for block in self.current.blocks():
                 yield from block
         except GeneratorExit:
-            self.why_not_resumable = "it is closed. Call state_dict() inside the `with` block."
+            self._why_no_state = "it is closed. Call state_dict() inside the `with` block."
             raise
         except BaseException:
-            self.why_not_resumable = "it stopped in the middle of an element. Use an earlier state."
+            self._why_no_state = "it stopped in the middle of an element. Use an earlier state."
             raise
         finally:
             self.close()
 
     def state(self) -> dict[str, Any]:
         checkpoints.check_resumable(self._scope)
-        if self.why_not_resumable:
-            raise CheckpointError(f"The run cannot make a checkpoint, as {self.why_not_resumable}")
+        if self._why_no_state:
+            raise CheckpointError(f"The run cannot make a checkpoint, as {self._why_no_state}")
+        scope = self._scope
         return {
             "format": checkpoints.FORMAT,
-            "epoch": self._scope.epoch,
-            "chain": deepcopy(checkpoints.chain_of(self._plan)),
+            "revision": scope.revision,
+            "epoch": scope.epoch,
+            "chain": deepcopy(checkpoints.chain_of(scope.steps)),
             "pass": self.current.save(),
-            "inputs": checkpoints.inputs_of(self._scope),
-            "skipped": [self._skipped.get(label) for label in self._scope.labels.values()],
+            "inputs": checkpoints.inputs_of(scope),
+            "skipped": [self._reporter.skipped.get(scope.labels[step]) for step in scope.steps],
         }
 
 

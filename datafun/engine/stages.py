@@ -1,64 +1,119 @@
-"""Stages: steps at work in one pass. Each answers a message with a message."""
+"""Stages: physical steps at work in one pass. Each answers a message with a message."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, NoReturn, TypeAlias
 
 from datafun.engine.cancellation import current_cancellation
-from datafun.engine.context import StepContext
-from datafun.engine.fusion import Inline, fuse
-from datafun.engine.messages import EndOfStream, Message, PullStream, Stream
-from datafun.engine.steps import Node, Source
+from datafun.engine.context import Scope, StepContext
+from datafun.engine.failures import Failure
+from datafun.engine.fusion import Fused
+from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
+from datafun.engine.planner.physical import PhysicalStep
+from datafun.engine.steps import Block, Cursor, Node, Source
+from datafun.util.origins import Locate
+
+#: A `PullStream` in answer goes backward; any other message goes forward.
+Receive: TypeAlias = Callable[[Message], Message]
 
 
 class Stage(ABC):
-    """Making a stage is its handling of `StartOfStream`."""
+    """It holds no state until `StartOfStream` reaches it."""
 
-    def __init__(self, contexts: Sequence[StepContext]) -> None:
-        self.contexts = contexts
+    def __init__(self, physical: PhysicalStep, scope: Scope) -> None:
+        self.contexts = [StepContext(step, scope, physical.demand) for step in physical.covers]
+        self.saved = physical.saved
+        #: The scope of the stages before this one.
+        self.scope_before = scope
+        self.before: Stage | None = None
         self.ended = False
 
-    @property
-    def recomputed(self) -> bool:
-        """Whether resuming it runs the steps before it from their start."""
-        return False
-
     @abstractmethod
-    def receive(self, message: Message) -> Message:
-        """A `PullStream` in answer goes backward; any other message goes forward."""
+    def receive(self, message: Message) -> Message: ...
 
     @abstractmethod
     def save(self) -> list[Any]:
         """One state for each declared step."""
 
+    def locator(self, before: Locate) -> Locate:
+        """What tells later stages where the last output came from."""
+        return before
+
+    @property
+    def is_replayed(self) -> bool:
+        """Whether resuming it runs the stages before it from their start."""
+        return False
+
+    def close(self) -> None:
+        """Release this stage and all before it, the last first."""
+        contexts: list[StepContext] = []
+        stage: Stage | None = self
+        while stage:
+            contexts += reversed(stage.contexts)
+            stage = stage.before
+        with ExitStack() as closing:  # one failing clean-up must not stop the others
+            for context in reversed(contexts):
+                closing.callback(context.resources.close)
+
 
 class SourceStage(Stage):
-    def __init__(self, source: Source, context: StepContext, saved: Any) -> None:
-        super().__init__([context])
-        self.cursor = source.open(context, saved)
+    cursor: Cursor
+
+    def __init__(self, source: Source, physical: PhysicalStep, scope: Scope) -> None:
+        super().__init__(physical, scope)
+        self._source = source
+        self._error: Exception | None = None
+        self._cancellation = None if source.traits.stops_itself else current_cancellation.get()
+
+    def receive(self, message: Message) -> Message:
+        if isinstance(message, StartOfStream):
+            self._start()
+            return message
+        block = self._next_block() if isinstance(message, PullStream) else None
+        if block is None:
+            self.ended = True
+            return EndOfStream()
+        return Stream(self._cancellation.guarding(block) if self._cancellation else block)
+
+    def _start(self) -> None:
+        [context] = self.contexts
+        self.cursor = self._source.open(context, self.saved)
         self._blocks = self.cursor.blocks()
-        self._cancellation = None if source.stops_itself else current_cancellation.get()
         if isinstance(self._blocks, Generator):
             context.resources.callback(self._blocks.close)
 
-    def receive(self, message: Message) -> Message:
-        block = next(self._blocks, None) if isinstance(message, PullStream) else None
-        if block is not None:
-            return Stream(self._cancellation.guarding(block) if self._cancellation else block)
-        self.ended = True
-        return EndOfStream()
+    def _next_block(self) -> Block | None:
+        if self._error is None:
+            try:
+                return next(self._blocks, None)
+            except Exception as error:
+                self._error = error
+        # In a block, it reaches a step that reads ahead, which first gives what it holds.
+        return map(_raise, [self._error])
+
+    def locator(self, before: Locate) -> Locate:
+        return self.cursor.locate
 
     def save(self) -> list[Any]:
-        context, state = self.contexts[0], None if self.ended else self.cursor.save()
-        return [
-            state if context.step.inputs else context.snapshot(state)
-        ]  # inner passes copy theirs
+        if self._error is not None:
+            raise self._error
+        [context] = self.contexts
+        state = None if self.ended else self.cursor.save()
+        if context.step.inputs:  # inner passes copy their own states
+            return [state]
+        return [context.snapshot(state)]
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 class FusedStage(Stage):
-    def __init__(self, steps: Sequence[tuple[Inline, StepContext]]) -> None:
-        super().__init__([context for _, context in steps])
-        self._process = fuse(steps)
+    def __init__(self, fused: Fused, physical: PhysicalStep, scope: Scope) -> None:
+        super().__init__(physical, scope)
+        self._process = fused.compile(self.contexts)
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
@@ -72,24 +127,36 @@ class FusedStage(Stage):
 
 
 class NodeStage(Stage):
-    def __init__(
-        self, node: Node, context: StepContext, saved: Any, close_upstream: Callable[[], None]
-    ) -> None:
-        super().__init__([context])
-        self._node, self._context, self._close_upstream = node, context, close_upstream
-        self.state = node.start(context, saved)
+    state: Any
+
+    def __init__(self, node: Node, physical: PhysicalStep, scope: Scope) -> None:
+        super().__init__(physical, scope)
+        self._node = node
+        [self._context] = self.contexts
+        if node.traits.holds_failures:
+            self.scope_before = replace(scope, report=self._hold)
+
+    def _hold(self, failure: Failure) -> None:
+        self._node.hold(failure, self.state, self._context)
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
             return Stream(self._node.process(message.data, self.state, self._context))
+        if isinstance(message, StartOfStream):
+            self.state = self._node.start(self._context, self.saved)
+            return message
         if self.ended:
             return EndOfStream()
         if isinstance(message, PullStream) and not self._node.done(self.state):
             return message
         self.ended = True
-        self._close_upstream()
+        if self.before:
+            self.before.close()
         held = self._node.finish(self.state, self._context)
         return EndOfStream() if held is None else Stream(held)
+
+    def locator(self, before: Locate) -> Locate:
+        return self._node.locator(self.state, before)
 
     def save(self) -> list[Any]:
         return [self._context.snapshot(self._node.save(self.state, self._context))]

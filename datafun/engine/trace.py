@@ -6,41 +6,63 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from datafun.engine.context import Scope
-from datafun.engine.messages import Message, PullStream, StartOfStream, Stream
+from datafun.engine.messages import Message, PullStream, Stream
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Plan
-from datafun.engine.stages import Stage
+from datafun.engine.stages import Receive, Stage
 from datafun.engine.steps import Block
 
 CALLER = "caller"
 
 
-class _Stepwise(Stage):
-    def __init__(self, inner: Stage, log: list[Message], before: str, after: str) -> None:
-        super().__init__(inner.contexts)
-        self._inner, self._log = inner, log
-        self._label, self._before, self._after = inner.contexts[0].label, before, after
-        self._held: Block = iter(())
+class _OneAtATime:
+    """Makes a stage send a `Stream` for each element, and none that is empty."""
 
-    def receive(self, message: Message) -> Message:
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._rest: Block = iter(())
+
+    def __call__(self, message: Message) -> Message:
         while True:
             if isinstance(message, PullStream):
-                for element in self._held:
-                    self._log.append(self._sent(Stream(_snapshot(element))))
-                    return Stream(iter([element]))
-            answer = self._inner.receive(message)
+                for element in self._rest:
+                    return Stream([element])
+            elif isinstance(message, Stream):
+                message = Stream(iter(message.data))
+            answer = self._receive(message)
             if not isinstance(answer, Stream):
-                self._log.append(self._sent(answer))
                 return answer
-            self._held, message = answer.data, PullStream()
+            self._rest, message = answer.data, PullStream()
 
-    def _sent(self, message: Message) -> Message:
-        receiver = self._before if isinstance(message, PullStream) else self._after
-        return replace(message, sender=self._label, receiver=receiver)
 
-    def save(self) -> list[Any]:
-        return self._inner.save()
+class _Recorder:
+    """Writes down each message as a stage receives it, or sends it to the caller."""
+
+    def __init__(self, labels: list[str]) -> None:
+        self._parties = [CALLER, *labels, CALLER]
+        self.log: list[Message] = []
+
+    def observe(self, stage: Stage, receive: Receive) -> Receive:
+        [context] = stage.contexts
+        at = self._parties.index(context.label, 1)
+        before, own, after = self._parties[at - 1 : at + 2]
+        is_last = at == len(self._parties) - 2
+        one_at_a_time = _OneAtATime(receive)
+
+        def recorded(message: Message) -> Message:
+            self._record(message, after if isinstance(message, PullStream) else before, own)
+            answer = one_at_a_time(message)
+            if is_last and not isinstance(answer, PullStream):
+                self._record(answer, own, after)
+            return answer
+
+        return recorded
+
+    def _record(self, message: Message, sender: str, receiver: str) -> None:
+        if isinstance(message, Stream):
+            [element] = message.data
+            message = Stream(_snapshot(element))
+        self.log.append(replace(message, sender=sender, receiver=receiver))
 
 
 def _snapshot(element: Any) -> Any:
@@ -51,27 +73,10 @@ def _snapshot(element: Any) -> Any:
     return element
 
 
-class _TracedPass(Pass):
-    fused_steps = 1
-
-    def __init__(self, plan: Plan, scope: Scope) -> None:
-        self.log: list[Message] = []
-        self._names = [CALLER, *(scope.labels[step] for step in plan.steps), CALLER]
-        self.log.append(StartOfStream(scope.epoch, sender=CALLER, receiver=self._names[1]))
-        super().__init__(plan, scope)
-
-    def _add(self, stage: Stage) -> None:
-        before, label, after = self._names[len(self._stages) :][:3]
-        self.log.append(StartOfStream(self._scope.epoch, sender=label, receiver=after))
-        super()._add(_Stepwise(stage, self.log, before, after))
-
-    def pull(self) -> Block | None:
-        self.log.append(PullStream(sender=CALLER, receiver=self._names[-2]))
-        return super().pull()
-
-
 def trace(plan: Plan, n: int) -> list[Message]:
-    with run_scope(plan) as scope, _TracedPass(plan, scope) as traced:
-        for _ in islice(traced.elements(), n):
-            pass
-    return traced.log
+    with run_scope(plan) as scope:
+        recorder = _Recorder([scope.labels[step] for step in plan.steps])
+        with Pass(plan, scope, observer=recorder.observe) as traced:
+            for _ in islice(traced.elements(), n):
+                pass
+    return recorder.log

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import RunError
 from datafun.serialize.digest import digest
 from datafun.serialize.values import is_json
@@ -31,20 +32,18 @@ class IterableSource(PartitionedSource[None]):
     _passes: Iterator[int] = field(default_factory=count)
 
     @property
+    def traits(self) -> Traits:
+        if isinstance(self.data, Iterator):
+            why = "it reads a one-shot iterator. Give load the generator function, uncalled."
+            return Traits(one_shot=True, why_not_resumable=why)
+        if isinstance(self.data, set | frozenset):
+            why = "a set's order differs between processes. Load it sorted."
+            return Traits(why_not_resumable=why)
+        return NO_TRAITS
+
+    @property
     def detail(self) -> str:
         return function_name(self.data)
-
-    @property
-    def one_shot(self) -> bool:
-        return isinstance(self.data, Iterator)
-
-    @property
-    def why_not_resumable(self) -> str | None:
-        if self.one_shot:
-            return "it reads a one-shot iterator. Give load the generator function, uncalled."
-        if isinstance(self.data, set | frozenset):
-            return "a set's order differs between processes. Load it sorted."
-        return None
 
     def identify(self, partition: None) -> Any:
         return "its length", self.length()
@@ -60,12 +59,12 @@ class IterableSource(PartitionedSource[None]):
         return [None]
 
     def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
-        if self.one_shot and next(self._passes):
+        if self.traits.one_shot and next(self._passes):
             raise RunError(
                 f"Step {context.label!r} reads a one-shot iterator, which an earlier pass has "
                 "used. Add cache() after it, or give load the generator function, uncalled."
             )
-        if self.one_shot or type(self.data) in (list, range):
+        if self.traits.one_shot or type(self.data) in (list, range):
             yield RawBatch(self.data)
             return
         made = self.data if _is_iterable(self.data) else self.data()
@@ -98,8 +97,8 @@ class GeneratedSource(PartitionedSource[Any]):
     has_partitions: bool
 
     @property
-    def portable(self) -> bool:
-        return self.has_partitions
+    def traits(self) -> Traits:
+        return Traits(portable=self.has_partitions)
 
     def is_bounded(self, partition: Any) -> bool:
         return True  # their size is the user's choice

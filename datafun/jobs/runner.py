@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from datafun.dataset import Dataset
 from datafun.engine.failures import Failure
+from datafun.engine.planner.check import uses_up_input
 from datafun.errors import RunError
 from datafun.jobs import intake
 from datafun.jobs.encoding import encode_result, join_results
@@ -242,7 +243,7 @@ class Chain:
 
 
 def _for_another_pass(job: "Job", items: Dataset[Any]) -> Dataset[Any]:
-    if items._plan.is_one_shot:
+    if uses_up_input(items._plan):
         raise RunError(
             f"{type(job).__name__}.depends reads the items twice, but they are a one-shot "
             "iterator. Give run the generator function, uncalled, or a dataset with cache()."

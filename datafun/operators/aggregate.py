@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Reducing
+from datafun.engine.traits import Traits
 from datafun.util import arguments
 from datafun.util.keys import identity
 from datafun.util.reprs import function_name
@@ -21,7 +22,7 @@ R = TypeVar("R")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Aggregate(Reducing):
     kind = "Aggregate"
-    buffers = True
+    traits = Traits(buffers=True)
     init: Callable[[], Any]
     agg: Callable[[Any, Any], Any]
     reduce: Callable[[Any], Any]
@@ -51,7 +52,7 @@ class Aggregate(Reducing):
             raise
 
     def process(self, elements: Block, state: list[Any], context: StepContext) -> Block:
-        agg, accumulator = self._combine if self.origin else self.agg, state[0]
+        agg, accumulator = self._combine if self.takes_partials else self.agg, state[0]
         for element in elements:
             try:
                 accumulator = agg(element, accumulator)

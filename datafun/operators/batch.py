@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
+from datafun.engine.traits import Traits
 from datafun.util import arguments
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Batch(Node):
     kind = "Batch"
-    buffers = divisible = True
+    traits = Traits(buffers=True, shardable=True)
     size: int
     drop_last: bool
 

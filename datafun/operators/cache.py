@@ -7,13 +7,15 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.failures import Failure, Place
+from datafun.engine.failures import Failure
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.traits import Traits
 from datafun.errors import RunError
 from datafun.util.counting import Counted
+from datafun.util.origins import Origin
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -99,7 +101,7 @@ class _Store:
             if fill.readers or fill.complete or fill is not self._fill:
                 return
             # A one-shot input cannot start again, so its pass waits for the next reader.
-            if not any(isinstance(step, Source) and step.one_shot for step in plan.walk()):
+            if not any(step.traits.one_shot for step in plan.walk()):
                 self._fill = None
                 fill.abandon()
 
@@ -112,13 +114,15 @@ class Cache(Source):
     kind = "CacheDatasetSource"
     store: _Store = field(default_factory=_Store)
 
+    @property
+    def traits(self) -> Traits:
+        if any(step.traits.is_random for step in self.inputs[0].walk()):
+            why = "what it holds differs on each pass. Give sampling a seed."
+            return Traits(keeps_input=True, why_not_resumable=why)
+        return Traits(keeps_input=True)
+
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return _CacheCursor(self.store, context, *saved or (0, 0))
-
-    @property
-    def why_not_resumable(self) -> str | None:
-        unseeded = any(step.is_random for step in self.inputs[0].walk())
-        return "what it holds differs on each pass. Give sampling a seed." if unseeded else None
 
     def length(self) -> int | None:
         filled = self.store.filled
@@ -161,7 +165,7 @@ class _CacheCursor(Cursor):
     def save(self) -> Any:
         return self._count, max(self._store.reported, self._reported)
 
-    def locate(self) -> Place | None:
+    def locate(self) -> Origin | None:
         fill = self._fill
         if fill and fill.upstream and self._count == len(fill.elements):
             return fill.upstream.locate()

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.failures import Place
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.traits import Traits
 from datafun.util.counting import Counted
+from datafun.util.origins import Origin
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -41,7 +42,7 @@ def total_length(plans: Iterable[Plan]) -> int | None:
 
 class Concat(InSequence):
     kind = "ConcatDatasetSource"
-    divisible = True
+    traits = Traits(shardable=True)
 
     @property
     def rounds(self) -> int:
@@ -81,7 +82,7 @@ class _SequenceCursor(Cursor):
     def save(self) -> Any:
         return self._round, self._pass.save() if self._pass else None
 
-    def locate(self) -> Place | None:
+    def locate(self) -> Origin | None:
         return self._pass.locate() if self._pass else None
 
     def fraction(self) -> float | None:

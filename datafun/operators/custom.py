@@ -9,6 +9,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.steps import Block, Node, grouped
+from datafun.engine.traits import Traits
 from datafun.util import arguments
 from datafun.util.reprs import function_name, shorten
 
@@ -54,7 +55,7 @@ class _Progress:
 class UserNode(Node):
     """Adapts a `DatasetNode` to blocks."""
 
-    buffers = True  # it may, for all we know
+    traits = Traits(buffers=True)  # it may, for all we know
     node: DatasetNode
 
     @property

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.fluent import Fluent, T
+from datafun.engine.traits import PER_ELEMENT
 from datafun.errors import DataError
 from datafun.operators.map import Map
 from datafun.util import arguments
@@ -19,6 +20,8 @@ Record = dict[str, Any]
 
 class _Reshaping(Map):
     """`f` is a partial, whose first argument says which fields."""
+
+    traits = PER_ELEMENT
 
     @property
     def detail(self) -> str:

@@ -116,11 +116,11 @@ class GroupBy(Spilling, Reducing):
 
     def process(self, elements: Block, state: _Groups, context: StepContext) -> Block:
         if not state.by_hash:
-            fits = self._combined if self.origin else self._fits
+            fits = self._combined if self.takes_partials else self._fits
             if not fits(elements, state.table, state.budget, context):
                 state.move_to_disk()
         if state.by_hash:
-            pairs = elements if self.origin else self._projected(elements, context)
+            pairs = elements if self.takes_partials else self._projected(elements, context)
             state.by_hash.extend((hash(key), next(state.places), key, rest) for key, rest in pairs)
         yield from ()
 

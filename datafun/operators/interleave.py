@@ -8,13 +8,14 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from datafun.engine.context import StepContext
-from datafun.engine.failures import Place
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.traits import Traits
 from datafun.operators.concat import total_length
 from datafun.operators.shuffle import seeded
 from datafun.operators.zip import open_inputs
 from datafun.util import arguments
+from datafun.util.origins import Origin
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -25,7 +26,7 @@ U = TypeVar("U")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Interleave(Source):
     kind = "InterleaveDatasetSource"
-    divisible = True
+    traits = Traits(shardable=True)
     weights: tuple[float, ...] | None
     seed: int
 
@@ -45,7 +46,7 @@ class _InterleaveCursor(Cursor):
         self._passes, self._weights = open_inputs(context, inner, context.scope), source.weights
         #: The inputs that have not ended; the next in turn is first.
         self._turns: deque[int] = deque(turns)
-        self._chance, self._last = seeded(source.seed, context, chance), 0
+        self._chance, self._last = seeded(source.seed, context.scope.epoch, chance), 0
 
     def blocks(self) -> Iterator[Block]:
         yield self._elements()
@@ -69,7 +70,7 @@ class _InterleaveCursor(Cursor):
     def save(self) -> Any:
         return [side.save() for side in self._passes], list(self._turns), self._chance.getstate()
 
-    def locate(self) -> Place | None:
+    def locate(self) -> Origin | None:
         return self._passes[self._last].locate()
 
 

@@ -1,17 +1,20 @@
 """Steps that call a function on each element: `map`, `filter`, `tap` and `flat_map`."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, Unpack, overload
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.fusion import Inline
 from datafun.engine.steps import Block, Node
+from datafun.engine.traits import PER_ELEMENT, Traits
 from datafun.errors import CheckpointError
 from datafun.runtime.concurrent.node import Concurrent
-from datafun.runtime.concurrent.options import CallOptions, Calls, Guarded, is_async
+from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
 from datafun.util import arguments
 from datafun.util.counting import Counted
 from datafun.util.keys import identity
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 U = TypeVar("U")
+_PLAIN_CALLS = Calls()
+_SERIAL = replace(PER_ELEMENT, calls_serially=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,49 +33,77 @@ class _Calling(Node):
     """A step that may also run with workers, and whose checkpoints then fit either way."""
 
     f: Callable[[Any], Any]
-
-    @staticmethod
-    def outputs(element: Any, result: Any) -> Iterable[Any]:
-        raise NotImplementedError
-
-    @classmethod
-    def calling(cls, f: Callable[[Any], Any], calls: Calls, name: str) -> Node:
-        common: dict[str, Any] = {"name": name, "on_error": calls.on_error}
-        if calls.is_concurrent or is_async(f):
-            return Concurrent(
-                serial=cls(f=f, name=name).kind, f=f, calls=calls, outputs_of=cls.outputs, **common
-            )
-        return cls(f=calls.guarded(f) if calls.retries or calls.rate else f, **common)
+    calls: Calls = _PLAIN_CALLS
 
     @property
-    def stays_in_caller(self) -> bool:
-        return isinstance(self.f, Guarded) and self.f.pace is not None
+    def detail(self) -> str:
+        return function_name(self.f)
 
-    def restoring(self, saved: Any) -> Node:
-        if not (saved and "held" in saved):
-            return self
-        f = _Then(self.f, _all_outputs) if isinstance(self, FlatMap) else self.f
-        return self.calling(f, Calls(self.on_error, workers=1), self.name)
+    @cached_property
+    def traits(self) -> Traits:
+        calls = self.calls
+        if not self._is_concurrent:
+            return replace(_SERIAL, stays_in_caller=True) if calls.rate else _SERIAL
+        why = None if calls.ordered else "its order differs on each pass. Drop ordered=False."
+        return replace(
+            PER_ELEMENT,
+            stays_in_caller=calls.is_elsewhere or calls.rate is not None,
+            why_not_resumable=why,
+        )
+
+    @cached_property
+    def _is_concurrent(self) -> bool:
+        return self.calls.is_concurrent or is_async(self.f)
+
+    def implementation(self, saved: Any) -> Node:
+        calls = self.calls
+        # Only the concurrent node can take up the calls that a checkpoint left under way.
+        if self._is_concurrent or (saved and "held" in saved):
+            f = self.f if is_async(self.f) else self._in_worker(self.f)
+            return Concurrent(f=f, calls=calls, outputs_of=self._outputs, name=self.name)
+        if calls.retries or calls.rate:
+            return replace(self, f=calls.guarded(self.f))
+        return self
+
+    @staticmethod
+    def _in_worker(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """The function, with a result that is fit to wait in a queue."""
+        return f
+
+    @staticmethod
+    @abstractmethod
+    def _outputs(element: Any, result: Any) -> Iterable[Any]: ...
 
 
+def _fields_of(f: Callable[[Any], Any], options: CallOptions) -> dict[str, Any]:
+    calls = Calls.checked(f, options)
+    return {"f": f, "calls": calls, "on_error": options.get("on_error", "raise")}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Map(_Calling, Inline):
     kind = "Map"
     statement = ("x = {f}(x)",)
 
     @staticmethod
-    def outputs(element: Any, result: Any) -> Iterable[Any]:
+    def _outputs(element: Any, result: Any) -> Iterable[Any]:
         return (result,)
 
     def length(self, before: int | None) -> int | None:
         return before if self.on_error == "raise" else None
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Filter(_Calling, Inline):
     kind = "Filter"
     statement = ("if not {f}(x): continue",)
 
     @staticmethod
-    def outputs(element: Any, result: Any) -> Iterable[Any]:
+    def _in_worker(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return _Then(f, bool)  # only the verdict need come back
+
+    @staticmethod
+    def _outputs(element: Any, result: Any) -> Iterable[Any]:
         return (element,) if result else ()
 
 
@@ -112,15 +145,14 @@ class _Expansion:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlatMap(_Calling):
     kind = "FlatMap"
-    per_element = True
 
     @staticmethod
-    def outputs(element: Any, result: Any) -> Iterable[Any]:
-        return outputs_of(result)
+    def _in_worker(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return f if isinstance(f, _Then) else _Then(f, _all_outputs)
 
-    @property
-    def detail(self) -> str:
-        return function_name(self.f)
+    @staticmethod
+    def _outputs(element: Any, result: Any) -> Iterable[Any]:
+        return outputs_of(result)
 
     def start(self, context: StepContext, saved: Any) -> _Expansion:
         state = _Expansion(saved)
@@ -216,7 +248,7 @@ class MapMethods(Fluent[T]):
         >>> dfn.load([1, 2]).map(str).collect()
         ['1', '2']
         """
-        return self._then(Map.calling(f, Calls.checked(f, options), name))
+        return self._then(Map(name=name, **_fields_of(f, options)))
 
     def tap(self, f: Callable[[T], object], name: str = "tap") -> "Dataset[T]":
         """Call `f` on each element, and pass the element on.
@@ -243,10 +275,7 @@ class MapMethods(Fluent[T]):
         >>> dfn.load(range(5)).filter(lambda n: n % 2).collect()
         [1, 3]
         """
-        calls = Calls.checked(f, options)
-        # Only the verdict need come back from a worker.
-        test = _Then(f, bool) if calls.is_concurrent and not is_async(f) else f
-        return self._then(Filter.calling(test, calls, name))
+        return self._then(Filter(name=name, **_fields_of(f, options)))
 
     @overload
     def flat_map(
@@ -266,6 +295,8 @@ class MapMethods(Fluent[T]):
         >>> dfn.load(["a b", "c"]).flat_map(str.split).collect()
         ['a', 'b', 'c']
         """
-        calls = Calls.checked(f, options)
-        whole = f if calls == Calls() or is_async(f) else _Then(f, _all_outputs)
-        return self._then(FlatMap.calling(whole, calls, name))
+        node = FlatMap(name=name, **_fields_of(f, options))
+        has_options = node.calls != _PLAIN_CALLS or node.on_error != "raise"
+        if has_options and not is_async(f):
+            node = replace(node, f=_Then(f, _all_outputs))
+        return self._then(node)

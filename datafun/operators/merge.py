@@ -11,6 +11,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block
+from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.operators.spilling import USE_TYPES, Spilling
 from datafun.spill import memory as sizes
@@ -60,7 +61,7 @@ class _Sides:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Merge(Spilling):
     kind = "Merge"
-    buffers = False
+    traits = Traits()
     left_key: Callable[[Any], Any]
     right_key: Callable[[Any], Any]
     how: str
@@ -92,7 +93,7 @@ class Merge(Spilling):
     ) -> Block:
         """Each row's key is added to `keys`. Pairs would cost the garbage collector more."""
         get, only_keys = _reader(self.right_key), self.how in ("semi", "anti")
-        for row in chain.from_iterable(iter(side.pull, None)):
+        for row in side.elements():
             try:
                 key = get(row)
                 if type(key) not in PLAIN_KEYS:
@@ -298,7 +299,7 @@ def _as_dict(row: Any) -> Row:
 def _blame(
     error: Exception, key: Any, row: Any, context: StepContext, side: Pass | None = None
 ) -> None:
-    place = side.locate() if side else None
+    place = side.locate() if side else context.locate()
     try:
         if isinstance(key, Fields):
             key(row)

@@ -1,7 +1,7 @@
 """`parallel`: a whole chain in workers, partition by partition."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
@@ -9,9 +9,10 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
-from datafun.engine.steps import Block, Cursor, Node, Reducing, Source
+from datafun.engine.planner.cut_for_workers import place_workers
+from datafun.engine.steps import Block, Cursor, Node, Source, Step
+from datafun.engine.traits import Traits
 from datafun.errors import warn
-from datafun.operators.shard import Shard
 from datafun.util import arguments
 
 if TYPE_CHECKING:
@@ -21,82 +22,78 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Parallel(Source):
     kind = "Parallel"
-    divisible = True
     workers: int | None
     executor: Any
-    reducer: Reducing | None = None
+    #: Some steps that were declared before it run after it, in the caller.
+    has_tail: bool
+
+    @property
+    def traits(self) -> Traits:
+        reads_source = isinstance(self.inputs[0].source, PartitionedSource)
+        return Traits(
+            has_workers=True,
+            shardable=True,
+            passes_partitions=True,
+            hid_partitions=not reads_source,
+        )
 
     @property
     def detail(self) -> str:
         return "earlier steps in workers, later in the caller"
 
-    def settings(self) -> dict[str, Any]:
-        return {"reduces": self.reducer is not None}
-
     def open(self, context: StepContext, saved: Any) -> Cursor:
         from datafun.runtime.parallel.cursor import ParallelCursor
 
-        return (
-            _SerialCursor(self, context)
-            if context.scope.meter
-            else ParallelCursor(self, context, saved)
-        )
+        if context.demand.cut is None:
+            return _SerialCursor(context)
+        return ParallelCursor(context.demand.cut, self.workers, self.executor, context, saved)
 
     def length(self) -> int | None:
-        return None if self.reducer else self.inputs[0].length()
+        return self.inputs[0].length()
 
-    def reduced_by(self, node: Reducing) -> Source | None:
-        whole = _is_portable(self.inputs[0])
-        fits = node.can_combine and (whole or not node.needs_whole_partitions)
-        return replace(self, reducer=node) if fits else None
+    def can_reduce(self, saved: Any) -> bool:
+        _, outputs_given, _ = saved or (None, 0, 0)
+        # A step of the tail was not asked to work in pieces, which can change a sum of floats.
+        return not self.has_tail and not outputs_given
 
 
 class _SerialCursor(Cursor):
     """For `profile`, which can time steps only in its own process."""
 
-    def __init__(self, step: Parallel, context: StepContext) -> None:
-        self._reducer, self._context = step.reducer, context
-        self._pass = context.resources.enter_context(Pass(step.inputs[0], context.scope))
-        self.layout = self._pass.layout
+    def __init__(self, context: StepContext) -> None:
+        inner = Pass(context.step.inputs[0], context.scope, demand=context.demand.of_input())
+        self._pass = context.resources.enter_context(inner)
 
     def blocks(self) -> Iterator[Block]:
-        elements = self._pass.elements()
-        yield self._reducer.partials(elements, self._context, None) if self._reducer else elements
+        return self._pass.blocks()
 
     def save(self) -> None:
         return None
 
 
-def _travels(node: Node) -> bool:
-    return node.per_element and not node.stays_in_caller
-
-
-def _is_portable(plan: Plan) -> bool:
-    """Whether each partition can be read, and taken through all the steps, anywhere."""
-    source = plan.source
-    return (
-        isinstance(source, PartitionedSource) and source.portable and all(map(_travels, plan.nodes))
-    )
-
-
-def _warn_of_serial_maps(head: Plan, tail: tuple[Node, ...]) -> None:
-    def serial(nodes: Any) -> list[Any]:
-        return [n for n in nodes if n.kind in ("Map", "FlatMap") and not hasattr(n, "calls")]
-
-    if left := serial(tail):
-        cause = (
-            "keeps a rate, or has workers of its own" if tail[0].per_element else "depends on order"
-        )
+def _warn_of_serial_steps(head: Plan, tail: tuple[Node, ...]) -> None:
+    if step := _first_serial(tail):
+        blocker = tail[0]
+        if blocker.traits.per_element:
+            cause = "keeps a rate, or has workers of its own"
+        else:
+            cause = "depends on order"
         warn(
-            f"Step {left[0].name!r} is left serial: {tail[0].name!r} {cause}, so the caller runs "
-            f"the chain from there. Move it before {tail[0].name!r}, or give it "
+            f"Step {step.name!r} is left serial: {blocker.name!r} {cause}, so the caller runs "
+            f"the chain from there. Move it before {blocker.name!r}, or do its work in a map with "
             'using="processes".'
         )
-    elif not head.nodes and not isinstance(head.source, Parallel) and (left := serial(head.walk())):
+    elif head.nodes or head.source.traits.has_workers:
+        return
+    elif step := _first_serial(head.walk()):
         warn(
-            f"Step {left[0].name!r} is left serial, as the caller runs {head.source.name!r} and "
+            f"Step {step.name!r} is left serial, as the caller runs {head.source.name!r} and "
             f"its inputs. Call parallel() before {head.source.name!r}."
         )
+
+
+def _first_serial(steps: Iterable[Step]) -> Step | None:
+    return next((step for step in steps if step.traits.calls_serially), None)
 
 
 class ParallelMethods(Fluent[T]):
@@ -114,12 +111,10 @@ class ParallelMethods(Fluent[T]):
 
         check_executor(executor)
         workers = None if workers is None else arguments.integer("workers", workers, 1)
-        nodes = self._plan.nodes
-        staying = (
-            i for i, node in enumerate(nodes) if not (_travels(node) or isinstance(node, Shard))
+        plan, cut = self._plan, place_workers(self._plan)
+        head, tail = Plan(plan.source, plan.nodes[:cut]), plan.nodes[cut:]
+        _warn_of_serial_steps(head, tail)
+        source = Parallel(
+            inputs=(head,), workers=workers, executor=executor, has_tail=bool(tail), name=name
         )
-        cut = next(staying, len(nodes))
-        head, tail = Plan(self._plan.source, nodes[:cut]), nodes[cut:]
-        _warn_of_serial_maps(head, tail)
-        source = Parallel(inputs=(head,), workers=workers, executor=executor, name=name)
         return self._derive(Plan(source, tail))

@@ -8,12 +8,14 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.failures import Failure, Place
+from datafun.engine.failures import Failure
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import pack_failure, unpack_failure
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.traits import Traits
 from datafun.util import arguments
+from datafun.util.origins import Origin
 from datafun.workers.read_ahead import ahead
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prefetch(Source):
     kind = "Prefetch"
-    divisible = True
+    traits = Traits(shardable=True, passes_partitions=True)
     n: int
 
     @property
@@ -47,17 +49,17 @@ class _PrefetchCursor(Cursor):
             for kind, value in held
         )
         scope = replace(context.scope, report=self._held.append)
-        self._pass = Pass(context.step.inputs[0], scope, inner)
-        self.layout = self._pass.layout
+        self._pass = Pass(context.step.inputs[0], scope, inner, context.demand.of_input())
         self._advancing = Lock()
-        self._place: Place | None = None
+        self._place: Origin | None = None
         self._error: BaseException | None = None
         self._has_thread = False
         context.resources.callback(lambda: None if self._has_thread else self._pass.close())
 
     def _fetch(self) -> Generator[None, None, None]:
         self._has_thread, end = True, object()
-        with closing(self._pass.elements()) as elements:
+        elements = self._pass.elements()
+        with self._pass:
             while True:
                 with self._advancing:
                     try:
@@ -105,7 +107,7 @@ class _PrefetchCursor(Cursor):
             ]
             return self._pass.save(), self._context.snapshot(held)
 
-    def locate(self) -> Place | None:
+    def locate(self) -> Origin | None:
         return self._place
 
     def fraction(self) -> float | None:

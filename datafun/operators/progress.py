@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
+from datafun.engine.traits import Traits
 from datafun.runtime.progress import bar
 from datafun.util.counting import Counted
 
@@ -24,7 +25,7 @@ class _Tally:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Progress(Node):
     kind = "Progress"
-    divisible = True
+    traits = Traits(shardable=True, passes_partitions=True)
     total: int | None
 
     def start(self, context: StepContext, saved: Any) -> _Tally:
@@ -48,9 +49,6 @@ class Progress(Node):
 
     def save(self, state: _Tally, context: StepContext) -> int:
         return state.count()
-
-    def passes_layout(self, state: _Tally) -> bool:
-        return True
 
     def length(self, before: int | None) -> int | None:
         return before

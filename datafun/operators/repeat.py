@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import Scope
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
+from datafun.engine.traits import Traits
 from datafun.operators.concat import InSequence
 from datafun.util import arguments
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Repeat(InSequence):
     kind = "RepeatDatasetSource"
-    divisible = True
+    traits = Traits(shardable=True)
     times: int | None
 
     @property

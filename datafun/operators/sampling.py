@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
+from datafun.engine.traits import Traits
 from datafun.util import arguments
 
 if TYPE_CHECKING:
@@ -20,15 +21,15 @@ class Sampling(Node):
     seed: int | None
 
     @property
+    def traits(self) -> Traits:
+        return Traits(is_random=self.seed is None)
+
+    @property
     def detail(self) -> str:
         return str(self.p)
 
     def settings(self) -> dict[str, Any]:
         return {"p": self.p, "seed": self.seed}
-
-    @property
-    def is_random(self) -> bool:
-        return self.seed is None
 
     def start(self, context: StepContext, saved: Any) -> Random:
         chance = Random(self.seed)

@@ -6,21 +6,34 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
-from datafun.errors import RunError
+from datafun.engine.traits import Traits
 from datafun.util import arguments
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 
+@dataclass
+class _ShardState:
+    by_partition: bool
+    #: How many elements it has taken, if it goes by element.
+    seen: int = 0
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shard(Node):
-    """Its state is whether it divides partitions, and how many elements it has seen if not."""
-
     kind = "Shard"
     count: int
     index: int
     by_element: bool
+
+    @property
+    def traits(self) -> Traits:
+        if self.count == 1:
+            return Traits(is_shard=True, does_nothing=True, passes_partitions=True)
+        if self.by_element:
+            return Traits(is_shard=True)
+        return Traits(is_shard=True, arranges_partitions=True, passes_partitions=True)
 
     @property
     def detail(self) -> str:
@@ -29,30 +42,28 @@ class Shard(Node):
     def settings(self) -> dict[str, Any]:
         return {"count": self.count, "index": self.index, "by_element": self.by_element}
 
-    def start(self, context: StepContext, saved: Any) -> list[Any]:
-        layout = None if self.by_element or self.count == 1 else context.layout
-        if layout is None or len(layout.pieces) < self.count:
-            return saved or [self.count == 1, 0]
-        if context.scope.is_zipped:
-            raise RunError(
-                f"Step {context.label!r} divides its input by partition, so zip would pair "
-                "unrelated elements. Give shard by_element=True, or shard after zipping."
-            )
-        layout.arrange(layout.pieces[self.index :: self.count])
-        return [True, 0]
+    def arrange(self, pieces: list[Any], epoch: int) -> list[Any] | None:
+        return pieces[self.index :: self.count] if len(pieces) >= self.count else None
 
-    def process(self, elements: Block, state: list[Any], context: StepContext) -> Block:
-        return elements if state[0] else self._every_nth(elements, state)
+    def start(self, context: StepContext, saved: Any) -> _ShardState:
+        if saved:
+            return _ShardState(*saved)
+        chosen = context.demand.partitions
+        is_done = chosen is not None and self in chosen.done
+        return _ShardState(by_partition=is_done or self.count == 1)
 
-    def _every_nth(self, elements: Block, state: list[Any]) -> Block:
+    def process(self, elements: Block, state: _ShardState, context: StepContext) -> Block:
+        return elements if state.by_partition else self._every_nth(elements, state)
+
+    def _every_nth(self, elements: Block, state: _ShardState) -> Block:
         count, index = self.count, self.index
-        for seen, element in enumerate(elements, state[1] + 1):
-            state[1] = seen
-            if (seen - 1) % count == index:
+        for at, element in enumerate(elements, state.seen):
+            state.seen = at + 1
+            if at % count == index:
                 yield element
 
-    def passes_layout(self, state: list[Any]) -> bool:
-        return bool(state[0])
+    def save(self, state: _ShardState, context: StepContext) -> list[Any]:
+        return [state.by_partition, state.seen]
 
     def length(self, before: int | None) -> int | None:
         # A source whose length is known has one partition.

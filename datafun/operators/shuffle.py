@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
+from datafun.engine.traits import Traits
 from datafun.operators.spilling import Spilling
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
@@ -17,18 +18,24 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 
-def seeded(seed: int, context: StepContext, saved: Any = None, purpose: str = "") -> Random:
+def seeded(seed: int, epoch: int, saved: Any = None, purpose: str = "") -> Random:
     """Use only its `random()`, the one method that Python keeps the same in every version."""
-    chance = Random(f"{seed}:{context.scope.epoch}{purpose}")
+    chance = Random(f"{seed}:{epoch}{purpose}")
     if saved:
         chance.setstate(saved)
     return chance
 
 
+@dataclass
+class _Buffer:
+    held: list[Any]
+    chance: Random
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shuffle(Node):
     kind = "Shuffle"
-    buffers = divisible = True
+    traits = Traits(buffers=True, shardable=True, arranges_partitions=True)
     buffer: int
     seed: int
 
@@ -39,17 +46,16 @@ class Shuffle(Node):
     def settings(self) -> dict[str, Any]:
         return {"buffer": self.buffer, "seed": self.seed}
 
-    def start(self, context: StepContext, saved: Any) -> tuple[list[Any], Random]:
-        if context.layout:
-            draw = seeded(self.seed, context, purpose=":partitions").random
-            context.layout.arrange(sorted(context.layout.pieces, key=lambda _: draw()))
-        held, chance = saved or ([], None)
-        return held, seeded(self.seed, context, chance)
+    def arrange(self, pieces: list[Any], epoch: int) -> list[Any]:
+        draw = seeded(self.seed, epoch, purpose=":partitions").random
+        return sorted(pieces, key=lambda _: draw())
 
-    def process(
-        self, elements: Block, state: tuple[list[Any], Random], context: StepContext
-    ) -> Block:
-        held, draw, size = state[0], state[1].random, self.buffer
+    def start(self, context: StepContext, saved: Any) -> _Buffer:
+        held, chance = saved or ([], None)
+        return _Buffer(held, seeded(self.seed, context.scope.epoch, chance))
+
+    def process(self, elements: Block, state: _Buffer, context: StepContext) -> Block:
+        held, draw, size = state.held, state.chance.random, self.buffer
         for element in elements:
             if len(held) < size:
                 held.append(element)
@@ -58,18 +64,24 @@ class Shuffle(Node):
                 chosen, held[at] = held[at], element
                 yield chosen
 
-    def finish(self, state: tuple[list[Any], Random], context: StepContext) -> Block:
-        held, draw = state[0], state[1].random
+    def finish(self, state: _Buffer, context: StepContext) -> Block:
+        held, draw = state.held, state.chance.random
         while held:
             at = int(draw() * len(held))
             held[at], held[-1] = held[-1], held[at]
             yield held.pop()
 
-    def save(self, state: tuple[list[Any], Random], context: StepContext) -> Any:
-        return state[0], state[1].getstate()
+    def save(self, state: _Buffer, context: StepContext) -> Any:
+        return state.held, state.chance.getstate()
 
     def length(self, before: int | None) -> int | None:
         return before
+
+
+@dataclass
+class _RandomOrder:
+    sorter: Sorter
+    chance: Random
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,22 +89,22 @@ class FullShuffle(Spilling):
     """A sort by random keys, which gives the same order whether it spills or not."""
 
     kind = "FullShuffle"
-    divisible = True
+    traits = Traits(buffers=True, shardable=True)
     seed: int
 
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
 
-    def start(self, context: StepContext, saved: Any) -> tuple[Sorter, Random]:
-        return self.spill(context).sorter(), seeded(self.seed, context)
+    def start(self, context: StepContext, saved: Any) -> _RandomOrder:
+        return _RandomOrder(self.spill(context).sorter(), seeded(self.seed, context.scope.epoch))
 
-    def process(self, elements: Block, state: tuple[Sorter, Random], context: StepContext) -> Block:
-        draw = state[1].random
-        state[0].extend((draw(), element) for element in elements)
+    def process(self, elements: Block, state: _RandomOrder, context: StepContext) -> Block:
+        draw = state.chance.random
+        state.sorter.extend((draw(), element) for element in elements)
         yield from ()
 
-    def finish(self, state: tuple[Sorter, Random], context: StepContext) -> Block:
-        yield from map(itemgetter(1), state[0].sorted())
+    def finish(self, state: _RandomOrder, context: StepContext) -> Block:
+        yield from map(itemgetter(1), state.sorter.sorted())
 
     def length(self, before: int | None) -> int | None:
         return before

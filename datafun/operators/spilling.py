@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.replay import Recomputed
+from datafun.engine.replay import Replayable
 from datafun.engine.steps import Block
+from datafun.engine.traits import Traits
 from datafun.spill.external_sort import Spill
 from datafun.util.keys import PLAIN_KEYS, settled
 
@@ -16,8 +17,8 @@ USE_TYPES = 'Convert it when loading, as in types={"amount": float}, or with map
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Spilling(Recomputed):
-    buffers = True
+class Spilling(Replayable):
+    traits = Traits(buffers=True)
     memory: int
 
     def spill(self, context: StepContext) -> Spill:

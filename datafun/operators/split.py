@@ -8,6 +8,7 @@ from math import inf, isclose
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.fluent import Fluent, T
+from datafun.engine.traits import PER_ELEMENT
 from datafun.operators.map import Filter
 from datafun.serialize.canonical_keys import canonical
 from datafun.util import arguments
@@ -33,6 +34,7 @@ class _FallsWithin:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Split(Filter):
     kind = "Split"
+    traits = PER_ELEMENT
     f: _FallsWithin
     part: str
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
+from datafun.engine.traits import Traits
 from datafun.operators.spilling import Spilling, keyed
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Spill
@@ -29,7 +30,7 @@ class _Seen:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Unique(Spilling):
     kind = "Unique"
-    buffers = False
+    traits = Traits()
     by: Callable[[Any], Any]
 
     def settings(self) -> dict[str, Any]:
@@ -81,7 +82,7 @@ class Unique(Spilling):
                 yield next(islice(waiting, place - reached, None))
                 reached = place + 1
 
-    def is_recomputed(self, state: _Seen) -> bool:
+    def must_replay(self, state: _Seen) -> bool:
         return state.firsts is not None
 
     def save(self, state: _Seen, context: StepContext) -> Any:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.failures import Place
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.errors import DataError
+from datafun.util.origins import Origin
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -74,7 +74,7 @@ class _ZipCursor(Cursor):
     def save(self) -> Any:
         return [side.save() for side in self._passes]
 
-    def locate(self) -> Place | None:
+    def locate(self) -> Origin | None:
         return next(filter(None, (side.locate() for side in self._passes)), None)
 
     def fraction(self) -> float | None:

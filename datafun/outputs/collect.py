@@ -11,7 +11,7 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import iterate
 from datafun.engine.steps import Block, Reducing
 from datafun.operators.map import Map
-from datafun.runtime.progress import watched_pass, worker_counts
+from datafun.runtime.progress import watched_pass
 from datafun.util import arguments
 from datafun.util.counting import Counted
 from datafun.util.extras import require
@@ -60,7 +60,7 @@ class CollectMethods(Fluent[T]):
         """
         elements: list[T] = []
         with watched_pass(self._plan, "collect", progress, elements.__len__) as current:
-            while (block := current.pull()) is not None:
+            for block in current.blocks():
                 elements.extend(block)
         return elements
 
@@ -70,13 +70,19 @@ class CollectMethods(Fluent[T]):
         >>> dfn.load(range(10)).filter(lambda n: n > 6).count()
         3
         """
-        if counts := self._plan.partials(_Count(name="count")):
-            return sum(worker_counts(counts, "count", progress))
-        counted = Counted[Any](())
-        with watched_pass(self._plan, "count", progress, lambda: counted.count) as current:
-            counted = Counted(chain.from_iterable(iter(current.pull, None)))
-            deque(counted.iterator, maxlen=0)
-        return counted.count
+        in_workers, in_caller = 0, Counted[Any](())
+
+        def so_far() -> int:
+            return in_workers + in_caller.count
+
+        with watched_pass(self._plan, "count", progress, so_far, _Count(name="count")) as current:
+            if current.is_reduced:
+                for partial_count in current.elements():
+                    in_workers += partial_count
+            else:
+                in_caller = Counted(current.elements())
+                deque(in_caller.iterator, maxlen=0)
+        return so_far()
 
     def to_pandas(self, progress: bool | None = None) -> Any:
         """A DataFrame with a row for each element. Integers stay exact beside a `None`."""

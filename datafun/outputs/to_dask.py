@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.partitions import Layout, PartitionedSource
+from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import iterate, run_scope
 from datafun.engine.plan import Plan
-from datafun.operators.parallel import Parallel, _is_portable
+from datafun.engine.planner.cut_for_workers import is_portable
 from datafun.util.extras import require
 
 if TYPE_CHECKING:
@@ -28,13 +28,13 @@ class DaskMethods(Fluent[T]):
 
         bag, dask = require("dask.bag", "dask"), require("dask", "dask")
         plan = self._plan
-        if isinstance(plan.source, Parallel) and not plan.source.reducer:
+        if plan.source.traits.has_workers:
             inner = plan.source.inputs[0]
             plan = Plan(inner.source, inner.nodes + plan.nodes)
         plans, source = [plan], plan.source
-        if _is_portable(plan) and isinstance(source, PartitionedSource):
+        if is_portable(plan) and isinstance(source, PartitionedSource):
             with run_scope(plan) as scope:
-                pieces = Layout(source, StepContext(source, scope)).pieces
+                pieces = source.list_pieces(StepContext(source, scope))
             portion = Portion(whole=source, name=source.name, on_error=source.on_error)
             works = [Work(piece, number) for number, piece in enumerate(pieces)] or [Work()]
             plans = [Plan(replace(portion, work=work), plan.nodes) for work in works]

@@ -2,28 +2,18 @@
 
 import pickle
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from datafun.engine.plan import Plan
+from datafun.engine.planner.shard_early import shard_early
 from datafun.engine.runs import Checkpointed, Run
 from datafun.operators.shard import Shard
 from datafun.util import arguments
 from datafun.workers.process_calls import shipped
-
-
-def _sharded(plan: Plan, count: int, index: int) -> Plan:
-    """With a shard as early as it can stand, so that no two workers do the same work."""
-    source, nodes = plan.source, plan.nodes
-    at = max((i + 1 for i, n in enumerate(nodes) if not (n.per_element or n.divisible)), default=0)
-    if not at and source.divisible:
-        inputs = tuple(_sharded(inner, count, index) for inner in source.inputs)
-        return Plan(replace(source, inputs=inputs), nodes)
-    shard = Shard(count=count, index=index, by_element=False, name="to_torch")
-    return Plan(source, (*nodes[:at], shard, *nodes[at:]))
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
@@ -48,9 +38,13 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return self._ranks
 
     def __iter__(self) -> Iterator[Any]:
-        plan, worker = self._plan, get_worker_info()
-        for count, index in self._own_rank(), (worker.num_workers, worker.id) if worker else (1, 0):
-            plan = _sharded(plan, count, index) if count > 1 else plan
+        plan, shards = self._plan, [self._own_rank()]
+        if worker := get_worker_info():
+            shards.append((worker.num_workers, worker.id))
+        for count, index in shards:
+            if count > 1:
+                shard = partial(Shard, count=count, index=index, by_element=False, name="to_torch")
+                plan = shard_early(plan, shard)
         state, self._state = self._state and pickle.loads(self._state), None
         self._run = Run._of(Checkpointed(plan, state, int(self._epoch)))
         # Hides the run's `state_dict`, which a stateful loader would save a second time.

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields
-from itertools import chain
 from typing import Any
 
 from datafun.engine.context import StepContext
@@ -14,7 +13,7 @@ from datafun.formats.base import WriteOptions, check_encoding
 from datafun.formats.compression import split_compression
 from datafun.formats.csv.reader import check_delimiter
 from datafun.formats.registry import EXTENSIONS, FORMATS, format_of
-from datafun.runtime.progress import watched_pass, worker_counts
+from datafun.runtime.progress import watched_pass
 from datafun.sinks.files import PART, StagedFiles, Target, Written
 from datafun.sinks.resume import ResumableWrite, sole_writer
 from datafun.storage.routing import Path, path_text, storage_for
@@ -25,8 +24,11 @@ from datafun.util.reprs import public_url
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _WritePart(Reducing):
     kind = "Write"
-    needs_whole_partitions = True
     target: Target
+
+    @property
+    def needs_whole_partitions(self) -> bool:
+        return True
 
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         with closing(StagedFiles(self.target, partition or 0)) as files:
@@ -36,17 +38,22 @@ class _WritePart(Reducing):
 
 def _stage(plan: Plan, target: Target, progress: bool | None) -> tuple[int, Sequence[int]]:
     """Write the staged files, and give the number of rows, and the parts to publish."""
-    if PART in target.name and not target.rows_per_file:
-        counts = plan.partials(_WritePart(target=target, name="write"))
-        if counts and (rows := worker_counts(counts, "write", progress)):
+    in_parts = PART in target.name and not target.rows_per_file
+    reducer = _WritePart(target=target, name="write") if in_parts else None
+    rows: list[int] = []
+    with (
+        closing(StagedFiles(target)) as files,
+        watched_pass(
+            plan, "write", progress, lambda: files.writer.written + sum(rows), reducer
+        ) as current,
+    ):
+        if current.is_reduced:
+            rows += current.elements()
+        if rows:
             # An empty part has no columns, and other programs would take that for the whole's.
             needs_rows = target.format in ("csv", "parquet")
             return sum(rows), [part for part, n in enumerate(rows) if n or not needs_rows] or [0]
-    with (
-        closing(StagedFiles(target)) as files,
-        watched_pass(plan, "write", progress, lambda: files.writer.written) as current,
-    ):
-        files.write_all(chain.from_iterable(iter(current.pull, None)))
+        files.write_all(iter(()) if current.is_reduced else current.elements())
     return files.writer.written, range(files.part)
 
 

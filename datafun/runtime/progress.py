@@ -8,8 +8,10 @@ from threading import Event, Thread
 from time import monotonic
 from typing import Any
 
-from datafun.engine.passes import Pass, run_scope
+from datafun.engine.demand import Demand
+from datafun.engine.passes import Pass, running
 from datafun.engine.plan import Plan
+from datafun.engine.steps import Reducing
 
 _DELAY, _INTERVAL = 1.0, 0.2
 _WITH_FRACTION = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
@@ -112,18 +114,15 @@ def bar(
 
 @contextmanager
 def watched_pass(
-    plan: Plan, title: str, progress: bool | None, count: Callable[[], int]
+    plan: Plan,
+    title: str,
+    progress: bool | None,
+    count: Callable[[], int],
+    reducer: Reducing | None = None,
 ) -> Iterator[Pass]:
+    """A whole run under a bar. If the pass `is_reduced`, it gives the reducer's partial results."""
     total = plan.length()
-    with run_scope(plan) as scope, Pass(plan, scope) as current:
+    with running(plan, Demand(origins=False, reducer=reducer)) as current:
         fraction = (lambda: count() / total) if total else current.fraction
         with bar(title, progress, count, fraction):
             yield current
-
-
-def worker_counts(plan: Plan, title: str, progress: bool | None) -> list[int]:
-    """The number of elements that each task reports."""
-    counts: list[int] = []
-    with watched_pass(plan, title, progress, lambda: sum(counts)) as current:
-        counts += current.elements()
-    return counts

@@ -5,7 +5,6 @@ import pickle
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import chain
 from time import monotonic
 from typing import Any
 
@@ -141,7 +140,7 @@ class ResumableWrite:
             self._save(run, files)
             due = monotonic() + self._every
             with bar("write", progress, lambda: files.writer.written, run.current.fraction):
-                for _ in feed(chain.from_iterable(iter(run.current.pull, None)), files):
+                for _ in feed(run.current.elements(), files):
                     if (began := monotonic()) >= due and (self._appends or not files.rows_in_file):
                         self._save(run, files)
                         due = monotonic() + max(self._every, (monotonic() - began) * _PATIENCE)

@@ -11,6 +11,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.failures import OnError
 from datafun.engine.partitions import Decode, PartitionedSource, RawBatches, Reject
 from datafun.engine.steps import Block, Source
+from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.formats.base import Part, Reader
 from datafun.formats.csv.reader import CSVOptions, CSVReader
@@ -28,6 +29,7 @@ T = TypeVar("T", covariant=True)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FileSource(PartitionedSource[Part]):
+    traits = Traits(portable=True)
     listing: Listing
     reader: Reader[Any]
 
@@ -45,10 +47,6 @@ class FileSource(PartitionedSource[Part]):
 
     def identify(self, partition: Part) -> Any:
         return partition.file.identity
-
-    @property
-    def portable(self) -> bool:
-        return True
 
     def is_bounded(self, partition: Part) -> bool:
         return partition.end is not None

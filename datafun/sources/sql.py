@@ -10,6 +10,7 @@ from datafun.dataset import Config
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
+from datafun.engine.traits import Traits
 from datafun.errors import DataError, NoFilesError
 from datafun.serialize.digest import digest
 from datafun.sources.base import BuiltIn
@@ -35,13 +36,14 @@ class _QuerySource(PartitionedSource[None]):
     params: Mapping[str, Any]
 
     @property
-    def detail(self) -> str:
-        return str(self.database)
+    def traits(self) -> Traits:
+        if re.search(r"(?i)\border\s+by\b", self.query):
+            return Traits()
+        return Traits(why_not_resumable="its rows have no fixed order. Add ORDER BY a unique key.")
 
     @property
-    def why_not_resumable(self) -> str | None:
-        is_ordered = re.search(r"(?i)\border\s+by\b", self.query)
-        return None if is_ordered else "its rows have no fixed order. Add ORDER BY a unique key."
+    def detail(self) -> str:
+        return str(self.database)
 
     def settings(self) -> dict[str, Any]:
         return {"database": self.detail, "query and params": digest([self.query, self.params])}

@@ -6,13 +6,13 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import islice
 from threading import Condition, Lock
 from typing import Any
 
 from datafun.engine.cancellation import Cancellation
 from datafun.engine.fluent import Fluent
-from datafun.engine.passes import Pass, run_scope
+from datafun.engine.passes import running
 from datafun.errors import DataError
 from datafun.runtime.branches import channels
 from datafun.runtime.branches.channels import Inbox, Party
@@ -166,10 +166,7 @@ class Branch(Party):
 
 def _elements(made: Iterable[Any], resources: ExitStack) -> Iterator[Any]:
     if isinstance(made, Fluent):
-        scope = resources.enter_context(run_scope(made._plan))
-        return chain.from_iterable(
-            iter(resources.enter_context(Pass(made._plan, scope)).pull, None)
-        )
+        return resources.enter_context(running(made._plan)).elements()
     elements = iter(made)
     return (
         resources.enter_context(closing(elements)) if isinstance(elements, Generator) else elements

@@ -14,6 +14,7 @@ from typing import Any
 from datafun.engine.cancellation import Cancelled
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.traits import Traits
 from datafun.errors import RunError
 from datafun.spill.external_sort import Tape
 from datafun.util.counting import Counted
@@ -142,21 +143,19 @@ class Inlet(Source):
     """An inbox, as a dataset's source."""
 
     kind = "Inlet"
-    stops_itself = True
+    traits = Traits(
+        one_shot=True,
+        stops_itself=True,
+        why_not_resumable=(
+            "a branch's input is read once. Resume the dataset that feeds it, outside the flow."
+        ),
+    )
     inbox: Inbox
     passes: Iterator[int]
 
     @classmethod
     def of(cls, inbox: Inbox, name: str) -> "Inlet":
         return cls(inbox=inbox, passes=count(), name=name)
-
-    @property
-    def one_shot(self) -> bool:
-        return True
-
-    @property
-    def why_not_resumable(self) -> str:
-        return "a branch's input is read once. Resume the dataset that feeds it, outside the flow."
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         if next(self.passes):

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Scope, StepContext
-from datafun.engine.failures import Failure, Place
+from datafun.engine.context import StepContext
+from datafun.engine.failures import Failure
 from datafun.engine.held_failures import pack_failure, unpack_failure
 from datafun.engine.steps import Block, Node
+from datafun.engine.traits import Traits
 from datafun.runtime.concurrent.options import Calls
-from datafun.util.reprs import function_name
+from datafun.util.origins import Locate, Origin, Place
 
 if TYPE_CHECKING:
     from datafun.runtime.concurrent.pools import Crew, Outcome
@@ -28,7 +29,7 @@ class _Chunk:
 
     failures: list[Failure] = field(default_factory=list)
     inputs: list[Any] = field(default_factory=list)
-    places: list[Place | None] = field(default_factory=list)
+    places: list[Origin | None] = field(default_factory=list)
     ticket: Any = None
     outcomes: "list[Outcome] | None" = None
     #: The outputs that a checkpoint left, in place of inputs.
@@ -50,7 +51,7 @@ class _Flight:
         self.finished: SimpleQueue[_Chunk] | None = None
         self.gathering = _Chunk()
         self.current = _Chunk()
-        self.place: Place | None = None
+        self.place: Origin | None = None
         #: What an earlier step raised, to be raised once the inputs before it are dealt with.
         self.error: Exception | None = None
 
@@ -99,44 +100,25 @@ class _Flight:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Concurrent(Node):
-    per_element = True
-    #: The kind of the serial step, whose checkpoints it shares.
-    serial: str
+    """Runs for a `map`, `filter` or `flat_map`, whose checkpoints it shares."""
+
+    kind = "Concurrent"
+    traits = Traits(holds_failures=True)
     f: Callable[[Any], Any]
     calls: Calls
     #: The outputs for an input and the function's result.
     outputs_of: Callable[[Any, Any], Iterable[Any]]
 
-    @property
-    def kind(self) -> str:
-        return self.serial
+    def hold(self, failure: Failure, state: _Flight, context: StepContext) -> None:
+        state(failure)
 
-    @property
-    def detail(self) -> str:
-        return function_name(self.f)
-
-    @property
-    def why_not_resumable(self) -> str | None:
-        return None if self.calls.ordered else "its order differs on each pass. Drop ordered=False."
-
-    @property
-    def stays_in_caller(self) -> bool:
-        return self.calls.is_elsewhere or self.calls.rate is not None
-
-    def length(self, before: int | None) -> int | None:
-        return before if self.serial == "Map" and self.on_error == "raise" else None
-
-    def listener(self, scope: Scope, saved: Any) -> _Flight:
-        return _Flight(scope.report)
-
-    def locator(self, state: _Flight, before: Any) -> Callable[[], Place | None]:
+    def locator(self, state: _Flight, before: Any) -> Locate:
         return lambda: state.place
 
     def start(self, context: StepContext, saved: Any) -> _Flight:
         from datafun.runtime.concurrent.pools import hire
 
-        flight = context.scope.report
-        assert isinstance(flight, _Flight)
+        flight = _Flight(context.scope.report)
         flight.crew = hire(self.f, self.calls, context.label, context.resources)
         flight.finished = None if self.calls.ordered else SimpleQueue()
         saved = saved or {}
@@ -152,7 +134,7 @@ class Concurrent(Node):
                 chunk.failures.append(unpack_failure(value, context.scope))
             else:
                 chunk.inputs, chunk.skip = [value[0]], saved.get("sent", 0)
-                chunk.places = [Place(*value[1:]) if value[1] else None]
+                chunk.places = [(value[1], value[2], None) if value[1] else None]
             flight.send()
         return flight
 
@@ -202,10 +184,9 @@ class Concurrent(Node):
                 yield outputs.popleft()
 
     def _failure(
-        self, error: Exception, element: Any, place: Place | None, context: StepContext
+        self, error: Exception, element: Any, place: Origin | None, context: StepContext
     ) -> Failure:
-        if self.on_error == "raise":
-            context.locate = lambda: None  # the source has moved on
+        if context.step.on_error == "raise":
             context.blame(error, element, place)
             raise error
         return context.failure(error, element, place)
@@ -225,6 +206,8 @@ class Concurrent(Node):
                 if not error:
                     held.append(("outputs", list(self.outputs_of(element, result))[chunk.skip :]))
                 else:
-                    held.append(("input", (element, place and place.path, place and place.line)))
+                    held.append(
+                        ("input", (element, place and place[0], place and Place(*place).line))
+                    )
         held = [entry for entry in held if entry[1]]
         return {"held": held} if held else None

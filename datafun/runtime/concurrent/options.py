@@ -60,7 +60,8 @@ class Guarded:
 
 @dataclass(frozen=True)
 class Calls:
-    on_error: OnError = "raise"
+    """The options but for `on_error`, whose function stays in the caller."""
+
     retries: int = 0
     retry_on: Errors = Exception
     rate: float | None = None
@@ -73,8 +74,9 @@ class Calls:
     def checked(cls, f: object, options: CallOptions) -> Self:
         arguments.function("f", f)
         arguments.known_options("This step", options, ["name", *CallOptions.__annotations__])
-        calls = cls(**options)
-        arguments.error_policy(calls.on_error)
+        given: dict[str, Any] = dict(options)
+        arguments.error_policy(given.pop("on_error", "raise"))
+        calls = cls(**given)
         arguments.integer("retries", calls.retries)
         arguments.one_of("using", calls.using, ("threads", "processes"))
         if calls.rate is not None:

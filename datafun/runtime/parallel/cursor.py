@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import WorkerCut
 from datafun.engine.failures import Failure
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.plan import Plan
 from datafun.engine.steps import Block, Cursor
 from datafun.runtime.parallel.feeds import ElementFeed, Order, PartitionFeed
 from datafun.runtime.parallel.task import Assignment, Portion, Result, without_handler
@@ -17,7 +18,7 @@ from datafun.util.counting import Counted
 from datafun.workers.process_calls import Remote, shipped, width_of
 
 if TYPE_CHECKING:
-    from datafun.operators.parallel import Parallel
+    pass
 
 _TASKS_PER_WORKER = 3
 #: With a reducer, tasks grow by a fixed rule, so that sums of floats are the same on each pass.
@@ -30,39 +31,30 @@ class ParallelCursor(Cursor):
     _outputs_to_skip: int
     _failures_to_skip: int
 
-    def __init__(self, step: "Parallel", context: StepContext, saved: Any) -> None:
-        self._step, self._context = step, context
+    def __init__(
+        self, cut: WorkerCut, workers: int | None, executor: Any, context: StepContext, saved: Any
+    ) -> None:
+        self._step, self._context = context.step, context
+        self._workers, self._executor, self._reducer = workers, executor, context.demand.reducer
         position, self._outputs_to_skip, self._failures_to_skip = saved or (None, 0, 0)
-        self._feed, self._nodes = self._choose_feed(step.inputs[0], position)
-        self.layout = self._feed.layout
+        self._nodes, source = cut.in_workers, self._step.inputs[0].source
+        self._feed: ElementFeed | PartitionFeed
+        if cut.in_caller:
+            self._feed = ElementFeed(cut.in_caller, context, position)
+        else:
+            assert isinstance(source, PartitionedSource)
+            own = replace(context, step=source)
+            self._feed = PartitionFeed(source, own, position, self._sends)
         self._pending: deque[Order] = deque()
         self._outputs, self._failures_given = Counted[Any](()), 0
         self._error: Exception | None = None
         self._orders_sent = 0
         self._fraction: float | None = None
 
-    def _choose_feed(self, plan: Plan, position: Any) -> tuple[PartitionFeed | ElementFeed, Any]:
-        context, source = self._context, plan.source
-        # What is not per element here is a shard, which may or may not divide partitions.
-        shards = [node for node in plan.nodes if not node.per_element]
-        if isinstance(source, PartitionedSource):
-            own = StepContext(source, context.scope, resources=context.resources)
-            fits = position is None or len(position) == 3
-            feed = PartitionFeed(source, own, position if fits else None, self._sends)
-            if all(
-                shard.passes_layout(
-                    shard.start(StepContext(shard, context.scope, layout=feed.layout), None)
-                )
-                for shard in shards
-            ):
-                return feed, [node for node in plan.nodes if node.per_element]
-        cut = plan.nodes.index(shards[-1]) + 1 if shards else 0
-        return ElementFeed(Plan(source, plan.nodes[:cut]), context, position), plan.nodes[cut:]
-
     def _sends(self, partition: Any, among: int) -> bool:
-        source, reducer = self._step.inputs[0].source, self._step.reducer
+        source, reducer = self._step.inputs[0].source, self._reducer
         assert isinstance(source, PartitionedSource)
-        if not source.portable:
+        if not source.traits.portable:
             return False
         # A lone partition would keep one worker busy and leave the others idle.
         worthwhile = among > 1 and (reducer is not None or source.is_bounded(partition))
@@ -72,20 +64,15 @@ class ParallelCursor(Cursor):
         scope, source, reducer = (
             self._context.scope,
             self._step.inputs[0].source,
-            self._step.reducer,
+            self._reducer,
         )
-        sent = isinstance(self._feed, PartitionFeed) and getattr(source, "portable", False)
+        sent = isinstance(self._feed, PartitionFeed) and source.traits.portable
         whole = without_handler(source) if sent else None
         portion = Portion(whole=whole, name=source.name, on_error=source.on_error)
         steps = [source, *self._nodes]
         labels = [scope.labels[step] for step in steps]
         if reducer:
-            named = (
-                name
-                for step, name in scope.labels.items()
-                if getattr(step, "origin", None) is reducer
-            )
-            labels.append(next(named, reducer.name))
+            labels.append(scope.labels.get(reducer, reducer.name))
         nodes = tuple(map(without_handler, self._nodes))
         assignment = Assignment(
             without_handler(portion), nodes, reducer, tuple(labels), scope.epoch
@@ -98,15 +85,15 @@ class ParallelCursor(Cursor):
             raise
 
     def _size(self) -> int:
-        if self._step.reducer:
+        if self._reducer:
             return min(1 + self._orders_sent**2 // 64, _LARGEST_FIXED_TASK)
         return self._remote.chunk
 
     def blocks(self) -> Iterator[Block]:
-        step, pending = self._step, self._pending
+        pending = self._pending
         function, self._labels = self._assignment()
-        width = width_of(step.workers, step.executor)
-        self._remote = Remote(function, width, step.executor, self._context.label)
+        width = width_of(self._workers, self._executor)
+        self._remote = Remote(function, width, self._executor, self._context.label)
         with closing(self._remote):
             orders: Iterator[Order] | None = self._feed.orders(self._size)
             while orders or pending:

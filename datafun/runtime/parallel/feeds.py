@@ -45,14 +45,16 @@ class PartitionFeed(PartitionCursor):
         super().__init__(source, context, saved)
         self._sends = sends
 
+    def _list(self) -> Sequence[Any]:
+        return self._source.list_pieces(self._context)
+
     def _read(self, partition: Any) -> Iterator[Any]:
-        if self._sends(partition, len(self.layout.pieces)):
+        if self._sends(partition, len(self._partitions)):
             yield Order(Work(partition, self._index), (self._index, None, 0))
         else:
             yield from self._batches(partition)
 
     def orders(self, size: Callable[[], int]) -> Iterator[Order]:
-        self.layout.arrange(self.layout.pieces)
         order, deadline = Order(Work()), 0.0
         self._context.resources.callback((found := self.blocks()).close)
         try:
@@ -102,8 +104,6 @@ class PartitionFeed(PartitionCursor):
 class ElementFeed:
     """Runs a plan in the caller, and hands out its elements."""
 
-    layout = None
-
     def __init__(self, plan: Plan, context: StepContext, saved: Any) -> None:
         self._context = context
         inner, held = saved or (None, [])
@@ -114,7 +114,9 @@ class ElementFeed:
         self._gathered: list[Any] = []
         self._failures: list[Failure] = []
         scope = replace(context.scope, report=self._note)
-        self._pass = context.resources.enter_context(Pass(plan, scope, inner))
+        self._pass = context.resources.enter_context(
+            Pass(plan, scope, inner, context.demand.of_input())
+        )
         self.fraction = self._pass.fraction
 
     @staticmethod

@@ -1,7 +1,6 @@
 """What a worker of `parallel` does with one task."""
 
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any
 
 from datafun.engine.context import Scope, StepContext
@@ -71,16 +70,16 @@ class Assignment:
         def report(failure: Failure) -> None:
             result.failures.append((len(result.outputs), pack_failure(failure, scope)))
 
-        scope = Scope(dict(zip(steps, self.labels, strict=True)), report, self.epoch)
+        scope = Scope(dict(zip(steps, self.labels, strict=True)), steps, report, self.epoch)
         try:
             with (
                 collecting_warnings(result.warnings),
                 scope.resources,
                 Pass(plan, scope) as current,
             ):
-                elements: Any = chain.from_iterable(iter(current.pull, None))
+                elements: Any = current.elements()
                 if self.reducer:
-                    context = StepContext(self.reducer, scope, current.locate)
+                    context = StepContext(self.reducer, scope, locate=current.locate)
                     elements = self.reducer.partials(elements, context, work.number)
                 result.outputs.extend(elements)
         except Exception as error:

@@ -14,6 +14,7 @@ from datafun.dataset import Config
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatches
 from datafun.engine.steps import Source
+from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.formats.json.decoder import decode_json
 from datafun.serialize.digest import digest
@@ -65,16 +66,13 @@ class _SearchSource(PartitionedSource[Body]):
     slices: int
 
     @property
+    def traits(self) -> Traits:
+        why = None if self.tiebreaker else 'a scroll has no position. Give tiebreaker="a_field".'
+        return Traits(portable=True, why_not_resumable=why)
+
+    @property
     def detail(self) -> str:
         return unquote(self.search.index)
-
-    @property
-    def why_not_resumable(self) -> str | None:
-        return None if self.tiebreaker else 'a scroll has no position. Give tiebreaker="a_field".'
-
-    @property
-    def portable(self) -> bool:
-        return True
 
     def settings(self) -> dict[str, Any]:
         return {"index": self.detail, "tiebreaker": self.tiebreaker}

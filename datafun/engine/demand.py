@@ -1,0 +1,43 @@
+"""What the planner asks of a step, on behalf of the steps after it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from datafun.engine.plan import Plan
+    from datafun.engine.steps import Node, Reducing, Step
+
+
+@dataclass(frozen=True)
+class PartitionChoice:
+    #: What the source reads, in order. `None` means all its partitions, whole.
+    pieces: list[Any] | None = None
+    #: The steps whose work that choice has done.
+    done: frozenset["Step"] = frozenset()
+
+
+@dataclass(frozen=True)
+class WorkerCut:
+    """The input of a step that has workers, divided between them and the caller."""
+
+    #: `None` if the workers take partitions, or their undecoded records, from the source.
+    in_caller: "Plan | None"
+    in_workers: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Demand:
+    #: A later step may ask where an element came from.
+    origins: bool = True
+    #: Set where the later steps have made the choice.
+    partitions: PartitionChoice | None = None
+    #: For a step that has workers: what they run, and whose partial results they send.
+    cut: WorkerCut | None = None
+    reducer: "Reducing | None" = None
+
+    def of_input(self) -> "Demand":
+        """What a step asks in turn of a plan whose elements it passes on."""
+        return Demand(origins=self.origins, partitions=self.partitions)
+
+
+ANYTHING = Demand()

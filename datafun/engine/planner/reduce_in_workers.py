@@ -1,0 +1,17 @@
+"""Rule: a reducing step or sink straight after the workers does its first part in them."""
+
+from typing import Any
+
+from datafun.engine.plan import Plan
+from datafun.engine.planner.cut_for_workers import is_portable
+from datafun.engine.steps import Reducing
+
+
+def reduce_in_workers(plan: Plan, sink: Reducing | None, saved: Any) -> Reducing | None:
+    """The step whose partial results the workers of `plan.source` send, if there is one."""
+    reducer = plan.nodes[0] if plan.nodes else sink
+    if not isinstance(reducer, Reducing) or not reducer.can_combine:
+        return None
+    if reducer.needs_whole_partitions and not is_portable(plan.source.inputs[0]):
+        return None
+    return reducer if plan.source.can_reduce(saved) else None

@@ -1,0 +1,47 @@
+"""What a step tells the planner about itself. Nothing else tests a step's kind or class."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    #: Each output depends on one input alone, so the step can run on any part of its input.
+    per_element: bool = False
+    #: Outputs lag behind inputs, so the source's place is not theirs.
+    buffers: bool = False
+    #: Run on each shard of its input, it gives what a user would take for shards of its output.
+    shardable: bool = False
+    #: A later step may still select among the source's partitions, and reorder them.
+    passes_partitions: bool = False
+    #: It passes them on, but did not in release 1.0.
+    hid_partitions: bool = False
+    #: Its `arrange` selects or reorders the partitions.
+    arranges_partitions: bool = False
+    #: It only picks a share of its input. Where it can arrange partitions, that is all its work.
+    is_shard: bool = False
+    #: With these arguments it passes every element on.
+    does_nothing: bool = False
+    #: It runs its input's steps in workers.
+    has_workers: bool = False
+    #: Though it is per element, it would not do the same in several workers.
+    stays_in_caller: bool = False
+    #: It calls a user's function on one element at a time, which workers would speed up.
+    calls_serially: bool = False
+    #: It takes the failures of earlier steps, through `hold`, to report them in turn.
+    holds_failures: bool = False
+    #: Another process can read one of this source's partitions.
+    portable: bool = False
+    #: A second pass would find nothing.
+    one_shot: bool = False
+    #: It keeps what its input gave, for later passes.
+    keeps_input: bool = False
+    #: It gives other elements on each pass.
+    is_random: bool = False
+    #: Its blocks end when its flow is stopped, with no guard around them.
+    stops_itself: bool = False
+    #: Why a pass through it cannot be resumed, and the remedy.
+    why_not_resumable: str | None = None
+
+
+NO_TRAITS = Traits()
+PER_ELEMENT = Traits(per_element=True, passes_partitions=True, shardable=True)
