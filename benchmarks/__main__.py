@@ -22,7 +22,8 @@ def main():
         bench = Bench(Path(given.data or scratch), Path(scratch), given.peers)
         for area in given.areas:
             print(f"\n== {area}")
-            import_module(f"benchmarks.{area}").run(bench)
+            for part in import_module(f"benchmarks.{area}").PARTS:
+                part(bench)
     print(f"\nMissed: {'; '.join(bench.missed) or 'nothing'}")
 
 

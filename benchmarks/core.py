@@ -49,12 +49,15 @@ def chain(bench, n=1_000_000):
     bench.beside(ours, "datafun_0_7_chain", n)
 
 
-def reading(bench):
+def reading_jsonl(bench):
     path = inputs.jsonl(bench, 100)
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path))
     bench.report("JSON Lines: speed over a json.loads loop", loop / ours, at_least=2.5)
     for peer in "datafun_0_7", "petl", "dask_bag", "hugging_face":
         bench.beside(ours, f"{peer}_total", "jsonl", path)
+
+
+def reading_csv(bench):
     path = inputs.csv_file(bench, 100)
     ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
     bench.report("CSV: speed over a DictReader loop", loop / ours, at_least=1.4)
@@ -88,6 +91,4 @@ def memory(bench):
     bench.report("peak memory at 1 GB over that at 100 MB", large / small, at_most=1.1)
 
 
-def run(bench):
-    for part in chain, reading, importing, memory:
-        part(bench)
+PARTS = [chain, reading_jsonl, reading_csv, importing, memory]

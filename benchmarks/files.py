@@ -8,12 +8,15 @@ from benchmarks import inputs
 from benchmarks.core import total, total_by_hand
 
 
-def reading(bench):
+def reading_gzip(bench):
     path = inputs.gzipped(bench, 100)
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path, gzip.open))
     bench.report(".jsonl.gz: speed over gzip.open with json.loads", loop / ours, at_least=2.5)
     for peer in "dask_bag", "hugging_face":
         bench.beside(ours, f"{peer}_total", "jsonl", path)
+
+
+def picking_columns(bench):
     path = inputs.jsonl(bench, 100)
     picked = dfn.load(path, columns=["id", "status", "amount"])
     ours, loop = bench.race(lambda: total(picked), lambda: total_by_hand(path))
@@ -40,6 +43,4 @@ def writing(bench):
         bench.report(f"writing records{what}: speed over json.dumps", loop / ours, at_least=target)
 
 
-def run(bench):
-    reading(bench)
-    writing(bench)
+PARTS = [reading_gzip, picking_columns, writing]

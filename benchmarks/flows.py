@@ -51,6 +51,4 @@ def memory(bench):
     bench.report("peak memory at ten times the size, over that at one", large / small, at_most=1.2)
 
 
-def run(bench):
-    for part in forking, waiting, memory:
-        part(bench)
+PARTS = [forking, waiting, memory]

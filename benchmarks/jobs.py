@@ -24,7 +24,7 @@ def by_hand(path, given):
         return db.executemany("insert into results values (?, ?)", rows).rowcount
 
 
-def run(bench, n=200_000):
+def running(bench, n=200_000):
     given, paths, jobs = list(items(n)), (bench.scratch / f"{i}.db" for i in count()), []
 
     def first_run():
@@ -40,6 +40,17 @@ def run(bench, n=200_000):
         "a first run of 200,000 items: time over a bare executemany's", first / bare, at_most=4
     )
     bench.report("an unchanged rerun: time over the first's", again / first, at_most=0.8)
-    code = "from benchmarks.jobs import *; Trivial({!r}).run(items({}))"
-    small, large = (bench.peak(code.format(str(next(paths)), size))[0] for size in (n, 10 * n))
+
+
+def memory(bench, n=200_000):
+    def peak(size):
+        store = str(bench.scratch / f"peak-{size}.db")
+        return bench.peak(f"from benchmarks.jobs import *; Trivial({store!r}).run(items({size}))")[
+            0
+        ]
+
+    small, large = peak(n), peak(10 * n)
     bench.report("peak memory at ten times the size, over that at one", large / small, at_most=1.2)
+
+
+PARTS = [running, memory]

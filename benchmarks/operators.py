@@ -22,7 +22,7 @@ def merged_by_hand(left, right):
             yield {**row, **match}
 
 
-def in_memory(bench):
+def grouping(bench):
     path = inputs.jsonl(bench, 100)
     records = dfn.load(path).collect(progress=False)
     for key, groups in ("user", "a group a record"), ("country", "50 groups"):
@@ -34,6 +34,11 @@ def in_memory(bench):
     bench.result = sorted([row["country"], row["total"]] for row in bench.result)
     for peer in "petl", "dask_bag":
         bench.beside(ours, f"{peer}_group_by", path)
+
+
+def merging(bench):
+    path = inputs.jsonl(bench, 100)
+    records = dfn.load(path).collect(progress=False)
     users = [{"id": n, "age": n % 90, "plan": "free"} for n in range(1, len(records), 2)]
     ours, loop = bench.race(
         lambda: sum(row["age"] for row in dfn.load(records).merge(users, "id")),
@@ -46,7 +51,7 @@ def in_memory(bench):
         bench.beside(ours, f"{peer}_merge", path, saved)
 
 
-def beside_petl(bench):
+def spilled_sort(bench):
     """petl's buffer of 15,000 rows holds about as much as 13 MB does here."""
     path = inputs.jsonl(bench, 100)
     ds = dfn.load(path)
@@ -54,6 +59,11 @@ def beside_petl(bench):
     [ours] = bench.race(lambda: sum(at * row["id"] for at, row in enumerate(in_order)), rounds=2)
     print("sort, spilled")
     bench.beside(ours, "petl_sort", path, at_least=3)
+
+
+def spilled_merge(bench):
+    path = inputs.jsonl(bench, 100)
+    ds = dfn.load(path)
     joined = ds.merge(ds, "user", memory="13MB")
     [ours] = bench.race(lambda: sum(row["amount_right"] for row in joined), rounds=2)
     print("merge, spilled")
@@ -73,6 +83,4 @@ def beyond_memory(bench):
         bench.report(f"{name} of 1 GB: time over 100 MB's with 13 MB", long / short, at_most=16)
 
 
-def run(bench):
-    for part in in_memory, beside_petl, beyond_memory:
-        part(bench)
+PARTS = [grouping, merging, spilled_sort, spilled_merge, beyond_memory]

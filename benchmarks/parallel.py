@@ -84,6 +84,4 @@ def slow_consumer(bench):
     )
 
 
-def run(bench):
-    for part in waiting, computing, grouping, slow_consumer:
-        part(bench)
+PARTS = [waiting, computing, grouping, slow_consumer]

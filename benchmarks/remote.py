@@ -68,6 +68,4 @@ def paging(bench):
     bench.report("rest, 1,000 pages: speed over a Session loop", loop / ours, at_least=1)
 
 
-def run(bench):
-    for part in searching, downloading, paging:
-        part(bench)
+PARTS = [searching, downloading, paging]

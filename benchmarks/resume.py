@@ -10,8 +10,12 @@ def first_after(ds, state):
         return next(run)
 
 
-def run(bench):
-    ds = dfn.load(inputs.jsonl(bench, 1000)).filter(lambda r: r["status"] == "ok")
+def succeeded(path):
+    return dfn.load(path).filter(lambda r: r["status"] == "ok")
+
+
+def resuming(bench):
+    ds = succeeded(inputs.jsonl(bench, 1000))
     [whole] = bench.race(lambda: ds.count(progress=False), rounds=1)
     with ds.open() as opened:
         deque(islice(opened, bench.result * 9 // 10), maxlen=0)
@@ -21,6 +25,9 @@ def run(bench):
         "resuming at 90% of 1 GB: share of a full pass's time", resumed / whole, at_most=0.01
     )
 
+
+def checkpointing(bench):
+    ds = succeeded(inputs.jsonl(bench, 1000))
     path = bench.scratch / "out.jsonl"
     plain, saving = bench.race(
         lambda: ds.write(path, progress=False),
@@ -33,8 +40,13 @@ def run(bench):
         at_most=1.05,
     )
 
+
+def iterating(bench):
     chain = dfn.load(range(1_000_000)).map(lambda x: x + 1).filter(lambda x: x % 3)
     plain, opened = bench.race(lambda: sum(chain), lambda: sum(chain.open()), rounds=9)
     bench.report(
         "iterating open(), two cheap steps: time over the dataset's", opened / plain, at_most=1.1
     )
+
+
+PARTS = [resuming, checkpointing, iterating]
