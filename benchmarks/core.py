@@ -42,30 +42,28 @@ def chain(bench, n=1_000_000):
         lambda: sum(filter(d, map(c, filter(b, map(a, range(n)))))),
         rounds=25,  # each is short, so a few are at the mercy of the machine
     )
-    bench.report(
-        "four steps over 1M integers: time over the builtins'", ours / builtin, at_most=1.1
-    )
-    bench.beside(ours, "streamable_chain", n)
-    bench.beside(ours, "datafun_0_7_chain", n)
+    bench.cost("four steps over 1M integers: time over the builtins'", ours / builtin, at_most=1.1)
+    bench.beside("four steps", ours, "streamable_chain", n)
+    bench.beside("four steps", ours, "datafun_0_7_chain", n)
 
 
 def reading_jsonl(bench):
     path = inputs.jsonl(bench, 100)
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path))
-    bench.report("JSON Lines: speed over a json.loads loop", loop / ours, at_least=2.5)
+    bench.speed("JSON Lines: speed over a json.loads loop", loop / ours, at_least=2.5)
     for peer in "datafun_0_7", "petl", "dask_bag", "hugging_face":
-        bench.beside(ours, f"{peer}_total", "jsonl", path)
+        bench.beside("JSON Lines", ours, f"{peer}_total", "jsonl", path)
 
 
 def reading_csv(bench):
     path = inputs.csv_file(bench, 100)
     ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
-    bench.report("CSV: speed over a DictReader loop", loop / ours, at_least=1.4)
+    bench.speed("CSV: speed over a DictReader loop", loop / ours, at_least=1.4)
     for peer in "datafun_0_7", "petl", "hugging_face":
-        bench.beside(ours, f"{peer}_total", "csv", path)
+        bench.beside("CSV", ours, f"{peer}_total", "csv", path)
     path = inputs.csv_file(bench, 100, csv.QUOTE_NONNUMERIC)
     ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
-    bench.report("CSV with all text quoted: speed over a DictReader loop", loop / ours)
+    bench.speed("CSV with all text quoted: speed over a DictReader loop", loop / ours)
 
 
 def importing(bench):
@@ -79,7 +77,7 @@ def importing(bench):
     compileall.compile_dir(dfn.__path__[0], quiet=1)  # as installing does
     for statement, target in ("import datafun", 0.2), ("import datafun; datafun.load([])", None):
         ratio = seconds(sys.executable, statement) / seconds(bench.peers, statement)
-        bench.report(f"{statement}: time over 0.7.0's", ratio, at_most=target)
+        bench.cost(f"{statement}: time over 0.7.0's", ratio, at_most=target)
 
 
 def memory(bench):
@@ -87,8 +85,8 @@ def memory(bench):
         bench.peak(f"sum(dfn.load({path!r}).filter(len).map(lambda r: r['amount']))")[0]
         for path in (inputs.jsonl(bench, 100), inputs.jsonl(bench, 1000))
     )
-    bench.report("peak memory at 1 GB, in MB", large, at_most=60)
-    bench.report("peak memory at 1 GB over that at 100 MB", large / small, at_most=1.1)
+    bench.cost("peak memory at 1 GB, in MB", large, at_most=60)
+    bench.cost("peak memory at 1 GB over that at 100 MB", large / small, at_most=1.1)
 
 
 PARTS = [chain, reading_jsonl, reading_csv, importing, memory]

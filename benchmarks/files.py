@@ -11,16 +11,16 @@ from benchmarks.core import total, total_by_hand
 def reading_gzip(bench):
     path = inputs.gzipped(bench, 100)
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path, gzip.open))
-    bench.report(".jsonl.gz: speed over gzip.open with json.loads", loop / ours, at_least=2.5)
+    bench.speed(".jsonl.gz: speed over gzip.open with json.loads", loop / ours, at_least=2.5)
     for peer in "dask_bag", "hugging_face":
-        bench.beside(ours, f"{peer}_total", "jsonl", path)
+        bench.beside(".jsonl.gz", ours, f"{peer}_total", "jsonl", path)
 
 
 def picking_columns(bench):
     path = inputs.jsonl(bench, 100)
     picked = dfn.load(path, columns=["id", "status", "amount"])
     ours, loop = bench.race(lambda: total(picked), lambda: total_by_hand(path))
-    bench.report("columns=, 3 of 9: speed over a json.loads loop", loop / ours, at_least=5)
+    bench.speed("columns=, 3 of 9: speed over a json.loads loop", loop / ours, at_least=5)
 
 
 def write_by_hand(records, path):
@@ -40,7 +40,7 @@ def writing(bench):
         )
         if any(dfn.load(path).collect(progress=False) != records for path in paths):
             raise AssertionError("What was written differs")
-        bench.report(f"writing records{what}: speed over json.dumps", loop / ours, at_least=target)
+        bench.speed(f"writing records{what}: speed over json.dumps", loop / ours, at_least=target)
 
 
 PARTS = [reading_gzip, picking_columns, writing]

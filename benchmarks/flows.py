@@ -26,7 +26,7 @@ def forking(bench):
             lambda ds=ds, both=(left, right): sum(sum(ds.map(f)) for f in both),
             rounds=5,
         )
-        bench.report(
+        bench.cost(
             f"a fork and a merge of 1M {what}: time over two plain chains'",
             ours / plain,
             at_most=target,
@@ -40,15 +40,13 @@ def waiting(bench):
     source = dfn.load(range(2000))
     flow = dfn.Flow("A --> B --> C", {"A": stage(source), "B": stage, "C": stage})
     three, one = bench.race(lambda: flow.run(progress=False)["C"], lambda: list(stage(source)))
-    bench.report(
-        "three stages that wait 1 ms an element: time over one's", three / one, at_most=1.15
-    )
+    bench.cost("three stages that wait 1 ms an element: time over one's", three / one, at_most=1.15)
 
 
 def memory(bench):
     code = "from benchmarks.flows import *; diamond(dfn.load(range({})).map(nested), len, len)"
     small, large = (bench.peak(code.format(n))[0] for n in (300_000, 3_000_000))
-    bench.report("peak memory at ten times the size, over that at one", large / small, at_most=1.2)
+    bench.cost("a flow: peak memory at 3M records over that at 300,000", large / small, at_most=1.2)
 
 
 PARTS = [forking, waiting, memory]

@@ -6,10 +6,13 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import ge, le
 from pathlib import Path
 from time import perf_counter
 
 HERE = Path(__file__).parent
+LABEL_WIDTH = 80
 # A child inherits its parent's ru_maxrss on Linux, so the peak is read from /proc.
 _PEAK = """
 import json, re
@@ -22,11 +25,19 @@ print(json.dumps([peak, perf_counter() - began]))
 """
 
 
+@dataclass
+class Row:
+    label: str
+    value: float
+    higher_is_better: bool
+
+
 class Bench:
     def __init__(self, data, scratch, peers):
         data.mkdir(parents=True, exist_ok=True)
         self.data, self.scratch = data.absolute(), scratch
         self.peers = peers and os.path.abspath(peers)
+        self.rows = {}
         self.missed = []
 
     def race(self, *contenders, rounds=3):
@@ -52,7 +63,7 @@ class Bench:
             raise RuntimeError(done.stderr)
         return json.loads(done.stdout.splitlines()[-1])
 
-    def beside(self, ours, name, *arguments, at_least=None):
+    def beside(self, what, ours, name, *arguments, at_least=None):
         """Compare the last race with a function of `peers.py`, given as many rounds."""
         if not self.peers:
             print(f"    {name}: not run, as there is no --peers")
@@ -60,7 +71,7 @@ class Bench:
         seconds, result = self.run_peer(self.rounds, name, *arguments)
         if result != json.loads(json.dumps(self.result)):
             raise AssertionError(f"{name} gave {result}, not {self.result}")
-        self.report(f"    speed over {name}", seconds / ours, at_least=at_least)
+        self.speed(f"{what}: speed over {name}", seconds / ours, at_least=at_least)
 
     @contextmanager
     def serving(self, name):
@@ -77,11 +88,24 @@ class Bench:
         command = [sys.executable, "-c", _PEAK.format(code=code)]
         return json.loads(subprocess.check_output(command, cwd=HERE.parent, text=True))
 
-    def report(self, what, value, at_least=None, at_most=None):
-        verdict = ""
-        if at_least or at_most:
-            met = value >= at_least if at_least else value <= at_most
-            verdict = f"({'>=' if at_least else '<='} {at_least or at_most}) "
-            verdict += "met" if met else "MISSED"
-            self.missed += [] if met else [what.strip()]
-        print(f"{what:<72}{value:>9.3g}  {verdict}", flush=True)
+    def speed(self, label, value, at_least=None):
+        """Report a figure of which more is better."""
+        self._report(Row(label, value, higher_is_better=True), at_least)
+
+    def cost(self, label, value, at_most=None):
+        """Report a figure of which less is better."""
+        self._report(Row(label, value, higher_is_better=False), at_most)
+
+    def _report(self, row, target):
+        if row.label in self.rows:
+            raise AssertionError(f"Two rows are labelled {row.label!r}")
+        self.rows[row.label] = row
+        verdict = "" if target is None else self._judge(row, target)
+        print(f"{row.label:<{LABEL_WIDTH}}{row.value:>9.3g}  {verdict}", flush=True)
+
+    def _judge(self, row, target):
+        sign, meets = (">=", ge) if row.higher_is_better else ("<=", le)
+        if meets(row.value, target):
+            return f"({sign} {target}) met"
+        self.missed.append(row.label)
+        return f"({sign} {target}) MISSED"

@@ -36,10 +36,10 @@ def running(bench, n=200_000):
         lambda: jobs[-1].run(given, progress=False).unchanged,
         lambda: by_hand(next(paths), given),
     )
-    bench.report(
+    bench.cost(
         "a first run of 200,000 items: time over a bare executemany's", first / bare, at_most=4
     )
-    bench.report("an unchanged rerun: time over the first's", again / first, at_most=0.8)
+    bench.cost("an unchanged rerun: time over the first's", again / first, at_most=0.8)
 
 
 def memory(bench, n=200_000):
@@ -50,7 +50,9 @@ def memory(bench, n=200_000):
         ]
 
     small, large = peak(n), peak(10 * n)
-    bench.report("peak memory at ten times the size, over that at one", large / small, at_most=1.2)
+    bench.cost(
+        f"a job: peak memory at {10 * n:,} items over that at {n:,}", large / small, at_most=1.2
+    )
 
 
 PARTS = [running, memory]

@@ -30,10 +30,10 @@ def grouping(bench):
         ours, loop = bench.race(
             lambda ds=ds: list(ds), lambda k=key: totals_by_hand(records, k), rounds=5
         )
-        bench.report(f"group_by, {groups}: time over a dict loop's", ours / loop, at_most=1.3)
+        bench.cost(f"group_by, {groups}: time over a dict loop's", ours / loop, at_most=1.3)
     bench.result = sorted([row["country"], row["total"]] for row in bench.result)
     for peer in "petl", "dask_bag":
-        bench.beside(ours, f"{peer}_group_by", path)
+        bench.beside("group_by, 50 groups", ours, f"{peer}_group_by", path)
 
 
 def merging(bench):
@@ -45,10 +45,10 @@ def merging(bench):
         lambda: sum(row["age"] for row in merged_by_hand(records, users)),
         rounds=5,
     )
-    bench.report("merge: time over a dict loop's", ours / loop, at_most=1.3)
+    bench.cost("merge: time over a dict loop's", ours / loop, at_most=1.3)
     [saved] = dfn.load(users).write(bench.scratch / "users.jsonl", progress=False).paths
     for peer in "petl", "dask_bag":
-        bench.beside(ours, f"{peer}_merge", path, saved)
+        bench.beside("merge", ours, f"{peer}_merge", path, saved)
 
 
 def spilled_sort(bench):
@@ -57,8 +57,7 @@ def spilled_sort(bench):
     ds = dfn.load(path)
     in_order = ds.sort("user", memory="13MB")
     [ours] = bench.race(lambda: sum(at * row["id"] for at, row in enumerate(in_order)), rounds=2)
-    print("sort, spilled")
-    bench.beside(ours, "petl_sort", path, at_least=3)
+    bench.beside("sort, spilled", ours, "petl_sort", path, at_least=3)
 
 
 def spilled_merge(bench):
@@ -66,8 +65,7 @@ def spilled_merge(bench):
     ds = dfn.load(path)
     joined = ds.merge(ds, "user", memory="13MB")
     [ours] = bench.race(lambda: sum(row["amount_right"] for row in joined), rounds=2)
-    print("merge, spilled")
-    bench.beside(ours, "petl_join", path, at_least=2)
+    bench.beside("merge, spilled", ours, "petl_join", path, at_least=2)
 
 
 def beyond_memory(bench):
@@ -79,8 +77,8 @@ def beyond_memory(bench):
             )
             for size, memory in ((100, "13MB"), (1000, "128MB"))
         )
-        bench.report(f"{name} of 1 GB with 128 MB: peak, in MB", peak, at_most=350)
-        bench.report(f"{name} of 1 GB: time over 100 MB's with 13 MB", long / short, at_most=16)
+        bench.cost(f"{name} of 1 GB with 128 MB: peak, in MB", peak, at_most=350)
+        bench.cost(f"{name} of 1 GB: time over 100 MB's with 13 MB", long / short, at_most=16)
 
 
 PARTS = [grouping, merging, spilled_sort, spilled_merge, beyond_memory]

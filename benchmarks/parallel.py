@@ -21,10 +21,10 @@ def waiting(bench, n=2000):
         ds = dfn.load(range(n))
         [serial] = bench.race(lambda ds=ds, f=f: sum(ds.map(f)), rounds=1)
         [ours] = bench.race(lambda ds=ds, f=f: sum(ds.map(f, workers=32)))
-        bench.report(
+        bench.speed(
             f"calls of 10 ms, {what}, workers=32: speed over serial", serial / ours, at_least=target
         )
-    bench.beside(ours, "streamable_waits", n)
+    bench.beside("calls of 10 ms, all alike", ours, "streamable_waits", n)
 
 
 def heavy(record):
@@ -56,9 +56,11 @@ def computing(bench):
             lambda: sum(pool.map(heavy_range, *zip(*ranges, strict=True))),
             rounds=2,
         )
-    bench.report("a heavy map, parallel(2): speed over serial", serial / ours)
+    bench.speed("a heavy map, parallel(2): speed over serial", serial / ours)
     share = serial / ours / (bare_serial / bare)
-    bench.report("    as a share of a bare two-process pool's speed-up", share, at_least=0.9)
+    bench.speed(
+        "a heavy map, parallel(2): share of a bare two-process pool's speed-up", share, at_least=0.9
+    )
 
 
 def grouping(bench):
@@ -69,17 +71,17 @@ def grouping(bench):
     path = inputs.jsonl(bench, 1000)
     ds = dfn.load(path).filter(lambda r: r["status"] == "ok")
     serial, ours = bench.race(lambda: totals(ds), lambda: totals(ds.parallel(2)))
-    bench.report(
+    bench.speed(
         "filter and group_by over 1 GB, parallel(2): speed over serial", serial / ours, at_least=1.6
     )
-    bench.beside(ours, "dask_bag_parallel_group_by", path, at_least=3.5)
+    bench.beside("filter and group_by", ours, "dask_bag_parallel_group_by", path, at_least=3.5)
 
 
 def slow_consumer(bench):
     loop = "import time\nfor n, _ in enumerate(dfn.load({!r}).parallel(2)): "
     loop += "n % 2000 or time.sleep(0.005)"
     small, large = (bench.peak(loop.format(inputs.jsonl(bench, size)))[0] for size in (100, 1000))
-    bench.report(
+    bench.cost(
         "a slow consumer: peak memory at 1 GB over that at 100 MB", large / small, at_most=1.1
     )
 

@@ -31,7 +31,7 @@ def searching(bench):
             lambda: sum(h["_source"]["amount"] for h in scroll_by_hand(url)),
             rounds=6,  # the server's own compiler needs a few
         )
-    bench.report("elk, 200,000 documents: speed over a scroll loop", loop / ours, at_least=1.3)
+    bench.speed("elk, 200,000 documents: speed over a scroll loop", loop / ours, at_least=1.3)
 
 
 def downloading(bench):
@@ -44,7 +44,7 @@ def downloading(bench):
             lambda: total(dfn.load("gs://data/events.jsonl", cache=False)),
             lambda: blob.download_to_filename(str(copy)) or total_by_hand(copy),
         )
-    bench.report("gcs-jsonl, uncached: speed over a download and a loop", loop / ours, at_least=2)
+    bench.speed("gcs-jsonl, uncached: speed over a download and a loop", loop / ours, at_least=2)
 
 
 def pages_by_hand(url):
@@ -65,7 +65,7 @@ def paging(bench):
             lambda: sum(record["amount"] for record in ds),
             lambda: sum(record["amount"] for record in pages_by_hand(url)),
         )
-    bench.report("rest, 1,000 pages: speed over a Session loop", loop / ours, at_least=1)
+    bench.speed("rest, 1,000 pages: speed over a Session loop", loop / ours, at_least=1)
 
 
 PARTS = [searching, downloading, paging]

@@ -21,7 +21,7 @@ def resuming(bench):
         deque(islice(opened, bench.result * 9 // 10), maxlen=0)
         state, expected = opened.state_dict(), next(opened)
     resumed, _ = bench.race(lambda: first_after(ds, state), lambda: expected)
-    bench.report(
+    bench.cost(
         "resuming at 90% of 1 GB: share of a full pass's time", resumed / whole, at_most=0.01
     )
 
@@ -34,7 +34,7 @@ def checkpointing(bench):
         lambda: ds.write(path, progress=False, resume=True, checkpoint_every=1),
     )
     path.unlink()
-    bench.report(
+    bench.cost(
         "write(resume=True), saving each second: time over a plain write's",
         saving / plain,
         at_most=1.05,
@@ -44,7 +44,7 @@ def checkpointing(bench):
 def iterating(bench):
     chain = dfn.load(range(1_000_000)).map(lambda x: x + 1).filter(lambda x: x % 3)
     plain, opened = bench.race(lambda: sum(chain), lambda: sum(chain.open()), rounds=9)
-    bench.report(
+    bench.cost(
         "iterating open(), two cheap steps: time over the dataset's", opened / plain, at_most=1.1
     )
 
