@@ -6,6 +6,7 @@ import sys
 
 import datafun as dfn
 from benchmarks import inputs
+from benchmarks.harness import ROOT
 
 
 def total(ds):
@@ -67,17 +68,19 @@ def reading_csv(bench):
 
 
 def importing(bench):
-    def seconds(python, statement):
+    def seconds(python, statement, folder):
         code = f"from time import perf_counter as now; t = now(); {statement}; print(now() - t)"
-        runs = (subprocess.check_output([python, "-c", code], cwd=bench.scratch) for _ in range(7))
+        runs = (subprocess.check_output([python, "-c", code], cwd=folder) for _ in range(15))
         return min(map(float, runs))
 
-    if not bench.peers:
-        return
     compileall.compile_dir(dfn.__path__[0], quiet=1)  # as installing does
+    standard = seconds(sys.executable, "import asyncio", ROOT)
     for statement, target in ("import datafun", 0.2), ("import datafun; datafun.load([])", None):
-        ratio = seconds(sys.executable, statement) / seconds(bench.peers, statement)
-        bench.cost(f"{statement}: time over 0.7.0's", ratio, at_most=target)
+        ours = seconds(sys.executable, statement, ROOT)
+        bench.cost(f"{statement}: time over import asyncio's", ours / standard)
+        if bench.peers:
+            theirs = seconds(bench.peers, statement, bench.scratch)
+            bench.cost(f"{statement}: time over 0.7.0's", ours / theirs, at_most=target)
 
 
 def memory(bench):

@@ -12,6 +12,7 @@ from pathlib import Path
 from time import perf_counter
 
 HERE = Path(__file__).parent
+ROOT = HERE.parent
 LABEL_WIDTH = 80
 # A child inherits its parent's ru_maxrss on Linux, so the peak is read from /proc.
 _PEAK = """
@@ -66,7 +67,6 @@ class Bench:
     def beside(self, what, ours, name, *arguments, at_least=None):
         """Compare the last race with a function of `peers.py`, given as many rounds."""
         if not self.peers:
-            print(f"    {name}: not run, as there is no --peers")
             return
         seconds, result = self.run_peer(self.rounds, name, *arguments)
         if result != json.loads(json.dumps(self.result)):
@@ -77,7 +77,7 @@ class Bench:
     def serving(self, name):
         """The URL of a server in `servers.py`, run in a process of its own."""
         command = [sys.executable, "-m", "benchmarks.servers", name]
-        with subprocess.Popen(command, cwd=HERE.parent, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
             try:
                 yield process.stdout.readline().decode().strip()
             finally:
@@ -86,7 +86,7 @@ class Bench:
     def peak(self, code):
         """A new process's peak memory in MB, and the seconds that `code` took."""
         command = [sys.executable, "-c", _PEAK.format(code=code)]
-        return json.loads(subprocess.check_output(command, cwd=HERE.parent, text=True))
+        return json.loads(subprocess.check_output(command, cwd=ROOT, text=True))
 
     def speed(self, label, value, at_least=None):
         """Report a figure of which more is better."""

@@ -1,3 +1,7 @@
+import json
+from itertools import product
+from operator import itemgetter
+
 import datafun as dfn
 from benchmarks import inputs
 
@@ -51,12 +55,34 @@ def merging(bench):
         bench.beside("merge", ours, f"{peer}_merge", path, saved)
 
 
+def loaded_by_hand(path):
+    with open(path) as file:
+        return list(map(json.loads, file))
+
+
+def order_checksum(rows):
+    return sum(at * row["id"] for at, row in enumerate(rows))
+
+
+def self_merged_by_hand(path):
+    index = {}
+    for row in loaded_by_hand(path):
+        index.setdefault(row["user"], []).append(row)
+    for rows in index.values():
+        for row, match in product(rows, rows):
+            yield {**row, "amount_right": match["amount"]}
+
+
 def spilled_sort(bench):
     """petl's buffer of 15,000 rows holds about as much as 13 MB does here."""
     path = inputs.jsonl(bench, 100)
-    ds = dfn.load(path)
-    in_order = ds.sort("user", memory="13MB")
-    [ours] = bench.race(lambda: sum(at * row["id"] for at, row in enumerate(in_order)), rounds=2)
+    in_order = dfn.load(path).sort("user", memory="13MB")
+    ours, loop = bench.race(
+        lambda: order_checksum(in_order),
+        lambda: order_checksum(sorted(loaded_by_hand(path), key=itemgetter("user"))),
+        rounds=2,
+    )
+    bench.cost("sort, spilled: time over json.loads and sorted in memory", ours / loop)
     bench.beside("sort, spilled", ours, "petl_sort", path, at_least=3)
 
 
@@ -64,7 +90,12 @@ def spilled_merge(bench):
     path = inputs.jsonl(bench, 100)
     ds = dfn.load(path)
     joined = ds.merge(ds, "user", memory="13MB")
-    [ours] = bench.race(lambda: sum(row["amount_right"] for row in joined), rounds=2)
+    ours, loop = bench.race(
+        lambda: sum(row["amount_right"] for row in joined),
+        lambda: sum(row["amount_right"] for row in self_merged_by_hand(path)),
+        rounds=2,
+    )
+    bench.cost("merge, spilled: time over json.loads and a dict in memory", ours / loop)
     bench.beside("merge, spilled", ours, "petl_join", path, at_least=2)
 
 
