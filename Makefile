@@ -19,9 +19,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# make bench AREAS="core files" runs only those.
-bench: $(VENV)/.installed-dev $(PEERS)/.installed
-	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(AREAS)
+# AREAS="core files" runs only those. QUICK=1 takes minutes, on small inputs and without peers.
+WITH_PEERS := $(if $(QUICK),,yes)
+BENCH_OPTIONS := $(if $(WITH_PEERS),--peers $(PEERS)/bin/python)
+BENCH_OPTIONS += $(if $(QUICK),--quick)
+
+bench: $(VENV)/.installed-dev $(if $(WITH_PEERS),$(PEERS)/.installed)
+	$(BIN)/python -m benchmarks $(strip $(BENCH_OPTIONS) $(AREAS))
 
 # PyTorch and torchdata, without which the tests of to_torch are skipped. They are large.
 torch: $(VENV)/.installed-dev

@@ -13,13 +13,15 @@ AREAS = ["core", "files", "remote", "operators", "parallel", "resume", "jobs", "
 def main():
     parser = argparse.ArgumentParser(description="Run the benchmarks.")
     parser.add_argument("areas", nargs="*", default=AREAS, help=", ".join(AREAS))
-    parser.add_argument("--peers", help="a Python with benchmarks/peers.txt installed")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--peers", help="a Python with benchmarks/peers.txt installed")
+    mode.add_argument("--quick", action="store_true", help="use small inputs")
     parser.add_argument("--data", help="a folder in which to keep the inputs between runs")
     given = parser.parse_args()
     os.environ.update(NO_GCE_CHECK="true", HF_HUB_OFFLINE="1")
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(given.data or scratch), Path(scratch), given.peers)
+        bench = Bench(Path(given.data or scratch), Path(scratch), given.peers, given.quick)
         for area in given.areas:
             print(f"\n== {area}")
             for part in import_module(f"benchmarks.{area}").PARTS:

@@ -36,20 +36,23 @@ def csv_total_by_hand(path):
     return result
 
 
-def chain(bench, n=1_000_000):
+def chain(bench):
+    n = bench.pick(1_000_000, quick=200_000)
     a, b, c, d = lambda x: x + 1, lambda x: x % 3 != 0, lambda x: x * 2, lambda x: x % 5 != 0
     ours, builtin = bench.race(
         lambda: sum(dfn.load(range(n)).map(a).filter(b).map(c).filter(d)),
         lambda: sum(filter(d, map(c, filter(b, map(a, range(n)))))),
         rounds=25,  # each is short, so a few are at the mercy of the machine
     )
-    bench.cost("four steps over 1M integers: time over the builtins'", ours / builtin, at_most=1.1)
+    bench.cost(
+        f"four steps over {n:,} integers: time over the builtins'", ours / builtin, at_most=1.1
+    )
     bench.beside("four steps", ours, "streamable_chain", n)
     bench.beside("four steps", ours, "datafun_0_7_chain", n)
 
 
 def reading_jsonl(bench):
-    path = inputs.jsonl(bench, 100)
+    path = inputs.jsonl(bench, inputs.usual_size(bench))
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path))
     bench.speed("JSON Lines: speed over a json.loads loop", loop / ours, at_least=2.5)
     for peer in "datafun_0_7", "petl", "dask_bag", "hugging_face":
@@ -57,12 +60,12 @@ def reading_jsonl(bench):
 
 
 def reading_csv(bench):
-    path = inputs.csv_file(bench, 100)
+    path = inputs.csv_file(bench, inputs.usual_size(bench))
     ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
     bench.speed("CSV: speed over a DictReader loop", loop / ours, at_least=1.4)
     for peer in "datafun_0_7", "petl", "hugging_face":
         bench.beside("CSV", ours, f"{peer}_total", "csv", path)
-    path = inputs.csv_file(bench, 100, csv.QUOTE_NONNUMERIC)
+    path = inputs.csv_file(bench, inputs.usual_size(bench), csv.QUOTE_NONNUMERIC)
     ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
     bench.speed("CSV with all text quoted: speed over a DictReader loop", loop / ours)
 
@@ -84,12 +87,11 @@ def importing(bench):
 
 
 def memory(bench):
-    small, large = (
-        bench.peak(f"sum(dfn.load({path!r}).filter(len).map(lambda r: r['amount']))")[0]
-        for path in (inputs.jsonl(bench, 100), inputs.jsonl(bench, 1000))
-    )
-    bench.cost("peak memory at 1 GB, in MB", large, at_most=60)
-    bench.cost("peak memory at 1 GB over that at 100 MB", large / small, at_most=1.1)
+    code = "sum(dfn.load({!r}).filter(len).map(lambda r: r['amount']))"
+    small, large = inputs.usual_size(bench), inputs.large_size(bench)
+    low, high = (bench.peak(code.format(inputs.jsonl(bench, size)))[0] for size in (small, large))
+    bench.cost(f"reading {large} MB: peak memory, in MB", high, at_most=60)
+    bench.cost(f"reading {large} MB: peak memory over that at {small} MB", high / low, at_most=1.1)
 
 
 PARTS = [chain, reading_jsonl, reading_csv, importing, memory]

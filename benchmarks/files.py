@@ -9,7 +9,7 @@ from benchmarks.core import total, total_by_hand
 
 
 def reading_gzip(bench):
-    path = inputs.gzipped(bench, 100)
+    path = inputs.gzipped(bench, inputs.usual_size(bench))
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path, gzip.open))
     bench.speed(".jsonl.gz: speed over gzip.open with json.loads", loop / ours, at_least=2.5)
     for peer in "dask_bag", "hugging_face":
@@ -17,7 +17,7 @@ def reading_gzip(bench):
 
 
 def picking_columns(bench):
-    path = inputs.jsonl(bench, 100)
+    path = inputs.jsonl(bench, inputs.usual_size(bench))
     picked = dfn.load(path, columns=["id", "status", "amount"])
     ours, loop = bench.race(lambda: total(picked), lambda: total_by_hand(path))
     bench.speed("columns=, 3 of 9: speed over a json.loads loop", loop / ours, at_least=5)
@@ -30,7 +30,7 @@ def write_by_hand(records, path):
 
 
 def writing(bench):
-    plain = list(islice(inputs.events(), 300_000))
+    plain = list(islice(inputs.events(), bench.pick(300_000, quick=30_000)))
     with_none = [{**record, "user": None} for record in plain]
     paths = bench.scratch / "ours.jsonl", bench.scratch / "loop.jsonl"
     for what, records, target in ("", plain, 4), (" with a None in each", with_none, 3):

@@ -15,7 +15,8 @@ def nested(n):
 
 
 def forking(bench):
-    numbers = dfn.load(range(1_000_000))
+    size = bench.pick(1_000_000, quick=200_000)
+    numbers = dfn.load(range(size))
     cases = [
         ("integers", numbers, lambda n: n + 1, lambda n: n * 2, 2.5),
         ("nested records", numbers.map(nested), lambda r: r["id"] + 1, lambda r: r["id"] * 2, 6),
@@ -24,10 +25,10 @@ def forking(bench):
         ours, plain = bench.race(
             lambda case=(ds, left, right): diamond(*case),
             lambda ds=ds, both=(left, right): sum(sum(ds.map(f)) for f in both),
-            rounds=5,
+            rounds=bench.pick(5, quick=9),
         )
         bench.cost(
-            f"a fork and a merge of 1M {what}: time over two plain chains'",
+            f"a fork and a merge of {size:,} {what}: time over two plain chains'",
             ours / plain,
             at_most=target,
         )
@@ -37,16 +38,21 @@ def waiting(bench):
     def stage(ds):
         return ds.tap(lambda _: time.sleep(0.001))
 
-    source = dfn.load(range(2000))
+    source = dfn.load(range(bench.pick(2000, quick=300)))
     flow = dfn.Flow("A --> B --> C", {"A": stage(source), "B": stage, "C": stage})
     three, one = bench.race(lambda: flow.run(progress=False)["C"], lambda: list(stage(source)))
-    bench.cost("three stages that wait 1 ms an element: time over one's", three / one, at_most=1.15)
+    target = bench.pick(1.15, quick=None)  # filling the stages is much of a short run
+    bench.cost(
+        "three stages that wait 1 ms an element: time over one's", three / one, at_most=target
+    )
 
 
 def memory(bench):
     code = "from benchmarks.flows import *; diamond(dfn.load(range({})).map(nested), len, len)"
-    small, large = (bench.peak(code.format(n))[0] for n in (300_000, 3_000_000))
-    bench.cost("a flow: peak memory at 3M records over that at 300,000", large / small, at_most=1.2)
+    few, many = bench.pick((300_000, 3_000_000), quick=(100_000, 1_000_000))
+    low, high = (bench.peak(code.format(n))[0] for n in (few, many))
+    label = f"a flow: peak memory at {many:,} records over that at {few:,}"
+    bench.cost(label, high / low, at_most=1.2)
 
 
 PARTS = [forking, waiting, memory]

@@ -34,15 +34,21 @@ class Row:
 
 
 class Bench:
-    def __init__(self, data, scratch, peers):
+    def __init__(self, data, scratch, peers, quick):
         data.mkdir(parents=True, exist_ok=True)
         self.data, self.scratch = data.absolute(), scratch
         self.peers = peers and os.path.abspath(peers)
+        self.quick = quick
         self.rows = {}
         self.missed = []
 
-    def race(self, *contenders, rounds=3):
+    def pick(self, full, quick):
+        """The size, number of rounds or target that suits this run. `None` is no target."""
+        return quick if self.quick else full
+
+    def race(self, *contenders, rounds=None):
         """Each contender's best time. The result that they share is kept in `self.result`."""
+        rounds = rounds or self.pick(3, quick=9)
         best, results = [float("inf")] * len(contenders), []
         for _ in range(rounds):
             for i, contender in enumerate(contenders):
@@ -74,19 +80,21 @@ class Bench:
         self.speed(f"{what}: speed over {name}", seconds / ours, at_least=at_least)
 
     @contextmanager
-    def serving(self, name):
+    def serving(self, name, *arguments):
         """The URL of a server in `servers.py`, run in a process of its own."""
-        command = [sys.executable, "-m", "benchmarks.servers", name]
+        command = [sys.executable, "-m", "benchmarks.servers", name, *map(str, arguments)]
         with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
             try:
                 yield process.stdout.readline().decode().strip()
             finally:
                 process.kill()
 
-    def peak(self, code):
-        """A new process's peak memory in MB, and the seconds that `code` took."""
+    def peak(self, code, rounds=1):
+        """The least peak memory in MB, and the least seconds, of `code` in a new process."""
         command = [sys.executable, "-c", _PEAK.format(code=code)]
-        return json.loads(subprocess.check_output(command, cwd=ROOT, text=True))
+        outputs = [subprocess.check_output(command, cwd=ROOT) for _ in range(rounds)]
+        peaks, seconds = zip(*map(json.loads, outputs), strict=True)
+        return min(peaks), min(seconds)
 
     def speed(self, label, value, at_least=None):
         """Report a figure of which more is better."""

@@ -26,6 +26,15 @@ def events():
         }
 
 
+def usual_size(bench):
+    """In MB. The quick one is four of the 4 MiB ranges that `parallel` shares out."""
+    return bench.pick(100, quick=16)
+
+
+def large_size(bench):
+    return 10 * usual_size(bench)
+
+
 def _made(path, make):
     if not path.exists():
         unfinished = path.with_suffix(".tmp")

@@ -24,7 +24,8 @@ def by_hand(path, given):
         return db.executemany("insert into results values (?, ?)", rows).rowcount
 
 
-def running(bench, n=200_000):
+def running(bench):
+    n = bench.pick(200_000, quick=30_000)
     given, paths, jobs = list(items(n)), (bench.scratch / f"{i}.db" for i in count()), []
 
     def first_run():
@@ -37,21 +38,23 @@ def running(bench, n=200_000):
         lambda: by_hand(next(paths), given),
     )
     bench.cost(
-        "a first run of 200,000 items: time over a bare executemany's", first / bare, at_most=4
+        f"a first run of {n:,} items: time over a bare executemany's", first / bare, at_most=4
     )
     bench.cost("an unchanged rerun: time over the first's", again / first, at_most=0.8)
 
 
-def memory(bench, n=200_000):
+def memory(bench):
     def peak(size):
         store = str(bench.scratch / f"peak-{size}.db")
         return bench.peak(f"from benchmarks.jobs import *; Trivial({store!r}).run(items({size}))")[
             0
         ]
 
+    n = bench.pick(200_000, quick=30_000)
     small, large = peak(n), peak(10 * n)
+    target = bench.pick(1.2, quick=None)  # a small job does not fill its buffers
     bench.cost(
-        f"a job: peak memory at {10 * n:,} items over that at {n:,}", large / small, at_most=1.2
+        f"a job: peak memory at {10 * n:,} items over that at {n:,}", large / small, at_most=target
     )
 
 

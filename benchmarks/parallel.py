@@ -16,13 +16,16 @@ def wait_unevenly(n):
     return n
 
 
-def waiting(bench, n=2000):
+def waiting(bench):
+    n = bench.pick(2000, quick=320)
     for f, what, target in (wait_unevenly, "one in twenty 190 ms", 20), (wait, "all alike", 30):
         ds = dfn.load(range(n))
         [serial] = bench.race(lambda ds=ds, f=f: sum(ds.map(f)), rounds=1)
         [ours] = bench.race(lambda ds=ds, f=f: sum(ds.map(f, workers=32)))
         bench.speed(
-            f"calls of 10 ms, {what}, workers=32: speed over serial", serial / ours, at_least=target
+            f"{n:,} calls of 10 ms, {what}, workers=32: speed over serial",
+            serial / ours,
+            at_least=bench.pick(target, quick=None),  # the last call is much of a short run
         )
     bench.beside("calls of 10 ms, all alike", ours, "streamable_waits", n)
 
@@ -46,20 +49,24 @@ def heavy_range(path, begin, end):
 
 
 def computing(bench):
-    path = inputs.jsonl(bench, 100)
-    ds, ranges = dfn.load(path).map(heavy), [(path, 0, 50_000_000), (path, 50_000_000, 2**40)]
+    size = inputs.usual_size(bench)
+    path, middle = inputs.jsonl(bench, size), size * 10**6 // 2
+    ds, ranges = dfn.load(path).map(heavy), [(path, 0, middle), (path, middle, 2**40)]
     with ProcessPoolExecutor(2) as pool:
         serial, ours, bare_serial, bare = bench.race(
             lambda: sum(ds),
             lambda: sum(ds.parallel(2)),
             lambda: sum(heavy_range(*each) for each in ranges),
             lambda: sum(pool.map(heavy_range, *zip(*ranges, strict=True))),
-            rounds=2,
+            rounds=bench.pick(2, quick=4),
         )
     bench.speed("a heavy map, parallel(2): speed over serial", serial / ours)
     share = serial / ours / (bare_serial / bare)
+    target = bench.pick(0.9, quick=None)  # a few ranges do not divide evenly
     bench.speed(
-        "a heavy map, parallel(2): share of a bare two-process pool's speed-up", share, at_least=0.9
+        "a heavy map, parallel(2): share of a bare two-process pool's speed-up",
+        share,
+        at_least=target,
     )
 
 
@@ -68,11 +75,14 @@ def grouping(bench):
         groups = ds.group_by("country").agg(total=("amount", "sum"))
         return sorted(list(row.values()) for row in groups)
 
-    path = inputs.jsonl(bench, 1000)
+    size = inputs.large_size(bench)
+    path = inputs.jsonl(bench, size)
     ds = dfn.load(path).filter(lambda r: r["status"] == "ok")
     serial, ours = bench.race(lambda: totals(ds), lambda: totals(ds.parallel(2)))
     bench.speed(
-        "filter and group_by over 1 GB, parallel(2): speed over serial", serial / ours, at_least=1.6
+        f"filter and group_by over {size} MB, parallel(2): speed over serial",
+        serial / ours,
+        at_least=1.6,
     )
     bench.beside("filter and group_by", ours, "dask_bag_parallel_group_by", path, at_least=3.5)
 
@@ -80,10 +90,11 @@ def grouping(bench):
 def slow_consumer(bench):
     loop = "import time\nfor n, _ in enumerate(dfn.load({!r}).parallel(2)): "
     loop += "n % 2000 or time.sleep(0.005)"
-    small, large = (bench.peak(loop.format(inputs.jsonl(bench, size)))[0] for size in (100, 1000))
-    bench.cost(
-        "a slow consumer: peak memory at 1 GB over that at 100 MB", large / small, at_most=1.1
-    )
+    # Even the smaller input must outlast the ranges that the workers read ahead.
+    small, large = bench.pick(100, quick=50), inputs.large_size(bench)
+    low, high = (bench.peak(loop.format(inputs.jsonl(bench, size)))[0] for size in (small, large))
+    label = f"a slow consumer: peak memory at {large} MB over that at {small} MB"
+    bench.cost(label, high / low, at_most=1.1)
 
 
 PARTS = [waiting, computing, grouping, slow_consumer]

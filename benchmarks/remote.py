@@ -24,14 +24,15 @@ def searching(bench):
     if not opensearch.HOME.exists():
         print("elk: not run, as OpenSearch is not installed (make servers)")
         return
+    n = bench.pick(200_000, quick=30_000)
     with opensearch.opensearch() as url:
-        opensearch.fill(url, "events", islice(inputs.events(), 200_000), shards=1)
+        opensearch.fill(url, "events", islice(inputs.events(), n), shards=1)
         ours, loop = bench.race(
             lambda: sum(h["_source"]["amount"] for h in dfn.load("elk", host=url, index="events")),
             lambda: sum(h["_source"]["amount"] for h in scroll_by_hand(url)),
-            rounds=6,  # the server's own compiler needs a few
+            rounds=bench.pick(6, quick=15),  # the server's own compiler needs a few
         )
-    bench.speed("elk, 200,000 documents: speed over a scroll loop", loop / ours, at_least=1.3)
+    bench.speed(f"elk, {n:,} documents: speed over a scroll loop", loop / ours, at_least=1.3)
 
 
 def downloading(bench):
@@ -39,7 +40,7 @@ def downloading(bench):
 
     with gcs.emulator() as os.environ["STORAGE_EMULATOR_HOST"]:
         blob, copy = Client().bucket("data").blob("events.jsonl"), bench.scratch / "copy.jsonl"
-        blob.upload_from_filename(inputs.jsonl(bench, 100))
+        blob.upload_from_filename(inputs.jsonl(bench, inputs.usual_size(bench)))
         ours, loop = bench.race(
             lambda: total(dfn.load("gs://data/events.jsonl", cache=False)),
             lambda: blob.download_to_filename(str(copy)) or total_by_hand(copy),
@@ -59,13 +60,14 @@ def pages_by_hand(url):
 
 
 def paging(bench):
-    with bench.serving("api") as url:
+    pages = bench.pick(1000, quick=200)
+    with bench.serving("api", pages) as url:
         ds = dfn.load("rest", path=url, items="data", paginate=dfn.paginate.Cursor("next"))
         ours, loop = bench.race(
             lambda: sum(record["amount"] for record in ds),
             lambda: sum(record["amount"] for record in pages_by_hand(url)),
         )
-    bench.speed("rest, 1,000 pages: speed over a Session loop", loop / ours, at_least=1)
+    bench.speed(f"rest, {pages:,} pages: speed over a Session loop", loop / ours, at_least=1)
 
 
 PARTS = [searching, downloading, paging]
