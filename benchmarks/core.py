@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pyarrow.parquet as pq
+
 import datafun as dfn
 from benchmarks import inputs
 from benchmarks.harness import ROOT
@@ -36,6 +38,16 @@ def csv_total_by_hand(path):
     return result
 
 
+def parquet_total_by_hand(path):
+    result = 0
+    with pq.ParquetFile(path) as file:
+        for batch in file.iter_batches():
+            for row in batch.to_pylist():
+                if row["status"] == "ok":
+                    result += row["amount"]
+    return result
+
+
 def chain(bench):
     n = bench.pick(1_000_000, quick=200_000)
     a, b, c, d = lambda x: x + 1, lambda x: x % 3 != 0, lambda x: x * 2, lambda x: x % 5 != 0
@@ -49,6 +61,19 @@ def chain(bench):
     )
     bench.beside("four steps", ours, "streamable_chain", n)
     bench.beside("four steps", ours, "datafun_0_7_chain", n)
+
+
+def short_chain(bench):
+    """What a run costs apart from its elements."""
+    a, b, c, d = lambda x: x + 1, lambda x: x % 3 != 0, lambda x: x * 2, lambda x: x % 5 != 0
+    ten, runs = range(10), range(500)  # one run is too short to time
+    ours, builtin = bench.race(
+        lambda: [sum(dfn.load(ten).map(a).filter(b).map(c).filter(d).map(a)) for _ in runs],
+        lambda: [sum(map(a, filter(d, map(c, filter(b, map(a, ten)))))) for _ in runs],
+        rounds=25,
+    )
+    label = "building and running five steps over ten integers: time over the builtins'"
+    bench.cost(label, ours / builtin)
 
 
 def reading_jsonl(bench):
@@ -68,6 +93,13 @@ def reading_csv(bench):
     path = inputs.csv_file(bench, inputs.usual_size(bench), csv.QUOTE_NONNUMERIC)
     ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
     bench.speed("CSV with all text quoted: speed over a DictReader loop", loop / ours)
+
+
+def reading_parquet(bench):
+    n = bench.pick(500_000, quick=80_000)
+    path = inputs.parquet(bench, n)
+    ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: parquet_total_by_hand(path))
+    bench.speed(f"Parquet, {n:,} records: speed over iter_batches and to_pylist", loop / ours)
 
 
 def importing(bench):
@@ -94,4 +126,4 @@ def memory(bench):
     bench.cost(f"reading {large} MB: peak memory over that at {small} MB", high / low, at_most=1.1)
 
 
-PARTS = [chain, reading_jsonl, reading_csv, importing, memory]
+PARTS = [chain, short_chain, reading_jsonl, reading_csv, reading_parquet, importing, memory]

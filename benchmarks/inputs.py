@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import shutil
+from itertools import islice
 from random import Random
 
 WORDS = ["alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel", "india", "kilo"]
@@ -72,3 +73,13 @@ def csv_file(bench, megabytes, quoting=csv.QUOTE_MINIMAL):
                     return
 
     return _made(bench.data / f"events-{megabytes}-{quoting}.csv", make)
+
+
+def parquet(bench, records):
+    def make(path):
+        import pyarrow as pa  # here, so that servers and workers do not pay for it
+        import pyarrow.parquet as pq
+
+        pq.write_table(pa.Table.from_pylist(list(islice(events(), records))), path)
+
+    return _made(bench.data / f"events-{records}.parquet", make)
