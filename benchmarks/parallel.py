@@ -30,6 +30,25 @@ def waiting(bench):
     bench.beside("calls of 10 ms, all alike", ours, "streamable_waits", n)
 
 
+def cheap(n):
+    return n + 1
+
+
+def prefetching(bench):
+    """With no work to overlap, what is left is the cost of handing elements over."""
+    n = bench.pick(1_000_000, quick=200_000)
+    ds = dfn.load(range(n)).map(cheap)
+    serial, ours = bench.race(lambda: sum(ds), lambda: sum(ds.prefetch(1000)))
+    bench.cost(f"a cheap map of {n:,} integers, prefetch(1000): time over serial", ours / serial)
+
+
+def cheap_calls(bench):
+    n = bench.pick(100_000, quick=20_000)
+    ds = dfn.load(range(n))
+    serial, ours = bench.race(lambda: sum(ds.map(cheap)), lambda: sum(ds.map(cheap, workers=2)))
+    bench.cost(f"a cheap map of {n:,} integers, workers=2: time over serial", ours / serial)
+
+
 def heavy(record):
     total = record["amount"]
     for n in range(300):
@@ -97,4 +116,4 @@ def slow_consumer(bench):
     bench.cost(label, high / low, at_most=1.1)
 
 
-PARTS = [waiting, computing, grouping, slow_consumer]
+PARTS = [waiting, prefetching, cheap_calls, computing, grouping, slow_consumer]
