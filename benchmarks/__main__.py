@@ -5,7 +5,8 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import Bench
+import datafun as dfn
+from benchmarks.harness import Bench, check_origin
 
 AREAS = ["core", "files", "remote", "operators", "parallel", "resume", "jobs", "flows"]
 
@@ -19,6 +20,7 @@ def main():
     parser.add_argument("--data", help="a folder in which to keep the inputs between runs")
     given = parser.parse_args()
     os.environ.update(NO_GCE_CHECK="true", HF_HUB_OFFLINE="1")
+    check_origin(dfn.__file__)
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(given.data or scratch), Path(scratch), given.peers, given.quick)

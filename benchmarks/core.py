@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 import datafun as dfn
 from benchmarks import inputs
-from benchmarks.harness import ROOT
+from benchmarks.harness import ROOT, check_origin
 
 
 def total(ds):
@@ -109,6 +109,8 @@ def importing(bench):
         return min(map(float, runs))
 
     compileall.compile_dir(dfn.__path__[0], quiet=1)  # as installing does
+    command = [sys.executable, "-c", "import datafun; print(datafun.__file__)"]
+    check_origin(subprocess.check_output(command, cwd=ROOT, text=True).strip())
     standard = seconds(sys.executable, "import asyncio", ROOT)
     for statement, target in ("import datafun", 0.2), ("import datafun; datafun.load([])", None):
         ours = seconds(sys.executable, statement, ROOT)

@@ -22,8 +22,16 @@ import datafun as dfn
 began = perf_counter()
 {code}
 peak = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
-print(json.dumps([peak, perf_counter() - began]))
+print(json.dumps([peak, perf_counter() - began, dfn.__file__]))
 """
+
+
+def check_origin(*files):
+    """End the run unless each `datafun.__file__` is that of the package beside these benchmarks."""
+    expected = (ROOT / "datafun").resolve()
+    for file in files:
+        if Path(file).parent.resolve() != expected:
+            sys.exit(f"datafun was imported from {file}, not from {expected}")
 
 
 @dataclass
@@ -93,7 +101,8 @@ class Bench:
         """The least peak memory in MB, and the least seconds, of `code` in a new process."""
         command = [sys.executable, "-c", _PEAK.format(code=code)]
         outputs = [subprocess.check_output(command, cwd=ROOT) for _ in range(rounds)]
-        peaks, seconds = zip(*map(json.loads, outputs), strict=True)
+        peaks, seconds, origins = zip(*map(json.loads, outputs), strict=True)
+        check_origin(*origins)
         return min(peaks), min(seconds)
 
     def speed(self, label, value, at_least=None):

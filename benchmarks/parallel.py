@@ -4,6 +4,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import datafun as dfn
 from benchmarks import inputs
+from benchmarks.harness import check_origin
 
 
 def wait(n):
@@ -67,6 +68,14 @@ def heavy_range(path, begin, end):
         return total
 
 
+def origin(_):
+    return dfn.__file__
+
+
+def check_workers(bench):
+    check_origin(*dfn.load(range(100)).map(origin).parallel(2))
+
+
 def computing(bench):
     size = inputs.usual_size(bench)
     path, middle = inputs.jsonl(bench, size), size * 10**6 // 2
@@ -116,4 +125,4 @@ def slow_consumer(bench):
     bench.cost(label, high / low, at_most=1.1)
 
 
-PARTS = [waiting, prefetching, cheap_calls, computing, grouping, slow_consumer]
+PARTS = [waiting, prefetching, cheap_calls, check_workers, computing, grouping, slow_consumer]
