@@ -20,9 +20,12 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 # AREAS="core files" runs only those. QUICK=1 takes minutes, on small inputs and without peers.
-WITH_PEERS := $(if $(QUICK),,yes)
+# BESIDE=<commit> compares the working tree with that commit, REPEAT=3 times each.
+WITH_PEERS := $(if $(QUICK)$(BESIDE),,yes)
 BENCH_OPTIONS := $(if $(WITH_PEERS),--peers $(PEERS)/bin/python)
 BENCH_OPTIONS += $(if $(QUICK),--quick)
+BENCH_OPTIONS += $(if $(BESIDE),--beside $(BESIDE))
+BENCH_OPTIONS += $(if $(REPEAT),--repeat $(REPEAT))
 
 bench: $(VENV)/.installed-dev $(if $(WITH_PEERS),$(PEERS)/.installed)
 	$(BIN)/python -m benchmarks $(strip $(BENCH_OPTIONS) $(AREAS))

@@ -1,4 +1,3 @@
-import compileall
 import csv
 import json
 import subprocess
@@ -108,7 +107,6 @@ def importing(bench):
         runs = (subprocess.check_output([python, "-c", code], cwd=folder) for _ in range(15))
         return min(map(float, runs))
 
-    compileall.compile_dir(dfn.__path__[0], quiet=1)  # as installing does
     command = [sys.executable, "-c", "import datafun; print(datafun.__file__)"]
     check_origin(subprocess.check_output(command, cwd=ROOT, text=True).strip())
     standard = seconds(sys.executable, "import asyncio", ROOT)

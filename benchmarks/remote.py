@@ -1,4 +1,5 @@
 import os
+import sys
 from itertools import islice
 
 import requests
@@ -22,7 +23,7 @@ def scroll_by_hand(url):
 
 def searching(bench):
     if not opensearch.HOME.exists():
-        print("elk: not run, as OpenSearch is not installed (make servers)")
+        print("elk: not run, as OpenSearch is not installed (make servers)", file=sys.stderr)
         return
     n = bench.pick(200_000, quick=30_000)
     with opensearch.opensearch() as url:
