@@ -95,7 +95,7 @@ def reading_csv(bench):
 
 
 def reading_parquet(bench):
-    n = bench.pick(500_000, quick=80_000)
+    n = bench.pick(500_000, quick=40_000)
     path = inputs.parquet(bench, n)
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: parquet_total_by_hand(path))
     bench.speed(f"Parquet, {n:,} records: speed over iter_batches and to_pylist", loop / ours)

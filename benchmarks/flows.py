@@ -15,7 +15,7 @@ def nested(n):
 
 
 def forking(bench):
-    size = bench.pick(1_000_000, quick=200_000)
+    size = bench.pick(1_000_000, quick=100_000)
     numbers = dfn.load(range(size))
     cases = [
         ("integers", numbers, lambda n: n + 1, lambda n: n * 2, 2.5),
@@ -25,7 +25,7 @@ def forking(bench):
         ours, plain = bench.race(
             lambda case=(ds, left, right): diamond(*case),
             lambda ds=ds, both=(left, right): sum(sum(ds.map(f)) for f in both),
-            rounds=bench.pick(5, quick=9),
+            rounds=bench.pick(5, quick=7),
         )
         bench.cost(
             f"a fork and a merge of {size:,} {what}: time over two plain chains'",
@@ -38,7 +38,7 @@ def waiting(bench):
     def stage(ds):
         return ds.tap(lambda _: time.sleep(0.001))
 
-    source = dfn.load(range(bench.pick(2000, quick=300)))
+    source = dfn.load(range(bench.pick(2000, quick=200)))
     flow = dfn.Flow("A --> B --> C", {"A": stage(source), "B": stage, "C": stage})
     three, one = bench.race(lambda: flow.run(progress=False)["C"], lambda: list(stage(source)))
     target = bench.pick(1.15, quick=None)  # filling the stages is much of a short run
@@ -49,7 +49,7 @@ def waiting(bench):
 
 def memory(bench):
     code = "from benchmarks.flows import *; diamond(dfn.load(range({})).map(nested), len, len)"
-    few, many = bench.pick((300_000, 3_000_000), quick=(100_000, 1_000_000))
+    few, many = bench.pick((300_000, 3_000_000), quick=(100_000, 500_000))
     low, high = (bench.peak(code.format(n))[0] for n in (few, many))
     label = f"a flow: peak memory at {many:,} records over that at {few:,}"
     bench.cost(label, high / low, at_most=1.2)

@@ -56,7 +56,7 @@ class Bench:
 
     def race(self, *contenders, rounds=None):
         """Each contender's best time. The result that they share is kept in `self.result`."""
-        rounds = rounds or self.pick(3, quick=9)
+        rounds = rounds or self.pick(3, quick=7)
         best, results = [float("inf")] * len(contenders), []
         for _ in range(rounds):
             for i, contender in enumerate(contenders):

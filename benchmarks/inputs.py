@@ -28,8 +28,8 @@ def events():
 
 
 def usual_size(bench):
-    """In MB. The quick one is four of the 4 MiB ranges that `parallel` shares out."""
-    return bench.pick(100, quick=16)
+    """In MB."""
+    return bench.pick(100, quick=8)
 
 
 def large_size(bench):

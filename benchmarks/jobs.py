@@ -25,7 +25,7 @@ def by_hand(path, given):
 
 
 def running(bench):
-    n = bench.pick(200_000, quick=30_000)
+    n = bench.pick(200_000, quick=20_000)
     given, paths, jobs = list(items(n)), (bench.scratch / f"{i}.db" for i in count()), []
 
     def first_run():
@@ -50,7 +50,7 @@ def memory(bench):
             0
         ]
 
-    n = bench.pick(200_000, quick=30_000)
+    n = bench.pick(200_000, quick=20_000)
     small, large = peak(n), peak(10 * n)
     target = bench.pick(1.2, quick=None)  # a small job does not fill its buffers
     bench.cost(

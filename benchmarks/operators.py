@@ -80,7 +80,7 @@ def spilling_sizes(bench):
 
     petl's buffer of 15,000 rows holds about as much as 13 MB does here.
     """
-    return bench.pick((100, 13), quick=(5, 1))
+    return bench.pick((100, 13), quick=(4, 1))
 
 
 def spilled_sort(bench):
@@ -90,7 +90,7 @@ def spilled_sort(bench):
     ours, loop = bench.race(
         lambda: order_checksum(in_order),
         lambda: order_checksum(sorted(loaded_by_hand(path), key=itemgetter("user"))),
-        rounds=bench.pick(2, quick=9),
+        rounds=bench.pick(2, quick=5),
     )
     bench.cost(
         f"sort of {size} MB with {memory} MB: time over json.loads and sorted in memory",
@@ -107,7 +107,7 @@ def spilled_merge(bench):
     ours, loop = bench.race(
         lambda: sum(row["amount_right"] for row in joined),
         lambda: sum(row["amount_right"] for row in self_merged_by_hand(path)),
-        rounds=bench.pick(2, quick=9),
+        rounds=bench.pick(2, quick=5),
     )
     bench.cost(
         f"merge of {size} MB with {memory} MB: time over json.loads and a dict in memory",
@@ -121,10 +121,10 @@ def beyond_memory(bench):
         code = (
             f"ds = dfn.load({inputs.jsonl(bench, size)!r}); ds.{step}memory='{memory}MB').count()"
         )
-        return bench.peak(code, rounds=bench.pick(1, quick=3))
+        return bench.peak(code, rounds=bench.pick(1, quick=2))
 
     small, small_memory = spilling_sizes(bench)
-    large, large_memory = bench.pick((1000, 128), quick=(50, 10))
+    large, large_memory = bench.pick((1000, 128), quick=(40, 10))
     peak_target = bench.pick(350, quick=None)  # it is set for 128 MB
     steps = {"sort": "sort('user', ", "merge": "merge(ds, 'id', ", "unique": "unique('user', "}
     for name, step in steps.items():

@@ -1,6 +1,7 @@
 import json
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import datafun as dfn
 from benchmarks import inputs
@@ -18,7 +19,7 @@ def wait_unevenly(n):
 
 
 def waiting(bench):
-    n = bench.pick(2000, quick=320)
+    n = bench.pick(2000, quick=256)
     for f, what, target in (wait_unevenly, "one in twenty 190 ms", 20), (wait, "all alike", 30):
         ds = dfn.load(range(n))
         [serial] = bench.race(lambda ds=ds, f=f: sum(ds.map(f)), rounds=1)
@@ -37,34 +38,34 @@ def cheap(n):
 
 def prefetching(bench):
     """With no work to overlap, what is left is the cost of handing elements over."""
-    n = bench.pick(1_000_000, quick=200_000)
+    n = bench.pick(1_000_000, quick=100_000)
     ds = dfn.load(range(n)).map(cheap)
     serial, ours = bench.race(lambda: sum(ds), lambda: sum(ds.prefetch(1000)))
     bench.cost(f"a cheap map of {n:,} integers, prefetch(1000): time over serial", ours / serial)
 
 
 def cheap_calls(bench):
-    n = bench.pick(100_000, quick=20_000)
+    n = bench.pick(100_000, quick=10_000)
     ds = dfn.load(range(n))
     serial, ours = bench.race(lambda: sum(ds.map(cheap)), lambda: sum(ds.map(cheap, workers=2)))
     bench.cost(f"a cheap map of {n:,} integers, workers=2: time over serial", ours / serial)
 
 
-def heavy(record):
+def heavy(steps, record):
     total = record["amount"]
-    for n in range(300):
+    for n in range(steps):
         total = (total * 31 + n) % 10_007
     return total
 
 
-def heavy_range(path, begin, end):
+def heavy_range(steps, path, begin, end):
     with open(path, "rb") as file:
         file.seek(max(begin - 1, 0))
         if begin:
             file.readline()
         total = 0
         while file.tell() < end and (line := file.readline()):
-            total += heavy(json.loads(line))
+            total += heavy(steps, json.loads(line))
         return total
 
 
@@ -77,22 +78,25 @@ def check_workers(bench):
 
 
 def computing(bench):
-    size = inputs.usual_size(bench)
+    size = bench.pick(100, quick=16)  # at least four of the 4 MiB ranges that workers are given
+    steps = bench.pick(300, quick=50)
     path, middle = inputs.jsonl(bench, size), size * 10**6 // 2
-    ds, ranges = dfn.load(path).map(heavy), [(path, 0, middle), (path, middle, 2**40)]
+    ds = dfn.load(path).map(partial(heavy, steps))
+    ranges = [(steps, path, 0, middle), (steps, path, middle, 2**40)]
     with ProcessPoolExecutor(2) as pool:
         serial, ours, bare_serial, bare = bench.race(
             lambda: sum(ds),
             lambda: sum(ds.parallel(2)),
             lambda: sum(heavy_range(*each) for each in ranges),
             lambda: sum(pool.map(heavy_range, *zip(*ranges, strict=True))),
-            rounds=bench.pick(2, quick=4),
+            rounds=bench.pick(2, quick=3),
         )
-    bench.speed("a heavy map, parallel(2): speed over serial", serial / ours)
+    what = f"a map of {steps} steps a record, parallel(2)"
+    bench.speed(f"{what}: speed over serial", serial / ours)
     share = serial / ours / (bare_serial / bare)
     target = bench.pick(0.9, quick=None)  # a few ranges do not divide evenly
     bench.speed(
-        "a heavy map, parallel(2): share of a bare two-process pool's speed-up",
+        f"{what}: share of a bare pool's speed-up",
         share,
         at_least=target,
     )
@@ -119,7 +123,7 @@ def slow_consumer(bench):
     loop = "import time\nfor n, _ in enumerate(dfn.load({!r}).parallel(2)): "
     loop += "n % 2000 or time.sleep(0.005)"
     # Even the smaller input must outlast the ranges that the workers read ahead.
-    small, large = bench.pick(100, quick=50), inputs.large_size(bench)
+    small, large = bench.pick((100, 1000), quick=(40, 80))
     low, high = (bench.peak(loop.format(inputs.jsonl(bench, size)))[0] for size in (small, large))
     label = f"a slow consumer: peak memory at {large} MB over that at {small} MB"
     bench.cost(label, high / low, at_most=1.1)

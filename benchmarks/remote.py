@@ -25,13 +25,13 @@ def searching(bench):
     if not opensearch.HOME.exists():
         print("elk: not run, as OpenSearch is not installed (make servers)", file=sys.stderr)
         return
-    n = bench.pick(200_000, quick=30_000)
+    n = bench.pick(200_000, quick=20_000)
     with opensearch.opensearch() as url:
         opensearch.fill(url, "events", islice(inputs.events(), n), shards=1)
         ours, loop = bench.race(
             lambda: sum(h["_source"]["amount"] for h in dfn.load("elk", host=url, index="events")),
             lambda: sum(h["_source"]["amount"] for h in scroll_by_hand(url)),
-            rounds=bench.pick(6, quick=15),  # the server's own compiler needs a few
+            rounds=bench.pick(6, quick=12),  # the server's own compiler needs a few
         )
     bench.speed(f"elk, {n:,} documents: speed over a scroll loop", loop / ours, at_least=1.3)
 
@@ -61,7 +61,7 @@ def pages_by_hand(url):
 
 
 def paging(bench):
-    pages = bench.pick(1000, quick=200)
+    pages = bench.pick(1000, quick=100)
     with bench.serving("api", pages) as url:
         ds = dfn.load("rest", path=url, items="data", paginate=dfn.paginate.Cursor("next"))
         ours, loop = bench.race(

@@ -27,7 +27,7 @@ def resuming(bench):
 
 
 def checkpointing(bench):
-    ds = succeeded(inputs.jsonl(bench, bench.pick(1000, quick=50)))
+    ds = succeeded(inputs.jsonl(bench, bench.pick(1000, quick=40)))
     every = bench.pick(1, quick=0.1)  # a short write must still save on its way
     path = bench.scratch / "out.jsonl"
     plain, saving = bench.race(
