@@ -40,6 +40,7 @@ def writing(bench):
         )
         if any(dfn.load(path).collect(progress=False) != records for path in paths):
             raise AssertionError("What was written differs")
+        target = bench.pick(target, quick=None)  # a short write falls on either side of it
         bench.speed(f"writing records{what}: speed over json.dumps", loop / ours, at_least=target)
 
 

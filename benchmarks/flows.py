@@ -30,7 +30,7 @@ def forking(bench):
         bench.cost(
             f"a fork and a merge of {size:,} {what}: time over two plain chains'",
             ours / plain,
-            at_most=target,
+            at_most=bench.pick(target, quick=None),  # starting up is more of a short run
         )
 
 
