@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from datafun.errors import DataError, RunError
 from datafun.serialize.pickling import dumps
 from datafun.spill.memory import Budget
+from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, shorten
 from datafun.util.sizes import live_size
 
@@ -26,7 +27,7 @@ class Tape:
 
     def __init__(self, block_bytes: float = 2**18) -> None:
         self._file: BinaryIO | None = None
-        self._block_bytes, self._block_items = block_bytes, 1
+        self._block_size = ChunkSize(most_items=_BLOCK_ITEMS, most_bytes=block_bytes)
         self.end = 0
 
     def write(self, block: list[Any]) -> None:
@@ -53,12 +54,11 @@ class Tape:
 
     def extend(self, items: Iterable[Any]) -> None:
         items = iter(items)
-        while block := list(islice(items, self._block_items)):
+        while block := list(islice(items, self._block_size.items)):
             before = self.end
             self.write(block)
             # Live values take several times the room of their pickle.
-            fitting = len(block) * self._block_bytes / (4 * (self.end - before))
-            self._block_items = max(min(int(fitting), 2 * self._block_items, _BLOCK_ITEMS), 1)
+            self._block_size.learn(len(block), size=4 * (self.end - before))
 
     def read(self, at: int) -> tuple[list[Any], int]:
         """The block at an offset, and the next one's offset."""

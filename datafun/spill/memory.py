@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from datafun.util import arguments
+from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import shorten
 from datafun.util.sizes import live_size
 
@@ -25,16 +26,22 @@ class Budget:
     """Add at most `step` items to a holder, then ask `exceeded`. Measuring stays rare."""
 
     def __init__(self, limit: float) -> None:
-        self.limit, self.step = limit, 1
+        self.limit = limit
+        self._step = ChunkSize(most_items=_LONGEST_STEP, most_bytes=limit / 128)
         self.reset()
+
+    @property
+    def step(self) -> int:
+        return self._step.items
 
     def reset(self) -> None:
         self._charged, self._added, self._measure_at = 0.0, 0, 1024
 
     def exceeded(self, holder: Any, latest: Any) -> bool:
         each = live_size(latest) + 16
-        self._charged, self._added = self._charged + each * self.step, self._added + self.step
-        self.step = max(min(int(self.limit / 128 / each), 2 * self.step, _LONGEST_STEP), 1)
+        self._charged += each * self.step
+        self._added += self.step
+        self._step.learn(1, size=each)
         # An accumulator may grow faster than its input, so the holder is looked at now and then.
         if self._charged < self.limit and self._added < self._measure_at:
             return False

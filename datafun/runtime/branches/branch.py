@@ -17,6 +17,7 @@ from datafun.errors import DataError
 from datafun.runtime.branches import channels
 from datafun.runtime.branches.channels import Inbox, Party
 from datafun.serialize.pickling import dumps
+from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, listing, shorten
 from datafun.util.sizes import live_size
 
@@ -71,7 +72,9 @@ class Branch(Party):
         self.sent, self.is_emitting = 0, False
         self._made: list[Any] = []
         self._flushing = Lock()
-        self._block_size = 1
+        self._block_size = ChunkSize(
+            most_items=channels.BLOCK_ELEMENTS, most_bytes=_BLOCK_BYTES, growth=4
+        )
         self.cancellation = Cancellation()
 
     def connect(self, label: str, route: Route) -> None:
@@ -116,7 +119,7 @@ class Branch(Party):
         elements = self.cancellation.guarding(elements)
         while not self.cancellation.is_cancelled and not self.is_unwanted:
             before = self.sent
-            self._made.extend(islice(elements, size := self._block_size))
+            self._made.extend(islice(elements, size := self._block_size.items))
             self.flush()
             if self.sent - before < size:
                 return
@@ -130,10 +133,7 @@ class Branch(Party):
                 return
             del self._made[: len(block)]
             self.sent += len(block)
-            fitting = min(
-                int(_BLOCK_BYTES / (live_size(block[-1]) + 1)) + 1, channels.BLOCK_ELEMENTS
-            )
-            self._block_size = min(fitting, 4 * self._block_size)
+            self._block_size.learn(1, size=live_size(block[-1]))
             kinds, parts = set(map(type, block)), {self.name: block}
             if self._reads_outcomes and Outcome in kinds:
                 parts = {}
@@ -152,7 +152,7 @@ class Branch(Party):
                 if len(self.routes) > 1 and not own_kinds <= _IMMUTABLE:
                     with suppress(DataError):  # one record may go out under several names
                         part = _copier(part)()
-                self.routes[name].send(part, own_kinds, len(part) / fitting)
+                self.routes[name].send(part, own_kinds, len(part) / self._block_size.fitting)
 
     def leave(self) -> None:
         """After `work`: its readers see the end, and its producers need not wait for it."""
