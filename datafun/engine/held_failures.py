@@ -1,10 +1,12 @@
-"""Failures that a step which reads ahead holds back, so that they are reported in serial order."""
+"""What a step that reads ahead holds, as a checkpoint stores it."""
 
 from typing import Any
 
 from datafun.engine.context import Scope
 from datafun.engine.failures import Failure
 from datafun.serialize.exceptions import pack_error, unpack_error
+from datafun.util.origins import Origin
+from datafun.workers.read_ahead import Failed, Inputs, Outputs, ReadAhead
 
 
 def pack_failure(failure: Failure, scope: Scope) -> dict[str, Any]:
@@ -21,3 +23,45 @@ def pack_failure(failure: Failure, scope: Scope) -> dict[str, Any]:
 def unpack_failure(packed: dict[str, Any], scope: Scope) -> Failure:
     label = scope.labels[scope.steps[packed["step"]]]
     return Failure(**{**packed, "error": unpack_error(packed["error"]), "step": label})
+
+
+def save_held(queue: ReadAhead, scope: Scope) -> list[Any]:
+    stored: list[Any] = []
+    for part in queue.remainder():
+        if isinstance(part, Failed):
+            stored.append(("failure", pack_failure(part.failure, scope)))
+        elif part.values:
+            kind = "inputs" if isinstance(part, Inputs) else "outputs"
+            stored.append((kind, part.values, [_place(each) for each in part.origins or ()]))
+    return stored
+
+
+def _place(origin: Origin | None) -> Origin | None:
+    """A line in the middle of a file is left out, as the lines before it are not counted yet."""
+    if origin is None:
+        return None
+    path, line, lines_before = origin
+    return path, None if lines_before else line, None
+
+
+def restore_held(queue: ReadAhead, stored: list[Any], scope: Scope) -> None:
+    remainder: list[Inputs | Outputs | Failed] = []
+    for entry in stored:
+        match entry:
+            case "failure", packed:
+                remainder.append(Failed(unpack_failure(packed, scope)))
+            case "inputs", values, origins:
+                remainder.append(Inputs(values, origins))
+            case "outputs", values, origins:
+                remainder.append(Outputs(values, origins))
+            # The others are release 1.0's: a concurrent step's, `prefetch`'s, and `parallel`'s.
+            case "outputs", values:
+                remainder.append(Outputs(values))
+            case "input", (value, path, line):
+                remainder.append(Inputs([value], [(path, line, None) if path else None]))
+            case "element", value:
+                remainder.append(Outputs([value]))
+            case failures, values:
+                remainder += (Failed(unpack_failure(packed, scope)) for packed in failures)
+                remainder.append(Inputs(values))
+    queue.restore(remainder)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from datafun.dataset import Dataset
 from datafun.engine.failures import Failure
+from datafun.engine.passes import iterate
 from datafun.engine.planner.check import uses_up_input
 from datafun.errors import RunError
-from datafun.jobs import intake
 from datafun.jobs.encoding import encode_result, join_results
 from datafun.jobs.ledger import Entry, Ledger
 from datafun.jobs.reports import Report
@@ -24,13 +24,16 @@ from datafun.runtime.concurrent.node import IDLE
 from datafun.runtime.concurrent.options import is_async
 from datafun.runtime.progress import bar
 from datafun.serialize.exceptions import pack_error, unpack_error
+from datafun.util.chunk_size import ChunkSize
 from datafun.util.keys import key_function
 from datafun.util.reprs import shorten
+from datafun.workers.reader_thread import arrivals
 
 if TYPE_CHECKING:
     from datafun.jobs.job import Job
 
 _OF_WORKERS = "workers", "using", "executor"
+_MOST_ITEMS, _MOST_BYTES, _WAIT_SECONDS = 2000, 32 * 1024**2, 0.02
 
 
 def as_dataset(what: str, items: Any) -> Dataset[Any]:
@@ -218,7 +221,9 @@ class Chain:
         entries: deque[Entry] = deque()
 
         def due() -> Iterator[Any]:
-            with closing(intake.batches(items)) as batches:
+            # On a thread, so that the items in hand are worked on while the source is idle.
+            size = ChunkSize(most_items=_MOST_ITEMS, most_bytes=_MOST_BYTES, growth=4)
+            with closing(arrivals(iterate(items._plan), size, _WAIT_SECONDS)) as batches:
                 for batch in batches:
                     if batch:
                         found, work = ledger.needing_work(batch)

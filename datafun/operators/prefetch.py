@@ -1,22 +1,20 @@
 """`prefetch`: the earlier steps on a thread of their own."""
 
-from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
-from threading import Lock
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.failures import Failure
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.held_failures import pack_failure, unpack_failure
+from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.util import arguments
 from datafun.util.origins import Origin
-from datafun.workers.read_ahead import ahead
+from datafun.workers.read_ahead import Outputs, ReadAhead
+from datafun.workers.reader_thread import ReaderThread
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -41,74 +39,40 @@ class Prefetch(Source):
 
 class _PrefetchCursor(Cursor):
     def __init__(self, n: int, context: StepContext, saved: Any) -> None:
-        self._n, self._context = n, context
+        self._context = context
         inner, held = saved or (None, [])
-        #: Each an element with its place, or a failure.
-        self._held: deque[Any] = deque(
-            unpack_failure(value, context.scope) if kind == "failure" else (value, None)
-            for kind, value in held
-        )
-        scope = replace(context.scope, report=self._held.append)
+        self._queue = ReadAhead(context.scope.report, n)
+        restore_held(self._queue, held, context.scope)
+        self._thread = ReaderThread(self._queue)
+        scope = replace(context.scope, report=self._thread.hold)
         self._pass = Pass(context.step.inputs[0], scope, inner, context.demand.of_input())
-        self._advancing = Lock()
-        self._place: Origin | None = None
-        self._error: BaseException | None = None
-        self._has_thread = False
-        context.resources.callback(lambda: None if self._has_thread else self._pass.close())
+        context.resources.callback(self._close)
 
-    def _fetch(self) -> Generator[None, None, None]:
-        self._has_thread, end = True, object()
-        elements = self._pass.elements()
+    def _close(self) -> None:
+        self._thread.close()
+        if not self._thread.has_started:  # else the thread closes it, as it may be inside a call
+            self._pass.close()
+
+    def _fetch(self) -> Generator[Outputs | None, None, None]:
         with self._pass:
-            while True:
-                with self._advancing:
-                    try:
-                        if (element := next(elements, end)) is end:
-                            return
-                    except BaseException as error:
-                        self._error = error
-                        return
-                    self._held.append((element, self._pass.locate()))
-                yield
+            yield None  # so that the pass is closed even if nothing is asked for
+            for block in self._pass.blocks():
+                for element in block:
+                    yield Outputs([element], [self._pass.locate()])
+                yield None
 
     def blocks(self) -> Iterator[Block]:
-        yield self._given(len(self._held))
-        with closing(ahead(self._fetch(), self._n)) as signals:
-            yield self._fetched(signals)
-        yield self._given(len(self._held))
-        if self._error:
-            raise self._error
-
-    def _given(self, count: int) -> Block:
-        for _ in range(count):
-            if isinstance(entry := self._held.popleft(), Failure):
-                self._context.scope.report(entry)
-            else:
-                element, self._place = entry
-                yield element
-
-    def _fetched(self, signals: Iterator[None]) -> Block:
-        for _ in signals:
-            while isinstance(entry := self._held.popleft(), Failure):
-                self._context.scope.report(entry)
-            element, self._place = entry
-            yield element
+        next(fetched := self._fetch())
+        self._thread.start(fetched)
+        yield chain.from_iterable(chain.from_iterable(iter(self._thread.deliver, None)))
 
     def save(self) -> Any:
-        with self._advancing:
-            if self._error:
-                raise self._error
-            scope = self._context.scope
-            held = [
-                ("failure", pack_failure(entry, scope))
-                if isinstance(entry, Failure)
-                else ("element", entry[0])
-                for entry in self._held
-            ]
+        with self._thread.standing_still():
+            held = save_held(self._queue, self._context.scope)
             return self._pass.save(), self._context.snapshot(held)
 
     def locate(self) -> Origin | None:
-        return self._place
+        return self._queue.locate()
 
     def fraction(self) -> float | None:
         return self._pass.fraction()

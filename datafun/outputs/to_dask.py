@@ -23,7 +23,7 @@ def _partition(plan: bytes) -> list[Any]:
 class DaskMethods(Fluent[T]):
     def to_dask(self) -> Any:
         """A Dask bag over the source's partitions; over one, if a step depends on order."""
-        from datafun.runtime.parallel.task import Portion, Work
+        from datafun.runtime.parallel.task import Portion, WholePartition
         from datafun.workers.process_calls import shipped
 
         bag, dask = require("dask.bag", "dask"), require("dask", "dask")
@@ -36,8 +36,8 @@ class DaskMethods(Fluent[T]):
             with run_scope(plan) as scope:
                 pieces = source.list_pieces(StepContext(source, scope))
             portion = Portion(whole=source, name=source.name, on_error=source.on_error)
-            works = [Work(piece, number) for number, piece in enumerate(pieces)] or [Work()]
-            plans = [Plan(replace(portion, work=work), plan.nodes) for work in works]
+            shares = [[WholePartition(piece, number)] for number, piece in enumerate(pieces)]
+            plans = [Plan(replace(portion, share=share), plan.nodes) for share in shares or [[]]]
         return bag.from_delayed(
             [dask.delayed(_partition)(shipped(each, "A step")) for each in plans]
         )

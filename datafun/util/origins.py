@@ -66,6 +66,9 @@ class Trail:
         path, lines_before = self._parts[bisect_right(self._begins, index) - 1]
         return None if path is None else (path, line or None, lines_before)
 
+    def __iter__(self) -> Iterator[Origin | None]:
+        return map(self.__getitem__, range(len(self)))
+
     def stretches(self) -> Iterator[Stretch]:
         edges = pairwise([*self._begins, len(self)])
         for (begin, end), (path, lines_before) in zip(edges, self._parts, strict=True):

@@ -12,7 +12,7 @@ from threading import Lock, Thread
 from time import monotonic, sleep
 from typing import Any
 
-from datafun.workers.read_ahead import JOIN_TIMEOUT
+from datafun.workers.reader_thread import JOIN_TIMEOUT
 
 _IDLE_SECONDS, _IDLE_POOLS = 120, 2
 

@@ -1,4 +1,4 @@
-"""Calling one function many times in other processes, which may die."""
+"""A pool of other processes, which may die."""
 
 import os
 import pickle
@@ -8,21 +8,25 @@ from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass
 from threading import RLock
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from datafun.errors import RunError
 from datafun.serialize.exceptions import pack_error, unpack_error
 from datafun.serialize.pickling import dumps
 from datafun.util import arguments
+from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, shorten
 from datafun.workers.executors import Processes, cores
+from datafun.workers.worker import Pool, Worker
 
 _MOST_DEATHS = 3
-#: A function that pickles larger than this is sent only to workers that turn out to lack it.
+#: A worker that pickles larger than this is sent only to processes that turn out to lack it.
 _LARGE = 256 * 1024
 _TASK_SECONDS, _TASK_BYTES = 0.03, 2 * 1024**2
 
-_functions: dict[str, Callable[[Any], Any]] = {}
+#: In a worker's process: its `Worker` for each of the latest pools.
+_workers: dict[str, Worker] = {}
+_MOST_KEPT = 4
 
 
 def _is_dask(executor: Any) -> bool:
@@ -60,121 +64,151 @@ def shipped(value: Any, what: str) -> bytes:
         ) from error
 
 
-def _call(token: str, function: bytes | None, argument: bytes) -> Any:
-    """In the worker. Gives the pickled result or a packed error, and the seconds it took."""
+class _Answer(NamedTuple):
+    pickled: bytes = b""
+    seconds: float = 0
+    packed_error: dict[str, Any] | None = None
+
+
+def _call(token: str, new_worker: bytes | None, inputs: bytes) -> _Answer | None:
+    """In the other process. `None` means that it needs `new_worker`."""
     try:
-        if (f := _functions.get(token)) is None:
-            if function is None:
+        worker = _workers.get(token)
+        if worker is None:
+            if new_worker is None:
                 return None
-            f = _functions[token] = pickle.loads(function)
-            for old in list(_functions)[:-4]:
-                _functions.pop(old, None)
+            worker = _workers[token] = pickle.loads(new_worker)()
+            for old in list(_workers)[:-_MOST_KEPT]:
+                if dropped := _workers.pop(old, None):
+                    dropped.close()
         began = perf_counter()
-        result = f(pickle.loads(argument))
-        try:
-            return dumps(result), perf_counter() - began
-        except Exception as error:
-            raise RunError(
-                f"A result cannot be sent back from its worker, as it does not pickle "
-                f"({describe_error(error)}). Return plain values."
-            ) from error
+        result = worker(pickle.loads(inputs))
+        return _Answer(_pickled(result), perf_counter() - began)
     except Exception as error:
-        return pack_error(error), 0
+        return _Answer(packed_error=pack_error(error))
+
+
+def _pickled(result: Any) -> bytes:
+    try:
+        return dumps(result)
+    except Exception as error:
+        raise RunError(
+            f"A result cannot be sent back from its worker, as it does not pickle "
+            f"({describe_error(error)}). Return plain values."
+        ) from error
 
 
 @dataclass(eq=False)
-class Task:
-    argument: bytes
-    #: How many elements it holds, where they can be counted.
+class _ProcessCall:
+    pool: "ProcessPool"
+    inputs: bytes
+    #: How many elements it holds; 0 where they cannot be counted.
     items: int
-    future: "Future[Any]"
-    executor: Executor
+    #: Both change when the call is sent again.
+    future: "Future[_Answer | None]"
+    executor: Any
+
+    def done(self) -> bool:
+        return self.future.done()
+
+    def add_done_callback(self, callback: Callable[[Any], object], /) -> None:
+        self.future.add_done_callback(callback)
+
+    def result(self) -> Any:
+        return self.pool.result(self)
 
 
-class Remote:
-    """`chunk` is how many elements make a task that is worth its journey, going by the last."""
+class ProcessPool(Pool):
+    """`new_worker` is a `shipped` function that makes the `Worker`."""
 
-    def __init__(self, function: bytes, width: int, executor: Any, label: str) -> None:
-        self._function, self._token = function, os.urandom(8).hex()
-        self.width, self._label, self._owned = width, label, executor is None
-        given = executor.get_executor(pure=False) if _is_dask(executor) else executor
-        self._executor: Any = given or Processes(width)
-        self._unread: dict[Task, None] = {}
-        self._lock, self._sent, self._is_closed = RLock(), 0, False
-        self.chunk = 1
+    def __init__(self, new_worker: bytes, width: int, executor: Any, label: str) -> None:
+        self._new_worker, self._token = new_worker, os.urandom(8).hex()
+        self.width, self._label = width, label
+        self._is_owned = executor is None
+        if _is_dask(executor):
+            executor = executor.get_executor(pure=False)
+        self._executor: Any = Processes(width) if self._is_owned else executor
+        self._unread: dict[_ProcessCall, None] = {}
+        self._lock = RLock()
+        self._submitted, self._is_closed = 0, False
+        self._chunk_size = ChunkSize(most_seconds=_TASK_SECONDS, most_bytes=_TASK_BYTES, growth=8)
 
-    def submit(self, argument: Any, items: int = 0) -> Task:
-        task = Task(
-            shipped(argument, f"An element for step {self._label!r}"),
-            items,
-            Future(),
-            self._executor,
-        )
+    @property
+    def chunk_size(self) -> int:
+        return self._chunk_size.items
+
+    def submit(self, inputs: list[Any], items: int | None = None) -> _ProcessCall:
+        """`items` is the number of elements, where each input is not one."""
+        pickled = shipped(inputs, f"An element for step {self._label!r}")
+        items = len(inputs) if items is None else items
+        call = _ProcessCall(self, pickled, items, Future(), self._executor)
         with self._lock:
-            self._unread[task] = None
-            self._sent += 1
-            self._send(task, len(self._function) < _LARGE or self._sent <= self.width)
-        return task
+            self._unread[call] = None
+            self._submitted += 1
+            is_small = len(self._new_worker) < _LARGE
+            self._send(call, with_worker=is_small or self._submitted <= self.width)
+        return call
 
-    def _send(self, task: Task, with_function: bool) -> None:
+    def _send(self, call: _ProcessCall, with_worker: bool) -> None:
         if self._is_closed:
             raise RunError("The run has ended")
-        task.executor, function = self._executor, self._function if with_function else None
+        call.executor = self._executor
+        new_worker = self._new_worker if with_worker else None
         try:
-            task.future = self._executor.submit(_call, self._token, function, task.argument)
+            call.future = self._executor.submit(_call, self._token, new_worker, call.inputs)
         except BrokenExecutor as error:
-            task.future = Future()
-            task.future.set_exception(error)
+            call.future = Future()
+            call.future.set_exception(error)
 
-    def result(self, task: Task) -> Any:
+    def result(self, call: _ProcessCall) -> Any:
+        answer = self._answer(call)
+        del self._unread[call]
+        if answer.packed_error:
+            raise unpack_error(answer.packed_error)
+        if call.items:
+            size = len(answer.pickled) + len(call.inputs)
+            self._chunk_size.learn(call.items, size=size, seconds=answer.seconds)
+        return pickle.loads(answer.pickled)
+
+    def _answer(self, call: _ProcessCall) -> _Answer:
         deaths = 0
         while True:
             try:
-                if answer := task.future.result():
-                    break
+                if (answer := call.future.result()) is not None:
+                    return answer
                 with self._lock:
-                    self._send(task, with_function=True)
+                    self._send(call, with_worker=True)
             except BrokenExecutor as error:
                 deaths += 1
-                self._recover(task, deaths, error)
-        del self._unread[task]
-        data, seconds = answer
-        if isinstance(data, dict):
-            raise unpack_error(data)
-        if task.items:
-            room = min(
-                _TASK_SECONDS / (seconds + 1e-6), _TASK_BYTES / (len(data) + len(task.argument))
-            )
-            self.chunk = max(min(int(task.items * room), 8 * self.chunk), 1)
-        return pickle.loads(data)
+                self._recover(call, deaths, error)
 
-    def _recover(self, task: Task, deaths: int, error: Exception) -> None:
-        if deaths > _MOST_DEATHS or not self._owned:
-            raise RunError(
-                f"A worker of step {self._label!r} died"
-                + (
-                    f" {deaths} times over the same work"
-                    if self._owned
-                    else ", which broke executor="
-                )
-                + ". It may lack memory, or a function may crash it: try the step without workers."
-            ) from error
+    def _recover(self, call: _ProcessCall, deaths: int, error: Exception) -> None:
+        if not self._is_owned:
+            raise self._death(", which broke executor=") from error
+        if deaths > _MOST_DEATHS:
+            raise self._death(f" {deaths} times over the same work") from error
         with self._lock:
             if self._is_closed:
                 raise error
-            if task.executor is not self._executor:  # another thread has sent it again
+            if call.executor is not self._executor:  # another thread has sent it again
                 return
-            self._executor.kill()  # type: ignore[attr-defined]
+            self._executor.kill()
             self._executor = Processes(self.width)
             for each in list(self._unread):
                 if not each.future.done() or each.future.exception():
-                    self._send(each, with_function=True)
+                    self._send(each, with_worker=True)
+
+    def _death(self, how: str) -> RunError:
+        return RunError(
+            f"A worker of step {self._label!r} died{how}. It may lack memory, or a function may "
+            "crash it: try the step without workers."
+        )
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            futures = [task.future for task in list(self._unread)]
-        if not self._owned:
+            futures = [call.future for call in list(self._unread)]
+        if not self._is_owned:
             for future in futures:
                 future.cancel()
         elif wait(futures, 0.1).not_done or any(future.exception() for future in futures):

@@ -8,6 +8,8 @@ from tests.compatibility import chains, inputs, stored
 from tests.compatibility.chains import Given
 
 pytestmark = pytest.mark.usefixtures("among_inputs")
+#: Here 1.0 gave an output that it had restored the line of an earlier element.
+WRONG_LINES = {"threads after threads"}
 
 
 def check(name, given):
@@ -16,6 +18,8 @@ def check(name, given):
         where = f"from the checkpoint after {position} elements"
         for aspect in "elements", "failures", "errors", "skipped":
             assert now[aspect] == then[aspect], f"{aspect} {where}"
+        if name in WRONG_LINES:
+            continue
         for line, known in zip(now["lines"], then["lines"], strict=True):
             assert known in (None, line), f"a failure's line {where}"
 

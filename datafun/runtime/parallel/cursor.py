@@ -1,160 +1,193 @@
 """One pass of `parallel`: tasks go out, and their results come back in order."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.demand import WorkerCut
 from datafun.engine.failures import Failure
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.steps import Block, Cursor
-from datafun.runtime.parallel.feeds import ElementFeed, Order, PartitionFeed
-from datafun.runtime.parallel.task import Assignment, Portion, Result, without_handler
+from datafun.engine.steps import Block, Cursor, Step
+from datafun.errors import RunError
+from datafun.runtime.parallel.feeds import ElementFeed, Feed, PartitionFeed, Share, share_of
+from datafun.runtime.parallel.task import ChainWorker, Portion, TaskResult, without_handler
 from datafun.serialize.exceptions import unpack_error
-from datafun.util.counting import Counted
-from datafun.workers.process_calls import Remote, shipped, width_of
-
-if TYPE_CHECKING:
-    pass
+from datafun.util.chunk_size import fixed_size
+from datafun.util.origins import Origin
+from datafun.workers.process_calls import ProcessPool, shipped, width_of
+from datafun.workers.read_ahead import (
+    Failed,
+    Finished,
+    Inputs,
+    Outputs,
+    Pending,
+    Raised,
+    ReadAhead,
+    outputs_between,
+)
+from datafun.workers.worker import Ticket
 
 _TASKS_PER_WORKER = 3
-#: With a reducer, tasks grow by a fixed rule, so that sums of floats are the same on each pass.
-_LARGEST_FIXED_TASK = 8192
+
+
+@dataclass
+class _Counts:
+    outputs: int = 0
+    failures: int = 0
+
+
+class _Task(Pending):
+    is_rerun = True
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        ticket: Ticket,
+        share: Share,
+        fraction: float | None,
+        unpack: Callable[["_Task", TaskResult], list[Finished]],
+    ) -> None:
+        super().__init__(inputs, ticket)
+        self.share, self._unpack = share, unpack
+        #: How much of the source had been read when it was sent.
+        self.fraction = fraction
+        #: What an earlier run had given of it.
+        self.skipped = _Counts()
+
+    def unpack(self, result: TaskResult) -> list[Finished]:
+        return self._unpack(self, result)
 
 
 class ParallelCursor(Cursor):
     """Its position is its feed's at a task, and the outputs and failures given since."""
 
-    _outputs_to_skip: int
-    _failures_to_skip: int
+    _pool: ProcessPool
 
     def __init__(
         self, cut: WorkerCut, workers: int | None, executor: Any, context: StepContext, saved: Any
     ) -> None:
-        self._step, self._context = context.step, context
-        self._workers, self._executor, self._reducer = workers, executor, context.demand.reducer
-        position, self._outputs_to_skip, self._failures_to_skip = saved or (None, 0, 0)
-        self._nodes, source = cut.in_workers, self._step.inputs[0].source
-        self._feed: ElementFeed | PartitionFeed
-        if cut.in_caller:
-            self._feed = ElementFeed(cut.in_caller, context, position)
-        else:
-            assert isinstance(source, PartitionedSource)
-            own = replace(context, step=source)
-            self._feed = PartitionFeed(source, own, position, self._sends)
-        self._pending: deque[Order] = deque()
-        self._outputs, self._failures_given = Counted[Any](()), 0
-        self._error: Exception | None = None
-        self._orders_sent = 0
-        self._fraction: float | None = None
-
-    def _sends(self, partition: Any, among: int) -> bool:
-        source, reducer = self._step.inputs[0].source, self._reducer
-        assert isinstance(source, PartitionedSource)
-        if not source.traits.portable:
-            return False
-        # A lone partition would keep one worker busy and leave the others idle.
-        worthwhile = among > 1 and (reducer is not None or source.is_bounded(partition))
-        return worthwhile or bool(reducer and reducer.needs_whole_partitions)
-
-    def _assignment(self) -> tuple[bytes, list[str]]:
-        scope, source, reducer = (
-            self._context.scope,
-            self._step.inputs[0].source,
-            self._reducer,
+        self._cut, self._executor, self._context = cut, executor, context
+        self._source, self._reducer = context.step.inputs[0].source, context.demand.reducer
+        self._width = width_of(workers, executor)
+        position, outputs, failures = saved or (None, 0, 0)
+        # Tasks may be cut otherwise than they were, so these can reach into several.
+        self._to_skip = _Counts(outputs, failures)
+        self._queue = ReadAhead(
+            context.scope.report,
+            most=self._width * _TASKS_PER_WORKER,
+            least=self._width + 1,
+            submit=lambda inputs: self._submit(share_of(inputs), inputs),
         )
-        sent = isinstance(self._feed, PartitionFeed) and source.traits.portable
-        whole = without_handler(source) if sent else None
-        portion = Portion(whole=whole, name=source.name, on_error=source.on_error)
-        steps = [source, *self._nodes]
-        labels = [scope.labels[step] for step in steps]
-        if reducer:
-            labels.append(scope.labels.get(reducer, reducer.name))
-        nodes = tuple(map(without_handler, self._nodes))
-        assignment = Assignment(
-            without_handler(portion), nodes, reducer, tuple(labels), scope.epoch
+        self._feed = self._open_feed(position)
+        self._tasks_sent = 0
+        self._fraction: float | None = None
+        steps: list[Step] = [self._source, *cut.in_workers]
+        self._labels = [context.scope.labels[step] for step in steps]
+        if self._reducer:
+            self._labels.append(context.scope.labels.get(self._reducer, self._reducer.name))
+
+    def _open_feed(self, position: Any) -> Feed:
+        if self._cut.in_caller:
+            return ElementFeed(self._cut.in_caller, self._queue, self._context, position)
+        assert isinstance(self._source, PartitionedSource)
+        return PartitionFeed(self._source, replace(self._context, step=self._source), position)
+
+    def _new_worker(self) -> bytes:
+        source, context = self._source, self._context
+        whole = None
+        if not self._cut.in_caller and source.traits.portable:
+            assert isinstance(source, PartitionedSource)
+            whole = without_handler(source)
+        portion = without_handler(Portion(whole=whole, name=source.name, on_error=source.on_error))
+        nodes = tuple(map(without_handler, self._cut.in_workers))
+        new_worker = partial(
+            ChainWorker,
+            portion,
+            nodes,
+            self._reducer,
+            tuple(self._labels),
+            context.scope.epoch,
+            locates=context.demand.origins,
         )
         try:
-            return shipped(assignment, "A step"), labels
-        except Exception:
-            for step, label in zip([whole, *nodes, reducer], labels, strict=False):
-                shipped(step, f"Step {label!r}" + (f" ({step.detail})" if step else ""))
+            return shipped(new_worker, "A step")
+        except RunError:  # name the step that is to blame
+            for step, label in zip([whole, *nodes, self._reducer], self._labels, strict=False):
+                if step:
+                    shipped(step, f"Step {label!r} ({step.detail})")
             raise
 
     def _size(self) -> int:
-        if self._reducer:
-            return min(1 + self._orders_sent**2 // 64, _LARGEST_FIXED_TASK)
-        return self._remote.chunk
+        return fixed_size(self._tasks_sent) if self._reducer else self._pool.chunk_size
+
+    def _submit(self, share: Share, inputs: Inputs) -> _Task:
+        ticket = self._pool.submit(share.parts, share.items)
+        share.parts = []  # the pool has its own copy
+        self._tasks_sent += 1
+        return _Task(inputs, ticket, share, self._feed.fraction(), self._unpack)
 
     def blocks(self) -> Iterator[Block]:
-        pending = self._pending
-        function, self._labels = self._assignment()
-        width = width_of(self._workers, self._executor)
-        self._remote = Remote(function, width, self._executor, self._context.label)
-        with closing(self._remote):
-            orders: Iterator[Order] | None = self._feed.orders(self._size)
-            while orders or pending:
-                is_full = len(pending) >= width * _TASKS_PER_WORKER
-                if pending and (
-                    not orders
-                    or is_full
-                    or (len(pending) > width and pending[0].task.future.done())
-                ):
-                    yield from self._deliver(pending[0])
-                    pending.popleft()
-                elif orders and not self._send(orders):
-                    orders = None
-        if self._error:
-            raise self._error
+        queue = self._queue
+        label = self._context.label
+        self._pool = ProcessPool(self._new_worker(), self._width, self._executor, label)
+        with closing(self._pool):
+            for _ in self._sending():
+                # Unless it is full, each worker has its next task before the caller takes one.
+                while queue.is_full or (queue.chunks > self._width and queue.is_ready):
+                    yield from queue.deliver()
+            yield from queue.deliver_all()
 
-    def _send(self, orders: Iterator[Order]) -> bool:
+    def _sending(self) -> Iterator[None]:
         try:
-            order = next(orders, None)
-        except Exception as error:  # raised after what came before it has been delivered
-            self._error, order = error, None
-        if order:
-            order.task = self._remote.submit(order.work, order.items)
-            order.fraction = self._feed.fraction()
-            self._pending.append(order)
-            self._orders_sent += 1
-        return order is not None
+            for share in self._feed.shares(self._size):
+                if share:
+                    self._queue.put(self._submit(share, Inputs([])))
+                yield
+        except Exception as error:
+            self._queue.send()
+            self._queue.put(Raised(error))
 
-    def _deliver(self, order: Order) -> Iterator[Block]:
-        context, self._fraction = self._context, order.fraction
-        failures, order.failures = order.failures, []
-        for failure in failures:
-            context.scope.report(failure)
-        result: Result = self._remote.result(order.task)
+    def _unpack(self, task: _Task, result: TaskResult) -> list[Finished]:
+        self._fraction = task.fraction
         for message in result.warnings:
-            context.warn_once(message)
-        self._outputs = Counted(result.outputs)
-        self._outputs.skip(self._outputs_to_skip)
-        self._outputs_to_skip -= self._outputs.count
-        yield self._with_failures(result) if result.failures else self._outputs.iterator
-        if result.error:
-            raise unpack_error(result.error)
-        self._outputs, self._failures_given = Counted(()), 0
+            self._context.warn_once(message)
+        skipped, to_skip = task.skipped, self._to_skip
+        skipped.outputs = min(to_skip.outputs, len(result.outputs))
+        skipped.failures = min(to_skip.failures, len(result.failures))
+        to_skip.outputs -= skipped.outputs
+        to_skip.failures -= skipped.failures
 
-    def _with_failures(self, result: Result) -> Block:
-        self._failures_given = min(self._failures_to_skip, len(result.failures))
-        self._failures_to_skip -= self._failures_given
-        for after, packed in result.failures[self._failures_given :]:
-            for _ in range(after - self._outputs.count):
-                yield next(self._outputs.iterator)
-            self._failures_given += 1
-            error, label = unpack_error(packed["error"]), self._labels[packed["step"]]
-            self._context.scope.report(Failure(**{**packed, "error": error, "step": label}))
-        yield from self._outputs.iterator
+        outputs, at = Outputs(result.outputs, result.origins), skipped.outputs
+        parts: list[Finished] = []
+        for outputs_before, packed in result.failures[skipped.failures :]:
+            if outputs_before > at:
+                parts.append(outputs_between(outputs, at, outputs_before))
+                at = outputs_before
+            parts.append(Failed(self._failure(packed)))
+        parts.append(outputs_between(outputs, at) if at else outputs)
+        if result.packed_error:
+            parts.append(Raised(unpack_error(result.packed_error)))
+        return parts
+
+    def _failure(self, packed: dict[str, Any]) -> Failure:
+        error, label = unpack_error(packed["error"]), self._labels[packed["step"]]
+        return Failure(error, packed["element"], label, packed["path"], packed["line"])
 
     def save(self) -> Any:
-        if self._error and isinstance(self._feed, ElementFeed):
-            raise self._error
-        outputs = self._outputs.count + self._outputs_to_skip
-        failures = self._failures_given + self._failures_to_skip
-        return self._feed.resuming_at(self._pending), outputs, failures
+        first = next((each for each in self._queue.undelivered() if isinstance(each, _Task)), None)
+        outputs, failures = self._queue.given
+        outputs += self._to_skip.outputs
+        failures += self._to_skip.failures
+        if first:
+            outputs += first.skipped.outputs
+            failures += first.skipped.failures
+        return self._feed.position(first.share if first else None), outputs, failures
+
+    def locate(self) -> Origin | None:
+        return self._queue.locate()
 
     def fraction(self) -> float | None:
         return self._fraction

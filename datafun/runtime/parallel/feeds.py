@@ -1,6 +1,6 @@
 """Where the tasks of `parallel` come from. Each feed also knows how to resume at one of them."""
 
-from collections import deque
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -8,155 +8,157 @@ from time import monotonic
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.failures import Failure
-from datafun.engine.held_failures import pack_failure, unpack_failure
+from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.partitions import OpenBatch, PartitionCursor, PartitionedSource, RawBatch
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
-from datafun.runtime.parallel.task import Work
+from datafun.runtime.parallel.task import WholePartition
+from datafun.util.origins import Trail
+from datafun.workers.read_ahead import Inputs, ReadAhead
 
 #: A slow source's elements are not held back for longer than this to fill a task.
 _GATHER_SECONDS = 0.05
 
 
 @dataclass
-class Order:
-    """A task. It may be no more than failures that the caller's own steps had."""
+class Share:
+    """What one task works on."""
 
-    work: Work
-    position: Any = None
+    parts: list[WholePartition | RawBatch] = field(default_factory=list)
+    #: How many raw items it holds, if the caller has read them.
     items: int = 0
-    failures: list[Failure] = field(default_factory=list)
-    task: Any = None
-    #: How much of the source came before it.
-    fraction: float | None = None
+    #: Where it begins in the source, if the feed resumes by that.
+    position: Any = None
 
 
-class PartitionFeed(PartitionCursor):
+def share_of(inputs: Inputs) -> Share:
+    """Elements as batches, so that a worker can tell where each came from."""
+    values = inputs.values
+    origins = inputs.origins or [None] * len(values)
+    share = Share(items=len(values))
+    for begin, end, path, lines, lines_before in Trail(origins).stretches():
+        batch = RawBatch(values[begin:end], path=path, lines=lines, lines_before=lines_before)
+        share.parts.append(batch)
+    return share
+
+
+class Feed(ABC):
+    @abstractmethod
+    def shares(self, size: Callable[[], int]) -> Iterator[Share | None]:
+        """Each task's share, of about `size()` items. `None` only lets the caller deliver."""
+
+    @abstractmethod
+    def position(self, first_undelivered: Share | None) -> Any: ...
+
+    @abstractmethod
+    def fraction(self) -> float | None: ...
+
+
+class PartitionFeed(PartitionCursor, Feed):
     """Gives partitions that workers read, and reads the others itself, leaving them undecoded."""
 
-    def __init__(
-        self,
-        source: PartitionedSource[Any],
-        context: StepContext,
-        saved: Any,
-        sends: Callable[[Any, int], bool],
-    ) -> None:
+    def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
         super().__init__(source, context, saved)
-        self._sends = sends
+        self._reducer = context.demand.reducer
 
     def _list(self) -> Sequence[Any]:
         return self._source.list_pieces(self._context)
 
     def _read(self, partition: Any) -> Iterator[Any]:
-        if self._sends(partition, len(self._partitions)):
-            yield Order(Work(partition, self._index), (self._index, None, 0))
+        start = self._index, None, 0
+        if self.save() == start and self._is_for_worker(partition):
+            yield Share([WholePartition(partition, self._index)], position=start)
         else:
             yield from self._batches(partition)
 
-    def orders(self, size: Callable[[], int]) -> Iterator[Order]:
-        order, deadline = Order(Work()), 0.0
-        self._context.resources.callback((found := self.blocks()).close)
+    def _is_for_worker(self, partition: Any) -> bool:
+        if not self._source.traits.portable:
+            return False
+        if self._reducer and self._reducer.needs_whole_partitions:
+            return True
+        if len(self._partitions) == 1:  # it would keep one worker busy, and the others idle
+            return False
+        return self._reducer is not None or self._source.is_bounded(partition)
+
+    def shares(self, size: Callable[[], int]) -> Iterator[Share]:
+        share, deadline = Share(), 0.0
+        found = self.blocks()
+        self._context.resources.callback(found.close)
         try:
             for each in found:
-                if isinstance(each, Order):
-                    yield from [order, each] if order.items else [each]
-                    order = Order(Work())
+                if isinstance(each, Share):
+                    if share.items:
+                        yield share
+                        share = Share()
+                    yield each
                     continue
-                assert isinstance(each, OpenBatch)
                 while True:
-                    if not order.items:
-                        order.position, deadline = self.save(), monotonic() + _GATHER_SECONDS
-                    if not self._add(each, order, max(size() - order.items, 1), deadline):
+                    if not share.items:
+                        share.position, deadline = self.save(), monotonic() + _GATHER_SECONDS
+                    if not _add(each, share, max(size() - share.items, 1), deadline):
                         break
-                    if order.items >= size() or monotonic() > deadline:
-                        yield order
-                        order = Order(Work())
+                    if share.items >= size() or monotonic() > deadline:
+                        yield share
+                        share = Share()
         except Exception:
-            yield order  # what was read before the error is still delivered
+            if share.items:  # what was read before the error is still delivered
+                yield share
             raise
-        if order.items:
-            yield order
+        if share.items:
+            yield share
 
-    @staticmethod
-    def _add(opened: OpenBatch, order: Order, most: int, deadline: float) -> bool:
-        first, batch = opened.items.count, opened.batch
-        items: list[Any] = []
-        try:
-            while not items or (len(items) < most and monotonic() < deadline):
-                before = len(items)
-                items += islice(opened.items.iterator, min(most - before, before or 1))
-                if len(items) == before:
-                    break
-        finally:
-            if items:
-                lines = batch.lines and (batch.lines[first:] if first else batch.lines)
-                order.work.batches.append(
-                    replace(batch, items=items, lines=lines, start=None, after=None)
-                )
-                order.items += len(items)
-        return bool(items)
-
-    def resuming_at(self, pending: Sequence[Order]) -> Any:
-        return pending[0].position if pending else self.save()
+    def position(self, first_undelivered: Share | None) -> Any:
+        return first_undelivered.position if first_undelivered else self.save()
 
 
-class ElementFeed:
-    """Runs a plan in the caller, and hands out its elements."""
+def _add(opened: OpenBatch, share: Share, most: int, deadline: float) -> bool:
+    """Move some of a batch's items into a share, if it has any left."""
+    first, batch = opened.items.count, opened.batch
+    items: list[Any] = []
+    try:
+        while not items or (len(items) < most and monotonic() < deadline):
+            before = len(items)
+            items += islice(opened.items.iterator, min(most - before, before or 1))
+            if len(items) == before:
+                break
+    finally:
+        if items:
+            lines = batch.lines and (batch.lines[first:] if first else batch.lines)
+            share.parts.append(replace(batch, items=items, lines=lines, start=None, after=None))
+            share.items += len(items)
+    return bool(items)
 
-    def __init__(self, plan: Plan, context: StepContext, saved: Any) -> None:
-        self._context = context
+
+class ElementFeed(Feed):
+    """Runs a plan in the caller, and gathers its elements in the queue."""
+
+    def __init__(self, plan: Plan, queue: ReadAhead, context: StepContext, saved: Any) -> None:
+        self._queue, self._context = queue, context
+        # What a checkpoint held waits here, as the workers start with the first pull.
         inner, held = saved or (None, [])
-        self._waiting = deque(
-            self._order([unpack_failure(each, context.scope) for each in failures], elements)
-            for failures, elements in held
-        )
-        self._gathered: list[Any] = []
-        self._failures: list[Failure] = []
-        scope = replace(context.scope, report=self._note)
-        self._pass = context.resources.enter_context(
-            Pass(plan, scope, inner, context.demand.of_input())
-        )
-        self.fraction = self._pass.fraction
+        self._held: list[Any] = held
+        scope = replace(context.scope, report=queue.hold)
+        # The workers' steps may ask for origins, even where no later step does.
+        demand = replace(context.demand.of_input(), origins=True)
+        self._pass = context.resources.enter_context(Pass(plan, scope, inner, demand))
 
-    @staticmethod
-    def _order(failures: list[Failure], elements: list[Any]) -> Order:
-        return Order(Work(batches=[RawBatch(elements)]), None, len(elements), failures)
-
-    def _note(self, failure: Failure) -> None:
-        if self._gathered:
-            self._cut()
-        self._failures.append(failure)
-
-    def _cut(self) -> None:
-        self._waiting.append(self._order(self._failures, self._gathered))
-        self._failures, self._gathered = [], []
-
-    def _handed_out(self) -> Iterator[Order]:
-        while self._waiting:
-            yield self._waiting.popleft()
-
-    def orders(self, size: Callable[[], int]) -> Iterator[Order]:
-        yield from self._handed_out()
+    def shares(self, size: Callable[[], int]) -> Iterator[None]:
+        queue, locate = self._queue, self._pass.locate
+        restore_held(queue, self._held, self._context.scope)
+        self._held = []
+        yield None
         most, deadline = size(), monotonic() + _GATHER_SECONDS
-        try:
-            for element in self._pass.elements():
-                self._gathered.append(element)
-                if len(self._gathered) >= most or self._waiting or monotonic() > deadline:
-                    self._cut()
-                    yield from self._handed_out()
+        for block in self._pass.blocks():
+            for element in block:
+                queue.gather(element, locate())
+                if len(queue.gathered) >= most or monotonic() > deadline or queue.is_full:
+                    queue.send()
+                    yield None
                     most, deadline = size(), monotonic() + _GATHER_SECONDS
-        except Exception:
-            self._cut()
-            yield from self._handed_out()
-            raise
-        self._cut()
-        yield from self._handed_out()
 
-    def resuming_at(self, pending: Sequence[Order]) -> Any:
-        scope = self._context.scope
-        held = [
-            ([pack_failure(each, scope) for each in order.failures], order.work.batches[0].items)
-            for order in (*pending, *self._waiting)
-        ]
+    def position(self, first_undelivered: Share | None) -> Any:
+        held = self._held or save_held(self._queue, self._context.scope)
         return self._pass.save(), self._context.snapshot(held)
+
+    def fraction(self) -> float | None:
+        return self._pass.fraction()

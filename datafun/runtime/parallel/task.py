@@ -1,9 +1,11 @@
 """What a worker of `parallel` does with one task."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from datafun.engine.context import Scope, StepContext
+from datafun.engine.demand import Demand
 from datafun.engine.failures import Failure
 from datafun.engine.held_failures import pack_failure
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
@@ -12,60 +14,72 @@ from datafun.engine.plan import Plan
 from datafun.engine.steps import Node, Reducing, Step
 from datafun.errors import collecting_warnings
 from datafun.serialize.exceptions import pack_error
+from datafun.util.origins import Trail
+from datafun.workers.worker import Worker
+
+AnyStep = TypeVar("AnyStep", bound=Step)
+
+
+@dataclass(frozen=True)
+class WholePartition:
+    """One for the worker to read. Other inputs are batches that the caller has read."""
+
+    partition: Any
+    number: int
 
 
 @dataclass
-class Work:
-    """A partition for the worker to read, or else batches that the caller has read."""
-
-    partition: Any = None
-    number: int | None = None
-    batches: list[RawBatch] = field(default_factory=list)
-
-
-@dataclass
-class Result:
+class TaskResult:
     outputs: list[Any] = field(default_factory=list)
+    #: Empty unless they were asked for.
+    origins: Trail = field(default_factory=Trail)
     #: Each packed failure, after the number of outputs that came before it.
     failures: list[tuple[int, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    error: Any = None
+    packed_error: Any = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Portion(PartitionedSource[Work]):
+class Portion(PartitionedSource[None]):
     """Stands in for a source, and gives one task's share of it."""
 
     class_name: str = "Portion"
     whole: PartitionedSource[Any] | None
-    work: Work | None = None
+    share: Sequence[WholePartition | RawBatch] = ()
 
-    def partitions(self, context: StepContext) -> list[Work]:
-        return [self.work] if self.work else []
+    def partitions(self, context: StepContext) -> list[None]:
+        return [None]
 
-    def read(self, partition: Work, start: Any, context: StepContext) -> RawBatches:
-        if self.whole and partition.number is not None:
-            yield from self.whole.read(partition.partition, None, context)
-        yield from partition.batches
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        for each in self.share:
+            if isinstance(each, RawBatch):
+                yield each
+            else:
+                assert self.whole
+                yield from self.whole.read(each.partition, None, context)
 
 
-def without_handler(step: Any) -> Any:
+def without_handler(step: AnyStep) -> AnyStep:
     """Handlers stay in the caller, so they need not pickle."""
     return replace(step, on_error="skip") if callable(step.on_error) else step
 
 
 @dataclass(frozen=True)
-class Assignment:
+class ChainWorker(Worker):
+    """Takes a task's inputs through the steps that run in workers."""
+
     source: Portion
     nodes: tuple[Node, ...]
     reducer: Reducing | None
     #: Of the source, each node and any reducer.
     labels: tuple[str, ...]
     epoch: int
+    #: The caller wants to know where each output came from.
+    locates: bool
 
-    def __call__(self, work: Work) -> Result:
-        result, plan = Result(), Plan(replace(self.source, work=work), self.nodes)
-        steps: list[Step] = [*plan.steps, *filter(None, [self.reducer])]
+    def __call__(self, inputs: list[WholePartition | RawBatch]) -> TaskResult:
+        result, plan = TaskResult(), Plan(replace(self.source, share=inputs), self.nodes)
+        steps = [*plan.steps, self.reducer] if self.reducer else list(plan.steps)
 
         def report(failure: Failure) -> None:
             result.failures.append((len(result.outputs), pack_failure(failure, scope)))
@@ -75,13 +89,26 @@ class Assignment:
             with (
                 collecting_warnings(result.warnings),
                 scope.resources,
-                Pass(plan, scope) as current,
+                Pass(plan, scope, demand=Demand(origins=self.locates)) as current,
             ):
-                elements: Any = current.elements()
                 if self.reducer:
                     context = StepContext(self.reducer, scope, locate=current.locate)
-                    elements = self.reducer.partials(elements, context, work.number)
-                result.outputs.extend(elements)
+                    partials = self.reducer.partials(current.elements(), context, _number(inputs))
+                    result.outputs.extend(partials)
+                else:
+                    self._collect(current, result)
         except Exception as error:
-            result.error = pack_error(error)
+            result.packed_error = pack_error(error)
         return result
+
+    def _collect(self, current: Pass, result: TaskResult) -> None:
+        if not self.locates:
+            result.outputs.extend(current.elements())
+            return
+        for element in current.elements():
+            result.outputs.append(element)
+            result.origins.append(current.locate())
+
+
+def _number(inputs: list[WholePartition | RawBatch]) -> int | None:
+    return next((each.number for each in inputs if isinstance(each, WholePartition)), None)

@@ -26,7 +26,7 @@ from datafun.storage.elk_client import Client, Server
 from datafun.storage.routing import Paths, path_list, storage_for
 from datafun.util import arguments
 from datafun.util.reprs import shorten
-from datafun.workers.read_ahead import ahead
+from datafun.workers.reader_thread import ahead
 
 
 @dataclass

@@ -1,0 +1,43 @@
+"""What runs on a thread, process or event loop, and the pools that run it there."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+
+class Worker(ABC):
+    """Made once for each thread, process or event loop, called with lists, and closed."""
+
+    @abstractmethod
+    def __call__(self, inputs: list[Any]) -> Any: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the worker holds."""
+
+
+NewWorker: TypeAlias = Callable[[], Worker]
+
+
+class Ticket(Protocol):
+    """One call of a worker. A `Future` is one."""
+
+    def done(self) -> bool: ...
+    def result(self) -> Any: ...
+    def add_done_callback(self, callback: Callable[[Any], object], /) -> None: ...
+
+
+class Pool(ABC):
+    #: How many calls run at once.
+    width: int
+
+    @property
+    def chunk_size(self) -> int:
+        """How many inputs make a call that is worth its journey."""
+        return 1
+
+    @abstractmethod
+    def submit(self, inputs: list[Any]) -> Ticket: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give up the calls under way."""
