@@ -2,7 +2,7 @@
 
 import codecs
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -45,6 +45,17 @@ def check_encoding(encoding: str) -> None:
         ) from None
 
 
+def as_setting(option: Any) -> Any:
+    """An option's value in builtins, which are the same in every process."""
+    if isinstance(option, Mapping):
+        return {name: as_setting(value) for name, value in option.items()}
+    if isinstance(option, list | tuple):
+        return list(map(as_setting, option))
+    if callable(option):
+        return option.__name__ if isinstance(option, type) else "a function"
+    return option if isinstance(option, str | int | None) else sorted(map(str, option))
+
+
 Options = TypeVar("Options")
 
 
@@ -64,6 +75,13 @@ class Reader(ABC, Generic[Options]):
         if isinstance(self.options, DecodingOptions):
             check_encoding(self.options.encoding)
             arguments.integer("max_record_bytes", self.options.max_record_bytes, 1)
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The options that affect the records, as checkpoints store them: the keys never change.
+
+        Leave a newly added option out while it is at its default, so that older checkpoints fit.
+        """
 
     @abstractmethod
     def read(self, part: Part, start: Any) -> RawBatches:

@@ -55,6 +55,12 @@ def _opened(file: File, whole: bool = False) -> Iterator[Any]:
 class ParquetReader(Reader[ParquetOptions]):
     options_class = ParquetOptions
 
+    def settings(self) -> dict[str, Any]:
+        return {
+            "columns": self.options.columns,
+            "include_path": self.options.include_path,
+        }
+
     def divide(self, file: File) -> list[Part]:
         with _opened(file) as table:
             return [Part(file, group, group + 1) for group in range(table.num_row_groups)]

@@ -21,6 +21,13 @@ class TextReader(LineReader[TextOptions]):
     options_class = TextOptions
     lone_field = "text"
 
+    def settings(self) -> dict[str, Any]:
+        return {
+            "encoding": self.options.encoding,
+            "include_path": self.options.include_path,
+            "strip": self.options.strip,
+        }
+
     def split(self, data: bytes) -> tuple[list[Any], Decode | None]:
         try:
             lines = split_text(data.decode())

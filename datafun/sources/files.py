@@ -13,7 +13,7 @@ from datafun.engine.partitions import Decode, PartitionedSource, RawBatches, Rej
 from datafun.engine.steps import Block, Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError
-from datafun.formats.base import Part, Reader
+from datafun.formats.base import Part, Reader, as_setting
 from datafun.formats.csv.reader import CSVOptions, CSVReader
 from datafun.formats.json.document import JSONOptions, JSONReader
 from datafun.formats.json.lines import JSONLinesOptions, JSONLinesReader
@@ -41,9 +41,7 @@ class FileSource(PartitionedSource[Part]):
         return [Part(file) for file in self.listing.files()]
 
     def settings(self) -> dict[str, Any]:
-        given = vars(self.reader.options)
-        ignored = ("allowed_extensions", "max_record_bytes")
-        return {name: _plain(value) for name, value in given.items() if name not in ignored}
+        return {name: as_setting(value) for name, value in self.reader.settings().items()}
 
     def identify(self, partition: Part) -> Any:
         return partition.file.identity
@@ -68,16 +66,6 @@ class FileSource(PartitionedSource[Part]):
                     add = partial(_with_path, name, partition.file.path, self.reader.lone_field)
                     batch.decode = partial(add, batch.decode)
                 yield batch
-
-
-def _plain(option: Any) -> Any:
-    if isinstance(option, Mapping):
-        return {name: _plain(value) for name, value in option.items()}
-    if isinstance(option, list | tuple):
-        return list(map(_plain, option))
-    if callable(option):
-        return option.__name__ if isinstance(option, type) else "a function"
-    return option if isinstance(option, str | int | None) else sorted(map(str, option))
 
 
 def _with_path(

@@ -60,6 +60,22 @@ class CSVReader(Reader[CSVOptions]):
         if options.header is not None:
             options.header = arguments.names("header", options.header)
 
+    def settings(self) -> dict[str, Any]:
+        return {
+            "encoding": self.options.encoding,
+            "include_path": self.options.include_path,
+            "types": self.options.types,
+            "decimal": self.options.decimal,
+            "thousands": self.options.thousands,
+            "date_format": self.options.date_format,
+            "null_values": self.options.null_values,
+            "delimiter": self.options.delimiter,
+            "columns": self.options.columns,
+            "header": self.options.header,
+            "skip_rows": self.options.skip_rows,
+            "clean": self.options.clean,
+        }
+
     def read(self, part: Part, start: Any) -> RawBatches:
         options, path = self.options, part.file.path
         content, limit = Content(part, options.encoding), options.max_record_bytes

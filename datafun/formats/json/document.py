@@ -43,6 +43,14 @@ class JSONReader(Reader[JSONOptions]):
         self._names = () if items is None else field_path("items", items)
         self._decode = JSONDecoder(self.options.columns, self.options.encoding)
 
+    def settings(self) -> dict[str, Any]:
+        return {
+            "encoding": self.options.encoding,
+            "include_path": self.options.include_path,
+            "columns": self.options.columns,
+            "items": self.options.items,
+        }
+
     def read(self, part: Part, start: Any) -> RawBatches:
         content, path = Content(part, self.options.encoding), part.file.path
         with closing(content.pieces(start[0] if start else 0)) as pieces:

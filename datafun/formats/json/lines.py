@@ -24,6 +24,13 @@ class JSONLinesOptions(DecodingOptions):
 class JSONLinesReader(LineReader[JSONLinesOptions]):
     options_class = JSONLinesOptions
 
+    def settings(self) -> dict[str, Any]:
+        return {
+            "encoding": self.options.encoding,
+            "include_path": self.options.include_path,
+            "columns": self.options.columns,
+        }
+
     def split(self, data: bytes) -> tuple[list[Any], Decode]:
         lines = data.splitlines() if b"\r" in data else BytesIO(data).readlines()  # the faster
         return lines, JSONDecoder(self.options.columns, self.options.encoding)
