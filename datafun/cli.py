@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import datafun as dfn
 from datafun.display.values import elements_table
 from datafun.errors import DataError, FlowError
-from datafun.formats.registry import EXTENSIONS, FORMATS, format_of
+from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.util.reprs import public_url
 
 _TYPES = {kind.__name__.lower(): kind for kind in (int, float, bool, str, Decimal, date, datetime)}
@@ -82,7 +82,9 @@ def _dataset(given: Namespace) -> "dfn.Dataset[Any]":
     formats = {given.format or format_of(path) for path in given.paths}
     if None in formats or len(formats) > 1:
         shown = ", ".join(map(public_url, given.paths[:3]))
-        raise ValueError(f"Give --format, as no one of the extensions {EXTENSIONS} fits {shown}")
+        raise ValueError(
+            f"Give --format, as no one of the extensions {known_extensions()} fits {shown}"
+        )
     options = {name: value for name in _READER_FLAGS if (value := getattr(given, name)) is not None}
     if not given.format or not any(map(os.path.isdir, given.paths)):
         options["allowed_extensions"] = None

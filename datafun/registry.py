@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import UnrecognizedDatasetError
-from datafun.formats.registry import EXTENSIONS, format_of
+from datafun.formats.registry import format_of, known_extensions
 from datafun.sources import elk, files, gcs, rest, sql
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, scheme
@@ -120,7 +120,8 @@ def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, An
     if id is None or "path" in options:
         raise UnrecognizedDatasetError(
             f"{public_url(path)!r} is no dataset's id. {arguments.nearest(path, list_datasets())} "
-            f'A path alone needs one of the extensions {EXTENSIONS}; else load("csv", path=...).'
+            f"A path alone needs one of the extensions {known_extensions()}; "
+            'else load("csv", path=...).'
         )
     if scheme(path) in ("gs", "gcs") and "storage_options" not in options:
         id = f"gcs-{id}"

@@ -94,23 +94,51 @@ class Reader(ABC, Generic[Options]):
 
 @dataclass(frozen=True, kw_only=True)
 class WriteOptions:
+    """A format's subclass has a field for each keyword of `write` that it takes, and checks it."""
+
+    #: The output, as messages show it.
     path: str
+
+    def settings(self) -> dict[str, Any]:
+        """What a resumable write stores of these options, by the rules of `Reader.settings`."""
+        return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordWriteOptions(WriteOptions):
     columns: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.columns is not None:
+            object.__setattr__(self, "columns", arguments.names("columns", self.columns))
+
+    def settings(self) -> dict[str, Any]:
+        return {"columns": self.columns}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchemaWriteOptions(RecordWriteOptions):
     schema: Any = None
-    spreadsheet: bool = False
-    delimiter: str | None = None
-    encoding: str | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return {"columns": self.columns, "schema": str(self.schema)}
 
 
-class Writer(ABC):
+WriterOptions = TypeVar("WriterOptions", bound=WriteOptions)
+
+
+class Writer(ABC, Generic[WriterOptions]):
     """Encodes one output, whose files come one after another: `write`... then `end_file`."""
 
-    #: The `WriteOptions` that the format takes.
-    takes: ClassVar[tuple[str, ...]] = ()
-    #: A file can be compressed, and continued after a crash.
-    is_text: ClassVar[bool] = True
+    options_class: type[WriterOptions]
+    #: Other values of `format=`, each with the options that it implies.
+    aliases: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    #: A file with no rows has no columns, which other programs would take for the whole output's.
+    omits_empty_parts: ClassVar[bool] = False
+    #: What one `write` emits says nothing of the size of its elements.
+    emits_in_bursts: ClassVar[bool] = False
 
-    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+    def __init__(self, options: WriterOptions, emit: Callable[[bytes], None]) -> None:
         self.options, self.emit = options, emit
         #: The number of elements that earlier calls of `write` were given.
         self.written = 0
@@ -118,17 +146,17 @@ class Writer(ABC):
     @abstractmethod
     def write(self, elements: list[Any]) -> None: ...
 
-    def end_file(self) -> None:  # noqa: B027
+    def end_file(self) -> None:
         """Emit all that is held. The next `write` begins a new file."""
 
-    def abandon(self) -> None:  # noqa: B027
+    def abandon(self) -> None:
         """Emit nothing more."""
 
     def save(self) -> Any:
         """What a new writer needs to go on from here, in builtins and the user's values."""
         return None
 
-    def restore(self, saved: Any) -> None:  # noqa: B027
+    def restore(self, saved: Any) -> None:
         """Take up what `save` gave."""
 
     def refusal(self, index: int, element: Any, problem: str) -> DataError:

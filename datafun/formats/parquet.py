@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import DataError
-from datafun.formats.base import Extensions, Part, Reader, WriteOptions, Writer
+from datafun.formats.base import Extensions, Part, Reader, SchemaWriteOptions, Writer
 from datafun.formats.compression import GZIP
 from datafun.storage.base import BLOCK, File
 from datafun.util.extras import require
@@ -117,13 +117,14 @@ def _same(written: Any, read: Any) -> bool:
     return bool(written == read or written != written)
 
 
-class ParquetWriter(Writer):
+class ParquetWriter(Writer[SchemaWriteOptions]):
     """The first row group settles the schema, for every part."""
 
-    takes = ("columns", "schema")
-    is_text = False
+    options_class = SchemaWriteOptions
+    omits_empty_parts = True
+    emits_in_bursts = True
 
-    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+    def __init__(self, options: SchemaWriteOptions, emit: Callable[[bytes], None]) -> None:
         super().__init__(options, emit)
         self._arrow = require("pyarrow", "parquet")
         self._given = _given_types(options.schema)

@@ -1,25 +1,112 @@
-"""Every format, by name and by extension."""
+"""Every format. Its ids, its storages, `load`, `write` and the command line follow from here."""
 
-from datafun.formats.base import Writer
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
+
+from datafun.formats.base import Reader, WriteOptions, Writer
 from datafun.formats.compression import split_compression
+from datafun.formats.csv.reader import CSVReader
 from datafun.formats.csv.writer import CSVWriter
-from datafun.formats.json.document import JSONArrayWriter
-from datafun.formats.json.lines import JSONLinesWriter
-from datafun.formats.parquet import ParquetWriter
-from datafun.formats.text import TextWriter
+from datafun.formats.json.document import JSONArrayWriter, JSONReader
+from datafun.formats.json.lines import JSONLinesReader, JSONLinesWriter
+from datafun.formats.parquet import ParquetReader, ParquetWriter
+from datafun.formats.text import TextReader, TextWriter
+from datafun.util import arguments
+from datafun.util.extras import Extra
 from datafun.util.reprs import public_url
 
-#: A format's name is also the id of the dataset that reads it.
-FORMATS: dict[str, tuple[type[Writer], tuple[str, ...]]] = {
-    "text": (TextWriter, (".txt",)),
-    "csv": (CSVWriter, (".csv", ".tsv")),
-    "json": (JSONArrayWriter, (".json",)),
-    "jsonl": (JSONLinesWriter, (".jsonl", ".ndjson")),
-    "parquet": (ParquetWriter, (".parquet",)),
+#: Every write's checkpoint has these, whether or not its format takes them.
+_UNSET_WRITE_SETTINGS = {
+    "path": None,
+    "columns": None,
+    "schema": "None",
+    "spreadsheet": False,
+    "delimiter": None,
+    "encoding": None,
 }
-EXTENSIONS = ", ".join(ending for _, endings in FORMATS.values() for ending in endings)
+
+
+@dataclass(frozen=True)
+class Format:
+    #: The id of its dataset, and its `format=`. Checkpoints store it, so it never changes.
+    name: str
+    extensions: tuple[str, ...]
+    reader: type[Reader[Any]]
+    writer: type[Writer[Any]]
+    _: KW_ONLY
+    #: What must be installed to use it.
+    extra: Extra | None = None
+    #: It is written with a compression suffix too, such as `.gz`.
+    compressible: bool = True
+    #: A file that was cut back to a checkpoint can be continued, from what `Writer.save` gave.
+    appendable: bool = True
+
+    def new_reader(self, config: object) -> Reader[Any]:
+        self._require_extra()
+        return self.reader(config)
+
+    def write_options(self, path: str, given: Mapping[str, Any]) -> WriteOptions:
+        """The writer's options, checked, from the keywords that the user set."""
+        self._require_extra()
+        options_class: type[WriteOptions] = self.writer.options_class
+        taken = {field.name for field in fields(options_class)}
+        for name in given:
+            if name not in taken:
+                raise ValueError(f"{name}= does not apply to {self.name}")
+        return options_class(path=public_url(path), **given)
+
+    def write_settings(self, options: WriteOptions) -> dict[str, Any]:
+        """What a resumable write stores, to refuse another format or other options."""
+        return {**_UNSET_WRITE_SETTINGS, **options.settings(), "format": self.name}
+
+    def _require_extra(self) -> None:
+        if self.extra:
+            self.extra.require()
+
+
+_ENTRIES = [
+    Format("text", (".txt",), TextReader, TextWriter),
+    Format("csv", (".csv", ".tsv"), CSVReader, CSVWriter),
+    Format("json", (".json",), JSONReader, JSONArrayWriter),
+    Format("jsonl", (".jsonl", ".ndjson"), JSONLinesReader, JSONLinesWriter),
+    Format(
+        "parquet", (".parquet",), ParquetReader, ParquetWriter, compressible=False, appendable=False
+    ),
+]
+FORMATS = {entry.name: entry for entry in _ENTRIES}
+
+
+def known_extensions() -> str:
+    return ", ".join(ending for entry in FORMATS.values() for ending in entry.extensions)
 
 
 def format_of(path: str) -> str | None:
     stem = split_compression(public_url(path))[0]
-    return next((name for name, (_, endings) in FORMATS.items() if stem.endswith(endings)), None)
+    return next((entry.name for entry in FORMATS.values() if stem.endswith(entry.extensions)), None)
+
+
+def output_format(
+    path: str, name: str | None, keywords: Mapping[str, Any]
+) -> tuple[Format, WriteOptions]:
+    """The format that `name` or else the extension stands for, and its options.
+
+    `keywords` are those of `write` that belong to formats; `None` means that one is not set.
+    """
+    shown = public_url(path)
+    given = {keyword: value for keyword, value in keywords.items() if value is not None}
+    name = name or format_of(path)
+    if name is None:
+        raise ValueError(f"{shown} has none of the extensions {known_extensions()}. Give format=.")
+    entry, implied = _named(name)
+    if split_compression(path)[1] and not entry.compressible:
+        raise ValueError(f"{shown}: {entry.name} compresses itself, so drop the last suffix")
+    return entry, entry.write_options(path, {**implied, **given})
+
+
+def _named(name: str) -> tuple[Format, Mapping[str, Any]]:
+    for entry in FORMATS.values():
+        for alias, implied in entry.writer.aliases.items():
+            if name == alias:
+                return entry, implied
+    return FORMATS[arguments.one_of("format", name, FORMATS)], {}

@@ -1,13 +1,20 @@
 """`text`: a string a line."""
 
 import codecs
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.partitions import Decode, Reject
 from datafun.engine.steps import Block
-from datafun.formats.base import DecodingOptions, WriteOptions, Writer
+from datafun.formats.base import (
+    DecodingOptions,
+    WriteOptions,
+    Writer,
+    WriterOptions,
+    check_encoding,
+)
 from datafun.formats.content import raw_text, undecodable
 from datafun.formats.lines import LineReader, split_text
 
@@ -45,16 +52,17 @@ class TextReader(LineReader[TextOptions]):
                 yield text.strip() if self.options.strip else text
 
 
-class EncodingWriter(Writer):
+class EncodingWriter(Writer[WriterOptions]):
     """A writer of text in the user's encoding."""
 
-    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+    def __init__(self, options: WriterOptions, emit: Callable[[bytes], None]) -> None:
         super().__init__(options, emit)
-        self.encoding = options.encoding or "utf-8"
-        if options.spreadsheet and codecs.lookup(self.encoding).name == "utf-8":
-            self.encoding = "utf-8-sig"
+        self.encoding = self.choose_encoding()
         self._encoder = codecs.getincrementalencoder(self.encoding)()
         self.begun = False
+
+    @abstractmethod
+    def choose_encoding(self) -> str: ...
 
     def emit_text(self, text: str, elements: list[Any]) -> None:
         try:
@@ -80,8 +88,22 @@ class EncodingWriter(Writer):
         self._encoder.setstate(saved["encoder"])
 
 
-class TextWriter(EncodingWriter):
-    takes = ("encoding",)
+@dataclass(frozen=True, kw_only=True)
+class TextWriteOptions(WriteOptions):
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding or "utf-8")
+
+    def settings(self) -> dict[str, Any]:
+        return {"encoding": self.encoding}
+
+
+class TextWriter(EncodingWriter[TextWriteOptions]):
+    options_class = TextWriteOptions
+
+    def choose_encoding(self) -> str:
+        return self.options.encoding or "utf-8"
 
     def write(self, elements: list[Any]) -> None:
         for index, line in enumerate(elements):

@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Block, Reducing
-from datafun.formats.base import WriteOptions, check_encoding
 from datafun.formats.compression import split_compression
-from datafun.formats.csv.reader import check_delimiter
-from datafun.formats.registry import EXTENSIONS, FORMATS, format_of
+from datafun.formats.registry import output_format
 from datafun.runtime.progress import watched_pass
 from datafun.sinks.files import PART, StagedFiles, Target, Written
 from datafun.sinks.resume import ResumableWrite, sole_writer
@@ -50,8 +48,7 @@ def _stage(plan: Plan, target: Target, progress: bool | None) -> tuple[int, Sequ
         if current.is_reduced:
             rows += current.elements()
         if rows:
-            # An empty part has no columns, and other programs would take that for the whole's.
-            needs_rows = target.format in ("csv", "parquet")
+            needs_rows = target.format.writer.omits_empty_parts
             return sum(rows), [part for part, n in enumerate(rows) if n or not needs_rows] or [0]
         files.write_all(iter(()) if current.is_reduced else current.elements())
     return files.writer.written, range(files.part)
@@ -71,32 +68,16 @@ def _target(
     path: str, format: str | None, rows_per_file: int | None, storage_options: Any, **given: Any
 ) -> Target:
     shown = public_url(path)
-    if format == "tsv":
-        format, given["delimiter"] = "csv", given["delimiter"] or "\t"
-    if (format := format or format_of(path)) is None:
-        raise ValueError(f"{shown} has none of the extensions {EXTENSIONS}. Give format=.")
-    writer, codec = (
-        FORMATS[arguments.one_of("format", format, FORMATS)][0],
-        split_compression(path)[1],
-    )
-    if codec and not writer.is_text:
-        raise ValueError(f"{shown}: {format} compresses itself, so drop the last suffix")
+    entry, options = output_format(path, format, given)
     if PART in path.rpartition("/")[0] or path.count(PART) > 1:
         raise ValueError(f"{shown} may hold {PART} only once, and only in the file's name")
     if rows_per_file is not None:
         arguments.integer("rows_per_file", rows_per_file, 1)
         if PART not in path:
             raise ValueError(f'rows_per_file needs {PART} in the path, as in "part-{PART}.jsonl"')
-    if given["columns"] is not None:
-        given["columns"] = arguments.names("columns", given["columns"])
-    check_delimiter(given["delimiter"])
-    check_encoding(given["encoding"] or "utf-8")
-    options = WriteOptions(path=shown, **given)
-    for option in fields(options)[1:]:
-        if getattr(options, option.name) is not option.default and option.name not in writer.takes:
-            raise ValueError(f"{option.name}= does not apply to {format}")
     storage = storage_for(path, storage_options)
-    return Target(storage, storage.target(path), format, writer, codec, options, rows_per_file)
+    codec = split_compression(path)[1]
+    return Target(storage, storage.target(path), entry, codec, options, rows_per_file)
 
 
 class WriteMethods(Fluent[T]):
@@ -131,7 +112,7 @@ class WriteMethods(Fluent[T]):
             storage_options,
             columns=columns,
             schema=schema,
-            spreadsheet=bool(spreadsheet),
+            spreadsheet=True if spreadsheet else None,
             delimiter=delimiter,
             encoding=encoding,
         )

@@ -9,8 +9,9 @@ from itertools import islice
 from time import monotonic
 from typing import Any, BinaryIO
 
-from datafun.formats.base import WriteOptions, Writer
+from datafun.formats.base import WriteOptions
 from datafun.formats.compression import Codec
+from datafun.formats.registry import Format
 from datafun.storage.base import Storage
 
 PART = "{part}"
@@ -21,8 +22,7 @@ _CHUNK_ROWS, _CHUNK_BYTES, _CHUNK_SECONDS = 256, 1024 * 1024, 0.1
 class Target:
     storage: Storage
     path: str
-    format: str
-    writer: type[Writer]
+    format: Format
     codec: Codec | None
     options: WriteOptions
     rows_per_file: int | None
@@ -75,7 +75,7 @@ class StagedFiles:
 
     def __init__(self, target: Target, part: int = 0) -> None:
         self.target, self.part = target, part
-        self.writer = target.writer(target.options, self._emit)
+        self.writer = target.format.writer(target.options, self._emit)
         self.rows_in_file = self.bytes_encoded = 0
         self.file: BinaryIO | None = None
         self._first = part
@@ -172,7 +172,7 @@ def feed(elements: Iterator[Any], files: StagedFiles) -> Iterator[None]:
         if not (chunk := list(islice(elements, min(size, files.room or size)))):
             return
         files.write(chunk)
-        heavy = files.writer.is_text and files.bytes_encoded - encoded > _CHUNK_BYTES
+        heavy = not files.writer.emits_in_bursts and files.bytes_encoded - encoded > _CHUNK_BYTES
         heavy = heavy or monotonic() - began > _CHUNK_SECONDS
         size = max(size // 2, 1) if heavy else min(size * 2, _CHUNK_ROWS)
         yield

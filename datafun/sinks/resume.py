@@ -49,7 +49,7 @@ def sole_writer(target: Target, always: bool) -> Iterator[None]:
 class ResumableWrite:
     def __init__(self, plan: Plan, target: Target, every: float) -> None:
         #: A file can be cut back to a checkpoint and continued.
-        self._appends = target.writer.is_text and isinstance(target.storage, LocalStorage)
+        self._appends = target.format.appendable and isinstance(target.storage, LocalStorage)
         if not self._appends and PART not in target.name:
             raise ValueError(
                 f"resume=True can continue a local text file, but not {target.options.path}. "
@@ -61,8 +61,7 @@ class ResumableWrite:
         self._path = f"{target.folder}.{target.name.replace(PART, 'part')}.checkpoint"
         policies: list[object] = [step.on_error for step in plan.walk()]
         self._journals = {each.path: each for each in policies if isinstance(each, Journal)}
-        options = {**vars(target.options), "path": None, "schema": str(target.options.schema)}
-        self._settings = {**options, "rows_per_file": rows, "format": target.format}
+        self._settings = {**target.format.write_settings(target.options), "rows_per_file": rows}
 
     def run(self, progress: bool | None) -> Written:
         is_local = isinstance(self._storage, LocalStorage)

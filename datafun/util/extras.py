@@ -1,5 +1,6 @@
 """Optional packages, imported on first use."""
 
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -15,3 +16,15 @@ def require(module: str, extra: str) -> Any:
             f"This needs {package}, which is not installed. Run `pip install {package}`, "
             f'or `pip install ".[{extra}]"` in a clone of datafun.'
         ) from error
+
+
+@dataclass(frozen=True)
+class Extra:
+    """One of datafun's extras, and the modules that it installs."""
+
+    name: str
+    modules: tuple[str, ...]
+
+    def require(self) -> None:
+        for module in self.modules:
+            require(module, self.name)

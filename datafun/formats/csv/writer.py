@@ -1,15 +1,17 @@
 """Dicts to CSV that the reader takes back unchanged."""
 
+import codecs
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from io import StringIO
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 from datafun.errors import warn
-from datafun.formats.base import WriteOptions
-from datafun.formats.csv.reader import default_delimiter
+from datafun.formats.base import RecordWriteOptions, check_encoding
+from datafun.formats.csv.reader import check_delimiter, default_delimiter
 from datafun.formats.text import EncodingWriter
 from datafun.util.reprs import listing, shorten
 
@@ -26,10 +28,32 @@ def _is_formula(cell: Any) -> bool:
     return text.lstrip(" ").startswith(_FORMULA_START) and not _NUMBER.fullmatch(text.strip(" "))
 
 
-class CSVWriter(EncodingWriter):
-    takes = ("columns", "spreadsheet", "delimiter", "encoding")
+@dataclass(frozen=True, kw_only=True)
+class CSVWriteOptions(RecordWriteOptions):
+    spreadsheet: bool = False
+    delimiter: str | None = None
+    encoding: str | None = None
 
-    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_delimiter(self.delimiter)
+        check_encoding(self.encoding or "utf-8")
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "columns": self.columns,
+            "spreadsheet": self.spreadsheet,
+            "delimiter": self.delimiter,
+            "encoding": self.encoding,
+        }
+
+
+class CSVWriter(EncodingWriter[CSVWriteOptions]):
+    options_class = CSVWriteOptions
+    aliases: ClassVar[Mapping[str, Mapping[str, Any]]] = {"tsv": {"delimiter": "\t"}}
+    omits_empty_parts = True
+
+    def __init__(self, options: CSVWriteOptions, emit: Callable[[bytes], None]) -> None:
         super().__init__(options, emit)
         self._delimiter = options.delimiter or default_delimiter(options.path)
         self._columns: list[Any] | None = list(options.columns) if options.columns else None
@@ -42,6 +66,12 @@ class CSVWriter(EncodingWriter):
             rf'[\n{between}]"? *(?:[=@]|[-+](?![\d.]+[\r{between}]))|[\n{between}]"? *\t|"\r[^\n]'
         )
         self._maybe_blank = re.compile(rf"\n[\s{between}]*?\r\n")
+
+    def choose_encoding(self) -> str:
+        encoding = self.options.encoding or "utf-8"
+        if self.options.spreadsheet and codecs.lookup(encoding).name == "utf-8":
+            return "utf-8-sig"  # Excel knows UTF-8 only by its byte order mark
+        return encoding
 
     def write(self, elements: list[Any]) -> None:
         self.require_records(elements)

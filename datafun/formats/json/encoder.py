@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from datafun.errors import warn
-from datafun.formats.base import WriteOptions, Writer
+from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
 from datafun.serialize.values import ATOMS, all_plain
 from datafun.util.reprs import shorten
@@ -22,10 +22,10 @@ _NULL = re.compile(b"null")
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
-class JSONWriter(Writer):
-    takes = ("columns",)
+class JSONWriter(Writer[RecordWriteOptions]):
+    options_class = RecordWriteOptions
 
-    def __init__(self, options: WriteOptions, emit: Callable[[bytes], None]) -> None:
+    def __init__(self, options: RecordWriteOptions, emit: Callable[[bytes], None]) -> None:
         import msgspec
 
         super().__init__(options, emit)
