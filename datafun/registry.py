@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import UnrecognizedDatasetError
 from datafun.formats.registry import format_of, known_extensions
-from datafun.sources import elk, files, gcs, rest, sql
+from datafun.sources import by_format, elk, gcs, rest, sql
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, scheme
 from datafun.util import arguments
@@ -20,17 +20,9 @@ T = TypeVar("T")
 Maker = TypeVar("Maker", bound=Callable[..., Dataset[Any]])
 
 DATASETS: dict[str, Callable[..., Dataset[Any]]] = {
-    "text": files.TextDataset,
-    "csv": files.CSVDataset,
-    "json": files.JSONDataset,
-    "jsonl": files.JSONLinesDataset,
-    "parquet": files.ParquetDataset,
+    **by_format.PUBLIC,
+    **by_format.DERIVED,
     "gcs": gcs.GCSDataset,
-    "gcs-text": gcs.GCSTextDataset,
-    "gcs-csv": gcs.GCSCSVDataset,
-    "gcs-json": gcs.GCSJSONDataset,
-    "gcs-jsonl": gcs.GCSJSONLinesDataset,
-    "gcs-parquet": gcs.GCSParquetDataset,
     "elk": elk.ELKDataset,
     "rest": rest.RESTDataset,
     "sql": sql.SQLDataset,
@@ -42,7 +34,10 @@ def _config_beside(kind: Any) -> Any:
 
 
 CONFIGS: dict[str, type] = {id: _config_beside(kind) for id, kind in DATASETS.items()}
-_BUILT_IN = frozenset(DATASETS)
+_BUILT_IN = dict(DATASETS)
+_BUILT_IN_CONFIGS = dict(CONFIGS)
+#: A newer format's id is not among them: a program may have used it for a source of its own.
+_RESERVED = _BUILT_IN.keys() - by_format.DERIVED.keys()
 
 
 def register(id: str) -> Callable[[Maker], Maker]:
@@ -56,7 +51,7 @@ def register(id: str) -> Callable[[Maker], Maker]:
     """
     if not isinstance(id, str):
         raise TypeError(f'id must be text, as in @dfn.register("sales"), not {shorten(id)}')
-    if id in _BUILT_IN:
+    if id in _RESERVED:
         raise ValueError(f"{id!r} is a built-in dataset's id. Choose another.")
 
     def add(maker: Maker) -> Maker:
@@ -131,7 +126,10 @@ def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, An
 def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any]) -> Dataset[Any]:
     given = options.pop("config", None) or {}
     make: Any = (
-        kind.config_class or CONFIGS.get(id) or _config_beside(kind) or _inherited_config(kind)
+        kind.config_class
+        or _listed_config(id, kind)
+        or _config_beside(kind)
+        or _inherited_config(kind)
     )
     parameters = signature(make).parameters if make else {}
     step = {"name": options.pop("name")} if "name" in options and "name" not in parameters else {}
@@ -154,6 +152,13 @@ def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any])
     return kind(config=make(**values), **step)
 
 
+def _listed_config(id: str, kind: type) -> Any:
+    """A source that took over a newer format's id does not take that format's options."""
+    config = CONFIGS.get(id)
+    is_taken_over = id in by_format.DERIVED and kind is not _BUILT_IN[id]
+    return None if is_taken_over and config is _BUILT_IN_CONFIGS[id] else config
+
+
 def _inherited_config(kind: type) -> Any:
     """A subclass of a built-in source takes that source's options."""
-    return next((CONFIGS[id] for id in _BUILT_IN if DATASETS.get(id) in kind.__mro__), None)
+    return next((CONFIGS[id] for id, base in _BUILT_IN.items() if base in kind.__mro__), None)

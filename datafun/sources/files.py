@@ -14,11 +14,12 @@ from datafun.engine.steps import Block, Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.formats.base import Part, Reader, as_setting
-from datafun.formats.csv.reader import CSVOptions, CSVReader
-from datafun.formats.json.document import JSONOptions, JSONReader
-from datafun.formats.json.lines import JSONLinesOptions, JSONLinesReader
-from datafun.formats.parquet import ParquetOptions, ParquetReader
-from datafun.formats.text import TextOptions, TextReader
+from datafun.formats.csv.reader import CSVOptions
+from datafun.formats.json.document import JSONOptions
+from datafun.formats.json.lines import JSONLinesOptions
+from datafun.formats.parquet import ParquetOptions
+from datafun.formats.registry import FORMATS, Format
+from datafun.formats.text import TextOptions
 from datafun.sources.base import BuiltIn
 from datafun.sources.listing import Listing, endings
 from datafun.storage.base import Storage
@@ -96,7 +97,7 @@ class AnyStorageConfig(FilesConfig):
 
 
 class FileDataset(BuiltIn[T]):
-    _reader: ClassVar[type[Reader[Any]]]
+    _format: ClassVar[Format]
 
     @cached_property
     def _paths(self) -> tuple[str, ...]:
@@ -110,7 +111,7 @@ class FileDataset(BuiltIn[T]):
         return Listing(self._paths, self._storage_for(), endings(extensions), missing_ok)
 
     def _source(self, **step: Any) -> Source:
-        reader = self._reader(self.config)
+        reader = self._format.new_reader(self.config)
         return FileSource(
             listing=self._listing(reader.options.allowed_extensions), reader=reader, **step
         )
@@ -124,7 +125,7 @@ class TextDatasetConfig(TextOptions, AnyStorageConfig):
 class TextDataset(FileDataset[str]):
     """Streams text files, a line at a time."""
 
-    _id, _reader = "text", TextReader
+    _id, _format = "text", FORMATS["text"]
 
 
 @dataclass
@@ -135,7 +136,7 @@ class CSVDatasetConfig(CSVOptions, AnyStorageConfig):
 class CSVDataset(FileDataset[dict[str, Any]]):
     """Streams CSV files, a dict for each row."""
 
-    _id, _reader = "csv", CSVReader
+    _id, _format = "csv", FORMATS["csv"]
 
 
 @dataclass
@@ -146,7 +147,7 @@ class JSONDatasetConfig(JSONOptions, AnyStorageConfig):
 class JSONDataset(FileDataset[Any]):
     """Streams JSON files, each as one element, or the elements of an array in them."""
 
-    _id, _reader = "json", JSONReader
+    _id, _format = "json", FORMATS["json"]
 
 
 @dataclass
@@ -157,7 +158,7 @@ class JSONLinesDatasetConfig(JSONLinesOptions, AnyStorageConfig):
 class JSONLinesDataset(FileDataset[Any]):
     """Streams JSON Lines files, a value for each line."""
 
-    _id, _reader = "jsonl", JSONLinesReader
+    _id, _format = "jsonl", FORMATS["jsonl"]
 
 
 @dataclass
@@ -168,4 +169,4 @@ class ParquetDatasetConfig(ParquetOptions, AnyStorageConfig):
 class ParquetDataset(FileDataset[dict[str, Any]]):
     """Streams Parquet files, a dict for each row."""
 
-    _id, _reader = "parquet", ParquetReader
+    _id, _format = "parquet", FORMATS["parquet"]

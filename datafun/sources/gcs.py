@@ -12,11 +12,12 @@ from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.formats.base import Extensions
 from datafun.formats.compression import GZIP, split_compression
-from datafun.formats.csv.reader import CSVOptions, CSVReader
-from datafun.formats.json.document import JSONOptions, JSONReader
-from datafun.formats.json.lines import JSONLinesOptions, JSONLinesReader
-from datafun.formats.parquet import ParquetOptions, ParquetReader
-from datafun.formats.text import TextOptions, TextReader
+from datafun.formats.csv.reader import CSVOptions
+from datafun.formats.json.document import JSONOptions
+from datafun.formats.json.lines import JSONLinesOptions
+from datafun.formats.parquet import ParquetOptions
+from datafun.formats.registry import FORMATS
+from datafun.formats.text import TextOptions
 from datafun.sources.files import FileDataset, FilesConfig
 from datafun.sources.listing import Listing
 from datafun.storage.atomic_file import AtomicFile
@@ -32,7 +33,7 @@ def _always(storage: GCSStorage, path: str) -> Storage:
     return storage.fresh()
 
 
-class _InBucket(FileDataset[T]):
+class BucketDataset(FileDataset[T]):
     def _storage_for(self) -> Callable[[str], Storage]:
         for path in self._paths:
             bucket_and_name(path)
@@ -86,7 +87,7 @@ class GCSDatasetConfig(GCSOptions, FilesConfig):
     allowed_extensions: Extensions = None
 
 
-class GCSDataset(_InBucket[str]):
+class GCSDataset(BucketDataset[str]):
     """Downloads objects from Google Cloud Storage, and streams their local paths."""
 
     _id = "gcs"
@@ -100,10 +101,10 @@ class GCSTextDatasetConfig(TextOptions, GCSOptions, FilesConfig):
     """The options of `gcs-text`."""
 
 
-class GCSTextDataset(_InBucket[str]):
+class GCSTextDataset(BucketDataset[str]):
     """Streams text objects from Google Cloud Storage, a line at a time."""
 
-    _id, _reader = "gcs-text", TextReader
+    _id, _format = "gcs-text", FORMATS["text"]
 
 
 @dataclass
@@ -111,10 +112,10 @@ class GCSCSVDatasetConfig(CSVOptions, GCSOptions, FilesConfig):
     """The options of `gcs-csv`."""
 
 
-class GCSCSVDataset(_InBucket[dict[str, Any]]):
+class GCSCSVDataset(BucketDataset[dict[str, Any]]):
     """Streams CSV objects from Google Cloud Storage, a dict for each row."""
 
-    _id, _reader = "gcs-csv", CSVReader
+    _id, _format = "gcs-csv", FORMATS["csv"]
 
 
 @dataclass
@@ -122,10 +123,10 @@ class GCSJSONDatasetConfig(JSONOptions, GCSOptions, FilesConfig):
     """The options of `gcs-json`."""
 
 
-class GCSJSONDataset(_InBucket[Any]):
+class GCSJSONDataset(BucketDataset[Any]):
     """Streams JSON objects from Google Cloud Storage, each whole or as an array's elements."""
 
-    _id, _reader = "gcs-json", JSONReader
+    _id, _format = "gcs-json", FORMATS["json"]
 
 
 @dataclass
@@ -133,10 +134,10 @@ class GCSJSONLinesDatasetConfig(JSONLinesOptions, GCSOptions, FilesConfig):
     """The options of `gcs-jsonl`."""
 
 
-class GCSJSONLinesDataset(_InBucket[Any]):
+class GCSJSONLinesDataset(BucketDataset[Any]):
     """Streams JSON Lines objects from Google Cloud Storage, a value for each line."""
 
-    _id, _reader = "gcs-jsonl", JSONLinesReader
+    _id, _format = "gcs-jsonl", FORMATS["jsonl"]
 
 
 @dataclass
@@ -144,7 +145,7 @@ class GCSParquetDatasetConfig(ParquetOptions, GCSOptions, FilesConfig):
     """The options of `gcs-parquet`."""
 
 
-class GCSParquetDataset(_InBucket[dict[str, Any]]):
+class GCSParquetDataset(BucketDataset[dict[str, Any]]):
     """Streams Parquet objects from Google Cloud Storage, a dict for each row."""
 
-    _id, _reader = "gcs-parquet", ParquetReader
+    _id, _format = "gcs-parquet", FORMATS["parquet"]

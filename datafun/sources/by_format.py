@@ -1,0 +1,77 @@
+"""The datasets `NAME` and `gcs-NAME` of every format, and their configs.
+
+The first formats have public classes. Those of the others are made here, from their entries.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from datafun.formats.registry import FORMATS, Format
+from datafun.sources import files, gcs
+from datafun.storage.gcs.client import GCSOptions
+
+_PUBLIC: list[type[files.FileDataset[Any]]] = [
+    files.TextDataset,
+    files.CSVDataset,
+    files.JSONDataset,
+    files.JSONLinesDataset,
+    files.ParquetDataset,
+    gcs.GCSTextDataset,
+    gcs.GCSCSVDataset,
+    gcs.GCSJSONDataset,
+    gcs.GCSJSONLinesDataset,
+    gcs.GCSParquetDataset,
+]
+PUBLIC: dict[str, type[files.FileDataset[Any]]] = {kind._id: kind for kind in _PUBLIC}
+
+
+@dataclass(frozen=True)
+class _Family:
+    """What the datasets over one kind of storage have in common."""
+
+    id_prefix: str
+    class_prefix: str
+    base: type
+    config_bases: tuple[type, ...]
+    streams: str
+
+
+_FAMILIES = [
+    _Family("", "", files.FileDataset, (files.AnyStorageConfig,), "files"),
+    _Family(
+        "gcs-",
+        "GCS",
+        gcs.BucketDataset,
+        (GCSOptions, files.FilesConfig),
+        "objects from Google Cloud Storage",
+    ),
+]
+
+
+def _define(name: str, bases: tuple[type, ...], summary: str, **attributes: Any) -> Any:
+    """A class of this module, where pickle looks for it in any process."""
+    globals()[name] = type(name, bases, {"__module__": __name__, "__doc__": summary, **attributes})
+    return globals()[name]
+
+
+def _derive(id: str, entry: Format, family: _Family) -> Any:
+    title = entry.name.capitalize()
+    # Checkpoints store this name as the source's kind, so the rule that makes it never changes.
+    name = f"{family.class_prefix}{title}Dataset"
+    options = entry.reader.options_class
+    dataclass(_define(f"{name}Config", (options, *family.config_bases), f"The options of `{id}`."))
+    summary = f"Streams {title} {family.streams}."
+    return _define(name, (family.base,), summary, _id=id, _format=entry)
+
+
+def _derive_the_rest() -> dict[str, type[files.FileDataset[Any]]]:
+    derived = {}
+    for family in _FAMILIES:
+        for entry in FORMATS.values():
+            id = family.id_prefix + entry.name
+            if id not in PUBLIC:
+                derived[id] = _derive(id, entry, family)
+    return derived
+
+
+DERIVED = _derive_the_rest()
