@@ -12,7 +12,6 @@ from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader, SchemaWriteOptions, Writer
 from datafun.formats.compression import GZIP
 from datafun.storage.base import BLOCK, File
-from datafun.util.extras import require
 from datafun.util.reprs import listing, shorten
 
 _BATCH_BYTES, _ROW_GROUP_BYTES, _ROW_GROUP_ROWS = 1024**2, 32 * 1024**2, 128 * 1024
@@ -38,7 +37,9 @@ def _seekable(file: File) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _opened(file: File, whole: bool = False) -> Iterator[Any]:
-    arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
+    import pyarrow as arrow
+    from pyarrow import parquet
+
     with _seekable(file) as opened:
         try:
             yield parquet.ParquetFile(opened, buffer_size=16 * BLOCK, pre_buffer=False)
@@ -125,14 +126,17 @@ class ParquetWriter(Writer[SchemaWriteOptions]):
     emits_in_bursts = True
 
     def __init__(self, options: SchemaWriteOptions, emit: Callable[[bytes], None]) -> None:
+        import pyarrow
+
         super().__init__(options, emit)
-        self._arrow = require("pyarrow", "parquet")
+        self._arrow = pyarrow
         self._given = _given_types(options.schema)
         self._columns = options.columns
         self._schema: Any = None
         self._tables: list[Any] = []
         self._bytes = self._rows = 0
-        self._sink, self._file = _Sink(emit), None
+        self._sink = _Sink(emit)
+        self._file: Any = None
 
     def write(self, elements: list[Any]) -> None:
         self.require_records(elements)
@@ -188,7 +192,8 @@ class ParquetWriter(Writer[SchemaWriteOptions]):
                 [self._schema.empty_table(), *tables], promote_options="permissive"
             )
             if self._file is None:
-                parquet = require("pyarrow.parquet", "parquet")
+                from pyarrow import parquet
+
                 self._file = parquet.ParquetWriter(self._sink, self._schema)
             self._file.write_table(table.cast(self._schema))
         except arrow.ArrowException as error:
@@ -220,7 +225,7 @@ class ParquetWriter(Writer[SchemaWriteOptions]):
         if self._tables or self._file is None:
             self._flush()
         file, self._file = self._file, None
-        file.close()  # type: ignore[attr-defined]
+        file.close()
         self._sink = _Sink(self.emit)
 
     def abandon(self) -> None:
@@ -241,7 +246,8 @@ def _given_types(schema: Any) -> dict[str, Any]:
     """An Arrow schema, or a mapping from some fields to Arrow or Python types."""
     from datetime import date, datetime
 
-    arrow = require("pyarrow", "parquet")
+    import pyarrow as arrow
+
     aliases = {kind: name for name, kind in _SIMPLE.items()}
     aliases |= {date: "date32", datetime: "timestamp[us]"}
     if isinstance(schema, Mapping):
