@@ -10,7 +10,7 @@ from datafun.engine.partitions import RawBatches
 from datafun.errors import DataError
 from datafun.storage.base import File
 from datafun.util import arguments
-from datafun.util.reprs import shorten
+from datafun.util.reprs import listing, shorten
 
 Extensions = str | Sequence[str] | None
 
@@ -43,6 +43,17 @@ def check_encoding(encoding: str) -> None:
         raise ValueError(
             f"encoding cannot be {shorten(encoding)}. Common ones are utf-8, cp1252 and utf-16."
         ) from None
+
+
+def check_columns(path: str, names: Sequence[str], columns: Sequence[str] | None) -> None:
+    """For a file that declares its columns: each one that is wanted must be there, once."""
+    if missing := [name for name in columns or () if name not in names]:
+        raise DataError(
+            f"{path}: columns= names {listing(missing)}, which the file lacks. "
+            f"Its columns are: {listing(names)}."
+        )
+    if twice := {name for name in columns or names if names.count(name) > 1}:
+        raise DataError(f"{path} has {listing(twice)} twice. Pick others with columns=.")
 
 
 def as_setting(option: Any) -> Any:

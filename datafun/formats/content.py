@@ -1,8 +1,9 @@
 """A stored file's content as UTF-8, whatever its compression and encoding."""
 
 import codecs
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import BinaryIO
 
 from datafun.errors import DataError
 from datafun.formats.base import Part
@@ -15,9 +16,26 @@ _MARK = "datafun.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
 
-def _codecs(file: File) -> list[Codec]:
+def codecs_of(file: File) -> list[Codec]:
     named = split_compression(file.path)[1]
     return [GZIP] * (file.gzipped and named is not GZIP) + ([named] if named else [])
+
+
+@contextmanager
+def seekable(file: File, compression: Sequence[Codec]) -> Iterator[BinaryIO]:
+    """The file itself or, if it is compressed, a plain temporary copy."""
+    from tempfile import TemporaryFile
+
+    if not compression:
+        with file.storage.open(file) as opened:
+            yield opened
+        return
+    with TemporaryFile() as copy:
+        with closing(file.storage.stream(file, 0)) as pieces:
+            for codec in compression:
+                pieces = codec.decompress(pieces, file.path)
+            copy.writelines(pieces)
+        yield copy
 
 
 def _is_utf8(encoding: str) -> bool:
@@ -26,7 +44,7 @@ def _is_utf8(encoding: str) -> bool:
 
 def is_plain(file: File, encoding: str) -> bool:
     """Whether the content is the stored bytes themselves, so that it can be sought in."""
-    return _is_utf8(encoding) and not _codecs(file)
+    return _is_utf8(encoding) and not codecs_of(file)
 
 
 def undecodable(encoding: str) -> str:
@@ -59,7 +77,7 @@ class Content:
         skip = offset - self._stored_offset
         with closing(file.storage.stream(file, self._stored_offset)) as stored:
             pieces = self._measured(stored)
-            for codec in _codecs(file):
+            for codec in codecs_of(file):
                 pieces = codec.decompress(pieces, file.path)
             if not _is_utf8(self._encoding):
                 pieces = self._transcoded(pieces)
