@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
+from datafun.formats.arrow import ArrowReader, ArrowWriter
 from datafun.formats.base import Reader, WriteOptions, Writer
 from datafun.formats.compression import split_compression
 from datafun.formats.csv.reader import CSVReader
@@ -73,6 +74,7 @@ _ENTRIES = [
     Format(
         "parquet", (".parquet",), ParquetReader, ParquetWriter, compressible=False, appendable=False
     ),
+    Format("arrow", (".arrow", ".arrows", ".feather"), ArrowReader, ArrowWriter, appendable=False),
 ]
 FORMATS = {entry.name: entry for entry in _ENTRIES}
 

@@ -1,0 +1,297 @@
+"""`arrow`: Arrow's IPC format, in its file form (which is Feather 2) and its stream form.
+
+A place is a record batch's number in the file form, and its byte offset in the stream form.
+"""
+
+import mmap
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY, dataclass
+from io import BufferedReader, FileIO, RawIOBase
+from typing import Any, BinaryIO, NamedTuple, cast
+
+from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.errors import DataError
+from datafun.formats.arrow_tables import TableWriter
+from datafun.formats.base import Extensions, Part, Reader, SchemaWriteOptions, check_columns
+from datafun.formats.content import codecs_of, seekable
+from datafun.storage.base import BLOCK, File
+from datafun.storage.local import LocalStorage
+
+#: Fixed, so that shards and checkpoints mean the same on every machine.
+_PIECE_BYTES, _LARGEST_PIECE = 4 * 1024**2, 64 * 1024**2
+#: A record batch of this size is mapped into memory, which the system can take back, not read.
+_MAPPED_BYTES = 32 * 1024**2
+#: How much of a record batch becomes dicts at a time.
+_SLICE_BYTES, _SLICE_ROWS = 1024**2, 1024
+_FILE_MAGIC, _FEATHER_1_MAGIC = b"ARROW1", b"FEA1"
+
+
+@dataclass
+class ArrowOptions:
+    allowed_extensions: Extensions = ("arrow", "arrows", "feather")
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    include_path: bool | str = False
+
+
+def _unreadable(path: str, problem: object) -> DataError:
+    problem = str(problem).rstrip(".")
+    return DataError(f"{path} cannot be read as Arrow: {problem}. If it is damaged, get it again.")
+
+
+class _Input:
+    """A file as pyarrow reads it. Its end is an error, where pyarrow would end a stream quietly."""
+
+    def __init__(self, opened: BinaryIO, path: str) -> None:
+        self._opened, self.path = opened, path
+        self.seek, self.tell = opened.seek, opened.tell
+        self.closed = False
+        opened.seek(0, os.SEEK_END)
+        self.size = opened.tell()
+        opened.seek(0)
+        self.magic = opened.read(len(_FILE_MAGIC))
+        opened.seek(0)
+
+    def close(self) -> None:
+        """The file is its opener's to close."""
+
+    def read(self, size: int) -> bytes:
+        self._expect(size)
+        return self._opened.read(size)
+
+    def read_buffer(self, size: int) -> bytes | memoryview:
+        """pyarrow prefers this to `read`, and does not copy what it gives."""
+        from tempfile import TemporaryFile
+
+        if size < _MAPPED_BYTES:
+            return self.read(size)
+        self._expect(size)
+        if isinstance(getattr(self._opened, "raw", None), FileIO):
+            begin = self.tell()
+            self.seek(begin + size)
+            return _mapped(self._opened)[begin : begin + size]
+        with TemporaryFile() as copy:
+            for done in range(0, size, _PIECE_BYTES):
+                copy.write(self.read(min(_PIECE_BYTES, size - done)))
+            copy.flush()
+            return _mapped(copy)
+
+    def _expect(self, size: int) -> None:
+        if not 0 <= size <= self.size - self.tell():
+            problem = "it ends early, so it is truncated, unfinished or of another format"
+            raise _unreadable(self.path, problem)
+
+
+def _mapped(opened: BinaryIO) -> memoryview:
+    return memoryview(mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+@contextmanager
+def _opened(file: File, whole: bool = False) -> Iterator[_Input]:
+    import pyarrow
+
+    with ExitStack() as stack:
+        opened = buffered = stack.enter_context(seekable(file, codecs_of(file)))
+        if isinstance(opened, RawIOBase):  # or each length in a stream would be a request
+            buffered = cast(BinaryIO, stack.enter_context(BufferedReader(opened, 4 * BLOCK)))
+        source = _Input(buffered, file.path)
+        if source.magic.startswith(_FEATHER_1_MAGIC):
+            raise DataError(
+                f"{file.path} is a Feather 1 file, which is not Arrow's format. Convert it, "
+                "as with pandas.read_feather(path).to_feather(new_path)."
+            )
+        try:
+            yield source
+        except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+            if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
+                raise  # the storage's own; Arrow reports some damage as a bare OSError
+            raise _unreadable(file.path, error) from None
+        if whole:
+            file.storage.confirm(opened)
+
+
+def _open_reader(source: _Input, columns: Sequence[str] | None = None) -> Any:
+    """pyarrow's reader for the form that the content has, which decodes only these columns."""
+    from pyarrow import PythonFile, ipc
+
+    def open_form(fields: list[int]) -> Any:
+        source.seek(0)
+        options = ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+        open_it = ipc.open_file if source.magic == _FILE_MAGIC else ipc.open_stream
+        return open_it(PythonFile(source, mode="r"), options=options)
+
+    if source.magic == _FILE_MAGIC:
+        source.seek(source.size - len(_FILE_MAGIC))
+        if source.read(len(_FILE_MAGIC)) != _FILE_MAGIC:
+            raise _unreadable(source.path, "it has no footer, so it is truncated or unfinished")
+    reader = open_form([])
+    if not columns:
+        return reader
+    names = reader.schema.names
+    check_columns(source.path, names, columns)
+    return open_form(sorted(map(names.index, columns)))
+
+
+def _has_dictionary(kind: Any) -> bool:
+    from pyarrow import types
+
+    kind = getattr(kind, "storage_type", kind)
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return types.is_dictionary(kind) or any(map(_has_dictionary, children))
+
+
+def _can_seek_in_stream(source: _Input) -> bool:
+    """Any message of a stream may change a dictionary, so then none can be jumped over."""
+    return not any(map(_has_dictionary, _open_reader(source).schema.types))
+
+
+class _Batch(NamedTuple):
+    """A record batch, and the places at which it and the next begin."""
+
+    rows: Any
+    place: int
+    next_place: int
+    #: The place at which its part ends.
+    end: int
+
+
+def _file_batches(
+    source: _Input, columns: Sequence[str] | None, begin: int, end: int | None
+) -> Iterator[_Batch]:
+    reader = _open_reader(source, columns)
+    check_columns(source.path, reader.schema.names, columns)
+    end = reader.num_record_batches if end is None else end
+    for number in range(begin, end):
+        yield _Batch(reader.get_batch(number), number, number + 1, end)
+
+
+def _stream_batches(
+    source: _Input, columns: Sequence[str] | None, begin: int, end: int | None
+) -> Iterator[_Batch]:
+    seeks = begin > 0 and _can_seek_in_stream(source)
+    reader = _open_reader(source, columns)
+    check_columns(source.path, reader.schema.names, columns)
+    if seeks:
+        source.seek(begin)
+    end = source.size if end is None else end
+    place = source.tell()
+    for rows in reader:
+        next_place = source.tell()
+        if place >= begin:
+            yield _Batch(rows, place, next_place, end)
+        place = next_place
+        if end <= place < source.size:  # the last part goes on, to see the end marker
+            return
+    if source.tell() < source.size:
+        raise DataError(
+            f"{source.path}: more follows the end of its Arrow stream, at byte {source.tell():,}. "
+            "If several streams were joined, keep each in a file of its own."
+        )
+
+
+def _file_pieces(source: _Input) -> list[tuple[int, int]]:
+    count = _open_reader(source).num_record_batches
+    if source.size > count * _LARGEST_PIECE:
+        return []
+    step = max(count * _PIECE_BYTES // source.size, 1)
+    return [(begin, min(begin + step, count)) for begin in range(0, count, step)]
+
+
+def _stream_pieces(location: str) -> list[tuple[int, int]]:
+    import pyarrow
+
+    begins = [0]
+    with pyarrow.memory_map(location) as mapped:  # so that only the messages' headers are read
+        place = 0
+        for _ in pyarrow.ipc.MessageReader.open_stream(mapped):
+            if place - begins[-1] >= _PIECE_BYTES:
+                begins.append(place)
+            place = mapped.tell()
+        pieces = list(zip(begins, [*begins[1:], mapped.size()], strict=True))
+    return [] if any(end - begin > _LARGEST_PIECE for begin, end in pieces) else pieces
+
+
+class ArrowReader(Reader[ArrowOptions]):
+    """A batch starts at a record batch's place, and a row of it."""
+
+    options_class = ArrowOptions
+
+    def settings(self) -> dict[str, Any]:
+        return {"columns": self.options.columns, "include_path": self.options.include_path}
+
+    def divide(self, file: File) -> list[Part]:
+        """A file of huge record batches stays whole, as a piece's rows travel in one lot."""
+        if codecs_of(file):
+            return [Part(file)]
+        with _opened(file) as source:
+            if source.magic == _FILE_MAGIC:
+                pieces = _file_pieces(source)
+            elif isinstance(file.storage, LocalStorage) and _can_seek_in_stream(source):
+                pieces = _stream_pieces(file.location)
+            else:
+                pieces = []
+        return [Part(file, begin, end) for begin, end in pieces] or [Part(file)]
+
+    def read(self, part: Part, start: Any) -> RawBatches:
+        columns = self.options.columns
+        place, row = start or (part.begin, 0)
+        with _opened(part.file, whole=not (columns or start or part.end)) as source:
+            batches = _file_batches if source.magic == _FILE_MAGIC else _stream_batches
+            for batch in batches(source, columns, place, part.end):
+                yield from self._slices(batch, row, part)
+                row = 0
+
+    def _slices(self, batch: _Batch, first_row: int, part: Part) -> RawBatches:
+        path, columns = part.file.path, self.options.columns
+        rows = batch.rows.select(columns) if columns else batch.rows
+        rows.validate(full=True)  # Arrow trusts offsets: a damaged one would crash the process
+        step = _SLICE_BYTES * rows.num_rows // max(rows.get_total_buffer_size(), 1)
+        step = min(max(step, 1), _SLICE_ROWS)
+        for row in range(first_row, rows.num_rows, step):
+            records = _records(rows.slice(row, step), path)
+            share = (row + len(records)) / rows.num_rows
+            reached = batch.place + share * (batch.next_place - batch.place)
+            fraction = (reached - part.begin) / (batch.end - part.begin)
+            yield RawBatch(records, (batch.place, row), path=path, fraction=fraction)
+
+
+def _records(rows: Any, path: str) -> list[dict[str, Any]]:
+    try:
+        return cast(list[dict[str, Any]], rows.to_pylist())
+    except (ValueError, OverflowError):
+        for name, column in zip(rows.schema.names, rows.columns, strict=True):
+            try:
+                column.to_pylist()
+            except (ValueError, OverflowError) as error:
+                raise DataError(
+                    f"{path}: column {name!r} holds a value that Python cannot ({error}). "
+                    "Leave it out with columns=."
+                ) from None
+        raise
+
+
+class ArrowWriter(TableWriter):
+    """The file form, uncompressed: every program reads that, and can map it into memory."""
+
+    title = "Arrow"
+
+    def __init__(self, options: SchemaWriteOptions, emit: Callable[[bytes], None]) -> None:
+        from pyarrow import types
+
+        super().__init__(options, emit)
+        # The file form allows a column one dictionary, which only the last row would complete.
+        for name, kind in self._given.items():
+            if types.is_dictionary(kind):
+                self._given[name] = kind.value_type
+
+    def open_file(self, sink: RawIOBase, schema: Any) -> Any:
+        from pyarrow import ipc
+
+        return ipc.new_file(sink, schema)
+
+    def write_table(self, file: Any, table: Any) -> None:
+        step = max(_PIECE_BYTES * table.num_rows // max(table.nbytes, 1), 1)
+        for row in range(0, table.num_rows, step):
+            file.write_table(table.slice(row, step).combine_chunks())
