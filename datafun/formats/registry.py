@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from datafun.formats.arrow import ArrowReader, ArrowWriter
+from datafun.formats.avro import AvroReader, AvroWriter
 from datafun.formats.base import Reader, WriteOptions, Writer
 from datafun.formats.compression import split_compression
 from datafun.formats.csv.reader import CSVReader
@@ -75,6 +76,14 @@ _ENTRIES = [
         "parquet", (".parquet",), ParquetReader, ParquetWriter, compressible=False, appendable=False
     ),
     Format("arrow", (".arrow", ".arrows", ".feather"), ArrowReader, ArrowWriter, appendable=False),
+    Format(
+        "avro",
+        (".avro",),
+        AvroReader,
+        AvroWriter,
+        extra=Extra("avro", ("fastavro",)),
+        compressible=False,
+    ),
 ]
 FORMATS = {entry.name: entry for entry in _ENTRIES}
 
