@@ -1,10 +1,10 @@
 import json
-import tracemalloc
 
 import pytest
 from hypothesis import given, strategies as st
 
 import datafun as dfn
+from tests.formats.memory import peak_memory
 from tests.helpers import jsonl, put
 
 
@@ -14,10 +14,6 @@ def test_line_ends_a_bom_and_blank_lines(end):
     assert dfn.load(put("a.jsonl", content)).collect() == ["a\u2028b", 2]
     assert dfn.load(put("a.txt", content)).collect() == ['"a\u2028b"', "", "", "2"]
     assert dfn.load("a.txt", strip=False).collect() == [' "a\u2028b" ', "", "  ", "2"]
-
-
-def test_a_crlf_across_two_blocks_is_one_line_end():
-    assert dfn.load(put("a.txt", "x" * 65535 + "\r\ny")).map(len).collect() == [65535, 1]
 
 
 @pytest.mark.parametrize("text", ["NaN", "-Infinity", str(2**70 + 1), '"\\ud800"', "1e999", "-0.0"])
@@ -67,7 +63,6 @@ def test_the_wrong_loader_names_the_right_one(count):
         ("a.json", '{"a": [1], "b": ', {"items": "a"}, "truncated"),
         ("a.json", '{"a": [], "b": 1}', {"items": "c"}, "no field 'c'.*'a', 'b'"),
         ("a.json", '{"a": 1}', {"items": "a"}, "not an array"),
-        ("a.parquet", "not parquet", {}, "cannot be read as Parquet"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -92,26 +87,8 @@ def test_items_wherever_a_block_ends(values, other, padding, indent):
     assert dfn.load("a.json", items="data.rows").collect() == values
 
 
-def peak_memory(run):
-    tracemalloc.start()
-    try:
-        run()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def test_items_holds_neither_the_array_nor_what_it_passes_over():
     rows = [{"text": "x" * 1000}] * 10_000
     ds = dfn.load(put("a.json", json.dumps({"other": rows, "rows": rows})), items="rows")
     assert ds.count() == 10_000
-    assert peak_memory(ds.count) < 2_000_000
-
-
-def test_an_oversize_line_is_not_held_and_costs_only_itself():
-    put("a.txt", "a\n" + "x" * 20_000_000 + "\r\nb\n")
-    failures = []
-    ds = dfn.load("a.txt", max_record_bytes=100_000, on_error=failures.append)
-    assert ds.collect() == ["a", "b"]
-    assert [failure.line for failure in failures] == [2]
     assert peak_memory(ds.count) < 2_000_000
