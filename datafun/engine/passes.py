@@ -37,7 +37,7 @@ class Pass:
         demand: Demand = ANYTHING,
         observer: Observer | None = None,
     ) -> None:
-        self._plan, self._scope = plan, scope
+        self._plan, self.scope = plan, scope
         self._cancellation = current_cancellation.get()
         if scope.meter:
             observer = scope.meter.observe
@@ -60,7 +60,7 @@ class Pass:
 
     def _start(self) -> None:
         """Carry `StartOfStream` forward: each stage makes or restores its state."""
-        message: Message = StartOfStream(self._scope.epoch)
+        message: Message = StartOfStream(self.scope.epoch)
         for stage, receive in zip(self._stages, self._receivers, strict=True):
             for context in stage.contexts:
                 context.locate, context.fraction = self.locate, self.fraction
@@ -105,7 +105,7 @@ class Pass:
         unsaved = len(self._plan.steps) - len(states)
         ended = None
         if first.is_replayed:
-            _check_repeatable(Plan(self._plan.source, self._plan.nodes[:unsaved]), self._scope)
+            _check_repeatable(Plan(self._plan.source, self._plan.nodes[:unsaved]), self.scope)
         elif first.ended or self._opening == (0, EndOfStream()):
             ended = unsaved
         return {"steps": [None] * unsaved + states, "ended": ended}

@@ -1,5 +1,5 @@
 """Where pickles from release 1.0 look for `Written`."""
 
-from datafun.sinks.files import Written
+from datafun.sinks.base import Written
 
 __all__ = ["Written"]

@@ -1,67 +1,19 @@
 """`write`."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
-from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Block, Reducing
 from datafun.formats.compression import split_compression
 from datafun.formats.registry import output_format
-from datafun.runtime.progress import watched_pass
-from datafun.sinks.files import PART, StagedFiles, Target, Written
-from datafun.sinks.resume import ResumableWrite, sole_writer
+from datafun.sinks import driver
+from datafun.sinks.base import Written
+from datafun.sinks.file_names import PART, Target
+from datafun.sinks.files import FileSink
+from datafun.sinks.resume import ResumableFileSink
 from datafun.storage.routing import Path, path_text, storage_for
 from datafun.util import arguments
 from datafun.util.reprs import public_url
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _WritePart(Reducing):
-    kind = "Write"
-    target: Target
-
-    @property
-    def needs_whole_partitions(self) -> bool:
-        return True
-
-    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
-        with closing(StagedFiles(self.target, partition or 0)) as files:
-            files.write_all(elements)
-        yield files.writer.written
-
-
-def _stage(plan: Plan, target: Target, progress: bool | None) -> tuple[int, Sequence[int]]:
-    """Write the staged files, and give the number of rows, and the parts to publish."""
-    in_parts = PART in target.name and not target.rows_per_file
-    reducer = _WritePart(target=target, name="write") if in_parts else None
-    rows: list[int] = []
-    with (
-        closing(StagedFiles(target)) as files,
-        watched_pass(
-            plan, "write", progress, lambda: files.writer.written + sum(rows), reducer
-        ) as current,
-    ):
-        if current.is_reduced:
-            rows += current.elements()
-        if rows:
-            needs_rows = target.format.writer.omits_empty_parts
-            return sum(rows), [part for part, n in enumerate(rows) if n or not needs_rows] or [0]
-        files.write_all(iter(()) if current.is_reduced else current.elements())
-    return files.writer.written, range(files.part)
-
-
-def _write(plan: Plan, target: Target, progress: bool | None) -> Written:
-    with sole_writer(target, always=False):
-        try:
-            rows, parts = _stage(plan, target, progress)
-            return Written(rows, target.publish(parts))
-        except BaseException:
-            target.discard()
-            raise
 
 
 def _target(
@@ -118,5 +70,5 @@ class WriteMethods(Fluent[T]):
         )
         if resume:
             every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
-            return ResumableWrite(self._plan, target, every).run(progress)
-        return _write(self._plan, target, progress)
+            return driver.write(self._plan, ResumableFileSink.of(target, every), progress)
+        return driver.write(self._plan, FileSink(target=target, name="write"), progress)

@@ -1,0 +1,113 @@
+"""What every sink provides. The driver in `driver.py` does the rest."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from datafun.engine.context import StepContext
+from datafun.engine.steps import Step
+
+
+@dataclass(frozen=True)
+class Written:
+    """What `write` wrote."""
+
+    rows: int
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What one writer has finished, for its sink to publish."""
+
+    rows: int
+    #: The numbers of the parts that hold them.
+    parts: range = range(0)
+
+
+@dataclass(frozen=True)
+class RunState:
+    """The driver's half of a checkpoint, which the sink stores with its own."""
+
+    run: dict[str, Any]
+    #: The size of each `DeadLetters` file.
+    dead_letters: dict[str, int]
+
+
+@dataclass(frozen=True)
+class WriteCheckpoint:
+    run_state: RunState
+    #: What `Sink.open` needs to go on.
+    writer: Any
+    #: Set if all the rows were written, and only publishing is left.
+    receipt: Receipt | None
+
+
+class SinkWriter(ABC):
+    """Takes the rows of one pass, or of one partition. Readers see none before `publish`."""
+
+    #: How many it has taken, in earlier runs too.
+    rows: int
+
+    @property
+    def room(self) -> int | None:
+        """The most rows that the next `write` takes, if there is a limit."""
+        return None
+
+    @abstractmethod
+    def write(self, rows: list[Any]) -> int:
+        """Gives their size in bytes, or 0 if that is not known."""
+
+    def can_commit(self) -> bool:
+        return False
+
+    def commit(self, run_state: RunState) -> None:
+        """Make the rows so far and the state survive a crash, together."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def finish(self) -> Receipt:
+        """There are no more rows. A `commit` after it records that."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Write no more, whether or not `finish` has been called."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sink(Step):
+    """An output. It owns the checkpoint, so that it can commit that with the rows."""
+
+    @property
+    def writes_partitions(self) -> bool:
+        """Whether workers may each open it for a partition of their own."""
+        return False
+
+    @property
+    def checkpoint_every(self) -> float | None:
+        """In seconds; `None` unless the write is resumable."""
+        return None
+
+    @property
+    def how_to_start_again(self) -> str:
+        """A sentence for a user whose checkpoint is refused."""
+        return ""
+
+    @abstractmethod
+    def lock(self) -> AbstractContextManager[object]:
+        """Held from before `load_checkpoint` until after `publish`."""
+
+    def load_checkpoint(self) -> WriteCheckpoint | None:
+        return None
+
+    @abstractmethod
+    def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter: ...
+
+    @abstractmethod
+    def publish(self, receipts: list[Receipt]) -> Written:
+        """Let readers see the rows."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """After an error in a write that is not resumable: leave the output as it was."""
