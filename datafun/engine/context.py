@@ -42,6 +42,8 @@ class Scope:
     partition_shards: set[str] = field(default_factory=set)
     #: The pass's elements are paired with another's, by position.
     is_zipped: bool = False
+    #: Blocks end every so often, with or without elements, so that a checkpoint can go by time.
+    pauses: bool = False
     meter: "Meter | None" = None
 
     def step_labelled(self, label: str) -> "Step":

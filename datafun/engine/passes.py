@@ -11,6 +11,7 @@ from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Reporter
 from datafun.engine.fusion import Fused
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
+from datafun.engine.pauses import PAUSE, Pausing
 from datafun.engine.plan import Plan
 from datafun.engine.planner import plan_run
 from datafun.engine.planner.physical import PhysicalStep
@@ -56,7 +57,11 @@ class Pass:
         self._opening = _opening(saved)
 
     def _receiver(self, stage: Stage, observer: Observer | None) -> Receive:
-        return observer(stage, stage.receive) if observer else stage.receive
+        receive = observer(stage, stage.receive) if observer else stage.receive
+        if not self.scope.pauses or stage is self._stages[-1]:
+            return receive
+        # A fused stage's block is no longer than its input's.
+        return receive if isinstance(stage, FusedStage) else Pausing(receive)
 
     def _start(self) -> None:
         """Carry `StartOfStream` forward: each stage makes or restores its state."""
@@ -88,6 +93,12 @@ class Pass:
 
     def elements(self) -> Iterator[Any]:
         return chain.from_iterable(self.blocks())
+
+    def elements_and_pauses(self) -> Iterator[Any]:
+        """For a step that takes elements one by one. It ends its own block at each `PAUSE`."""
+        if not self.scope.pauses:
+            return self.elements()
+        return chain.from_iterable(chain(block, [PAUSE]) for block in self.blocks())
 
     def fraction(self) -> float | None:
         first = self._stages[0]

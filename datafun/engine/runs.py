@@ -19,14 +19,14 @@ T = TypeVar("T")
 class Checkpointed:
     """A whole run, begun afresh or from a checkpoint."""
 
-    def __init__(self, plan: Plan, state: Any = None, epoch: int = 0) -> None:
+    def __init__(self, plan: Plan, state: Any = None, epoch: int = 0, pauses: bool = False) -> None:
         if state is not None:
             checkpoints.check_format(state)
             checkpoints.check_chain(state, plan)
         self._plan = plan
         self._why_no_state: str | None = None
         with ExitStack() as stack:
-            self._scope = stack.enter_context(run_scope(plan, epoch))
+            self._scope = replace(stack.enter_context(run_scope(plan, epoch)), pauses=pauses)
             assert isinstance(self._scope.report, Reporter)
             self._reporter = self._scope.report
             saved = None

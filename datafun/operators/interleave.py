@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
+from datafun.engine.pauses import PAUSE
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.operators.concat import total_length
@@ -42,36 +43,47 @@ class Interleave(Source):
 
 class _InterleaveCursor(Cursor):
     def __init__(self, source: Interleave, context: StepContext, saved: Any) -> None:
-        inner, turns, chance = saved or (None, range(len(source.inputs)), None)
+        inner, turns, chance, *paused_in = saved or (None, range(len(source.inputs)), None)
         self._passes, self._weights = open_inputs(context, inner, context.scope), source.weights
         #: The inputs that have not ended; the next in turn is first.
         self._turns: deque[int] = deque(turns)
-        self._chance, self._last = seeded(source.seed, context.scope.epoch, chance), 0
+        self._chance = seeded(source.seed, context.scope.epoch, chance)
+        #: The input whose turn it is; and whether a pause came before it gave its element.
+        self._current: int = paused_in[0] if paused_in else 0
+        self._is_paused = bool(paused_in)
 
     def blocks(self) -> Iterator[Block]:
-        yield self._elements()
+        sides = [side.elements_and_pauses() for side in self._passes]
+        while self._turns:
+            yield self._until_pause_or_an_end(sides)
 
-    def _elements(self) -> Block:
-        sides, turns, end = [side.elements() for side in self._passes], self._turns, object()
-        while turns:
-            edges = list(accumulate(self._weights[i] for i in turns)) if self._weights else None
-            while True:
-                if edges:
-                    drawn = bisect(edges, self._chance.random() * edges[-1], hi=len(edges) - 1)
-                    self._last = turns[drawn]
-                else:
-                    self._last = turns[0]
-                    turns.rotate(-1)
-                if (element := next(sides[self._last], end)) is end:
-                    break
-                yield element
-            turns.remove(self._last)
+    def _until_pause_or_an_end(self, sides: list[Block]) -> Block:
+        turns, end = self._turns, object()
+        edges = list(accumulate(self._weights[i] for i in turns)) if self._weights else None
+        while True:
+            if self._is_paused:
+                self._is_paused = False
+            elif edges:
+                drawn = bisect(edges, self._chance.random() * edges[-1], hi=len(edges) - 1)
+                self._current = turns[drawn]
+            else:
+                self._current = turns[0]
+                turns.rotate(-1)
+            element = next(sides[self._current], end)
+            if element is end:
+                turns.remove(self._current)
+                return
+            if element is PAUSE:
+                self._is_paused = True
+                return
+            yield element
 
     def save(self) -> Any:
-        return [side.save() for side in self._passes], list(self._turns), self._chance.getstate()
+        state = [side.save() for side in self._passes], list(self._turns), self._chance.getstate()
+        return (*state, self._current) if self._is_paused else state
 
     def locate(self) -> Origin | None:
-        return self._passes[self._last].locate()
+        return self._passes[self._current].locate()
 
 
 class InterleaveMethods(Fluent[T]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.passes import Pass
+from datafun.engine.pauses import PAUSE, PAUSE_SECONDS
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.util import arguments
@@ -56,15 +58,17 @@ class _PrefetchCursor(Cursor):
     def _fetch(self) -> Generator[Outputs | None, None, None]:
         with self._pass:
             yield None  # so that the pass is closed even if nothing is asked for
-            for block in self._pass.blocks():
-                for element in block:
-                    yield Outputs([element], [self._pass.locate()])
-                yield None
+            for element in self._pass.elements_and_pauses():
+                yield None if element is PAUSE else Outputs([element], [self._pass.locate()])
 
     def blocks(self) -> Iterator[Block]:
         next(fetched := self._fetch())
         self._thread.start(fetched)
-        yield chain.from_iterable(chain.from_iterable(iter(self._thread.deliver, None)))
+        deliver = partial(
+            self._thread.deliver, PAUSE_SECONDS if self._context.scope.pauses else None
+        )
+        while not self._thread.is_exhausted:
+            yield chain.from_iterable(chain.from_iterable(iter(deliver, None)))
 
     def save(self) -> Any:
         with self._thread.standing_still():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
+from datafun.engine.pauses import PAUSE
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.errors import DataError
 from datafun.util.origins import Origin
@@ -34,8 +35,7 @@ class Zip(Source):
     symbol: str | None = None
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
-        scope = replace(context.scope, is_zipped=True)
-        return _ZipCursor(open_inputs(context, saved, scope), self.symbol)
+        return _ZipCursor(context, self.symbol, saved)
 
     def settings(self) -> dict[str, Any]:
         return {"operator": self.symbol}
@@ -49,12 +49,22 @@ class Zip(Source):
 
 
 class _ZipCursor(Cursor):
-    def __init__(self, passes: list[Pass], symbol: str | None) -> None:
-        self._passes, self._symbol = passes, symbol
+    def __init__(self, context: StepContext, symbol: str | None, saved: Any) -> None:
+        self._context, self._symbol = context, symbol
+        #: The beginning of a tuple, where a pause came before its end.
+        self._begun: list[Any] = []
+        if isinstance(saved, dict):
+            saved, self._begun = saved["sides"], saved["begun"]
+        self._passes = open_inputs(context, saved, replace(context.scope, is_zipped=True))
+        self._has_ended = False
 
     def blocks(self) -> Iterator[Block]:
-        sides = [side.elements() for side in self._passes]
-        yield self._equally_long(*sides) if self._symbol else zip(*sides, strict=False)
+        sides = [side.elements_and_pauses() for side in self._passes]
+        if not (self._begun or self._context.scope.pauses):
+            yield self._equally_long(*sides) if self._symbol else zip(*sides, strict=False)
+            return
+        while not self._has_ended:
+            yield self._until_pause(sides)
 
     def _equally_long(self, left: Block, right: Block) -> Block:
         end = object()
@@ -62,7 +72,26 @@ class _ZipCursor(Cursor):
             if (other := next(right, end)) is end:
                 raise self._unequal("right")
             yield element, other
-        if next(right, end) is not end:
+        self._check_ended(right)
+
+    def _until_pause(self, sides: list[Block]) -> Block:
+        begun, end = self._begun, object()
+        while (element := next(sides[len(begun)], end)) is not end:
+            if element is PAUSE:
+                return
+            begun.append(element)
+            if len(begun) == len(sides):
+                whole = tuple(begun)
+                begun.clear()
+                yield whole
+        self._has_ended = True
+        if self._symbol and begun:
+            raise self._unequal("right")
+        if self._symbol:
+            self._check_ended(sides[1])
+
+    def _check_ended(self, right: Block) -> None:
+        if any(element is not PAUSE for element in right):
             raise self._unequal("left")
 
     def _unequal(self, shorter: str) -> DataError:
@@ -72,7 +101,10 @@ class _ZipCursor(Cursor):
         )
 
     def save(self) -> Any:
-        return [side.save() for side in self._passes]
+        sides = [side.save() for side in self._passes]
+        if not self._begun:
+            return sides
+        return {"sides": sides, "begun": self._context.snapshot(self._begun)}
 
     def locate(self) -> Origin | None:
         return next(filter(None, (side.locate() for side in self._passes)), None)

@@ -128,7 +128,7 @@ class _ResumableWrite:
 
     def _write(self, saved: WriteCheckpoint | None, progress: bool | None) -> Receipt:
         with self._refusing():
-            run = Checkpointed(self._plan, saved.run_state.run if saved else None)
+            run = Checkpointed(self._plan, saved.run_state.run if saved else None, pauses=True)
         context = _context_of(self._sink, run.current)
         with (
             closing(run),

@@ -4,21 +4,28 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from time import monotonic
 from typing import Any, Self
 
 from datafun.engine.checkpoints import differing_setting
 from datafun.engine.context import StepContext
 from datafun.engine.failures import resumable_output
+from datafun.engine.pauses import PAUSE_SECONDS
 from datafun.errors import CheckpointError
+from datafun.serialize.pickling import dumps
 from datafun.sinks.base import Receipt, RunState, SinkWriter, WriteCheckpoint, Written
 from datafun.sinks.file_names import PART, Target
 from datafun.sinks.files import FileSink, FileWriter
 from datafun.util.reprs import public_url
 
-FORMAT = 1
+#: Format 2 adds `open_rows`. A checkpoint without them is written as format 1.
+FORMAT = 2
 #: For parts that can be taken up only whole, where the user names no size.
 _ROWS_PER_PART = 1_000_000
+#: What the rows of such a part may cost to keep: in bytes, and as a share of the time.
+_MOST_OPEN_BYTES, _OPEN_ROWS_SHARE = 16 * 1024**2, 0.02
 
 
 def _appends(target: Target) -> bool:
@@ -34,10 +41,32 @@ def _settings(target: Target) -> dict[str, Any]:
     return {**target.format.write_settings(target.options), "rows_per_file": target.rows_per_file}
 
 
+class _OpenPart:
+    """The rows of a part that cannot be continued, kept for checkpoints while they come slowly."""
+
+    def __init__(self, position: dict[str, Any]) -> None:
+        #: Where the part began.
+        self.position = deepcopy(position)
+        self.chunks: list[bytes] = []
+        self._bytes, self._seconds, self._began = 0, 0.0, monotonic()
+
+    def keeps(self, rows: list[Any]) -> bool:
+        before = monotonic()
+        try:
+            self.chunks.append(dumps(rows))
+        except Exception:  # then the part is taken up only once it is whole
+            return False
+        self._bytes += len(self.chunks[-1])
+        self._seconds += monotonic() - before
+        allowed = max(monotonic() - self._began, PAUSE_SECONDS) * _OPEN_ROWS_SHARE
+        return self._bytes <= _MOST_OPEN_BYTES and self._seconds <= allowed
+
+
 class _ResumableWriter(FileWriter):
     def __init__(self, target: Target, saved: dict[str, Any] | None) -> None:
         super().__init__(target)
         self._is_complete = False
+        self._open_part: _OpenPart | None = None
         if saved:
             self._restore(saved)
 
@@ -48,9 +77,21 @@ class _ResumableWriter(FileWriter):
         if saved["bytes"] is not None:
             self.file = open(self.target.staged(self.part), "r+b")  # noqa: SIM115
             self.file.truncate(self.file.seek(saved["bytes"]))
+        if "open_rows" in saved:
+            self._open_part = _OpenPart(self._position())
+            self._open_part.chunks = saved["open_rows"]
+            for chunk in saved["open_rows"]:
+                super().write(pickle.loads(chunk))
+
+    def write(self, rows: list[Any]) -> int:
+        if not _appends(self.target) and not self.rows_in_file:
+            self._open_part = _OpenPart(self._position())
+        if self._open_part and not self._open_part.keeps(rows):
+            self._open_part = None
+        return super().write(rows)
 
     def can_commit(self) -> bool:
-        return _appends(self.target) or not self.rows_in_file
+        return _appends(self.target) or not self.rows_in_file or self._open_part is not None
 
     def _position(self) -> dict[str, Any]:
         self.sync()
@@ -64,13 +105,17 @@ class _ResumableWriter(FileWriter):
 
     def commit(self, run_state: RunState) -> None:
         saved = {
-            "format": FORMAT,
+            "format": 1,
             "settings": _settings(self.target),
             "run": run_state.run,
             "dead_letters": run_state.dead_letters,
             "is_complete": self._is_complete,
-            **self._position(),
         }
+        if self._open_part and self.rows_in_file:
+            saved |= self._open_part.position
+            saved |= {"format": FORMAT, "open_rows": self._open_part.chunks}
+        else:
+            saved |= self._position()
         storage, path = self.target.storage, _checkpoint_path(self.target)
         with storage.create(path + ".tmp") as file:
             pickle.dump(saved, file, 5)

@@ -57,7 +57,7 @@ class ReaderThread:
     def _wait_for_room(self) -> bool:
         with self._changed:
             self._changed.notify_all()
-            while self._queue.is_full and not self.is_stopped:
+            while (self._queue.is_full or self._is_awaited) and not self.is_stopped:
                 self._changed.wait()
         return not self.is_stopped
 
@@ -104,12 +104,17 @@ class ReaderThread:
     @contextmanager
     def standing_still(self) -> Iterator[None]:
         """Wait until the generator is between two items, and keep it there."""
+        self._set_awaited(True)
+        try:
+            with self._advancing:
+                yield
+        finally:
+            self._set_awaited(False)
+
+    def _set_awaited(self, is_awaited: bool) -> None:
         with self._changed:
-            self._is_awaited = True
+            self._is_awaited = is_awaited
             self._changed.notify_all()
-        with self._advancing:
-            self._is_awaited = False
-            yield
 
     def close(self) -> None:
         with self._changed:

@@ -159,3 +159,60 @@ def test_a_stored_checkpoint_opens():
     put(".a.jsonl.resume.tmp", "".join(lines[:done]) + '{"cut')
     records(fail_at=done - 1).write("a.jsonl", resume=True)
     assert Path("a.jsonl").read_text() == "".join(lines)
+
+
+class Sieve:
+    """A slow filter that is interrupted once the checkpoint has moved on past `after`."""
+
+    def __init__(self, keeps, after=0, interrupts=True):
+        self.keeps, self.after, self.interrupts = keeps, after, interrupts
+        self.seen, self.checkpoints = [], set()
+
+    def __call__(self, record):
+        self.seen.append(record["n"])
+        if self.interrupts and record["n"] > self.after:
+            time.sleep(0.002)
+            self.checkpoints.add(next(Path().glob(".*.checkpoint")).read_bytes())
+            if len(self.checkpoints) == 3:
+                raise KeyboardInterrupt
+        return record["n"] in self.keeps
+
+
+NUMBERED = dfn.load(range(5000)).map(lambda n: {"n": n})
+SIEVED = {
+    "alone": lambda sieve: NUMBERED.filter(sieve),
+    "after a long flat_map": lambda sieve: dfn.load([0]).flat_map(lambda _: NUMBERED).filter(sieve),
+    "on threads": lambda sieve: NUMBERED.filter(sieve, workers=1),
+    "before concat": lambda sieve: NUMBERED.filter(sieve).concat([]),
+    "before prefetch": lambda sieve: NUMBERED.filter(sieve).prefetch(2),
+    "before interleave": lambda sieve: NUMBERED.filter(sieve).interleave([{"n": -1}]),
+    "second in a zip": lambda sieve: dfn.load([1, 2]).zip(NUMBERED.filter(sieve)).map(list),
+    "before parallel": lambda sieve: NUMBERED.filter(sieve).prefetch(2).map(dict).parallel(1),
+    "before aggregate": lambda sieve: NUMBERED.filter(sieve).aggregate(int, lambda r, n: n + 1),
+}
+
+
+@pytest.mark.parametrize("chain", SIEVED)
+def test_checkpoints_go_on_while_no_element_comes_out(chain):
+    def write(sieve):
+        return SIEVED[chain](sieve).write("a.jsonl", resume=True, checkpoint_every=0)
+
+    with pytest.raises(KeyboardInterrupt):
+        write(Sieve({4998, 4999}))
+    write(again := Sieve({4998, 4999}, interrupts=False))
+    assert again.seen[0] > 0
+    whole = SIEVED[chain](Sieve({4998, 4999}, interrupts=False)).collect()
+    assert dfn.load("a.jsonl").collect() == whole
+
+
+@pytest.mark.parametrize("name", ["{part}.parquet", "{part}.arrow"])
+def test_checkpoints_go_on_while_a_part_fills_slowly(name):
+    def write(sieve):
+        return NUMBERED.filter(sieve).write(name, resume=True, checkpoint_every=0)
+
+    for after in 10, 1000:
+        with pytest.raises(KeyboardInterrupt):
+            write(Sieve({3, 4, 900, 4999}, after))
+    written = write(again := Sieve({3, 4, 900, 4999}, interrupts=False))
+    assert again.seen[0] > 900
+    assert [row["n"] for row in dfn.load(*written.paths)] == [3, 4, 900, 4999]

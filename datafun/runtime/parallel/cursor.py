@@ -138,6 +138,8 @@ class ParallelCursor(Cursor):
                 # Unless it is full, each worker has its next task before the caller takes one.
                 while queue.is_full or (queue.chunks > self._width and queue.is_ready):
                     yield from queue.deliver()
+                if self._cut.in_caller and self._context.scope.pauses:
+                    yield iter(())
             yield from queue.deliver_all()
 
     def _sending(self) -> Iterator[None]:

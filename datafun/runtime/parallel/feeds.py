@@ -155,6 +155,8 @@ class ElementFeed(Feed):
                     queue.send()
                     yield None
                     most, deadline = size(), monotonic() + _GATHER_SECONDS
+            if self._context.scope.pauses:
+                yield None
 
     def position(self, first_undelivered: Share | None) -> Any:
         held = self._held or save_held(self._queue, self._context.scope)
