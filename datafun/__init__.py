@@ -5,52 +5,7 @@ from typing import TYPE_CHECKING
 
 __version__ = "1.0.0"
 
-# Each name is imported on first use, so that a program pays only for what it touches.
-_PUBLIC = {
-    "dataset": ["Config", "Dataset", "DatasetSource"],
-    "engine.failures": ["Failure"],
-    "engine.messages": ["EndOfStream", "PullStream", "StartOfStream", "Stream"],
-    "errors": ["DatafunError", "DatafunWarning", "UnrecognizedDatasetError"],
-    "operators.custom": ["DatasetNode"],
-    "registry": ["CONFIGS", "DATASETS", "list_datasets", "load", "register"],
-    "sources.dead_letters": ["DeadLetters"],
-    "sources.files": [
-        "CSVDataset",
-        "CSVDatasetConfig",
-        "JSONDataset",
-        "JSONDatasetConfig",
-        "JSONLinesDataset",
-        "JSONLinesDatasetConfig",
-        "ParquetDataset",
-        "ParquetDatasetConfig",
-        "TextDataset",
-        "TextDatasetConfig",
-    ],
-    "sources.iterable": ["IterableDataset"],
-    "sources.gcs": [
-        "GCSCSVDataset",
-        "GCSCSVDatasetConfig",
-        "GCSDataset",
-        "GCSDatasetConfig",
-        "GCSJSONDataset",
-        "GCSJSONDatasetConfig",
-        "GCSJSONLinesDataset",
-        "GCSJSONLinesDatasetConfig",
-        "GCSParquetDataset",
-        "GCSParquetDatasetConfig",
-        "GCSTextDataset",
-        "GCSTextDatasetConfig",
-    ],
-    "sources.elk": ["ELKDataset", "ELKDatasetConfig"],
-    "sources.rest": ["RESTDataset", "RESTDatasetConfig"],
-    "engine.runs": ["Run"],
-    "jobs.job": ["Job"],
-    "jobs.signals": ["Abort", "Skip", "Stop"],
-    "flow.flow": ["Flow"],
-    "runtime.branches.branch": ["Outcome"],
-}
-_MODULES = ["dataset", "paginate"]
-
+# The public names. Each is imported on first use, so that a program pays only for what it touches.
 if TYPE_CHECKING:
     from datafun import paginate as paginate
     from datafun.dataset import Config as Config, Dataset as Dataset, DatasetSource as DatasetSource
@@ -63,8 +18,16 @@ if TYPE_CHECKING:
     )
     from datafun.engine.runs import Run as Run
     from datafun.errors import (
+        CheckpointError as CheckpointError,
+        DataError as DataError,
         DatafunError as DatafunError,
         DatafunWarning as DatafunWarning,
+        FlowError as FlowError,
+        MissingExtraError as MissingExtraError,
+        MissingFieldError as MissingFieldError,
+        NoFilesError as NoFilesError,
+        RunError as RunError,
+        ServiceError as ServiceError,
         UnrecognizedDatasetError as UnrecognizedDatasetError,
     )
     from datafun.flow.flow import Flow as Flow
@@ -79,6 +42,7 @@ if TYPE_CHECKING:
         register as register,
     )
     from datafun.runtime.branches.branch import Outcome as Outcome
+    from datafun.sinks.base import Written as Written
     from datafun.sources.dead_letters import DeadLetters as DeadLetters
     from datafun.sources.elk.source import (
         ELKDataset as ELKDataset,
@@ -116,16 +80,31 @@ if TYPE_CHECKING:
         RESTDatasetConfig as RESTDatasetConfig,
     )
 else:
-    __all__ = sorted(["paginate", *(name for names in _PUBLIC.values() for name in names)])
+    _module_of: dict[str, str] = {}
+
+    def _public() -> dict[str, str]:
+        """Each name's module, read from the compiled imports above, so that it is listed once."""
+        if not _module_of:
+            from dis import get_instructions
+
+            found = {}
+            for instruction in get_instructions(__spec__.loader.get_code(__name__)):
+                if instruction.opname == "IMPORT_NAME":
+                    module = instruction.argval
+                elif instruction.opname == "IMPORT_FROM" and module.startswith("datafun"):
+                    found[instruction.argval] = module
+            _module_of.update(found)
+        return _module_of
 
     def __getattr__(name: str) -> object:
-        if name in _MODULES:
+        if name == "__all__":
+            return __dir__()
+        if name in ("dataset", "paginate"):
             return _import_module(f"datafun.{name}")
-        for module, names in _PUBLIC.items():
-            if name in names:
-                globals()[name] = getattr(_import_module(f"datafun.{module}"), name)
-                return globals()[name]
-        raise AttributeError(f"module 'datafun' has no attribute {name!r}")
+        if name not in _public():
+            raise AttributeError(f"module 'datafun' has no attribute {name!r}")
+        globals()[name] = getattr(_import_module(_module_of[name]), name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
-        return __all__
+        return sorted(_public())
