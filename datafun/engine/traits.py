@@ -1,6 +1,6 @@
 """What a step tells the planner about itself. Nothing else tests a step's kind or class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,3 +45,4 @@ class Traits:
 
 NO_TRAITS = Traits()
 PER_ELEMENT = Traits(per_element=True, passes_partitions=True, shardable=True)
+CALLS_SERIALLY = replace(PER_ELEMENT, calls_serially=True)

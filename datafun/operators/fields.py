@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.traits import PER_ELEMENT
+from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT
 from datafun.errors import DataError
 from datafun.operators.map import Map
 from datafun.util import arguments
@@ -48,6 +48,7 @@ class Rename(_Reshaping):
 
 class Assign(_Reshaping):
     kind = "Assign"
+    traits = CALLS_SERIALLY
 
 
 def _select(fields: tuple[str, ...], record: Any) -> Record:

@@ -11,7 +11,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.fusion import Inline
 from datafun.engine.steps import Block, Node
-from datafun.engine.traits import PER_ELEMENT, Traits
+from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT, Traits
 from datafun.errors import CheckpointError
 from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 U = TypeVar("U")
 _PLAIN_CALLS = Calls()
-_SERIAL = replace(PER_ELEMENT, calls_serially=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,7 +42,7 @@ class _Calling(Node):
     def traits(self) -> Traits:
         calls = self.calls
         if not self._is_concurrent:
-            return replace(_SERIAL, stays_in_caller=True) if calls.rate else _SERIAL
+            return replace(CALLS_SERIALLY, stays_in_caller=True) if calls.rate else CALLS_SERIALLY
         why = None if calls.ordered else "its order differs on each pass. Drop ordered=False."
         return replace(
             PER_ELEMENT,
@@ -109,6 +108,7 @@ class Filter(_Calling, Inline):
 
 class Tap(Inline):
     kind = "Tap"
+    traits = CALLS_SERIALLY
     statement = ("{f}(x)",)
 
     def length(self, before: int | None) -> int | None:
