@@ -7,7 +7,7 @@ from typing import Any
 
 from datafun.display.tables import Share, Table, Tabular
 from datafun.engine.failures import Failure
-from datafun.engine.meter import Meter
+from datafun.engine.meter import Meter, Reading
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.util.reprs import clip
@@ -24,20 +24,18 @@ class Profile(Tabular, list[dict[str, Any]]):
 
             with Pass(plan, replace(scope, report=report, meter=meter)) as current:
                 deque(islice(current.elements(), n), maxlen=0)
+        for step in list(meter.readings):
+            if step.traits.keeps_input:  # a full cache runs none of the steps before it
+                for earlier in step.inputs[0].walk():
+                    meter.readings.setdefault(earlier, Reading())
         total = sum(reading.seconds for reading in meter.readings.values()) or 1
         self._details = []
         for step, label in scope.labels.items():
             if reading := meter.readings.get(step):
                 taken = reading.taken or (reading.given + failures[label])  # a source takes nothing
                 counts = {"in": taken, "out": reading.given, "failures": failures[label]}
-                self.append(
-                    {
-                        "step": label,
-                        **counts,
-                        "seconds": reading.seconds,
-                        "share": reading.seconds / total,
-                    }
-                )
+                time = {"seconds": reading.seconds, "share": reading.seconds / total}
+                self.append({"step": label, **counts, **time})
                 self._details.append(step.detail)
 
     def _table(self) -> Table:

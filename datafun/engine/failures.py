@@ -1,14 +1,18 @@
 """What happens to a record that fails: who is told."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from datafun.errors import warn
 from datafun.util.origins import Place
 from datafun.util.reprs import describe_error
+
+if TYPE_CHECKING:
+    from datafun.engine.steps import Step
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,30 @@ class Failure:
         from traceback import format_exception
 
         return "".join(format_exception(self.error))
+
+
+@dataclass(eq=False)
+class FailureLog:
+    """Counts the failures that one filling of a cache has met, and how many were reported."""
+
+    cache: "Step"
+    met: int = 0
+    reported: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachedFailure(Failure):
+    """One that each reader of a cache sends on, until one of them has reached the `Reporter`."""
+
+    log: FailureLog
+    #: Its place in the log, from 1. Every reader sends them in this order.
+    number: int
+    #: A run of release 1.0 reported it, before the checkpoint that this one began from.
+    is_silent: bool = False
+
+    @property
+    def is_reported(self) -> bool:
+        return self.number <= self.log.reported
 
 
 OnError: TypeAlias = Literal["raise", "skip"] | Callable[[Failure], object]
@@ -59,17 +87,38 @@ class Reporter:
 
     def __init__(self, policies: Mapping[str, OnError]) -> None:
         self._policies = policies
+        #: For each step, how many records it has skipped, and the first cause.
         self.skipped: dict[str, tuple[int, str]] = {}
+        #: For each cache, how many of its failures have been reported, in any of its fillings.
+        self.cached: Counter[Step] = Counter()
 
     def __call__(self, failure: Failure) -> None:
+        if isinstance(failure, CachedFailure):
+            if not self._is_new(failure) or failure.is_silent:
+                return
+            failure = Failure(
+                failure.error, failure.element, failure.step, failure.path, failure.line
+            )
         policy = self._policies[failure.step]
         if callable(policy):
             policy(failure)
         else:
-            count, cause = self.skipped.get(failure.step) or (0, describe_error(failure.error))
-            if not count and failure.path and failure.path not in cause:
+            self._count_skipped(failure)
+
+    def _is_new(self, failure: CachedFailure) -> bool:
+        log = failure.log
+        before = max(log.reported, self.cached[log.cache])
+        log.reported = self.cached[log.cache] = max(before, failure.number)
+        return failure.number > before
+
+    def _count_skipped(self, failure: Failure) -> None:
+        if failure.step in self.skipped:
+            count, cause = self.skipped[failure.step]
+        else:
+            count, cause = 0, describe_error(failure.error)
+            if failure.path and failure.path not in cause:
                 cause += f" ({Place(failure.path, failure.line)})"
-            self.skipped[failure.step] = count + 1, cause
+        self.skipped[failure.step] = count + 1, cause
 
     def warn_of_skipped(self) -> None:
         for step, (count, cause) in self.skipped.items():

@@ -3,7 +3,7 @@
 from typing import Any
 
 from datafun.engine.context import Scope
-from datafun.engine.failures import Failure
+from datafun.engine.failures import CachedFailure, Failure, FailureLog
 from datafun.serialize.exceptions import pack_error, unpack_error
 from datafun.util.origins import Origin
 from datafun.workers.read_ahead import Failed, Inputs, Outputs, ReadAhead
@@ -11,18 +11,26 @@ from datafun.workers.read_ahead import Failed, Inputs, Outputs, ReadAhead
 
 def pack_failure(failure: Failure, scope: Scope) -> dict[str, Any]:
     """In builtins. The step goes by its number, since names may change before a resume."""
-    return {
+    packed = {
         "error": pack_error(failure.error),
         "element": failure.element,
         "step": scope.number_of(failure.step),
         "path": failure.path,
         "line": failure.line,
     }
+    if isinstance(failure, CachedFailure):
+        packed["cached"] = scope.steps.index(failure.log.cache), failure.number, failure.is_silent
+    return packed
 
 
 def unpack_failure(packed: dict[str, Any], scope: Scope) -> Failure:
     label = scope.labels[scope.steps[packed["step"]]]
-    return Failure(**{**packed, "error": unpack_error(packed["error"]), "step": label})
+    fields = unpack_error(packed["error"]), packed["element"], label, packed["path"], packed["line"]
+    if "cached" not in packed:
+        return Failure(*fields)
+    cache, number, is_silent = packed["cached"]
+    log = FailureLog(scope.steps[cache])
+    return CachedFailure(*fields, log=log, number=number, is_silent=is_silent)
 
 
 def save_held(queue: ReadAhead, scope: Scope) -> list[Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from datafun.engine.context import Scope
-from datafun.engine.failures import Failure
+from datafun.engine.failures import CachedFailure, Failure
 from datafun.engine.messages import Message, Stream
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.stages import NodeStage
@@ -34,12 +34,17 @@ class _FailureTally:
         self._to_pass_over = Counter(reported if replays else {})
 
     def __call__(self, failure: Failure) -> None:
+        if isinstance(failure, CachedFailure) and self._scope.revision > 1:
+            self._scope.report(failure)  # the reporter counts these
+            return
         step = self._scope.number_of(failure.step)
-        if self._to_pass_over[step]:
-            self._to_pass_over[step] -= 1
-        else:
+        if not self._to_pass_over[step]:
             self.reported[step] += 1
             self._scope.report(failure)
+            return
+        self._to_pass_over[step] -= 1
+        if isinstance(failure, CachedFailure):
+            self._scope.report(replace(failure, is_silent=True))
 
 
 class ReplayStage(NodeStage):

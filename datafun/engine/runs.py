@@ -45,6 +45,8 @@ class Checkpointed:
         for step, tally in zip(steps, state["skipped"], strict=True):
             if tally:
                 self._reporter.skipped[self._scope.labels[step]] = tally
+        for number, reported in state.get("cached_failures", {}).items():
+            self._reporter.cached[steps[number]] = reported
 
     def close(self) -> None:
         self._open.close()
@@ -76,6 +78,14 @@ class Checkpointed:
             "pass": self.current.save(),
             "inputs": checkpoints.inputs_of(scope),
             "skipped": [self._reporter.skipped.get(scope.labels[step]) for step in scope.steps],
+            "cached_failures": self._cached_failures(),
+        }
+
+    def _cached_failures(self) -> dict[int, int]:
+        return {
+            number: max(self._reporter.cached[step], step.failures_reported)
+            for number, step in enumerate(self._scope.steps)
+            if step.traits.keeps_input
         }
 
 

@@ -70,6 +70,11 @@ class Step(ABC):
         """A few words that tell this step from others of its kind; never a secret."""
         return ""
 
+    @property
+    def failures_reported(self) -> int:
+        """For a step that keeps its input: how many of that input's failures any run has heard."""
+        return 0
+
     def settings(self) -> dict[str, Any]:
         """The arguments that affect the result, in builtins. Checkpoints store and compare them.
 

@@ -1,19 +1,19 @@
-"""`cache`: the one step whose memory outlives a run."""
+"""`cache`: the one step whose memory outlives a run.
 
-from collections.abc import Generator, Iterator
+A failure before the cache is reported once. It waits in the cache until that has happened, since a
+reader that is ahead of its own consumer may be closed before the failure's turn comes.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from math import inf
-from threading import RLock
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Scope, StepContext
-from datafun.engine.failures import Failure
+from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.passes import Pass, run_scope
-from datafun.engine.plan import Plan
+from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
-from datafun.errors import RunError
+from datafun.operators.cache_store import CacheStore, Fill, Kept
 from datafun.util.counting import Counted
 from datafun.util.origins import Origin
 
@@ -21,98 +21,10 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 
-class _Fill:
-    """One pass over the input, shared by all who read it while it lasts."""
-
-    #: Of the run that is asking for an element, which hears of any failures before it.
-    _reader: Scope
-
-    def __init__(self, plan: Plan, reported: float) -> None:
-        #: The failures among this many first elements were reported before a checkpoint.
-        self.reported = reported
-        self.elements: list[Any] = []
-        self.complete = self.broken = False
-        self.readers = 0
-        self.upstream: Pass | None = None
-        self._lock = RLock()
-        self._rest = self._run(plan)
-
-    def _run(self, plan: Plan) -> Generator[Any, None, None]:
-        def report(failure: Failure) -> None:
-            if len(self.elements) >= self.reported:
-                step = next(step for step, label in scope.labels.items() if label == failure.step)
-                self._reader.report(replace(failure, step=self._reader.labels[step]))
-
-        with run_scope(plan) as scope, Pass(plan, replace(scope, report=report)) as self.upstream:
-            yield from self.upstream.elements()
-
-    def has(self, index: int, reader: Scope) -> bool:
-        with self._lock:
-            if index < len(self.elements):
-                return True
-            if self.broken:
-                raise RunError("The pass that was filling this cache failed. Run it again.")
-            self._reader = reader
-            try:
-                self.elements.append(next(self._rest))
-            except StopIteration:
-                self.complete, self.upstream = True, None
-            except BaseException:
-                self.broken = True
-                raise
-            return not self.complete
-
-    def abandon(self) -> None:
-        self._rest.close()
-
-
-class _Store:
-    def __init__(self, elements: list[Any] | None = None) -> None:
-        self._lock = RLock()
-        self._fill: _Fill | None = None
-        self._elements = elements
-
-    @property
-    def filled(self) -> list[Any] | None:
-        fill = self._fill
-        return fill.elements if fill and fill.complete else self._elements
-
-    @property
-    def reported(self) -> float:
-        fill = self._fill
-        return (
-            inf
-            if self.filled is not None
-            else max(len(fill.elements), fill.reported)
-            if fill
-            else 0
-        )
-
-    def join(self, plan: Plan, reported: float) -> _Fill:
-        with self._lock:
-            if self._fill is None or self._fill.broken:
-                self._fill = _Fill(plan, reported)
-            self._fill.readers += 1
-            return self._fill
-
-    def leave(self, fill: _Fill, plan: Plan) -> None:
-        with self._lock:
-            fill.readers -= 1
-            if fill.readers or fill.complete or fill is not self._fill:
-                return
-            # A one-shot input cannot start again, so its pass waits for the next reader.
-            if not any(step.traits.one_shot for step in plan.walk()):
-                self._fill = None
-                fill.abandon()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Store, (self.filled,)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Cache(Source):
     kind = "CacheDatasetSource"
-    store: _Store = field(default_factory=_Store)
+    store: CacheStore = field(default_factory=CacheStore)
 
     @property
     def traits(self) -> Traits:
@@ -122,58 +34,109 @@ class Cache(Source):
         return Traits(keeps_input=True)
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
-        return _CacheCursor(self.store, context, *saved or (0, 0))
+        return _CacheCursor(self.store, context, saved)
+
+    @property
+    def failures_reported(self) -> int:
+        fill = self.store.fill
+        return fill.log.reported if fill else 0
 
     def length(self) -> int | None:
         filled = self.store.filled
-        return self.inputs[0].length() if filled is None else len(filled)
+        return self.inputs[0].length() if filled is None else len(filled.elements)
 
 
 class _CacheCursor(Cursor):
-    def __init__(self, store: _Store, context: StepContext, skip: int, reported: float) -> None:
-        self._store, self._skip, self._reported = store, skip, reported
-        self._plan, self._scope = context.step.inputs[0], context.scope
-        self._fill: _Fill | None = None
-        self._sent: Counted[Any] | None = None
+    def __init__(self, store: CacheStore, context: StepContext, saved: Any) -> None:
+        self._store, self._context = store, context
+        given, heard_below = saved or (0, 0)
+        self._to_skip: int = given
+        #: From release 1.0: it had reported the failures among this many first elements.
+        self._heard_below: float = heard_below
+        self._kept = Kept()
+        self._fill: Fill | None = None
+        #: Of the element that comes next.
+        self._index = 0
+        #: How many of the failures at an index it has sent on.
+        self._sent_at = self._sent = 0
+        self._has_ended = False
+        self._whole: Counted[Any] | None = None
 
     def blocks(self) -> Iterator[Block]:
-        filled = self._store.filled
-        if filled is not None:
-            yield self._counted(filled)
+        self._kept = self._store.filled or self._join().kept
+        self._check_shards()
+        if self._kept.is_complete and not self._kept.unreported:
+            self._whole = Counted(self._kept.elements)
+            self._whole.skip(self._to_skip)
+            yield self._whole.iterator
             return
-        self._fill = self._store.join(self._plan, self._reported)
+        while not self._has_ended:
+            yield self._until_pause()
+
+    def _join(self) -> Fill:
+        self._fill = self._store.join(self._context)
+        plan = self._context.step.inputs[0]
+        self._context.resources.callback(self._store.leave, self._fill, plan)
+        return self._fill
+
+    def _check_shards(self) -> None:
+        check_zipped_shards(self._context.scope, self._kept.partition_shards)
+
+    def _until_pause(self) -> Block:
+        kept, elements = self._kept, self._kept.elements
+        while True:
+            if self._index == len(elements) and self._fill:
+                self._advance(self._fill)
+            # Read first: another reader may add to the cache while failures are sent on.
+            was_complete, length = kept.is_complete, len(elements)
+            if self._index in kept.unreported:
+                self._send_failures()
+            if self._index == length:
+                self._has_ended = was_complete
+                return
+            self._index += 1
+            if self._index > self._to_skip:
+                yield elements[self._index - 1]
+
+    def _advance(self, fill: Fill) -> None:
         try:
-            yield self._counted(self._filling(self._fill))
-        finally:
-            self._store.leave(self._fill, self._plan)
+            fill.advance(self._index)
+        except Exception:
+            self._send_failures()
+            raise
+        if self._kept.partition_shards:
+            self._check_shards()
 
-    def _counted(self, elements: Any) -> Block:
-        self._sent = Counted(elements)
-        self._sent.skip(self._skip)
-        return self._sent.iterator
-
-    def _filling(self, fill: _Fill) -> Block:
-        index = 0
-        while fill.has(index, self._scope):
-            yield fill.elements[index]
-            index += 1
+    def _send_failures(self) -> None:
+        scope, unreported = self._context.scope, self._kept.unreported
+        is_heard = self._index < self._heard_below
+        waiting = unreported.get(self._index, [])
+        if self._sent_at != self._index:
+            self._sent_at, self._sent = self._index, 0
+        while self._sent < len(waiting):
+            step, failure = waiting[self._sent]
+            self._sent += 1
+            if not failure.is_reported:
+                is_silent = failure.is_silent or is_heard
+                scope.report(replace(failure, step=scope.labels[step], is_silent=is_silent))
+        is_final = self._index < len(self._kept.elements) or self._kept.is_complete
+        if is_final and all(failure.is_reported for _, failure in waiting):
+            unreported.pop(self._index, None)
 
     @property
-    def _count(self) -> int:
-        return self._sent.count if self._sent else self._skip
+    def _given(self) -> int:
+        return self._whole.count if self._whole else max(self._index, self._to_skip)
 
     def save(self) -> Any:
-        return self._count, max(self._store.reported, self._reported)
+        return self._given, self._heard_below
 
     def locate(self) -> Origin | None:
-        fill = self._fill
-        if fill and fill.upstream and self._count == len(fill.elements):
-            return fill.upstream.locate()
-        return None
+        origins = self._kept.origins
+        return origins[self._given - 1] if 0 < self._given <= len(origins) else None
 
     def fraction(self) -> float | None:
-        if filled := self._store.filled:
-            return self._count / len(filled)
+        if self._kept.is_complete and self._kept.elements:
+            return self._given / len(self._kept.elements)
         upstream = self._fill.upstream if self._fill else None
         return upstream.fraction() if upstream else None
 

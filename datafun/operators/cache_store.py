@@ -1,0 +1,121 @@
+"""What `cache` keeps, and the one pass that fills it."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import RLock
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.context import Scope, StepContext
+from datafun.engine.failures import CachedFailure, Failure, FailureLog
+from datafun.engine.meter import Meter
+from datafun.engine.passes import Pass, run_scope
+from datafun.engine.pauses import PAUSE
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Step
+from datafun.errors import RunError
+from datafun.util.origins import Trail
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass
+class Kept:
+    """What a cache holds."""
+
+    elements: list[Any] = field(default_factory=list)
+    origins: Trail = field(default_factory=Trail)
+    #: The labels of the shards that divided its input by partition.
+    partition_shards: set[str] = field(default_factory=set)
+    #: By the number of elements before them: failures that no run has reported, and their steps.
+    unreported: dict[int, list[tuple[Step, CachedFailure]]] = field(default_factory=dict)
+    is_complete: bool = False
+
+
+class Fill:
+    """One pass over the input, shared by all who read it while it lasts."""
+
+    def __init__(self, context: StepContext) -> None:
+        self.kept, self.log = Kept(), FailureLog(context.step)
+        self.is_broken, self.readers = False, 0
+        self.upstream: Pass | None = None
+        self._lock = RLock()
+        self._rest = self._run(context.step.inputs[0], context.scope.revision, context.scope.meter)
+
+    def _run(self, plan: Plan, revision: int, meter: Meter | None) -> Generator[None, None, None]:
+        """Yields after each element, and at pauses, so that no failure waits long."""
+        kept = self.kept
+        with run_scope(plan) as own:
+            scope = replace(
+                own,
+                report=partial(self._note, own),
+                revision=revision,
+                partition_shards=kept.partition_shards,
+                pauses=True,
+                meter=meter,
+            )
+            with Pass(plan, scope) as self.upstream:
+                for element in self.upstream.elements_and_pauses():
+                    if element is not PAUSE:
+                        kept.origins.append(self.upstream.locate())
+                        kept.elements.append(element)
+                    yield
+
+    def _note(self, scope: Scope, failure: Failure) -> None:
+        if not isinstance(failure, CachedFailure):  # else an earlier cache has numbered it
+            self.log.met += 1
+            failure = CachedFailure(**vars(failure), log=self.log, number=self.log.met)
+        waiting = self.kept.unreported.setdefault(len(self.kept.elements), [])
+        waiting.append((scope.step_labelled(failure.step), failure))
+
+    def advance(self, index: int) -> None:
+        """Read on towards the element at `index`, unless another reader has."""
+        with self._lock:
+            if index < len(self.kept.elements) or self.kept.is_complete:
+                return
+            if self.is_broken:
+                raise RunError("The pass that was filling this cache failed. Run it again.")
+            try:
+                next(self._rest)
+            except StopIteration:
+                self.kept.is_complete, self.upstream = True, None
+            except BaseException:
+                self.is_broken = True
+                raise
+
+    def abandon(self) -> None:
+        self._rest.close()
+
+
+class CacheStore:
+    def __init__(self, kept: Kept | None = None) -> None:
+        self._lock = RLock()
+        self.fill: Fill | None = None
+        self._kept = kept
+
+    @property
+    def filled(self) -> Kept | None:
+        fill = self.fill
+        return fill.kept if fill and fill.kept.is_complete else self._kept
+
+    def join(self, context: StepContext) -> Fill:
+        with self._lock:
+            if self.fill is None or self.fill.is_broken:
+                self.fill = Fill(context)
+            self.fill.readers += 1
+            return self.fill
+
+    def leave(self, fill: Fill, plan: Plan) -> None:
+        with self._lock:
+            fill.readers -= 1
+            if fill.readers or fill.kept.is_complete or fill is not self.fill:
+                return
+            # A one-shot input cannot start again, so its pass waits for the next reader.
+            if not any(step.traits.one_shot for step in plan.walk()):
+                self.fill = None
+                fill.abandon()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        filled = self.filled
+        return CacheStore, (replace(filled, unreported={}) if filled else None,)
