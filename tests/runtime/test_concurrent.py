@@ -175,3 +175,10 @@ dfn.load(range(100)).{step}.take({1 if ending == "take" else 2})
         errors = process.communicate(timeout=30)[1].decode()
     assert ("KeyboardInterrupt" in errors) == (ending == "ctrl-c")
     assert ending != "take" or not errors
+
+
+@pytest.mark.parametrize("crew", [{}, {"workers": 2}, {"workers": 2, "using": "processes"}])
+def test_a_rate_holds_from_round_to_round(crew):
+    began = time.monotonic()
+    assert dfn.load([1]).map(abs, rate=20, **crew).repeat(7).count() == 7
+    assert time.monotonic() - began >= 0.3

@@ -265,3 +265,9 @@ def test_a_bad_option_fails_at_load(options):
     with pytest.raises((TypeError, ValueError)) as raised:
         dfn.load("rest", **{"path": "http://127.0.0.1:9", **options})
     assert "hush" not in str(raised.value)
+
+
+def test_a_rate_holds_from_round_to_round(serve):
+    began = time.monotonic()
+    assert dfn.load("rest", serve(lambda request: 1).url, rate=20).repeat(7).count() == 7
+    assert time.monotonic() - began >= 0.3

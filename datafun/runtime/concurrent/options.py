@@ -1,7 +1,7 @@
 """How `map`, `filter` and `flat_map` call their function: the options that they share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from inspect import isasyncgenfunction, iscoroutinefunction
 from time import sleep
 from typing import Any, Literal, Self, TypedDict
@@ -35,13 +35,13 @@ class Guarded:
 
     func: Callable[[Any], Any]
     retry: Retry
-    pace: RateLimit | None
+    rate_limit: RateLimit | None
 
     def __call__(self, element: Any) -> Any:
-        return self.retry.call(self._paced if self.pace else self.func, element)
+        return self.retry.call(self._paced if self.rate_limit else self.func, element)
 
     def _paced(self, element: Any) -> Any:
-        sleep(self.pace.delay() if self.pace else 0)
+        sleep(self.rate_limit.delay() if self.rate_limit else 0)
         return self.func(element)
 
     async def call_async(self, element: Any) -> Any:
@@ -52,8 +52,8 @@ class Guarded:
     async def _paced_async(self, element: Any) -> Any:
         import asyncio
 
-        if self.pace:
-            await asyncio.sleep(self.pace.delay())
+        if self.rate_limit:
+            await asyncio.sleep(self.rate_limit.delay())
         made = self.func(element)
         return [item async for item in made] if hasattr(made, "__anext__") else await made
 
@@ -69,6 +69,8 @@ class Calls:
     using: str = "threads"
     executor: Any = None
     ordered: bool = True
+    #: One for the step, so that it holds from one pass to the next, as in the rounds of `repeat`.
+    rate_limit: RateLimit | None = field(default=None, compare=False)
 
     @classmethod
     def checked(cls, f: object, options: CallOptions) -> Self:
@@ -80,7 +82,7 @@ class Calls:
         arguments.integer("retries", calls.retries)
         arguments.one_of("using", calls.using, ("threads", "processes"))
         if calls.rate is not None:
-            arguments.positive("rate", calls.rate)
+            calls = replace(calls, rate_limit=RateLimit(arguments.positive("rate", calls.rate)))
         if calls.workers is not None:
             arguments.integer("workers", calls.workers, 1)
         if calls.executor is not None:
@@ -105,6 +107,4 @@ class Calls:
         return self.workers is not None or self.is_elsewhere
 
     def guarded(self, f: Callable[[Any], Any]) -> Guarded:
-        return Guarded(
-            f, Retry(self.retries, self.retry_on), RateLimit(self.rate) if self.rate else None
-        )
+        return Guarded(f, Retry(self.retries, self.retry_on), self.rate_limit)

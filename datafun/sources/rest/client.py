@@ -35,7 +35,8 @@ class Endpoint:
     idempotent: bool
     timeout: float
     retries: int
-    rate: float | None
+    #: One for the dataset, so that it holds from one pass to the next.
+    rate_limit: RateLimit | None
 
     def trusts(self, url: str) -> bool:
         """Whether a URL is of the user's origin, or is that origin's move from http to https."""
@@ -58,7 +59,6 @@ class Answer:
 class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._pace = RateLimit(endpoint.rate) if endpoint.rate else None
         self._sessions: dict[tuple[str, str], Any] = {}
 
     def close(self) -> None:
@@ -126,8 +126,8 @@ class Client:
     def _send(self, method: str, url: str, json: Any, asked: str, taken: bool) -> Any:
         from requests.exceptions import RequestException, SSLError
 
-        if self._pace:
-            sleep(self._pace.delay())
+        if self._endpoint.rate_limit:
+            sleep(self._endpoint.rate_limit.delay())
         session = self._session(url)
         try:
             return session.request(

@@ -22,6 +22,7 @@ from datafun.sources.rest.paging import FollowFunction, Pager
 from datafun.storage.gcs.client import DOWNLOAD_PATH
 from datafun.util import arguments
 from datafun.util.keys import field_path
+from datafun.util.rate_limit import RateLimit
 from datafun.util.reprs import public_url, shorten
 
 
@@ -154,7 +155,7 @@ class RESTDataset(BuiltIn[Any]):
             config.idempotent or method in ("GET", "HEAD"),
             arguments.positive("timeout", config.timeout),
             arguments.integer("retries", config.retries),
-            None if config.rate is None else arguments.positive("rate", config.rate),
+            None if config.rate is None else RateLimit(arguments.positive("rate", config.rate)),
         )
         body = json.loads(json.dumps(config.json))
         pager = Pager(endpoint, dict(config.params or {}), body, config.items, _paginator(config))
