@@ -1,5 +1,6 @@
 """A checkpoint: a pass's states, and what shows that they fit a dataset and its input."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
@@ -9,7 +10,7 @@ from datafun.engine.partitions import PartitionedSource
 from datafun.engine.plan import Plan
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
 from datafun.engine.steps import Step
-from datafun.errors import CheckpointError
+from datafun.errors import CheckpointError, warn
 from datafun.util.reprs import shorten
 
 FORMAT = 1
@@ -38,6 +39,20 @@ def stored_steps(plan: Plan, revision: int) -> list[Step]:
 
 def chain_of(steps: list[Step]) -> list[tuple[str, int, dict[str, Any]]]:
     return [(step.kind, len(step.inputs), step.settings()) for step in steps]
+
+
+def wiring_of(plan: Plan, steps: list[Step]) -> list[Any]:
+    """By their numbers: the plan's own steps, and then each step's inputs'."""
+    numbers = {step: number for number, step in enumerate(steps)}
+    return [
+        [[numbers[step] for step in each.steps] for each in plans]
+        for plans in [(plan,), *(step.inputs for step in steps)]
+    ]
+
+
+def attributes_of(steps: list[Step]) -> dict[int, dict[str, Any]]:
+    found = {number: step.attributes() for number, step in enumerate(steps)}
+    return {number: dict(each.values) for number, each in found.items() if each}
 
 
 def revision_of(state: dict[str, Any]) -> int:
@@ -94,7 +109,32 @@ def _difference(state: dict[str, Any], plan: Plan) -> str | None:
         if difference := differing_setting(settings, step.settings()):
             name, then, now = difference
             return f"{name}={then} where {labels[step]!r} has {now}"
+    if "wiring" in state and state["wiring"] != wiring_of(plan, steps):
+        return "the same steps, but joined in another way or order"
+    for step, change in _changed_attributes(state, steps, binding=True):
+        return f"{change} in {labels[step]!r}"
     return None
+
+
+def warn_of_attributes(state: dict[str, Any], scope: Scope) -> None:
+    for step, change in _changed_attributes(state, scope.steps, binding=False):
+        warn(
+            f"The checkpoint was made with {change} in step {scope.labels[step]!r}. If that "
+            "changes its elements, what follows does not fit what came before: start again."
+        )
+
+
+def _changed_attributes(
+    state: dict[str, Any], steps: list[Step], binding: bool
+) -> Iterator[tuple[Step, str]]:
+    for number, then in state.get("attributes", {}).items():
+        now = steps[number].attributes()
+        if now is None or now.are_binding != binding:
+            continue
+        for name, value in then.items():
+            if name in now.values and now.values[name] != value:
+                is_hashed = isinstance(value, str)
+                yield steps[number], f"another {name}" if is_hashed else f"{name}={value}"
 
 
 def differing_setting(then: dict[str, Any], now: dict[str, Any]) -> tuple[str, str, str] | None:

@@ -42,6 +42,7 @@ class Checkpointed:
         self._scope = replace(self._scope, epoch=state["epoch"], revision=revision, steps=steps)
         checkpoints.check_resumable(self._scope)
         checkpoints.check_inputs(state, self._scope)
+        checkpoints.warn_of_attributes(state, self._scope)
         for step, tally in zip(steps, state["skipped"], strict=True):
             if tally:
                 self._reporter.skipped[self._scope.labels[step]] = tally
@@ -75,6 +76,8 @@ class Checkpointed:
             "revision": scope.revision,
             "epoch": scope.epoch,
             "chain": deepcopy(checkpoints.chain_of(scope.steps)),
+            "wiring": checkpoints.wiring_of(self._plan, scope.steps),
+            "attributes": checkpoints.attributes_of(scope.steps),
             "pass": self.current.save(),
             "inputs": checkpoints.inputs_of(scope),
             "skipped": [self._reporter.skipped.get(scope.labels[step]) for step in scope.steps],

@@ -70,6 +70,10 @@ class Step(ABC):
         """A few words that tell this step from others of its kind; never a secret."""
         return ""
 
+    def attributes(self) -> "Attributes | None":
+        """For a step that is made of a user's own object, which has no `settings`."""
+        return None
+
     @property
     def failures_reported(self) -> int:
         """For a step that keeps its input: how many of that input's failures any run has heard."""
@@ -81,6 +85,13 @@ class Step(ABC):
         An option that is newer than its step is left out while it has its default.
         """
         return {}
+
+
+@dataclass(frozen=True)
+class Attributes:
+    values: dict[str, Any]
+    #: A dataclass node says that they are its arguments, so a change is refused. Else it warns.
+    are_binding: bool = False
 
 
 class Cursor(ABC):

@@ -8,8 +8,10 @@ from typing import Any, Protocol
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.steps import Attributes
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import RunError
+from datafun.serialize.attributes import plain_attributes
 from datafun.serialize.digest import digest
 from datafun.serialize.values import is_json
 from datafun.util.reprs import function_name, shorten
@@ -85,6 +87,8 @@ def _is_iterable(data: Any) -> bool:
 
 
 class Owner(Protocol):
+    config: Any
+
     def partitions(self) -> Sequence[Any]: ...
     def read_partition(self, partition: Any) -> Iterable[Any]: ...
 
@@ -99,6 +103,9 @@ class GeneratedSource(PartitionedSource[Any]):
     @property
     def traits(self) -> Traits:
         return Traits(portable=self.has_partitions)
+
+    def attributes(self) -> Attributes:
+        return Attributes(plain_attributes(self.owner.config))
 
     def is_bounded(self, partition: Any) -> bool:
         return True  # their size is the user's choice

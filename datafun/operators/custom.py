@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
-from datafun.engine.steps import Block, Node, grouped
+from datafun.engine.steps import Attributes, Block, Node, grouped
 from datafun.engine.traits import Traits
+from datafun.serialize.attributes import plain_attributes
 from datafun.util import arguments
 from datafun.util.reprs import function_name, shorten
 
@@ -57,6 +58,11 @@ class UserNode(Node):
 
     traits = Traits(buffers=True)  # it may, for all we know
     node: DatasetNode
+    #: As they were when it was added, since a run may change a counter among them.
+    node_attributes: Attributes
+
+    def attributes(self) -> Attributes:
+        return self.node_attributes
 
     @property
     def kind(self) -> str:
@@ -124,7 +130,9 @@ class CustomMethods(Fluent[T]):
                 f"node must be an instance of a DatasetNode subclass, not {shorten(node)}. "
                 "For a function, use map or pipe."
             )
-        return self._then(UserNode(node=node, name=name or type(node).__name__))
+        attributes = Attributes(plain_attributes(node), are_binding=is_dataclass(node))
+        name = name or type(node).__name__
+        return self._then(UserNode(node=node, node_attributes=attributes, name=name))
 
     def pipe(
         self,

@@ -1,6 +1,7 @@
 import os
 import pickle
 import threading
+from dataclasses import dataclass, field
 from itertools import islice
 
 import pytest
@@ -189,3 +190,80 @@ def stored_chain():
 def test_a_stored_checkpoint_opens():
     state, rest = pickle.loads((ROOT / "tests/fixtures/checkpoint-1.pickle").read_bytes())
     assert list(stored_chain().open(state)) == rest == stored_chain().collect()[5:]
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        (lambda a, b: a.concat(a, b), lambda a, b: a.concat(b, a)),
+        (lambda a, b: a.zip(b, a), lambda a, b: a.zip(b, b)),
+        (lambda a, b: (c := a.skip(1)).concat(b, c), lambda a, b: a.skip(1).concat(b, a)),
+    ],
+    ids=["concat", "zip", "a shorter branch"],
+)
+def test_the_same_steps_joined_otherwise_are_refused(then, now):
+    a, b = dfn.load([1, 2, 3]), dfn.load([4, 5, 6])
+    _, state = state_after(then(a, b), 2)
+    with pytest.raises(dfn.CheckpointError, match="joined in another way"):
+        now(a, b).open(state)
+
+
+@dataclass
+class Pack(dfn.DatasetNode):
+    size: int
+    fields: tuple = ("hush",)
+    api_key: str = "hush"
+    encode: object = len
+    retries: int = field(default=0, compare=False)
+
+    def compute(self, stream, state):
+        return stream
+
+
+@pytest.mark.parametrize(
+    ("node", "difference"), [(Pack(32), "size=128"), (Pack(128, ("b",)), "another fields")]
+)
+def test_a_dataclass_node_with_other_fields_is_refused(node, difference):
+    _, state = state_after(dfn.load([1, 2]).then(Pack(128)), 1)
+    with pytest.raises(dfn.CheckpointError, match=f"{difference} in 'Pack'"):
+        dfn.load([1, 2]).then(node).open(state)
+
+
+def test_a_nodes_credentials_and_functions_may_change_and_its_text_is_not_stored():
+    _, state = state_after(dfn.load([1, 2]).then(Pack(128)), 1)
+    assert b"hush" not in pickle.dumps(state)
+    changed = Pack(128, api_key="new", encode=str, retries=3)
+    assert list(dfn.load([1, 2]).then(changed).open(state)) == [2]
+
+
+class Scale(dfn.DatasetNode):
+    def __init__(self, by):
+        self.by, self.calls = by, 0
+
+    def compute(self, stream, state):
+        self.calls += 1
+        return dfn.Stream(stream.data * self.by)
+
+
+class Upto(dfn.DatasetSource):
+    def _generate_examples(self):
+        return range(self.config.by)
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [lambda by: dfn.load([1, 2]).then(Scale(by)), lambda by: dfn.load("upto", by=by)],
+    ids=["a plain node", "a source's config"],
+)
+def test_other_attributes_of_a_users_object_warn(chain):
+    dfn.register("upto")(Upto)
+    _, state = state_after(chain(2), 1)
+    assert len(list(chain(2).open(state))) == 1
+    with pytest.warns(dfn.DatafunWarning, match="made with by=2"):
+        chain(3).open(state).close()
+
+
+def test_a_newer_revision_is_refused():
+    _, state = state_after(ds := dfn.load([1]), 0)
+    with pytest.raises(dfn.CheckpointError, match="newer datafun"):
+        ds.open({**state, "revision": state["revision"] + 1})
