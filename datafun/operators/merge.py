@@ -11,9 +11,8 @@ from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block
-from datafun.engine.traits import Traits
 from datafun.errors import DataError
-from datafun.operators.spilling import USE_TYPES, Spilling
+from datafun.operators.spilling import USE_TYPES, Streaming, StreamingState, WaitingInput
 from datafun.spill import memory as sizes
 from datafun.spill.disk_join import DiskMatcher, Row, usable
 from datafun.spill.external_sort import Spill
@@ -39,7 +38,7 @@ def _sort_of(kind: type) -> str | None:
     return "text" if issubclass(kind, str) else "numbers" if issubclass(kind, Number) else None
 
 
-class _Sides:
+class _Sides(StreamingState):
     """The right side's rows by key, and what is known of both sides' fields."""
 
     probe: Callable[[Block], Block]
@@ -59,9 +58,8 @@ class _Sides:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Merge(Spilling):
+class Merge(Streaming):
     kind = "Merge"
-    traits = Traits()
     left_key: Callable[[Any], Any]
     right_key: Callable[[Any], Any]
     how: str
@@ -128,6 +126,8 @@ class Merge(Spilling):
                         self._move_to_disk(sides)
                 keys.clear()
         table.pop(None, None)
+        if sides.disk:
+            sides.waiting = WaitingInput(sides.spill, context)
         for name in self._shared:
             sides.right_fields.pop(name, None)
 
@@ -167,8 +167,8 @@ class Merge(Spilling):
         if not sides.is_built:
             self._build(sides, context)
             sides.probe = self._probe(sides, context)
-        if sides.disk:
-            sides.disk.add_left(self._left_keys(elements, sides, context))
+        if sides.disk and sides.waiting:
+            sides.disk.add_left(sides.waiting.taking(self._left_keys(elements, sides, context)))
         else:
             yield sides.probe(elements)
 
@@ -264,8 +264,8 @@ class Merge(Spilling):
             self._build(state, context)
         unmatched: Iterable[Row] = (row for key, row in state.in_order if key not in state.matched)
         shared = self._shared
-        if state.disk:
-            for left, matches in state.disk.matches():
+        if state.disk and state.waiting:
+            for left, matches in state.waiting.in_turn(state.disk.matches()):
                 try:
                     yield from self._outputs(left, matches, shared, state.right_fields)
                 except Exception as error:

@@ -1,17 +1,22 @@
 """What the steps that may outgrow memory share."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, TypeVar
 
 from datafun.engine.context import StepContext
+from datafun.engine.failures import Failure
 from datafun.engine.replay import Replayable
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.spill.external_sort import Spill
-from datafun.util.keys import PLAIN_KEYS, settled
+from datafun.util.origins import Locate, Origin, Trail
+from datafun.workers.read_ahead import MOST_FAILURES, Outputs, Raised, ReadAhead
 
+T = TypeVar("T")
+_TRAIL_LENGTH = 8192
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 USE_TYPES = 'Convert it when loading, as in types={"amount": float}, or with map.'
 
@@ -25,18 +30,90 @@ class Spilling(Replayable):
         return Spill(self.memory, context.resources)
 
 
-def keyed(
-    elements: Block, by: Callable[[Any], Any], context: StepContext, settle: bool = False
-) -> Iterator[tuple[Any, Any]]:
-    for element in elements:
+class WaitingInput:
+    """The input that a streaming step takes once it has spilled, before it gives any output.
+
+    The failures among that input, and an error that ends it, wait too. They come in their turn
+    among the outputs, as they would have if the step had stayed in memory.
+    """
+
+    def __init__(self, spill: Spill, context: StepContext) -> None:
+        self._context = context
+        #: Its outputs are the numbers of the inputs.
+        self._queue = ReadAhead(context.scope.report, most=1)
+        self._taken = self._queued = self._failures = 0
+        self._trail, self._trails = Trail(), spill.tape()
+        self._origin: Origin | None = None
+        self.has_failed = False
+
+    def taking(self, elements: Block) -> Block:
+        locates, locate = self._context.demand.origins, self._context.locate
         try:
-            key = by(element)
-            if settle and type(key) not in PLAIN_KEYS:
-                key = settled(key)
+            for element in elements:
+                self._taken += 1
+                if locates:
+                    self._note(locate())
+                yield element
         except Exception as error:
-            context.blame(error, element)
-            raise
-        yield key, element
+            self._mark()
+            self._queue.put(Raised(error))
+            self.has_failed = True
+
+    def _note(self, origin: Origin | None) -> None:
+        self._trail.append(origin)
+        if len(self._trail) == _TRAIL_LENGTH:
+            self._trails.write([self._trail])
+            self._trail = Trail()
+
+    def _mark(self) -> None:
+        if self._taken > self._queued:
+            self._queue.put(Outputs(range(self._queued, self._taken)))
+            self._queued = self._taken
+
+    def hold(self, failure: Failure) -> None:
+        self._failures += 1
+        if self._failures < MOST_FAILURES:
+            self._mark()
+            self._queue.hold(failure)
+            return
+        if self._queue.failures:
+            self._queue.report_held()
+        self._context.scope.report(failure)
+
+    def in_turn(self, items: Iterable[T]) -> Iterator[T]:
+        """Takes an item for each input."""
+        self._mark()
+        turns = chain.from_iterable(self._queue.deliver_all())
+        origins = chain(chain.from_iterable(self._trails), self._trail, repeat(None))
+        for _, self._origin, item in zip(turns, origins, items, strict=False):
+            yield item
+
+    def locate(self) -> Origin | None:
+        return self._origin
+
+
+class StreamingState:
+    #: Set once the step has spilled.
+    waiting: WaitingInput | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Streaming(Spilling):
+    """A step that gives outputs as inputs come, until it spills."""
+
+    traits = Traits(holds_failures=True)
+
+    def hold(self, failure: Failure, state: StreamingState, context: StepContext) -> None:
+        if state.waiting:
+            state.waiting.hold(failure)
+        else:
+            context.scope.report(failure)
+
+    def done(self, state: StreamingState) -> bool:
+        return state.waiting is not None and state.waiting.has_failed
+
+    def locator(self, state: StreamingState, before: Locate) -> Locate:
+        return lambda: state.waiting.locate() if state.waiting else before()
 
 
 def warn_of_numerals(values: Iterable[Any], context: StepContext) -> None:

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
-from datafun.engine.traits import Traits
-from datafun.operators.spilling import Spilling, keyed
+from datafun.operators.spilling import Streaming, StreamingState, WaitingInput
 from datafun.spill import memory as sizes
-from datafun.spill.external_sort import Spill
+from datafun.spill.external_sort import Spill, Tape
 from datafun.spill.first_places import FirstPlaces
 from datafun.spill.memory import Budget
 from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
@@ -20,17 +18,20 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 
-class _Seen:
+class _Seen(StreamingState):
+    #: These two are set once it has spilled: the later keys, and their elements.
+    firsts: FirstPlaces
+    later: Tape
+
     def __init__(self, spill: Spill, keys: set[Any]) -> None:
         self.spill, self.keys, self.budget = spill, keys, Budget(spill.memory)
-        self.firsts: FirstPlaces | None = None
-        self.waiting = spill.tape()
+        #: How many more keys it takes before it asks the budget.
+        self.room = self.budget.step
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Unique(Spilling):
+class Unique(Streaming):
     kind = "Unique"
-    traits = Traits()
     by: Callable[[Any], Any]
 
     def settings(self) -> dict[str, Any]:
@@ -40,8 +41,16 @@ class Unique(Spilling):
         return _Seen(self.spill(context), saved or set())
 
     def process(self, elements: Block, state: _Seen, context: StepContext) -> Block:
-        seen, by, room = state.keys, self.by, state.budget.step
-        for element in () if state.firsts else elements:
+        if not state.waiting:
+            yield from self._in_memory(elements, state, context)
+        if state.waiting:
+            self._to_disk(state.waiting.taking(self._keyed(elements, context)), state)
+
+    def _in_memory(self, elements: Block, state: _Seen, context: StepContext) -> Block:
+        """Until the elements end, or the keys outgrow their memory."""
+        seen, by, room = state.keys, self.by, state.room
+        # `_keyed` written out, as this loop is the one that most runs spend their time in.
+        for element in elements:
             try:
                 key = by(element)
                 if type(key) not in PLAIN_KEYS:
@@ -49,41 +58,58 @@ class Unique(Spilling):
             except Exception as error:
                 context.blame(error, element)
                 raise
-            if key not in seen:
-                seen.add(key)
-                yield element
-                if not (room := room - 1):
-                    if state.budget.exceeded(seen, key):
-                        break
-                    room = state.budget.step
-        else:
-            if not state.firsts:
-                if room < state.budget.step and state.budget.exceeded(seen, key):
-                    state.firsts = FirstPlaces(state.spill, seen)
-                return
-        state.firsts = firsts = state.firsts or FirstPlaces(state.spill, seen)
+            if key in seen:
+                continue
+            seen.add(key)
+            yield element
+            room -= 1
+            if room == 0:
+                if state.budget.exceeded(seen, key):
+                    state.firsts, state.later = FirstPlaces(state.spill, seen), state.spill.tape()
+                    state.waiting = WaitingInput(state.spill, context)
+                    return
+                room = state.budget.step
+        state.room = room
+
+    def _keyed(self, elements: Block, context: StepContext) -> Block:
+        by = self.by
+        for element in elements:
+            try:
+                key = by(element)
+                if type(key) not in PLAIN_KEYS:
+                    key = settled(key)
+            except Exception as error:
+                context.blame(error, element)
+                raise
+            yield key, element
+
+    def _to_disk(self, keyed: Block, state: _Seen) -> None:
         keys: list[Any] = []
+        most_keys = state.budget.step
 
         def noting_keys() -> Block:
-            for key, element in keyed(elements, by, context, settle=True):
+            for key, element in keyed:
                 keys.append(key)
                 yield element
-                if len(keys) >= state.budget.step:
-                    firsts.extend(keys)
+                if len(keys) >= most_keys:
+                    state.firsts.extend(keys)
                     keys.clear()
 
-        state.waiting.extend(noting_keys())
-        firsts.extend(keys)
+        state.later.extend(noting_keys())
+        state.firsts.extend(keys)
 
     def finish(self, state: _Seen, context: StepContext) -> Block:
-        if state.firsts:
-            waiting, reached = iter(state.waiting), 0
-            for place in state.firsts.in_order():
-                yield next(islice(waiting, place - reached, None))
-                reached = place + 1
+        if not state.waiting:
+            return
+        firsts = state.firsts.in_order()
+        wanted = next(firsts, None)
+        for place, element in enumerate(state.waiting.in_turn(state.later)):
+            if place == wanted:
+                yield element
+                wanted = next(firsts, None)
 
     def must_replay(self, state: _Seen) -> bool:
-        return state.firsts is not None
+        return state.waiting is not None
 
     def save(self, state: _Seen, context: StepContext) -> Any:
         return state.keys

@@ -207,3 +207,33 @@ def test_flights_by_state(memory):
         ("TX", 747650),
         ("FL", 466998),
     ]
+
+
+STREAMING = {
+    "unique": lambda d, memory: d.unique("k", memory=memory),
+    "merge": lambda d, memory: d.merge([{"k": k} for k in range(9)], "k", memory=memory),
+}
+
+
+@pytest.mark.parametrize("step", STREAMING)
+@pytest.mark.parametrize("ending", ["limit", "error"])
+def test_failures_and_an_error_come_in_their_turn_after_spilling(step, ending):
+    path = put("a.jsonl", "".join(f'{{"k": {k}}}\n{{\n' for k in range(9)) + "[]\n")
+
+    def story(memory):
+        told = []
+
+        def hear(failure):
+            told.append((failure.step, failure.line))
+
+        ds = STREAMING[step](dfn.load(path, on_error=hear), memory)
+        ds = ds.map(lambda row: 1 / (row["k"] - 4), on_error=hear).tap(told.append)
+        if ending == "limit":
+            ds.limit(6).collect()
+        else:
+            with pytest.raises(TypeError, match="dict records"):
+                ds.collect()
+        return told
+
+    assert story(1) == story("1GB")
+    assert ("map", 9) in story(1)
