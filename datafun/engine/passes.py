@@ -106,6 +106,17 @@ class Pass:
 
     def save(self) -> dict[str, Any]:
         """The state of each declared step, and the last that has had its `EndOfStream`."""
+        try:
+            return self._states()
+        except CheckpointError:
+            # A state that cannot be saved is not needed if a later step runs its input again.
+            able = [stage for stage in self._stages if isinstance(stage, ReplayStage)]
+            if not able or able[-1].is_replayed:
+                raise
+            able[-1].fall_back_on_replay()
+        return self._states()
+
+    def _states(self) -> dict[str, Any]:
         # Nothing before a stage that has ended, or that runs its input again, needs saving.
         start = 0
         for at, stage in enumerate(self._stages):

@@ -64,6 +64,9 @@ class ReplayStage(NodeStage):
     def is_replayed(self) -> bool:
         return self._replays or self._node.must_replay(self.state)
 
+    def fall_back_on_replay(self) -> None:
+        self._replays = True
+
     def receive(self, message: Message) -> Message:
         answer = super().receive(message)
         if not isinstance(answer, Stream):

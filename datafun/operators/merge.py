@@ -1,13 +1,15 @@
 """`merge`: joined rows, in the left side's order."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from numbers import Number
 from typing import TYPE_CHECKING, Any, Literal
 
 from datafun.engine.context import StepContext
+from datafun.engine.failures import Failure
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block
@@ -43,8 +45,13 @@ class _Sides(StreamingState):
 
     probe: Callable[[Block], Block]
 
-    def __init__(self, spill: Spill) -> None:
+    def __init__(self, spill: Spill, saved: Any) -> None:
         self.spill, self.is_built = spill, False
+        #: An earlier run has read the right side, and reported its failures.
+        self.was_built: bool = bool(saved and saved["was_built"])
+        #: The left row that has several matches, and those of them that are still to come.
+        self.left: Any = saved["left"] if saved else None
+        self.rest: Iterator[Row] = iter(saved["rest"] if saved else [])
         #: A key's one row, or a list of several.
         self.table: dict[Any, Any] = {}
         #: Each right row with its key, where unmatched ones are wanted; and the keys matched.
@@ -84,7 +91,17 @@ class Merge(Streaming):
         return self.how in ("right", "outer")
 
     def start(self, context: StepContext, saved: Any) -> _Sides:
-        return _Sides(self.spill(context))
+        return _Sides(self.spill(context), saved)
+
+    def must_replay(self, state: _Sides) -> bool:
+        """If not, a resumed run reads the right side again, and seeks on the left."""
+        is_random = any(step.traits.is_random for step in self.inputs[0].walk())
+        return self._keeps_right or state.disk is not None or is_random
+
+    def save(self, state: _Sides, context: StepContext) -> Any:
+        rest = list(copy(state.rest))
+        was_built = state.was_built or state.is_built
+        return {"was_built": was_built, "left": state.left if rest else None, "rest": rest}
 
     def _right_rows(
         self, side: Pass, keys: list[Any], sides: _Sides, context: StepContext
@@ -108,7 +125,8 @@ class Merge(Streaming):
     def _build(self, sides: _Sides, context: StepContext) -> None:
         sides.is_built, budget, table = True, Budget(self.memory), sides.table
         keys: list[Any] = []
-        with Pass(self.inputs[0], context.scope) as side:
+        scope = replace(context.scope, report=_ignore) if sides.was_built else context.scope
+        with Pass(self.inputs[0], scope) as side:
             rows = self._right_rows(side, keys, sides, context)
             while chunk := list(islice(rows, budget.step)):
                 sides.right_shapes.update((kind,) for kind in set(map(type, keys)) & PLAIN_KEYS)
@@ -165,12 +183,22 @@ class Merge(Streaming):
 
     def _blocks(self, elements: Block, sides: _Sides, context: StepContext) -> Iterator[Block]:
         if not sides.is_built:
+            yield self._rest_of_left_row(sides, context)
             self._build(sides, context)
             sides.probe = self._probe(sides, context)
         if sides.disk and sides.waiting:
             sides.disk.add_left(sides.waiting.taking(self._left_keys(elements, sides, context)))
         else:
             yield sides.probe(elements)
+
+    def _rest_of_left_row(self, sides: _Sides, context: StepContext) -> Block:
+        """What a checkpoint left of one row's matches."""
+        try:
+            for right in sides.rest:
+                yield self._joined(sides.left, right, self._shared)
+        except Exception as error:
+            context.blame(error, sides.left)
+            raise
 
     @staticmethod
     def _noting_fields(rows: Block, fields: Row) -> Block:
@@ -197,7 +225,12 @@ class Merge(Streaming):
         on_miss = {"left": "yield joined(left, absent, ())", "anti": "yield left"}
         on_match = {"semi": ["yield left"], "anti": ["pass"]}.get(self.how) or [
             *["matched(key)"] * self._keeps_right,
-            "for right in matches if type(matches) is list else (matches,):",
+            "if type(matches) is list:",
+            "    sides.left = left",
+            "    sides.rest = matches = iter(matches)",
+            "else:",
+            "    matches = (matches,)",
+            "for right in matches:",
             "    row = {**left, **right}",
             f"    if len(row) + {len(shared)} != len(left) + len(right):",
             "        row = joined(left, right, shared)",
@@ -223,6 +256,7 @@ class Merge(Streaming):
         values = {
             **{f"k{i}": name for i, name in enumerate(names)},
             "get": self.left_key,
+            "sides": sides,
             "find": sides.table.get,
             "checked": sides.checked_shapes,
             "unfound": partial(self._unfound, sides=sides),
@@ -260,7 +294,7 @@ class Merge(Streaming):
             yield self._joined(left, absent, [])
 
     def finish(self, state: _Sides, context: StepContext) -> Block:
-        if not state.is_built:
+        if not state.is_built and not state.was_built:
             self._build(state, context)
         unmatched: Iterable[Row] = (row for key, row in state.in_order if key not in state.matched)
         shared = self._shared
@@ -274,6 +308,10 @@ class Merge(Streaming):
             unmatched = state.disk.unmatched()
         for right in unmatched:
             yield self._joined(state.left_fields | {k: right[k] for k in shared}, right, shared)
+
+
+def _ignore(failure: Failure) -> None:
+    pass
 
 
 def _index(table: dict[Any, Any], keys: list[Any], rows: list[Row]) -> None:

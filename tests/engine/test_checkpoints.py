@@ -267,3 +267,30 @@ def test_a_newer_revision_is_refused():
     _, state = state_after(ds := dfn.load([1]), 0)
     with pytest.raises(dfn.CheckpointError, match="newer datafun"):
         ds.open({**state, "revision": state["revision"] + 1})
+
+
+RIGHT = [{"k": k // 3, "r": k} for k in range(30)]
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "semi", "anti"])
+@pytest.mark.parametrize("memory", ["1GB", 1], ids=["in memory", "then spilled"])
+def test_a_merge_with_a_small_right_side_seeks_on_the_left(how, memory):
+    path, spy, heard = put("a.jsonl", jsonl({"k": k % 20} for k in range(40))), Spy(), []
+    right = dfn.load([*RIGHT, None]).map(dict, on_error=heard.append)
+
+    def merged(**options):
+        return dfn.load(path).map(spy).merge(right, "k", how, **options)
+
+    expected = merged().collect()
+    heard.clear()
+    first, state = state_after(merged(), len(expected) - 8)
+    spy.seen.clear()
+    assert first + list(merged(memory=memory).open(state)) == expected
+    assert len(spy.seen) < 20
+    assert len(heard) == 1
+
+
+def test_a_merge_runs_its_input_again_where_that_cannot_be_saved():
+    ds = dfn.load(RIGHT).then(Locked()).merge(RIGHT, "k")
+    first, state = state_after(ds, 4)
+    assert first + list(ds.open(state)) == ds.collect()
