@@ -13,7 +13,7 @@ from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import RunError
 from datafun.serialize.attributes import plain_attributes
 from datafun.serialize.digest import digest
-from datafun.serialize.values import is_json
+from datafun.serialize.plain_json import is_json
 from datafun.util.reprs import function_name, shorten
 
 

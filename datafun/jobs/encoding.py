@@ -17,7 +17,8 @@ from datafun.errors import RunError
 from datafun.serialize.canonical_keys import canonical
 from datafun.serialize.exceptions import pack_error, unpack_error
 from datafun.serialize.pickling import dumps
-from datafun.serialize.values import all_plain, decode_exactly, encode_exactly
+from datafun.serialize.plain_json import all_plain
+from datafun.serialize.values import decode_exactly, encode_exactly
 from datafun.util.reprs import describe_error, shorten
 
 _LONGEST_KEY = 200
@@ -59,7 +60,16 @@ def content_hash(item: Any) -> str:
     if all_plain([item]):
         with suppress(OverflowError, ValueError):  # a huge integer, or a lone surrogate
             data = _packed(item)
-    return blake2b(data or b"\xc1" + _described(item).encode(), digest_size=12).hexdigest()
+    return _hashed(data) if data else described_hash(item)
+
+
+def described_hash(item: Any) -> str:
+    """Release 1.0 also took this for a plain dict that had once held a key that is not text."""
+    return _hashed(b"\xc1" + _described(item).encode())
+
+
+def _hashed(data: bytes) -> str:
+    return blake2b(data, digest_size=12).hexdigest()
 
 
 def plain_content_hashes(items: list[Any]) -> list[str] | None:

@@ -96,6 +96,8 @@ class Ledger:
                 id, earlier = None, unwritten.get(key)
                 if earlier is None and key in stored:
                     _, id, known, version, status, run = stored[key]
+                    if known != content and known == encoding.described_hash(item):
+                        known = content
                     if id >> 3 >= len(passed):
                         passed += bytes((id >> 3) - len(passed) + 4096)
                     if run == self.run or passed[id >> 3] & 1 << (id & 7):

@@ -13,7 +13,7 @@ from uuid import UUID
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
-from datafun.serialize.values import ATOMS, all_plain
+from datafun.serialize.plain_json import ATOMS, all_plain
 from datafun.util.reprs import shorten
 
 _WRITTEN_ALIKE = ATOMS | {date, Decimal}
