@@ -19,6 +19,12 @@ S = TypeVar("S")
 R = TypeVar("R")
 
 
+@dataclass
+class _Fold:
+    accumulator: Any
+    is_sent: bool = False
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Aggregate(Reducing):
     kind = "Aggregate"
@@ -35,45 +41,49 @@ class Aggregate(Reducing):
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         state = self.start(context, None)
         yield from self.process(elements, state, context)
-        yield state[0]
+        yield state.accumulator
 
     @property
     def detail(self) -> str:
         return function_name(self.agg)
 
-    def start(self, context: StepContext, saved: Any) -> list[Any]:
-        """A list that holds the accumulator until the result has been sent."""
+    def start(self, context: StepContext, saved: Any) -> _Fold:
         if saved is not None:
-            return list(saved)
+            return _Fold(saved[0]) if saved else _Fold(None, is_sent=True)
         try:
-            return [self.init()]
+            return _Fold(self.init())
         except Exception as error:
             context.annotate(error, ", in init")
             raise
 
-    def process(self, elements: Block, state: list[Any], context: StepContext) -> Block:
-        agg, accumulator = self._combine if self.takes_partials else self.agg, state[0]
+    def process(self, elements: Block, state: _Fold, context: StepContext) -> Block:
+        agg = self._combine if self.takes_partials else self.agg
+        accumulator = state.accumulator
         for element in elements:
             try:
                 accumulator = agg(element, accumulator)
             except Exception as error:
                 context.blame(error, element)
                 raise
-        state[0] = accumulator
+        state.accumulator = accumulator
         yield from ()
 
     def _combine(self, partial: Any, accumulator: Any) -> Any:
         return self.combine(accumulator, partial)  # type: ignore[misc]
 
-    def finish(self, state: list[Any], context: StepContext) -> Block:
-        if state:
-            accumulator = state.pop()
+    def finish(self, state: _Fold, context: StepContext) -> Block:
+        if not state.is_sent:
+            accumulator = state.accumulator
+            state.accumulator, state.is_sent = None, True
             try:
                 result = self.reduce(accumulator)
             except Exception as error:
                 context.blame(error, accumulator)
                 raise
             yield result
+
+    def save(self, state: _Fold, context: StepContext) -> list[Any]:
+        return [] if state.is_sent else [state.accumulator]
 
     def length(self, before: int | None) -> int:
         return 1

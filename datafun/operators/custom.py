@@ -46,7 +46,7 @@ class DatasetNode(ABC):
 
 
 @dataclass
-class _Progress:
+class _NodeState:
     state: Any
     done: bool = False
     last: Iterator[Any] | None = None
@@ -68,17 +68,17 @@ class UserNode(Node):
     def kind(self) -> str:
         return type(self.node).__name__
 
-    def start(self, context: StepContext, saved: Any) -> _Progress:
+    def start(self, context: StepContext, saved: Any) -> _NodeState:
         if saved:
             last = saved["last"]
-            return _Progress(saved["state"], saved["done"], None if last is None else iter(last))
+            return _NodeState(saved["state"], saved["done"], None if last is None else iter(last))
         try:
-            return _Progress(self.node.start(StartOfStream(context.scope.epoch)))
+            return _NodeState(self.node.start(StartOfStream(context.scope.epoch)))
         except Exception as error:
             context.annotate(error, ", in start")
             raise
 
-    def process(self, elements: Block, state: _Progress, context: StepContext) -> Block:
+    def process(self, elements: Block, state: _NodeState, context: StepContext) -> Block:
         if state.done:
             return
         for element in elements:
@@ -98,10 +98,10 @@ class UserNode(Node):
                 state.done = True
                 return
 
-    def done(self, state: _Progress) -> bool:
+    def done(self, state: _NodeState) -> bool:
         return state.done
 
-    def finish(self, state: _Progress, context: StepContext) -> Block:
+    def finish(self, state: _NodeState, context: StepContext) -> Block:
         end = object()
         try:
             if state.last is None:
@@ -113,7 +113,7 @@ class UserNode(Node):
             context.annotate(error, ", in finish")
             raise
 
-    def save(self, state: _Progress, context: StepContext) -> Any:
+    def save(self, state: _NodeState, context: StepContext) -> Any:
         if state.last is None:
             return {"state": state.state, "done": state.done, "last": None}
         # A user's generator cannot be stored, but what it has left to give can.

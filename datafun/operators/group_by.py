@@ -154,28 +154,38 @@ class GroupBy(Spilling, Reducing):
             raise
 
     def _from_disk(self, state: _Groups, by_hash: Sorter, context: StepContext) -> Block:
+        """Each group's first place, and its result."""
         code = self.measures.code
         for _, entries in by_hash.groups():
-            groups: dict[Any, tuple[int, GroupState]] = {}
+            places: dict[Any, int] = {}
+            groups: GroupTable = {}
             for seen, (_, place, key, rest) in enumerate(entries, 1):
-                if type(rest) is list:
-                    if (group := groups.setdefault(key, (place, rest))[1]) is not rest:
-                        self._guarded(code.combine, context, group, rest)
-                else:
-                    group = (groups.get(key) or groups.setdefault(key, (place, code.new(rest[0]))))[
-                        1
-                    ]
-                    try:
-                        code.add(group, rest[1])
-                    except Exception as error:
-                        self._fail(context, error, rest[1], rest[1])
-                        raise
-                if not seen % _FEW and isinstance(self.measures, Named):
-                    for slot in self.measures.set_slots:
-                        if type(group[slot]) is set and len(group[slot]) > _FEW:
-                            group[slot] = _ManyValues(state.spill, group[slot])
-            for place, group in groups.values():
-                yield place, self._guarded(code.result, context, group)
+                is_state = type(rest) is list
+                if key not in groups:
+                    places[key] = place
+                    groups[key] = rest if is_state else code.new(rest[0])
+                group = groups[key]
+                if not is_state:
+                    self._add(group, rest[1], context)
+                elif group is not rest:
+                    self._guarded(code.combine, context, group, rest)
+                if seen % _FEW == 0:
+                    self._spill_large_sets(group, state.spill)
+            for key, group in groups.items():
+                yield places[key], self._guarded(code.result, context, group)
+
+    def _add(self, group: GroupState, values: Any, context: StepContext) -> None:
+        try:
+            self.measures.code.add(group, values)
+        except Exception as error:
+            self._fail(context, error, values, values)
+            raise
+
+    def _spill_large_sets(self, group: GroupState, spill: Spill) -> None:
+        if isinstance(self.measures, Named):
+            for slot in self.measures.set_slots:
+                if type(group[slot]) is set and len(group[slot]) > _FEW:
+                    group[slot] = _ManyValues(spill, group[slot])
 
     def finish(self, state: _Groups, context: StepContext) -> Block:
         results: Iterator[Any]
@@ -188,7 +198,8 @@ class GroupBy(Spilling, Reducing):
         for first in islice(results, 1):
             if isinstance(self.measures, Named):
                 for name, (_, kind) in self.measures.results.items():
-                    warn_of_numerals([first[name]] * (kind in ("min", "max")), context)
+                    if kind in ("min", "max"):
+                        warn_of_numerals([first[name]], context)
             yield first
         yield from results
 

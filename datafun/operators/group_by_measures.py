@@ -67,7 +67,9 @@ def _summable(value: Any) -> Any:
 
 def _admit(table: GroupTable, key: Any, new: Callable[[Any], GroupState]) -> GroupState:
     stand_in = settled(key)
-    return table.get(stand_in) or table.setdefault(stand_in, new(key))
+    if stand_in not in table:
+        table[stand_in] = new(key)
+    return table[stand_in]
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Measures(ABC):
     key: Callable[[Any], Any]
 
     @abstractmethod
-    def _source(self) -> "_Source": ...
+    def _source(self) -> "_CodeText": ...
 
     @abstractmethod
     def settings(self) -> Any: ...
@@ -95,7 +97,7 @@ class Measures(ABC):
 
 
 @dataclass
-class _Source:
+class _CodeText:
     bound: dict[str, Any]
     getters: list[Callable[[Any], Any] | None]
     empty: list[str]
@@ -105,7 +107,7 @@ class _Source:
 
 
 class _Code:
-    def __init__(self, key: Callable[[Any], Any], source: _Source) -> None:
+    def __init__(self, key: Callable[[Any], Any], source: _CodeText) -> None:
         bound = {"plain": PLAIN_KEYS, "settled": settled, "summable": _summable, **source.bound}
 
         def reading(name: str, getter: Any) -> str:
@@ -187,8 +189,8 @@ class Named(Measures):
             if kind in ("sum", "mean") and isinstance(error, TypeError):
                 _summable(value)
 
-    def _source(self) -> _Source:
-        source = _Source({}, [], [], [], [], "")
+    def _source(self) -> _CodeText:
+        source = _CodeText({}, [], [], [], [], "")
         names = key_names(self.key) or ["key"]
         shown = [(name, f"s[0][{i}]" if len(names) > 1 else "s[0]") for i, name in enumerate(names)]
         for name, (getter, kind_name) in self.results.items():
@@ -199,11 +201,12 @@ class Named(Measures):
                 "c": f"o[{slot}]",
                 "d": f"o[{slot + 1}]",
             }
-            source.getters += [getter] * bool(getter)
+            add = kind.add.format(v=v, **slots)
+            if getter:
+                source.getters.append(getter)
+                add = f"if {v} is not None: {add}"
             source.empty += kind.empty
-            source.add.append(
-                f"if {v} is not None: " * bool(getter) + kind.add.format(v=v, **slots)
-            )
+            source.add.append(add)
             source.combine.append(kind.combine.format(**slots))
             shown.append((name, kind.result.format(**slots)))
         source.bound = {f"n{i}": name for i, (name, _) in enumerate(shown)}
@@ -223,7 +226,7 @@ class Folded(Measures):
     def settings(self) -> Any:
         return None
 
-    def _source(self) -> _Source:
+    def _source(self) -> _CodeText:
         bound = {name: getattr(self, name) for name in ("init", "agg", "reduce", "combine")}
         add, combine = "s[1] = agg(v0, s[1])", "s[1] = combine(s[1], o[1])"
-        return _Source(bound, [None], ["init()"], [add], [combine], "s[0], reduce(s[1])")
+        return _CodeText(bound, [None], ["init()"], [add], [combine], "s[0], reduce(s[1])")

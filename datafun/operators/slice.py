@@ -13,15 +13,20 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 
+@dataclass
+class _Count:
+    taken: int
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Counting(Node):
     """A node whose whole state is how many elements it has taken."""
 
-    def start(self, context: StepContext, saved: Any) -> list[int]:
-        return [saved or 0]
+    def start(self, context: StepContext, saved: Any) -> _Count:
+        return _Count(saved or 0)
 
-    def save(self, state: list[int], context: StepContext) -> int:
-        return state[0]
+    def save(self, state: _Count, context: StepContext) -> int:
+        return state.taken
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,14 +41,14 @@ class Limit(Counting):
     def settings(self) -> dict[str, Any]:
         return {"n": self.n}
 
-    def process(self, elements: Block, state: list[int], context: StepContext) -> Block:
+    def process(self, elements: Block, state: _Count, context: StepContext) -> Block:
         # The range comes first, so that no element is pulled past the limit.
-        for taken, element in zip(range(state[0] + 1, self.n + 1), elements, strict=False):
-            state[0] = taken
+        for taken, element in zip(range(state.taken + 1, self.n + 1), elements, strict=False):
+            state.taken = taken
             yield element
 
-    def done(self, state: list[int]) -> bool:
-        return state[0] >= self.n
+    def done(self, state: _Count) -> bool:
+        return state.taken >= self.n
 
     def length(self, before: int | None) -> int | None:
         return None if before is None else min(before, self.n)
@@ -61,8 +66,8 @@ class SkipFirst(Counting):
     def settings(self) -> dict[str, Any]:
         return {"n": self.n}
 
-    def process(self, elements: Block, state: list[int], context: StepContext) -> Block:
-        state[0] += sum(1 for _ in islice(elements, self.n - state[0]))
+    def process(self, elements: Block, state: _Count, context: StepContext) -> Block:
+        state.taken += sum(1 for _ in islice(elements, self.n - state.taken))
         yield from elements
 
     def length(self, before: int | None) -> int | None:
@@ -77,9 +82,9 @@ class Enumerate(Counting):
     def settings(self) -> dict[str, Any]:
         return {"start": self.first}
 
-    def process(self, elements: Block, state: list[int], context: StepContext) -> Block:
-        for pair in enumerate(elements, self.first + state[0]):
-            state[0] += 1
+    def process(self, elements: Block, state: _Count, context: StepContext) -> Block:
+        for pair in enumerate(elements, self.first + state.taken):
+            state.taken += 1
             yield pair
 
     def length(self, before: int | None) -> int | None:
