@@ -119,6 +119,8 @@ SOURCES = {
     "jsonl": lambda: dfn.load(put("a.jsonl", jsonl(RECORDS))).map(N),
     "gzip": lambda: dfn.load(put("a.jsonl.gz", gzip.compress(jsonl(NUMBERS).encode()))),
     "parquet": lambda: dfn.load(written("a.parquet")).map(N),
+    "arrow": lambda: dfn.load(written("a.arrow")).map(N),
+    "avro": lambda: dfn.load(written("a.avro")).map(N),
     "fsspec": lambda: dfn.load("local://" + put("a.jsonl", jsonl(NUMBERS))),
     "parallel folder": lambda: dfn.load("text", path=several_files()).map(int).parallel(2),
     "parallel csv": lambda: SOURCES["quoted csv"]().parallel(2),
@@ -212,6 +214,14 @@ OPERATORS = {
     "progress": (lambda d: d.progress(), list),
     "parallel": (lambda d: d.prefetch(1).flat_map(twice).parallel(2), lambda xs: [y for x in xs for y in twice(x)]),
     "pipe": (lambda d: d.pipe(lambda ds, n: ds + n, 4), lambda xs: [x + 4 for x in xs]),
+}
+
+#: Sources and operators whose length is known without a pass, given an input whose length is.
+SIZED = {
+    "list", "tuple", "parallel list",
+    "map", "zip", "limit", "cache", "repeat", "scalar", "d + d", "skip", "enumerate", "tap", "reshaping", "batch",
+    "full batches", "window", "concat", "interleave", "shard", "sort", "spilled sort", "prefetch", "progress", "pipe",
+    "aggregate", "shuffle", "full shuffle", "weighted interleave",
 }
 
 #: Operators whose order a list model would only restate. Each gives its input, reordered.

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import datafun as dfn
-from tests.catalogue import NUMBERS, OPERATORS, REORDERING, SERVED, SOURCES
+from tests.catalogue import NUMBERS, OPERATORS, REORDERING, SERVED, SIZED, SOURCES
 from tests.helpers import Spy, open_files
 
 every_operator = pytest.mark.parametrize("operator", OPERATORS)
@@ -31,7 +31,6 @@ def case(request):
         return SERVED[request.param](request.getfixturevalue), NUMBERS
     if request.param in REORDERING:
         ds = REORDERING[request.param](SOURCES["folder"]())
-        assert sorted(ds) == sorted(NUMBERS)
         return ds, list(ds)
     apply, model = OPERATORS[request.param]
     return apply(SOURCES["folder"]()), model(NUMBERS)
@@ -84,12 +83,25 @@ def test_resumes_at_every_position(case):
     assert_resumes_everywhere(*case)
 
 
-def test_a_known_length_is_right(case):
-    ds, expected = case
-    try:
-        assert len(ds) == len(expected)
-    except TypeError as error:
-        assert "count()" in str(error)
+@pytest.mark.parametrize("name", [*SOURCES, *OPERATORS, *REORDERING])
+def test_a_length_is_known_and_right_or_else_refused(name):
+    if name in SOURCES:
+        ds = SOURCES[name]()
+    else:
+        ds = (REORDERING.get(name) or OPERATORS[name][0])(dfn.load(NUMBERS))
+    if name in SIZED:
+        assert len(ds) == ds.count()
+    else:
+        with pytest.raises(TypeError, match=r"count\(\)"):
+            len(ds)
+
+
+@pytest.mark.parametrize("source", ["list", "folder"])
+@pytest.mark.parametrize("operator", REORDERING)
+def test_a_reordering_gives_every_element_in_another_order(operator, source):
+    reordered = REORDERING[operator](SOURCES[source]()).collect()
+    assert sorted(reordered) == sorted(NUMBERS)
+    assert reordered != NUMBERS
 
 
 def test_a_trace_delivers_the_same_elements(case):
