@@ -62,3 +62,11 @@ class Spy:
     def __call__(self, element):
         self.seen.append(element)
         return element
+
+
+def peak_megabytes(code):
+    """The peak memory of a new process that runs `code`, with `dfn` imported."""
+    if not os.path.exists("/proc/self/status"):
+        pytest.skip("needs /proc")
+    peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1000"
+    return float(python(f"import datafun as dfn\n{code}\nprint({peak})"))

@@ -80,6 +80,12 @@ class StepContext:
             self.scope.warned.add(self.step)
             warn(message)
 
+    def warn_of_reuse(self) -> None:
+        self.warn_once(
+            f"Step {self.label!r} reads ahead, but gets one object again and again, changed each "
+            "time. So it passes on later states in place of earlier ones. Yield a copy each time."
+        )
+
     def blame(
         self, error: Exception, element: Any, origin: Origin | EllipsisType | None = ...
     ) -> None:

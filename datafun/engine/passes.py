@@ -14,12 +14,14 @@ from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStr
 from datafun.engine.pauses import PAUSE, Pausing
 from datafun.engine.plan import Plan
 from datafun.engine.planner import plan_run
+from datafun.engine.planner.check import may_reuse_elements
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.replay import Replayable, ReplayStage
 from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
 from datafun.engine.steps import Block, Source
 from datafun.errors import CheckpointError
 from datafun.util.origins import Locate
+from datafun.util.snapshots import snapshots
 
 #: Takes a stage and its way to receive, and gives one that also watches the messages.
 Observer: TypeAlias = Callable[[Stage, Receive], Receive]
@@ -93,6 +95,10 @@ class Pass:
 
     def elements(self) -> Iterator[Any]:
         return chain.from_iterable(self.blocks())
+
+    def blocks_to_hold(self) -> Iterator[Block]:
+        """For a reader that keeps elements for a while, and must have them as a loop sees them."""
+        return map(snapshots, self.blocks()) if may_reuse_elements(self._plan) else self.blocks()
 
     def elements_and_pauses(self) -> Iterator[Any]:
         """For a step that takes elements one by one. It ends its own block at each `PAUSE`."""
@@ -203,8 +209,8 @@ def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
         yield current
 
 
-def iterate(plan: Plan) -> Generator[Any, None, None]:
+def iterate(plan: Plan, to_hold: bool = False) -> Generator[Any, None, None]:
     with running(plan) as current:
         # Not through `elements`: one more iterator for each element would show in a cheap chain.
-        for block in current.blocks():
+        for block in current.blocks_to_hold() if to_hold else current.blocks():
             yield from block

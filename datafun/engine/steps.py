@@ -185,6 +185,11 @@ class Reducing(Node):
         return True
 
     @property
+    def holds_elements(self) -> bool:
+        """It keeps them for a while, and must have them as a loop sees them."""
+        return False
+
+    @property
     def needs_whole_partitions(self) -> bool:
         """It cannot take a partition in pieces that the caller has read."""
         return False

@@ -27,6 +27,8 @@ class Traits:
     stays_in_caller: bool = False
     #: It calls a user's function on one element at a time, which workers would speed up.
     calls_serially: bool = False
+    #: It runs a user's code, which may give out one object many times, and change it between.
+    may_reuse_elements: bool = False
     #: It takes the failures of earlier steps, through `hold`, to report them in turn.
     holds_failures: bool = False
     #: Another process can read one of this source's partitions.
@@ -45,4 +47,4 @@ class Traits:
 
 NO_TRAITS = Traits()
 PER_ELEMENT = Traits(per_element=True, passes_partitions=True, shardable=True)
-CALLS_SERIALLY = replace(PER_ELEMENT, calls_serially=True)
+CALLS_SERIALLY = replace(PER_ELEMENT, calls_serially=True, may_reuse_elements=True)

@@ -37,11 +37,11 @@ class IterableSource(PartitionedSource[None]):
     def traits(self) -> Traits:
         if isinstance(self.data, Iterator):
             why = "it reads a one-shot iterator. Give load the generator function, uncalled."
-            return Traits(one_shot=True, why_not_resumable=why)
+            return Traits(one_shot=True, may_reuse_elements=True, why_not_resumable=why)
         if isinstance(self.data, set | frozenset):
             why = "a set's order differs between processes. Load it sorted."
             return Traits(why_not_resumable=why)
-        return NO_TRAITS
+        return Traits(may_reuse_elements=True) if self.length() is None else NO_TRAITS
 
     @property
     def detail(self) -> str:
@@ -102,7 +102,7 @@ class GeneratedSource(PartitionedSource[Any]):
 
     @property
     def traits(self) -> Traits:
-        return Traits(portable=self.has_partitions)
+        return Traits(portable=self.has_partitions, may_reuse_elements=True)
 
     def attributes(self) -> Attributes:
         return Attributes(plain_attributes(self.owner.config))

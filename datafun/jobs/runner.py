@@ -223,7 +223,9 @@ class Chain:
         def due() -> Iterator[Any]:
             # On a thread, so that the items in hand are worked on while the source is idle.
             size = ChunkSize(most_items=_MOST_ITEMS, most_bytes=_MOST_BYTES, growth=4)
-            with closing(arrivals(iterate(items._plan), size, _WAIT_SECONDS)) as batches:
+            with closing(
+                arrivals(iterate(items._plan, to_hold=True), size, _WAIT_SECONDS)
+            ) as batches:
                 for batch in batches:
                     if batch:
                         found, work = ledger.needing_work(batch)

@@ -56,7 +56,7 @@ class _NodeState:
 class UserNode(Node):
     """Adapts a `DatasetNode` to blocks."""
 
-    traits = Traits(buffers=True)  # it may, for all we know
+    traits = Traits(buffers=True, may_reuse_elements=True)  # it may, for all we know
     node: DatasetNode
     #: As they were when it was added, since a run may change a counter among them.
     node_attributes: Attributes

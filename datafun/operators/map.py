@@ -5,13 +5,13 @@ from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, 
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard, TypeVar, Unpack, overload
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.fusion import Inline
 from datafun.engine.steps import Block, Node
-from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT, Traits
+from datafun.engine.traits import CALLS_SERIALLY, Traits
 from datafun.errors import CheckpointError
 from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
@@ -19,12 +19,14 @@ from datafun.util import arguments
 from datafun.util.counting import Counted
 from datafun.util.keys import identity
 from datafun.util.reprs import function_name, shorten
+from datafun.util.snapshots import snapshots
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 U = TypeVar("U")
 _PLAIN_CALLS = Calls()
+_TESTS_SERIALLY = replace(CALLS_SERIALLY, may_reuse_elements=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,6 +35,8 @@ class _Calling(Node):
 
     f: Callable[[Any], Any]
     calls: Calls = _PLAIN_CALLS
+    #: Its outputs are made by the function, not only chosen by it.
+    _gives_results: ClassVar[bool] = True
 
     @property
     def detail(self) -> str:
@@ -41,11 +45,13 @@ class _Calling(Node):
     @cached_property
     def traits(self) -> Traits:
         calls = self.calls
+        serial = CALLS_SERIALLY if self._gives_results else _TESTS_SERIALLY
         if not self._is_concurrent:
-            return replace(CALLS_SERIALLY, stays_in_caller=True) if calls.rate else CALLS_SERIALLY
+            return replace(serial, stays_in_caller=True) if calls.rate else serial
         why = None if calls.ordered else "its order differs on each pass. Drop ordered=False."
         return replace(
-            PER_ELEMENT,
+            serial,
+            calls_serially=False,
             stays_in_caller=calls.is_elsewhere or calls.rate is not None,
             why_not_resumable=why,
         )
@@ -95,6 +101,7 @@ class Map(_Calling, Inline):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Filter(_Calling, Inline):
     kind = "Filter"
+    _gives_results = False
     statement = ("if not {f}(x): continue",)
 
     @staticmethod
@@ -218,7 +225,8 @@ class _Then:
 
 def _all_outputs(result: Any) -> list[Any]:
     """Runs a `flat_map` function to its end, so that a failure leaves no outputs behind."""
-    return list(outputs_of(result))
+    outputs = outputs_of(result)
+    return list(snapshots(outputs) if isinstance(outputs, Generator) else outputs)
 
 
 class MapMethods(Fluent[T]):

@@ -15,6 +15,7 @@ from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.util import arguments
 from datafun.util.origins import Origin
+from datafun.util.snapshots import ReuseWatch
 from datafun.workers.read_ahead import Outputs, ReadAhead
 from datafun.workers.reader_thread import ReaderThread
 
@@ -56,10 +57,15 @@ class _PrefetchCursor(Cursor):
             self._pass.close()
 
     def _fetch(self) -> Generator[Outputs | None, None, None]:
+        watch = ReuseWatch(self._context.warn_of_reuse)
         with self._pass:
             yield None  # so that the pass is closed even if nothing is asked for
             for element in self._pass.elements_and_pauses():
-                yield None if element is PAUSE else Outputs([element], [self._pass.locate()])
+                if element is PAUSE:
+                    yield None
+                    continue
+                watch.see(element)
+                yield Outputs([element], [self._pass.locate()])
 
     def blocks(self) -> Iterator[Block]:
         next(fetched := self._fetch())

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def _partition(plan: bytes) -> list[Any]:
-    return list(iterate(pickle.loads(plan)))
+    return list(iterate(pickle.loads(plan), to_hold=True))
 
 
 class DaskMethods(Fluent[T]):

@@ -76,6 +76,10 @@ class _WritePartition(Reducing):
     sink: Sink
 
     @property
+    def holds_elements(self) -> bool:
+        return True
+
+    @property
     def needs_whole_partitions(self) -> bool:
         return True
 
@@ -97,7 +101,7 @@ def _write_once(plan: Plan, sink: Sink, progress: bool | None) -> list[Receipt]:
             receipts += current.elements()
         if not receipts:  # also where workers found no partition, as that still makes an output
             with closing(sink.open(_context_of(sink, current), None, None)) as writer:
-                receipts.append(_write_all(current.blocks(), writer))
+                receipts.append(_write_all(current.blocks_to_hold(), writer))
     return receipts
 
 
@@ -139,7 +143,7 @@ class _ResumableWrite:
             self._commit(run, writer)
             due = monotonic() + self._every
             with bar(self._sink.name, progress, lambda: writer.rows, run.current.fraction):
-                for _ in _feed(run.current.blocks(), writer):
+                for _ in _feed(run.current.blocks_to_hold(), writer):
                     if (began := monotonic()) >= due and writer.can_commit():
                         self._commit(run, writer)
                         spent = monotonic() - began

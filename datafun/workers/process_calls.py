@@ -4,7 +4,14 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
 from dataclasses import dataclass
 from threading import RLock
 from time import perf_counter
@@ -40,6 +47,10 @@ def check_executor(executor: Any) -> None:
             "executor must be a concurrent.futures.Executor or a dask.distributed.Client, "
             f"not {shorten(executor)}"
         )
+
+
+def is_on_this_machine(executor: Any) -> bool:
+    return executor is None or isinstance(executor, ProcessPoolExecutor | ThreadPoolExecutor)
 
 
 def width_of(workers: int | None, executor: Any) -> int:
@@ -83,12 +94,12 @@ def _call(token: str, new_worker: bytes | None, inputs: bytes) -> _Answer | None
                     dropped.close()
         began = perf_counter()
         result = worker(pickle.loads(inputs))
-        return _Answer(_pickled(result), perf_counter() - began)
+        return _Answer(pickled_result(result), perf_counter() - began)
     except Exception as error:
         return _Answer(packed_error=pack_error(error))
 
 
-def _pickled(result: Any) -> bytes:
+def pickled_result(result: Any) -> bytes:
     try:
         return dumps(result)
     except Exception as error:

@@ -54,7 +54,14 @@ class Raised:
     call: Inputs | None = None
 
 
-Finished: TypeAlias = Outputs | Failed | Raised
+@dataclass(slots=True)
+class Stored:
+    """Some of a chunk's results, which are loaded only in their turn. Its chunk `is_rerun`."""
+
+    load: Callable[[], "list[Finished]"]
+
+
+Finished: TypeAlias = Outputs | Failed | Raised | Stored
 
 
 class Pending(ABC):
@@ -237,6 +244,8 @@ class ReadAhead:
             for part in parts:
                 if isinstance(part, Outputs):
                     yield part
+                elif isinstance(part, Stored):
+                    raise AssertionError("A chunk with stored results is kept as its inputs")
                 elif part.call:
                     yield part.call
                 elif isinstance(part, Failed):
@@ -281,6 +290,8 @@ class _Delivery:
             elif isinstance(part, Failed):
                 self._failures += 1
                 report(part.failure)
+            elif isinstance(part, Stored):
+                self._parts.extendleft(reversed(part.load()))
             else:
                 raise part.error
         self._entry = None

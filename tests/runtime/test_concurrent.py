@@ -182,3 +182,20 @@ def test_a_rate_holds_from_round_to_round(crew):
     began = time.monotonic()
     assert dfn.load([1]).map(abs, rate=20, **crew).repeat(7).count() == 7
     assert time.monotonic() - began >= 0.3
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda d: d.prefetch(2), lambda d: d.map(time.sleep, workers=2), lambda d: d.cache()],
+    ids=["prefetch", "threads", "cache"],
+)
+def test_a_long_run_of_failures_is_not_held_back(step):
+    spy, held = Spy(), []
+
+    def hear(failure):
+        held.append(len(spy.seen) - failure.element)
+
+    ds = dfn.load(range(25_000)).map(spy).map(lambda n: 0.1 / (n == 0), on_error=hear)
+    assert step(ds).count() == 1
+    assert len(held) == 24_999
+    assert max(held) < 10_010

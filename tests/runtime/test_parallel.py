@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import datafun as dfn
-from tests.helpers import jsonl, message, put
+from tests.helpers import jsonl, message, peak_megabytes, put
 
 RECORDS = [{"n": n, "k": n % 7, "pad": "x" * 1000} for n in range(10_000)]
 N = itemgetter("n")
@@ -169,3 +169,29 @@ def test_to_dask(ds, dask_client):
 def test_no_parquet_part_is_empty(ds):
     written = ds.select("n").filter(lambda r: r["n"] > 9990).parallel(2).write("{part}.parquet")
     assert written.paths == os.listdir() == ["000000.parquet"]
+
+
+def test_large_results_of_short_lines_fill_neither_the_caller_nor_a_worker():
+    for name in "ab":
+        put(f"{name}.txt", "x\n" * 300)
+    code = """
+def grown(line):
+    worker_peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1000
+    return line * 10**6, worker_peak
+peaks = [peak for _, peak in dfn.load("*.txt").map(grown).parallel(2)]
+assert len(peaks) == 600 and max(peaks) < 150, max(peaks)
+"""
+    assert peak_megabytes(code) < 150
+
+
+def test_a_run_resumes_in_the_middle_of_large_results_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    heard, paths = [], [put(f"{name}.txt", "1\n2\nx\n" * 12) for name in "ab"]
+    ds = dfn.load("text", paths).map(lambda n: n * int(n) * 10**6, on_error=heard.append)
+    with ds.parallel(2).open() as run:
+        first = [len(next(run)) for _ in range(19)]
+        assert list(tmp_path.glob("datafun-*/*"))
+        state = run.state_dict()
+    assert first + list(map(len, ds.parallel(2).open(state))) == [10**6, 2 * 10**6] * 24
+    assert [failure.line for failure in heard] == [*range(3, 37, 3)] * 2
+    assert list(tmp_path.glob("datafun-*")) == []

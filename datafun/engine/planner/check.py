@@ -28,3 +28,12 @@ def uses_up_input(plan: Plan) -> bool:
             seen.add(step)
             waiting += (each for inner in step.inputs for each in inner.steps)
     return False
+
+
+def may_reuse_elements(plan: Plan) -> bool:
+    """Whether an element may be changed after it has come out, so that a holder must copy it."""
+    if any(node.traits.may_reuse_elements for node in plan.nodes):
+        return True
+    if plan.source.traits.has_workers:  # what they send is a copy
+        return False
+    return any(step.traits.may_reuse_elements for step in plan.walk())

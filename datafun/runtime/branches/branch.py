@@ -4,8 +4,6 @@ import pickle
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from datetime import date, datetime
-from decimal import Decimal
 from itertools import islice
 from threading import Condition, Lock
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 from datafun.engine.cancellation import Cancellation
 from datafun.engine.fluent import Fluent
 from datafun.engine.passes import running
+from datafun.engine.planner.check import may_reuse_elements
 from datafun.errors import DataError
 from datafun.runtime.branches import channels
 from datafun.runtime.branches.channels import Inbox, Party
@@ -20,9 +19,9 @@ from datafun.serialize.pickling import dumps
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, listing, shorten
 from datafun.util.sizes import live_size
+from datafun.util.snapshots import IMMUTABLE, snapshots, snapshots_if_reused
 
 _BLOCK_BYTES = 512 * 1024
-_IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None), date, datetime, Decimal})
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +43,7 @@ class Route:
             self.kept += block
         inboxes = [inbox for inbox in self.inboxes if not inbox.is_closed]
         if len(inboxes) > 1:
-            copy = block.copy if kinds <= _IMMUTABLE else _copier(block)
+            copy = block.copy if kinds <= IMMUTABLE else _copier(block)
             for inbox in inboxes[1:]:
                 inbox.put(copy(), load)
         for inbox in inboxes[:1]:  # last, so that its reader changes nothing before it is copied
@@ -149,7 +148,7 @@ class Branch(Party):
                         f"Add an edge for it, or make it an Outcome named {listing(self.routes)}."
                     )
                 own_kinds = kinds if part is block else set(map(type, part))
-                if len(self.routes) > 1 and not own_kinds <= _IMMUTABLE:
+                if len(self.routes) > 1 and not own_kinds <= IMMUTABLE:
                     with suppress(DataError):  # one record may go out under several names
                         part = _copier(part)()
                 self.routes[name].send(part, own_kinds, len(part) / self._block_size.fitting)
@@ -166,8 +165,9 @@ class Branch(Party):
 
 def _elements(made: Iterable[Any], resources: ExitStack) -> Iterator[Any]:
     if isinstance(made, Fluent):
-        return resources.enter_context(running(made._plan)).elements()
+        elements = resources.enter_context(running(made._plan)).elements()
+        return snapshots_if_reused(elements) if may_reuse_elements(made._plan) else elements
     elements = iter(made)
-    return (
-        resources.enter_context(closing(elements)) if isinstance(elements, Generator) else elements
-    )
+    if isinstance(elements, Generator):
+        return snapshots(resources.enter_context(closing(elements)))
+    return elements

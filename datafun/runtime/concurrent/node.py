@@ -13,6 +13,7 @@ from datafun.errors import RunError
 from datafun.runtime.concurrent.options import Calls
 from datafun.runtime.concurrent.workers import CallResult, error_of
 from datafun.util.origins import Locate, Origin
+from datafun.util.snapshots import ReuseWatch
 from datafun.workers.read_ahead import (
     Failed,
     Finished,
@@ -79,6 +80,7 @@ class _ChunkOfCalls(Pending):
 class _UnderWay:
     pool: Pool
     queue: ReadAhead
+    watch: ReuseWatch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -113,7 +115,7 @@ class Concurrent(Node):
                 begun = submit(Inputs([element]))
                 begun.skip = sent
                 queue.put(begun)
-        return _UnderWay(pool, queue)
+        return _UnderWay(pool, queue, ReuseWatch(context.warn_of_reuse))
 
     def hold(self, failure: Failure, state: _UnderWay, context: StepContext) -> None:
         state.queue.hold(failure)
@@ -138,6 +140,7 @@ class Concurrent(Node):
             if element is IDLE:
                 queue.send()
                 continue
+            state.watch.see(element)
             queue.gather(element, locate())
             if len(queue.gathered) >= pool.chunk_size or queue.chunks < pool.width:
                 queue.send()

@@ -11,6 +11,7 @@ from datafun.util import arguments
 from datafun.util.rate_limit import RateLimit
 from datafun.util.reprs import shorten
 from datafun.util.retry import Errors, Retry
+from datafun.util.snapshots import snapshot
 
 
 class CallOptions(TypedDict, total=False):
@@ -55,7 +56,7 @@ class Guarded:
         if self.rate_limit:
             await asyncio.sleep(self.rate_limit.delay())
         made = self.func(element)
-        return [item async for item in made] if hasattr(made, "__anext__") else await made
+        return [snapshot(item) async for item in made] if hasattr(made, "__anext__") else await made
 
 
 @dataclass(frozen=True)

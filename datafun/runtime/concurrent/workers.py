@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from datafun.runtime.concurrent.options import Guarded
 from datafun.serialize.exceptions import pack_error, unpack_error
+from datafun.util.snapshots import snapshot
 from datafun.workers.worker import Worker
 
 #: The error or `None`, and the result. An error from another process is packed.
@@ -23,7 +24,8 @@ class FunctionWorker(Worker):
         results: list[CallResult] = []
         for element in inputs:
             try:
-                results.append((None, self._f(element)))
+                made = self._f(element)
+                results.append((None, snapshot(made) if len(inputs) > 1 else made))
             except Exception as error:
                 results.append((pack_error(error) if self._packs_errors else error, None))
         return results

@@ -1,9 +1,12 @@
 """One pass of `parallel`: tasks go out, and their results come back in order."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from shutil import rmtree
+from tempfile import gettempdir
 from typing import Any
 
 from datafun.engine.context import StepContext
@@ -13,11 +16,12 @@ from datafun.engine.partitions import PartitionedSource
 from datafun.engine.steps import Block, Cursor, Step
 from datafun.errors import RunError
 from datafun.runtime.parallel.feeds import ElementFeed, Feed, PartitionFeed, Share, share_of
-from datafun.runtime.parallel.task import ChainWorker, Portion, TaskResult, without_handler
+from datafun.runtime.parallel.results import TaskResult, take_segment
+from datafun.runtime.parallel.task import ChainWorker, Portion, without_handler
 from datafun.serialize.exceptions import unpack_error
 from datafun.util.chunk_size import fixed_size
 from datafun.util.origins import Origin
-from datafun.workers.process_calls import ProcessPool, shipped, width_of
+from datafun.workers.process_calls import ProcessPool, is_on_this_machine, shipped, width_of
 from datafun.workers.read_ahead import (
     Failed,
     Finished,
@@ -26,6 +30,7 @@ from datafun.workers.read_ahead import (
     Pending,
     Raised,
     ReadAhead,
+    Stored,
     outputs_between,
 )
 from datafun.workers.worker import Ticket
@@ -111,6 +116,7 @@ class ParallelCursor(Cursor):
             tuple(self._labels),
             context.scope.epoch,
             locates=context.demand.origins,
+            overflow_folder=self._overflow_folder(),
         )
         try:
             return shipped(new_worker, "A step")
@@ -119,6 +125,14 @@ class ParallelCursor(Cursor):
                 if step:
                     shipped(step, f"Step {label!r} ({step.detail})")
             raise
+
+    def _overflow_folder(self) -> str | None:
+        """A worker makes it, if it needs it."""
+        if not is_on_this_machine(self._executor):
+            return None
+        folder = os.path.join(gettempdir(), f"datafun-{os.urandom(8).hex()}")
+        self._context.resources.callback(rmtree, folder, ignore_errors=True)
+        return folder
 
     def _size(self) -> int:
         return fixed_size(self._tasks_sent) if self._reducer else self._pool.chunk_size
@@ -156,22 +170,30 @@ class ParallelCursor(Cursor):
         self._fraction = task.fraction
         for message in result.warnings:
             self._context.warn_once(message)
-        skipped, to_skip = task.skipped, self._to_skip
-        skipped.outputs = min(to_skip.outputs, len(result.outputs))
-        skipped.failures = min(to_skip.failures, len(result.failures))
-        to_skip.outputs -= skipped.outputs
-        to_skip.failures -= skipped.failures
+        parts: list[Finished] = [
+            Stored(partial(self._load, task, each)) for each in result.segments
+        ]
+        if result.packed_error:
+            parts.append(Raised(unpack_error(result.packed_error)))
+        return parts
 
-        outputs, at = Outputs(result.outputs, result.origins), skipped.outputs
+    def _load(self, task: _Task, stored: bytes | str) -> list[Finished]:
+        segment, to_skip = take_segment(stored), self._to_skip
+        at = min(to_skip.outputs, len(segment.outputs))
+        failures_skipped = min(to_skip.failures, len(segment.failures))
+        to_skip.outputs -= at
+        to_skip.failures -= failures_skipped
+        task.skipped.outputs += at
+        task.skipped.failures += failures_skipped
+
+        outputs = Outputs(segment.outputs, segment.origins)
         parts: list[Finished] = []
-        for outputs_before, packed in result.failures[skipped.failures :]:
+        for outputs_before, packed in segment.failures[failures_skipped:]:
             if outputs_before > at:
                 parts.append(outputs_between(outputs, at, outputs_before))
                 at = outputs_before
             parts.append(Failed(self._failure(packed)))
         parts.append(outputs_between(outputs, at) if at else outputs)
-        if result.packed_error:
-            parts.append(Raised(unpack_error(result.packed_error)))
         return parts
 
     def _failure(self, packed: dict[str, Any]) -> Failure:

@@ -14,6 +14,7 @@ from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.runtime.parallel.task import WholePartition
 from datafun.util.origins import Trail
+from datafun.util.snapshots import snapshots
 from datafun.workers.read_ahead import Inputs, ReadAhead
 
 #: A slow source's elements are not held back for longer than this to fill a task.
@@ -82,7 +83,7 @@ class PartitionFeed(PartitionCursor, Feed):
 
     def shares(self, size: Callable[[], int]) -> Iterator[Share]:
         share, deadline = Share(), 0.0
-        found = self.blocks()
+        found, copies = self.blocks(), self._source.traits.may_reuse_elements
         self._context.resources.callback(found.close)
         try:
             for each in found:
@@ -95,7 +96,7 @@ class PartitionFeed(PartitionCursor, Feed):
                 while True:
                     if not share.items:
                         share.position, deadline = self.save(), monotonic() + _GATHER_SECONDS
-                    if not _add(each, share, max(size() - share.items, 1), deadline):
+                    if not _add(each, share, max(size() - share.items, 1), deadline, copies):
                         break
                     if share.items >= size() or monotonic() > deadline:
                         yield share
@@ -111,14 +112,15 @@ class PartitionFeed(PartitionCursor, Feed):
         return first_undelivered.position if first_undelivered else self.save()
 
 
-def _add(opened: OpenBatch, share: Share, most: int, deadline: float) -> bool:
+def _add(opened: OpenBatch, share: Share, most: int, deadline: float, copies: bool) -> bool:
     """Move some of a batch's items into a share, if it has any left."""
     first, batch = opened.items.count, opened.batch
     items: list[Any] = []
     try:
         while not items or (len(items) < most and monotonic() < deadline):
             before = len(items)
-            items += islice(opened.items.iterator, min(most - before, before or 1))
+            taken = islice(opened.items.iterator, min(most - before, before or 1))
+            items += snapshots(taken) if copies else taken
             if len(items) == before:
                 break
     finally:
@@ -148,7 +150,7 @@ class ElementFeed(Feed):
         self._held = []
         yield None
         most, deadline = size(), monotonic() + _GATHER_SECONDS
-        for block in self._pass.blocks():
+        for block in self._pass.blocks_to_hold():
             for element in block:
                 queue.gather(element, locate())
                 if len(queue.gathered) >= most or monotonic() > deadline or queue.is_full:

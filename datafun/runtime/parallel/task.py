@@ -1,7 +1,8 @@
 """What a worker of `parallel` does with one task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 from datafun.engine.context import Scope, StepContext
@@ -11,10 +12,11 @@ from datafun.engine.held_failures import pack_failure
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
-from datafun.engine.steps import Node, Reducing, Step
+from datafun.engine.steps import Block, Node, Reducing, Step
+from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import collecting_warnings
+from datafun.runtime.parallel.results import ResultWriter, TaskResult
 from datafun.serialize.exceptions import pack_error
-from datafun.util.origins import Trail
 from datafun.workers.worker import Worker
 
 AnyStep = TypeVar("AnyStep", bound=Step)
@@ -28,17 +30,6 @@ class WholePartition:
     number: int
 
 
-@dataclass
-class TaskResult:
-    outputs: list[Any] = field(default_factory=list)
-    #: Empty unless they were asked for.
-    origins: Trail = field(default_factory=Trail)
-    #: Each packed failure, after the number of outputs that came before it.
-    failures: list[tuple[int, Any]] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    packed_error: Any = None
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Portion(PartitionedSource[None]):
     """Stands in for a source, and gives one task's share of it."""
@@ -46,6 +37,10 @@ class Portion(PartitionedSource[None]):
     class_name: str = "Portion"
     whole: PartitionedSource[Any] | None
     share: Sequence[WholePartition | RawBatch] = ()
+
+    @property
+    def traits(self) -> Traits:
+        return self.whole.traits if self.whole else NO_TRAITS
 
     def partitions(self, context: StepContext) -> list[None]:
         return [None]
@@ -76,38 +71,39 @@ class ChainWorker(Worker):
     epoch: int
     #: The caller wants to know where each output came from.
     locates: bool
+    #: Where large results go, if the caller can read this machine's files.
+    overflow_folder: str | None
 
     def __call__(self, inputs: list[WholePartition | RawBatch]) -> TaskResult:
-        result, plan = TaskResult(), Plan(replace(self.source, share=inputs), self.nodes)
+        plan = Plan(replace(self.source, share=inputs), self.nodes)
         steps = [*plan.steps, self.reducer] if self.reducer else list(plan.steps)
+        results = ResultWriter(self.overflow_folder)
 
         def report(failure: Failure) -> None:
-            result.failures.append((len(result.outputs), pack_failure(failure, scope)))
+            results.add_failure(pack_failure(failure, scope))
 
         scope = Scope(dict(zip(steps, self.labels, strict=True)), steps, report, self.epoch)
         try:
             with (
-                collecting_warnings(result.warnings),
+                collecting_warnings(results.result.warnings),
                 scope.resources,
                 Pass(plan, scope, demand=Demand(origins=self.locates)) as current,
             ):
-                if self.reducer:
-                    context = StepContext(self.reducer, scope, locate=current.locate)
-                    partials = self.reducer.partials(current.elements(), context, _number(inputs))
-                    result.outputs.extend(partials)
-                else:
-                    self._collect(current, result)
+                locate = current.locate if self.locates and not self.reducer else None
+                results.add_outputs(self._outputs(current, _number(inputs)), locate)
         except Exception as error:
-            result.packed_error = pack_error(error)
-        return result
+            results.result.packed_error = pack_error(error)
+        return results.finish()
 
-    def _collect(self, current: Pass, result: TaskResult) -> None:
-        if not self.locates:
-            result.outputs.extend(current.elements())
-            return
-        for element in current.elements():
-            result.outputs.append(element)
-            result.origins.append(current.locate())
+    def _outputs(self, current: Pass, partition: int | None) -> Block:
+        if self.reducer and not self.reducer.holds_elements:
+            elements = current.elements()
+        else:
+            elements = chain.from_iterable(current.blocks_to_hold())
+        if self.reducer is None:
+            return elements
+        context = StepContext(self.reducer, current.scope, locate=current.locate)
+        return self.reducer.partials(elements, context, partition)
 
 
 def _number(inputs: list[WholePartition | RawBatch]) -> int | None:
