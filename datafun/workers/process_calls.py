@@ -23,7 +23,7 @@ from datafun.serialize.pickling import dumps
 from datafun.util import arguments
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, shorten
-from datafun.workers.executors import Processes, cores
+from datafun.workers.processes import Processes, cores
 from datafun.workers.worker import Pool, Worker
 
 _MOST_DEATHS = 3
@@ -39,6 +39,11 @@ _MOST_KEPT = 4
 def _is_dask(executor: Any) -> bool:
     distributed = sys.modules.get("distributed")
     return bool(distributed and isinstance(executor, distributed.Client))
+
+
+def _dask_deaths() -> tuple[type[Exception], ...]:
+    distributed = sys.modules.get("distributed")
+    return (distributed.KilledWorker,) if distributed else ()
 
 
 def check_executor(executor: Any) -> None:
@@ -63,10 +68,10 @@ def width_of(workers: int | None, executor: Any) -> int:
 
 def shipped(value: Any, what: str) -> bytes:
     """Always by cloudpickle: a worker cannot import what a script or notebook defines."""
-    import cloudpickle
+    from datafun.serialize import code_pickler
 
     try:
-        return bytes(cloudpickle.dumps(value, 5))
+        return code_pickler.dumps(value, 5)
     except Exception as error:
         raise RunError(
             f"{what} cannot be sent to another process, as it does not pickle "
@@ -88,15 +93,25 @@ def _call(token: str, new_worker: bytes | None, inputs: bytes) -> _Answer | None
         if worker is None:
             if new_worker is None:
                 return None
-            worker = _workers[token] = pickle.loads(new_worker)()
+            worker = _workers[token] = _loaded(new_worker)()
             for old in list(_workers)[:-_MOST_KEPT]:
                 if dropped := _workers.pop(old, None):
                     dropped.close()
         began = perf_counter()
-        result = worker(pickle.loads(inputs))
+        result = worker(_loaded(inputs))
         return _Answer(pickled_result(result), perf_counter() - began)
     except Exception as error:
         return _Answer(packed_error=pack_error(error))
+
+
+def _loaded(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except (AttributeError, ImportError) as error:
+        raise RunError(
+            f"A worker cannot load a step's function or an element ({describe_error(error)}). "
+            "Define it in a module that the workers can import, or use threads."
+        ) from error
 
 
 def pickled_result(result: Any) -> bytes:
@@ -138,7 +153,7 @@ class ProcessPool(Pool):
         self._is_owned = executor is None
         if _is_dask(executor):
             executor = executor.get_executor(pure=False)
-        self._executor: Any = Processes(width) if self._is_owned else executor
+        self._executor: Any = Processes.start(width, label) if self._is_owned else executor
         self._unread: dict[_ProcessCall, None] = {}
         self._lock = RLock()
         self._submitted, self._is_closed = 0, False
@@ -192,6 +207,8 @@ class ProcessPool(Pool):
             except BrokenExecutor as error:
                 deaths += 1
                 self._recover(call, deaths, error)
+            except _dask_deaths() as error:
+                raise self._death(" each time that Dask tried the same work") from error
 
     def _recover(self, call: _ProcessCall, deaths: int, error: Exception) -> None:
         if not self._is_owned:
@@ -204,7 +221,7 @@ class ProcessPool(Pool):
             if call.executor is not self._executor:  # another thread has sent it again
                 return
             self._executor.kill()
-            self._executor = Processes(self.width)
+            self._executor = Processes.start(self.width, self._label)
             for each in list(self._unread):
                 if not each.future.done() or each.future.exception():
                     self._send(each, with_worker=True)
