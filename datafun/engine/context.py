@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Failure
 from datafun.errors import CheckpointError, DataError, RunError, warn
+from datafun.util.coroutines import NotAwaitedError
 from datafun.util.origins import Locate, Origin, Place
 from datafun.util.reprs import describe_error, shorten
 
@@ -108,9 +109,12 @@ class StepContext:
             raise stopped from error
         error.add_note(note)
 
+    def must_raise(self, error: Exception) -> bool:
+        return self.step.on_error == "raise" or isinstance(error, NotAwaitedError)
+
     def absorbs(self, error: Exception, element: Any) -> bool:
         """Hand an error to the step's `on_error`. If that is "raise", note it and say no."""
-        if self.step.on_error == "raise":
+        if self.must_raise(error):
             self.blame(error, element)
             return False
         self.scope.report(self.failure(error, element, self.locate()))

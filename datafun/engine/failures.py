@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from datafun.errors import warn
+from datafun.util.coroutines import refuse
 from datafun.util.origins import Place
 from datafun.util.reprs import describe_error
 
@@ -101,7 +103,8 @@ class Reporter:
             )
         policy = self._policies[failure.step]
         if callable(policy):
-            policy(failure)
+            if type(result := policy(failure)) is CoroutineType:
+                refuse(result)
         else:
             self._count_skipped(failure)
 

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import Any, ClassVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import PER_ELEMENT, Traits
 from datafun.util.codegen import define
+from datafun.util.coroutines import may_return_coroutine, refuse
 from datafun.util.reprs import function_name
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inline(Node):
-    """A node that is one statement about the element `x` and the function `{f}`."""
+    """A node that is one statement about the element `x` and its function's `{result}`."""
 
-    statement: ClassVar[Sequence[str]]
+    statement: ClassVar[str]
     f: Callable[[Any], Any]
 
     @property
@@ -33,12 +35,17 @@ class Fused:
 
     def compile(self, contexts: Sequence[StepContext]) -> Callable[[Block], Block]:
         body = ["for x in elements:"]
-        values: dict[str, Any] = {}
+        values: dict[str, Any] = {"type": type, "Coroutine": CoroutineType, "refuse": refuse}
         for i, (node, context) in enumerate(zip(self.nodes, contexts, strict=True)):
             values |= {f"f{i}": node.f, f"absorbs{i}": context.absorbs}
+            call = f"f{i}(x)"
+            body.append("    try:")
+            if may_return_coroutine(node.f):
+                body.append(f"        result = {call}")
+                body.append("        if type(result) is Coroutine: refuse(result)")
+                call = "result"
             body += [
-                "    try:",
-                *(f"        {line.format(f=f'f{i}')}" for line in node.statement),
+                f"        {node.statement.format(result=call)}",
                 "    except Exception as error:",
                 f"        if absorbs{i}(error, x): continue",
                 "        raise",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.fluent import Fluent, T
@@ -9,6 +10,7 @@ from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT
 from datafun.errors import DataError
 from datafun.operators.map import Map
 from datafun.util import arguments
+from datafun.util.coroutines import refuse
 from datafun.util.keys import missing_field
 from datafun.util.reprs import listing, shorten
 
@@ -85,7 +87,9 @@ def _assign(functions: dict[str, Callable[[Any], Any]], record: Any) -> Record:
         raise missing_field(record, ()) from None
     for name, f in functions.items():
         try:
-            made[name] = f(made)
+            made[name] = value = f(made)
+            if type(value) is CoroutineType:
+                refuse(value)
         except KeyError as error:
             error.add_note(f"datafun: the record's fields are: {listing(made)}")
             raise

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, 
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard, TypeVar, Unpack, overload
 
 from datafun.engine.context import StepContext
@@ -16,6 +17,7 @@ from datafun.errors import CheckpointError
 from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
 from datafun.util import arguments
+from datafun.util.coroutines import refuse, refusing_coroutines
 from datafun.util.counting import Counted
 from datafun.util.keys import identity
 from datafun.util.reprs import function_name, shorten
@@ -88,7 +90,7 @@ def _fields_of(f: Callable[[Any], Any], options: CallOptions) -> dict[str, Any]:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Map(_Calling, Inline):
     kind = "Map"
-    statement = ("x = {f}(x)",)
+    statement = "x = {result}"
 
     @staticmethod
     def _outputs(element: Any, result: Any) -> Iterable[Any]:
@@ -102,11 +104,11 @@ class Map(_Calling, Inline):
 class Filter(_Calling, Inline):
     kind = "Filter"
     _gives_results = False
-    statement = ("if not {f}(x): continue",)
+    statement = "if not {result}: continue"
 
     @staticmethod
     def _in_worker(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return _Then(f, bool)  # only the verdict need come back
+        return _Then(refusing_coroutines(f), bool)  # only the verdict need come back
 
     @staticmethod
     def _outputs(element: Any, result: Any) -> Iterable[Any]:
@@ -116,13 +118,15 @@ class Filter(_Calling, Inline):
 class Tap(Inline):
     kind = "Tap"
     traits = CALLS_SERIALLY
-    statement = ("{f}(x)",)
+    statement = "{result}"
 
     def length(self, before: int | None) -> int | None:
         return before
 
 
 def outputs_of(result: Any) -> Iterator[Any]:
+    if isinstance(result, CoroutineType):
+        refuse(result)
     if isinstance(result, Mapping):
         raise TypeError(
             "flat_map was given a mapping, whose values would be lost. Return its .items() or "

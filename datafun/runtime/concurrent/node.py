@@ -67,7 +67,7 @@ class _ChunkOfCalls(Pending):
         context = self._context
         failure = context.failure(error, element, origin)
         call = Inputs([element], [(failure.path, failure.line, None) if failure.path else None])
-        if context.step.on_error != "raise":
+        if not context.must_raise(error):
             return Failed(failure, call)
         try:
             context.blame(error, element, origin)

@@ -1,10 +1,12 @@
 """The workers that call a user's function on each input."""
 
 from collections.abc import Callable
+from types import CoroutineType
 from typing import Any, TypeAlias
 
 from datafun.runtime.concurrent.options import Guarded
 from datafun.serialize.exceptions import pack_error, unpack_error
+from datafun.util.coroutines import refuse
 from datafun.util.snapshots import snapshot
 from datafun.workers.worker import Worker
 
@@ -25,6 +27,8 @@ class FunctionWorker(Worker):
         for element in inputs:
             try:
                 made = self._f(element)
+                if type(made) is CoroutineType:
+                    refuse(made)
                 results.append((None, snapshot(made) if len(inputs) > 1 else made))
             except Exception as error:
                 results.append((pack_error(error) if self._packs_errors else error, None))
@@ -39,7 +43,10 @@ class AsyncFunctionWorker(Worker):
         results: list[CallResult] = []
         for element in inputs:
             try:
-                results.append((None, await self._f.call_async(element)))
+                made = await self._f.call_async(element)
+                if type(made) is CoroutineType:
+                    refuse(made)
+                results.append((None, made))
             except Exception as error:
                 results.append((error, None))
         return results

@@ -1,0 +1,61 @@
+"""A function that returns a coroutine, which nothing would await."""
+
+from collections.abc import Callable
+from dis import opname
+from functools import lru_cache, partial
+from operator import attrgetter, itemgetter
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    CoroutineType,
+    FunctionType,
+    MethodDescriptorType,
+)
+from typing import Any, NoReturn, TypeVar, cast
+
+from datafun.util.reprs import function_name
+
+F = TypeVar("F", bound=Callable[..., Any])
+_NEVER = type, BuiltinFunctionType, MethodDescriptorType, itemgetter, attrgetter
+_CALLS = frozenset(
+    code for code, name in enumerate(opname) if "CALL" in name or "GENERATOR" in name
+)
+
+
+class NotAwaitedError(TypeError):
+    """A mistake in the program, not in a record, so no `on_error` takes it."""
+
+
+def may_return_coroutine(f: object) -> bool:
+    """Those that cannot, as they call nothing, are spared the check of each result."""
+    if isinstance(f, FunctionType):
+        return _calls_anything(f.__code__)
+    return not isinstance(f, _NEVER)
+
+
+@lru_cache(maxsize=256)
+def _calls_anything(code: CodeType) -> bool:
+    return not _CALLS.isdisjoint(code.co_code[::2])
+
+
+def refuse(coroutine: "CoroutineType[Any, Any, Any]") -> NoReturn:
+    coroutine.close()
+    raise NotAwaitedError(
+        f"The function returned a coroutine of {coroutine.__name__}, which nothing would await. "
+        "Give map, filter or flat_map an `async def` that awaits it; other steps take none."
+    )
+
+
+def refusing_coroutines(f: F) -> F:
+    if not may_return_coroutine(f):
+        return f
+    checked = partial(_call, f)
+    checked.__name__ = function_name(f)  # type: ignore[attr-defined]
+    return cast(F, checked)
+
+
+def _call(f: Callable[..., Any], *args: Any) -> Any:
+    result = f(*args)
+    if type(result) is CoroutineType:
+        refuse(result)
+    return result
