@@ -6,6 +6,7 @@ from functools import partial
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
+from datafun.engine.cancellation import context_with
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import CachedFailure, Failure, FailureLog
 from datafun.engine.meter import Meter
@@ -41,6 +42,8 @@ class Fill:
         self.is_broken, self.readers = False, 0
         self.upstream: Pass | None = None
         self._lock = RLock()
+        # Stopping one reader must not end the pass that the others share.
+        self._shared_context = context_with(None)
         self._rest = self._run(context.step.inputs[0], context.scope.revision, context.scope.meter)
 
     def _run(self, plan: Plan, revision: int, meter: Meter | None) -> Generator[None, None, None]:
@@ -77,7 +80,7 @@ class Fill:
             if self.is_broken:
                 raise RunError("The pass that was filling this cache failed. Run it again.")
             try:
-                next(self._rest)
+                self._shared_context.run(next, self._rest)
             except StopIteration:
                 self.kept.is_complete, self.upstream = True, None
             except BaseException:

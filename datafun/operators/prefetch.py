@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import restore_held, save_held
@@ -48,10 +49,15 @@ class _PrefetchCursor(Cursor):
         restore_held(self._queue, held, context.scope)
         self._thread = ReaderThread(self._queue)
         scope = replace(context.scope, report=self._thread.hold)
-        self._pass = Pass(context.step.inputs[0], scope, inner, context.demand.of_input())
+        # So that the thread stops between two inputs, and not only when it has an output.
+        self._cancellation = Cancellation(current_cancellation.get())
+        self._on_thread = context_with(self._cancellation)
+        plan, demand = context.step.inputs[0], context.demand.of_input()
+        self._pass = self._on_thread.run(Pass, plan, scope, inner, demand)
         context.resources.callback(self._close)
 
     def _close(self) -> None:
+        self._cancellation.cancel()
         self._thread.close()
         if not self._thread.has_started:  # else the thread closes it, as it may be inside a call
             self._pass.close()
@@ -69,7 +75,7 @@ class _PrefetchCursor(Cursor):
 
     def blocks(self) -> Iterator[Block]:
         next(fetched := self._fetch())
-        self._thread.start(fetched)
+        self._on_thread.run(self._thread.start, fetched)
         deliver = partial(
             self._thread.deliver, PAUSE_SECONDS if self._context.scope.pauses else None
         )

@@ -11,7 +11,8 @@ _CACHED = type(cache(abs))
 
 
 def _cached(f: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
-    return lru_cache(parameters["maxsize"], parameters["typed"])(f)
+    cached: Callable[..., Any] = lru_cache(**parameters)(f)
+    return cached
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -120,7 +120,7 @@ class ReaderThread:
         with self._changed:
             self.is_stopped = True
             self._changed.notify_all()
-        if self._thread:
+        if self._thread and self._thread.is_alive():  # Ctrl-C may have cut its start short
             self._thread.join(JOIN_TIMEOUT)
 
 

@@ -199,3 +199,27 @@ def test_a_long_run_of_failures_is_not_held_back(step):
     assert step(ds).count() == 1
     assert len(held) == 24_999
     assert max(held) < 10_010
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda d: d.prefetch(2),
+        lambda d: d.prefetch(2).prefetch(2),
+        lambda d: d.cache().prefetch(2),
+        lambda d: dfn.load([0]).concat(d.skip(1).sort()).prefetch(2),
+    ],
+    ids=["alone", "twice", "after a cache", "in a later pass"],
+)
+def test_prefetch_stops_though_no_more_elements_come(steps):
+    assert steps(dfn.load(count).filter(lambda n: n == 0)).take(1) == [0]
+    for thread in threading.enumerate():
+        if thread.name == "datafun-ahead":
+            thread.join(20)
+            assert not thread.is_alive()
+
+
+def test_stopping_prefetch_costs_a_cached_iterator_no_element():
+    cached = dfn.load(iter(range(9000))).filter(lambda n: n % 3000 == 0).cache()
+    assert cached.prefetch(1).take(1) == [0]
+    assert cached.collect() == [0, 3000, 6000]
