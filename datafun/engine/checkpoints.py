@@ -129,10 +129,12 @@ def _changed_attributes(
 ) -> Iterator[tuple[Step, str]]:
     for number, then in state.get("attributes", {}).items():
         now = steps[number].attributes()
-        if now is None or now.are_binding != binding:
+        if now is None:
             continue
         for name, value in then.items():
-            if name in now.values and now.values[name] != value:
+            # What another object holds may be no argument, but a count or an address.
+            is_binding = now.are_binding and "." not in name
+            if is_binding == binding and name in now.values and now.values[name] != value:
                 is_hashed = isinstance(value, str)
                 yield steps[number], f"another {name}" if is_hashed else f"{name}={value}"
 

@@ -1,9 +1,11 @@
 import os
 import pickle
+import re
 import threading
 from dataclasses import dataclass, field
 from itertools import islice
 
+import numpy
 import pytest
 
 import datafun as dfn
@@ -294,3 +296,36 @@ def test_a_merge_runs_its_input_again_where_that_cannot_be_saved():
     ds = dfn.load(RIGHT).then(Locked()).merge(RIGHT, "k")
     first, state = state_after(ds, 4)
     assert first + list(ds.open(state)) == ds.collect()
+
+
+@dataclass
+class Tokenize(dfn.DatasetNode):
+    eos_token: object
+
+    def compute(self, stream, state):
+        return stream
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        ("</s>", "<eos>"),
+        (numpy.int64(4), numpy.int64(2)),
+        (numpy.zeros(3), numpy.ones(3)),
+        (re.compile("a"), re.compile("b")),
+        (range(1), range(2)),
+        ([1, abs], [2, abs]),
+    ],
+    ids=["text", "NumPy integer", "array", "pattern", "range", "beside a function"],
+)
+def test_a_field_of_any_plain_kind_is_compared(then, now):
+    _, state = state_after(dfn.load([1, 2]).then(Tokenize(then)), 1)
+    assert list(dfn.load([1, 2]).then(Tokenize(then)).open(state)) == [2]
+    with pytest.raises(dfn.CheckpointError, match="eos_token"):
+        dfn.load([1, 2]).then(Tokenize(now)).open(state)
+
+
+def test_a_change_inside_another_object_in_a_field_warns():
+    _, state = state_after(dfn.load([1, 2]).then(Tokenize(Scale(2))), 1)
+    with pytest.warns(dfn.DatafunWarning, match=r"eos_token\.by=2"):
+        dfn.load([1, 2]).then(Tokenize(Scale(3))).open(state).close()
