@@ -104,7 +104,8 @@ class BatchMethods(Fluent[T]):
         [[0, 1], [2, 3], [4]]
         """
         size = arguments.integer("size", size, 1)
-        return self._then(Batch(size=size, drop_last=bool(drop_last), name=name))
+        drop_last = arguments.flag("drop_last", drop_last, "To name the step, give name=.")
+        return self._then(Batch(size=size, drop_last=drop_last, name=name))
 
     def window(self, size: int, step: int = 1, name: str = "window") -> "Dataset[tuple[T, ...]]":
         """Sliding tuples of `size` elements, `step` apart. Only full ones are given.

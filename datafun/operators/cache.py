@@ -4,8 +4,10 @@ A failure before the cache is reported once. It waits in the cache until that ha
 reader that is ahead of its own consumer may be closed before the failure's turn comes.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
@@ -13,12 +15,15 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
+from datafun.errors import warn
 from datafun.operators.cache_store import CacheStore, Fill, Kept
 from datafun.util.counting import Counted
 from datafun.util.origins import Origin
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
+
+_PATH = re.compile(r"[/\\]|^[.~]|\.(jsonl?|csv|parquet|arrow|pkl|pickle|db|cache)$")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -149,4 +154,9 @@ class CacheMethods(Fluent[T]):
         >>> once.collect(), once.collect()
         ([1, 2], [1, 2])
         """
+        if isinstance(name, PathLike) or _PATH.search(str(name)):
+            warn(
+                f"cache() keeps its elements in memory, and {str(name)!r} is only the step's name. "
+                "To keep them on disk, write(path) them and load(path) that."
+            )
         return self._from(Cache(inputs=(self._plan,), name=name))

@@ -11,6 +11,7 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Reducing
 from datafun.operators.group_by_measures import Folded, GroupState, GroupTable, Measures, Named
 from datafun.operators.spilling import Spilling, warn_of_numerals
+from datafun.operators.stray_field import possible_field, warning_of_field
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter, Spill, check_survives
 from datafun.spill.first_places import FirstPlaces
@@ -107,7 +108,12 @@ class GroupBy(Spilling, Reducing):
                 return False
         return True
 
+    def _checking_name(self, elements: Block, context: StepContext) -> Block:
+        key = self.measures.key
+        return warning_of_field(elements, key, possible_field(key, self.name, "group_by"), context)
+
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
+        elements = self._checking_name(elements, context)
         fitted = False
         while not fitted:
             table: GroupTable = {}
@@ -115,6 +121,8 @@ class GroupBy(Spilling, Reducing):
             yield from table.items()
 
     def process(self, elements: Block, state: _Groups, context: StepContext) -> Block:
+        if not self.takes_partials:
+            elements = self._checking_name(elements, context)
         if not state.by_hash:
             fits = self._combined if self.takes_partials else self._fits
             if not fits(elements, state.table, state.budget, context):

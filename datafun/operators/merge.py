@@ -21,7 +21,15 @@ from datafun.spill.external_sort import Spill
 from datafun.spill.memory import Budget
 from datafun.util import arguments
 from datafun.util.codegen import define
-from datafun.util.keys import PLAIN_KEYS, Fields, Key, key_function, key_names, missing_field
+from datafun.util.keys import (
+    PLAIN_KEYS,
+    Fields,
+    Key,
+    key_function,
+    key_names,
+    missing_field,
+    tuple_hint,
+)
 from datafun.util.reprs import function_name, shorten
 
 if TYPE_CHECKING:
@@ -381,11 +389,14 @@ class MergeMethods(Fluent[T]):
             raise ValueError("left_on and right_on must name the same number of fields")
         if not isinstance(suffix, str) or not suffix:
             raise ValueError(f'suffix must be text such as "_right", not {shorten(suffix)}')
+        if how not in _HOWS:
+            choices = arguments.nearest(how, _HOWS)
+            raise ValueError(f"how cannot be {shorten(how)}. {choices} {tuple_hint(left, how)}")
         node = Merge(
             inputs=(self._plan_of("other", other),),
             left_key=left,
             right_key=right,
-            how=arguments.one_of("how", how, _HOWS),
+            how=how,
             suffix=suffix,
             memory=sizes.in_bytes(memory),
             name=name,

@@ -13,7 +13,8 @@ from datafun.errors import DataError
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
-from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names
+from datafun.util import arguments
+from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, tuple_hint
 from datafun.util.reprs import function_name, shorten
 
 if TYPE_CHECKING:
@@ -113,4 +114,5 @@ class SortMethods(Fluent[T]):
         [{'n': 1}, {'n': 2}]
         """
         key, limit = key_function("by", by), sizes.in_bytes(memory)
-        return self._then(Sort(by=key, reverse=bool(reverse), memory=limit, name=name))
+        reverse = arguments.flag("reverse", reverse, tuple_hint(key, reverse))
+        return self._then(Sort(by=key, reverse=reverse, memory=limit, name=name))

@@ -8,6 +8,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
 from datafun.operators.spilling import Streaming, StreamingState, WaitingInput
+from datafun.operators.stray_field import possible_field, warning_of_field
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Spill, Tape
 from datafun.spill.first_places import FirstPlaces
@@ -41,6 +42,8 @@ class Unique(Streaming):
         return _Seen(self.spill(context), saved or set())
 
     def process(self, elements: Block, state: _Seen, context: StepContext) -> Block:
+        stray = possible_field(self.by, self.name, "unique")
+        elements = warning_of_field(elements, self.by, stray, context)
         if not state.waiting:
             yield from self._in_memory(elements, state, context)
         if state.waiting:

@@ -40,6 +40,13 @@ def function(name: str, value: T) -> T:
     return value
 
 
+def flag(name: str, value: Any, remedy: str = "") -> bool:
+    """Text or a function is true, but was surely meant for another parameter."""
+    if isinstance(value, str) or callable(value):
+        raise TypeError(f"{name} must be True or False, not {shorten(value)}. {remedy}".rstrip())
+    return bool(value)
+
+
 def integer(name: str, value: Any, minimum: int = 0) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {shorten(value)}")

@@ -82,6 +82,14 @@ def key_names(key: object) -> list[str] | None:
     return list(key.names) if isinstance(key, Fields) else None
 
 
+def tuple_hint(key: object, extra: object) -> str:
+    """What to write, if `extra` was meant as one more field of the key."""
+    names = key_names(key)
+    if not names or not isinstance(extra, str):
+        return "For a key of several parts, give a tuple of names or a function that returns one."
+    return f"For a key of several fields, give a tuple: {(*names, extra)!r}."
+
+
 def field_path(name: str, value: Any) -> tuple[str, ...]:
     """The names in a path such as "data.rows". A lone dot is the top level."""
     if not isinstance(value, str):

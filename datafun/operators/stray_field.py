@@ -1,0 +1,34 @@
+"""A second field, given by position, that became a step's name: `unique("user", "time")`."""
+
+from collections.abc import Mapping
+from itertools import chain, islice
+from typing import Any
+
+from datafun.engine.context import StepContext
+from datafun.engine.steps import Block
+from datafun.util.keys import key_names, tuple_hint
+
+#: Of each block. The rest pass at no cost.
+_RECORDS_LOOKED_AT = 20
+
+
+def possible_field(key: object, name: str, default: str) -> str | None:
+    """The step's name, if the user may have meant it as a part of the key."""
+    names = key_names(key)
+    return name if names and name != default and name not in names else None
+
+
+def warning_of_field(elements: Block, key: object, name: str | None, context: StepContext) -> Block:
+    """The same elements, with a warning if one has a field of that name."""
+    if name is None:
+        return elements
+
+    def checked(element: Any) -> Any:
+        if isinstance(element, dict | Mapping) and name in element:
+            context.warn_once(
+                f"{name!r} is taken as the step's name and is no part of its key, but the records "
+                f"have such a field. {tuple_hint(key, name)} Otherwise, choose another name."
+            )
+        return element
+
+    return chain(map(checked, islice(elements, _RECORDS_LOOKED_AT)), elements)
