@@ -10,6 +10,7 @@ from typing import Any
 
 from datafun.display.tables import Table, Tabular
 from datafun.errors import warn
+from datafun.util.nan import is_nan
 from datafun.util.reprs import clip, shorten
 
 _MOST_FIELDS, _MOST_VALUES, _LONGEST_VALUE, _SHOWN = 1000, 1000, 100, 3
@@ -24,7 +25,7 @@ class _Field:
         self._is_exact = True
 
     def add(self, value: Any) -> None:
-        if value is None or (isinstance(value, float | Decimal) and value != value):
+        if value is None or is_nan(value):
             return
         self.types[type(value).__name__] += 1
         if isinstance(value, int | float | Decimal | Real) and not isinstance(value, bool):

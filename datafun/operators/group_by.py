@@ -238,6 +238,7 @@ class Grouped(Generic[T]):
 
         The measures are count, sum, mean, min, max, first, last, list and nunique. They leave
         out `None`; with no other value, all but count, list and nunique give `None`.
+        min and max pass over NaN, unless the group has nothing else.
         """
         measures = Named.checked(self._key, results)
         return self._dataset._then(GroupBy(measures=measures, memory=self._memory, name=self._name))

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import indent
 from typing import Any
 
 from datafun.errors import DataError
@@ -14,6 +15,7 @@ from datafun.operators.spilling import USE_TYPES
 from datafun.util import arguments
 from datafun.util.codegen import define
 from datafun.util.keys import PLAIN_KEYS, Fields, key_function, key_names, settled
+from datafun.util.nan import is_nan
 from datafun.util.reprs import shorten
 
 GroupState = list[Any]
@@ -35,6 +37,28 @@ def _folding(rule: str, first: str = "{v}") -> _Kind:
     return _Kind(("None",), add, "if {c} is not None: " + add.replace("{v}", "{c}"))
 
 
+def _extreme(sign: str, opposite: str, slowly: str) -> _Kind:
+    """Where neither comparison holds, or one raises, there may be a NaN."""
+    add = f"""t = {{a}}
+try:
+    if t is None or {{v}} {sign} t: {{a}} = {{v}}
+    elif not {{v}} {opposite} t: {{a}} = {slowly}(t, {{v}})
+except Exception: {{a}} = {slowly}(t, {{v}})"""
+    return _Kind(("None",), add, _unless_none("{c}", add.replace("{v}", "{c}")))
+
+
+def _unless_none(value: str, code: str) -> str:
+    return f"if {value} is not None:\n{indent(code, '    ')}"
+
+
+def _least(held: Any, value: Any) -> Any:
+    return value if not is_nan(value) and (is_nan(held) or value < held) else held
+
+
+def _greatest(held: Any, value: Any) -> Any:
+    return value if not is_nan(value) and (is_nan(held) or value > held) else held
+
+
 _SUM = _folding("t + {v}", "({v} if type({v}) is int else summable({v}))")
 _KINDS = {
     "count": _Kind(("0",), "{a} += 1", "{a} += {c}"),
@@ -45,8 +69,8 @@ _KINDS = {
         _SUM.combine + "; {b} += {d}",
         "{a} / {b} if {b} else None",
     ),
-    "min": _folding("{v} if {v} < t else t"),
-    "max": _folding("{v} if {v} > t else t"),
+    "min": _extreme("<", ">=", "least"),
+    "max": _extreme(">", "<=", "greatest"),
     "first": _folding("t"),
     "last": _folding("{v}"),
     "list": _Kind(("[]",), "{a}.append({v})", "{a} += {c}"),
@@ -108,7 +132,8 @@ class _CodeText:
 
 class _Code:
     def __init__(self, key: Callable[[Any], Any], source: _CodeText) -> None:
-        bound = {"plain": PLAIN_KEYS, "settled": settled, "summable": _summable, **source.bound}
+        bound = {"plain": PLAIN_KEYS, "settled": settled, "summable": _summable}
+        bound |= {"least": _least, "greatest": _greatest, **source.bound}
 
         def reading(name: str, getter: Any) -> str:
             if isinstance(getter, Fields):
@@ -204,10 +229,10 @@ class Named(Measures):
             add = kind.add.format(v=v, **slots)
             if getter:
                 source.getters.append(getter)
-                add = f"if {v} is not None: {add}"
+                add = _unless_none(v, add)
             source.empty += kind.empty
-            source.add.append(add)
-            source.combine.append(kind.combine.format(**slots))
+            source.add += add.splitlines()
+            source.combine += kind.combine.format(**slots).splitlines()
             shown.append((name, kind.result.format(**slots)))
         source.bound = {f"n{i}": name for i, (name, _) in enumerate(shown)}
         source.result = "{" + ", ".join(f"n{i}: {text}" for i, (_, text) in enumerate(shown)) + "}"

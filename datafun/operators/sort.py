@@ -15,6 +15,7 @@ from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
 from datafun.util import arguments
 from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, tuple_hint
+from datafun.util.nan import has_nan
 from datafun.util.reprs import function_name, shorten
 
 if TYPE_CHECKING:
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
 
 _SECOND = itemgetter(1)
 _KEYS_LOOKED_AT = 100
-
-
-def _has_nan(key: Any) -> bool:
-    return any(map(_has_nan, key)) if isinstance(key, tuple | list) else bool(key != key)
 
 
 @dataclass
@@ -63,7 +60,7 @@ class Sort(Spilling):
             for element in elements:
                 try:
                     key = by(element)
-                    if type(key) not in PLAIN_KEYS and _has_nan(key):
+                    if type(key) not in PLAIN_KEYS and has_nan(key):
                         raise DataError(f"The key {shorten(key)} has no order. Filter out NaN.")
                 except Exception as error:
                     context.blame(error, element)

@@ -8,6 +8,8 @@ from math import isfinite
 from typing import Any
 from uuid import UUID
 
+from datafun.util.nan import is_nan
+
 
 def canonical(key: Any) -> str:
     """One text for all keys that are equal. Splits and job stores depend on it."""
@@ -18,13 +20,19 @@ def canonical(key: Any) -> str:
     if isinstance(key, int):
         return str(int(key))
     if isinstance(key, float | Decimal):
+        if is_nan(key):
+            return "nan"
         return str(int(key)) if isfinite(key) and key == int(key) else repr(float(key))
+    # Plain loops take one frame for each level, so the deepest JSON fits on the stack.
+    parts = []
     if isinstance(key, list | tuple):
-        return f"[{','.join(map(canonical, key))}]"
+        for item in key:
+            parts.append(canonical(item))
+        return f"[{','.join(parts)}]"
     if isinstance(key, Mapping):
-        return (
-            "{" + ",".join(sorted(f"{canonical(k)}:{canonical(v)}" for k, v in key.items())) + "}"
-        )
+        for name, item in key.items():
+            parts.append(f"{canonical(name)}:{canonical(item)}")
+        return "{" + ",".join(sorted(parts)) + "}"
     if isinstance(key, Set):
         return f"[{','.join(sorted(map(canonical, key)))}]"
     if isinstance(key, date | time):
@@ -32,8 +40,11 @@ def canonical(key: Any) -> str:
         return f'"{(key.astimezone(UTC) if zoned else key).isoformat()}"'  # type: ignore[union-attr]
     if isinstance(key, bytes | bytearray | UUID):
         return f'"{key if isinstance(key, UUID) else key.hex()}"'
-    if hasattr(key, "tolist"):  # NumPy
-        return canonical(key.tolist())
+    # NumPy. A long double has no Python form, and gives itself.
+    if hasattr(key, "tolist") and type(plain := key.tolist()) is not type(key):
+        return canonical(plain)
+    if is_nan(key):  # last, as the two kinds of NaT have had texts of their own
+        return "nan"
     raise TypeError(
         f"A {type(key).__name__} is not the same key in every process. "
         "Give by= (in a job, key) values that are text, numbers, dates, lists or dicts."

@@ -5,7 +5,8 @@ from itertools import count, groupby
 from typing import Any
 
 from datafun.spill.external_sort import FIRST, Spill, Tape, check_survives
-from datafun.util.keys import settled
+from datafun.util.keys import PLAIN_KEYS, settled
+from datafun.util.nan import is_nan
 
 Row = dict[str, Any]
 
@@ -13,7 +14,9 @@ Row = dict[str, Any]
 def usable(key: Any) -> Any:
     """A key fit for a table, or `None` if it can match nothing, as `None` and NaN cannot."""
     parts = key if type(key) is tuple else (key,)
-    return None if any(part is None or part != part for part in parts) else settled(key)
+    if PLAIN_KEYS.issuperset(map(type, parts)):
+        return key
+    return None if any(part is None or is_nan(part) for part in parts) else settled(key)
 
 
 class DiskMatcher:

@@ -1,11 +1,13 @@
 """Keys: how a step is told what to compare elements by, and how any value becomes hashable."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from itertools import repeat
 from operator import itemgetter
 from typing import Any, TypeAlias, TypeVar
 
 from datafun.errors import MissingFieldError
 from datafun.util import arguments
+from datafun.util.nan import is_nan
 from datafun.util.reprs import listing, shorten
 
 T = TypeVar("T")
@@ -54,28 +56,60 @@ def key_function(name: str, key: Key[Any] | None) -> Callable[[Any], Any]:
 
 #: Types whose values are keys as they are.
 PLAIN_KEYS = frozenset({str, int, bool, bytes})
+_NAN = (float, "nan")
+#: Below this, a stand-in is flat: comparing a nested one takes three frames for each level.
+_DEEPEST_NESTED = 100
 
 
-def settled(key: Any) -> Hashable:
+def settled(key: Any, depth: int = 0) -> Hashable:
     """A stand-in that is equal for the keys that are equal: dicts and lists too, and every NaN."""
     if type(key) in PLAIN_KEYS or key is None:
         return key  # type: ignore[no-any-return]
-    if isinstance(key, tuple):
-        return key if PLAIN_KEYS.issuperset(map(type, key)) else tuple(map(settled, key))
     if isinstance(key, float):
-        return key if key == key else (float, "nan")
+        return key if key == key else _NAN
+    if isinstance(key, tuple) and PLAIN_KEYS.issuperset(map(type, key)):
+        return key
+    if depth == _DEEPEST_NESTED:
+        return _flattened(key)
+    if isinstance(key, tuple):
+        return tuple(map(settled, key, repeat(depth + 1)))
     if isinstance(key, list):
-        return list, tuple(map(settled, key))
+        return list, tuple(map(settled, key, repeat(depth + 1)))
     if isinstance(key, dict | Mapping):
-        return dict, frozenset(zip(key, map(settled, key.values()), strict=True))
+        values = map(settled, key.values(), repeat(depth + 1))
+        return dict, frozenset(zip(key, values, strict=True))
     if isinstance(key, Set | bytearray):
-        return frozenset(key) if isinstance(key, Set) else bytes(key)
+        return frozenset(map(settled, key)) if isinstance(key, Set) else bytes(key)
+    if is_nan(key):
+        return _NAN
     if not isinstance(key, Hashable):
         raise TypeError(
             f"A {type(key).__name__} cannot be a key, as it is not hashable. "
             "Give a key function that returns text, numbers, tuples, lists or dicts."
         )
     return key
+
+
+def _flattened(key: Any) -> Hashable:
+    """Each container's kind and size, and each other value, in one tuple."""
+    tokens: list[Hashable] = []
+    _add_tokens(key, tokens)
+    return Ellipsis, tuple(tokens)
+
+
+def _add_tokens(key: Any, tokens: list[Hashable]) -> None:
+    if isinstance(key, list | tuple):
+        tokens.append((list if isinstance(key, list) else tuple, len(key)))
+        parts = key
+    elif isinstance(key, Mapping) and all(isinstance(name, str) for name in key):
+        names = sorted(key)
+        tokens.append((dict, tuple(names)))
+        parts = [key[name] for name in names]
+    else:
+        tokens.append(settled(key))
+        return
+    for part in parts:
+        _add_tokens(part, tokens)
 
 
 def key_names(key: object) -> list[str] | None:
