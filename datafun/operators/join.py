@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product, starmap
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from datafun.engine.context import StepContext
@@ -9,8 +10,11 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.spill.disk_join import usable
 from datafun.util import arguments
-from datafun.util.keys import Key, key_function, key_names
+from datafun.util.key_kinds import KeyKind, kind_of, may_equal, named
+from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
+from datafun.util.nan import has_nan
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -37,12 +41,15 @@ class Join(Source):
 class _JoinCursor(Cursor):
     def __init__(self, join: Join, context: StepContext, sent: bool) -> None:
         self._join, self._context, self._sent = join, context, sent
+        #: The first of each set of keys that differ only in which NaN they hold.
+        self._nan_keys: dict[Any, Any] = {}
 
     def blocks(self) -> Iterator[Block]:
         if self._sent:
             return
         how = self._join.type
         first, second = map(self._grouped, self._join.inputs, self._join.keys)
+        self._check_kinds(first, second)
         if how == "right":
             first, second = second, first
         joined = {key: rows for key, rows in first.items() if how != "inner" or key in second}
@@ -57,14 +64,32 @@ class _JoinCursor(Cursor):
         with Pass(plan, self._context.scope) as side:
             for row in side.elements():
                 try:
-                    groups.setdefault(key(row), []).append(row)
+                    found = key(row)
+                    if type(found) not in PLAIN_KEYS and has_nan(found):
+                        found = self._nan_keys.setdefault(settled(found), found)
+                    groups.setdefault(found, []).append(row)
                 except Exception as error:
                     self._context.blame(error, row, side.locate())
                     raise
         return groups
 
+    def _check_kinds(self, left: dict[Any, Any], right: dict[Any, Any]) -> None:
+        """Only a warning, as an outer join of unlike keys loses nothing."""
+        if any(key in right for key in left if usable(key) is not None):
+            return
+        lefts, rights = _kinds(left), _kinds(right)
+        if lefts and rights and not any(starmap(may_equal, product(lefts, rights))):
+            self._context.warn_once(
+                f"In step {self._context.label!r}, the keys are {named(lefts)} on the left, but "
+                f"{named(rights)} on the right, so none can match. Convert one side."
+            )
+
     def save(self) -> bool:
         return self._sent
+
+
+def _kinds(keys: Iterable[Any]) -> set[KeyKind]:
+    return {kind_of(key) for key in keys if usable(key) is not None}
 
 
 class JoinMethods(Fluent[T]):

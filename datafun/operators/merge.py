@@ -5,7 +5,6 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from numbers import Number
 from typing import TYPE_CHECKING, Any, Literal
 
 from datafun.engine.context import StepContext
@@ -21,6 +20,14 @@ from datafun.spill.external_sort import Spill
 from datafun.spill.memory import Budget
 from datafun.util import arguments
 from datafun.util.codegen import define
+from datafun.util.key_kinds import (
+    KeyKind,
+    is_text_against_numbers,
+    kind_of,
+    kind_of_type,
+    may_equal,
+    named,
+)
 from datafun.util.keys import (
     PLAIN_KEYS,
     Fields,
@@ -38,14 +45,6 @@ if TYPE_CHECKING:
 How = Literal["inner", "left", "right", "outer", "semi", "anti"]
 _HOWS = ("inner", "left", "right", "outer", "semi", "anti")
 _NO_FIELDS: Row = {}
-
-
-def _shape(key: Any) -> tuple[type, ...]:
-    return tuple(map(type, key)) if type(key) is tuple else (type(key),)
-
-
-def _sort_of(kind: type) -> str | None:
-    return "text" if issubclass(kind, str) else "numbers" if issubclass(kind, Number) else None
 
 
 class _Sides(StreamingState):
@@ -68,8 +67,13 @@ class _Sides(StreamingState):
         self.disk: DiskMatcher | None = None
         self.left_fields: Row = {}
         self.right_fields: Row = {}
-        self.right_shapes: set[tuple[type, ...]] = set()
-        self.checked_shapes: set[Any] = set()
+        self.right_kinds: set[KeyKind] = set()
+        self.left_kinds: set[KeyKind] = set()
+        #: Plain types of left key that need no more checks.
+        self.checked_types: set[type] = set()
+        #: What to raise at the end, unless a left key turns out to be of a kind that can match.
+        self.mismatch: str | None = saved.get("mismatch") if saved else None
+        self.can_match = self.was_built and not self.mismatch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -109,7 +113,10 @@ class Merge(Streaming):
     def save(self, state: _Sides, context: StepContext) -> Any:
         rest = list(copy(state.rest))
         was_built = state.was_built or state.is_built
-        return {"was_built": was_built, "left": state.left if rest else None, "rest": rest}
+        saved = {"was_built": was_built, "left": state.left if rest else None, "rest": rest}
+        if state.mismatch and not state.can_match:
+            saved["mismatch"] = state.mismatch
+        return saved
 
     def _right_rows(
         self, side: Pass, keys: list[Any], sides: _Sides, context: StepContext
@@ -120,8 +127,9 @@ class Merge(Streaming):
             try:
                 key = get(row)
                 if type(key) not in PLAIN_KEYS:
-                    sides.right_shapes.add(_shape(key))
-                    key = usable(key)
+                    given, key = key, usable(key)
+                    if key is not None:
+                        sides.right_kinds.add(kind_of(given))
                 if only_keys or type(row) is not dict:
                     row = _NO_FIELDS if only_keys else _as_dict(row)
             except Exception as error:
@@ -137,7 +145,7 @@ class Merge(Streaming):
         with Pass(self.inputs[0], scope) as side:
             rows = self._right_rows(side, keys, sides, context)
             while chunk := list(islice(rows, budget.step)):
-                sides.right_shapes.update((kind,) for kind in set(map(type, keys)) & PLAIN_KEYS)
+                sides.right_kinds.update(map(kind_of_type, set(map(type, keys)) & PLAIN_KEYS))
                 if (
                     self.how in ("left", "outer")
                     and set().union(*chunk) - sides.right_fields.keys()
@@ -171,18 +179,13 @@ class Merge(Streaming):
 
     def _unfound(self, key: Any, sides: _Sides) -> Any:
         """Check a left key that no right key equals as it stands, and make it fit for a table."""
-        if (shape := _shape(key)) not in sides.checked_shapes:
-            sides.checked_shapes.update([shape, type(key)] if type(key) in PLAIN_KEYS else [shape])
-            for at, kind in enumerate(shape):
-                right = {
-                    _sort_of(each[at]) for each in sides.right_shapes if len(each) == len(shape)
-                }
-                if _sort_of(kind) and len(right - {None}) == 1 and _sort_of(kind) not in right:
-                    raise DataError(
-                        f"The keys are {_sort_of(kind)} on the left, such as {shorten(key)}, but "
-                        f"{next(filter(None, right))} on the right, so none can match. {USE_TYPES}"
-                    )
-        return usable(key)
+        fit = usable(key)
+        if fit is not None and (kind := kind_of(key)) not in sides.left_kinds:
+            _check_kind(key, kind, sides)
+            sides.left_kinds.add(kind)
+        if type(key) in PLAIN_KEYS:
+            sides.checked_types.add(type(key))
+        return fit
 
     def process(self, elements: Block, state: _Sides, context: StepContext) -> Block:
         if self._keeps_right:
@@ -216,7 +219,7 @@ class Merge(Streaming):
             yield row
 
     def _left_keys(self, rows: Block, sides: _Sides, context: StepContext) -> Block:
-        get, checked = _reader(self.left_key), sides.checked_shapes
+        get, checked = _reader(self.left_key), sides.checked_types
         for row in rows:
             try:
                 key = get(row)
@@ -256,6 +259,7 @@ class Merge(Streaming):
             "        ):",
             f"            {on_miss.get(self.how.replace('outer', 'left'), 'pass')}",
             "            continue",
+            "        sides.can_match = True",
             *(f"        {line}" for line in on_match),
             "    except Exception as error:",
             "        blame(error, get, left, context)",
@@ -266,7 +270,7 @@ class Merge(Streaming):
             "get": self.left_key,
             "sides": sides,
             "find": sides.table.get,
-            "checked": sides.checked_shapes,
+            "checked": sides.checked_types,
             "unfound": partial(self._unfound, sides=sides),
             "matched": sides.matched.add,
             "joined": self._joined,
@@ -314,8 +318,27 @@ class Merge(Streaming):
                     _blame(error, self.left_key, left, context)
                     raise
             unmatched = state.disk.unmatched()
+        if state.mismatch and not state.can_match:
+            context.annotate(mismatch := DataError(state.mismatch))
+            raise mismatch
         for right in unmatched:
             yield self._joined(state.left_fields | {k: right[k] for k in shared}, right, shared)
+
+
+def _check_kind(key: Any, kind: KeyKind, sides: _Sides) -> None:
+    rights = sides.right_kinds
+    if not rights or any(may_equal(kind, right) for right in rights):
+        sides.can_match = True
+        return
+    problem = (
+        f"The keys are {named([kind])} on the left, such as {shorten(key)}, but "
+        f"{named(rights)} on the right, so none can match."
+    )
+    if any(is_text_against_numbers(kind, right) for right in rights):
+        raise DataError(f"{problem} {USE_TYPES}")
+    # It may be an odd key in a mixed column, such as "n/a" among dates. Only the end will tell.
+    remedy = "Convert one side with types= or map, or give functions as left_on= and right_on=."
+    sides.mismatch = sides.mismatch or f"{problem} {remedy}"
 
 
 def _ignore(failure: Failure) -> None:
