@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Failure
 from datafun.errors import CheckpointError, DataError, RunError, warn
+from datafun.serialize.pickling import dumps_by_name
 from datafun.util.coroutines import NotAwaitedError
 from datafun.util.origins import Locate, Origin, Place
 from datafun.util.reprs import describe_error, shorten
@@ -137,7 +138,7 @@ class StepContext:
     def snapshot(self, state: Any) -> Any:
         """A copy for a checkpoint, which the run's later work does not change."""
         try:
-            return None if state is None else pickle.loads(pickle.dumps(state, 5))
+            return None if state is None else pickle.loads(dumps_by_name(state))
         except Exception as error:
             raise CheckpointError(
                 f"Step {self.label!r} holds something that cannot be pickled "

@@ -12,6 +12,7 @@ from datafun.engine.failures import Reporter
 from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.errors import CheckpointError
+from datafun.serialize.pickling import copied
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ class Checkpointed:
             saved = None
             if state is not None:
                 self._restore(state)
-                saved = deepcopy(state["pass"])
+                saved = copied(state["pass"])
             self.current = stack.enter_context(Pass(plan, self._scope, saved, ELEMENTS_ONLY))
             self._open = stack.pop_all()
 

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
-from copy import deepcopy
 from inspect import getattr_static
 from operator import is_not
 from types import GeneratorType
@@ -24,6 +23,7 @@ from datafun.runtime.concurrent.node import IDLE
 from datafun.runtime.concurrent.options import is_async
 from datafun.runtime.progress import bar
 from datafun.serialize.exceptions import pack_error, unpack_error
+from datafun.serialize.pickling import copied
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.keys import key_function
 from datafun.util.reprs import shorten
@@ -255,7 +255,7 @@ def _for_another_pass(job: "Job", items: Dataset[Any]) -> Dataset[Any]:
             f"{type(job).__name__}.depends reads the items twice, but they are a one-shot "
             "iterator. Give run the generator function, uncalled, or a dataset with cache()."
         )
-    return items.map(deepcopy)  # so that what one job changes, the next does not see
+    return items.map(copied)  # so that what one job changes, the next does not see
 
 
 def _key_of(job: "Job") -> Any:

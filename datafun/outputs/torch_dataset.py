@@ -12,6 +12,7 @@ from datafun.engine.plan import Plan
 from datafun.engine.planner.shard_early import shard_early
 from datafun.engine.runs import Checkpointed, Run
 from datafun.operators.shard import Shard
+from datafun.serialize.pickling import dumps_by_name
 from datafun.util import arguments
 from datafun.workers.process_calls import shipped
 
@@ -52,7 +53,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """This process's place in its latest pass."""
-        return {"run": pickle.dumps(self._run.state_dict(), 5) if self._run else self._state}
+        return {"run": dumps_by_name(self._run.state_dict()) if self._run else self._state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass go on from there."""

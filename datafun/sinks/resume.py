@@ -14,7 +14,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.failures import resumable_output
 from datafun.engine.pauses import PAUSE_SECONDS
 from datafun.errors import CheckpointError
-from datafun.serialize.pickling import dumps
+from datafun.serialize.pickling import dumps, dumps_by_name
 from datafun.sinks.base import Receipt, RunState, SinkWriter, WriteCheckpoint, Written
 from datafun.sinks.file_names import PART, Target
 from datafun.sinks.files import FileSink, FileWriter
@@ -118,7 +118,7 @@ class _ResumableWriter(FileWriter):
             saved |= self._position()
         storage, path = self.target.storage, _checkpoint_path(self.target)
         with storage.create(path + ".tmp") as file:
-            pickle.dump(saved, file, 5)
+            file.write(dumps_by_name(saved))
             storage.sync(file)
         storage.rename(path + ".tmp", path)
 

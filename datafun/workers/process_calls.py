@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from datafun.errors import RunError
 from datafun.serialize.exceptions import pack_error, unpack_error
-from datafun.serialize.pickling import dumps
+from datafun.serialize.pickling import at_any_depth, dumps
 from datafun.util import arguments
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, shorten
@@ -71,7 +71,7 @@ def shipped(value: Any, what: str) -> bytes:
     from datafun.serialize import code_pickler
 
     try:
-        return code_pickler.dumps(value, 5)
+        return at_any_depth(code_pickler.dumps, value)
     except Exception as error:
         raise RunError(
             f"{what} cannot be sent to another process, as it does not pickle "
