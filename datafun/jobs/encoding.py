@@ -1,13 +1,10 @@
-"""Keys, contents, results and failures as the text that a store holds."""
+"""Keys, results and failures as the text that a store holds."""
 
 import json
 import pickle
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping, Set
-from contextlib import suppress
 from hashlib import blake2b
-from types import FunctionType
 from typing import Any
 
 import msgspec
@@ -17,12 +14,10 @@ from datafun.errors import RunError
 from datafun.serialize.canonical_keys import canonical
 from datafun.serialize.exceptions import pack_error, unpack_error
 from datafun.serialize.pickling import dumps
-from datafun.serialize.plain_json import all_plain
 from datafun.serialize.values import decode_exactly, encode_exactly
 from datafun.util.reprs import describe_error, shorten
 
 _LONGEST_KEY = 200
-_packed = msgspec.msgpack.Encoder(order="sorted").encode
 _to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
@@ -31,53 +26,6 @@ def key_text(key: Any) -> str:
         raise ValueError("The item's key is None")
     text = canonical(key)
     return text if len(text) <= _LONGEST_KEY else "#" + blake2b(text.encode()).hexdigest()
-
-
-def _described(value: Any) -> str:
-    """Text that is the same for equal content of the same types, in any process."""
-    if isinstance(value, Mapping):
-        inner = sorted(f"{_described(key)}:{_described(item)}" for key, item in value.items())
-    elif isinstance(value, list | tuple | Set):
-        inner = list(map(_described, value))
-        inner = sorted(inner) if isinstance(value, Set) else inner
-    elif isinstance(value, str | bytes | int | float | None):
-        inner = [ascii(value)]
-    elif hasattr(value, "tolist"):
-        inner = [_described(value.tolist())]
-    elif isinstance(value, type | FunctionType) or isinstance(
-        recipe := value.__reduce_ex__(4), str
-    ):
-        inner = [getattr(value, "__qualname__", type(value).__name__)]
-    else:  # as pickle would take it apart, but with no trace of order or identity
-        inner = [
-            _described(list(part) if isinstance(part, Iterator) else part) for part in recipe[1:]
-        ]
-    return f"{type(value).__name__}({','.join(inner)})"
-
-
-def content_hash(item: Any) -> str:
-    data = None
-    if all_plain([item]):
-        with suppress(OverflowError, ValueError):  # a huge integer, or a lone surrogate
-            data = _packed(item)
-    return _hashed(data) if data else described_hash(item)
-
-
-def described_hash(item: Any) -> str:
-    """Release 1.0 also took this for a plain dict that had once held a key that is not text."""
-    return _hashed(b"\xc1" + _described(item).encode())
-
-
-def _hashed(data: bytes) -> str:
-    return blake2b(data, digest_size=12).hexdigest()
-
-
-def plain_content_hashes(items: list[Any]) -> list[str] | None:
-    """The same for a whole batch, much faster, if it is all JSON's kinds of value."""
-    with suppress(OverflowError, ValueError):
-        if all_plain(items):
-            return [blake2b(data, digest_size=12).hexdigest() for data in map(_packed, items)]
-    return None
 
 
 def encode_result(result: Any) -> bytes:

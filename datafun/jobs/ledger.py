@@ -12,6 +12,7 @@ from sqlalchemy import bindparam, func, insert, literal, select, update
 
 from datafun.errors import DataError
 from datafun.jobs import encoding
+from datafun.jobs.content import content_hash, first_release_hash, plain_content_hashes
 from datafun.jobs.reports import Report
 from datafun.jobs.schema import failures, items, replaced, runs
 from datafun.jobs.store import Store
@@ -54,10 +55,14 @@ class Ledger:
         self._outcomes: list[tuple[Entry, str, str | None]] = []
         self._failures: list[dict[str, Any]] = []
         self._cleared: list[str] = []
+        #: Today's hash for rows, by id, that hold an older one.
+        self._rehashed: dict[int, str] = {}
         self._waiting_bytes = 0
         self._error: BaseException | None = None
         own = failures.c.job == job
         self._had_failures = bool(store.execute(select(func.count()).where(own)).scalar())
+        keyless = own, failures.c.key.startswith("?"), failures.c.cleared_by.is_(None)
+        self._had_keyless = bool(store.execute(select(func.count()).where(*keyless)).scalar())
         begun = insert(runs).values(job=job, state="running", started=time(), updated=time())
         self.run: int = store.execute(begun).inserted_primary_key[0]
         store.connection.commit()
@@ -66,25 +71,38 @@ class Ledger:
 
     def _identified(self, batch: list[Any]) -> list[tuple[str, str, Any]]:
         with suppress(Exception):
-            if contents := encoding.plain_content_hashes(batch):
+            if contents := plain_content_hashes(batch):
                 keys = map(encoding.key_text, [self._key(item) for item in batch])
                 return list(zip(keys, contents, batch, strict=True))
         found = []
         for item in batch:
             content = shorten(item)
             try:
-                content = encoding.content_hash(item)
+                content = content_hash(item)
+                self._rename_keyless(item, content)
                 found.append((encoding.key_text(self._key(item)), content, item))
             except Exception as error:
                 self._clear([f"?{content}"])
                 self._add_failure(f"?{content}", error, item)
         return found
 
+    def _rename_keyless(self, item: Any, content: str) -> None:
+        """An item whose key failed is known by its hash, which may be that of release 1.0."""
+        if self._had_keyless and (old := first_release_hash(item)) != content:
+            named = failures.c.job == self._job, failures.c.key == f"?{old}"
+            self._store.execute(update(failures).where(*named).values(key=f"?{content}"))
+
     def _stored(self, keys: list[str]) -> dict[str, Any]:
         c = items.c
         query = select(c.key, c.id, c.content, c.version, c.status, c.run)
         query = query.where(c.job == self._job, c.key.in_(bindparam("keys", expanding=True)))
         return {row[0]: row for row in self._store.execute(query, {"keys": keys}).all()}
+
+    def _current_hash(self, id: int, stored: str, content: str, item: Any) -> str:
+        """A row of release 1.0 that still fits its item takes today's hash, which tells more."""
+        if id not in self._rehashed and stored == first_release_hash(item):
+            self._rehashed[id] = content
+        return self._rehashed.get(id, stored)
 
     def needing_work(self, batch: list[Any]) -> tuple[list[Entry], list[Any]]:
         with self._lock, self._store.database.explained():
@@ -96,8 +114,8 @@ class Ledger:
                 id, earlier = None, unwritten.get(key)
                 if earlier is None and key in stored:
                     _, id, known, version, status, run = stored[key]
-                    if known != content and known == encoding.described_hash(item):
-                        known = content
+                    if known != content:
+                        known = self._current_hash(id, known, content, item)
                     if id >> 3 >= len(passed):
                         passed += bytes((id >> 3) - len(passed) + 4096)
                     if run == self.run or passed[id >> 3] & 1 << (id & 7):
@@ -178,11 +196,15 @@ class Ledger:
                 raise
             vars(self.report).update(counts)
             self._outcomes, self._failures, self._cleared, self._waiting_bytes = [], [], [], 0
+            self._rehashed.clear()
             for entry, _, _ in outcomes:
                 del self._unwritten[entry[0]]
 
     def _write_items(self) -> None:
         job, version, run, execute = self._job, self._version, self.run, self._store.execute
+        if self._rehashed:
+            hashes = [{"row": id, "content": content} for id, content in self._rehashed.items()]
+            execute(update(items).where(items.c.id == bindparam("row")), hashes)
         new = [
             (job, e[0], e[1], version, status, results, run)
             for e, status, results in self._outcomes
