@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from datafun.errors import DataError, RunError
 from datafun.serialize.pickling import dumps
-from datafun.spill.memory import Budget
+from datafun.spill.memory import Budget, most_unmeasured
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, shorten
 from datafun.util.sizes import live_size
@@ -25,9 +25,9 @@ FIRST = itemgetter(0)
 class Tape:
     """Blocks of items in a temporary file, read back in order, any number of times."""
 
-    def __init__(self, block_bytes: float = 2**18) -> None:
+    def __init__(self, block_bytes: float = 2**18, block_items: int = _BLOCK_ITEMS) -> None:
         self._file: BinaryIO | None = None
-        self._block_size = ChunkSize(most_items=_BLOCK_ITEMS, most_bytes=block_bytes)
+        self._block_size = ChunkSize(most_items=block_items, most_bytes=block_bytes)
         self.end = 0
 
     def write(self, block: list[Any]) -> None:
@@ -92,7 +92,8 @@ class Spill:
         resources.callback(self.close)
 
     def tape(self) -> Tape:
-        self._tapes.add(tape := Tape(self.memory / (4 * _MOST_RUNS)))
+        block_items = min(most_unmeasured(self.memory), _BLOCK_ITEMS)
+        self._tapes.add(tape := Tape(self.memory / (4 * _MOST_RUNS), block_items))
         return tape
 
     def discard(self, tape: Tape) -> None:

@@ -9,7 +9,8 @@ from datafun.util.reprs import shorten
 from datafun.util.sizes import live_size
 
 DEFAULT = "512MB"
-_LONGEST_STEP = 512
+_SHORTEST_STEP, _LONGEST_STEP = 24, 512
+_LARGE_ITEM = 10**6
 
 
 def in_bytes(memory: Any) -> int:
@@ -22,12 +23,17 @@ def in_bytes(memory: Any) -> int:
     return max(int(float(found[1]) * (1024 if found[3] else 1000) ** power), 1)
 
 
+def most_unmeasured(memory: float) -> int:
+    """How many items to take on trust: so few that they about fit, should they turn large."""
+    return int(min(max(memory / _LARGE_ITEM, _SHORTEST_STEP), _LONGEST_STEP))
+
+
 class Budget:
     """Add at most `step` items to a holder, then ask `exceeded`. Measuring stays rare."""
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
-        self._step = ChunkSize(most_items=_LONGEST_STEP, most_bytes=limit / 128)
+        self._step = ChunkSize(most_items=most_unmeasured(limit), most_bytes=limit / 128)
         self.reset()
 
     @property
@@ -35,7 +41,7 @@ class Budget:
         return self._step.items
 
     def reset(self) -> None:
-        self._charged, self._added, self._measure_at = 0.0, 0, 1024
+        self._charged, self._added, self._measure_at = 0.0, 0, 2 * most_unmeasured(self.limit)
 
     def exceeded(self, holder: Any, latest: Any) -> bool:
         each = live_size(latest) + 16
