@@ -16,7 +16,7 @@ def _differs_from_itself(value: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _test_for(kind: type) -> Callable[[Any], bool] | None:
-    # By type, as `!=` gives no truth value for an array or `pd.NA`, and raises for a signalling NaN.
+    # By type, as `!=` gives no bool for an array or `pd.NA`, and raises for a signalling NaN.
     if issubclass(kind, Decimal):
         return Decimal.is_nan
     if kind.__name__ in ("NAType", "NaTType"):
