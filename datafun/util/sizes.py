@@ -99,6 +99,6 @@ def _is_numpy(value: Any) -> bool:
 
 def _objects_in(array: Any) -> Iterable[Any]:
     if _is_numpy(array):
-        return array.flat if array.dtype == object else ()  # type: ignore[no-any-return]
+        return array.flat if array.dtype == object else ()
     is_counted = isinstance(array, memoryview) or hasattr(type(array), "memory_usage")
     return () if is_counted else gc.get_referents(array)
