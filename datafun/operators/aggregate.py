@@ -128,10 +128,10 @@ class AggregateMethods(Fluent[T]):
         """
         return self._then(
             Aggregate(
-                init=arguments.function("init", init),
-                agg=arguments.function("agg", agg),
-                reduce=arguments.function("reduce", identity if reduce is None else reduce),
-                combine=combine and arguments.function("combine", combine),
+                init=arguments.plain_function("init", init),
+                agg=arguments.plain_function("agg", agg),
+                reduce=arguments.plain_function("reduce", identity if reduce is None else reduce),
+                combine=combine and arguments.plain_function("combine", combine),
                 name=name,
             )
         )

@@ -255,10 +255,10 @@ class Grouped(Generic[T]):
         """`(key, result)` for each group, folded as `Dataset.aggregate` does."""
         measures = Folded(
             self._key,
-            arguments.function("init", init),
-            arguments.function("agg", agg),
-            arguments.function("reduce", identity if reduce is None else reduce),
-            combine and arguments.function("combine", combine),
+            arguments.plain_function("init", init),
+            arguments.plain_function("agg", agg),
+            arguments.plain_function("reduce", identity if reduce is None else reduce),
+            combine and arguments.plain_function("combine", combine),
         )
         node = GroupBy(measures=measures, memory=self._memory, name=name or self._name)
         return self._dataset._then(node)

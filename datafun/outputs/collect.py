@@ -13,7 +13,6 @@ from datafun.engine.steps import Block, Reducing
 from datafun.operators.map import Map
 from datafun.runtime.progress import watched_pass
 from datafun.util import arguments
-from datafun.util.coroutines import refusing_coroutines
 from datafun.util.counting import Counted
 from datafun.util.extras import require
 
@@ -42,7 +41,7 @@ class CollectMethods(Fluent[T]):
         >>> dfn.load([1, 2, 9, 3]).take_while(lambda n: n < 5)
         [1, 2]
         """
-        f = refusing_coroutines(arguments.function("f", f))
+        f = arguments.plain_function("f", f)
         taken = []
         # As a step, `f` fails with the same note as any other function.
         test = Map(f=lambda element: (element, bool(f(element))), name="take_while")

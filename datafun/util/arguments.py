@@ -1,13 +1,15 @@
 """Checks that make a bad argument fail at the call."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from operator import index
 from typing import Any, TypeVar
 
+from datafun.util.coroutines import refusing_coroutines
 from datafun.util.reprs import shorten
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def nearest(value: object, choices: Iterable[str]) -> str:
@@ -45,6 +47,11 @@ def flag(name: str, value: Any, remedy: str = "") -> bool:
     if isinstance(value, str) or callable(value):
         raise TypeError(f"{name} must be True or False, not {shorten(value)}. {remedy}".rstrip())
     return bool(value)
+
+
+def plain_function(name: str, value: F) -> F:
+    """One whose result is used as it is, and so may not be a coroutine."""
+    return refusing_coroutines(function(name, value))
 
 
 def integer(name: str, value: Any, minimum: int = 0) -> int:

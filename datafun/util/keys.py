@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from datafun.errors import MissingFieldError
 from datafun.util import arguments
+from datafun.util.coroutines import refusing_coroutines
 from datafun.util.nan import is_nan
 from datafun.util.reprs import listing, shorten
 
@@ -46,7 +47,7 @@ def key_function(name: str, key: Key[Any] | None) -> Callable[[Any], Any]:
     if key is None:
         return identity
     if callable(key):
-        return key
+        return refusing_coroutines(key)
     if not isinstance(key, str | tuple | list):
         raise TypeError(
             f"{name} must be a function, a field name or a tuple of names, not {shorten(key)}"

@@ -30,6 +30,12 @@ STEPS = {
     "tap": lambda d: d.tap(is_odd),
     "assign": lambda d: d.assign(odd=is_odd),
     "take_while": lambda d: d.take_while(is_odd),
+    "unique": lambda d: d.unique(hidden),
+    "sort": lambda d: d.sort(is_odd),
+    "group_by": lambda d: d.group_by(hidden).agg(n="count"),
+    "a measure": lambda d: d.group_by("n").agg(odd=(is_odd, "first")),
+    "merge": lambda d: d.merge(d, hidden),
+    "aggregate": lambda d: d.aggregate(int, is_odd),
     "on_error": lambda d: d.map(int, on_error=is_odd),
 }
 
