@@ -43,7 +43,7 @@ def _imported() -> dict[str, object]:
     return {
         name: ModuleType.__getattribute__(module, "__dict__").get("__spec__")  # wakes no lazy one
         for name, module in sys.modules.copy().items()
-        if isinstance(module, ModuleType)
+        if issubclass(type(module), ModuleType)  # cffi's libraries only claim to be modules
     }
 
 
