@@ -54,12 +54,12 @@ class CheckpointError(DatafunError):
     """A checkpoint cannot be made, or does not fit the dataset."""
 
 
-_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+_collected: ContextVar[list[tuple[str, str]] | None] = ContextVar("warnings", default=None)
 
 
 @contextmanager
-def collecting_warnings(messages: list[str]) -> Iterator[None]:
-    """In a worker, whose own warnings the user would not see."""
+def collecting_warnings(messages: list[tuple[str, str]]) -> Iterator[None]:
+    """In a worker, whose own warnings the user would not see. Each comes with its topic."""
     token = _collected.set(messages)
     try:
         yield
@@ -67,10 +67,10 @@ def collecting_warnings(messages: list[str]) -> Iterator[None]:
         _collected.reset(token)
 
 
-def warn(message: str) -> None:
+def warn(message: str, topic: str = "") -> None:
     """Warn at the user's line, every time: `warnings.warn` would hide a second run's warning."""
     if (messages := _collected.get()) is not None:
-        messages.append(message)
+        messages.append((message, topic))
         return
     frame: FrameType = sys._getframe()
     while frame.f_back and _is_plumbing(frame):

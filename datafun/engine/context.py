@@ -37,7 +37,7 @@ class Scope:
     #: Closed when the whole run ends.
     resources: ExitStack = field(default_factory=ExitStack)
     #: The steps that have given their warning.
-    warned: set["Step"] = field(default_factory=set)
+    warned: set[tuple["Step", str]] = field(default_factory=set)
     #: What identifies the partitions of each source, as they were last listed.
     inputs: dict["Step", list[Any]] = field(default_factory=dict)
     #: The labels of the shards that have divided partitions.
@@ -77,10 +77,10 @@ class StepContext:
     def label(self) -> str:
         return self.scope.labels[self.step]
 
-    def warn_once(self, message: str) -> None:
-        if self.step not in self.scope.warned:
-            self.scope.warned.add(self.step)
-            warn(message)
+    def warn_once(self, message: str, topic: str = "") -> None:
+        if (self.step, topic) not in self.scope.warned:
+            self.scope.warned.add((self.step, topic))
+            warn(message, topic)
 
     def warn_of_reuse(self) -> None:
         self.warn_once(

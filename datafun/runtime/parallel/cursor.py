@@ -115,6 +115,7 @@ class ParallelCursor(Cursor):
             self._reducer,
             tuple(self._labels),
             context.scope.epoch,
+            context.scope.revision,
             locates=context.demand.origins,
             overflow_folder=self._overflow_folder(),
         )
@@ -168,8 +169,8 @@ class ParallelCursor(Cursor):
 
     def _unpack(self, task: _Task, result: TaskResult) -> list[Finished]:
         self._fraction = task.fraction
-        for message in result.warnings:
-            self._context.warn_once(message)
+        for message, topic in result.warnings:
+            self._context.warn_once(message, topic)
         parts: list[Finished] = [
             Stored(partial(self._load, task, each)) for each in result.segments
         ]

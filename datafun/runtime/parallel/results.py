@@ -33,7 +33,7 @@ class Segment:
 class TaskResult:
     #: Each a pickle, or the path of a file that holds one.
     segments: list[bytes | str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[tuple[str, str]] = field(default_factory=list)
     packed_error: Any = None
 
 

@@ -69,6 +69,7 @@ class ChainWorker(Worker):
     #: Of the source, each node and any reducer.
     labels: tuple[str, ...]
     epoch: int
+    revision: int
     #: The caller wants to know where each output came from.
     locates: bool
     #: Where large results go, if the caller can read this machine's files.
@@ -82,7 +83,8 @@ class ChainWorker(Worker):
         def report(failure: Failure) -> None:
             results.add_failure(pack_failure(failure, scope))
 
-        scope = Scope(dict(zip(steps, self.labels, strict=True)), steps, report, self.epoch)
+        labels = dict(zip(steps, self.labels, strict=True))
+        scope = Scope(labels, steps, report, self.epoch, self.revision)
         try:
             with (
                 collecting_warnings(results.result.warnings),
