@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -15,6 +15,10 @@ _WORDS = {
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
 _NUMBERS = (int, float, Decimal)
+_ZERO_FRACTION = re.compile(r"([-+]?\d+)\.0+")
+# Where a point groups thousands, this is no small number.
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
+_UTC_NAME = re.compile(r"(?i)(?<![a-z])(UTC|GMT)(?![a-z]|\s*[-+]\d)")
 
 
 class CellError(Exception):
@@ -81,12 +85,30 @@ def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any
     form = formats.get(column) if isinstance(formats, Mapping) else formats
 
     def moment(text: str) -> Any:
-        read = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
+        try:
+            read = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
+        except ValueError:
+            if not text.endswith(("UTC", "GMT")):
+                raise
+            read = _in_utc(text[:-3].rstrip(), form)
+        if form and kind is datetime and read.tzinfo is None:
+            # `strptime` reads a zone's name and forgets it.
+            if _UTC_NAME.search(text):
+                read = read.replace(tzinfo=UTC)
+            elif "%Z" in form:
+                raise ValueError("the zone would be lost")
         if kind is date and not form and read.time() != datetime.min.time():
             raise ValueError("the time would be lost")
         return read.date() if kind is date else read
 
     return moment
+
+
+def _in_utc(text: str, form: str | None) -> datetime:
+    read = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
+    if read.utcoffset():
+        raise ValueError("the offset is not UTC's")
+    return read.replace(tzinfo=UTC)
 
 
 def _number_parser(kind: Any, decimal: str, thousands: str | None) -> Callable[[str], Any]:
@@ -97,12 +119,24 @@ def _number_parser(kind: Any, decimal: str, thousands: str | None) -> Callable[[
     )
     ungroup = re.compile(mark).sub
 
+    marks_named = decimal != "." or thousands is not None
+
     def number(text: str) -> Any:
+        if "\u2212" in text:
+            text = text.replace("\u2212", "-")
         if thousands and grouped.fullmatch(text):
             text = ungroup("", text)
         if "_" in text or (decimal != "." and "." in text):
             raise ValueError(text)
-        return kind(text if decimal == "." else text.replace(decimal, "."))
+        if decimal != ".":
+            text = text.replace(decimal, ".")
+        try:
+            return kind(text)
+        except ValueError:
+            whole = _ZERO_FRACTION.fullmatch(text)
+            if not whole or (not marks_named and _MAYBE_THOUSANDS.fullmatch(text)):
+                raise
+            return kind(whole[1])
 
     return number
 
@@ -112,7 +146,7 @@ def _advice(kind: Any, text: str) -> str:
         return f"The words are {', '.join(_WORDS)}; for others, give a function in types=."
     if kind not in _NUMBERS:
         return 'Give its form, such as date_format="%d/%m/%Y"; to keep a time, use datetime.'
-    if re.fullmatch(r"[-+]?[\d.,'\s]+", text):
+    if re.fullmatch(r"[-+\u2212]?[\d.,'\s]+", text):
         whole = ", or use float" if kind is int else ""
         return f"Name its marks with decimal= and thousands={whole}."
     return "To clean such values, give a function in types=."
