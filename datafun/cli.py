@@ -34,6 +34,8 @@ def _types(text: str) -> dict[str, type]:
 _READER_FLAGS: dict[str, dict[str, Any]] = {
     "encoding": {"help": "such as cp1252; utf-8 by default"},
     "delimiter": {"type": lambda text: text.replace("\\t", "\t"), "help": "of a CSV file"},
+    "quotechar": {"metavar": "CHAR", "help": "of a CSV file; none if quotes are plain text"},
+    "escapechar": {"metavar": "CHAR", "help": "of a CSV file, such as a backslash"},
     "columns": {"type": _names, "metavar": "A,B", "help": "keep only these"},
     "header": {"type": _names, "metavar": "A,B", "help": "names for a CSV file that has none"},
     "skip_rows": {"type": int, "metavar": "N", "help": "lines above a CSV file's header"},
@@ -86,6 +88,8 @@ def _dataset(given: Namespace) -> "dfn.Dataset[Any]":
             f"Give --format, as no one of the extensions {known_extensions()} fits {shown}"
         )
     options = {name: value for name in _READER_FLAGS if (value := getattr(given, name)) is not None}
+    if options.get("quotechar") in ("", "none", "None"):
+        options["quotechar"] = None
     if not given.format or not any(map(os.path.isdir, given.paths)):
         options["allowed_extensions"] = None
     return dfn.load(str(formats.pop()), given.paths, **options)

@@ -9,6 +9,7 @@ DATA = Path(__file__).parent / "data"
 
 shops = dfn.load(
     DATA / "shops.csv",
+    skip_rows=2,
     types={"opened": date, "rent": float},
     date_format="%d/%m/%Y",
     decimal=",",

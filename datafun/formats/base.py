@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Generic, TypeVar
 
+from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.errors import DataError
 from datafun.storage.base import File
@@ -97,6 +98,10 @@ class Reader(ABC, Generic[Options]):
     @abstractmethod
     def read(self, part: Part, start: Any) -> RawBatches:
         """A part from its beginning or, if `start` is not `None`, from a batch's start."""
+
+    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
+        """`read`, for a format to override if it has something to say once a run."""
+        return self.read(part, start)
 
     def divide(self, file: File) -> list[Part]:
         """The file in parts of bounded size, where the format allows."""

@@ -61,7 +61,7 @@ class FileSource(PartitionedSource[Part]):
     def read(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
         wanted = self.reader.options.include_path
         name = wanted if isinstance(wanted, str) else "path"
-        with closing(self.reader.read(partition, start)) as batches:
+        with closing(self.reader.read_in_pass(partition, start, context)) as batches:
             for batch in batches:
                 if wanted:
                     add = partial(_with_path, name, partition.file.path, self.reader.lone_field)

@@ -2,27 +2,42 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
+from datafun.engine.context import StepContext
 from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
-from datafun.errors import DataError
+from datafun.errors import CheckpointError, DataError, warn
 from datafun.formats.base import DecodingOptions, Extensions, Part, Reader
 from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
 from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
-from datafun.formats.csv.header import Header, clean_header, is_blank, literal_header
-from datafun.formats.csv.preamble import SAMPLE_ROWS, AmbiguousHeaderError
-from datafun.formats.csv.splitter import Records, RecordSplitter, csv, physical_lines
+from datafun.formats.csv.header import (
+    DELIMITERS,
+    Header,
+    clean_header,
+    literal_header,
+)
+from datafun.formats.csv.quoting import (
+    QUOTE_REMEDIES,
+    Quoting,
+    csv,
+    looks_like_rows,
+    physical_lines,
+)
+from datafun.formats.csv.sample import Sample, take_sample
+from datafun.formats.csv.splitter import Records, RecordSplitter
 from datafun.formats.lines import Chunk, line_chunks, too_long
 from datafun.util import arguments
 from datafun.util.codegen import define
 from datafun.util.reprs import listing, shorten
 
-_SAMPLE_BYTES = 1024 * 1024
+#: A third item in a position, where 1.0 may have found another header, and so other positions.
+_HEADER_RULE = 2
+#: Takes a message and its topic.
+Warn = Callable[[str, str], None]
 
 
 @dataclass
@@ -34,6 +49,8 @@ class CSVOptions(TypeOptions, DecodingOptions):
     header: Sequence[str] | None = None
     skip_rows: int | None = None
     clean: bool = True
+    quotechar: str | None = '"'
+    escapechar: str | None = None
 
 
 def check_delimiter(delimiter: Any) -> None:
@@ -55,13 +72,18 @@ class CSVReader(Reader[CSVOptions]):
         options = self.options
         options.check_types()
         check_delimiter(options.delimiter)
+        self._quoting.check(options.delimiter or DELIMITERS)
         if options.skip_rows is not None:
             arguments.integer("skip_rows", options.skip_rows)
         if options.header is not None:
             options.header = arguments.names("header", options.header)
 
+    @property
+    def _quoting(self) -> Quoting:
+        return Quoting(self.options.quotechar, self.options.escapechar)
+
     def settings(self) -> dict[str, Any]:
-        return {
+        settings: dict[str, Any] = {
             "encoding": self.options.encoding,
             "include_path": self.options.include_path,
             "types": self.options.types,
@@ -75,103 +97,152 @@ class CSVReader(Reader[CSVOptions]):
             "skip_rows": self.options.skip_rows,
             "clean": self.options.clean,
         }
+        if self.options.quotechar != '"':
+            settings["quotechar"] = self.options.quotechar
+        if self.options.escapechar:
+            settings["escapechar"] = self.options.escapechar
+        return settings
 
     def read(self, part: Part, start: Any) -> RawBatches:
+        return self._read(part, start, warn, begun_by_1_0=False)
+
+    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
+        return self._read(part, start, context.warn_once, context.scope.revision == 1)
+
+    def _read(self, part: Part, start: Any, warn: Warn, begun_by_1_0: bool) -> RawBatches:
         options, path = self.options, part.file.path
         content, limit = Content(part, options.encoding), options.max_record_bytes
         with closing(content.pieces(0)) as pieces:
-            chunks = line_chunks(pieces, 0, limit)
-            header, line, rest = self._find_header(chunks, path)
-            if header and not start:
-                yield from self._batches(header, chain(rest, chunks), line, content, path)
-        if header and start:
-            with closing(content.pieces(start[0])) as pieces:
-                chunks = line_chunks(pieces, start[0], limit)
-                yield from self._batches(header, chunks, start[1], content, path)
+            sample = take_sample(
+                line_chunks(pieces, 0, limit), options.skip_rows or 0, options.clean
+            )
+            header = self._find_header(sample, path, warn)
+            if header is None:
+                return
+            line = sample.first + header.lines
+            if begun_by_1_0 and header.may_differ_from_1_0:
+                _check_resumed(start, line, path, warn)
+            if not start:
+                rest = sample.chunks_after(header.lines)
+                yield from self._batches(header, rest, line, content, path, warn)
+                return
+        with closing(content.pieces(start[0])) as pieces:
+            chunks = line_chunks(pieces, start[0], limit)
+            yield from self._batches(header, chunks, start[1], content, path, warn)
 
     def _batches(
-        self, header: Header, chunks: Iterator[Chunk], line: int, content: Content, path: str
+        self,
+        header: Header,
+        chunks: Iterator[Chunk],
+        line: int,
+        content: Content,
+        path: str,
+        warn: Warn,
     ) -> RawBatches:
         options = self.options
         rows = RowDecoder(header, options, path)
         splitter = RecordSplitter(
-            path, header.delimiter, header.padded, options.encoding, options.max_record_bytes
+            path, header, self._quoting, options.encoding, options.max_record_bytes
         )
         for found in splitter.split(chunks, line):
+            if found.swallowed:
+                _warn_of_swallowed(path, *found.swallowed, warn)
+            start = (*found.start, _HEADER_RULE) if header.may_differ_from_1_0 else found.start
             decode, fraction = rows.decoder(found), content.fraction
-            yield RawBatch(found.items, found.start, decode, path, found.lines, fraction=fraction)
+            yield RawBatch(found.items, start, decode, path, found.lines, fraction=fraction)
 
-    def _find_header(
-        self, chunks: Iterator[Chunk], path: str
-    ) -> tuple[Header | None, int, list[Chunk]]:
-        """The header, the number of the line after it, and what was read beyond it."""
-        options = self.options
-        lines, first, end, oversize = _sample(chunks, options.skip_rows or 0, options.clean)
+    def _find_header(self, sample: Sample, path: str, warn: Warn) -> Header | None:
+        options, lines, first = self.options, sample.lines, sample.first
         default = default_delimiter(path)
         if lines and "\0" in lines[0]:
             raise DataError(f"{path}, line {first}: {undecodable(options.encoding)}")
-        try:
-            if options.clean:
-                at_top = options.skip_rows is not None
-                header = clean_header(lines, options.delimiter, default, options.header, at_top)
-            else:
-                header = literal_header(lines, options.delimiter or default, options.header)
-        except AmbiguousHeaderError as error:
-            one, other = (first - 1 + row.begin for row in error.args)
-            raise DataError(
-                f"{path}, line {one + 1}: {shorten(error.args[0].raw)} may be the header or a "
-                f"title above it. Give skip_rows={one} if it is the header, or skip_rows={other} "
-                f"if line {other + 1} is."
-            ) from None
-        if header is None and oversize and options.header:
+        if options.clean:
+            header = self._search(sample, path, warn)
+        else:
+            delimiter = options.delimiter or default
+            header = literal_header(lines, delimiter, options.header, self._quoting)
+        if header is None and sample.oversize and options.header:
             header = Header(tuple(options.header), options.delimiter or default, len(lines))
         if header is None:
-            if oversize:
+            if sample.oversize:
                 problem = too_long(options.max_record_bytes)
                 raise DataError(f"{path}, line {first + len(lines)}: {problem}")
-            return None, first, []
-        begins = first + header.lines - len(physical_lines(header.raw))
-        _check_header(header, f"{path}, line {begins}", options.encoding)
-        rest = "".join(lines[header.lines :]).encode(errors="surrogateescape")
-        return header, first + header.lines, [Chunk(rest, end - len(rest)), *oversize]
+            return None
+        own_lines = physical_lines(header.raw)
+        begins = first + header.lines - len(own_lines)
+        _check_header(header, f"{path}, line {begins}", options.encoding, self._quoting)
+        quoted = self._quoting.quotes_all(header.names, header.raw, header.delimiter)
+        if not quoted and looks_like_rows(own_lines, header.delimiter, len(header.names)):
+            _warn_of_swallowed(path, begins, begins + len(own_lines) - 1, warn)
+        return header
 
-
-def _sample(
-    chunks: Iterator[Chunk], skip: int, clean: bool
-) -> tuple[list[str], int, int, list[Chunk]]:
-    """The first lines, the first's number, where they end, and any oversize line after them."""
-    lines: list[str] = []
-    first, end, size, rows = 1, 0, 0, 0
-    for chunk in chunks:
-        if chunk.oversize and first > skip:
-            return lines, first, end, [chunk]
-        more = (
-            [""] if chunk.oversize else physical_lines(chunk.data.decode(errors="surrogateescape"))
+    def _search(self, sample: Sample, path: str, warn: Warn) -> Header | None:
+        """The header among the titles and comments, with a warning where that is a guess."""
+        options = self.options
+        given = options.delimiter, default_delimiter(path), options.header, self._quoting
+        header = clean_header(sample.lines, *given, at_top=options.skip_rows is not None)
+        if header is None or header.dropped is None:
+            return header
+        line = sample.first + header.dropped.begin
+        place = f"{path}, line {line}: {shorten(header.dropped.raw)}"
+        if header.names:
+            begins = sample.first + header.lines - len(physical_lines(header.raw))
+            warn(
+                f"{place} is dropped as a title, and line {begins} is taken as the header. Give "
+                f"skip_rows={begins - 1} if that is right, or skip_rows={line - 1} if line {line} "
+                "is the header.",
+                "header",
+            )
+            return header
+        if sample.is_whole or sample.oversize:
+            warn(
+                f"{place} and all that follows are dropped as comments. "
+                f"Give skip_rows={line - 1} if it is the header.",
+                "header",
+            )
+            return None
+        warn(
+            f"{place} is taken as the header, as the first {len(sample.lines):,} lines all look "
+            f"like comments. Give skip_rows={line - 1} if that is right, or else their number.",
+            "header",
         )
-        passed = min(max(skip + 1 - first, 0), len(more))
-        while clean and not lines and passed < len(more) and is_blank(more[passed]):
-            passed += 1
-        first, end = first + passed, chunk.offset + len(chunk.data)
-        lines += more[passed:]
-        size += len(chunk.data) if lines else 0
-        rows += sum(not line.startswith("#") and not line.isspace() for line in more[passed:])
-        if rows >= SAMPLE_ROWS or (size >= _SAMPLE_BYTES and rows):
-            break
-    return lines, first, end, []
+        header = clean_header(sample.lines, *given, at_top=True)
+        return header and replace(header, may_differ_from_1_0=True)
 
 
-def _check_header(header: Header, place: str, encoding: str) -> None:
+def _warn_of_swallowed(path: str, first: int, last: int, warn: Warn) -> None:
+    warn(
+        f"{path}, line {first}: a quote opens here and closes on line {last}, so lines that look "
+        "like rows are read as one value. If quotes are plain text in this file, give "
+        "quotechar=None.",
+        "quotes",
+    )
+
+
+def _check_resumed(start: Any, first_record: int, path: str, warn: Warn) -> None:
+    """For a run that release 1.0 began, and a file in which it may have taken another header."""
+    problem = (
+        f"{path}: the checkpoint is from datafun 1.0, which may have taken a later line than "
+        f"{first_record - 1} for the header"
+    )
+    if not start:
+        warn(f"{problem}. If it had read from this file, start again.", "resumed")
+    elif _HEADER_RULE not in start[2:] and start[1] != first_record:
+        raise CheckpointError(f"{problem}, so the rows would not match. Start again without it.")
+
+
+def _check_header(header: Header, place: str, encoding: str, quoting: Quoting) -> None:
     try:
         header.raw.encode()
     except UnicodeEncodeError:
         raise DataError(f"{place}: {undecodable(encoding)}") from None
     lines = physical_lines(header.raw)
     try:
-        list(csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True))
+        list(quoting.reader(lines, header.delimiter, skipinitialspace=True, strict=True))
     except csv.Error as error:
         if len(lines) > 1 or "end of data" in str(error):
             raise DataError(
-                f"{place}: a quote opens in the header and never closes. Close it."
+                f"{place}: a quote opens in the header and never closes. Close it. {QUOTE_REMEDIES}"
             ) from None
 
 
@@ -257,7 +328,7 @@ class RowDecoder:
         raw = raw.rstrip("\r\n")
         if not raw or (self._clean and not raw.replace(self._header.delimiter, "").strip()):
             return
-        if len(cells) > self._width:
+        if any(cell.strip() if self._clean else cell for cell in cells[self._width :]):
             problem = (
                 f"{len(cells)} cells, but the header has {self._width}. Quote values that hold "
                 f"{self._header.delimiter!r}; if the header is further down, give skip_rows=."

@@ -2,32 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec, module_from_spec
-from io import StringIO
 from typing import Any
 
 from datafun.errors import DataError
 from datafun.formats.content import raw_text, undecodable
+from datafun.formats.csv.header import Header
+from datafun.formats.csv.quoting import (
+    QUOTE_REMEDIES,
+    Quoting,
+    csv,
+    looks_like_rows,
+    physical_lines,
+)
 from datafun.formats.lines import Chunk, split_text, too_long
 
-
-def _own_csv_module() -> Any:
-    """The limit on a field's size is global to the module, and the user's program shares it."""
-    spec: Any = find_spec("_csv")
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.field_size_limit(2**31 - 1)
-    return module
-
-
-csv = _own_csv_module()
 _UNCLOSED = (
-    "a quote opens in this record and never closes. Close it; write a quote in a value twice."
+    "a quote opens in this record and never closes. Close it; write a quote in a value twice. "
+    + QUOTE_REMEDIES
 )
-
-
-def physical_lines(text: str) -> list[str]:
-    return StringIO(text, newline="").readlines()
+_TEXT_AFTER_QUOTE = (
+    f"text follows a closing quote. Write a quote in a value twice. {QUOTE_REMEDIES}"
+)
 
 
 @dataclass(slots=True)
@@ -40,12 +35,17 @@ class Records:
     plain: bool = False
     #: Some item may hold a problem in place of cells.
     faulty: bool = False
+    #: The first and last line of a record that seems to have swallowed rows.
+    swallowed: tuple[int, int] | None = None
 
 
 class RecordSplitter:
-    def __init__(self, path: str, delimiter: str, padded: bool, encoding: str, limit: int) -> None:
+    def __init__(
+        self, path: str, header: Header, quoting: Quoting, encoding: str, limit: int
+    ) -> None:
         self._path, self._encoding, self._limit = path, encoding, limit
-        self._delimiter, self._padded = delimiter, padded
+        self._delimiter, self._padded = header.delimiter, header.padded
+        self._quoting, self._width = quoting, len(header.names)
         self._line = 1
         #: A record whose quote is still open, and the chunks after it.
         self._held: list[bytes] = []
@@ -69,18 +69,24 @@ class RecordSplitter:
                 self._held_offset, size, parsed = chunk.offset, 0, 0
             self._held.append(chunk.data)
             size += len(chunk.data)
-            may_close = may_close or b'"' in chunk.data
+            may_close = may_close or self._may_close(chunk.data)
             # Parsing again only at twice the size keeps a long record's cost linear.
             if not parsed or (may_close and (size >= 2 * parsed or size > self._limit)):
                 yield from self._parse_held()
                 size = parsed = sum(map(len, self._held))
                 may_close = False
             if size > self._limit:
-                self._refuse_held(f"a quote never closes, or {too_long(self._limit)}")
+                self._refuse_held(
+                    f"a quote never closes, or {too_long(self._limit)} {QUOTE_REMEDIES}"
+                )
         self._check_passed(oversize)
         if may_close:
             yield from self._parse_held()
         self._refuse_held(_UNCLOSED)
+
+    def _may_close(self, data: bytes) -> bool:
+        quote, escape = self._quoting.quotechar, self._quoting.escapechar
+        return bool(escape or (quote and quote.encode() in data))
 
     def _error(self, line: int, problem: str) -> DataError:
         return DataError(f"{self._path}, line {line}: {problem}")
@@ -90,13 +96,25 @@ class RecordSplitter:
             raise self._error(self._line, problem)
 
     def _check_passed(self, oversize: Chunk | None) -> None:
-        if oversize and oversize.quotes % 2:  # the next line would be the middle of a value
+        if not oversize or self._quoting == Quoting(None):
+            return
+        # The next line may be the middle of a value. Only the usual quotes were counted.
+        if oversize.quotes % 2 or self._quoting != Quoting():
             raise self._error(self._line - 1, too_long(self._limit))
 
     def _reader(self, lines: Iterable[str]) -> Any:
-        return csv.reader(
-            lines, delimiter=self._delimiter, skipinitialspace=self._padded, strict=True
-        )
+        padded = self._padded
+        return self._quoting.reader(lines, self._delimiter, skipinitialspace=padded, strict=True)
+
+    def _swallows_rows(self, cells: list[str], lines: list[str]) -> bool:
+        if not looks_like_rows(lines, self._delimiter, self._width):
+            return False
+        # Stray quotes do not fall around every cell.
+        raw = "".join(lines)
+        quote = self._quoting.quotechar
+        if not quote or quote not in lines[0]:
+            return False
+        return len(cells) == 1 or not self._quoting.quotes_all(cells, raw, self._delimiter)
 
     def _parse_held(self) -> Iterator[Records]:
         data, start = b"".join(self._held), (self._held_offset, self._line)
@@ -104,7 +122,7 @@ class RecordSplitter:
         items: list[Any]
         try:
             text = data.decode()
-            plain = not self._padded and '"' not in text
+            plain = not self._padded and not self._quoting.occurs_in(text)
             lines = split_text(text) if plain else physical_lines(text)
             items = lines if plain else list(zip(self._reader(lines), lines, strict=True))
         except (ValueError, csv.Error):  # not every line is one sound record
@@ -117,6 +135,9 @@ class RecordSplitter:
         lines = physical_lines(data.decode(errors="surrogateescape"))
         found = Records(start, items := [], numbers := [], faulty=True)
         reader, at, fault = self._reader(lines), 0, None
+        quote = self._quoting.quotechar
+        spanning = 0
+        suspects: list[tuple[int, int]] = []
         while at < len(lines):
             try:
                 cells = next(reader)
@@ -126,10 +147,14 @@ class RecordSplitter:
                     self._held = [raw.encode(errors="surrogateescape")]
                     self._held_offset += len(data) - len(self._held[0])
                     break
-                if reader.line_num > at + 1 or raw.count('"') % 2:
+                if reader.line_num > at + 1 or (quote and raw.count(quote) % 2):
                     fault = _UNCLOSED
                     break
-                cells = "text follows a closing quote. Write a quote in a value twice."
+                cells = _TEXT_AFTER_QUOTE
+            if reader.line_num > at + 1:
+                spanning += 1
+                if self._swallows_rows(cells, lines[at : reader.line_num]):
+                    suspects.append((start[1] + at, start[1] + reader.line_num - 1))
             raw = "".join(lines[at : reader.line_num])
             try:
                 if len(raw.encode().rstrip(b"\r\n")) > self._limit:
@@ -139,6 +164,9 @@ class RecordSplitter:
             items.append((cells, raw))
             numbers.append(start[1] + at)
             at = reader.line_num
+        # Among many values of several lines, a few look like rows by chance.
+        if suspects and len(suspects) >= spanning / 10:
+            found.swallowed = suspects[0]
         self._line += at
         yield found
         if fault:

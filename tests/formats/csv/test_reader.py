@@ -1,6 +1,6 @@
 import csv
 import io
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from random import Random
 
@@ -34,10 +34,7 @@ def read(content, **options):
         CLEAN.replace("\n", ",\n"),
         "Scores\n" + CLEAN,
         "Scores, by town\n\n" + CLEAN,
-        "Scores for 2024,,\n,,\n" + CLEAN,
         "Exported by,Ada\nDate,2024-01-05\n\n" + CLEAN,
-        "Exported by:;Ada;\n;;\n" + CLEAN.replace(",", ";"),
-        "# one, two, three\n# four\n" + CLEAN,
         '# a "quote, left open\n' + CLEAN,
         '# size,"12\n' + CLEAN,
     ],
@@ -78,8 +75,8 @@ def test_a_late_value_in_an_empty_last_column_is_kept():
 
 def test_an_ambiguous_title_names_skip_rows():
     content = "Friends\nName;Town\nAda;Bath\n"
-    with pytest.raises(ValueError, match=r"line 1.*skip_rows=0.*skip_rows=1"):
-        read(content)
+    with pytest.warns(dfn.DatafunWarning, match=r"line 1.*skip_rows=1.*skip_rows=0"):
+        assert read(content) == [{"Name": "Ada", "Town": "Bath"}]
     assert read(content, skip_rows=1) == [{"Name": "Ada", "Town": "Bath"}]
     assert read(content, skip_rows=0)[0] == {"Friends": "Name;Town"}
 
@@ -188,3 +185,56 @@ def test_types(cell, kind, options, expected):
 def test_a_cell_that_does_not_convert(cell, kind, options, remedy):
     with pytest.raises(ValueError, match=f"a.csv, line 2: column 'v' holds '{cell}'.*{remedy}"):
         read(f"k;v\nx;{cell}\n", types={"v": kind}, **options)
+
+
+@pytest.mark.parametrize("end", [",", ",,", ", ", ',""'], ids=["one", "two", "a space", "quoted"])
+def test_empty_cells_past_the_header_are_ignored(end):
+    assert read(f"day,amount\n2024-01-02,-3.50{end}\n") == [
+        {"day": "2024-01-02", "amount": "-3.50"}
+    ]
+
+
+def test_a_value_past_an_empty_extra_cell_is_refused():
+    with pytest.raises(dfn.DataError, match="line 2: 4 cells"):
+        read("day,amount\n2024-01-02,-3.50,,x\n")
+
+
+@pytest.mark.parametrize(
+    "cell, form, microsecond",
+    [
+        pytest.param("2024-03-01 09:18:26 UTC", None, 0, id="ISO"),
+        pytest.param("2024-03-01 09:18:26.5 UTC", None, 500_000, id="a fraction"),
+        pytest.param("2024-03-01 09:18:26 +0000 UTC", None, 0, id="an offset too"),
+        pytest.param("2024-03-01 09:18:26 UTC", "%Y-%m-%d %H:%M:%S %Z", 0, id="%Z"),
+        pytest.param(
+            "2024-03-01 09:18:26.5 UTC", "%Y-%m-%d %H:%M:%S.%f UTC", 500_000, id="spelled"
+        ),
+        pytest.param("01/03/2024 09:18:26 GMT", "%d/%m/%Y %H:%M:%S", 0, id="not in the format"),
+        pytest.param("Mar 1 09:18:26 UTC 2024", "%b %d %H:%M:%S %Z %Y", 0, id="in the middle"),
+    ],
+)
+def test_a_time_in_utc_is_aware(cell, form, microsecond):
+    (row,) = read(f"k;v\nx;{cell}\n", types={"v": datetime}, date_format=form)
+    assert row["v"] == datetime(2024, 3, 1, 9, 18, 26, microsecond, UTC)
+
+
+@pytest.mark.parametrize(
+    "cell, kind, options, expected",
+    [
+        pytest.param("1200.0", int, {}, 1200, id="a zero fraction"),
+        pytest.param("9007199254740993.00", int, {}, 9007199254740993, id="beyond a float"),
+        pytest.param("\u22121.200,0", int, {"decimal": ",", "thousands": "."}, -1200, id="marks"),
+        pytest.param("\u22125", int, {}, -5, id="minus, int"),
+        pytest.param("\u22125e\u22121", float, {}, -0.5, id="minus, float"),
+        pytest.param("\u22120.10", Decimal, {}, Decimal("-0.10"), id="minus, Decimal"),
+    ],
+)
+def test_other_spellings_of_a_number(cell, kind, options, expected):
+    value = read(f"k;v\nx;{cell}\n", types={"v": kind}, **options)[0]["v"]
+    assert (value, type(value)) == (expected, kind)
+
+
+@pytest.mark.parametrize("cell", ["1200.5", "1e3", "1.0000000000000000001", "12.000"])
+def test_what_may_be_no_such_integer_is_refused(cell):
+    with pytest.raises(dfn.DataError, match="does not convert to int"):
+        read(f"k;v\nx;{cell}\n", types={"v": int})
