@@ -11,6 +11,8 @@ from typing import Any, ClassVar
 
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, check_encoding
+from datafun.formats.csv.cell_text import as_cell, may_hold_several
+from datafun.formats.csv.quoting import looks_like_rows, physical_lines
 from datafun.formats.csv.reader import check_delimiter, default_delimiter
 from datafun.formats.text import EncodingWriter
 from datafun.util.reprs import listing, shorten
@@ -92,9 +94,10 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
                 problem = "CSV needs at least one field, and a distinct name for each. Rename them."
                 raise self.refusal(-self.written, held[0], problem)
         if self._columns is not None:
-            self._emit_rows(held)
+            self._emit_rows(held, first=-self.written)
 
-    def _emit_rows(self, records: list[Any]) -> None:
+    def _emit_rows(self, records: list[Any], first: int = 0) -> None:
+        """`first` is the index of the first record, as `refusal` counts."""
         columns = self._columns or []
         if not self.begun:
             names = self._guarded([str(name) for name in columns])
@@ -106,17 +109,41 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
             problem = f"the header, made from the first rows, lacks {late}. List all in columns=."
             raise self.refusal(index, records[index], problem)
         rows = [list(map(record.get, columns)) for record in records]
+        self._convert_collections(rows, records, first)
         text = "\n" + self._encode(rows, quote_all=len(columns) == 1)
         suspect = self.options.spreadsheet or (
             not self._warned and self._maybe_formula.search(text)
         )
-        if suspect or self._maybe_blank.search(text):
+        spans_lines = '"' in text and self._may_look_like_rows(text, len(rows))
+        if suspect or spans_lines or self._maybe_blank.search(text):
             text = "\n" + "".join(self._carefully(self._guarded(row)) for row in rows)
         self.emit_text(text[1:], records)
 
+    def _convert_collections(self, rows: list[list[Any]], records: list[Any], first: int) -> None:
+        kinds = set(filter(may_hold_several, set(map(type, chain.from_iterable(rows)))))
+        if not kinds:
+            return
+        for index, row in enumerate(rows):
+            try:
+                row[:] = [as_cell(cell) if type(cell) in kinds else cell for cell in row]
+            except RecursionError:
+                problem = "a value is nested too deeply, or holds itself. Map it to text."
+                raise self.refusal(first + index, records[index], problem) from None
+            except ValueError as error:
+                raise self.refusal(first + index, records[index], str(error)) from None
+
+    def _may_look_like_rows(self, text: str, count: int) -> bool:
+        """Whether some value has a line break, and some value the delimiter."""
+        if text.count("\n") == count + 1 and text.count("\r") == count:
+            return False
+        return text.count(self._delimiter) > count * (len(self._columns or ()) - 1)
+
     def _carefully(self, row: list[Any]) -> str:
         blank = all(cell is None or not str(cell).strip() for cell in row)
-        return self._encode([row], quote_all=blank or len(row) == 1)
+        text = self._encode([row], quote_all=blank or len(row) == 1)
+        if looks_like_rows(physical_lines(text), self._delimiter, len(row)):
+            return self._encode([row], quote_all=True)  # which shows that its quotes are meant
+        return text
 
     def _encode(self, rows: list[list[Any]], quote_all: bool) -> str:
         text = StringIO()

@@ -1,0 +1,75 @@
+"""A cell that holds several values, as JSON text. Its `str` may be cut short, and is no format."""
+
+import json
+from collections import UserString
+from collections.abc import Collection, Set
+from dataclasses import fields, is_dataclass
+from datetime import date, time
+from enum import Enum
+from numbers import Number
+from typing import Any
+
+from datafun.serialize.plain_json import ATOMS, all_plain
+
+_SINGLE = (str, bytes, bytearray, UserString, Number, date, time, Enum)
+
+
+def may_hold_several(kind: type) -> bool:
+    if kind in ATOMS or issubclass(kind, _SINGLE):
+        return False
+    if is_dataclass(kind):
+        return kind.__str__ is object.__str__  # else its author chose its text
+    return issubclass(kind, Collection) or hasattr(kind, "tolist") or hasattr(kind, "to_pylist")
+
+
+def as_cell(value: Any) -> Any:
+    """Raises `ValueError` or `RecursionError` where JSON would lose a part of the value."""
+    plain = value if all_plain([value]) else _plain(value)
+    return json.dumps(plain, ensure_ascii=False) if isinstance(plain, list | dict) else plain
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, date | time):
+        return None if value != value else value.isoformat()  # pandas' NaT is a datetime
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if hasattr(value, "items") and not _is_unlabelled_series(value):
+        return _record(list(value.items()))
+    if hasattr(value, "to_pylist"):  # Arrow
+        return _plain(value.to_pylist())
+    if hasattr(value, "tolist"):
+        return _array(value)
+    if not may_hold_several(type(value)):
+        return None if type(value).__name__ == "NAType" else str(value)
+    if is_dataclass(value):
+        return _record([(field.name, getattr(value, field.name)) for field in fields(value)])
+    items = list(map(_plain, value))
+    if isinstance(value, Set):  # whose own order differs from one process to the next
+        numbers = all(isinstance(item, int | float) for item in items)
+        items.sort(key=None if numbers else repr)
+    return items
+
+
+def _is_unlabelled_series(value: Any) -> bool:
+    return hasattr(value, "tolist") and list(value.keys()) == list(range(len(value)))
+
+
+def _array(value: Any) -> Any:
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        value = value.astype(str)  # `tolist` makes bare integers of nanoseconds
+    items = value.tolist()
+    if type(items) is type(value):  # a long double, which no Python number holds
+        return str(items)
+    return items if all_plain([items]) else _plain(items)
+
+
+def _record(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+    record = {}
+    for key, item in pairs:
+        name = _plain(key)
+        record[name if isinstance(name, str) else json.dumps(name)] = _plain(item)
+    if len(record) < len(pairs):
+        raise ValueError("two keys in one of its values are the same as text. Rename one.")
+    return record

@@ -1,0 +1,73 @@
+import json
+from collections import deque
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from pathlib import PurePosixPath
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import datafun as dfn
+
+MANY = list(range(1536))
+
+
+@dataclass
+class Point:
+    x: int
+
+
+def written(value):
+    dfn.load([{"k": 1, "v": value}]).write("a.csv")
+    return dfn.load("a.csv").collect()[0]["v"]
+
+
+@pytest.mark.parametrize(
+    "value, expected",
+    [
+        pytest.param(np.arange(1536.0), MANY, id="array"),
+        pytest.param(np.array([[1 / 3], [2]]), [[1 / 3], [2]], id="matrix"),
+        pytest.param(
+            np.array(["2024-01-02"], "M8[ns]"), ["2024-01-02T00:00:00.000000000"], id="times"
+        ),
+        pytest.param(pd.Series(MANY), MANY, id="series"),
+        pytest.param(pd.Series({"a": 1}), {"a": 1}, id="labelled series"),
+        pytest.param(pd.DataFrame({"a": MANY}), {"a": MANY}, id="frame"),
+        pytest.param(pa.array(MANY), MANY, id="arrow"),
+        pytest.param(
+            {"é": None, 1: [True, np.arange(1536)]}, {"é": None, "1": [True, MANY]}, id="dict"
+        ),
+        pytest.param(
+            ("a", date(2024, 1, 2), Decimal("0.10")), ["a", "2024-01-02", "0.10"], id="tuple"
+        ),
+        pytest.param({"b", "c", "a"}, ["a", "b", "c"], id="set"),
+        pytest.param(deque([1]), [1], id="deque"),
+        pytest.param(Point(1), {"x": 1}, id="dataclass"),
+    ],
+)
+def test_several_values_are_written_as_json(value, expected):
+    assert json.loads(written(value)) == expected
+
+
+@pytest.mark.parametrize(
+    "value",
+    [np.float32(0.1), np.bool_(True), np.datetime64("2024-01-02"), PurePosixPath("a/b"), b"x"],
+    ids=["float32", "bool", "datetime64", "path", "bytes"],
+)
+def test_a_single_value_is_written_as_its_text(value):
+    assert written(value) == str(value)
+
+
+def test_keys_that_are_the_same_as_text_are_refused():
+    with pytest.raises(dfn.DataError, match=r"element 1.*Rename one"):
+        written({1: "a", "1": "b"})
+
+
+def test_a_list_that_holds_itself_is_refused():
+    loop = []
+    loop.append(loop)
+    with pytest.raises(dfn.DataError, match="holds itself"):
+        written(loop)
