@@ -154,7 +154,7 @@ def _is_narrow_title(row: Row, above: Row | None, below: Sequence[Row], width: i
     if len(row.cells) < width:
         return _heads_numbers(table) or not row.is_code_like
     if row.extent == 1:
-        return _heads_numbers(table)
+        return _heads_numbers(table) or table[0].is_code_like or width > 2
     # Else it has empty names, as the upper row of a two-row header does, or it is a padded detail.
     if row.extent != 2 or table[0].filled < width:
         return False
