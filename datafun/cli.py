@@ -45,6 +45,7 @@ _READER_FLAGS: dict[str, dict[str, Any]] = {
     "date_format": {"metavar": "FORMAT", "help": "such as %%d/%%m/%%Y"},
     "null_values": {"type": _names, "metavar": "A,B", "help": "typed cells that mean no value"},
     "items": {"metavar": "PATH", "help": "where a JSON file's array is; . for the top"},
+    "multiple": {"action": "store_const", "const": True, "help": "JSON values follow each other"},
     "on_error": {"choices": ["raise", "skip"], "help": "what to do with a malformed record"},
 }
 
@@ -162,7 +163,7 @@ def _jobs(given: Namespace) -> None:
 
 def _say(message: object, *details: object) -> None:
     """One line, with the options that it names written as flags."""
-    line = " ".join(str(message).split())
+    line = " ".join(str(message).split()).replace("multiple=True", "--multiple")
     for name in *_READER_FLAGS, "rows_per_file":
         flag = "--" + name.replace("_", "-")
         line = (

@@ -75,7 +75,10 @@ def malformed(error: ValueError) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return f"not valid JSON: {error}"
     column = min(error.pos, len(error.doc.rstrip())) + 1
-    return f"not valid JSON: {error.msg.removesuffix(' at')} at character {column:,} of the record."
+    fault = f"{error.msg.removesuffix(' at')} at character {column:,} of the record."
+    if error.msg == "Extra data" and error.doc[error.pos] in "{[":
+        fault += ' If values follow one another, read the file as "json" with multiple=True.'
+    return f"not valid JSON: {fault}"
 
 
 @lru_cache(maxsize=64)

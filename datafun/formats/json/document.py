@@ -22,7 +22,8 @@ from datafun.util.reprs import listing
 
 _IS_JSON_LINES = (
     "more follows the first JSON value, so this looks like JSON Lines. "
-    'Read it with dfn.load("jsonl", path=...).'
+    'Read it with dfn.load("jsonl", path=...) or, if the values are not one to a line, '
+    'as "json" with multiple=True.'
 )
 
 
@@ -32,6 +33,7 @@ class JSONOptions(DecodingOptions):
     _: KW_ONLY
     columns: Sequence[str] | None = None
     items: str | None = None
+    multiple: bool = False
 
 
 class JSONReader(Reader[JSONOptions]):
@@ -49,37 +51,48 @@ class JSONReader(Reader[JSONOptions]):
             "include_path": self.options.include_path,
             "columns": self.options.columns,
             "items": self.options.items,
+            **({"multiple": True} if self.options.multiple else {}),
         }
 
     def read(self, part: Part, start: Any) -> RawBatches:
-        content, path = Content(part, self.options.encoding), part.file.path
+        options, path = self.options, part.file.path
+        content = Content(part, options.encoding)
         with closing(content.pieces(start[0] if start else 0)) as pieces:
-            if self.options.items is None:
+            if options.items is None and not options.multiple:
                 yield self._whole(pieces, path)
                 return
-            options = self.options
             scanner = Scanner(
                 pieces, path, options.encoding, options.max_record_bytes, start or (0, 1)
             )
-            if not scanner.peek():
+            if options.items is None:
+                yield from self._values(scanner, content, path)
                 return
-            more = bool(start) or self._enter_array(scanner)
-            while more:
-                scanner.peek()
-                place, texts, lines = (scanner.offset, scanner.line), [], []
-                fault = None
-                try:
-                    while more and scanner.offset - place[0] < BLOCK:
-                        scanner.peek()
-                        lines.append(scanner.line)
-                        texts.append(scanner.value())
-                        more = scanner.take(",]") == ","
-                except DataError as error:  # raised after the elements before it
-                    fault = error
-                yield RawBatch(texts, place, self._decode, path, lines, fraction=content.fraction)
-                if fault:
-                    raise fault
-            self._leave(scanner)
+            is_inside = bool(start)
+            while scanner.peek():
+                if is_inside or self._enter_array(scanner):
+                    yield from self._values(scanner, content, path)
+                self._leave(scanner)
+                is_inside = False
+
+    def _values(self, scanner: Scanner, content: Content, path: str) -> RawBatches:
+        """The rest of an array's elements or, without `items=`, of the file's values."""
+        in_array = self.options.items is not None
+        more = in_array or bool(scanner.peek())
+        while more:
+            scanner.peek()
+            place, texts, lines = (scanner.offset, scanner.line), [], []
+            fault = None
+            try:
+                while more and scanner.offset - place[0] < BLOCK:
+                    scanner.peek()
+                    lines.append(scanner.line)
+                    texts.append(scanner.value())
+                    more = scanner.take(",]") == "," if in_array else bool(scanner.peek())
+            except DataError as error:  # raised after the elements before it
+                fault = error
+            yield RawBatch(texts, place, self._decode, path, lines, fraction=content.fraction)
+            if fault:
+                raise fault
 
     def _whole(self, pieces: Iterator[bytes], path: str) -> RawBatch:
         held, size, limit = [], 0, self.options.max_record_bytes
@@ -127,17 +140,23 @@ class JSONReader(Reader[JSONOptions]):
         if scanner.peek() != "[":
             line = scanner.error(f"{asked} is not an array. Name the field that holds one.")
             scanner.skip()
-            raise scanner.error(_IS_JSON_LINES) if not self._names and scanner.peek() else line
+            if not self._names and not self.options.multiple and scanner.peek():
+                raise scanner.error(_IS_JSON_LINES)
+            raise line
         scanner.take("[")
         return scanner.peek() != "]" or not scanner.take("]")
 
     def _leave(self, scanner: Scanner) -> None:
         """Check the rest, so that a truncated file or a second document is not missed."""
-        for _ in self._names:
+        for name in reversed(self._names):
             while scanner.take(",}") == ",":
-                scanner.key()
+                if scanner.key() == name:
+                    raise scanner.error(
+                        f"items={self.options.items!r} finds the field {name!r} twice in one "
+                        "object, and has read only the first. Rename one of them in the file."
+                    )
                 scanner.skip()
-        if scanner.peek():
+        if scanner.peek() and not self.options.multiple:
             raise scanner.error(_IS_JSON_LINES)
 
 

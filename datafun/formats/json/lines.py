@@ -48,7 +48,8 @@ class JSONLinesReader(LineReader[JSONLinesOptions]):
         if sum(1 for line in data.strip()[:end].splitlines() if line.strip()) >= least_lines:
             raise DataError(
                 f"{path}, line 1: this JSON spreads over several lines, so it is not JSON Lines. "
-                'Read it with dfn.load("json", path=...); add items="." for an array\'s elements.'
+                'Read it with dfn.load("json", path=...); add items="." for an array\'s elements, '
+                "or multiple=True for one value after another."
             )
 
 
