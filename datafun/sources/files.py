@@ -23,6 +23,7 @@ from datafun.formats.text import TextOptions
 from datafun.sources.base import BuiltIn
 from datafun.sources.listing import Listing, endings
 from datafun.storage.base import Storage
+from datafun.storage.local_file import used_pipe
 from datafun.storage.routing import Paths, path_list, storage_for
 
 T = TypeVar("T", covariant=True)
@@ -33,6 +34,7 @@ class FileSource(PartitionedSource[Part]):
     traits = Traits(portable=True)
     listing: Listing
     reader: Reader[Any]
+    _used_pipes: set[str] = field(default_factory=set, repr=False)
 
     @property
     def detail(self) -> str:
@@ -59,6 +61,10 @@ class FileSource(PartitionedSource[Part]):
         )
 
     def read(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
+        if partition.file.is_pipe:
+            if partition.file.location in self._used_pipes:
+                raise used_pipe(partition.file)
+            self._used_pipes.add(partition.file.location)
         wanted = self.reader.options.include_path
         name = wanted if isinstance(wanted, str) else "path"
         with closing(self.reader.read_in_pass(partition, start, context)) as batches:

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar, TypeAlias
 
+from datafun.errors import RunError
 from datafun.util.reprs import public_url
 
 #: How much is read and decoded at a time. Larger blocks fall out of the CPU's cache.
@@ -26,6 +27,10 @@ class File:
     named: bool = False
     #: The stored bytes are gzipped, whatever the name says.
     gzipped: bool = False
+    #: What else its storage needs to know this version again. Checkpoints do not store it.
+    fingerprint: Any = field(default=None, repr=False, kw_only=True)
+    #: Reading it uses it up.
+    is_pipe: bool = field(default=False, kw_only=True)
 
     @property
     def path(self) -> str:
@@ -34,6 +39,13 @@ class File:
     @property
     def identity(self) -> tuple[Any, ...]:
         return self.path, self.size, self.version
+
+
+def changed(file: File) -> RunError:
+    return RunError(
+        f"{file.path} was replaced or changed after it was listed, so its records could be of "
+        "two versions. Run again once it is written, or read a copy."
+    )
 
 
 class Storage(ABC):
@@ -46,7 +58,7 @@ class Storage(ABC):
 
     @abstractmethod
     def open(self, file: File) -> BinaryIO:
-        """The file, seekable."""
+        """The file, seekable. If it is not the listed version, reading or closing it raises."""
 
     def stream(self, file: File, offset: int) -> Pieces:
         """The file from `offset` on, in pieces of at most `BLOCK` bytes."""

@@ -4,10 +4,16 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from heapq import nlargest
 from typing import BinaryIO
 
 from datafun.storage.base import File, Storage
 from datafun.storage.globs import Glob, States, split
+from datafun.storage.local_file import Fingerprint, ListedFile, claim_pipe, sampled
+
+#: How many of a listing's files, the latest, may be appended to. Each costs two small reads.
+_MOST_GROWING = 256
 
 
 class LocalStorage(Storage):
@@ -18,7 +24,7 @@ class LocalStorage(Storage):
         if os.path.isdir(pattern):
             folder, segments = os.path.join(pattern, ""), ["*"]
         elif os.path.exists(pattern):
-            return [self._file(pattern, named=True)]
+            return _with_samples([self._file(pattern, named=True)])
         else:
             folder, segments = split(pattern)
             while len(segments) > 1 and os.path.isdir(folder + segments[0]):
@@ -26,15 +32,31 @@ class LocalStorage(Storage):
         if not os.path.isdir(folder or "."):
             return []
         glob = Glob(segments)
-        return [self._file(path) for path in _walk(folder, glob, glob.start, frozenset())]
+        paths = _walk(folder, glob, glob.start, frozenset())
+        return _with_samples([self._file(path) for path in paths])
 
     def _file(self, path: str, named: bool = False) -> File:
         status = os.stat(path)
         size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        return File(self, path, size, status.st_mtime_ns, named)
+        return File(
+            self,
+            path,
+            size,
+            status.st_mtime_ns,
+            named,
+            fingerprint=Fingerprint(status.st_ino),
+            is_pipe=stat.S_ISFIFO(status.st_mode),
+        )
 
     def open(self, file: File) -> BinaryIO:
-        return open(file.location, "rb", buffering=0)
+        if file.is_pipe:
+            claim_pipe(file)
+        # A device, or a file such as those in /proc, has no size and no versions.
+        return ListedFile(file) if file.size else open(file.location, "rb", buffering=0)
+
+    def confirm(self, opened: BinaryIO) -> None:
+        if isinstance(opened, ListedFile):  # it may have been mapped, not read
+            opened.check()
 
     def where(self, path: str) -> str:
         return "" if os.path.isabs(_plain(path)) else f" in {os.getcwd()}"
@@ -64,6 +86,12 @@ class LocalStorage(Storage):
 
     def names(self, folder: str) -> list[str]:
         return os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+
+
+def _with_samples(files: list[File]) -> list[File]:
+    for at in nlargest(_MOST_GROWING, range(len(files)), key=lambda at: files[at].version):
+        files[at] = replace(files[at], fingerprint=sampled(files[at]))
+    return files
 
 
 def _plain(path: str) -> str:

@@ -1,0 +1,107 @@
+"""A local file that is read as it was listed, or with more at its end, or not at all."""
+
+import os
+from contextlib import suppress
+from io import FileIO
+from time import sleep
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from datafun.errors import RunError
+from datafun.storage.base import File, changed
+
+_SAMPLE_BYTES = 4096
+#: An append changes the file's time a moment before its size.
+_APPEND_SECONDS = 0.05
+#: The inodes of the pipes without a name that this process has opened.
+_used_pipes: set[int] = set()
+
+
+class Fingerprint(NamedTuple):
+    inode: int
+    #: A checksum of both ends, which tells a file that has grown from a longer new one.
+    ends: int | None = None
+
+
+def _checksum_of_ends(opened: FileIO, size: int) -> int:
+    checksum, place = 0, opened.tell()
+    for begin in 0, max(size - _SAMPLE_BYTES, 0):
+        opened.seek(begin)
+        checksum = crc32(FileIO.read(opened, min(size, _SAMPLE_BYTES)), checksum)
+    opened.seek(place)
+    return checksum
+
+
+def sampled(file: File) -> Fingerprint:
+    fingerprint: Fingerprint = file.fingerprint
+    if file.size:
+        with suppress(OSError), FileIO(file.location) as opened:  # reading it will say why
+            return fingerprint._replace(ends=_checksum_of_ends(opened, file.size))
+    return fingerprint
+
+
+def used_pipe(file: File) -> RunError:
+    return RunError(
+        f"{file.path} is a pipe, which an earlier pass has used. "
+        "Add cache() after it, or save it to a file first."
+    )
+
+
+def claim_pipe(file: File) -> None:
+    inode = file.fingerprint.inode
+    if not os.path.exists(file.location) or os.stat(file.location).st_ino != inode:
+        raise RunError(
+            f"{file.path} is a pipe, which another process cannot read. "
+            "Put prefetch() straight after load, or save it to a file first."
+        )
+    if inode in _used_pipes:
+        raise used_pipe(file)
+    if not os.path.exists(os.path.realpath(file.location)):  # a named one can be filled again
+        _used_pipes.add(inode)
+
+
+class ListedFile(FileIO):
+    """Checks after each read, so that no byte of another version is given out."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.location)
+        self._file = file
+        self._accepted = file.size, file.version, file.fingerprint.inode
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        self.check()
+        return data
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: Any, /) -> int:
+        count = super().readinto(buffer)
+        self.check()
+        return count
+
+    def _status(self) -> tuple[int, int, int]:
+        status = os.fstat(self.fileno())
+        return status.st_size, status.st_mtime_ns, status.st_ino
+
+    def check(self) -> None:
+        status = self._status()
+        if status == self._accepted:
+            return
+        if status[0] == self._file.size and status[1] != self._file.version:
+            sleep(_APPEND_SECONDS)
+            status = self._status()
+        if not self._holds_listed_bytes(*status):
+            raise changed(self._file)
+        self._accepted = status
+
+    def _holds_listed_bytes(self, size: int, modified: int, inode: int) -> bool:
+        file, listed = self._file, self._file.fingerprint
+        listed_size = file.size or 0
+        # Another inode alone proves nothing: some mounts number their files anew.
+        looks_same = size == listed_size and modified == file.version
+        if listed.ends is None:
+            return looks_same
+        has_grown = size > listed_size and inode == listed.inode
+        return (looks_same or has_grown) and _checksum_of_ends(self, listed_size) == listed.ends
