@@ -71,4 +71,4 @@ class WriteMethods(Fluent[T]):
         if resume:
             every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
             return driver.write(self._plan, ResumableFileSink.of(target, every), progress)
-        return driver.write(self._plan, FileSink(target=target, name="write"), progress)
+        return driver.write(self._plan, FileSink.plain(target), progress)

@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from datafun.formats.base import WriteOptions
 from datafun.formats.compression import Codec
@@ -24,7 +24,7 @@ class Target:
     options: WriteOptions
     rows_per_file: int | None
     #: Tells this write's staged files from another's.
-    token: str = field(default_factory=lambda: os.urandom(6).hex())
+    token: str = ""
 
     @property
     def folder(self) -> str:
@@ -50,6 +50,15 @@ class Target:
             return f"{self.folder}.{self.name}.lock"
         return os.path.join(gettempdir(), f"datafun-{digest(self.path)}.lock")
 
+    @property
+    def checkpoint_path(self) -> str:
+        return f"{self.folder}.{self.name.replace(PART, 'part')}.checkpoint"
+
+    @property
+    def overtaken_path(self) -> str:
+        """An empty file that says a plain write has come since the checkpoint."""
+        return self.checkpoint_path + ".old"
+
     def existing(self) -> set[str]:
         """The paths in the output's folder."""
         return {self.folder + name for name in self.storage.names(self.folder)}
@@ -60,20 +69,22 @@ class Target:
     def staged(self, part: int) -> str:
         return f"{self.folder}.{self.final(part).removeprefix(self.folder)}.{self.token}.tmp"
 
-    def remove_stale(self, parts: int) -> list[str]:
-        """Remove an earlier, longer output's last parts, and give the paths that remain."""
-        if self.has_parts:
-            before, _, after = map(re.escape, self.name.partition(PART))
-            for name in self.storage.names(self.folder):
-                found = re.fullmatch(rf"{before}([0-9]{{6}}|[1-9][0-9]{{6,}}){after}", name)
-                if found and int(found[1]) >= parts:
-                    self.storage.remove(self.folder + name)
-        return [self.final(part) for part in range(parts)]
+    def mark(self, part: int) -> str:
+        """What a part carries to show that a write of this output made it."""
+        return f"{self.name}/{part}"
+
+    def staged_files(self, hidden_names: list[str]) -> dict[str, list[str]]:
+        """The paths that any write of this output has staged, by its token."""
+        name = re.escape(self.name).replace(re.escape(PART), "[0-9]{6,}")
+        pattern = re.compile(rf"\.{name}\.(\w+)\.tmp")
+        paths: dict[str, list[str]] = {}
+        for found in filter(None, map(pattern.fullmatch, hidden_names)):
+            paths.setdefault(found[1], []).append(self.folder + found[0])
+        return paths
 
     def discard(self) -> None:
         """Remove this write's staged files."""
-        own = re.escape(f".{self.name}.{self.token}.tmp").replace(re.escape(PART), r"\d{6,}")
         with suppress(Exception):  # the error that stopped the write matters more
-            for name in self.storage.names(self.folder):
-                if re.fullmatch(own, name):
-                    self.storage.remove(self.folder + name)
+            staged = self.staged_files(self.storage.hidden_names(self.folder))
+            for path in staged.get(self.token, []):
+                self.storage.remove(path)

@@ -1,13 +1,16 @@
 """Files as a sink: written under hidden names, and renamed once all are whole."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, Self
 
 from datafun.engine.context import StepContext
 from datafun.sinks.base import Receipt, Sink, SinkWriter, Written
 from datafun.sinks.file_names import Target
+from datafun.sinks.leftovers import new_token, remove_leftovers, showing_alive
+from datafun.sinks.stale_parts import find_stale_parts, publishing_order
 from datafun.storage.file_lock import exclusively
 
 
@@ -46,19 +49,21 @@ class FileWriter(SinkWriter):
             self._end_file()
         return size
 
-    def sync(self) -> None:
+    def sync(self, mark: str | None = None) -> None:
         """End the compressed member, so that the file is valid as far as it goes."""
         if self.file:
             if self._compressor:
                 self.file.write(self._compressor.flush())
                 self._compressor = None
+            if mark:
+                self.target.storage.mark(self.file, mark)
             self.target.storage.sync(self.file)
 
     def _end_file(self) -> None:
         self.writer.end_file()
         if self.file is None:
             self._emit(b"")
-        self.sync()
+        self.sync(self.target.mark(self.part) if self.target.has_parts else None)
         if self.file:
             self.file.close()
         self.file, self.part, self.rows_in_file = None, self.part + 1, 0
@@ -81,13 +86,34 @@ class FileSink(Sink):
     kind = "Files"
     target: Target
 
+    @classmethod
+    def plain(cls, target: Target) -> Self:
+        return cls(target=replace(target, token=new_token(target)), name="write")
+
     @property
     def writes_partitions(self) -> bool:
         return self.target.has_parts and not self.target.rows_per_file
 
-    def lock(self) -> AbstractContextManager[object]:
-        """A plain write holds no lock, but does not cut across a resumable one."""
-        return self._exclusively() if os.path.exists(self.target.lock_path) else nullcontext()
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Plain writes may overlap, but do not cut across a resumable one."""
+        target = self.target
+        with self._exclusively() if os.path.exists(target.lock_path) else nullcontext():
+            hidden_names = self._clear_up()
+            if target.checkpoint_path.removeprefix(target.folder) in hidden_names:
+                with target.storage.create(target.overtaken_path) as file:
+                    target.storage.sync(file)
+            with showing_alive(target):
+                yield
+
+    def _clear_up(self) -> list[str]:
+        """Remove what killed writes left, and give the hidden names that were found."""
+        try:
+            hidden_names = self.target.storage.hidden_names(self.target.folder)
+        except PermissionError:  # a drop box can be written to, but not listed
+            return []
+        remove_leftovers(self.target, hidden_names)
+        return hidden_names
 
     def _exclusively(self) -> AbstractContextManager[object]:
         shown = self.target.options.path
@@ -103,11 +129,18 @@ class FileSink(Sink):
         if target.format.writer.omits_empty_parts:
             kept = [receipt for receipt in receipts if receipt.rows] or receipts[:1]
         parts = [part for receipt in kept for part in receipt.parts]
-        for number, part in enumerate(parts):
-            target.storage.rename(target.staged(part), target.final(number))
+        stale = find_stale_parts(target, len(parts))
+        for number in publishing_order(len(parts)):
+            target.storage.rename(target.staged(parts[number]), target.final(number))
         if target.has_parts:
             target.discard()
-        return Written(sum(receipt.rows for receipt in kept), target.remove_stale(len(parts)))
+        stale.remove()
+        stale.warn_of_doubtful()
+        return self._written(receipts, len(parts))
+
+    def _written(self, receipts: list[Receipt], parts: int) -> Written:
+        rows = sum(receipt.rows for receipt in receipts)
+        return Written(rows, [self.target.final(part) for part in range(parts)])
 
     def discard(self) -> None:
         self.target.discard()

@@ -18,6 +18,7 @@ from datafun.serialize.pickling import dumps, dumps_by_name
 from datafun.sinks.base import Receipt, RunState, SinkWriter, WriteCheckpoint, Written
 from datafun.sinks.file_names import PART, Target
 from datafun.sinks.files import FileSink, FileWriter
+from datafun.sinks.stale_parts import find_stale_parts, publishing_order
 from datafun.util.reprs import public_url
 
 #: Format 2 adds `open_rows`. A checkpoint without them is written as format 1.
@@ -31,10 +32,6 @@ _MOST_OPEN_BYTES, _OPEN_ROWS_SHARE = 16 * 1024**2, 0.02
 def _appends(target: Target) -> bool:
     """Whether a file can be cut back to a checkpoint and continued."""
     return target.format.appendable and target.is_local
-
-
-def _checkpoint_path(target: Target) -> str:
-    return f"{target.folder}.{target.name.replace(PART, 'part')}.checkpoint"
 
 
 def _settings(target: Target) -> dict[str, Any]:
@@ -116,7 +113,7 @@ class _ResumableWriter(FileWriter):
             saved |= {"format": FORMAT, "open_rows": self._open_part.chunks}
         else:
             saved |= self._position()
-        storage, path = self.target.storage, _checkpoint_path(self.target)
+        storage, path = self.target.storage, self.target.checkpoint_path
         with storage.create(path + ".tmp") as file:
             file.write(dumps_by_name(saved))
             storage.sync(file)
@@ -149,7 +146,7 @@ class ResumableFileSink(FileSink):
 
     @property
     def how_to_start_again(self) -> str:
-        return f"To start again, delete {public_url(_checkpoint_path(self.target))}."
+        return f"To start again, delete {public_url(self.target.checkpoint_path)}."
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -158,17 +155,27 @@ class ResumableFileSink(FileSink):
         mark = resumable_output.set(output)
         try:
             with self._exclusively():
+                self._clear_up()
                 yield
         finally:
             resumable_output.reset(mark)
 
     def load_checkpoint(self) -> WriteCheckpoint | None:
-        storage, path = self.target.storage, _checkpoint_path(self.target)
+        storage, path = self.target.storage, self.target.checkpoint_path
         existing = self.target.existing()
         if path not in existing:
+            if self.target.overtaken_path in existing:
+                storage.remove(self.target.overtaken_path)
             return None
         [file] = storage.find(path)
         saved = _unpickled(b"".join(storage.stream(file, 0)))
+        if self.target.overtaken_path in existing:
+            # The parts that it had published may be the other write's by now.
+            if saved["is_complete"]:
+                storage.remove(path)
+            storage.remove(self.target.overtaken_path)
+            if saved["is_complete"]:
+                return None
         if difference := differing_setting(saved["settings"], _settings(self.target)):
             name, then, _ = difference
             raise CheckpointError(f"The write was begun with {name}={then}.")
@@ -193,15 +200,17 @@ class ResumableFileSink(FileSink):
         """A crash may have cut an earlier call short."""
         [receipt], target = receipts, self.target
         existing = target.existing()
-        for part in receipt.parts:
+        stale = find_stale_parts(target, len(receipt.parts))
+        for part in publishing_order(len(receipt.parts)):
             if target.staged(part) in existing:
                 target.storage.rename(target.staged(part), target.final(part))
             elif target.final(part) not in existing:
                 raise CheckpointError(f"The file {public_url(target.final(part))} is gone.")
-        paths = target.remove_stale(len(receipt.parts))
+        stale.remove()
         target.discard()
-        target.storage.remove(_checkpoint_path(target))
-        return Written(receipt.rows, paths)
+        target.storage.remove(target.checkpoint_path)
+        stale.warn_of_doubtful()
+        return self._written(receipts, len(receipt.parts))
 
 
 def _unpickled(data: bytes) -> dict[str, Any]:

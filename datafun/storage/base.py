@@ -83,6 +83,17 @@ class Storage(ABC):
     def create(self, path: str) -> BinaryIO:
         """A new file, with any folders that it needs."""
 
+    def mark(self, opened: BinaryIO, text: str) -> None:  # noqa: B027
+        """Attach text to a file whose last byte is written, before its `sync`."""
+
+    def mark_of(self, path: str) -> str | None:
+        """Empty if the file has none, or has changed since. `None` where no marks are kept."""
+        return None
+
+    @abstractmethod
+    def modified(self, path: str) -> float | None:
+        """When the file got its content, in seconds since 1970, if the storage knows."""
+
     def sync(self, opened: BinaryIO) -> None:  # noqa: B027
         """Make what was written survive a crash, where closing does not."""
 
@@ -97,3 +108,6 @@ class Storage(ABC):
     @abstractmethod
     def names(self, folder: str) -> list[str]:
         """The names in a folder, hidden ones too. `folder` is empty or ends with a slash."""
+
+    def hidden_names(self, folder: str) -> list[str]:
+        return [name for name in self.names(folder) if name.startswith(".")]

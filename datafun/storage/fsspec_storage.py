@@ -146,6 +146,13 @@ class FsspecStorage(Storage):
         system.makedirs(posixpath.dirname(path), exist_ok=True)
         return cast(BinaryIO, system.open(path, "wb"))
 
+    def modified(self, path: str) -> float | None:
+        system, path = self._locate(path)
+        try:
+            return cast(float, system.modified(path).timestamp())
+        except NotImplementedError:
+            return None
+
     def rename(self, source: str, target: str) -> None:
         system, path = self._locate(source)
         # `mv` would read brackets in a name as a glob.

@@ -1,5 +1,6 @@
 """Files on this machine."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from datafun.storage.local_file import Fingerprint, ListedFile, claim_pipe, samp
 
 #: How many of a listing's files, the latest, may be appended to. Each costs two small reads.
 _MOST_GROWING = 256
+_MARK = "user.datafun.part"
 
 
 class LocalStorage(Storage):
@@ -71,6 +73,25 @@ class LocalStorage(Storage):
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         return open(path, "wb")
 
+    def mark(self, opened: BinaryIO, text: str) -> None:
+        opened.flush()
+        if hasattr(os, "setxattr"):
+            with suppress(OSError):  # not every file system has extended attributes
+                value = os.fsencode(text) + _seal(os.fstat(opened.fileno()))
+                os.setxattr(opened.fileno(), _MARK, value)
+
+    def mark_of(self, path: str) -> str | None:
+        if not hasattr(os, "getxattr"):
+            return None
+        try:
+            value, seal = os.getxattr(path, _MARK), _seal(os.lstat(path))
+        except OSError as error:
+            return None if error.errno == errno.ENOTSUP else ""
+        return os.fsdecode(value.removesuffix(seal)) if value.endswith(seal) else ""
+
+    def modified(self, path: str) -> float:
+        return os.path.getmtime(path)
+
     def sync(self, opened: BinaryIO) -> None:
         opened.flush()
         os.fsync(opened.fileno())
@@ -78,6 +99,8 @@ class LocalStorage(Storage):
     def rename(self, source: str, target: str) -> None:
         with suppress(FileNotFoundError):  # a private file stays private
             os.chmod(source, stat.S_IMODE(os.stat(target).st_mode))
+        if self.mark_of(source) is None:  # then the order of their times tells a write's parts
+            os.utime(source)
         os.replace(source, target)
 
     def remove(self, path: str) -> None:
@@ -86,6 +109,11 @@ class LocalStorage(Storage):
 
     def names(self, folder: str) -> list[str]:
         return os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+
+
+def _seal(status: os.stat_result) -> bytes:
+    """An attribute outlives the content, when a file is written over in place."""
+    return f" {status.st_size} {status.st_mtime_ns}".encode()
 
 
 def _with_samples(files: list[File]) -> list[File]:

@@ -16,6 +16,7 @@ from datafun.storage.gcs.download_cache import Downloads, RangedFile, RemoteFile
 from datafun.storage.globs import MAGIC, Glob, split
 
 _READ = 256 * 1024
+_MARK = "datafun-part"
 _FIELDS = "items(name,size,generation,crc32c,contentEncoding),nextPageToken"
 
 
@@ -175,9 +176,28 @@ class GCSStorage(Storage):
         self.names(path)  # a missing bucket or credential fails before the work, not after it
         return _Upload(path)
 
+    def mark(self, opened: BinaryIO, text: str) -> None:
+        cast(_Upload, opened).metadata[_MARK] = text
+
+    def _described(self, path: str) -> Any:
+        bucket, name = bucket_and_name(path)
+        get = partial(self._gcs.bucket(bucket).get_blob, name, **self._gcs.per_call)
+        return self._gcs.call(f"Looking up {path}", get)
+
+    def mark_of(self, path: str) -> str:
+        blob = self._described(path)
+        return str(blob.metadata.get(_MARK, "")) if blob and blob.metadata else ""
+
+    def modified(self, path: str) -> float | None:
+        blob = self._described(path)
+        return blob.updated.timestamp() if blob and blob.updated else None
+
     def sync(self, opened: BinaryIO) -> None:
-        path = cast(_Upload, opened).path
-        send = partial(self._blob(path).upload_from_file, opened, rewind=True, size=opened.tell())
+        upload = cast(_Upload, opened)
+        path, blob = upload.path, self._blob(upload.path)
+        if upload.metadata:
+            blob.metadata = upload.metadata
+        send = partial(blob.upload_from_file, opened, rewind=True, size=opened.tell())
         self._gcs.call(f"Writing {path}", partial(send, checksum="crc32c", **self._gcs.per_call))
 
     def rename(self, source: str, target: str) -> None:
@@ -196,6 +216,9 @@ class GCSStorage(Storage):
         bucket, prefix = bucket_and_name(folder)
         return [blob.name.removeprefix(prefix) for blob in self._list(bucket, prefix, deep=False)]
 
+    def hidden_names(self, folder: str) -> list[str]:
+        return ["." + rest for rest in self.names(folder + ".")]
+
 
 class _Upload(BufferedRandom):
     """An object gathered in a temporary file, so that a failed upload can be sent again."""
@@ -205,3 +228,4 @@ class _Upload(BufferedRandom):
 
         super().__init__(TemporaryFile(buffering=0))  # noqa: SIM115
         self.path = path
+        self.metadata: dict[str, str] = {}
