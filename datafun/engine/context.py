@@ -40,6 +40,8 @@ class Scope:
     warned: set[tuple["Step", str]] = field(default_factory=set)
     #: What identifies the partitions of each source, as they were last listed.
     inputs: dict["Step", list[Any]] = field(default_factory=dict)
+    #: The fields that each source, by its label, has looked for in its records and found.
+    fields_found: dict[str, set[str]] = field(default_factory=dict)
     #: The labels of the shards that have divided partitions.
     partition_shards: set[str] = field(default_factory=set)
     #: The pass's elements are paired with another's, by position.

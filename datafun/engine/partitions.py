@@ -99,6 +99,9 @@ class PartitionedSource(Source, Generic[P]):
     def weight(self, partition: P) -> int:
         return 1
 
+    def after_whole_pass(self, context: StepContext) -> None:
+        """One pass has read every record, in this process or in workers."""
+
     def list_partitions(self, context: StepContext) -> Sequence[P]:
         """The whole partitions, which are noted for checkpoints."""
         partitions = self.partitions(context)
@@ -123,6 +126,7 @@ class PartitionCursor(Cursor):
         self._source, self._context = source, context
         self._partitions: Sequence[Any] = ()
         self._index, self._start, self._count = saved or (0, None, 0)
+        self._is_resumed = bool(saved)
         self._open: OpenBatch | None = None
         self._weight_read = self._weight_now = self._weight_total = 0
 
@@ -141,6 +145,11 @@ class PartitionCursor(Cursor):
             yield from self._read(partitions[self._index])
             self._weight_read += self._weight_now
             self._index, self._start, self._count = self._index + 1, None, 0
+        self._exhausted()
+
+    def _exhausted(self) -> None:
+        if not self._is_resumed and not self._context.scope.partition_shards:
+            self._source.after_whole_pass(self._context)
 
     def _read(self, partition: Any) -> Iterator[Any]:
         with closing(self._batches(partition)) as batches:

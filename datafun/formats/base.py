@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Generic, TypeVar
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatches
+from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import DataError
 from datafun.storage.base import File
 from datafun.util import arguments
@@ -57,6 +57,13 @@ def check_columns(path: str, names: Sequence[str], columns: Sequence[str] | None
         raise DataError(f"{path} has {listing(twice)} twice. Pick others with columns=.")
 
 
+def absent_columns(path: str, names: Sequence[str]) -> str:
+    return (
+        f"{path}: columns= names {listing(names)}, which no record has. "
+        "Check the spelling, or leave it out."
+    )
+
+
 def as_setting(option: Any) -> Any:
     """An option's value in builtins, which are the same in every process."""
     if isinstance(option, Mapping):
@@ -102,6 +109,10 @@ class Reader(ABC, Generic[Options]):
     def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         """`read`, for a format to override if it has something to say once a run."""
         return self.read(part, start)
+
+    def columns_in(self, batch: RawBatch, wanted: set[str]) -> set[str] | None:
+        """Those that some record has. `None` if there is no record, or files declare columns."""
+        return None
 
     def divide(self, file: File) -> list[Part]:
         """The file in parts of bounded size, where the format allows."""

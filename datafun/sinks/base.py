@@ -24,6 +24,8 @@ class Receipt:
     rows: int
     #: The numbers of the parts that hold them.
     parts: range = range(0)
+    #: The names in `columns=` that none of them has.
+    unseen_columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, Self
 
 from datafun.engine.context import StepContext
+from datafun.errors import warn
+from datafun.formats.base import absent_columns
 from datafun.sinks.base import Receipt, Sink, SinkWriter, Written
 from datafun.sinks.file_names import Target
 from datafun.sinks.leftovers import new_token, remove_leftovers, showing_alive
@@ -22,6 +24,7 @@ class FileWriter(SinkWriter):
         self.writer = target.format.writer(target.options, self._emit)
         self.rows = self.rows_in_file = self._bytes_encoded = 0
         self.file: BinaryIO | None = None
+        self.unseen_columns: tuple[str, ...] = getattr(target.options, "columns", None) or ()
         self._first = part
         self._compressor: Any = None
 
@@ -41,6 +44,9 @@ class FileWriter(SinkWriter):
     def write(self, rows: list[Any]) -> int:
         before = self._bytes_encoded
         self.writer.write(rows)
+        self.unseen_columns = tuple(
+            name for name in self.unseen_columns if not any(name in row for row in rows)
+        )
         self.rows += len(rows)
         self.rows_in_file += len(rows)
         self.writer.written = self.rows
@@ -72,7 +78,7 @@ class FileWriter(SinkWriter):
         """No rows at all still make one file."""
         if self.rows_in_file or self.part == self._first:
             self._end_file()
-        return Receipt(self.rows, range(self._first, self.part))
+        return Receipt(self.rows, range(self._first, self.part), self.unseen_columns)
 
     def close(self) -> None:
         self.writer.abandon()
@@ -140,6 +146,13 @@ class FileSink(Sink):
 
     def _written(self, receipts: list[Receipt], parts: int) -> Written:
         rows = sum(receipt.rows for receipt in receipts)
+        unseen = [
+            name
+            for name in receipts[0].unseen_columns
+            if all(name in receipt.unseen_columns for receipt in receipts)
+        ]
+        if rows and unseen:
+            warn(absent_columns(self.target.options.path, unseen))
         return Written(rows, [self.target.final(part) for part in range(parts)])
 
     def discard(self) -> None:

@@ -70,6 +70,7 @@ class _ResumableWriter(FileWriter):
     def _restore(self, saved: dict[str, Any]) -> None:
         self.part, self.rows_in_file = saved["part"], saved["rows_in_file"]
         self.rows = self.writer.written = saved["written"]
+        self.unseen_columns = saved.get("unseen_columns", ())
         self.writer.restore(saved["writer"])
         if saved["bytes"] is not None:
             self.file = open(self.target.staged(self.part), "r+b")  # noqa: SIM115
@@ -108,6 +109,8 @@ class _ResumableWriter(FileWriter):
             "dead_letters": run_state.dead_letters,
             "is_complete": self._is_complete,
         }
+        if self.unseen_columns:
+            saved["unseen_columns"] = self.unseen_columns
         if self._open_part and self.rows_in_file:
             saved |= self._open_part.position
             saved |= {"format": FORMAT, "open_rows": self._open_part.chunks}
@@ -181,7 +184,9 @@ class ResumableFileSink(FileSink):
             raise CheckpointError(f"The write was begun with {name}={then}.")
         run_state = RunState(saved["run"], saved["dead_letters"])
         if saved["is_complete"]:
-            return WriteCheckpoint(run_state, None, Receipt(saved["written"], range(saved["part"])))
+            unseen = saved.get("unseen_columns", ())
+            receipt = Receipt(saved["written"], range(saved["part"]), unseen)
+            return WriteCheckpoint(run_state, None, receipt)
         self._check_staged(existing, saved["part"], saved["bytes"])
         return WriteCheckpoint(run_state, saved, None)
 

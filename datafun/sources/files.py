@@ -9,11 +9,11 @@ from typing import Any, ClassVar, TypeVar
 from datafun.dataset import Config
 from datafun.engine.context import StepContext
 from datafun.engine.failures import OnError
-from datafun.engine.partitions import Decode, PartitionedSource, RawBatches, Reject
+from datafun.engine.partitions import Decode, PartitionedSource, RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block, Source
 from datafun.engine.traits import Traits
-from datafun.errors import DataError
-from datafun.formats.base import Part, Reader, as_setting
+from datafun.errors import DataError, warn
+from datafun.formats.base import Part, Reader, absent_columns, as_setting
 from datafun.formats.csv.reader import CSVOptions
 from datafun.formats.json.document import JSONOptions
 from datafun.formats.json.lines import JSONLinesOptions
@@ -69,10 +69,28 @@ class FileSource(PartitionedSource[Part]):
         name = wanted if isinstance(wanted, str) else "path"
         with closing(self.reader.read_in_pass(partition, start, context)) as batches:
             for batch in batches:
+                self._look_for_columns(batch, context)
                 if wanted:
                     add = partial(_with_path, name, partition.file.path, self.reader.lone_field)
                     batch.decode = partial(add, batch.decode)
                 yield batch
+
+    def _unseen_columns(self, context: StepContext) -> list[str]:
+        found = context.scope.fields_found.get(context.label, ())
+        columns = getattr(self.reader.options, "columns", None) or ()
+        return [name for name in columns if name not in found]
+
+    def _look_for_columns(self, batch: RawBatch, context: StepContext) -> None:
+        if unseen := self._unseen_columns(context):
+            found = self.reader.columns_in(batch, set(unseen))
+            if found is not None:
+                context.scope.fields_found.setdefault(context.label, set()).update(found)
+
+    def after_whole_pass(self, context: StepContext) -> None:
+        found = context.scope.fields_found.get(context.label)
+        if found is not None and (unseen := self._unseen_columns(context)):
+            found.update(unseen)  # so that the run's later passes are quiet
+            warn(absent_columns(str(self.listing), unseen))
 
 
 def _with_path(

@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -69,6 +69,30 @@ def decode_json(data: bytes) -> Any:
         return decode(data)
     except ValueError:
         return json.loads(data)
+
+
+def fields_among(texts: Iterable[bytes], wanted: set[str]) -> set[str] | None:
+    """The wanted fields that some object has, or `None` if no text is an object."""
+    found: set[str] | None = None
+    spellings: list[bytes] = []
+    whole = b"".join(texts)
+    for text in texts:
+        if found is not None and not any(map(text.__contains__, spellings)):
+            continue
+        try:
+            value = decode_json(text)
+        except (ValueError, RecursionError):  # reported when its turn comes
+            continue
+        if isinstance(value, dict):
+            is_first = found is None
+            found = (found or set()) | (wanted & value.keys())
+            if found == wanted:
+                break
+            # A name is there as it is, or with an escape in it.
+            spellings = [b"\\", *(name.encode(errors="replace") for name in wanted - found)]
+            if is_first and not any(map(whole.__contains__, spellings)):
+                break
+    return found
 
 
 def malformed(error: ValueError) -> str:

@@ -12,7 +12,7 @@ from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.base import DecodingOptions, Extensions, Part, Reader
 from datafun.formats.content import Content
-from datafun.formats.json.decoder import JSONDecoder
+from datafun.formats.json.decoder import JSONDecoder, fields_among
 from datafun.formats.json.encoder import JSONWriter
 from datafun.formats.json.scanner import Scanner
 from datafun.formats.lines import refuse, too_long
@@ -53,6 +53,9 @@ class JSONReader(Reader[JSONOptions]):
             "items": self.options.items,
             **({"multiple": True} if self.options.multiple else {}),
         }
+
+    def columns_in(self, batch: RawBatch, wanted: set[str]) -> set[str] | None:
+        return fields_among(batch.items, wanted)
 
     def read(self, part: Part, start: Any) -> RawBatches:
         options, path = self.options, part.file.path

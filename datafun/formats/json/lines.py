@@ -6,10 +6,10 @@ from dataclasses import KW_ONLY, dataclass
 from io import BytesIO
 from typing import Any
 
-from datafun.engine.partitions import Decode
+from datafun.engine.partitions import Decode, RawBatch
 from datafun.errors import DataError
 from datafun.formats.base import DecodingOptions, Extensions
-from datafun.formats.json.decoder import JSONDecoder
+from datafun.formats.json.decoder import JSONDecoder, fields_among
 from datafun.formats.json.encoder import JSONWriter
 from datafun.formats.lines import LineReader
 
@@ -30,6 +30,9 @@ class JSONLinesReader(LineReader[JSONLinesOptions]):
             "include_path": self.options.include_path,
             "columns": self.options.columns,
         }
+
+    def columns_in(self, batch: RawBatch, wanted: set[str]) -> set[str] | None:
+        return fields_among(batch.items, wanted)
 
     def split(self, data: bytes) -> tuple[list[Any], Decode]:
         lines = data.splitlines() if b"\r" in data else BytesIO(data).readlines()  # the faster

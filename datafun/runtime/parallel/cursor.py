@@ -156,6 +156,7 @@ class ParallelCursor(Cursor):
                 if self._cut.in_caller and self._context.scope.pauses:
                     yield iter(())
             yield from queue.deliver_all()
+        self._feed.all_delivered()
 
     def _sending(self) -> Iterator[None]:
         try:
@@ -171,6 +172,8 @@ class ParallelCursor(Cursor):
         self._fraction = task.fraction
         for message, topic in result.warnings:
             self._context.warn_once(message, topic)
+        for label, names in result.fields_found.items():
+            self._context.scope.fields_found.setdefault(label, set()).update(names)
         parts: list[Finished] = [
             Stored(partial(self._load, task, each)) for each in result.segments
         ]

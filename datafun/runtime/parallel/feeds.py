@@ -54,6 +54,9 @@ class Feed(ABC):
     @abstractmethod
     def fraction(self) -> float | None: ...
 
+    def all_delivered(self) -> None:  # noqa: B027
+        """Every task's result has come back."""
+
 
 class PartitionFeed(PartitionCursor, Feed):
     """Gives partitions that workers read, and reads the others itself, leaving them undecoded."""
@@ -71,6 +74,12 @@ class PartitionFeed(PartitionCursor, Feed):
             yield Share([WholePartition(partition, self._index)], position=start)
         else:
             yield from self._batches(partition)
+
+    def _exhausted(self) -> None:
+        """Workers are still reading."""
+
+    def all_delivered(self) -> None:
+        super()._exhausted()
 
     def _is_for_worker(self, partition: Any) -> bool:
         if not self._source.traits.portable:

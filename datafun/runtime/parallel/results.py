@@ -34,6 +34,7 @@ class TaskResult:
     #: Each a pickle, or the path of a file that holds one.
     segments: list[bytes | str] = field(default_factory=list)
     warnings: list[tuple[str, str]] = field(default_factory=list)
+    fields_found: dict[str, set[str]] = field(default_factory=dict)
     packed_error: Any = None
 
 

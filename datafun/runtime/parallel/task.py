@@ -85,6 +85,7 @@ class ChainWorker(Worker):
 
         labels = dict(zip(steps, self.labels, strict=True))
         scope = Scope(labels, steps, report, self.epoch, self.revision)
+        results.result.fields_found = scope.fields_found
         try:
             with (
                 collecting_warnings(results.result.warnings),
