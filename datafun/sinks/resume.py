@@ -166,19 +166,17 @@ class ResumableFileSink(FileSink):
     def load_checkpoint(self) -> WriteCheckpoint | None:
         storage, path = self.target.storage, self.target.checkpoint_path
         existing = self.target.existing()
-        if path not in existing:
-            if self.target.overtaken_path in existing:
-                storage.remove(self.target.overtaken_path)
-            return None
-        [file] = storage.find(path)
-        saved = _unpickled(b"".join(storage.stream(file, 0)))
+        saved = None
+        if path in existing:
+            [file] = storage.find(path)
+            saved = _unpickled(b"".join(storage.stream(file, 0)))
         if self.target.overtaken_path in existing:
-            # The parts that it had published may be the other write's by now.
-            if saved["is_complete"]:
+            if saved and saved["is_complete"]:  # the parts that it published may have been replaced
                 storage.remove(path)
+                saved = None
             storage.remove(self.target.overtaken_path)
-            if saved["is_complete"]:
-                return None
+        if saved is None:
+            return None
         if difference := differing_setting(saved["settings"], _settings(self.target)):
             name, then, _ = difference
             raise CheckpointError(f"The write was begun with {name}={then}.")
