@@ -10,7 +10,7 @@ from zlib import crc32
 from datafun.errors import RunError
 from datafun.storage.base import File, changed
 
-_SAMPLE_BYTES = 4096
+_SAMPLE_BYTES = 2048
 #: An append changes the file's time a moment before its size.
 _APPEND_SECONDS = 0.05
 #: The inodes of the pipes without a name that this process has opened.
