@@ -1,0 +1,62 @@
+import pytest
+
+import datafun as dfn
+from tests.helpers import jsonl, put
+
+ARRANGEMENTS = {
+    "serial": lambda ds: ds,
+    "parallel": lambda ds: ds.parallel(2),
+    "repeated": lambda ds: ds.repeat(2),
+}
+
+
+@pytest.fixture
+def paths():
+    return [put("a.jsonl", jsonl([{"id": 1}])), put("b.jsonl", jsonl([{"id": 2, "amount": None}]))]
+
+
+def warns_once_of_the_typo(run):
+    with pytest.warns(dfn.DatafunWarning, match="names 'amuont', which no record") as warned:
+        run()
+    assert len(warned) == 1
+
+
+@pytest.mark.parametrize("format", ["json", "jsonl"])
+@pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+def test_reading_warns_once(paths, format, arrange):
+    warns_once_of_the_typo(arrange(dfn.load(format, paths, columns=["amount", "amuont"])).collect)
+
+
+@pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+def test_part_of_a_pass_does_not_warn(paths, arrange):
+    assert arrange(dfn.load("jsonl", paths, columns=["amount"])).take(1) == [{"amount": None}]
+
+
+def test_an_escaped_name_is_seen():
+    path = put("a.jsonl", jsonl([{}, {"é": 1}]))
+    assert dfn.load(path, columns=["é"]).collect() == [{"é": None}, {"é": 1}]
+
+
+def test_no_records_do_not_warn():
+    assert dfn.load(put("a.jsonl", "\n"), columns=["a"]).write("b.csv", columns=["b"]).rows == 0
+
+
+@pytest.mark.parametrize("format", ["jsonl", "json", "csv", "parquet", "arrow", "avro"])
+def test_writing_warns_once(paths, format):
+    ds = dfn.load("jsonl", paths)
+    warns_once_of_the_typo(lambda: ds.write(f"out.{format}", columns=["amount", "amuont"]))
+
+
+def test_workers_that_write_warn_once(paths):
+    ds = dfn.load("jsonl", paths).parallel(2)
+    warns_once_of_the_typo(lambda: ds.write("{part}.csv", columns=["amount", "amuont"]))
+
+
+def test_a_resumed_write_remembers_what_it_saw():
+    def write(fail_at):
+        rows = dfn.load(range(2000)).map(lambda n: {"id" if n else "amount": 1 / (n - fail_at)})
+        rows.write("a.jsonl", columns=["amount", "amuont"], resume=True, checkpoint_every=0)
+
+    with pytest.raises(ZeroDivisionError):
+        write(1500)
+    warns_once_of_the_typo(lambda: write(-1))

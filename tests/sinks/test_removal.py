@@ -1,0 +1,150 @@
+import errno
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import datafun as dfn
+from datafun.storage.routing import storage_for
+from tests.helpers import jsonl, put
+
+
+def write(folder, parts, **options):
+    return dfn.load(range(parts)).write(folder + "e-{part}.jsonl", rows_per_file=1, **options)
+
+
+def names(folder):
+    return sorted(storage_for(folder, None).names(folder))
+
+
+def parts(count):
+    return [f"e-{n:06}.jsonl" for n in range(count)]
+
+
+def put_foreign(path):
+    time.sleep(0.02)  # a file's time is coarse
+    storage = storage_for(path, None)
+    with storage.create(path) as file:
+        file.write(b'"mine"\n')
+        storage.sync(file)
+
+
+@pytest.fixture(params=["local", "no-attributes", "memory", "gcs"])
+def folder(request, tmp_path, monkeypatch):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOTSUP, "Not supported")
+
+    if request.param == "no-attributes":
+        monkeypatch.setattr(os, "setxattr", unsupported, raising=False)
+        monkeypatch.setattr(os, "getxattr", unsupported, raising=False)
+    if request.param == "gcs":
+        request.getfixturevalue("emulator")
+    root = {"memory": "memory://", "gcs": "gs://data/"}.get(request.param, "")
+    return f"{root}{tmp_path.name}/"
+
+
+@pytest.mark.parametrize("resume", [False, True], ids=["plain", "resumable"])
+def test_stale_parts_go_and_a_dated_file_stays(folder, resume):
+    put_foreign(folder + "e-20240115.jsonl")
+    write(folder, 4, resume=resume)
+    write(folder, 2, resume=resume)
+    assert names(folder) == [*parts(2), "e-20240115.jsonl"]
+
+
+@pytest.mark.parametrize("number", [2, 3], ids=["in-place-of-ours", "right-after-ours"])
+def test_a_foreign_file_is_kept_and_named(folder, number):
+    write(folder, 3)
+    foreign = f"e-{number:06}.jsonl"
+    put_foreign(folder + foreign)
+    with pytest.warns(dfn.DatafunWarning, match=foreign):
+        write(folder, 1)
+    assert names(folder) == [*parts(1), foreign]
+
+
+def test_a_foreign_file_that_came_first_survives_reruns(folder):
+    put_foreign(folder + "e-000003.jsonl")
+    time.sleep(0.02)
+    for _ in range(2):
+        with pytest.warns(dfn.DatafunWarning, match="e-000003"):
+            write(folder, 3)
+    assert names(folder) == parts(4)
+
+
+def test_unmarked_parts_are_not_kept_in_silence(folder):
+    for name in parts(3):
+        put_foreign(folder + name)
+    with pytest.warns(dfn.DatafunWarning, match="e-000001.*e-000002"):
+        write(folder, 1)
+
+
+def test_a_copy_of_a_part_stays():
+    write("out/", 2)
+    shutil.copy2("out/e-000001.jsonl", "out/e-20240115.jsonl")
+    write("out/", 1)
+    assert names("out/") == [*parts(1), "e-20240115.jsonl"]
+
+
+def test_the_stale_parts_of_workers_go():
+    paths = [put(f"{n}.jsonl", jsonl([n])) for n in range(3)]
+    dfn.load("jsonl", paths).parallel(2).write("out/e-{part}.jsonl")
+    write("out/", 1)
+    assert names("out/") == parts(1)
+
+
+STALLED = """
+import sys, datafun as dfn
+def rows():
+    yield from range(3)
+    print(flush=True)
+    sys.stdin.read()
+dfn.load(rows).write("out/e-{part}.jsonl", rows_per_file=1)
+"""
+
+
+def test_a_killed_write_is_cleared_up():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", STALLED], **pipes) as process:
+        process.stdout.readline()
+        process.kill()
+    assert any(name.endswith(".tmp") for name in names("out/"))
+    write("out/", 1)
+    assert names("out/") == parts(1)
+
+
+def test_a_live_write_keeps_its_staged_files(folder):
+    def rows():
+        yield from range(2)
+        write(folder, 1)
+        yield 2
+
+    dfn.load(rows).write(folder + "e-{part}.jsonl", rows_per_file=1)
+    assert dfn.load(folder + "*.jsonl").collect() == [0, 1, 2]
+
+
+def test_only_this_outputs_unlocked_staged_files_go(folder):
+    others = [".e-000000.jsonl.resume.tmp", ".other.jsonl.0123456789ab.tmp"]
+    for name in ".e-000007.jsonl.0123456789ab.tmp", *others:
+        put_foreign(folder + name)
+    write(folder, 1)
+    assert names(folder) == [*others, *parts(1)]
+
+
+def test_another_machines_recent_staged_file_stays(tmp_path):
+    folder, staged = f"memory://{tmp_path.name}/", f".e-000000.jsonl.{'0' * 20}.tmp"
+    put_foreign(folder + staged)
+    write(folder, 1)
+    assert staged in names(folder)
+
+
+def test_half_published_parts_are_not_mixed_with_a_later_write():
+    os.makedirs("out/e-000002.jsonl")
+    with pytest.raises(IsADirectoryError):
+        write("out/", 3, resume=True)
+    Path("out/e-000002.jsonl").rmdir()
+    dfn.load(["a", "b"]).write("out/e-{part}.jsonl", rows_per_file=1)
+    write("out/", 3, resume=True)
+    assert (dfn.load("out/*.jsonl").collect(), names("out/")) == ([0, 1, 2], parts(3))
