@@ -8,11 +8,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from io import BufferedReader, FileIO, RawIOBase
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import DataError
+from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows, to_records
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.base import Extensions, Part, Reader, SchemaWriteOptions, check_columns
 from datafun.formats.content import codecs_of, seekable
@@ -23,8 +25,6 @@ from datafun.storage.local import LocalStorage
 _PIECE_BYTES, _LARGEST_PIECE = 4 * 1024**2, 64 * 1024**2
 #: A record batch of this size is mapped into memory, which the system can take back, not read.
 _MAPPED_BYTES = 32 * 1024**2
-#: How much of a record batch becomes dicts at a time.
-_SLICE_BYTES, _SLICE_ROWS = 1024**2, 1024
 _FILE_MAGIC, _FEATHER_1_MAGIC = b"ARROW1", b"FEA1"
 
 
@@ -130,7 +130,6 @@ def _open_reader(source: _Input, columns: Sequence[str] | None = None) -> Any:
     if not columns:
         return reader
     names = reader.schema.names
-    check_columns(source.path, names, columns)
     return open_form(sorted(map(names.index, columns)))
 
 
@@ -161,7 +160,6 @@ def _file_batches(
     source: _Input, columns: Sequence[str] | None, begin: int, end: int | None
 ) -> Iterator[_Batch]:
     reader = _open_reader(source, columns)
-    check_columns(source.path, reader.schema.names, columns)
     end = reader.num_record_batches if end is None else end
     for number in range(begin, end):
         yield _Batch(reader.get_batch(number), number, number + 1, end)
@@ -172,7 +170,6 @@ def _stream_batches(
 ) -> Iterator[_Batch]:
     seeks = begin > 0 and _can_seek_in_stream(source)
     reader = _open_reader(source, columns)
-    check_columns(source.path, reader.schema.names, columns)
     if seeks:
         source.seek(begin)
     end = source.size if end is None else end
@@ -189,6 +186,31 @@ def _stream_batches(
             f"{source.path}: more follows the end of its Arrow stream, at byte {source.tell():,}. "
             "If several streams were joined, keep each in a file of its own."
         )
+
+
+def _batches(
+    source: _Input, columns: Sequence[str] | None, begin: int, end: int | None
+) -> Iterator[_Batch]:
+    read = _file_batches if source.magic == _FILE_MAGIC else _stream_batches
+    return read(source, columns, begin, end)
+
+
+@lru_cache(maxsize=4)  # or each piece of a file would count all of its rows
+def _rows_before(file: File) -> tuple[dict[int, int], int]:
+    """The number of rows before each place, and in all. No footer has them."""
+    before, total = {}, 0
+    with _opened(file) as source:
+        for batch in _batches(source, _open_reader(source).schema.names[:1], 0, None):
+            before[batch.place] = total
+            total += batch.rows.num_rows
+    return before, total
+
+
+def _range_index(file: File, schema: Any, columns: Sequence[str] | None) -> RangeIndex | None:
+    index = RangeIndex.of(schema)
+    if index is None or (columns and index.name not in columns):
+        return None
+    return index if len(index.values) == _rows_before(file)[1] else None
 
 
 def _file_pieces(source: _Input) -> list[tuple[int, int]]:
@@ -238,38 +260,29 @@ class ArrowReader(Reader[ArrowOptions]):
         columns = self.options.columns
         place, row = start or (part.begin, 0)
         with _opened(part.file, whole=not (columns or start or part.end)) as source:
-            batches = _file_batches if source.magic == _FILE_MAGIC else _stream_batches
-            for batch in batches(source, columns, place, part.end):
-                yield from self._slices(batch, row, part)
+            schema = _open_reader(source).schema
+            index = _range_index(part.file, schema, columns)
+            check_columns(source.path, field_names(schema, index), columns)
+            stored = [name for name in columns or () if name in schema.names]
+            for batch in _batches(source, stored, place, part.end):
+                rows = batch.rows
+                rows.validate(full=True)  # Arrow trusts offsets: a damaged one would crash it
+                if index:
+                    rows = index.add_to(rows, _rows_before(part.file)[0][batch.place])
+                rows = rows.select(columns) if columns else rows
+                yield from _slices(batch._replace(rows=rows), row, part)
                 row = 0
 
-    def _slices(self, batch: _Batch, first_row: int, part: Part) -> RawBatches:
-        path, columns = part.file.path, self.options.columns
-        rows = batch.rows.select(columns) if columns else batch.rows
-        rows.validate(full=True)  # Arrow trusts offsets: a damaged one would crash the process
-        step = _SLICE_BYTES * rows.num_rows // max(rows.get_total_buffer_size(), 1)
-        step = min(max(step, 1), _SLICE_ROWS)
-        for row in range(first_row, rows.num_rows, step):
-            records = _records(rows.slice(row, step), path)
-            share = (row + len(records)) / rows.num_rows
-            reached = batch.place + share * (batch.next_place - batch.place)
-            fraction = (reached - part.begin) / (batch.end - part.begin)
-            yield RawBatch(records, (batch.place, row), path=path, fraction=fraction)
 
-
-def _records(rows: Any, path: str) -> list[dict[str, Any]]:
-    try:
-        return cast(list[dict[str, Any]], rows.to_pylist())
-    except (ValueError, OverflowError):
-        for name, column in zip(rows.schema.names, rows.columns, strict=True):
-            try:
-                column.to_pylist()
-            except (ValueError, OverflowError) as error:
-                raise DataError(
-                    f"{path}: column {name!r} holds a value that Python cannot ({error}). "
-                    "Leave it out with columns=."
-                ) from None
-        raise
+def _slices(batch: _Batch, first_row: int, part: Part) -> RawBatches:
+    path, rows = part.file.path, batch.rows
+    step = slice_rows(rows)
+    for row in range(first_row, rows.num_rows, step):
+        records = to_records(rows.slice(row, step), path)
+        share = (row + len(records)) / rows.num_rows
+        reached = batch.place + share * (batch.next_place - batch.place)
+        fraction = (reached - part.begin) / (batch.end - part.begin)
+        yield RawBatch(records, (batch.place, row), path=path, fraction=fraction)
 
 
 class ArrowWriter(TableWriter):

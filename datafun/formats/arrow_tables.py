@@ -1,8 +1,9 @@
 """Records to Arrow tables, with no value changed: what the formats that Arrow writes share."""
 
 from abc import abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from functools import reduce
 from io import RawIOBase
 from itertools import chain
 from typing import Any, ClassVar
@@ -29,19 +30,6 @@ class _Sink(RawIOBase):
         return len(data)
 
 
-def _same(written: Any, read: Any) -> bool:
-    """Equal, but for what Arrow cannot tell apart: a missing field and `None`, list and tuple."""
-    if isinstance(written, dict) and isinstance(read, list):  # a map column
-        read = dict(read)
-    if isinstance(written, dict) and isinstance(read, dict):
-        return all(key in read and _same(value, read[key]) for key, value in written.items())
-    if hasattr(written, "tolist"):
-        written = written.tolist()
-    if isinstance(written, list | tuple) and isinstance(read, list | tuple):
-        return len(written) == len(read) and all(map(_same, written, read))
-    return bool(written == read or written != written)
-
-
 class TableWriter(Writer[SchemaWriteOptions]):
     """The first table settles the schema, for every part."""
 
@@ -49,7 +37,6 @@ class TableWriter(Writer[SchemaWriteOptions]):
     title: ClassVar[str]
     options_class = SchemaWriteOptions
     omits_empty_parts = True
-    emits_in_bursts = True
 
     def __init__(self, options: SchemaWriteOptions, emit: Callable[[bytes], None]) -> None:
         import pyarrow
@@ -79,11 +66,14 @@ class TableWriter(Writer[SchemaWriteOptions]):
             raise self.refusal(0, elements[0], problem)
         table = self._arrow.table({name: self._column(name, elements) for name in names})
         self._tables.append(table)
-        self._bytes, self._rows = self._bytes + table.nbytes, self._rows + len(elements)
+        self.taken_bytes = size = table.nbytes
+        self._bytes, self._rows = self._bytes + size, self._rows + len(elements)
         if self._bytes >= _TABLE_BYTES or self._rows >= _TABLE_ROWS:
             self._flush()
 
     def _column(self, name: str, records: list[Any]) -> Any:
+        from datafun.formats.arrow_columns import exact_column
+
         kind = self._given.get(name)
         if self._schema is not None:
             if name not in self._schema.names:
@@ -92,14 +82,14 @@ class TableWriter(Writer[SchemaWriteOptions]):
                 raise self.refusal(index, records[index], problem)
             kind = self._schema.field(name).type
         values = [record.get(name) for record in records]
-        with suppress(self._arrow.ArrowException, ValueError, TypeError, OverflowError):
-            column = self._arrow.array(values, kind)
-            # Arrow cuts 1.5 to an integer, and drops a struct's unknown fields, in silence.
-            kinds = set(map(type, values)) - {type(None)}
-            exact = len(kinds) < 2 and _SIMPLE.get(str(column.type)) in kinds
-            if exact or kind == self._arrow.float32() or _same(values, column.to_pylist()):
-                return column
-        index = self._culprit(values, kind)
+        column = exact_column(values, kind)
+        if column is not None:
+            return column
+        index = bisect_left(
+            range(len(values)),
+            True,
+            key=lambda last: exact_column(values[: last + 1], kind) is None,
+        )
         raise self.refusal(
             index,
             records[index],
@@ -107,51 +97,68 @@ class TableWriter(Writer[SchemaWriteOptions]):
             f"{f', {kind}' if kind else ''}. Convert it, or give the type in schema=.",
         )
 
-    def _culprit(self, values: list[Any], kind: Any) -> int:
-        for end in range(1, len(values)):
-            try:
-                if not _same(values[:end], self._arrow.array(values[:end], kind).to_pylist()):
-                    return end - 1
-            except (self._arrow.ArrowException, ValueError, TypeError, OverflowError):
-                return end - 1
-        return len(values) - 1
-
     def _flush(self) -> None:
         arrow, tables = self._arrow, self._tables
         self._tables, self._bytes, self._rows = [], 0, 0
+        if self._schema is None:
+            self._schema = self._settle(tables)
         try:
-            if self._schema is None:
-                self._schema = self._settle([table.schema for table in tables])
-            table = arrow.concat_tables(
-                [self._schema.empty_table(), *tables], promote_options="permissive"
-            )
+            table = arrow.concat_tables([self._schema.empty_table(), *map(self._conformed, tables)])
             if self._file is None:
                 self._file = self.open_file(self._sink, self._schema)
-            self.write_table(self._file, table.cast(self._schema))
+            self.write_table(self._file, table)
         except arrow.ArrowException as error:
-            raise DataError(
-                f"{self.options.path}: the values of a field fit no one {self.title} type "
-                f"({error}). Convert them, or give the type in schema=."
-            ) from None
+            raise self._no_one_type("a field", error) from None
 
-    def _settle(self, schemas: list[Any]) -> Any:
+    def _no_one_type(self, what: str, problem: object) -> DataError:
+        return DataError(
+            f"{self.options.path}: the values of {what} fit no one {self.title} type "
+            f"({problem}). Convert them, or give the type in schema=."
+        )
+
+    def _settle(self, tables: list[Any]) -> Any:
+        from datafun.formats.arrow_columns import common_type
+
         arrow = self._arrow
-        if not schemas:
+        if not tables:
             names = self._columns or self._given
             return arrow.schema({name: self._given.get(name, arrow.null()) for name in names})
-        unified = arrow.unify_schemas(schemas, promote_options="permissive")
-        for schema in schemas:
-            for field in schema:
-                kinds = {str(field.type), str(unified.field(field.name).type)}
-                if kinds == {"string", "binary"}:
-                    raise arrow.ArrowInvalid(f"{field.name!r} holds both text and bytes")
-        # Later decimals may have more digits before the point.
-        return arrow.schema(
-            field.with_type(arrow.decimal128(38, field.type.scale))
-            if arrow.types.is_decimal128(field.type) and field.name not in self._given
-            else field
-            for field in unified
-        )
+        seen: dict[str, list[Any]] = {}
+        for table in tables:
+            for field in table.schema:
+                seen.setdefault(field.name, []).append(field.type)
+        settled = {}
+        for name, kinds in seen.items():
+            try:
+                kind = reduce(common_type, kinds)
+            except arrow.ArrowException as error:
+                raise self._no_one_type(f"field {name!r}", error) from None
+            if arrow.types.is_decimal128(kind) and name not in self._given:
+                kind = arrow.decimal128(38, kind.scale)  # later ones may have more whole digits
+            settled[name] = kind
+        return arrow.schema(settled)
+
+    def _conformed(self, table: Any) -> Any:
+        """The table in the settled schema, which may be wider than its own."""
+        if table.schema == self._schema:
+            return table
+        columns = [self._conformed_column(table, field) for field in self._schema]
+        return self._arrow.table(columns, schema=self._schema)
+
+    def _conformed_column(self, table: Any, field: Any) -> Any:
+        from datafun.formats.arrow_columns import exact_column
+
+        if field.name not in table.schema.names:
+            return self._arrow.nulls(table.num_rows, field.type)
+        column = table[field.name]
+        if column.type == field.type:
+            return column
+        # Not `cast`, which rounds a decimal to a float without a word.
+        converted = exact_column(column.to_pylist(), field.type)
+        if converted is None:
+            problem = f"some are {column.type}, and would change as {field.type}"
+            raise self._no_one_type(f"field {field.name!r}", problem)
+        return converted
 
     def end_file(self) -> None:
         if self._tables or self._file is None:
@@ -171,16 +178,15 @@ class TableWriter(Writer[SchemaWriteOptions]):
             self._schema = self._arrow.ipc.read_schema(self._arrow.py_buffer(saved))
 
 
-_SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": bytes}
-
-
 def _given_types(schema: Any) -> dict[str, Any]:
     """An Arrow schema, or a mapping from some fields to Arrow or Python types."""
     from datetime import date, datetime
 
     import pyarrow as arrow
 
-    aliases = {kind: name for name, kind in _SIMPLE.items()}
+    from datafun.formats.arrow_columns import SIMPLE
+
+    aliases = {kind: name for name, kind in SIMPLE.items()}
     aliases |= {date: "date32", datetime: "timestamp[us]"}
     if isinstance(schema, Mapping):
         schema = {name: aliases.get(kind, kind) for name, kind in schema.items()}

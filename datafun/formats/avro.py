@@ -37,6 +37,7 @@ from datafun.formats.compression import CODECS
 from datafun.formats.content import Content, codecs_of
 from datafun.serialize.pickling import dumps
 from datafun.storage.base import BLOCK, File
+from datafun.util.chunk_size import ChunkSize
 from datafun.util.extras import require
 from datafun.util.reprs import clip, describe_error, shorten
 
@@ -606,12 +607,14 @@ class AvroWriter(Writer[AvroWriteOptions]):
         if columns := self.options.columns:
             elements = [{name: each[name] for name in columns if name in each} for each in elements]
         if self._encoder:
-            self._add(self._encoder, elements, self.written)
+            self.taken_bytes = self._add(self._encoder, elements, self.written)
             return
         self._sample.append(self._pickled(elements))
+        self.taken_bytes = len(self._sample[-1])
         is_long = self.written + len(elements) >= _SAMPLE_RECORDS
         if is_long or sum(map(len, self._sample)) >= _SAMPLE_BYTES:
             self._settle()
+            self.taken_bytes = _SAMPLE_BYTES  # so that the next chunks begin small again
 
     def _pickled(self, records: list[Any]) -> bytes:
         with suppress(Exception):
@@ -628,26 +631,30 @@ class AvroWriter(Writer[AvroWriteOptions]):
         return dumps(_plain(records))
 
     def _settle(self) -> None:
-        chunks = [pickle.loads(chunk) for chunk in self._sample]
-        self._schema = self.options.schema_for(list(chain.from_iterable(chunks)))
+        sample = list(chain.from_iterable(map(pickle.loads, self._sample)))
+        self._schema = self.options.schema_for(sample)
         self._encoder = _RecordEncoder(self._schema, self.options.has_whole_schema)
         self._sample = []
-        before = 0
-        for chunk in chunks:
-            self._add(self._encoder, chunk, before)
+        # A value that many records share was pickled once, so a chunk may be far larger encoded.
+        size, before = ChunkSize(most_items=_BATCH_RECORDS, most_bytes=_PIECE_BYTES), 0
+        while chunk := sample[before : before + size.items]:
+            size.learn(len(chunk), size=self._add(self._encoder, chunk, before))
             before += len(chunk)
 
-    def _add(self, encoder: _RecordEncoder, records: list[Any], before: int) -> None:
-        """`before` is the number of elements that came before these."""
+    def _add(self, encoder: _RecordEncoder, records: list[Any], before: int) -> int:
+        """Gives their size. `before` is the number of elements that came before these."""
         if data := encoder.encode_all(records):
             self._append(data, len(records))
-            return
+            return len(data)
+        size = 0
         for index, record in enumerate(records, before - self.written):
             try:
                 data = encoder.encode(record)
             except _MisfitError as error:
                 raise self.refusal(index, record, str(error)) from None
             self._append(data, 1)
+            size += len(data)
+        return size
 
     def _append(self, data: bytes, records: int) -> None:
         self._block += data

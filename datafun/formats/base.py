@@ -162,13 +162,13 @@ class Writer(ABC, Generic[WriterOptions]):
     aliases: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     #: A file with no rows has no columns, which other programs would take for the whole output's.
     omits_empty_parts: ClassVar[bool] = False
-    #: What one `write` emits says nothing of the size of its elements.
-    emits_in_bursts: ClassVar[bool] = False
 
     def __init__(self, options: WriterOptions, emit: Callable[[bytes], None]) -> None:
         self.options, self.emit = options, emit
         #: The number of elements that earlier calls of `write` were given.
         self.written = 0
+        #: The bytes that the latest `write` was given, where what it emits says nothing of that.
+        self.taken_bytes: int | None = None
 
     @abstractmethod
     def write(self, elements: list[Any]) -> None: ...

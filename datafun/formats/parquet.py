@@ -8,13 +8,15 @@ from typing import Any
 
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import DataError
+from datafun.formats.arrow_batches import (
+    to_records,
+)
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.base import Extensions, Part, Reader, check_columns
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
-from datafun.storage.base import BLOCK, File
-
-_BATCH_BYTES = 1024**2
+from datafun.formats.parquet_groups import RowGroups
+from datafun.storage.base import File
 
 
 @dataclass
@@ -26,14 +28,13 @@ class ParquetOptions:
 
 
 @contextmanager
-def _opened(file: File, whole: bool = False) -> Iterator[Any]:
+def _opened(file: File, whole: bool = False) -> Iterator[RowGroups]:
     import pyarrow as arrow
-    from pyarrow import parquet
 
     # The name says nothing: pandas' users call a plain file `a.parquet.gzip`.
     with seekable(file, [GZIP] if file.gzipped else []) as opened:
         try:
-            yield parquet.ParquetFile(opened, buffer_size=16 * BLOCK, pre_buffer=False)
+            yield RowGroups(opened, file.path)
         except (arrow.ArrowException, OSError) as error:
             if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
                 raise  # the storage's own; Arrow reports damaged pages as a bare OSError
@@ -54,25 +55,20 @@ class ParquetReader(Reader[ParquetOptions]):
         }
 
     def divide(self, file: File) -> list[Part]:
-        with _opened(file) as table:
-            return [Part(file, group, group + 1) for group in range(table.num_row_groups)]
+        with _opened(file) as groups:
+            return [Part(file, group, group + 1) for group in range(groups.metadata.num_row_groups)]
 
     def read(self, part: Part, start: Any) -> RawBatches:
         path, columns = part.file.path, self.options.columns
-        with _opened(part.file, whole=not (columns or start or part.end)) as table:
-            check_columns(path, table.schema_arrow.names, columns)
-            end = table.num_row_groups if part.end is None else part.end
+        with _opened(part.file, whole=not (columns or start or part.end)) as groups:
+            check_columns(path, groups.names, columns)
+            end = groups.metadata.num_row_groups if part.end is None else part.end
             for group in range(start or part.begin, end):
-                stored = table.metadata.row_group(group)
-                size = _BATCH_BYTES * stored.num_rows // max(stored.total_byte_size, 1)
-                done = 0
-                for rows in table.iter_batches(
-                    min(max(size, 1), 1024), [group], columns, use_threads=False
-                ):
+                done, total = 0, groups.metadata.row_group(group).num_rows
+                for rows in groups.batches(group, columns):
                     done += rows.num_rows
-                    fraction = (group - part.begin + done / stored.num_rows) / (end - part.begin)
-                    records = (rows.select(columns) if columns else rows).to_pylist()
-                    yield RawBatch(records, group, path=path, fraction=fraction)
+                    fraction = (group - part.begin + done / total) / (end - part.begin)
+                    yield RawBatch(to_records(rows, path), group, path=path, fraction=fraction)
 
 
 class ParquetWriter(TableWriter):
@@ -83,4 +79,4 @@ class ParquetWriter(TableWriter):
     def open_file(self, sink: RawIOBase, schema: Any) -> Any:
         from pyarrow import parquet
 
-        return parquet.ParquetWriter(sink, schema)
+        return parquet.ParquetWriter(sink, schema, write_page_checksum=True)

@@ -50,7 +50,7 @@ class FileWriter(SinkWriter):
         self.rows += len(rows)
         self.rows_in_file += len(rows)
         self.writer.written = self.rows
-        size = 0 if self.writer.emits_in_bursts else self._bytes_encoded - before
+        size = self.writer.taken_bytes or self._bytes_encoded - before
         if self.room == 0:
             self._end_file()
         return size

@@ -1,3 +1,7 @@
+from datetime import datetime
+from pathlib import Path
+
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -27,3 +31,34 @@ def test_a_column_that_is_there_twice_raises():
 def test_a_malformed_file():
     with pytest.raises(dfn.DatafunError, match=r"a\.parquet.*cannot be read as Parquet"):
         dfn.load(put("a.parquet", "not parquet")).collect()
+
+
+FAR = [datetime(2024, 1, 1), datetime(9999, 12, 31, 23, 59, 59, 999999), None, datetime(1, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [FAR, [FAR, []], [{"at": each, "n": 1} for each in FAR]],
+    ids=["plain", "list", "struct"],
+)
+def test_int96_times_of_any_year(values):
+    table = pa.table({"a.b": values, "n": range(len(values))})
+    parquet.write_table(table, "a.parquet", use_deprecated_int96_timestamps=True)
+    assert dfn.load("a.parquet").collect() == table.to_pylist()
+
+
+def test_int96_nanoseconds_beside_a_far_year():
+    times = [pd.Timestamp("2024-01-01 00:00:00.000000001"), pd.Timestamp("2000-01-01")]
+    table = pa.table({"at": pa.array(times, pa.timestamp("ns"))})
+    plain = {"compression": None, "use_dictionary": False}
+    parquet.write_table(table, "a.parquet", use_deprecated_int96_timestamps=True, **plain)
+    old, new = (julian_day.to_bytes(4, "little") for julian_day in (2451545, 5373484))
+    put("a.parquet", Path("a.parquet").read_bytes().replace(old, new))
+    assert [row["at"] for row in dfn.load("a.parquet")] == [times[0], datetime(9999, 12, 31)]
+
+
+def test_a_changed_page_raises():
+    dfn.load([{"text": "unmistakable"}]).write("a.parquet")
+    put("a.parquet", Path("a.parquet").read_bytes().replace(b"unmis", b"UNMIS", 1))
+    with pytest.raises(dfn.DatafunError, match=r"a\.parquet.*checksum"):
+        dfn.load("a.parquet").collect()

@@ -1,0 +1,143 @@
+"""A Parquet file's row groups, as Arrow batches of bounded size that hold what was written."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, BinaryIO
+
+from datafun.errors import DataError
+from datafun.formats.arrow_batches import (
+    RangeIndex,
+    field_names,
+    largest_value,
+    leaves,
+    rows_that_fit,
+)
+from datafun.storage.base import BLOCK
+
+#: A column chunk of this size holds no value that is worth looking for.
+_SMALL_CHUNK = 16 * 1024
+#: So many first rows are tried for a value, in a column with no dictionary to tell.
+_DELTA_SAMPLE = 16
+
+
+class RowGroups:
+    """An open file."""
+
+    def __init__(self, opened: BinaryIO, path: str) -> None:
+        self._opened, self._path = opened, path
+        self.metadata: Any = None
+        self._file = self._open()
+        self.metadata, schema = self._file.metadata, self._file.schema_arrow
+        index = RangeIndex.of(schema)
+        self._index = index if index and len(index.values) == self.metadata.num_rows else None
+        self.names = field_names(schema, self._index)
+        #: For each of Parquet's columns, which are the leaves, the field that it is part of.
+        self._owners = [path[0] for path in self._file.reader.column_paths]
+
+    def _open(self, buffer_size: int = 16 * BLOCK, **options: Any) -> Any:
+        from pyarrow import parquet
+
+        return parquet.ParquetFile(
+            self._opened,
+            metadata=self.metadata,
+            buffer_size=buffer_size,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **options,
+        )
+
+    def batches(self, group: int, columns: Sequence[str] | None) -> Iterator[Any]:
+        """A row group in batches of bounded size, with these columns in this order."""
+        wanted = set(columns or self.names)
+        numbers = [number for number, owner in enumerate(self._owners) if owner in wanted]
+        size = self._batch_rows(group, numbers)
+        batches = self._decode(self._file, group, numbers, size)
+        if int96 := self._int96_fields(numbers):
+            coarse = self._open(coerce_int96_timestamp_unit="us")
+            again = [number for number in numbers if self._owners[number] in int96]
+            pairs = zip(batches, self._decode(coarse, group, again, size), strict=True)
+            batches = (rows for pair in pairs for rows in _unwrapped(*pair, self._path))
+        if self._index and self._index.name in wanted:
+            batches = self._indexed(batches, group, self._index)
+        for rows in batches:
+            yield rows.select(columns) if columns else rows
+
+    @staticmethod
+    def _decode(file: Any, group: int, numbers: list[int], size: int) -> Iterator[Any]:
+        """By number, since in a name pyarrow takes a dot for a step into a struct."""
+        yield from file.reader.iter_batches(size, [group], numbers, use_threads=False)
+
+    def _int96_fields(self, numbers: list[int]) -> set[str]:
+        column = self.metadata.schema.column
+        return {self._owners[each] for each in numbers if column(each).physical_type == "INT96"}
+
+    def _indexed(self, batches: Iterator[Any], group: int, index: RangeIndex) -> Iterator[Any]:
+        row = sum(self.metadata.row_group(before).num_rows for before in range(group))
+        for rows in batches:
+            yield index.add_to(rows, row)
+            row += rows.num_rows
+
+    def _batch_rows(self, group: int, numbers: list[int]) -> int:
+        stored = self.metadata.row_group(group)
+        stored_bytes = shared_bytes = 0
+        for number in numbers:
+            chunk = stored.column(number)
+            stored_bytes += chunk.total_uncompressed_size
+            shared_bytes += chunk.num_values * self._value_bytes(group, number, chunk)
+        return rows_that_fit(stored.num_rows, stored_bytes, shared_bytes)
+
+    def _value_bytes(self, group: int, number: int, chunk: Any) -> int:
+        """The decoded size of a column's largest value that may be stored once for many rows."""
+        if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
+            return int(self.metadata.schema.column(number).length)
+        if chunk.physical_type != "BYTE_ARRAY":
+            return 8
+        if chunk.total_uncompressed_size <= _SMALL_CHUNK:
+            return 0
+        if {"RLE_DICTIONARY", "PLAIN_DICTIONARY"}.intersection(chunk.encodings):
+            file = self._open(BLOCK, read_dictionary=[number])  # one value brings the whole of it
+            size = rows_that_fit(chunk.num_values, chunk.total_uncompressed_size, 0)
+            samples = self._decode(file, group, [number], size)
+        elif "DELTA_BYTE_ARRAY" in chunk.encodings:  # any value may repeat the one before it
+            samples = islice(self._decode(self._open(BLOCK), group, [number], 1), _DELTA_SAMPLE)
+        else:
+            return 0
+        sizes = (largest_value(array) for rows in samples for array in leaves(rows.column(0)))
+        return next(filter(None, sizes), 0)
+
+
+def _unwrapped(rows: Any, coarse: Any, path: str) -> Iterator[Any]:
+    """Mend INT96 times outside 1677 to 2262, which wrap around when read as nanoseconds.
+
+    `coarse` has those columns in microseconds, which reach every year but may drop digits.
+    """
+    from pyarrow import ArrowInvalid
+
+    mended = rows
+    for name, micros in zip(coarse.schema.names, coarse.columns, strict=True):
+        nanos = rows.column(name)
+        try:
+            micros.cast(nanos.type)
+        except ArrowInvalid:
+            if _same_times(micros, nanos):
+                mended = mended.set_column(rows.schema.get_field_index(name), name, micros)
+                continue
+            if rows.num_rows == 1:
+                raise DataError(
+                    f"{path}: column {name!r} holds nanoseconds and a year outside 1677 to 2262, "
+                    "which no type of Python's can. Leave it out with columns=."
+                ) from None
+            for row in range(rows.num_rows):  # no one type holds them all
+                yield from _unwrapped(rows.slice(row, 1), coarse.slice(row, 1), path)
+            return
+    yield mended
+
+
+def _same_times(micros: Any, nanos: Any) -> bool:
+    """Cast unchecked, microseconds wrap alike, so they differ only if they have dropped digits."""
+    pairs = zip(leaves(micros), leaves(nanos), strict=True)
+    return all(
+        coarse.cast(fine.type, safe=False).equals(fine)
+        for coarse, fine in pairs
+        if coarse.type != fine.type
+    )
