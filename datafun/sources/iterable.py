@@ -1,18 +1,23 @@
 """Python's own iterables, and pandas, Polars and Arrow tables."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from datafun.dataset import DatasetSource
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.user_sources import IterableSource
 from datafun.errors import DataError
+from datafun.formats.arrow_batches import RangeIndex, slice_rows, to_records
 from datafun.util.reprs import listing, shorten
 
 T = TypeVar("T", covariant=True)
 _SLICE = 1024
+_TABLE, _REMEDY = "The table", "Drop it, or cast it, first."
 
 
 class IterableDataset(DatasetSource[T]):
@@ -34,6 +39,8 @@ class IterableDataset(DatasetSource[T]):
         for kind in type(self.data).__mro__:
             if rows := _TABLES.get((kind.__module__.partition(".")[0], kind.__name__)):
                 return _TableSource(data=partial(rows, self.data), table=self.data, **step)
+        if isinstance(self.data, dict):
+            return _KeysSource(data=self.data, **step)
         return IterableSource(data=self.data, **step)
 
 
@@ -49,6 +56,18 @@ class _TableSource(IterableSource):
         return len(self.table)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _KeysSource(IterableSource):
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        if self.data:
+            context.warn_once(
+                f"load was given a dict, {shorten(self.data)}, so it streams only its keys. "
+                "Give it [data] for one record, data.items() for pairs, pyarrow.table(data) for "
+                "the rows of columns, or data.keys() if the keys are meant."
+            )
+        return super().read(partition, start, context)
+
+
 def _check_distinct(names: list[Any]) -> None:
     if twice := {name for name in names if names.count(name) > 1}:
         raise DataError(f"The table has {listing(twice)} twice, and a dict holds one. Rename it.")
@@ -59,17 +78,35 @@ def _pandas_rows(frame: Any) -> Iterator[Any]:
     _check_distinct(list(frame.columns))
     for at in range(0, len(frame), _SLICE):
         rows = frame.iloc[at : at + _SLICE]
-        yield from (rows.reset_index(named) if named else rows).to_dict("records")
+        if named:
+            rows = rows.reset_index(named)
+        records = rows.to_dict("records")
+        names = list(rows.columns)
+        for row, column in zip(*rows.isna().to_numpy(dtype=bool).nonzero(), strict=True):
+            records[row][names[column]] = None
+        yield from records
 
 
 def _arrow_rows(table: Any) -> Iterator[Any]:
     _check_distinct(table.schema.names)
-    for at in range(0, len(table), _SLICE):
-        yield from table.slice(at, _SLICE).to_pylist()
+    index = RangeIndex.of(table.schema)
+    if index and len(index.values) == len(table):
+        table = index.add_to(table, 0)
+    step = slice_rows(table)
+    for at in range(0, len(table), step):
+        yield from to_records(table.slice(at, step), _TABLE, _REMEDY)
 
 
 def _polars_rows(frame: Any) -> Iterator[Any]:
-    yield from frame.iter_rows(named=True)
+    # Polars cuts nanoseconds off its rows, and Arrow keeps them.
+    fine = [name for name, kind in frame.schema.items() if re.search(r"'ns'|\bTime\b", str(kind))]
+    if not fine:
+        yield from frame.iter_rows(named=True)
+        return
+    for rows in frame.iter_slices(_SLICE):
+        exact_rows = to_records(rows[fine].to_arrow(), _TABLE, _REMEDY)
+        for record, exact in zip(rows.iter_rows(named=True), exact_rows, strict=True):
+            yield record | {name: value for name, value in exact.items() if value != record[name]}
 
 
 _TABLES = {
