@@ -41,7 +41,7 @@ class FileSource(PartitionedSource[Part]):
         return str(self.listing)
 
     def partitions(self, context: StepContext) -> Sequence[Part]:
-        return [Part(file) for file in self.listing.files()]
+        return [Part(file) for file in self.listing.data_files(context.warn_once)]
 
     def settings(self) -> dict[str, Any]:
         return {name: as_setting(value) for name, value in self.reader.settings().items()}
@@ -130,15 +130,16 @@ class FileDataset(BuiltIn[T]):
     def _storage_for(self) -> Callable[[str], Storage]:
         return partial(storage_for, options=getattr(self.config, "storage_options", None))
 
-    def _listing(self, extensions: Any) -> Listing:
+    def _listing(self, extensions: Any, own: tuple[str, ...] = ()) -> Listing:
         missing_ok = getattr(self.config, "missing_ok", False)
-        return Listing(self._paths, self._storage_for(), endings(extensions), missing_ok)
+        return Listing(self._paths, self._storage_for(), endings(extensions), missing_ok, own)
 
     def _source(self, **step: Any) -> Source:
         reader = self._format.new_reader(self.config)
-        return FileSource(
-            listing=self._listing(reader.options.allowed_extensions), reader=reader, **step
-        )
+        extensions = reader.options.allowed_extensions
+        is_default = extensions == reader.options_class.allowed_extensions
+        listing = self._listing(extensions, self._format.extensions if is_default else ())
+        return FileSource(listing=listing, reader=reader, **step)
 
 
 @dataclass

@@ -1,11 +1,12 @@
 """Which files a source's `path` stands for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from datafun.errors import NoFilesError
 from datafun.formats.base import Extensions
 from datafun.formats.compression import split_compression
+from datafun.sources.table_folders import is_marker, table_warning
 from datafun.storage.base import File, Storage
 from datafun.storage.globs import MAGIC
 from datafun.util import arguments
@@ -19,36 +20,68 @@ def endings(extensions: Extensions) -> tuple[str, ...] | None:
     return tuple("." + extension.lower().lstrip(".") for extension in given)
 
 
+def _ends_with(file: File, endings: tuple[str, ...]) -> bool:
+    names = file.path.lower(), split_compression(file.path)[0]
+    return any(name.endswith(endings) for name in names)
+
+
 @dataclass(frozen=True)
 class Listing:
     paths: tuple[str, ...]
     storage_for: Callable[[str], Storage]
     endings: tuple[str, ...] | None = None
     missing_ok: bool = False
+    #: The format's own endings, if the user has not chosen `endings`.
+    format_endings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return ", ".join([*map(public_url, self.paths[:3]), *["..."] * (len(self.paths) > 3)])
 
     def files(self) -> list[File]:
+        """All that the paths match."""
+        return [file for match in self._matches() for file in self._allowed(*match)]
+
+    def data_files(self, warn: Callable[[str], None]) -> list[File]:
+        """Those that hold records. `warn` is called at most once."""
+        files: list[File] = []
+        doubts = []
+        for path, found, storage in self._matches():
+            data = [file for file in found if not is_marker(file, path)]
+            files += self._allowed(path, data, storage)
+            doubts += [table_warning(path, found, storage), self._passed_over(path, data)]
+        if any(doubts):
+            warn("\n".join([*filter(None, doubts)][:3]))
+        return files
+
+    def _matches(self) -> Iterator[tuple[str, list[File], Storage]]:
         if not self.paths and not self.missing_ok:
             raise NoFilesError("path is an empty list. To allow that, give missing_ok=True.")
         storages: dict[str, Storage] = {}
-        files = []
         for path in self.paths:
             scheme = path.rpartition("://")[0]
             storage = storages[scheme] = storages.get(scheme) or self.storage_for(path)
-            found = storage.find(path)
-            allowed = sorted(filter(self._allows, found), key=lambda file: file.location)
-            if not allowed and not self.missing_ok:
-                raise NoFilesError(self._nothing_at(path, found, storage))
-            files += allowed
-        return files
+            yield path, storage.find(path), storage
+
+    def _allowed(self, path: str, found: list[File], storage: Storage) -> list[File]:
+        allowed = sorted(filter(self._allows, found), key=lambda file: file.location)
+        if not allowed and not self.missing_ok:
+            raise NoFilesError(self._nothing_at(path, found, storage))
+        return allowed
 
     def _allows(self, file: File) -> bool:
-        if file.named or self.endings is None:
-            return True
-        names = file.path.lower(), split_compression(file.path)[0]
-        return any(name.endswith(self.endings) for name in names)
+        return file.named or self.endings is None or _ends_with(file, self.endings)
+
+    def _passed_over(self, path: str, found: list[File]) -> str | None:
+        refused = [file for file in found if not self._allows(file)]
+        missed = [file.path for file in refused if _ends_with(file, self.format_endings)]
+        if not missed:
+            return None
+        every = [each[1:] for each in dict.fromkeys([*(self.endings or ()), *self.format_endings])]
+        return (
+            f"{public_url(path)}: {len(missed):,} file(s), such as {min(missed)}, are passed over, "
+            f"as they do not end with {listing(self.endings or ())}. To read them too, give "
+            f"allowed_extensions={every}; to leave them out, list only the others there."
+        )
 
     def _nothing_at(self, path: str, refused: list[File], storage: Storage) -> str:
         shown = public_url(path)
