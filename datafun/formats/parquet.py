@@ -79,4 +79,4 @@ class ParquetWriter(TableWriter):
     def open_file(self, sink: RawIOBase, schema: Any) -> Any:
         from pyarrow import parquet
 
-        return parquet.ParquetWriter(sink, schema, write_page_checksum=True)
+        return parquet.ParquetWriter(sink, schema)

@@ -58,7 +58,7 @@ def test_int96_nanoseconds_beside_a_far_year():
 
 
 def test_a_changed_page_raises():
-    dfn.load([{"text": "unmistakable"}]).write("a.parquet")
+    parquet.write_table(pa.table({"text": ["unmistakable"]}), "a.parquet", write_page_checksum=True)
     put("a.parquet", Path("a.parquet").read_bytes().replace(b"unmis", b"UNMIS", 1))
     with pytest.raises(dfn.DatafunError, match=r"a\.parquet.*checksum"):
         dfn.load("a.parquet").collect()
