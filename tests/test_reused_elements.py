@@ -58,6 +58,10 @@ def test_values_inside_a_fresh_record_are_held_too(name):
     assert dfn.load(name).collect() == expected
 
 
+def test_a_frame_holds_what_a_loop_sees():
+    assert REUSING["flat_map"]().to_pandas().to_dict("records") == EXPECTED
+
+
 def test_workers_write_what_a_loop_sees():
     paths = [put(name, jsonl(["abc"])) for name in ("a.jsonl", "b.jsonl")]
     dfn.load("jsonl", paths).flat_map(letters).parallel(2).write("out/{part}.jsonl")
