@@ -54,6 +54,11 @@ def refusing_coroutines(f: F) -> F:
     return cast(F, checked)
 
 
+def unchecked(f: object) -> object:
+    """The function that `refusing_coroutines` was given."""
+    return f.args[0] if type(f) is partial and f.func is _call else f
+
+
 def _call(f: Callable[..., Any], *args: Any) -> Any:
     result = f(*args)
     if type(result) is CoroutineType:
