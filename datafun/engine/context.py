@@ -2,15 +2,17 @@
 
 import pickle
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Failure
+from datafun.engine.narrowed import POSITION, Recall, overlaid
 from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.serialize.pickling import dumps_by_name
+from datafun.util.about_record import restate
 from datafun.util.coroutines import NotAwaitedError
 from datafun.util.origins import Locate, Origin, Place
 from datafun.util.reprs import describe_error, shorten
@@ -48,6 +50,11 @@ class Scope:
     is_zipped: bool = False
     #: Blocks end every so often, with or without elements, so that a checkpoint can go by time.
     pauses: bool = False
+    takes_checkpoints: bool = False
+    #: Off, every record is decoded whole, one by one. That is the definition of the result.
+    optimizes: bool = True
+    #: By their numbers, how to read again the partitions whose records carry their positions.
+    rereaders: dict[int, Callable[[Any, int], Any]] = field(default_factory=dict)
     meter: "Meter | None" = None
 
     def step_labelled(self, label: str) -> "Step":
@@ -70,6 +77,8 @@ class StepContext:
     demand: Demand = ANYTHING
     #: Where the step's latest input came from.
     locate: Locate = nowhere
+    #: The latest input, whole, if it was narrowed.
+    recall: Recall = nowhere
     #: How much of the source has been read.
     fraction: Callable[[], float | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.
@@ -78,6 +87,19 @@ class StepContext:
     @property
     def label(self) -> str:
         return self.scope.labels[self.step]
+
+    def whole(self, element: Any) -> Any:
+        """The step's input with the fields that narrowing left out."""
+        record = self.recall()
+        if record is not None:
+            return overlaid(record, element)
+        if self.demand.of_inputs.is_narrow and type(element) is dict and POSITION in element:
+            return overlaid(self._read_again(*element[POSITION]), element)
+        return element
+
+    def _read_again(self, partition: int, start: Any, count: int) -> Any:
+        with suppress(Exception):  # the error that is being described matters more
+            return self.scope.rereaders[partition](start, count)
 
     def warn_once(self, message: str, topic: str = "") -> None:
         if (self.step, topic) not in self.scope.warned:
@@ -99,6 +121,8 @@ class StepContext:
         """
         if origin is ...:
             origin = self.locate()
+        restate(error, self.whole)
+        element = self.whole(element)
         detail = f" ({self.step.detail})" if self.step.detail else ""
         place = f", from {Place(*origin)}" if origin else ""
         self.annotate(error, f"{detail}, on element {shorten(element)}{place}")
@@ -120,7 +144,8 @@ class StepContext:
         if self.must_raise(error):
             self.blame(error, element)
             return False
-        self.scope.report(self.failure(error, element, self.locate()))
+        restate(error, self.whole)
+        self.scope.report(self.failure(error, self.whole(element), self.locate()))
         return True
 
     def reject(self, problem: str, raw: Any, origin: Origin | None) -> None:

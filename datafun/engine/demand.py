@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from datafun.engine.wanted import WHOLE_RECORDS, Wanted
+
 if TYPE_CHECKING:
     from datafun.engine.plan import Plan
     from datafun.engine.steps import Node, Reducing, Step
@@ -34,10 +36,18 @@ class Demand:
     #: For a step that has workers: what they run, and whose partial results they send.
     cut: WorkerCut | None = None
     reducer: "Reducing | None" = None
+    #: The fields that are asked of its outputs, and those that it asks of its input.
+    wanted: Wanted = WHOLE_RECORDS
+    of_inputs: Wanted = WHOLE_RECORDS
 
     def of_input(self) -> "Demand":
         """What a step asks in turn of a plan whose elements it passes on."""
-        return Demand(origins=self.origins, partitions=self.partitions)
+        return Demand(origins=self.origins, partitions=self.partitions, wanted=self.of_inputs)
+
+    @property
+    def widens(self) -> bool:
+        """For a node that passes records on: it takes them narrowed, and must give them whole."""
+        return self.of_inputs.is_late and not self.wanted.is_narrow
 
 
 ANYTHING = Demand()

@@ -6,6 +6,7 @@ from types import CoroutineType
 from typing import Any, ClassVar
 
 from datafun.engine.context import StepContext
+from datafun.engine.narrowed import overlaid
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import PER_ELEMENT, Traits
 from datafun.util.codegen import define
@@ -50,4 +51,7 @@ class Fused:
                 f"        if absorbs{i}(error, x): continue",
                 "        raise",
             ]
+            if context.demand.widens:
+                values |= {f"recall{i}": context.recall, "overlaid": overlaid}
+                body.append(f"    if (whole := recall{i}()) is not None: x = overlaid(whole, x)")
         return define("elements", [*body, "    yield x"], values)

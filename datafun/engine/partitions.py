@@ -6,11 +6,15 @@ That one idea serves sharding, shuffling, parallel reads, progress and resuming.
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from datafun.engine.context import StepContext
+from datafun.engine.narrowed import POSITION, BlockDecoder, Survival
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.wanted import Everything
 from datafun.util.counting import Counted
 from datafun.util.origins import Origin
 
@@ -37,6 +41,8 @@ class RawBatch:
     fraction: float | None = None
     #: The start that follows the first n items, where the source has one for each.
     after: Callable[[int], Any] | None = None
+    #: A faster way to decode it, which can also leave fields out.
+    block_decoder: BlockDecoder | None = None
 
 
 RawBatches: TypeAlias = Generator[RawBatch, None, None]
@@ -49,8 +55,20 @@ class OpenBatch:
         self.batch = batch
         self.items = Counted(batch.items)
         self.items.skip(skip)
+        self.is_narrowed = False
 
-    def elements(self, context: StepContext) -> Block:
+    def at_once(self, fields: tuple[str, ...] | None) -> list[Any] | None:
+        """Its elements, if its block decoder can give them. They then stand for the raw items."""
+        batch, taken = self.batch, self.items.count
+        assert batch.block_decoder
+        assert isinstance(batch.items, Sequence)
+        rows = batch.block_decoder.rows(batch.items, fields)
+        if rows is not None:
+            self.items, self.is_narrowed = Counted(rows), fields is not None
+            self.items.skip(taken)
+        return rows
+
+    def one_by_one(self, context: StepContext) -> Block:
         if self.batch.decode is None:
             return self.items.iterator
 
@@ -58,6 +76,10 @@ class OpenBatch:
             context.reject(problem, raw, self.origin())
 
         return self.batch.decode(self.items.iterator, reject)
+
+    def whole(self) -> Any:
+        batch = self.batch
+        return batch.block_decoder.whole(batch.items, self.items.count - 1)  # type: ignore[union-attr, arg-type]
 
     def origin(self) -> Origin | None:
         batch = self.batch
@@ -96,6 +118,10 @@ class PartitionedSource(Source, Generic[P]):
         """Builtins that change when a whole partition's content does: a name, then any others."""
         return None
 
+    def can_read_again(self, partition: P) -> bool:
+        """Whether reading it a second time, from a position, does no harm. It is then hashable."""
+        return False
+
     def weight(self, partition: P) -> int:
         return 1
 
@@ -125,6 +151,9 @@ class PartitionCursor(Cursor):
     def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
         self._source, self._context = source, context
         self._partitions: Sequence[Any] = ()
+        wanted = context.demand.wanted.fields
+        self._fields = None if isinstance(wanted, Everything) else tuple(sorted(wanted))
+        self._survival = Survival()
         self._index, self._start, self._count = saved or (0, None, 0)
         self._is_resumed = bool(saved)
         self._open: OpenBatch | None = None
@@ -151,10 +180,42 @@ class PartitionCursor(Cursor):
         if not self._is_resumed and not self._context.scope.partition_shards:
             self._source.after_whole_pass(self._context)
 
-    def _read(self, partition: Any) -> Iterator[Any]:
+    def _read(self, partition: Any) -> Generator[Any, None, None]:
         with closing(self._batches(partition)) as batches:
             for opened in batches:
-                yield opened.elements(self._context)
+                yield self._elements(opened, partition)
+
+    def _elements(self, opened: OpenBatch, partition: Any) -> Block:
+        decoder, wanted = opened.batch.block_decoder, self._context.demand.wanted
+        if decoder is None or not self._context.scope.optimizes:
+            return opened.one_by_one(self._context)
+        fields = self._fields
+        if wanted.is_late and not self._survival.is_below(decoder.break_even):
+            fields = None
+        if wanted.carries_position and not self._source.can_read_again(partition):
+            fields = None
+        rows = opened.at_once(fields)
+        self._survival.items += len(opened.batch.items)  # type: ignore[arg-type]
+        if rows is None:
+            return opened.one_by_one(self._context)
+        if fields is not None and wanted.carries_position:
+            number, start = self._rereader_number(partition), self._start
+            for count, row in enumerate(rows, self._count):
+                row[POSITION] = number, start, count
+        return opened.items.iterator
+
+    def _rereader_number(self, partition: Any) -> int:
+        scope = self._context.scope
+        number = hash((id(self._source), partition))
+        if number not in scope.rereaders:
+            context = StepContext(self._context.step, replace(scope, optimizes=False))
+            scope.rereaders[number] = partial(_read_again, self._source, partition, context)
+        return number
+
+    def recall(self) -> Any:
+        self._survival.recalled += 1
+        opened = self._open
+        return opened.whole() if opened and opened.is_narrowed else None
 
     def _batches(self, partition: Any) -> Generator[OpenBatch, None, None]:
         skip, self._count = self._count, 0
@@ -187,3 +248,12 @@ class PartitionCursor(Cursor):
         if not self._weight_total or (within is None and len(self._partitions) == 1):
             return None
         return (self._weight_read + (within or 0) * self._weight_now) / self._weight_total
+
+
+def _read_again(
+    source: PartitionedSource[Any], partition: Any, context: StepContext, start: Any, count: int
+) -> Any:
+    """The element of the item that follows so many from a batch's start."""
+    cursor = PartitionCursor(source, context, (0, start, count))
+    with closing(cursor._read(partition)) as blocks:
+        return next(chain.from_iterable(blocks))

@@ -1,16 +1,18 @@
 """One pass over a plan: the loop that carries the messages."""
 
+import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain, pairwise
 from typing import Any, Self, TypeAlias
 
 from datafun.engine.cancellation import Cancelled, current_cancellation
-from datafun.engine.context import Scope, nowhere
+from datafun.engine.context import Scope, StepContext, nowhere
 from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Reporter
 from datafun.engine.fusion import Fused
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
+from datafun.engine.narrowed import Recall
 from datafun.engine.pauses import PAUSE, Pausing
 from datafun.engine.plan import Plan
 from datafun.engine.planner import plan_run
@@ -18,7 +20,7 @@ from datafun.engine.planner.check import may_reuse_elements
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.replay import Replayable, ReplayStage
 from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
-from datafun.engine.steps import Block, Source
+from datafun.engine.steps import Block, Node, Source
 from datafun.errors import CheckpointError
 from datafun.util.origins import Locate
 from datafun.util.snapshots import snapshots
@@ -42,15 +44,17 @@ class Pass:
     ) -> None:
         self._plan, self.scope = plan, scope
         self._cancellation = current_cancellation.get()
+        physical = plan_run(plan, scope, demand, saved, shows_records=observer is not None)
         if scope.meter:
             observer = scope.meter.observe
-        physical = plan_run(plan, scope, demand, saved, fuses=observer is None)
         #: Its elements are the partial results of the `reducer` that was asked for.
-        self.is_reduced = bool(demand.reducer and physical[0].demand.reducer is demand.reducer)
+        self.is_reduced = bool(demand.reducer and physical[0].demands[0].reducer is demand.reducer)
         self._stages = _stages_of(physical, scope)
         self._receivers = [self._receiver(stage, observer) for stage in self._stages]
         #: Where the last element came from.
         self.locate: Locate = nowhere
+        #: The last element, whole, if it was narrowed.
+        self.recall: Recall = nowhere
         try:
             self._start()
         except BaseException:
@@ -71,8 +75,21 @@ class Pass:
         for stage, receive in zip(self._stages, self._receivers, strict=True):
             for context in stage.contexts:
                 context.locate, context.fraction = self.locate, self.fraction
+                if context.demand.of_inputs.is_narrow:
+                    self._link_recall(context)
             message = receive(message)
             self.locate = stage.locator(self.locate)
+            if isinstance(stage, SourceStage) and stage.contexts[0].demand.wanted.is_narrow:
+                self.recall = stage.cursor.recall
+
+    def _link_recall(self, context: StepContext) -> None:
+        node = context.step
+        if not isinstance(node, Node):
+            return
+        if not node.traits.holds_records:
+            context.recall = self.recall
+        is_narrow_after = node.traits.passes_records and context.demand.wanted.is_narrow
+        self.recall = node.recaller(context.recall) if is_narrow_after else nowhere
 
     def pull(self) -> Block | None:
         """Send `PullStream` back, and carry messages until one reaches the caller."""
@@ -197,7 +214,10 @@ def run_scope(plan: Plan, epoch: int = 0) -> Iterator[Scope]:
     reporter = Reporter({label: step.on_error for step, label in labels.items()})
     try:
         with ExitStack() as resources:
-            yield Scope(labels, list(labels), reporter, epoch, resources=resources)
+            optimizes = os.environ.get("DATAFUN_OPTIMIZE") != "0"
+            yield Scope(
+                labels, list(labels), reporter, epoch, resources=resources, optimizes=optimizes
+            )
     finally:
         reporter.warn_of_skipped()
 

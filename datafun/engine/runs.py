@@ -27,7 +27,9 @@ class Checkpointed:
         self._plan = plan
         self._why_no_state: str | None = None
         with ExitStack() as stack:
-            self._scope = replace(stack.enter_context(run_scope(plan, epoch)), pauses=pauses)
+            self._scope = replace(
+                stack.enter_context(run_scope(plan, epoch)), pauses=pauses, takes_checkpoints=True
+            )
             assert isinstance(self._scope.report, Reporter)
             self._reporter = self._scope.report
             saved = None

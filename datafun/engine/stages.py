@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NoReturn, TypeAlias
 
 from datafun.engine.cancellation import current_cancellation
-from datafun.engine.context import Scope, StepContext
+from datafun.engine.context import Scope, StepContext, nowhere
 from datafun.engine.failures import Failure
 from datafun.engine.fusion import Fused
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
@@ -23,7 +23,10 @@ class Stage(ABC):
     """It holds no state until `StartOfStream` reaches it."""
 
     def __init__(self, physical: PhysicalStep, scope: Scope) -> None:
-        self.contexts = [StepContext(step, scope, physical.demand) for step in physical.covers]
+        self.contexts = [
+            StepContext(step, scope, demand)
+            for step, demand in zip(physical.covers, physical.demands, strict=True)
+        ]
         self.saved = physical.saved
         #: The scope of the stages before this one.
         self.scope_before = scope
@@ -111,14 +114,18 @@ def _raise(error: Exception) -> NoReturn:
 
 
 class FusedStage(Stage):
+    _process: Callable[[Block], Block]
+
     def __init__(self, fused: Fused, physical: PhysicalStep, scope: Scope) -> None:
         super().__init__(physical, scope)
-        self._process = fused.compile(self.contexts)
+        self._fused = fused
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
             return Stream(self._process(message.data))
-        if isinstance(message, EndOfStream):
+        if isinstance(message, StartOfStream):
+            self._process = self._fused.compile(self.contexts)
+        elif isinstance(message, EndOfStream):
             self.ended = True
         return message
 
@@ -133,6 +140,7 @@ class NodeStage(Stage):
         super().__init__(physical, scope)
         self._node = node
         [self._context] = self.contexts
+        self._widens = self._context.demand.widens
         if node.traits.holds_failures:
             self.scope_before = replace(scope, report=self._hold)
 
@@ -141,7 +149,8 @@ class NodeStage(Stage):
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
-            return Stream(self._node.process(message.data, self.state, self._context))
+            outputs = self._node.process(message.data, self.state, self._context)
+            return Stream(map(self._context.whole, outputs) if self._widens else outputs)
         if isinstance(message, StartOfStream):
             self.state = self._node.start(self._context, self.saved)
             return message
@@ -149,7 +158,7 @@ class NodeStage(Stage):
             return EndOfStream()
         if isinstance(message, PullStream) and not self._node.done(self.state):
             return message
-        self.ended = True
+        self.ended, self._context.recall = True, nowhere
         if self.before:
             self.before.close()
         held = self._node.finish(self.state, self._context)

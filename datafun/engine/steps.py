@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext, nowhere
 from datafun.engine.failures import Failure, OnError
+from datafun.engine.narrowed import Recall
 from datafun.engine.traits import NO_TRAITS, Traits
+from datafun.engine.wanted import Everything, Needs
 from datafun.util.origins import Locate, Origin
 from datafun.util.reprs import shorten
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 #: A lazy iterator over some elements: what a `Stream` between built-in steps carries.
 Block = Iterator[Any]
 
+_WHOLE = Everything("works on whole records")
 _open_groups: ContextVar[tuple["PipeGroup", ...]] = ContextVar("groups", default=())
 
 
@@ -70,6 +73,10 @@ class Step(ABC):
         """A few words that tell this step from others of its kind; never a secret."""
         return ""
 
+    def needs(self, wanted: Needs) -> Needs:
+        """The fields that it needs of its input records, given those wanted of its outputs."""
+        return wanted if self.traits.passes_records else _WHOLE
+
     def attributes(self) -> "Attributes | None":
         """For a step that is made of a user's own object, which has no `settings`."""
         return None
@@ -107,6 +114,10 @@ class Cursor(ABC):
 
     def locate(self) -> Origin | None:
         """Where the last element given came from."""
+        return None
+
+    def recall(self) -> dict[str, Any] | None:
+        """The last element given, whole, if it was narrowed."""
         return None
 
     def fraction(self) -> float | None:
@@ -168,6 +179,10 @@ class Node(Step):
     def locator(self, state: Any, before: Locate) -> Locate:
         """What tells later steps where the last output came from."""
         return nowhere if self.traits.buffers else before
+
+    def recaller(self, before: Recall) -> Recall:
+        """What gives later steps the last output whole."""
+        return before
 
     def length(self, before: int | None) -> int | None:
         return None

@@ -31,6 +31,16 @@ class Traits:
     may_reuse_elements: bool = False
     #: It takes the failures of earlier steps, through `hold`, to report them in turn.
     holds_failures: bool = False
+    #: This source can decode only some fields.
+    narrows: bool = False
+    #: Its outputs are its input records, with any fields that it does not know of.
+    passes_records: bool = False
+    #: It leaves some of them out.
+    drops_records: bool = False
+    #: It removes or renames fields, as its `recaller` does for the whole record.
+    reshapes: bool = False
+    #: It may still have a record when the source has gone on to the next.
+    holds_records: bool = False
     #: Another process can read one of this source's partitions.
     portable: bool = False
     #: A second pass would find nothing.

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from datafun.engine.context import StepContext
+from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Reducing
 from datafun.engine.traits import Traits
+from datafun.engine.wanted import Needs
 from datafun.util import arguments
 from datafun.util.keys import identity
 from datafun.util.reprs import function_name
@@ -46,6 +48,9 @@ class Aggregate(Reducing):
     @property
     def detail(self) -> str:
         return function_name(self.agg)
+
+    def needs(self, wanted: Needs) -> Needs:
+        return fields_used(self.agg)
 
     def start(self, context: StepContext, saved: Any) -> _Fold:
         if saved is not None:

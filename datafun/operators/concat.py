@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from datafun.engine.context import Scope, StepContext
+from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
@@ -29,7 +29,7 @@ class InSequence(Source):
     def rounds(self) -> int | None: ...
 
     @abstractmethod
-    def open_round(self, number: int, scope: Scope, saved: Any) -> Pass: ...
+    def open_round(self, number: int, context: StepContext, saved: Any) -> Pass: ...
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return _SequenceCursor(self, context, saved)
@@ -42,14 +42,14 @@ def total_length(plans: Iterable[Plan]) -> int | None:
 
 class Concat(InSequence):
     kind = "ConcatDatasetSource"
-    traits = Traits(shardable=True)
+    traits = Traits(passes_records=True, shardable=True)
 
     @property
     def rounds(self) -> int:
         return len(self.inputs)
 
-    def open_round(self, number: int, scope: Scope, saved: Any) -> Pass:
-        return Pass(self.inputs[number], scope, saved)
+    def open_round(self, number: int, context: StepContext, saved: Any) -> Pass:
+        return Pass(self.inputs[number], context.scope, saved, context.demand.of_input())
 
     def length(self) -> int | None:
         return total_length(self.inputs)
@@ -59,15 +59,15 @@ class _SequenceCursor(Cursor):
     _round: int
 
     def __init__(self, source: InSequence, context: StepContext, saved: Any) -> None:
-        self._source, self._scope, self._rounds = source, context.scope, source.rounds
+        self._source, self._context, self._rounds = source, context, source.rounds
         self._round, inner = saved or (0, None)
-        self._pass = source.open_round(self._round, self._scope, inner) if inner else None
+        self._pass = source.open_round(self._round, self._context, inner) if inner else None
         context.resources.callback(lambda: self._pass.close() if self._pass else None)
 
     def blocks(self) -> Iterator[Block]:
         while self._rounds is None or self._round < self._rounds:
             gave_any = self._pass is not None or self._rounds is not None  # a restored round has
-            self._pass = self._pass or self._source.open_round(self._round, self._scope, None)
+            self._pass = self._pass or self._source.open_round(self._round, self._context, None)
             for block in self._pass.blocks():
                 if gave_any:
                     yield block
@@ -84,6 +84,9 @@ class _SequenceCursor(Cursor):
 
     def locate(self) -> Origin | None:
         return self._pass.locate() if self._pass else None
+
+    def recall(self) -> dict[str, Any] | None:
+        return self._pass.recall() if self._pass else None
 
     def fraction(self) -> float | None:
         current = self._pass

@@ -1,15 +1,20 @@
 """Steps that reshape dict records. Each makes new dicts."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
+from datafun.engine.narrowed import Recall
 from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT
+from datafun.engine.wanted import Everything, Needs, union
 from datafun.errors import DataError
 from datafun.operators.map import Map
 from datafun.util import arguments
+from datafun.util.about_record import ListOfFields
 from datafun.util.coroutines import refuse
 from datafun.util.keys import missing_field
 from datafun.util.reprs import listing, shorten
@@ -18,6 +23,7 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 Record = dict[str, Any]
+_RESHAPES = replace(PER_ELEMENT, passes_records=True, reshapes=True)
 
 
 class _Reshaping(Map):
@@ -26,8 +32,12 @@ class _Reshaping(Map):
     traits = PER_ELEMENT
 
     @property
+    def argument(self) -> Any:
+        return self.f.args[0]  # type: ignore[attr-defined]
+
+    @property
     def detail(self) -> str:
-        return ", ".join(map(str, self.f.args[0]))  # type: ignore[attr-defined]
+        return ", ".join(map(str, self.argument))
 
     def settings(self) -> dict[str, Any]:
         return {"fields": self.detail}
@@ -36,21 +46,57 @@ class _Reshaping(Map):
 class Select(_Reshaping):
     kind = "Select"
 
+    def needs(self, wanted: Needs) -> Needs:
+        return frozenset(self.argument)
+
 
 class Drop(_Reshaping):
     kind = "Drop"
+    traits = _RESHAPES
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(wanted, frozenset(self.argument))  # it raises if one is missing
+
+    def recaller(self, before: Recall) -> Recall:
+        return partial(_recalled, before, {}, self.argument)
 
 
 class Rename(_Reshaping):
     kind = "Rename"
+    traits = _RESHAPES
 
     def settings(self) -> dict[str, Any]:
-        return {"mapping": self.f.args[0]}  # type: ignore[attr-defined]
+        return {"mapping": self.argument}
+
+    def needs(self, wanted: Needs) -> Needs:
+        names = [*self.argument, *self.argument.values()]  # a new name may be taken already
+        if not all(type(name) is str for name in names):
+            return Everything("renames a key that is not text")
+        return union(wanted, frozenset(names))
+
+    def recaller(self, before: Recall) -> Recall:
+        return partial(_recalled, before, self.argument, ())
 
 
 class Assign(_Reshaping):
     kind = "Assign"
-    traits = CALLS_SERIALLY
+    traits = replace(CALLS_SERIALLY, passes_records=True)
+
+    def needs(self, wanted: Needs) -> Needs:
+        needed = wanted
+        for name, f in reversed(self.argument.items()):
+            needed = union(
+                fields_used(f), needed if isinstance(needed, Everything) else needed - {name}
+            )
+        return needed
+
+
+def _recalled(before: Recall, renamed: dict[str, str], dropped: tuple[str, ...]) -> Record | None:
+    """It lacks the fields that `assign` has added, so a missing one is no error here."""
+    record = before()
+    if type(record) is not dict:
+        return record
+    return {renamed.get(name, name): value for name, value in record.items() if name not in dropped}
 
 
 def _select(fields: tuple[str, ...], record: Any) -> Record:
@@ -91,7 +137,7 @@ def _assign(functions: dict[str, Callable[[Any], Any]], record: Any) -> Record:
             if type(value) is CoroutineType:
                 refuse(value)
         except KeyError as error:
-            error.add_note(f"datafun: the record's fields are: {listing(made)}")
+            error.add_note(ListOfFields("datafun: the record's fields are: ", made))
             raise
     return made
 

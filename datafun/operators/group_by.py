@@ -7,11 +7,14 @@ from itertools import count, islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from datafun.engine.context import StepContext
+from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Reducing
+from datafun.engine.traits import Traits
+from datafun.engine.wanted import Needs, union
 from datafun.operators.group_by_measures import Folded, GroupState, GroupTable, Measures, Named
 from datafun.operators.spilling import Spilling, warn_of_numerals
-from datafun.operators.stray_field import possible_field, warning_of_field
+from datafun.operators.stray_field import possible_field, stray_fields, warning_of_field
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter, Spill, check_survives
 from datafun.spill.first_places import FirstPlaces
@@ -75,6 +78,11 @@ class GroupBy(Spilling, Reducing):
     measures: Measures
 
     @property
+    def traits(self) -> Traits:
+        # Once it has spilled, a fold of the user's gets its records from disk.
+        return Traits(buffers=True, holds_records=isinstance(self.measures, Folded))
+
+    @property
     def detail(self) -> str:
         return function_name(self.measures.key)
 
@@ -84,6 +92,10 @@ class GroupBy(Spilling, Reducing):
 
     def settings(self) -> dict[str, Any]:
         return {"key": key_names(self.measures.key), "results": self.measures.settings()}
+
+    def needs(self, wanted: Needs) -> Needs:
+        stray = stray_fields(self.measures.key, self.name, "group_by")
+        return union(*map(fields_used, self.measures.readers()), stray)
 
     def start(self, context: StepContext, saved: Any) -> _Groups:
         return _Groups(self.spill(context))
@@ -186,6 +198,8 @@ class GroupBy(Spilling, Reducing):
         try:
             self.measures.code.add(group, values)
         except Exception as error:
+            if isinstance(self.measures, Folded):
+                values = tuple(map(context.whole, values))
             self._fail(context, error, values, values)
             raise
 

@@ -108,6 +108,10 @@ class Measures(ABC):
     @abstractmethod
     def settings(self) -> Any: ...
 
+    @abstractmethod
+    def readers(self) -> list[Callable[..., Any]]:
+        """The functions that take a record."""
+
     def explain(self, error: Exception, values: Iterable[Any]) -> None:
         """Raise a clearer error than this one, if there is one."""
         return
@@ -203,6 +207,9 @@ class Named(Measures):
     def settings(self) -> Any:
         return [(name, key_names(getter), kind) for name, (getter, kind) in self.results.items()]
 
+    def readers(self) -> list[Callable[..., Any]]:
+        return [self.key, *(getter for getter, _ in self.results.values() if getter)]
+
     @property
     def set_slots(self) -> list[int]:
         empty = [slot for _, kind in self.results.values() for slot in _KINDS[kind].empty]
@@ -250,6 +257,9 @@ class Folded(Measures):
 
     def settings(self) -> Any:
         return None
+
+    def readers(self) -> list[Callable[..., Any]]:
+        return [self.key, self.agg]
 
     def _source(self) -> _CodeText:
         bound = {name: getattr(self, name) for name in ("init", "agg", "reduce", "combine")}

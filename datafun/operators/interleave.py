@@ -27,7 +27,7 @@ U = TypeVar("U")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Interleave(Source):
     kind = "InterleaveDatasetSource"
-    traits = Traits(shardable=True)
+    traits = Traits(passes_records=True, shardable=True)
     weights: tuple[float, ...] | None
     seed: int
 
@@ -81,6 +81,9 @@ class _InterleaveCursor(Cursor):
     def save(self) -> Any:
         state = [side.save() for side in self._passes], list(self._turns), self._chance.getstate()
         return (*state, self._current) if self._is_paused else state
+
+    def recall(self) -> dict[str, Any] | None:
+        return self._passes[self._current].recall()
 
     def locate(self) -> Origin | None:
         return self._passes[self._current].locate()

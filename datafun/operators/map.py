@@ -9,10 +9,12 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard, TypeVar, Unpack, overload
 
 from datafun.engine.context import StepContext
+from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.fusion import Inline
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
+from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
 from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
 
 U = TypeVar("U")
 _PLAIN_CALLS = Calls()
-_TESTS_SERIALLY = replace(CALLS_SERIALLY, may_reuse_elements=False)
+_TESTS_SERIALLY = replace(
+    CALLS_SERIALLY, may_reuse_elements=False, passes_records=True, drops_records=True
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,9 +58,14 @@ class _Calling(Node):
         return replace(
             serial,
             calls_serially=False,
+            holds_records=True,
             stays_in_caller=calls.is_elsewhere or calls.rate is not None,
             why_not_resumable=why,
         )
+
+    def needs(self, wanted: Needs) -> Needs:
+        used = fields_used(self.f.func if isinstance(self.f, _Then) else self.f)
+        return used if self._gives_results else union(used, wanted)
 
     @cached_property
     def _is_concurrent(self) -> bool:
@@ -117,11 +126,14 @@ class Filter(_Calling, Inline):
 
 class Tap(Inline):
     kind = "Tap"
-    traits = CALLS_SERIALLY
+    traits = replace(CALLS_SERIALLY, passes_records=True)
     statement = "{result}"
 
     def length(self, before: int | None) -> int | None:
         return before
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(fields_used(self.f), wanted)
 
 
 def outputs_of(result: Any) -> Iterator[Any]:
@@ -215,7 +227,7 @@ class FlatMap(_Calling):
                 f"Step {context.label!r} is in the middle of an element that is a one-shot "
                 "iterator. Make its elements lists."
             )
-        return {"element": state.element, "sent": state.sent.count}
+        return {"element": context.whole(state.element), "sent": state.sent.count}
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prefetch(Source):
     kind = "Prefetch"
-    traits = Traits(shardable=True, passes_partitions=True)
+    traits = Traits(passes_records=True, holds_records=True, shardable=True, passes_partitions=True)
     n: int
 
     @property

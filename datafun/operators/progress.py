@@ -25,7 +25,7 @@ class _Tally:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Progress(Node):
     kind = "Progress"
-    traits = Traits(shardable=True, passes_partitions=True)
+    traits = Traits(passes_records=True, shardable=True, passes_partitions=True)
     total: int | None
 
     def start(self, context: StepContext, saved: Any) -> _Tally:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import Scope
+from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.traits import Traits
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Repeat(InSequence):
     kind = "RepeatDatasetSource"
-    traits = Traits(shardable=True)
+    traits = Traits(passes_records=True, shardable=True)
     times: int | None
 
     @property
@@ -31,10 +31,11 @@ class Repeat(InSequence):
     def settings(self) -> dict[str, Any]:
         return {"times": self.times}
 
-    def open_round(self, number: int, scope: Scope, saved: Any) -> Pass:
+    def open_round(self, number: int, context: StepContext, saved: Any) -> Pass:
         # Rounds count 0, 1, 2..., and no two pairs of outer epoch and round meet.
-        epoch = scope.epoch * (self.times or 2**32) + number
-        return Pass(self.inputs[0], replace(scope, epoch=epoch), saved)
+        epoch = context.scope.epoch * (self.times or 2**32) + number
+        scope = replace(context.scope, epoch=epoch)
+        return Pass(self.inputs[0], scope, saved, context.demand.of_input())
 
     def length(self) -> int | None:
         once = self.inputs[0].length()

@@ -22,7 +22,7 @@ class Sampling(Node):
 
     @property
     def traits(self) -> Traits:
-        return Traits(is_random=self.seed is None)
+        return Traits(passes_records=True, drops_records=True, is_random=self.seed is None)
 
     @property
     def detail(self) -> str:

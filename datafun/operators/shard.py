@@ -1,6 +1,6 @@
 """`shard`: one of several disjoint parts, which together are complete."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
@@ -29,11 +29,12 @@ class Shard(Node):
 
     @property
     def traits(self) -> Traits:
+        shard = Traits(is_shard=True, passes_records=True)
         if self.count == 1:
-            return Traits(is_shard=True, does_nothing=True, passes_partitions=True)
+            return replace(shard, does_nothing=True, passes_partitions=True)
         if self.by_element:
-            return Traits(is_shard=True)
-        return Traits(is_shard=True, arranges_partitions=True, passes_partitions=True)
+            return replace(shard, drops_records=True)
+        return replace(shard, arranges_partitions=True, passes_partitions=True)
 
     @property
     def detail(self) -> str:

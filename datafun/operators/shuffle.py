@@ -35,7 +35,13 @@ class _Buffer:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shuffle(Node):
     kind = "Shuffle"
-    traits = Traits(buffers=True, shardable=True, arranges_partitions=True)
+    traits = Traits(
+        passes_records=True,
+        holds_records=True,
+        buffers=True,
+        shardable=True,
+        arranges_partitions=True,
+    )
     buffer: int
     seed: int
 
@@ -89,7 +95,7 @@ class FullShuffle(Spilling):
     """A sort by random keys, which gives the same order whether it spills or not."""
 
     kind = "FullShuffle"
-    traits = Traits(buffers=True, shardable=True)
+    traits = Traits(passes_records=True, holds_records=True, buffers=True, shardable=True)
     seed: int
 
     def settings(self) -> dict[str, Any]:

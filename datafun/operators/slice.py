@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
+from datafun.engine.traits import Traits
 from datafun.util import arguments
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Counting(Node):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Limit(Counting):
     kind = "Limit"
+    traits = Traits(passes_records=True)
     n: int
 
     @property
@@ -57,6 +59,7 @@ class Limit(Counting):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SkipFirst(Counting):
     kind = "Skip"
+    traits = Traits(passes_records=True)
     n: int
 
     @property

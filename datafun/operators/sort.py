@@ -7,8 +7,11 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
+from datafun.engine.traits import Traits
+from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.spill import memory as sizes
@@ -36,6 +39,7 @@ class _Sorting:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(Spilling):
     kind = "Sort"
+    traits = Traits(passes_records=True, holds_records=True, buffers=True)
     by: Callable[[Any], Any]
     reverse: bool
 
@@ -45,6 +49,9 @@ class Sort(Spilling):
 
     def settings(self) -> dict[str, Any]:
         return {"by": key_names(self.by), "reverse": self.reverse}
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(fields_used(self.by), wanted)
 
     def start(self, context: StepContext, saved: Any) -> _Sorting:
         return _Sorting(self.spill(context).sorter(reverse=self.reverse))

@@ -23,8 +23,11 @@ USE_TYPES = 'Convert it when loading, as in types={"amount": float}, or with map
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Spilling(Replayable):
-    traits = Traits(buffers=True)
     memory: int
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(buffers=True)
 
     def spill(self, context: StepContext) -> Spill:
         return Spill(self.memory, context.resources)

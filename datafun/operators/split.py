@@ -1,14 +1,16 @@
 """`split`: named parts, chosen by a hash of each element's key."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import accumulate
 from math import inf, isclose
 from typing import TYPE_CHECKING, Any
 
+from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.traits import PER_ELEMENT
+from datafun.engine.wanted import Needs, union
 from datafun.operators.map import Filter
 from datafun.serialize.canonical_keys import canonical
 from datafun.util import arguments
@@ -34,7 +36,7 @@ class _FallsWithin:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Split(Filter):
     kind = "Split"
-    traits = PER_ELEMENT
+    traits = replace(PER_ELEMENT, passes_records=True, drops_records=True)
     f: _FallsWithin
     part: str
 
@@ -45,6 +47,9 @@ class Split(Filter):
     def settings(self) -> dict[str, Any]:
         test = self.f
         return {"by": key_names(test.by), "salt": test.salt, "low": test.low, "high": test.high}
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(fields_used(self.f.by), wanted)
 
 
 class SplitMethods(Fluent[T]):

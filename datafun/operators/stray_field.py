@@ -18,6 +18,11 @@ def possible_field(key: object, name: str, default: str) -> str | None:
     return name if names and name != default and name not in names else None
 
 
+def stray_fields(key: object, name: str, default: str) -> frozenset[str]:
+    """What must be decoded for the warning."""
+    return frozenset([name] if possible_field(key, name, default) else [])
+
+
 def warning_of_field(elements: Block, key: object, name: str | None, context: StepContext) -> Block:
     """The same elements, with a warning if one has a field of that name."""
     if name is None:

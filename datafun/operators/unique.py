@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
+from datafun.engine.traits import Traits
+from datafun.engine.wanted import Needs, union
 from datafun.operators.spilling import Streaming, StreamingState, WaitingInput
-from datafun.operators.stray_field import possible_field, warning_of_field
+from datafun.operators.stray_field import possible_field, stray_fields, warning_of_field
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Spill, Tape
 from datafun.spill.first_places import FirstPlaces
@@ -33,10 +36,14 @@ class _Seen(StreamingState):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Unique(Streaming):
     kind = "Unique"
+    traits = Traits(passes_records=True, holds_records=True, holds_failures=True)
     by: Callable[[Any], Any]
 
     def settings(self) -> dict[str, Any]:
         return {"by": key_names(self.by)}
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(fields_used(self.by), stray_fields(self.by, self.name, "unique"), wanted)
 
     def start(self, context: StepContext, saved: Any) -> _Seen:
         return _Seen(self.spill(context), saved or set())

@@ -23,7 +23,7 @@ def open_inputs(context: StepContext, saved: Any, scope: Scope) -> list[Pass]:
     """A pass over each of a step's inputs, all closed with the step."""
     plans = context.step.inputs
     return [
-        context.resources.enter_context(Pass(plan, scope, state))
+        context.resources.enter_context(Pass(plan, scope, state, context.demand.of_input()))
         for plan, state in zip(plans, saved or [None] * len(plans), strict=True)
     ]
 

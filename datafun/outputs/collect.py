@@ -11,6 +11,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass, iterate
 from datafun.engine.steps import Block, Reducing
+from datafun.engine.wanted import NO_FIELDS, Needs
 from datafun.operators.map import Map
 from datafun.runtime.progress import watched_pass
 from datafun.util import arguments
@@ -20,6 +21,9 @@ from datafun.util.extras import require
 
 class _Count(Reducing):
     kind = "Count"
+
+    def needs(self, wanted: Needs) -> Needs:
+        return NO_FIELDS
 
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         counted = Counted(elements)

@@ -11,6 +11,7 @@ from typing import Any
 from datafun.engine.demand import Demand
 from datafun.engine.passes import Pass, running
 from datafun.engine.plan import Plan
+from datafun.engine.planner.narrow_fields import wanted_of_reducer
 from datafun.engine.steps import Reducing
 
 _DELAY, _INTERVAL = 1.0, 0.2
@@ -122,7 +123,8 @@ def watched_pass(
 ) -> Iterator[Pass]:
     """A whole run under a bar. If the pass `is_reduced`, it gives the reducer's partial results."""
     total = plan.length()
-    with running(plan, Demand(origins=False, reducer=reducer)) as current:
+    demand = Demand(origins=False, reducer=reducer, wanted=wanted_of_reducer(reducer))
+    with running(plan, demand) as current:
         fraction = (lambda: count() / total) if total else current.fraction
         with bar(title, progress, count, fraction):
             yield current

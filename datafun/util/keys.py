@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from datafun.errors import MissingFieldError
 from datafun.util import arguments
+from datafun.util.about_record import ListOfFields
 from datafun.util.coroutines import refusing_coroutines
 from datafun.util.nan import is_nan
 from datafun.util.reprs import listing, shorten
@@ -34,9 +35,8 @@ def missing_field(record: object, wanted: Iterable[object]) -> Exception:
     if not isinstance(record, Mapping):
         return TypeError(f"Fields are read from dict records, but this is {shorten(record)}")
     missing = [name for name in wanted if name not in record]
-    return MissingFieldError(
-        f"The record has no field {listing(missing)}. Its fields are: {listing(record)}."
-    )
+    lacks = f"The record has no field {listing(missing)}. Its fields are: "
+    return MissingFieldError(ListOfFields(lacks, record, "."))
 
 
 def identity(value: T) -> T:

@@ -14,13 +14,19 @@ from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.planner.choose_partitions import choose_partitions
 from datafun.engine.planner.cut_for_workers import cut_for_workers
 from datafun.engine.planner.fuse import fuse
+from datafun.engine.planner.narrow_fields import can_narrow, narrow_fields, wanted_by
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
-from datafun.engine.steps import Reducing
+from datafun.engine.steps import Node, Reducing
+from datafun.engine.wanted import WHOLE_RECORDS
 
 
 def plan_run(
-    plan: Plan, scope: Scope, demand: Demand, saved: dict[str, Any] | None, fuses: bool = True
+    plan: Plan,
+    scope: Scope,
+    demand: Demand,
+    saved: dict[str, Any] | None,
+    shows_records: bool = False,
 ) -> list[PhysicalStep]:
     """The physical steps of one pass. Each inner pass that they start is planned in its turn.
 
@@ -29,7 +35,7 @@ def plan_run(
         scope: the run, with this pass's epoch.
         demand: what the pass's reader asks. A sink that can work in workers is its `reducer`.
         saved: what `Pass.save` gave, or `None`.
-        fuses: `False` keeps each step apart, so that it can be watched.
+        shows_records: what passes between the steps is shown, so they stay apart, and it whole.
     """
     states = saved["steps"] if saved else [None] * len(plan.steps)
     ended = saved["ended"] if saved else None
@@ -41,16 +47,29 @@ def plan_run(
     cut = cut_for_workers(plan.source, partitions, scope)
     reducer = reduce_in_workers(plan, demand.reducer, states[0]) if cut else None
 
-    of_last = Demand(origins=demand.origins, partitions=partitions)
-    of_others = replace(of_last, origins=True)
-    of_source = replace(of_others if plan.nodes else of_last, cut=cut, reducer=reducer)
-    physical = [PhysicalStep(plan.source, (plan.source,), of_source, states[0])]
-    for node, state in zip(plan.nodes, states[1:], strict=True):
-        if isinstance(node, Reducing) and node is reducer:
-            implementation = replace(node, takes_partials=True).implementation(state)
-        else:
-            implementation = node.implementation(state)
-        of_node = of_last if node is plan.nodes[-1] else of_others
-        physical.append(PhysicalStep(implementation, (node,), of_node, state))
+    nodes = [
+        _implementation(node, state, reducer)
+        for node, state in zip(plan.nodes, states[1:], strict=True)
+    ]
+
+    wanted, of_inputs = [WHOLE_RECORDS] * len(states), WHOLE_RECORDS
+    if scope.optimizes and not shows_records and can_narrow(plan, nodes):
+        wanted = narrow_fields(plan, demand.wanted, scope)
+        if plan.source.traits.passes_records:
+            of_inputs = wanted_by(plan.source, wanted[0], scope)
+
+    origins = demand.origins or bool(nodes)
+    of_source = Demand(origins, partitions, cut, reducer, wanted[0], of_inputs)
+    physical = [PhysicalStep(plan.source, (plan.source,), (of_source,), states[0])]
+    for at, (declared, node) in enumerate(zip(plan.nodes, nodes, strict=True), 1):
+        origins = demand.origins or at < len(nodes)
+        of_node = Demand(origins, partitions, wanted=wanted[at], of_inputs=wanted[at - 1])
+        physical.append(PhysicalStep(node, (declared,), (of_node,), states[at]))
     # Steps before one that has ended take no part in a restored pass.
-    return fuse(physical[ended or 0 :], fuses)
+    return fuse(physical[ended or 0 :], joins=not (shows_records or scope.meter))
+
+
+def _implementation(node: Node, saved: Any, reducer: Reducing | None) -> Node:
+    if reducer and node is reducer:
+        node = replace(reducer, takes_partials=True)
+    return node.implementation(saved)

@@ -28,4 +28,5 @@ def _is_inline(step: PhysicalStep) -> bool:
 def _fused(steps: list[PhysicalStep]) -> PhysicalStep:
     nodes = [step.implementation for step in steps if isinstance(step.implementation, Inline)]
     covers = tuple(declared for step in steps for declared in step.covers)
-    return PhysicalStep(Fused(nodes), covers, steps[-1].demand)
+    demands = tuple(demand for step in steps for demand in step.demands)
+    return PhysicalStep(Fused(nodes), covers, demands)

@@ -13,5 +13,6 @@ class PhysicalStep:
     implementation: Source | Node | Fused
     #: The declared steps whose work it does. Errors and checkpoints speak of those.
     covers: tuple[Step, ...]
-    demand: Demand
+    #: One for each of those.
+    demands: tuple[Demand, ...]
     saved: Any = None

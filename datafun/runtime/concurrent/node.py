@@ -88,7 +88,7 @@ class Concurrent(Node):
     """Runs for a `map`, `filter` or `flat_map`, whose checkpoints it shares."""
 
     kind = "Concurrent"
-    traits = Traits(holds_failures=True)
+    traits = Traits(holds_failures=True, holds_records=True)
     f: Callable[[Any], Any]
     calls: Calls
     outputs_of: OutputsOf

@@ -117,6 +117,7 @@ class ParallelCursor(Cursor):
             context.scope.epoch,
             context.scope.revision,
             locates=context.demand.origins,
+            optimizes=context.scope.optimizes,
             overflow_folder=self._overflow_folder(),
         )
         try:

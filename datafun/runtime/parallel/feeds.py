@@ -1,7 +1,7 @@
 """Where the tasks of `parallel` come from. Each feed also knows how to resume at one of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from time import monotonic
@@ -68,7 +68,7 @@ class PartitionFeed(PartitionCursor, Feed):
     def _list(self) -> Sequence[Any]:
         return self._source.list_pieces(self._context)
 
-    def _read(self, partition: Any) -> Iterator[Any]:
+    def _read(self, partition: Any) -> Generator[Any, None, None]:
         start = self._index, None, 0
         if self.save() == start and self._is_for_worker(partition):
             yield Share([WholePartition(partition, self._index)], position=start)

@@ -12,6 +12,7 @@ from datafun.engine.held_failures import pack_failure
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
+from datafun.engine.planner.narrow_fields import wanted_of_reducer
 from datafun.engine.steps import Block, Node, Reducing, Step
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import collecting_warnings
@@ -72,6 +73,7 @@ class ChainWorker(Worker):
     revision: int
     #: The caller wants to know where each output came from.
     locates: bool
+    optimizes: bool
     #: Where large results go, if the caller can read this machine's files.
     overflow_folder: str | None
 
@@ -84,13 +86,17 @@ class ChainWorker(Worker):
             results.add_failure(pack_failure(failure, scope))
 
         labels = dict(zip(steps, self.labels, strict=True))
-        scope = Scope(labels, steps, report, self.epoch, self.revision)
+        scope = Scope(labels, steps, report, self.epoch, self.revision, optimizes=self.optimizes)
         results.result.fields_found = scope.fields_found
         try:
             with (
                 collecting_warnings(results.result.warnings),
                 scope.resources,
-                Pass(plan, scope, demand=Demand(origins=self.locates)) as current,
+                Pass(
+                    plan,
+                    scope,
+                    demand=Demand(origins=self.locates, wanted=wanted_of_reducer(self.reducer)),
+                ) as current,
             ):
                 locate = current.locate if self.locates and not self.reducer else None
                 results.add_outputs(self._outputs(current, _number(inputs)), locate)
@@ -105,7 +111,9 @@ class ChainWorker(Worker):
             elements = chain.from_iterable(current.blocks_to_hold())
         if self.reducer is None:
             return elements
-        context = StepContext(self.reducer, current.scope, locate=current.locate)
+        context = StepContext(
+            self.reducer, current.scope, locate=current.locate, recall=current.recall
+        )
         return self.reducer.partials(elements, context, partition)
 
 
