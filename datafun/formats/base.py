@@ -84,6 +84,8 @@ class Reader(ABC, Generic[Options]):
     options_class: type[Options]
     #: The field for an element that is no dict, when it must sit beside its path.
     lone_field: ClassVar[str] = "value"
+    #: Its batches have block decoders.
+    narrows: ClassVar[bool] = False
 
     def __init__(self, config: object) -> None:
         names = [field.name for field in fields(self.options_class)]  # type: ignore[arg-type]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.formats.base import DecodingOptions, Part, Reader
@@ -147,6 +148,9 @@ class LineReader(Reader[Options]):
     def split(self, data: bytes) -> tuple[list[Any], Decode | None]:
         """An item for each line, and how to decode them."""
 
+    def block_decoder(self, data: bytes) -> BlockDecoder | None:
+        return None
+
     def check_opening(self, data: bytes, path: str) -> None:
         """Refuse a file whose first chunk shows it to be of another format."""
 
@@ -172,13 +176,24 @@ class LineReader(Reader[Options]):
                     end = _LINE_END.search(data, part.end - chunk.offset - 1)
                     data = data[: end.end()] if end else data
                 decode: Decode | None
+                at_once = None
                 if chunk.oversize:
                     items, decode = [data], partial(refuse, too_long(limit))
                 else:
                     if line == 1 and not first:
                         self.check_opening(chunk.data, path)
                     items, decode = self.split(data)
+                    at_once = self.block_decoder(data)
                 lines = range(line, line + len(items))
                 place = chunk.offset, line
-                yield RawBatch(items, place, decode, path, lines, before, content.fraction)
+                yield RawBatch(
+                    items,
+                    place,
+                    decode,
+                    path,
+                    lines,
+                    before,
+                    content.fraction,
+                    block_decoder=at_once,
+                )
                 line += len(items)

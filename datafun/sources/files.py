@@ -1,6 +1,6 @@
 """File sources: a storage times a format."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
@@ -9,10 +9,10 @@ from typing import Any, ClassVar, TypeVar
 from datafun.dataset import Config
 from datafun.engine.context import StepContext
 from datafun.engine.failures import OnError
-from datafun.engine.partitions import Decode, PartitionedSource, RawBatch, RawBatches, Reject
-from datafun.engine.steps import Block, Source
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
-from datafun.errors import DataError, warn
+from datafun.errors import warn
 from datafun.formats.base import Part, Reader, absent_columns, as_setting
 from datafun.formats.csv.reader import CSVOptions
 from datafun.formats.json.document import JSONOptions
@@ -21,20 +21,25 @@ from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS, Format
 from datafun.formats.text import TextOptions
 from datafun.sources.base import BuiltIn
+from datafun.sources.include_path import add_path
 from datafun.sources.listing import Listing, endings
 from datafun.storage.base import Storage
 from datafun.storage.local_file import used_pipe
 from datafun.storage.routing import Paths, path_list, storage_for
 
 T = TypeVar("T", covariant=True)
+_READS_WHOLE, _NARROWS = Traits(portable=True), Traits(portable=True, narrows=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FileSource(PartitionedSource[Part]):
-    traits = Traits(portable=True)
     listing: Listing
     reader: Reader[Any]
     _used_pipes: set[str] = field(default_factory=set, repr=False)
+
+    @property
+    def traits(self) -> Traits:
+        return _NARROWS if self.reader.narrows else _READS_WHOLE
 
     @property
     def detail(self) -> str:
@@ -55,6 +60,9 @@ class FileSource(PartitionedSource[Part]):
     def divide(self, partition: Part) -> Sequence[Part]:
         return self.reader.divide(partition.file)
 
+    def can_read_again(self, partition: Part) -> bool:
+        return not partition.file.is_pipe
+
     def weight(self, partition: Part) -> int:
         return (
             (partition.file.size or 1) if partition.end is None else partition.end - partition.begin
@@ -71,8 +79,7 @@ class FileSource(PartitionedSource[Part]):
             for batch in batches:
                 self._look_for_columns(batch, context)
                 if wanted:
-                    add = partial(_with_path, name, partition.file.path, self.reader.lone_field)
-                    batch.decode = partial(add, batch.decode)
+                    add_path(batch, name, partition.file.path, self.reader.lone_field)
                 yield batch
 
     def _unseen_columns(self, context: StepContext) -> list[str]:
@@ -91,20 +98,6 @@ class FileSource(PartitionedSource[Part]):
         if found is not None and (unseen := self._unseen_columns(context)):
             found.update(unseen)  # so that the run's later passes are quiet
             warn(absent_columns(str(self.listing), unseen))
-
-
-def _with_path(
-    name: str, path: str, lone: str, decode: Decode | None, items: Iterator[Any], reject: Reject
-) -> Block:
-    for element in decode(items, reject) if decode else items:
-        record = element if isinstance(element, dict) else {lone: element}
-        if name in record:
-            raise DataError(
-                f"{path}: a record has its own field {name!r}. Name another for the file, "
-                'such as include_path="file".'
-            )
-        record[name] = path
-        yield record
 
 
 @dataclass

@@ -9,6 +9,7 @@ from typing import Any
 from datafun.engine.partitions import Decode, RawBatch
 from datafun.errors import DataError
 from datafun.formats.base import DecodingOptions, Extensions
+from datafun.formats.json.block_decoder import LinesDecoder
 from datafun.formats.json.decoder import JSONDecoder, fields_among
 from datafun.formats.json.encoder import JSONWriter
 from datafun.formats.lines import LineReader
@@ -23,6 +24,7 @@ class JSONLinesOptions(DecodingOptions):
 
 class JSONLinesReader(LineReader[JSONLinesOptions]):
     options_class = JSONLinesOptions
+    narrows = True
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -37,6 +39,11 @@ class JSONLinesReader(LineReader[JSONLinesOptions]):
     def split(self, data: bytes) -> tuple[list[Any], Decode]:
         lines = data.splitlines() if b"\r" in data else BytesIO(data).readlines()  # the faster
         return lines, JSONDecoder(self.options.columns, self.options.encoding)
+
+    def block_decoder(self, data: bytes) -> LinesDecoder:
+        columns = self.options.columns
+        one_by_one = JSONDecoder(columns, self.options.encoding)
+        return LinesDecoder(one_by_one, tuple(columns) if columns else None, data.isascii())
 
     def check_opening(self, data: bytes, path: str) -> None:
         # Checked apart from `on_error`, which would skip a whole document line by line.

@@ -1,0 +1,74 @@
+"""Lines of JSON decoded at once, without the fields that no step uses."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NoReturn, TypedDict
+
+from datafun.engine.narrowed import BlockDecoder
+from datafun.formats.json.decoder import MAX_DEPTH, JSONDecoder
+
+_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
+
+
+@dataclass(frozen=True)
+class LinesDecoder(BlockDecoder):
+    """msgspec checks the syntax of what it skips, but not UTF-8, depth or an integer's length."""
+
+    break_even = 0.35
+    one_by_one: JSONDecoder
+    columns: tuple[str, ...] | None
+    is_ascii: bool
+
+    def rows(self, items: Sequence[bytes], fields: tuple[str, ...] | None) -> list[Any] | None:
+        if self.columns:
+            fields = tuple(name for name in self.columns if fields is None or name in fields)
+        if fields is None:  # whole records gain nothing from being decoded together
+            return None
+        try:
+            rows = list(map(_decoder_of(fields), items))
+            if not self.is_ascii:
+                b"".join(items).decode()
+            for line in _near_a_limit(items):
+                self._decoded(line)
+        except (ValueError, RecursionError):
+            return None
+        return list(map(dict.fromkeys(fields).__or__, rows)) if self.columns else rows
+
+    def whole(self, items: Sequence[bytes], index: int) -> Any:
+        return self._decoded(items[index])
+
+    def _decoded(self, line: bytes) -> Any:
+        [value] = self.one_by_one(iter((line,)), _refuse)
+        return value
+
+
+def _refuse(problem: str, raw: Any) -> NoReturn:
+    raise ValueError(problem)
+
+
+def _near_a_limit(lines: Sequence[bytes]) -> Iterator[bytes]:
+    """Those that may be nested too deep, or hold more digits than `int` takes."""
+    most_digits = sys.get_int_max_str_digits() or sys.maxsize
+    harmless = min(2 * MAX_DEPTH, most_digits)
+    if max(map(len, lines), default=0) <= harmless:
+        return
+    for line in lines:
+        if len(line) <= harmless:
+            continue
+        may_be_deep = line.count(b"[") + line.count(b"{") > MAX_DEPTH
+        if may_be_deep or (len(line) > most_digits and _has_digits(line, most_digits)):
+            yield line
+
+
+def _has_digits(line: bytes, in_a_row: int) -> bool:
+    return b"0" * in_a_row in line.translate(_DIGITS_ALIKE)
+
+
+@lru_cache(maxsize=64)
+def _decoder_of(fields: tuple[str, ...]) -> Callable[[bytes], dict[str, Any]]:
+    from msgspec.json import Decoder
+
+    row = TypedDict("row", dict.fromkeys(fields, Any), total=False)  # type: ignore[misc]
+    return Decoder(row).decode  # type: ignore[return-value]
