@@ -38,6 +38,17 @@ class DisplayMethods(Fluent[T]):
         """
         return Summary(self._plan)
 
+    def explain(self) -> str:
+        """The steps that a loop would run, and the fields that they decode. Reads no records.
+
+        >>> dfn.load([1]).map(str).filter(len).explain()
+        iterable (list)
+        map (str) + filter (len), in one loop
+        """
+        from datafun.display.explain import explain
+
+        return explain(self._plan)
+
     def schema(self) -> dict[str, Any]:
         """The type of each field in the first 100 elements. A missing field counts as `None`.
 
