@@ -14,7 +14,7 @@ import datafun as dfn
 from benchmarks.comparing import compare
 from benchmarks.harness import Bench, check_origin
 
-AREAS = ["core", "files", "remote", "operators", "parallel", "resume", "jobs", "flows"]
+AREAS = ["core", "files", "engines", "remote", "operators", "parallel", "resume", "jobs", "flows"]
 
 
 def arguments():

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from itertools import islice
 
 import pyarrow.parquet as pq
 
@@ -10,12 +11,16 @@ from benchmarks import inputs
 from benchmarks.harness import ROOT, check_origin
 
 
-def total(ds):
-    return sum(ds.filter(lambda r: r["status"] == "ok").map(lambda r: r["amount"]))
+def summed(numbers, workers):
+    return sum(numbers if workers == 1 else numbers.parallel(workers))
 
 
-def csv_total(path):
-    return sum(dfn.load(path).filter(lambda r: r["status"] == "ok").map(lambda r: int(r["amount"])))
+def total(ds, workers=1):
+    return summed(ds.filter(lambda r: r["status"] == "ok").map(lambda r: r["amount"]), workers)
+
+
+def csv_total(ds, workers=1):
+    return summed(ds.filter(lambda r: r["status"] == "ok").map(lambda r: int(r["amount"])), workers)
 
 
 def total_by_hand(path, opener=open):
@@ -47,6 +52,26 @@ def parquet_total_by_hand(path):
     return result
 
 
+def parquet_rows(path):
+    with pq.ParquetFile(path) as file:
+        for batch in file.iter_batches():
+            yield from batch.to_pylist()
+
+
+def fields_in(records):
+    return sum(map(len, records))
+
+
+def rare_by_hand(path):
+    kept = []
+    with open(path) as file:
+        for line in file:
+            record = json.loads(line)
+            if record["amount"] < 500:
+                kept.append(record)
+    return kept
+
+
 def chain(bench):
     n = bench.pick(1_000_000, quick=200_000)
     a, b, c, d = lambda x: x + 1, lambda x: x % 3 != 0, lambda x: x * 2, lambda x: x % 5 != 0
@@ -75,22 +100,45 @@ def short_chain(bench):
     bench.cost(label, ours / builtin)
 
 
+def short_file(bench):
+    """The same where the planner has functions to look into."""
+    path, runs = bench.scratch / "ten.jsonl", range(200)
+    dfn.load(islice(inputs.events(), 10)).write(path)
+
+    def chain():
+        kept = dfn.load(path).filter(lambda r: r["status"] == "ok").filter(lambda r: r["id"])
+        return sum(kept.map(lambda r: r["amount"]).map(abs).map(abs))
+
+    ours, loop = bench.race(
+        lambda: [chain() for _ in runs], lambda: [total_by_hand(path) for _ in runs], rounds=15
+    )
+    bench.cost("five steps over a file of ten records: time over a json.loads loop's", ours / loop)
+
+
 def reading_jsonl(bench):
     path = inputs.jsonl(bench, inputs.usual_size(bench))
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path))
-    bench.speed("JSON Lines: speed over a json.loads loop", loop / ours, at_least=2.5)
+    bench.speed("JSON Lines: speed over a json.loads loop", loop / ours, at_least=5)
     for peer in "datafun_0_7", "petl", "dask_bag", "hugging_face":
         bench.beside("JSON Lines", ours, f"{peer}_total", "jsonl", path)
 
 
+def keeping_few(bench):
+    path = inputs.jsonl(bench, inputs.usual_size(bench))
+    rare = dfn.load(path).filter(lambda r: r["amount"] < 500)
+    ours, loop = bench.race(lambda: list(rare), lambda: rare_by_hand(path))
+    label = "JSON Lines, whole records, one in twenty kept: speed over a json.loads loop"
+    bench.speed(label, loop / ours, at_least=4.5)
+
+
 def reading_csv(bench):
     path = inputs.csv_file(bench, inputs.usual_size(bench))
-    ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
-    bench.speed("CSV: speed over a DictReader loop", loop / ours, at_least=1.4)
+    ours, loop = bench.race(lambda: csv_total(dfn.load(path)), lambda: csv_total_by_hand(path))
+    bench.speed("CSV: speed over a DictReader loop", loop / ours, at_least=3.3)
     for peer in "datafun_0_7", "petl", "hugging_face":
         bench.beside("CSV", ours, f"{peer}_total", "csv", path)
     path = inputs.csv_file(bench, inputs.usual_size(bench), csv.QUOTE_NONNUMERIC)
-    ours, loop = bench.race(lambda: csv_total(path), lambda: csv_total_by_hand(path))
+    ours, loop = bench.race(lambda: csv_total(dfn.load(path)), lambda: csv_total_by_hand(path))
     bench.speed("CSV with all text quoted: speed over a DictReader loop", loop / ours)
 
 
@@ -98,7 +146,13 @@ def reading_parquet(bench):
     n = bench.pick(500_000, quick=40_000)
     path = inputs.parquet(bench, n)
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: parquet_total_by_hand(path))
-    bench.speed(f"Parquet, {n:,} records: speed over iter_batches and to_pylist", loop / ours)
+    bench.speed(
+        f"Parquet, {n:,} records: speed over iter_batches and to_pylist", loop / ours, at_least=8
+    )
+    ours, loop = bench.race(
+        lambda: fields_in(dfn.load(path)), lambda: fields_in(parquet_rows(path))
+    )
+    bench.speed("Parquet, whole records: speed over that loop", loop / ours, at_least=1.2)
 
 
 def importing(bench):
@@ -126,4 +180,14 @@ def memory(bench):
     bench.cost(f"reading {large} MB: peak memory over that at {small} MB", high / low, at_most=1.1)
 
 
-PARTS = [chain, short_chain, reading_jsonl, reading_csv, reading_parquet, importing, memory]
+PARTS = [
+    chain,
+    short_chain,
+    short_file,
+    reading_jsonl,
+    keeping_few,
+    reading_csv,
+    reading_parquet,
+    importing,
+    memory,
+]

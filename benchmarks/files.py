@@ -11,7 +11,7 @@ from benchmarks.core import total, total_by_hand
 def reading_gzip(bench):
     path = inputs.gzipped(bench, inputs.usual_size(bench))
     ours, loop = bench.race(lambda: total(dfn.load(path)), lambda: total_by_hand(path, gzip.open))
-    bench.speed(".jsonl.gz: speed over gzip.open with json.loads", loop / ours, at_least=2.5)
+    bench.speed(".jsonl.gz: speed over gzip.open with json.loads", loop / ours, at_least=4)
     for peer in "dask_bag", "hugging_face":
         bench.beside(".jsonl.gz", ours, f"{peer}_total", "jsonl", path)
 

@@ -87,6 +87,14 @@ class Bench:
             raise AssertionError(f"{name} gave {result}, not {self.result}")
         self.speed(f"{what}: speed over {name}", seconds / ours, at_least=at_least)
 
+    def in_a_process(self, module, *arguments):
+        """The seconds that a module prints for the last race's work, given as many rounds."""
+        command = [sys.executable, "-m", module, *map(str, (self.rounds, *arguments))]
+        seconds, result = json.loads(subprocess.check_output(command, cwd=ROOT))
+        if result != self.result:
+            raise AssertionError(f"{module} gave {result}, not {self.result}")
+        return seconds
+
     @contextmanager
     def serving(self, name, *arguments):
         """The URL of a server in `servers.py`, run in a process of its own."""

@@ -119,6 +119,17 @@ def grouping(bench):
     bench.beside("filter and group_by", ours, "dask_bag_parallel_group_by", path, at_least=3.5)
 
 
+def grouping_csv(bench):
+    def totals(ds):
+        return list(ds.group_by("country").agg(total=(lambda r: int(r["amount"]), "sum")))
+
+    size = 2 * inputs.usual_size(bench)
+    ds = dfn.load(inputs.csv_file(bench, size)).filter(lambda r: r["status"] == "ok")
+    serial, ours = bench.race(lambda: totals(ds), lambda: totals(ds.parallel(2)))
+    label = f"filter and group_by over one CSV file of {size} MB, parallel(2): speed over serial"
+    bench.speed(label, serial / ours, at_least=bench.pick(1.5, quick=None))
+
+
 def slow_consumer(bench):
     loop = "import time\nfor n, _ in enumerate(dfn.load({!r}).parallel(2)): "
     loop += "n % 2000 or time.sleep(0.005)"
@@ -129,4 +140,13 @@ def slow_consumer(bench):
     bench.cost(label, high / low, at_most=1.1)
 
 
-PARTS = [waiting, prefetching, cheap_calls, check_workers, computing, grouping, slow_consumer]
+PARTS = [
+    waiting,
+    prefetching,
+    cheap_calls,
+    check_workers,
+    computing,
+    grouping,
+    grouping_csv,
+    slow_consumer,
+]
