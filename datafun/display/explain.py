@@ -44,6 +44,8 @@ def _about(physical: PhysicalStep, scope: Scope) -> Iterator[str]:
         return
     if step.traits.narrows:
         yield _decoded(demand.wanted, scope)
+    if step.traits.keeps_first and demand.most_taken:
+        yield f"keeps the first {demand.most_taken:,}"
     for inner in step.inputs:
         yield "input:"
         of_input = demand.of_input() if isinstance(step, Source) else Demand()

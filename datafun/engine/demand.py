@@ -39,6 +39,8 @@ class Demand:
     #: The fields that are asked of its outputs, and those that it asks of its input.
     wanted: Wanted = WHOLE_RECORDS
     of_inputs: Wanted = WHOLE_RECORDS
+    #: No more than so many of its outputs will be taken.
+    most_taken: int | None = None
 
     def of_input(self) -> "Demand":
         """What a step asks in turn of a plan whose elements it passes on."""

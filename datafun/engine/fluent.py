@@ -6,6 +6,7 @@ from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from datafun.engine.demand import Demand
 from datafun.engine.passes import iterate
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Node, Source
@@ -35,8 +36,9 @@ class Fluent(ABC, Generic[T]):
         return self._derive(Plan(source))
 
     def _first(self, n: int) -> list[T]:
-        with closing(iterate(self._plan)) as elements:
-            return list(islice(elements, arguments.integer("n", n)))
+        demand = Demand(origins=False, most_taken=arguments.integer("n", n))
+        with closing(iterate(self._plan, demand=demand)) as elements:
+            return list(islice(elements, demand.most_taken))
 
     def __iter__(self) -> Iterator[T]:
         return iterate(self._plan)

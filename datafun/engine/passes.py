@@ -229,8 +229,10 @@ def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
         yield current
 
 
-def iterate(plan: Plan, to_hold: bool = False) -> Generator[Any, None, None]:
-    with running(plan) as current:
+def iterate(
+    plan: Plan, to_hold: bool = False, demand: Demand = ELEMENTS_ONLY
+) -> Generator[Any, None, None]:
+    with running(plan, demand) as current:
         # Not through `elements`: one more iterator for each element would show in a cheap chain.
         for block in current.blocks_to_hold() if to_hold else current.blocks():
             yield from block

@@ -180,6 +180,10 @@ class Node(Step):
         """What tells later steps where the last output came from."""
         return nowhere if self.traits.buffers else before
 
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        """How many inputs, if no more than so many of its outputs are taken."""
+        return None
+
     def recaller(self, before: Recall) -> Recall:
         """What gives later steps the last output whole."""
         return before

@@ -49,6 +49,9 @@ class Limit(Counting):
             state.taken = taken
             yield element
 
+    def takes_at_most(self, most_taken: int | None) -> int:
+        return self.n if most_taken is None else min(self.n, most_taken)
+
     def done(self, state: _Count) -> bool:
         return state.taken >= self.n
 
@@ -72,6 +75,9 @@ class SkipFirst(Counting):
     def process(self, elements: Block, state: _Count, context: StepContext) -> Block:
         state.taken += sum(1 for _ in islice(elements, self.n - state.taken))
         yield from elements
+
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        return None if most_taken is None else self.n + most_taken
 
     def length(self, before: int | None) -> int | None:
         return None if before is None else max(before - self.n, 0)

@@ -16,6 +16,7 @@ from datafun.errors import DataError
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
+from datafun.spill.leaders import Leaders
 from datafun.util import arguments
 from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, tuple_hint
 from datafun.util.nan import has_nan
@@ -39,7 +40,7 @@ class _Sorting:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(Spilling):
     kind = "Sort"
-    traits = Traits(passes_records=True, holds_records=True, buffers=True)
+    traits = Traits(passes_records=True, holds_records=True, buffers=True, keeps_first=True)
     by: Callable[[Any], Any]
     reverse: bool
 
@@ -54,7 +55,10 @@ class Sort(Spilling):
         return union(fields_used(self.by), wanted)
 
     def start(self, context: StepContext, saved: Any) -> _Sorting:
-        return _Sorting(self.spill(context).sorter(reverse=self.reverse))
+        spill, most_taken = self.spill(context), context.demand.most_taken
+        if most_taken:
+            return _Sorting(Leaders(spill, most_taken, self.reverse))
+        return _Sorting(spill.sorter(reverse=self.reverse))
 
     def process(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
         with self._comparing(state, context):

@@ -14,6 +14,7 @@ from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.planner.choose_partitions import choose_partitions
 from datafun.engine.planner.cut_for_workers import cut_for_workers
 from datafun.engine.planner.fuse import fuse
+from datafun.engine.planner.keep_first import most_taken
 from datafun.engine.planner.narrow_fields import can_narrow, narrow_fields, wanted_by
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
@@ -58,12 +59,20 @@ def plan_run(
         if plan.source.traits.passes_records:
             of_inputs = wanted_by(plan.source, wanted[0], scope)
 
+    taken = most_taken(nodes, demand.most_taken) if scope.optimizes else [None] * len(nodes)
+
     origins = demand.origins or bool(nodes)
     of_source = Demand(origins, partitions, cut, reducer, wanted[0], of_inputs)
     physical = [PhysicalStep(plan.source, (plan.source,), (of_source,), states[0])]
     for at, (declared, node) in enumerate(zip(plan.nodes, nodes, strict=True), 1):
         origins = demand.origins or at < len(nodes)
-        of_node = Demand(origins, partitions, wanted=wanted[at], of_inputs=wanted[at - 1])
+        of_node = Demand(
+            origins,
+            partitions,
+            wanted=wanted[at],
+            of_inputs=wanted[at - 1],
+            most_taken=taken[at - 1],
+        )
         physical.append(PhysicalStep(node, (declared,), (of_node,), states[at]))
     # Steps before one that has ended take no part in a restored pass.
     return fuse(physical[ended or 0 :], joins=not (shows_records or scope.meter))
