@@ -6,6 +6,7 @@ A group's state is a list: its key, then the slots of each measure.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from textwrap import indent
 from typing import Any
@@ -14,6 +15,7 @@ from datafun.errors import DataError
 from datafun.operators.spilling import USE_TYPES
 from datafun.util import arguments
 from datafun.util.codegen import define
+from datafun.util.instants import by_instant
 from datafun.util.keys import PLAIN_KEYS, Fields, key_function, key_names, settled
 from datafun.util.nan import is_nan
 from datafun.util.reprs import shorten
@@ -41,7 +43,8 @@ def _extreme(sign: str, opposite: str, slowly: str) -> _Kind:
     """Where neither comparison holds, or one raises, there may be a NaN."""
     add = f"""t = {{a}}
 try:
-    if t is None or {{v}} {sign} t: {{a}} = {{v}}
+    if type(t) is datetime: {{a}} = {slowly}(t, {{v}})
+    elif t is None or {{v}} {sign} t: {{a}} = {{v}}
     elif not {{v}} {opposite} t: {{a}} = {slowly}(t, {{v}})
 except Exception: {{a}} = {slowly}(t, {{v}})"""
     return _Kind(("None",), add, _unless_none("{c}", add.replace("{v}", "{c}")))
@@ -52,11 +55,15 @@ def _unless_none(value: str, code: str) -> str:
 
 
 def _least(held: Any, value: Any) -> Any:
-    return value if not is_nan(value) and (is_nan(held) or value < held) else held
+    if is_nan(value):
+        return held
+    return value if is_nan(held) or by_instant(value) < by_instant(held) else held
 
 
 def _greatest(held: Any, value: Any) -> Any:
-    return value if not is_nan(value) and (is_nan(held) or value > held) else held
+    if is_nan(value):
+        return held
+    return value if is_nan(held) or by_instant(value) > by_instant(held) else held
 
 
 _SUM = _folding("t + {v}", "({v} if type({v}) is int else summable({v}))")
@@ -136,7 +143,12 @@ class _CodeText:
 
 class _Code:
     def __init__(self, key: Callable[[Any], Any], source: _CodeText) -> None:
-        bound = {"plain": PLAIN_KEYS, "settled": settled, "summable": _summable}
+        bound = {
+            "plain": PLAIN_KEYS,
+            "settled": settled,
+            "summable": _summable,
+            "datetime": datetime,
+        }
         bound |= {"least": _least, "greatest": _greatest, **source.bound}
 
         def reading(name: str, getter: Any) -> str:

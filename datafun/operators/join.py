@@ -12,6 +12,7 @@ from datafun.engine.plan import Plan
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.spill.disk_join import usable
 from datafun.util import arguments
+from datafun.util.instants import by_instant
 from datafun.util.key_kinds import KeyKind, kind_of, may_equal, named
 from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
 from datafun.util.nan import has_nan
@@ -65,13 +66,16 @@ class _JoinCursor(Cursor):
             for row in side.elements():
                 try:
                     found = key(row)
-                    if type(found) not in PLAIN_KEYS and has_nan(found):
-                        found = self._nan_keys.setdefault(settled(found), found)
+                    if type(found) not in PLAIN_KEYS:
+                        found = self._distinct(found)
                     groups.setdefault(found, []).append(row)
                 except Exception as error:
                     self._context.blame(error, row, side.locate())
                     raise
         return groups
+
+    def _distinct(self, key: Any) -> Any:
+        return self._nan_keys.setdefault(settled(key), key) if has_nan(key) else by_instant(key)
 
     def _check_kinds(self, left: dict[Any, Any], right: dict[Any, Any]) -> None:
         """Only a warning, as an outer join of unlike keys loses nothing."""

@@ -18,6 +18,7 @@ from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
 from datafun.spill.leaders import Leaders
 from datafun.util import arguments
+from datafun.util.instants import by_instant
 from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, tuple_hint
 from datafun.util.nan import has_nan
 from datafun.util.reprs import function_name, shorten
@@ -27,6 +28,12 @@ if TYPE_CHECKING:
 
 _SECOND = itemgetter(1)
 _KEYS_LOOKED_AT = 100
+
+
+def _orderable(key: Any) -> Any:
+    if has_nan(key):
+        raise DataError(f"The key {shorten(key)} has no order. Filter out NaN.")
+    return by_instant(key)
 
 
 @dataclass
@@ -71,8 +78,8 @@ class Sort(Spilling):
             for element in elements:
                 try:
                     key = by(element)
-                    if type(key) not in PLAIN_KEYS and has_nan(key):
-                        raise DataError(f"The key {shorten(key)} has no order. Filter out NaN.")
+                    if type(key) not in PLAIN_KEYS and (type(key) is not float or key != key):
+                        key = _orderable(key)
                 except Exception as error:
                     context.blame(error, element)
                     raise

@@ -37,8 +37,8 @@ _KINDS: dict[Any, str] = {
     Mapping: "dicts",
     Set: "sets",
 }
+#: A NumPy day equals its date, but does not hash as one.
 _OVERLAPS = {
-    ("NumPy datetimes", "dates"),
     ("NumPy datetimes", "naive datetimes"),
     ("NumPy durations", "durations"),
     ("NumPy durations", "numbers"),

@@ -1,6 +1,7 @@
 """Keys: how a step is told what to compare elements by, and how any value becomes hashable."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from datetime import datetime
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, TypeAlias, TypeVar
@@ -9,6 +10,7 @@ from datafun.errors import MissingFieldError
 from datafun.util import arguments
 from datafun.util.about_record import ListOfFields
 from datafun.util.coroutines import refusing_coroutines
+from datafun.util.instants import unambiguous
 from datafun.util.nan import is_nan
 from datafun.util.reprs import listing, shorten
 
@@ -68,6 +70,8 @@ def settled(key: Any, depth: int = 0) -> Hashable:
         return key  # type: ignore[no-any-return]
     if isinstance(key, float):
         return key if key == key else _NAN
+    if type(key) is datetime:
+        return unambiguous(key)
     if isinstance(key, tuple) and PLAIN_KEYS.issuperset(map(type, key)):
         return key
     if depth == _DEEPEST_NESTED:
