@@ -93,6 +93,17 @@ _KINDS = {
 def _summable(value: Any) -> Any:
     if isinstance(value, str | bytes):
         raise DataError(f"Cannot sum the text {shorten(value)}. {USE_TYPES}")
+    return _widened(value) if type(value).__module__ == "numpy" else value
+
+
+def _widened(value: Any) -> Any:
+    """NumPy adds in the wider of two types, so a sum must not begin in a narrow one."""
+    kind, size = value.dtype.kind, value.dtype.itemsize
+    if kind in "biu" and size < 8:
+        return value.astype("int64")
+    # A sum of float32 vectors is meant to stay one.
+    if kind == "f" and size < (4 if value.ndim else 8):
+        return value.astype("float64")
     return value
 
 

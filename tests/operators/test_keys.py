@@ -182,3 +182,20 @@ def test_a_resumed_merge_remembers_that_none_could():
 def test_join_warns_of_kinds_that_cannot_match():
     with pytest.warns(dfn.DatafunWarning, match="dates on the left, but text"):
         assert keyed(DAY).join(keyed("2024-01-01"), key="k", type="inner").collect() == [{}]
+
+
+@pytest.mark.parametrize(
+    ("values", "total"),
+    [
+        (np.array([3, 4, 5, 0]) > 0, 3),
+        (np.ones(3000, "float16"), 3000),
+        (np.array([2**24, 1, 1], "float32"), 2**24 + 2),
+        (np.array([200, 200], "uint8"), 400),
+        (np.array([[True], [True]]), 2),
+    ],
+    ids=["bool", "float16", "float32", "uint8", "arrays"],
+)
+def test_a_sum_is_not_held_in_a_narrow_numpy_type(values, total):
+    rows = dfn.load([{"k": 1, "v": value} for value in values])
+    [found] = rows.group_by("k").agg(sum=("v", "sum"), mean=("v", "mean"))
+    assert (np.float64(found["sum"].item()), found["mean"]) == (total, total / len(values))
