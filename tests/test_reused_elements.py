@@ -94,9 +94,20 @@ def test_a_job_processes_each_state():
     assert job.results().collect() == EXPECTED
 
 
-@pytest.mark.parametrize(
-    "step", [lambda d: d.prefetch(5), lambda d: d.map(len, workers=2)], ids=["prefetch", "threads"]
-)
+HOLDERS = {
+    "prefetch": lambda ds: ds.prefetch(5),
+    "threads": lambda ds: ds.map(len, workers=2),
+    "sort": lambda ds: ds.sort(len),
+    "shuffle": lambda ds: ds.shuffle(5),
+    "batch": lambda ds: ds.batch(5).flat_map(list),
+    "window": lambda ds: ds.window(5).flat_map(list),
+    "cache": lambda ds: ds.cache(),
+    "merge": lambda ds: dfn.load([{"z": 1}]).merge(ds, left_on=len, right_on=len),
+    "join": lambda ds: ds.join([], key=len).flat_map(lambda groups: groups[1]),
+}
+
+
+@pytest.mark.parametrize("step", HOLDERS.values(), ids=HOLDERS)
 def test_a_step_that_cannot_copy_warns_but_not_of_an_object_that_stays_the_same(step):
     with pytest.warns(dfn.DatafunWarning, match="Yield a copy"):
         step(REUSING["flat_map"]()).collect()

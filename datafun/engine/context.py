@@ -108,8 +108,10 @@ class StepContext:
 
     def warn_of_reuse(self) -> None:
         self.warn_once(
-            f"Step {self.label!r} reads ahead, but gets one object again and again, changed each "
-            "time. So it passes on later states in place of earlier ones. Yield a copy each time."
+            f"Step {self.label!r} holds elements, but gets one object again and again, changed "
+            "each time. So it passes on later states in place of earlier ones. Yield a copy each "
+            "time.",
+            "reuse",
         )
 
     def blame(

@@ -14,6 +14,7 @@ from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStr
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.steps import Block, Cursor, Node, Source
 from datafun.util.origins import Locate
+from datafun.util.snapshots import ReuseWatch
 
 #: A `PullStream` in answer goes backward; any other message goes forward.
 Receive: TypeAlias = Callable[[Message], Message]
@@ -141,6 +142,7 @@ class NodeStage(Stage):
         self._node = node
         [self._context] = self.contexts
         self._widens = self._context.demand.widens
+        self._watch = ReuseWatch(self._context.warn_of_reuse) if node.traits.delays else None
         if node.traits.holds_failures:
             self.scope_before = replace(scope, report=self._hold)
 
@@ -149,7 +151,8 @@ class NodeStage(Stage):
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
-            outputs = self._node.process(message.data, self.state, self._context)
+            inputs = self._watch.first_few(message.data) if self._watch else message.data
+            outputs = self._node.process(inputs, self.state, self._context)
             return Stream(map(self._context.whole, outputs) if self._widens else outputs)
         if isinstance(message, StartOfStream):
             self.state = self._node.start(self._context, self.saved)

@@ -41,6 +41,8 @@ class Traits:
     reshapes: bool = False
     #: It may still have a record when the source has gone on to the next.
     holds_records: bool = False
+    #: It gives out elements as it took them, but later.
+    delays: bool = False
     #: It holds no more elements than will be taken of it.
     keeps_first: bool = False
     #: Another process can read one of this source's partitions.

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Batch(Node):
     kind = "Batch"
-    traits = Traits(buffers=True, shardable=True)
+    traits = Traits(buffers=True, delays=True, shardable=True)
     size: int
     drop_last: bool
 
@@ -67,6 +67,7 @@ class _Sliding:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Window(Node):
     kind = "Window"
+    traits = Traits(delays=True)
     size: int
     step: int
 

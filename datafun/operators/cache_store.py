@@ -16,6 +16,7 @@ from datafun.engine.plan import Plan
 from datafun.engine.steps import Step
 from datafun.errors import RunError
 from datafun.util.origins import Trail
+from datafun.util.snapshots import ReuseWatch
 
 if TYPE_CHECKING:
     pass
@@ -44,6 +45,7 @@ class Fill:
         self._lock = RLock()
         # Stopping one reader must not end the pass that the others share.
         self._shared_context = context_with(None)
+        self._watch = ReuseWatch(context.warn_of_reuse)
         self._rest = self._run(context.step.inputs[0], context.scope.revision, context.scope.meter)
 
     def _run(self, plan: Plan, revision: int, meter: Meter | None) -> Generator[None, None, None]:
@@ -59,7 +61,7 @@ class Fill:
                 meter=meter,
             )
             with Pass(plan, scope) as self.upstream:
-                for element in self.upstream.elements_and_pauses():
+                for element in self._watch.first_few(self.upstream.elements_and_pauses()):
                     if element is not PAUSE:
                         kept.origins.append(self.upstream.locate())
                         kept.elements.append(element)

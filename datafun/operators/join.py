@@ -16,6 +16,7 @@ from datafun.util.instants import by_instant
 from datafun.util.key_kinds import KeyKind, kind_of, may_equal, named
 from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
 from datafun.util.nan import has_nan
+from datafun.util.snapshots import ReuseWatch
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -63,7 +64,7 @@ class _JoinCursor(Cursor):
     def _grouped(self, plan: Plan, key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
         groups: dict[Any, list[Any]] = {}
         with Pass(plan, self._context.scope) as side:
-            for row in side.elements():
+            for row in ReuseWatch(self._context.warn_of_reuse).first_few(side.elements()):
                 try:
                     found = key(row)
                     if type(found) not in PLAIN_KEYS:

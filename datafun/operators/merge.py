@@ -38,6 +38,7 @@ from datafun.util.keys import (
     tuple_hint,
 )
 from datafun.util.reprs import function_name, shorten
+from datafun.util.snapshots import ReuseWatch
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -123,7 +124,7 @@ class Merge(Streaming):
     ) -> Block:
         """Each row's key is added to `keys`. Pairs would cost the garbage collector more."""
         get, only_keys = _reader(self.right_key), self.how in ("semi", "anti")
-        for row in side.elements():
+        for row in ReuseWatch(context.warn_of_reuse).first_few(side.elements()):
             try:
                 key = get(row)
                 if type(key) not in PLAIN_KEYS:

@@ -39,6 +39,7 @@ class Shuffle(Node):
         passes_records=True,
         holds_records=True,
         buffers=True,
+        delays=True,
         shardable=True,
         arranges_partitions=True,
     )
@@ -95,7 +96,9 @@ class FullShuffle(Spilling):
     """A sort by random keys, which gives the same order whether it spills or not."""
 
     kind = "FullShuffle"
-    traits = Traits(passes_records=True, holds_records=True, buffers=True, shardable=True)
+    traits = Traits(
+        passes_records=True, holds_records=True, buffers=True, delays=True, shardable=True
+    )
     seed: int
 
     def settings(self) -> dict[str, Any]:

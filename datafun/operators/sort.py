@@ -47,7 +47,9 @@ class _Sorting:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(Spilling):
     kind = "Sort"
-    traits = Traits(passes_records=True, holds_records=True, buffers=True, keeps_first=True)
+    traits = Traits(
+        passes_records=True, holds_records=True, buffers=True, keeps_first=True, delays=True
+    )
     by: Callable[[Any], Any]
     reverse: bool
 

@@ -83,6 +83,17 @@ class ReuseWatch:
         self._last: Any = self
         #: A copy of the last element, if that was the first or came twice.
         self._copy: Any = None
+        self._to_see = _FIRST_FEW
+
+    def first_few(self, elements: Iterator[Any]) -> Iterator[Any]:
+        """The same elements. Only the first few that it is ever given cost any time."""
+        return chain(self._seeing(elements), elements) if self._to_see else elements
+
+    def _seeing(self, elements: Iterator[Any]) -> Iterator[Any]:
+        for element in islice(elements, self._to_see):
+            self._to_see -= 1
+            self.see(element)
+            yield element
 
     def see(self, element: Any) -> None:
         if element is not self._last:
