@@ -388,7 +388,8 @@ def test_a_bad_schema_raises_at_the_call(schema):
 
 
 def test_columns_are_the_fields_to_write():
-    assert read_back([{"a": 1, "b c": {2}}], columns=["z", "a"]) == [{"z": None, "a": 1}]
+    with pytest.warns(dfn.DatafunWarning, match="'z', which no record has"):
+        assert read_back([{"a": 1, "b c": {2}}], columns=["z", "a"]) == [{"z": None, "a": 1}]
 
 
 def test_a_file_of_several_blocks_is_continued_after_an_interruption():
