@@ -158,7 +158,8 @@ def test_a_large_function_reaches_every_worker():
 @pytest.mark.parametrize("ending", ["take", "ctrl-c", "kill"])
 def test_the_interpreter_and_its_workers_exit_without_finishing_their_calls(step, ending):
     code = f"""
-import time, datafun as dfn
+import signal, time, datafun as dfn
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
 def f(n):
     return n and (open("busy", "w").close(), time.sleep(600))
 dfn.load(range(100)).{step}.take({1 if ending == "take" else 2})
