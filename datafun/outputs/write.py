@@ -6,6 +6,7 @@ from typing import Any
 from datafun.engine.fluent import Fluent, T
 from datafun.formats.compression import split_compression
 from datafun.formats.registry import output_format
+from datafun.outputs.shared_output import sole_writer
 from datafun.sinks import driver
 from datafun.sinks.base import Written
 from datafun.sinks.file_names import PART, Target
@@ -70,5 +71,8 @@ class WriteMethods(Fluent[T]):
         )
         if resume:
             every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
-            return driver.write(self._plan, ResumableFileSink.of(target, every), progress)
-        return driver.write(self._plan, FileSink.plain(target), progress)
+            sink: FileSink = ResumableFileSink.of(target, every)
+        else:
+            sink = FileSink.plain(target)
+        with sole_writer(target.path, self._plan):
+            return driver.write(self._plan, sink, progress)

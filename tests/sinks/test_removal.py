@@ -118,7 +118,8 @@ def test_a_killed_write_is_cleared_up():
 def test_a_live_write_keeps_its_staged_files(folder):
     def rows():
         yield from range(2)
-        write(folder, 1)
+        with pytest.warns(dfn.DatafunWarning, match="twice at once"):
+            write(folder, 1)
         yield 2
 
     dfn.load(rows).write(folder + "e-{part}.jsonl", rows_per_file=1)
