@@ -2,16 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := $(VENV)/peers
+NEWEST := $(VENV)/newest
 
 SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
 
-.PHONY: demo test lint bench servers torch
+.PHONY: demo test test-newest lint bench servers torch
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# Narrowing reads bytecode, which each Python changes. Needs micromamba.
+test-newest:
+	test -x $(NEWEST)/bin/python || micromamba create -qy -p $(abspath $(NEWEST)) -c conda-forge python pip
+	$(NEWEST)/bin/python -m pip install -q -e . hypothesis pytest pytest-timeout pytest-xdist
+	$(NEWEST)/bin/python -m pytest -q tests/narrowing
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
