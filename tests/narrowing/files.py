@@ -48,6 +48,7 @@ def jsonl(chance, folder):
         data, path = gzip.compress(data, 1), folder / "a.jsonl.gz"
     path.write_bytes(data)
     columns = {"columns": ["tags", "n", "sometimes", "kind", "unread"]}
+    columns["columns"] += chance.choice([[], ["no name"], ["class", "__dict__"]])
     return {"path": str(path)} | chance.choice([{}, {}, {}, columns, {"include_path": True}])
 
 

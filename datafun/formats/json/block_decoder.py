@@ -27,14 +27,14 @@ class LinesDecoder(BlockDecoder):
         if fields is None:  # whole records gain nothing from being decoded together
             return None
         try:
-            rows = list(map(_decoder_of(fields), items))
+            rows = _filled(items, fields) if self.columns else list(map(_decoder_of(fields), items))
             if not self.is_ascii:
                 b"".join(items).decode()
             for line in _near_a_limit(items):
                 self._decoded(line)
         except (ValueError, RecursionError):
             return None
-        return list(map(dict.fromkeys(fields).__or__, rows)) if self.columns else rows
+        return rows
 
     def whole(self, items: Sequence[bytes], index: int) -> Any:
         return self._decoded(items[index])
@@ -72,3 +72,23 @@ def _decoder_of(fields: tuple[str, ...]) -> Callable[[bytes], dict[str, Any]]:
 
     row = TypedDict("row", dict.fromkeys(fields, Any), total=False)  # type: ignore[misc]
     return Decoder(row).decode  # type: ignore[return-value]
+
+
+def _filled(lines: Sequence[bytes], columns: tuple[str, ...]) -> list[dict[str, Any]]:
+    """With every column, in order."""
+    from msgspec.structs import asdict
+
+    if decode := _struct_decoder_of(columns):
+        return list(map(asdict, map(decode, lines)))
+    return list(map(dict.fromkeys(columns).__or__, map(_decoder_of(columns), lines)))
+
+
+@lru_cache(maxsize=64)
+def _struct_decoder_of(columns: tuple[str, ...]) -> Callable[[bytes], Any] | None:
+    """It is the faster, but the names must do for attributes."""
+    from msgspec import defstruct
+    from msgspec.json import Decoder
+
+    if not all(name.isidentifier() and not name.startswith("__") for name in columns):
+        return None
+    return Decoder(defstruct("Row", [(name, Any, None) for name in columns], gc=False)).decode
