@@ -11,6 +11,8 @@ from typing import Any
 import pyarrow as arrow
 from pyarrow import types
 
+from datafun.util.arrays import has_labels, is_numpy_time, unpacked
+
 SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": bytes}
 _MISFITS = (arrow.ArrowException, ValueError, TypeError, OverflowError)
 
@@ -38,12 +40,12 @@ def _checked(values: list[Any], kind: Any) -> Any:
 
 def _same(written: Any, read: Any) -> bool:
     """Equal, but for what Arrow cannot tell apart: a missing field and `None`, list and tuple."""
+    if hasattr(written, "tolist"):
+        written = unpacked(written)
     if isinstance(written, dict) and isinstance(read, list):  # a map column
         read = dict(read)
     if isinstance(written, dict) and isinstance(read, dict):
         return all(key in read and _same(value, read[key]) for key, value in written.items())
-    if hasattr(written, "tolist"):
-        written = written.tolist()
     if isinstance(written, list | tuple) and isinstance(read, list | tuple):
         return len(written) == len(read) and all(map(_same, written, read))
     if written == read or written != written:
@@ -61,10 +63,12 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if isinstance(value, tuple):
         return tuple(map(_plain, value))
-    if str(getattr(value, "dtype", "")).startswith(("datetime64", "timedelta64")):
+    if is_numpy_time(value) and not has_labels(value):
         # `tolist` would turn nanoseconds into a bare number.
         return list(map(_plain, value)) if value.ndim else arrow.array(value.reshape(1))[0].as_py()
-    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist") and (items := unpacked(value)) is not value:
+        return _plain(items)
+    return value
 
 
 def _infer(values: list[Any]) -> Any:

@@ -37,6 +37,7 @@ from datafun.formats.compression import CODECS
 from datafun.formats.content import Content, codecs_of
 from datafun.serialize.pickling import dumps
 from datafun.storage.base import BLOCK, File
+from datafun.util.arrays import has_labels, is_numpy_time, unpacked
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.extras import require
 from datafun.util.reprs import clip, describe_error, shorten
@@ -409,8 +410,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     # NumPy would turn a time in nanoseconds into a bare number.
-    is_time = str(getattr(value, "dtype", "")).startswith(("datetime64", "timedelta64"))
-    return _plain(value.tolist()) if hasattr(value, "tolist") and not is_time else value
+    if is_numpy_time(value) and not has_labels(value):
+        return value
+    if hasattr(value, "tolist") and (items := unpacked(value)) is not value:
+        return _plain(items)
+    return value
 
 
 def _infer_record(

@@ -34,6 +34,15 @@ def is_nan(value: Any) -> bool:
     return test is not None and test(value)
 
 
+def may_be_missing(kind: type) -> bool:
+    return kind.__name__ in ("NAType", "NaTType", "datetime64", "timedelta64")
+
+
+def is_missing(value: Any) -> bool:
+    """`NaT` or `pd.NA`, which stand for no value. A number's NaN is one."""
+    return may_be_missing(type(value)) and is_nan(value)
+
+
 def has_nan(key: Any) -> bool:
     """Whether it is NaN, or a tuple or list with one at any depth."""
     if not isinstance(key, (tuple, list)):

@@ -2,7 +2,7 @@
 
 import json
 from collections import UserString
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterator, Set
 from dataclasses import fields, is_dataclass
 from datetime import date, time
 from enum import Enum
@@ -10,11 +10,17 @@ from numbers import Number
 from typing import Any
 
 from datafun.serialize.plain_json import ATOMS, all_plain
+from datafun.util.arrays import is_numpy_time, unpacked
+from datafun.util.nan import is_missing, may_be_missing
 
 _SINGLE = (str, bytes, bytearray, UserString, Number, date, time, Enum)
 
 
-def may_hold_several(kind: type) -> bool:
+def needs_converting(kind: type) -> bool:
+    return may_be_missing(kind) or issubclass(kind, Iterator) or _may_hold_several(kind)
+
+
+def _may_hold_several(kind: type) -> bool:
     if kind in ATOMS or issubclass(kind, _SINGLE):
         return False
     if is_dataclass(kind):
@@ -31,8 +37,14 @@ def as_cell(value: Any) -> Any:
 def _plain(value: Any) -> Any:
     if isinstance(value, str | int | float | None):
         return value
+    if is_missing(value):
+        return None
+    if isinstance(value, Iterator):
+        raise ValueError(
+            f"it holds an iterator ({type(value).__name__}), which has no text. Make a list of it."
+        )
     if isinstance(value, date | time):
-        return None if value != value else value.isoformat()  # pandas' NaT is a datetime
+        return value.isoformat()
     if isinstance(value, Enum):
         return _plain(value.value)
     if hasattr(value, "items") and not _is_unlabelled_series(value):
@@ -41,8 +53,8 @@ def _plain(value: Any) -> Any:
         return _plain(value.to_pylist())
     if hasattr(value, "tolist"):
         return _array(value)
-    if not may_hold_several(type(value)):
-        return None if type(value).__name__ == "NAType" else str(value)
+    if not _may_hold_several(type(value)):
+        return str(value)
     if is_dataclass(value):
         return _record([(field.name, getattr(value, field.name)) for field in fields(value)])
     items = list(map(_plain, value))
@@ -57,10 +69,10 @@ def _is_unlabelled_series(value: Any) -> bool:
 
 
 def _array(value: Any) -> Any:
-    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
-        value = value.astype(str)  # `tolist` makes bare integers of nanoseconds
-    items = value.tolist()
-    if type(items) is type(value):  # a long double, which no Python number holds
+    if is_numpy_time(value):
+        return list(map(_plain, value)) if value.ndim else str(value)
+    items = unpacked(value)
+    if items is value:  # a long double, which no Python number holds
         return str(items)
     return items if all_plain([items]) else _plain(items)
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, check_encoding
-from datafun.formats.csv.cell_text import as_cell, may_hold_several
+from datafun.formats.csv.cell_text import as_cell, needs_converting
 from datafun.formats.csv.quoting import looks_like_rows, physical_lines
 from datafun.formats.csv.reader import check_delimiter, default_delimiter
 from datafun.formats.text import EncodingWriter
@@ -120,7 +120,7 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         self.emit_text(text[1:], records)
 
     def _convert_collections(self, rows: list[list[Any]], records: list[Any], first: int) -> None:
-        kinds = set(filter(may_hold_several, set(map(type, chain.from_iterable(rows)))))
+        kinds = set(filter(needs_converting, set(map(type, chain.from_iterable(rows)))))
         if not kinds:
             return
         for index, row in enumerate(rows):

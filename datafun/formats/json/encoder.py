@@ -14,12 +14,28 @@ from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
 from datafun.serialize.plain_json import ATOMS, all_plain
+from datafun.util.arrays import has_labels, is_numpy_time, unpacked
+from datafun.util.nan import is_missing
 from datafun.util.reprs import shorten
 
 _WRITTEN_ALIKE = ATOMS | {date, Decimal}
 _NULL = re.compile(b"null")
 # A float64 whose exponent is all ones, as MessagePack writes it.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+
+
+def _array_items(value: Any) -> Any:
+    if is_numpy_time(value) and not has_labels(value):
+        if value.ndim:
+            return list(value)
+        item = value.tolist()
+        return item if isinstance(item, date | None) else str(value)  # a number has no unit
+    items = unpacked(value)
+    if items is not value:
+        return items
+    if has_labels(value):
+        raise ValueError("a Series in it has a label twice, and an object holds one. Rename it.")
+    raise TypeError(f"no float holds {value!r}. Map it to text, or round it with float().")
 
 
 class JSONWriter(Writer[RecordWriteOptions]):
@@ -84,8 +100,10 @@ class JSONWriter(Writer[RecordWriteOptions]):
             return str(value)
         if isinstance(value, str | int | float):
             return value
-        if hasattr(value, "tolist"):  # NumPy
-            return self._plain(value.tolist(), depth)
+        if hasattr(value, "tolist"):  # NumPy and pandas
+            return self._plain(_array_items(value), depth)
+        if is_missing(value):
+            return None
         if isinstance(value, UUID):
             return self._changed(value, str(value))
         if isinstance(value, Enum):

@@ -71,3 +71,18 @@ def test_a_list_that_holds_itself_is_refused():
     loop.append(loop)
     with pytest.raises(dfn.DataError, match="holds itself"):
         written(loop)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [pd.NaT, pd.NA, np.datetime64("NaT", "s"), np.timedelta64("NaT", "s")],
+    ids=["NaT", "NA", "datetime64", "timedelta64"],
+)
+def test_a_missing_value_is_an_empty_cell(value):
+    assert written(value) == ""
+
+
+@pytest.mark.parametrize("value", [map(int, "1"), [iter("a")]], ids=["alone", "in a list"])
+def test_an_iterator_is_refused(value):
+    with pytest.raises(dfn.DataError, match=r"iterator.*Make a list"):
+        written(value)
