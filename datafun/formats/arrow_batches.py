@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from datafun.errors import DataError
+from datafun.formats.arrow_periods import PERIOD, restore_periods
 
 #: How much of a record batch becomes dicts at a time.
 _SLICE_BYTES, _SLICE_ROWS = 1024**2, 1024
@@ -116,10 +117,11 @@ def _check_times_of_day(columns: Sequence[Any]) -> None:
 def to_records(
     rows: Any, place: str, remedy: str = "Leave it out with columns=."
 ) -> list[dict[str, Any]]:
+    types = rows.schema.to_string(show_schema_metadata=False)
     try:
-        if "time64[ns]" in rows.schema.to_string(show_schema_metadata=False):
+        if "time64[ns]" in types:
             _check_times_of_day(rows.columns)
-        return cast(list[dict[str, Any]], rows.to_pylist())
+        records = cast(list[dict[str, Any]], rows.to_pylist())
     except (ValueError, OverflowError):
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             try:
@@ -130,3 +132,6 @@ def to_records(
                     f"{place}: column {name!r} holds a value that Python cannot ({error}). {remedy}"
                 ) from None
         raise
+    if PERIOD in types:
+        restore_periods(records, rows.schema, place, remedy)
+    return records

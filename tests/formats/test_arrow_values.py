@@ -152,3 +152,28 @@ def test_a_large_value_in_many_rows_is_not_decoded_for_all_at_once():
     feather.write_feather(pa.table({"v": column}), "a.arrow")
     feather.write_feather(pa.table({"v": views}), "views.arrow")
     assert int(subprocess.check_output([sys.executable, "-c", PEAK])) < 250 * 1024
+
+
+MONTHS = pd.DataFrame({"v": pd.PeriodIndex(["2024-01", None], freq="M")})
+
+
+def test_periods_are_periods(path):
+    store(pa.Table.from_pandas(MONTHS), path)
+    assert dfn.load(path).collect() == [{"v": pd.Period("2024-01")}, {"v": None}]
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [("", "Period('2024-01', 'M')"), ("sys.modules['pandas'] = None", "need a pandas")],
+    ids=["not yet imported", "not installed"],
+)
+def test_periods_are_known_without_pandas_own_types(first, expected):
+    store(pa.Table.from_pandas(MONTHS), "a.parquet")
+    script = f"import sys, datafun\n{first}\nprint(datafun.load('a.parquet').collect())"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert expected in done.stdout + done.stderr
+
+
+def test_an_interval_keeps_both_ends(path):
+    store(pa.Table.from_pandas(pd.DataFrame({"v": [pd.Interval(1, 2)]})), path)
+    assert dfn.load(path).collect() == [{"v": {"left": 1, "right": 2}}]
