@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 from datafun.dataset import DatasetSource
@@ -13,6 +14,7 @@ from datafun.engine.steps import Source
 from datafun.engine.user_sources import IterableSource
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import RangeIndex, slice_rows, to_records
+from datafun.util.arrays import is_row_numbers
 from datafun.util.reprs import listing, shorten
 
 T = TypeVar("T", covariant=True)
@@ -29,6 +31,8 @@ class IterableDataset(DatasetSource[T]):
                 "load needs a dataset's id, a path, an iterable or a generator function, "
                 f"not {shorten(data)}"
             )
+        if ("polars", "LazyFrame") in _kinds(data):
+            raise TypeError("load was given a Polars LazyFrame. Give it the frame's .collect().")
         super().__init__(**kwargs)
         self.data = data
 
@@ -36,12 +40,18 @@ class IterableDataset(DatasetSource[T]):
         return "iterable"
 
     def _source(self, **step: Any) -> Source:
-        for kind in type(self.data).__mro__:
-            if rows := _TABLES.get((kind.__module__.partition(".")[0], kind.__name__)):
-                return _TableSource(data=partial(rows, self.data), table=self.data, **step)
+        for kind in _kinds(self.data):
+            if rows := _TABLES.get(kind):
+                source = _PandasSource if rows is _pandas_rows else _TableSource
+                return source(data=partial(rows, self.data), table=self.data, **step)
         if isinstance(self.data, dict):
             return _KeysSource(data=self.data, **step)
         return IterableSource(data=self.data, **step)
+
+
+def _kinds(data: object) -> list[tuple[str, str]]:
+    """The package and name of its class, and of each base."""
+    return [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,6 +64,36 @@ class _TableSource(IterableSource):
 
     def length(self) -> int:
         return len(self.table)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _PandasSource(_TableSource):
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        _check_distinct(list(self.table.columns))
+        if len(self.table) and (lost := _lost_index(self.table)):
+            context.warn_once(
+                f"The frame's index is left out of the records where {lost}. To keep it, load "
+                "frame.reset_index(), with names= if a column has its name; to leave it out, "
+                "frame.reset_index(drop=True)."
+            )
+        return super().read(partition, start, context)
+
+
+def _lost_index(frame: Any) -> str | None:
+    """Why a level of the index that holds data is no field."""
+    for number, name in enumerate(frame.index.names):
+        if name is not None and name not in frame.columns:
+            continue
+        level = frame.index.get_level_values(number)
+        if name is None and not is_row_numbers(level):
+            return f"it has no name (it begins with {shorten(level[0])})"
+        if name is not None and not _has_same_values(level, frame[name]):
+            return f"a column has its name, {name!r}, and other values"
+    return None
+
+
+def _has_same_values(level: Any, column: Any) -> bool:
+    return bool(column.ndim == 1 and level.equals(import_module("pandas").Index(column)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,7 +115,6 @@ def _check_distinct(names: list[Any]) -> None:
 
 def _pandas_rows(frame: Any) -> Iterator[Any]:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    _check_distinct(list(frame.columns))
     for at in range(0, len(frame), _SLICE):
         rows = frame.iloc[at : at + _SLICE]
         if named:

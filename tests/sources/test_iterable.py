@@ -35,3 +35,44 @@ def test_polars_keeps_its_nanoseconds():
 def test_a_dict_gives_its_keys_and_a_warning():
     with pytest.warns(dfn.DatafunWarning, match=r"only its keys.*\[data\]"):
         assert dfn.load({"a": [1]}).collect() == ["a"]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pytest.param(pd.date_range("2024-01-01", periods=2), id="times"),
+        pytest.param(pd.Index(["Ely", "Hull"]), id="text"),
+        pytest.param(pd.Index([8, 9], name="a"), id="a column's name"),
+        pytest.param(
+            pd.MultiIndex.from_arrays([[1, 2], ["x", "y"]], names=["a", None]), id="level"
+        ),
+    ],
+)
+def test_an_index_that_is_left_out_warns(index):
+    with pytest.warns(dfn.DatafunWarning, match=r"reset_index\(\)") as warnings:
+        assert dfn.load(pd.DataFrame({"a": [1, 2]}, index)).collect() == [{"a": 1}, {"a": 2}]
+    assert len(warnings) == 1
+
+
+@pytest.mark.parametrize(
+    "index", [pd.Index([7, 3]), pd.Index([1, 2], name="a")], ids=["filtered", "copy of a column"]
+)
+def test_an_index_without_data_of_its_own_is_quiet(index):
+    assert dfn.load(pd.DataFrame({"a": [1, 2]}, index)).collect() == [{"a": 1}, {"a": 2}]
+
+
+def test_an_index_that_outlived_a_slice_is_no_field():
+    frame = pd.DataFrame({"v": [1, 2]}, pd.RangeIndex(2020, 2022, name="year"))
+    assert dfn.load(pa.Table.from_pandas(frame).slice(1)).collect() == [{"v": 2}]
+
+
+@pytest.mark.parametrize("kind", ["period[M]", "category"])
+def test_an_arrow_tables_periods_are_periods(kind):
+    month = pd.Period("2024-01")
+    table = pa.Table.from_pandas(pd.DataFrame({"v": [month]}).astype(kind))
+    assert dfn.load(table).collect() == [{"v": month}]
+
+
+def test_a_lazy_frame_is_refused():
+    with pytest.raises(TypeError, match=r"LazyFrame.*\.collect\(\)"):
+        dfn.load(pl.LazyFrame({"a": [1]}))
