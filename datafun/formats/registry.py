@@ -43,6 +43,8 @@ class Format:
     compressible: bool = True
     #: A file that was cut back to a checkpoint can be continued, from what `Writer.save` gave.
     appendable: bool = True
+    #: What some programs end its files with. They choose no format, but passing over one warns.
+    rare_extensions: tuple[str, ...] = ()
 
     def new_reader(self, config: object) -> Reader[Any]:
         self._require_extra()
@@ -73,7 +75,13 @@ _ENTRIES = [
     Format("json", (".json",), JSONReader, JSONArrayWriter),
     Format("jsonl", (".jsonl", ".ndjson"), JSONLinesReader, JSONLinesWriter),
     Format(
-        "parquet", (".parquet",), ParquetReader, ParquetWriter, compressible=False, appendable=False
+        "parquet",
+        (".parquet",),
+        ParquetReader,
+        ParquetWriter,
+        compressible=False,
+        appendable=False,
+        rare_extensions=(".parq", ".pq", ".pqt"),
     ),
     Format("arrow", (".arrow", ".arrows", ".feather"), ArrowReader, ArrowWriter, appendable=False),
     Format(

@@ -131,7 +131,8 @@ class FileDataset(BuiltIn[T]):
         reader = self._format.new_reader(self.config)
         extensions = reader.options.allowed_extensions
         is_default = extensions == reader.options_class.allowed_extensions
-        listing = self._listing(extensions, self._format.extensions if is_default else ())
+        own = self._format.extensions + self._format.rare_extensions
+        listing = self._listing(extensions, own if is_default else ())
         return FileSource(listing=listing, reader=reader, **step)
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from posixpath import splitext
 
 from datafun.errors import NoFilesError
 from datafun.formats.base import Extensions
 from datafun.formats.compression import split_compression
-from datafun.sources.table_folders import is_marker, table_warning
+from datafun.sources.subfolders import data_below
+from datafun.sources.table_folders import is_bare_part, is_marker, table_warning
 from datafun.storage.base import File, Storage
 from datafun.storage.globs import MAGIC
 from datafun.util import arguments
@@ -20,9 +22,13 @@ def endings(extensions: Extensions) -> tuple[str, ...] | None:
     return tuple("." + extension.lower().lstrip(".") for extension in given)
 
 
-def _ends_with(file: File, endings: tuple[str, ...]) -> bool:
-    names = file.path.lower(), split_compression(file.path)[0]
+def _ends_with(path: str, endings: tuple[str, ...]) -> bool:
+    names = path.lower(), split_compression(path)[0]
     return any(name.endswith(endings) for name in names)
+
+
+def _endings_of(files: list[File]) -> tuple[str, ...]:
+    return tuple({splitext(split_compression(file.path)[0])[1] for file in files} - {""})
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,11 @@ class Listing:
         for path, found, storage in self._matches():
             data = [file for file in found if not is_marker(file, path)]
             files += self._allowed(path, data, storage)
-            doubts += [table_warning(path, found, storage), self._passed_over(path, data)]
+            doubts += [
+                table_warning(path, found, storage),
+                self._passed_over(path, data),
+                self._passed_over_below(path, data, storage),
+            ]
         if any(doubts):
             warn("\n".join([*filter(None, doubts)][:3]))
         return files
@@ -69,18 +79,41 @@ class Listing:
         return allowed
 
     def _allows(self, file: File) -> bool:
-        return file.named or self.endings is None or _ends_with(file, self.endings)
+        return file.named or self.endings is None or _ends_with(file.path, self.endings)
+
+    def _is_of_format(self, path: str) -> bool:
+        if not self.format_endings:
+            return False
+        return _ends_with(path, self.format_endings) or is_bare_part(path)
 
     def _passed_over(self, path: str, found: list[File]) -> str | None:
         refused = [file for file in found if not self._allows(file)]
-        missed = [file.path for file in refused if _ends_with(file, self.format_endings)]
+        missed = [file.path for file in refused if self._is_of_format(file.path)]
         if not missed:
             return None
-        every = [each[1:] for each in dict.fromkeys([*(self.endings or ()), *self.format_endings])]
+        known = dict.fromkeys([*(self.endings or ()), *self.format_endings])
+        every = None if any(map(is_bare_part, missed)) else [each[1:] for each in known]
         return (
             f"{public_url(path)}: {len(missed):,} file(s), such as {min(missed)}, are passed over, "
             f"as they do not end with {listing(self.endings or ())}. To read them too, give "
             f"allowed_extensions={every}; to leave them out, list only the others there."
+        )
+
+    def _passed_over_below(self, path: str, found: list[File], storage: Storage) -> str | None:
+        is_chained_url = "::" in path
+        if MAGIC.search(path) or is_chained_url or any(file.named for file in found):
+            return None
+        wanted = self.endings or _endings_of(found)
+        folder = path.rstrip("/") + "/"
+        missed = data_below(
+            folder, storage, lambda each: _ends_with(each, wanted) or self._is_of_format(each)
+        )
+        if missed is None:
+            return None
+        shown = public_url(folder)
+        return (
+            f"{shown}: what is in its subfolders, such as {public_url(missed)}, is passed over. "
+            f"To read that too, give {shown}**; to leave it out, {shown}*."
         )
 
     def _nothing_at(self, path: str, refused: list[File], storage: Storage) -> str:

@@ -6,14 +6,16 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from datafun.errors import DatafunError
+from datafun.formats.compression import split_compression
 from datafun.storage.base import File, Storage
 from datafun.storage.globs import split
 from datafun.util.reprs import public_url
 
-_MARKER_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log"}
+MARKER_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log"}
 _MARKER_FILE = re.compile(
     r"_SUCCESS|_metadata|_common_metadata|_(started|committed)_(vacuum)?\d+|.*_\$folder\$"
 )
+_BARE_PART = re.compile(r"\d{6}_\d+(_copy_\d+)?|part-([mr]-)?\d{5}")
 _PARTITION_FOLDERS = re.compile(r"(?<=/)([^/=]+=[^/]*/)+$")
 
 
@@ -22,10 +24,15 @@ def is_marker(file: File, path: str) -> bool:
     if file.named:
         return False
     *folders, name = file.location.split("/")
-    markers = [folder for folder in folders if folder in _MARKER_FOLDERS]
+    markers = [folder for folder in folders if folder in MARKER_FOLDERS]
     if _MARKER_FILE.fullmatch(name):
         markers.append(name)
     return not all(_spells_out(path, marker) for marker in markers)
+
+
+def is_bare_part(path: str) -> bool:
+    """Whether it is named as Hive and Hadoop name their data files, with no extension."""
+    return bool(_BARE_PART.fullmatch(split_compression(path)[0].rpartition("/")[2]))
 
 
 def _spells_out(path: str, marker: str) -> bool:

@@ -51,6 +51,8 @@ def changed(file: File) -> RunError:
 class Storage(ABC):
     #: Several readers can each seek to their own range of a file, at no cost.
     divisible: ClassVar[bool] = False
+    #: `first_names` costs little, however much the folder holds.
+    lists_in_pages: ClassVar[bool] = False
 
     @abstractmethod
     def find(self, pattern: str) -> list[File]:
@@ -108,6 +110,10 @@ class Storage(ABC):
     @abstractmethod
     def names(self, folder: str) -> list[str]:
         """The names in a folder, hidden ones too. `folder` is empty or ends with a slash."""
+
+    def first_names(self, folder: str) -> list[str]:
+        """Some or all of `names`, with a slash after each folder's."""
+        return []
 
     def hidden_names(self, folder: str) -> list[str]:
         return [name for name in self.names(folder) if name.startswith(".")]

@@ -173,6 +173,14 @@ class FsspecStorage(Storage):
         found = system.ls(path, detail=False) if system.isdir(path) else []
         return [posixpath.basename(name) for name in found]
 
+    def first_names(self, folder: str) -> list[str]:
+        system, path = self._locate(folder)
+        return [
+            posixpath.basename(info["name"].rstrip("/")) + "/" * (info["type"] == "directory")
+            for info in system.ls(path, detail=True)
+            if info["name"].strip("/") != path.strip("/")
+        ]
+
 
 class WebStorage(FsspecStorage):
     """A web address names one file, which can only be read. Its `?` is no wildcard."""
@@ -224,6 +232,9 @@ class WebStorage(FsspecStorage):
         copy = TemporaryFile()  # noqa: SIM115 - the server takes no ranges
         copy.writelines(self.stream(file, 0))
         return copy
+
+    def first_names(self, folder: str) -> list[str]:
+        return []
 
     def target(self, path: str) -> str:
         raise ValueError(f"{public_url(path)} is a web address, which cannot be written to")

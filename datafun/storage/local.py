@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from heapq import nlargest
+from itertools import islice
 from typing import BinaryIO
 
 from datafun.storage.base import File, Storage
@@ -16,10 +17,12 @@ from datafun.storage.local_file import Fingerprint, ListedFile, claim_pipe, samp
 #: How many of a listing's files, the latest, may be appended to. Each costs two small reads.
 _MOST_GROWING = 256
 _MARK = "user.datafun.part"
+_PAGE = 100_000
 
 
 class LocalStorage(Storage):
     divisible = True
+    lists_in_pages = True
 
     def find(self, pattern: str) -> list[File]:
         pattern = _plain(pattern)
@@ -106,6 +109,10 @@ class LocalStorage(Storage):
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             os.remove(path)
+
+    def first_names(self, folder: str) -> list[str]:
+        with os.scandir(_plain(folder)) as scan:
+            return [entry.name + "/" * entry.is_dir() for entry in islice(scan, _PAGE)]
 
     def names(self, folder: str) -> list[str]:
         return os.listdir(folder or ".") if os.path.isdir(folder or ".") else []

@@ -83,7 +83,12 @@ class Bucket:
     def _listing(self, query):
         prefix, at = query.get("prefix", ""), int(query.get("pageToken", 0))
         names = [name for name in sorted(self.objects) if name.startswith(prefix)]
+        folders = set()
         if "delimiter" in query:
+            parts = (name.removeprefix(prefix).partition("/") for name in names)
+            folders = {f"{prefix}{first}/" for first, slash, _ in parts if slash}
             names = [name for name in names if "/" not in name.removeprefix(prefix)]
         more = {"nextPageToken": str(at + 2)} if names[at + 2 :] else {}
+        if folders and not at:
+            more["prefixes"] = sorted(folders)
         return {"items": [self.objects[name][0] for name in names[at : at + 2]], **more}

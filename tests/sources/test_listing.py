@@ -71,3 +71,28 @@ def test_files_of_the_format_that_are_passed_over_warn(id, other):
     with pytest.warns(dfn.DatafunWarning, match=rf"a\.{other}.*allowed_extensions=.*'{other}'"):
         assert dfn.load(id, path="in").collect() == ROWS
     assert dfn.load(id, path="in", allowed_extensions=[id]).collect() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("b.parq", "'parq'"), ("b.pq", "'pq'"), ("000000_0", "=None")]
+)
+def test_parquet_under_another_name_warns(name, remedy):
+    dfn.load(ROWS).write("in/a.parquet")
+    dfn.load(ROWS).write(f"in/{name}", format="parquet")
+    with pytest.warns(dfn.DatafunWarning, match=f"{name}.*{remedy}"):
+        assert dfn.load("parquet", path="in").collect() == ROWS
+
+
+@pytest.mark.parametrize("below", ["sub/b.csv", "y=1/m=2/b.csv"])
+def test_data_in_a_subfolder_warns(folder, below):
+    path = folder("d/a.csv", f"d/{below}") + "d"
+    with pytest.warns(dfn.DatafunWarning, match=r"subfolders.*d/\*\*") as warnings:
+        assert dfn.load("csv", path=path).collect() == ROWS
+    assert len(warnings) == 1
+    assert dfn.load("csv", path=f"{path}/*").collect() == ROWS
+
+
+def test_subfolders_without_data_are_quiet():
+    for name in "a.csv", ".old/a.csv", "_temporary/a.csv", "notes/a.txt":
+        put(f"in/{name}", "n\n1\n")
+    assert dfn.load("csv", path="in").collect() == ROWS

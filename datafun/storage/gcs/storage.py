@@ -34,6 +34,8 @@ class _Object(RemoteFile):
 
 
 class GCSStorage(Storage):
+    lists_in_pages = True
+
     def __init__(self, given: object) -> None:
         names = [field.name for field in fields(GCSOptions)]
         self._options = GCSOptions(**{name: getattr(given, name) for name in names})
@@ -215,6 +217,19 @@ class GCSStorage(Storage):
     def names(self, folder: str) -> list[str]:
         bucket, prefix = bucket_and_name(folder)
         return [blob.name.removeprefix(prefix) for blob in self._list(bucket, prefix, deep=False)]
+
+    def first_names(self, folder: str) -> list[str]:
+        bucket, prefix = bucket_and_name(folder)
+
+        def first_page() -> list[str]:
+            listing = self._gcs.bucket(bucket).list_blobs(
+                prefix=prefix, delimiter="/", fields="items(name),prefixes", **self._gcs.per_call
+            )
+            page = next(listing.pages)
+            return [*(blob.name for blob in page), *page.prefixes]
+
+        names = self._gcs.call(f"Listing gs://{bucket}/{prefix}", first_page)
+        return [name.removeprefix(prefix) for name in names if name != prefix]
 
     def hidden_names(self, folder: str) -> list[str]:
         return ["." + rest for rest in self.names(folder + ".")]
