@@ -87,6 +87,7 @@ def test_each_format_takes_its_local_options(bucket):
         "d/.*",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*in its subfolders")
 def test_globs_mean_what_they_mean_locally(bucket, glob):
     names = "d/a.txt d/b.txt d/.h d/e/b.txt d/e/f/b2 d2/a.txt d/s[1].txt d/s1.txt d/f[1]/x a#?.txt"
     for name in names.split():
