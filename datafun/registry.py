@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from inspect import Parameter, signature
 from types import SimpleNamespace
 from typing import Any, TypeVar, overload
@@ -123,6 +124,11 @@ def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, An
     return id, {"allowed_extensions": None, **options, "path": path}
 
 
+@lru_cache(maxsize=64)
+def _parameters_of(config_class: type) -> Mapping[str, Parameter]:
+    return signature(config_class).parameters
+
+
 def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any]) -> Dataset[Any]:
     given = options.pop("config", None) or {}
     make: Any = (
@@ -131,7 +137,7 @@ def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any])
         or _config_beside(kind)
         or _inherited_config(kind)
     )
-    parameters = signature(make).parameters if make else {}
+    parameters = _parameters_of(make) if make else {}
     step = {"name": options.pop("name")} if "name" in options and "name" not in parameters else {}
     if not isinstance(given, Mapping):
         if options:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from inspect import isasyncgenfunction, iscoroutinefunction
 from time import sleep
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, Literal, Self, TypedDict
 
 from datafun.engine.failures import OnError
@@ -26,7 +27,7 @@ class CallOptions(TypedDict, total=False):
 
 
 def is_async(f: Any) -> bool:
-    either = f, type(f).__call__
+    either = (f,) if isinstance(f, FunctionType | BuiltinFunctionType) else (f, type(f).__call__)
     return any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in either)
 
 
@@ -76,6 +77,8 @@ class Calls:
     @classmethod
     def checked(cls, f: object, options: CallOptions) -> Self:
         arguments.function("f", f)
+        if not options:
+            return cls()
         arguments.known_options("This step", options, ["name", *CallOptions.__annotations__])
         given: dict[str, Any] = dict(options)
         arguments.error_policy(given.pop("on_error", "raise"))
