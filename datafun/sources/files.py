@@ -14,7 +14,7 @@ from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import warn
 from datafun.formats.base import Part, Reader, absent_columns, as_setting
-from datafun.formats.csv.reader import CSVOptions
+from datafun.formats.csv.options import CSVOptions
 from datafun.formats.json.document import JSONOptions
 from datafun.formats.json.lines import JSONLinesOptions
 from datafun.formats.parquet import ParquetOptions

@@ -12,7 +12,7 @@ from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.formats.base import Extensions
 from datafun.formats.compression import GZIP, split_compression
-from datafun.formats.csv.reader import CSVOptions
+from datafun.formats.csv.options import CSVOptions
 from datafun.formats.json.document import JSONOptions
 from datafun.formats.json.lines import JSONLinesOptions
 from datafun.formats.parquet import ParquetOptions

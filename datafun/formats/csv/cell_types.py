@@ -49,6 +49,11 @@ class TypeOptions:
             self.null_values = arguments.names("null_values", self.null_values)
 
 
+def is_built_in(kind: Any) -> bool:
+    """Whether converting to it runs none of the user's code."""
+    return kind in (*_NUMBERS, str, bool, date, datetime)
+
+
 def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] | None:
     """What to do to each cell of a column; `column` is its name in `types`, if it is there."""
     nulls = frozenset(options.null_values or ())

@@ -1,25 +1,26 @@
 """`csv`: a dict a row."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
-from datafun.engine.steps import Block
+from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import CheckpointError, DataError, warn
-from datafun.formats.base import DecodingOptions, Extensions, Part, Reader
+from datafun.formats.base import Part, Reader
 from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
-from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
+from datafun.formats.csv.block_decoder import CSVBlockDecoder
 from datafun.formats.csv.header import (
     DELIMITERS,
     Header,
     clean_header,
     literal_header,
 )
+from datafun.formats.csv.large_blocks import in_large_blocks
+from datafun.formats.csv.line_block import LineBlock
+from datafun.formats.csv.options import CSVOptions
 from datafun.formats.csv.quoting import (
     QUOTE_REMEDIES,
     Quoting,
@@ -27,30 +28,18 @@ from datafun.formats.csv.quoting import (
     looks_like_rows,
     physical_lines,
 )
+from datafun.formats.csv.row_decoder import RowDecoder
 from datafun.formats.csv.sample import Sample, take_sample
-from datafun.formats.csv.splitter import Records, RecordSplitter
+from datafun.formats.csv.splitter import RecordSplitter
 from datafun.formats.lines import Chunk, line_chunks, too_long
+from datafun.storage.base import File
 from datafun.util import arguments
-from datafun.util.codegen import define
-from datafun.util.reprs import listing, shorten
+from datafun.util.reprs import shorten
 
 #: A third item in a position, where 1.0 may have found another header, and so other positions.
 _HEADER_RULE = 2
 #: Takes a message and its topic.
 Warn = Callable[[str, str], None]
-
-
-@dataclass
-class CSVOptions(TypeOptions, DecodingOptions):
-    allowed_extensions: Extensions = ("csv",)
-    delimiter: str | None = None
-    _: KW_ONLY
-    columns: Sequence[str] | None = None
-    header: Sequence[str] | None = None
-    skip_rows: int | None = None
-    clean: bool = True
-    quotechar: str | None = '"'
-    escapechar: str | None = None
 
 
 def check_delimiter(delimiter: Any) -> None:
@@ -66,6 +55,7 @@ def default_delimiter(path: str) -> str:
 
 class CSVReader(Reader[CSVOptions]):
     options_class = CSVOptions
+    narrows = True
 
     def __init__(self, config: object) -> None:
         super().__init__(config)
@@ -124,11 +114,11 @@ class CSVReader(Reader[CSVOptions]):
                 _check_resumed(start, line, path, warn)
             if not start:
                 rest = sample.chunks_after(header.lines)
-                yield from self._batches(header, rest, line, content, path, warn)
+                yield from self._batches(header, rest, line, content, part.file, warn)
                 return
         with closing(content.pieces(start[0])) as pieces:
             chunks = line_chunks(pieces, start[0], limit)
-            yield from self._batches(header, chunks, start[1], content, path, warn)
+            yield from self._batches(header, chunks, start[1], content, part.file, warn)
 
     def _batches(
         self,
@@ -136,20 +126,25 @@ class CSVReader(Reader[CSVOptions]):
         chunks: Iterator[Chunk],
         line: int,
         content: Content,
-        path: str,
+        file: File,
         warn: Warn,
     ) -> RawBatches:
-        options = self.options
+        options, path = self.options, file.path
         rows = RowDecoder(header, options, path)
         splitter = RecordSplitter(
             path, header, self._quoting, options.encoding, options.max_record_bytes
         )
-        for found in splitter.split(chunks, line):
+        split = splitter.split(chunks, line)
+        # What a pipe has given must not wait for more.
+        for found in split if file.is_pipe else in_large_blocks(split):
             if found.swallowed:
                 _warn_of_swallowed(path, *found.swallowed, warn)
             start = (*found.start, _HEADER_RULE) if header.may_differ_from_1_0 else found.start
             decode, fraction = rows.decoder(found), content.fraction
-            yield RawBatch(found.items, start, decode, path, found.lines, fraction=fraction)
+            batch = RawBatch(found.items, start, decode, path, found.lines, fraction=fraction)
+            if isinstance(found.items, LineBlock):
+                batch.block_decoder = CSVBlockDecoder(rows, found.start[0])
+            yield batch
 
     def _find_header(self, sample: Sample, path: str, warn: Warn) -> Header | None:
         options, lines, first = self.options, sample.lines, sample.first
@@ -244,103 +239,3 @@ def _check_header(header: Header, place: str, encoding: str, quoting: Quoting) -
             raise DataError(
                 f"{place}: a quote opens in the header and never closes. Close it. {QUOTE_REMEDIES}"
             ) from None
-
-
-class RowDecoder:
-    """Makes dicts of one file's records."""
-
-    def __init__(self, header: Header, options: CSVOptions, path: str) -> None:
-        self._header, self._clean, self._path = header, options.clean, path
-        self._width = len(header.names)
-        kept = self._width - header.spare
-        self._spare = () if options.columns else range(kept, self._width)
-        typed = {self._index(name, "types"): name for name in options.types or ()}
-        if isinstance(options.date_format, Mapping):
-            for name in options.date_format:
-                arguments.one_of("A column of date_format", name, options.types or ())
-        if options.columns:
-            picked = [(name, self._index(name, "columns")) for name in options.columns]
-        else:
-            picked = list(zip(header.names, range(kept), strict=False))
-        self._fields = [(name, i, converter(typed.get(i), options)) for name, i in picked]
-
-    def _index(self, wanted: str, option: str) -> int:
-        names = self._header.names
-        if wanted in names:
-            return names.index(wanted)
-        folded = str(wanted).strip().casefold()
-        found = [i for i, name in enumerate(names) if name.strip().casefold() == folded]
-        if len(found) != 1:
-            raise DataError(
-                f"{self._path}: {option}= names {wanted!r}, which matches "
-                f"{'several columns' if found else 'no column'}. The header is: {listing(names)}."
-            )
-        return found[0]
-
-    def decoder(self, records: Records) -> Decode:
-        if records.faulty:
-            return self._decode_each
-        return self._split_loop if records.plain else self._parsed_loop
-
-    @cached_property
-    def _split_loop(self) -> Decode:
-        return self._loop("raw", "raw.split(delimiter)")
-
-    @cached_property
-    def _parsed_loop(self) -> Decode:
-        return self._loop("cells, raw", "cells")
-
-    def _loop(self, item: str, cells: str) -> Callable[..., Block]:
-        """A loop for rows of the usual shape, with a dict display: twice `dict(zip())`'s speed."""
-        values: dict[str, Any] = {"delimiter": self._header.delimiter, "carefully": self._carefully}
-        pairs = []
-        for n, (name, i, convert) in enumerate(self._fields):
-            values |= {f"k{n}": name} | ({f"t{n}": convert} if convert else {})
-            pairs.append(f"k{n}: t{n}(c{i})" if convert else f"k{n}: c{i}")
-        maybe_blank = "(c0 < '!' and not raw.replace(delimiter, '').strip())"
-        body = [
-            f"for {item} in items:",
-            "    try:",
-            f"        {''.join(f'c{i}, ' for i in range(self._width))}= {cells}",
-            "    except ValueError:",
-            f"        yield from carefully({cells}, raw, reject)",
-            "        continue",
-            f"    if {' or '.join([maybe_blank, *(f'c{i}' for i in self._spare)])}:",
-            f"        yield from carefully({cells}, raw, reject)",
-            "        continue",
-            "    try:",
-            f"        row = {{{', '.join(pairs)}}}",
-            "    except CellError as error:",
-            "        reject(str(error), raw.rstrip('\\r\\n'))",
-            "        continue",
-            "    yield row",
-        ]
-        return define("items, reject", body, {**values, "CellError": CellError})
-
-    def _decode_each(self, items: Iterator[Any], reject: Reject) -> Block:
-        for cells, raw in items:
-            if isinstance(cells, str):
-                reject(cells, raw.rstrip("\r\n"))
-            else:
-                yield from self._carefully(cells, raw, reject)
-
-    def _carefully(self, cells: list[str], raw: str, reject: Reject) -> Block:
-        raw = raw.rstrip("\r\n")
-        if not raw or (self._clean and not raw.replace(self._header.delimiter, "").strip()):
-            return
-        if any(cell.strip() if self._clean else cell for cell in cells[self._width :]):
-            problem = (
-                f"{len(cells)} cells, but the header has {self._width}. Quote values that hold "
-                f"{self._header.delimiter!r}; if the header is further down, give skip_rows=."
-            )
-            reject(problem, raw)
-            return
-        row: dict[str, Any] = {}
-        try:
-            for name, i, convert in self._fields:
-                row[name] = None if i >= len(cells) else convert(cells[i]) if convert else cells[i]
-        except CellError as error:
-            reject(str(error), raw)
-            return
-        late = [i for i in self._spare if i < len(cells) and cells[i].strip()]
-        yield row | {self._header.names[i]: cells[i] for i in late}

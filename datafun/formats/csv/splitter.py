@@ -7,6 +7,7 @@ from typing import Any
 from datafun.errors import DataError
 from datafun.formats.content import raw_text, undecodable
 from datafun.formats.csv.header import Header
+from datafun.formats.csv.line_block import LineScanner
 from datafun.formats.csv.quoting import (
     QUOTE_REMEDIES,
     Quoting,
@@ -27,10 +28,10 @@ _TEXT_AFTER_QUOTE = (
 
 @dataclass(slots=True)
 class Records:
-    """Lines without quotes if `plain`; else pairs of cells (or what is wrong) and raw text."""
+    """Lines if `plain` or in a `LineBlock`; else pairs of cells (or what is wrong) and raw text."""
 
     start: tuple[int, int]
-    items: list[Any]
+    items: Sequence[Any]
     lines: Sequence[int]
     plain: bool = False
     #: Some item may hold a problem in place of cells.
@@ -46,6 +47,7 @@ class RecordSplitter:
         self._path, self._encoding, self._limit = path, encoding, limit
         self._delimiter, self._padded = header.delimiter, header.padded
         self._quoting, self._width = quoting, len(header.names)
+        self._scanner = LineScanner(header, quoting)
         self._line = 1
         #: A record whose quote is still open, and the chunks after it.
         self._held: list[bytes] = []
@@ -119,6 +121,10 @@ class RecordSplitter:
     def _parse_held(self) -> Iterator[Records]:
         data, start = b"".join(self._held), (self._held_offset, self._line)
         self._held = []
+        if block := self._scanner.block(data):
+            self._line += len(block)
+            yield Records(start, block, range(start[1], self._line))
+            return
         items: list[Any]
         try:
             text = data.decode()
@@ -133,7 +139,8 @@ class RecordSplitter:
 
     def _parse_each(self, data: bytes, start: tuple[int, int]) -> Iterator[Records]:
         lines = physical_lines(data.decode(errors="surrogateescape"))
-        found = Records(start, items := [], numbers := [], faulty=True)
+        items: list[Any] = []
+        found = Records(start, items, numbers := [], faulty=True)
         reader, at, fault = self._reader(lines), 0, None
         quote = self._quoting.quotechar
         spanning = 0

@@ -1,0 +1,130 @@
+"""Lines of CSV parsed at once by Arrow, without the fields that no step uses."""
+
+import re
+import sys
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from datafun.engine.narrowed import BlockDecoder
+from datafun.formats.csv.cell_types import CellError
+from datafun.formats.csv.line_block import LineBlock
+from datafun.formats.csv.row_decoder import RowDecoder
+from datafun.util.codegen import define
+
+#: A call of Arrow costs more than it saves on less than this, and its import likewise.
+_WORTH_A_CALL, _WORTH_AN_IMPORT = 16 * 1024, 2 * 1024**2
+#: Arrow counts a block's bytes in 32 bits.
+_MOST_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class CSVBlockDecoder(BlockDecoder):
+    """For lines that `LineScanner` has passed: Arrow is more lenient about quotes than we are."""
+
+    break_even = 0.2
+    one_by_one: RowDecoder
+    #: Where in the file's content the block begins.
+    offset: int
+
+    def rows(self, items: Sequence[str], fields: tuple[str, ...] | None) -> list[Any] | None:
+        decoder = self.one_by_one
+        if decoder.calls_users_functions:
+            return None
+        if self.offset < _WORTH_AN_IMPORT and "pyarrow" not in sys.modules:
+            return None
+        data = _data_of(items)
+        wanted = [field for field in decoder.fields if fields is None or field.name in fields]
+        unread = [field for field in decoder.typed_fields if field not in wanted]
+        if len(data) < _WORTH_A_CALL or len(wanted) >= len(decoder.header.names):
+            return None
+        table = self._parsed(data, len(items), [field.column for field in wanted + unread])
+        if table is None:
+            return None
+        cells = {int(name): table[name].to_pylist() for name in table.column_names}
+        is_filled = any(all(map(str.strip, column)) for column in cells.values())
+        if not is_filled and _may_have_blank_row(data, decoder.header.delimiter):
+            return None
+        try:
+            for field in unread:
+                list(field.values(set(cells[field.column])))
+            make_rows = _row_maker(tuple(field.name for field in wanted))
+            return make_rows(len(items), [field.values(cells[field.column]) for field in wanted])
+        except CellError:
+            return None
+
+    def whole(self, items: Sequence[str], index: int) -> Any:
+        return self.one_by_one.row_of(items[index], _refuse)
+
+    def table(self, items: Sequence[str]) -> Any:
+        """A `pyarrow.RecordBatch` of all the fields, as text, or `None` if any item is odd."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        decoder, data = self.one_by_one, _data_of(items)
+        if any(field.convert for field in decoder.fields):
+            return None
+        places = {field.name: field.column for field in decoder.fields}
+        table = self._parsed(data, len(items), places.values())
+        if table is None:
+            return None
+        is_filled = "0" in table.column_names and pc.min(table["0"]).as_py() >= "!"
+        if not is_filled and _may_have_blank_row(data, decoder.header.delimiter):
+            return None
+        [batch] = table.combine_chunks().to_batches()
+        return pa.RecordBatch.from_arrays([batch[str(i)] for i in places.values()], list(places))
+
+    def _parsed(self, data: bytes, length: int, columns: Iterable[int]) -> Any:
+        """Those columns, named by number, if each line has a cell for each name in the header."""
+        import pyarrow as pa
+        from pyarrow import csv
+
+        # Arrow drops a byte order mark, and its search for delimiters may stop at a NUL.
+        if len(data) > _MOST_BYTES or data.startswith(BOM_UTF8) or b"\0" in data:
+            return None
+        decoder = self.one_by_one
+        names = list(map(str, range(len(decoder.header.names))))
+        included = [names[i] for i in sorted({*columns, *decoder.spare})] or names[:1]
+        reading = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
+        parsing = csv.ParseOptions(
+            delimiter=decoder.header.delimiter, quote_char=decoder.quoting.quotechar or False
+        )
+        converting = csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(included, pa.string()),
+            include_columns=included,
+        )
+        try:
+            table = csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
+        except pa.ArrowInvalid:
+            return None
+        if any(any(table[names[i]].to_pylist()) for i in decoder.spare):
+            return None
+        return table if table.num_rows == length else None  # it passes over empty lines
+
+
+def _data_of(lines: Sequence[str]) -> bytes:
+    return lines.data if isinstance(lines, LineBlock) else "\n".join([*lines, ""]).encode()
+
+
+def _refuse(problem: str, raw: Any) -> NoReturn:
+    raise ValueError(problem)
+
+
+def _may_have_blank_row(data: bytes, delimiter: str) -> bool:
+    """One of nothing but delimiters and white space, of which only the first must be ASCII."""
+    blank = rb"\t\v\f\x1c-\x20" + re.escape(delimiter.encode())
+    return bool(re.search(rb"\n[%b][%b\x80-\xff]*+(?![^\r\n])" % (blank, blank), b"\n" + data))
+
+
+@lru_cache(maxsize=64)
+def _row_maker(names: tuple[str, ...]) -> Callable[..., list[Any]]:
+    """Takes a number of rows and a column for each name. A display is twice `dict(zip())`."""
+    numbers = range(len(names))
+    display = ", ".join(f"k{n}: c{n}" for n in numbers)
+    cells = "".join(f"c{n}, " for n in numbers)
+    loop = f"{cells} in zip(*columns)" if names else "_ in range(length)"
+    keys = {f"k{n}": name for n, name in enumerate(names)}
+    return define("length, columns", [f"return [{{{display}}} for {loop}]"], keys)
