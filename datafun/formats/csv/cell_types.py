@@ -19,10 +19,15 @@ _ZERO_FRACTION = re.compile(r"([-+]?\d+)\.0+")
 # Where a point groups thousands, this is no small number.
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
 _UTC_NAME = re.compile(r"(?i)(?<![a-z])(UTC|GMT)(?![a-z]|\s*[-+]\d)")
+_PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 
 
 class CellError(Exception):
     """A cell does not convert. The reader adds the place."""
+
+
+class _LostDigitsError(ValueError):
+    """`fromisoformat` cuts a time at the microsecond."""
 
 
 @dataclass(kw_only=True)
@@ -69,6 +74,12 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
             return None
         try:
             return parse(cell if verbatim else text)
+        except _LostDigitsError:
+            raise CellError(
+                f"column {column!r} holds {shorten(cell)}, whose digits past the microsecond a "
+                f"{function_name(kind)} would lose. Leave it out of types= to keep the text, or "
+                "give datetime.fromisoformat there to cut them."
+            ) from None
         except Exception as error:
             advice = f"{describe_error(error)}." if verbatim else _advice(kind, text)
             raise CellError(
@@ -102,6 +113,8 @@ def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any
                 read = read.replace(tzinfo=UTC)
             elif "%Z" in form:
                 raise ValueError("the zone would be lost")
+        if not form and _PAST_MICROSECONDS.search(text):
+            raise _LostDigitsError
         if kind is date and not form and read.time() != datetime.min.time():
             raise ValueError("the time would be lost")
         return read.date() if kind is date else read

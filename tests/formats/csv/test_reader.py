@@ -238,3 +238,28 @@ def test_other_spellings_of_a_number(cell, kind, options, expected):
 def test_what_may_be_no_such_integer_is_refused(cell):
     with pytest.raises(dfn.DataError, match="does not convert to int"):
         read(f"k;v\nx;{cell}\n", types={"v": int})
+
+
+@pytest.mark.parametrize(
+    ("cell", "kind"),
+    [
+        ("2024-03-01T09:18:26.123456789", datetime),
+        ("2024-03-01 09:18:26,0000001+01:00", datetime),
+        ("2024-03-01 09:18:26.1234567 UTC", datetime),
+        ("2024-03-01 00:00:00.000000001", date),
+    ],
+    ids=["nanoseconds", "comma and offset", "zone's name", "date"],
+)
+def test_digits_past_the_microsecond_are_refused(cell, kind):
+    with pytest.raises(dfn.DataError, match=r"line 2.*past the microsecond.*fromisoformat"):
+        read(f"k;v\nx;{cell}\n", types={"v": kind})
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [("000", datetime), ("789", datetime.fromisoformat)],
+    ids=["zeros", "on request"],
+)
+def test_digits_past_the_microsecond_are_cut(ending, kind):
+    rows = read(f"k;v\nx;2024-03-01T09:18:26.123456{ending}\n", types={"v": kind})
+    assert rows == [{"k": "x", "v": datetime(2024, 3, 1, 9, 18, 26, 123456)}]
