@@ -1,6 +1,8 @@
 """Files with faults in them. Each maker writes one file, and gives the options to load it with."""
 
+import csv as csv_module
 import gzip
+import io
 import json
 
 ODD_LINES = [
@@ -52,4 +54,64 @@ def jsonl(chance, folder):
     return {"path": str(path)} | chance.choice([{}, {}, {}, columns, {"include_path": True}])
 
 
-MAKERS = {"jsonl": jsonl}
+ODD_ROWS = [
+    b"",
+    b"  ",
+    b",,,,,",
+    b" ,\xc2\xa0, , , , ",
+    b"x,7,a",
+    b"x,7,a,t,1,0.5,more",
+    b"x,7,a,t,1,0.5,",
+    b"x,7,a,t,1,\xff",
+    b"x,7,a,t,1,no number",
+    b"x,seven,a,t,1,0.5",
+    b'"x"y,7,a,t,1,0.5',
+    b'5" x,7,a,t,1,0.5',
+    b'x,7,a,t,1,"0.5',
+    b'"x, ""y""",7,"a",t,1,0.5',
+    b'"x\ny\r\n\nz",7,a,t,1,0.5',
+    b'x,7,a,t,1,"0.5\nx,7,a,t,1,0.5"',
+    b"x,7,a,t,1,0.5\rx,14,a,t,1,0.5",
+    b"x\0,7,a,t,1,0.5",
+    b"\xef\xbb\xbfx,7,\xc3\xa9,t,1,0.5",
+    b",7,,,,",
+]
+CSV_NAMES = ["padding", "n", "kind", "tags", "sometimes", "unread"]
+CSV_OPTIONS = [
+    {},
+    {},
+    {"types": {"n": int, "unread": float}},
+    {"types": {"n": int, "sometimes": int, "unread": float}, "null_values": ["b"]},
+    {"columns": CSV_NAMES[:0:-1], "types": {"unread": float}},
+    {"include_path": True},
+    {"clean": False},
+]
+
+
+def csv(chance, folder):
+    import pyarrow  # noqa: F401  (once it is loaded, files this small are given to it)
+
+    delimiter, ending = chance.choice(",,;\t"), chance.choice(["\n", "\r\n"])
+    quoting = chance.choice([csv_module.QUOTE_MINIMAL, csv_module.QUOTE_NONNUMERIC])
+    has_line_breaks = chance.random() < 0.2
+
+    def line(cells):
+        text = io.StringIO()
+        csv_module.writer(text, delimiter=delimiter, quoting=quoting).writerow(cells)
+        return text.getvalue().removesuffix("\r\n").encode()
+
+    lines = [line(CSV_NAMES)]
+    for record in records(chance, chance.choice([5, 120, 120])):
+        record["tags"] = ("\n" if has_line_breaks else delimiter).join(record["tags"])
+        lines.append(line(map(record.get, CSV_NAMES)))
+    for _ in range(chance.choice([0, 0, 1, 3])):
+        odd = chance.choice(ODD_ROWS).replace(b",", delimiter.encode())
+        lines.insert(chance.randrange(2, len(lines)), odd)
+    data, path = ending.encode().join(lines), folder / "a.csv"
+    if chance.random() < 0.2:
+        data, path = gzip.compress(data, 1), folder / "a.csv.gz"
+    path.write_bytes(data)
+    return {"path": str(path)} | chance.choice(CSV_OPTIONS)
+
+
+MAKERS = {"jsonl": jsonl, "csv": csv}
