@@ -43,6 +43,8 @@ class RawBatch:
     after: Callable[[int], Any] | None = None
     #: A faster way to decode it, which can also leave fields out.
     block_decoder: BlockDecoder | None = None
+    #: Its items are a sequence that is far cheaper to send to a worker whole than one by one.
+    is_packed: bool = False
 
 
 RawBatches: TypeAlias = Generator[RawBatch, None, None]

@@ -144,6 +144,7 @@ class CSVReader(Reader[CSVOptions]):
             batch = RawBatch(found.items, start, decode, path, found.lines, fraction=fraction)
             if isinstance(found.items, LineBlock):
                 batch.block_decoder = CSVBlockDecoder(rows, found.start[0])
+                batch.is_packed = not file.is_pipe
             yield batch
 
     def _find_header(self, sample: Sample, path: str, warn: Warn) -> Header | None:

@@ -13,12 +13,15 @@ from datafun.engine.partitions import OpenBatch, PartitionCursor, PartitionedSou
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.runtime.parallel.task import WholePartition
+from datafun.util.counting import Counted
 from datafun.util.origins import Trail
 from datafun.util.snapshots import snapshots
 from datafun.workers.read_ahead import Inputs, ReadAhead
 
 #: A slow source's elements are not held back for longer than this to fill a task.
 _GATHER_SECONDS = 0.05
+#: How many packed batches a task may hold.
+_MOST_PACKED = 3
 
 
 @dataclass
@@ -64,6 +67,7 @@ class PartitionFeed(PartitionCursor, Feed):
     def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
         super().__init__(source, context, saved)
         self._reducer = context.demand.reducer
+        self._items_sent = 0
 
     def _list(self) -> Sequence[Any]:
         return self._source.list_pieces(self._context)
@@ -105,9 +109,14 @@ class PartitionFeed(PartitionCursor, Feed):
                 while True:
                     if not share.items:
                         share.position, deadline = self.save(), monotonic() + _GATHER_SECONDS
-                    if not _add(each, share, max(size() - share.items, 1), deadline, copies):
+                    if self._goes_whole(each, size()):
+                        _add_whole(each, share)
+                        if self._has_room(share):
+                            break
+                    elif not _add(each, share, max(size() - share.items, 1), deadline, copies):
                         break
                     if share.items >= size() or monotonic() > deadline:
+                        self._items_sent += share.items
                         yield share
                         share = Share()
         except Exception:
@@ -117,8 +126,30 @@ class PartitionFeed(PartitionCursor, Feed):
         if share.items:
             yield share
 
+    def _goes_whole(self, opened: OpenBatch, size: int) -> bool:
+        """A packed batch does, unless it is so much of the work that other workers would idle."""
+        if not opened.batch.is_packed or opened.items.count:
+            return False
+        return len(opened.batch.items) <= 2 * max(size, self._packed_size)  # type: ignore[arg-type]
+
+    def _has_room(self, share: Share) -> bool:
+        return share.items < self._packed_size and len(share.parts) < _MOST_PACKED
+
+    @property
+    def _packed_size(self) -> int:
+        """A reducer's own sizes are not timed, and grow too slowly for a large file."""
+        return self._items_sent // 16 if self._reducer else 0
+
     def position(self, first_undelivered: Share | None) -> Any:
         return first_undelivered.position if first_undelivered else self.save()
+
+
+def _add_whole(opened: OpenBatch, share: Share) -> None:
+    length = len(opened.batch.items)  # type: ignore[arg-type]
+    opened.items = Counted(range(length))  # they count as taken, and stay packed
+    opened.items.skip(length)
+    share.parts.append(replace(opened.batch, start=None, after=None))
+    share.items += length
 
 
 def _add(opened: OpenBatch, share: Share, most: int, deadline: float, copies: bool) -> bool:
