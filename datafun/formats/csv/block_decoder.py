@@ -1,4 +1,4 @@
-"""Lines of CSV parsed at once by Arrow, without the fields that no step uses."""
+"""CSV records parsed at once by Arrow, without the fields that no step uses."""
 
 import re
 import sys
@@ -6,23 +6,21 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from datafun.engine.narrowed import BlockDecoder
 from datafun.formats.csv.cell_types import CellError
-from datafun.formats.csv.line_block import LineBlock
+from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
 from datafun.util.codegen import define
 
 #: A call of Arrow costs more than it saves on less than this, and its import likewise.
 _WORTH_A_CALL, _WORTH_AN_IMPORT = 16 * 1024, 2 * 1024**2
-#: Arrow counts a block's bytes in 32 bits.
-_MOST_BYTES = 2**30
 
 
 @dataclass(frozen=True)
 class CSVBlockDecoder(BlockDecoder):
-    """For lines that `LineScanner` has passed: Arrow is more lenient about quotes than we are."""
+    """For what `RecordScanner` has passed: Arrow is more lenient about quotes than we are."""
 
     break_even = 0.2
     one_by_one: RowDecoder
@@ -35,12 +33,13 @@ class CSVBlockDecoder(BlockDecoder):
             return None
         if self.offset < _WORTH_AN_IMPORT and "pyarrow" not in sys.modules:
             return None
-        data = _data_of(items)
+        text = _text_of(items)
+        data = text.data
         wanted = [field for field in decoder.fields if fields is None or field.name in fields]
         unread = [field for field in decoder.typed_fields if field not in wanted]
         if len(data) < _WORTH_A_CALL or len(wanted) >= len(decoder.header.names):
             return None
-        table = self._parsed(data, len(items), [field.column for field in wanted + unread])
+        table = self._parsed(text, [field.column for field in wanted + unread])
         if table is None:
             return None
         cells = {int(name): table[name].to_pylist() for name in table.column_names}
@@ -63,33 +62,36 @@ class CSVBlockDecoder(BlockDecoder):
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        decoder, data = self.one_by_one, _data_of(items)
+        decoder, text = self.one_by_one, _text_of(items)
         if any(field.convert for field in decoder.fields):
             return None
         places = {field.name: field.column for field in decoder.fields}
-        table = self._parsed(data, len(items), places.values())
+        table = self._parsed(text, places.values())
         if table is None:
             return None
         is_filled = "0" in table.column_names and pc.min(table["0"]).as_py() >= "!"
-        if not is_filled and _may_have_blank_row(data, decoder.header.delimiter):
+        if not is_filled and _may_have_blank_row(text.data, decoder.header.delimiter):
             return None
         [batch] = table.combine_chunks().to_batches()
         return pa.RecordBatch.from_arrays([batch[str(i)] for i in places.values()], list(places))
 
-    def _parsed(self, data: bytes, length: int, columns: Iterable[int]) -> Any:
-        """Those columns, named by number, if each line has a cell for each name in the header."""
+    def _parsed(self, text: "_Text", columns: Iterable[int]) -> Any:
+        """Those columns, named by number, if each record has a cell for each name in the header."""
         import pyarrow as pa
         from pyarrow import csv
 
+        data = text.data
         # Arrow drops a byte order mark, and its search for delimiters may stop at a NUL.
-        if len(data) > _MOST_BYTES or data.startswith(BOM_UTF8) or b"\0" in data:
+        if data.startswith(BOM_UTF8) or b"\0" in data:
             return None
         decoder = self.one_by_one
         names = list(map(str, range(len(decoder.header.names))))
         included = [names[i] for i in sorted({*columns, *decoder.spare})] or names[:1]
         reading = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
         parsing = csv.ParseOptions(
-            delimiter=decoder.header.delimiter, quote_char=decoder.quoting.quotechar or False
+            delimiter=decoder.header.delimiter,
+            quote_char=decoder.quoting.quotechar or False,
+            newlines_in_values=text.spans_lines,
         )
         converting = csv.ConvertOptions(
             check_utf8=False,
@@ -102,11 +104,20 @@ class CSVBlockDecoder(BlockDecoder):
             return None
         if any(any(table[names[i]].to_pylist()) for i in decoder.spare):
             return None
-        return table if table.num_rows == length else None  # it passes over empty lines
+        return table if table.num_rows == text.records else None  # it passes over empty lines
 
 
-def _data_of(lines: Sequence[str]) -> bytes:
-    return lines.data if isinstance(lines, LineBlock) else "\n".join([*lines, ""]).encode()
+class _Text(NamedTuple):
+    data: bytes
+    records: int
+    spans_lines: bool
+
+
+def _text_of(records: Sequence[str]) -> _Text:
+    """A worker may be sent a part of a block, as a list."""
+    if isinstance(records, RecordBlock):
+        return _Text(records.data, len(records), records.spans_lines)
+    return _Text("\n".join([*records, ""]).encode(), len(records), spans_lines=True)
 
 
 def _refuse(problem: str, raw: Any) -> NoReturn:

@@ -1,12 +1,11 @@
-"""Blocks of lines joined once a file proves large: a call of Arrow or of a worker has its cost."""
+"""Blocks joined once a file proves large: a call of Arrow or of a worker has its cost."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
-from datafun.formats.csv.line_block import LineBlock
+from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.splitter import Records
 
-_MOST_BYTES, _MOST_LINES = 1024**2, 16_384
+_MOST_BYTES, _MOST_RECORDS = 1024**2, 16_384
 #: A block is at most about this share of what was read before it.
 _SHARE = 1 / 16
 
@@ -15,7 +14,7 @@ def in_large_blocks(found: Iterable[Records]) -> Iterator[Records]:
     run = _Run()
     try:
         for records in found:
-            if not isinstance(records.items, LineBlock):
+            if not isinstance(records.items, RecordBlock):
                 yield from run.take()
                 yield records
                 continue
@@ -33,25 +32,24 @@ class _Run:
 
     def __init__(self) -> None:
         self._first: Records | None = None
-        self._blocks: list[LineBlock] = []
-        self._bytes = self._lines = self._bytes_before = 0
+        self._blocks: list[RecordBlock] = []
+        self._bytes = self._records = self._bytes_before = 0
 
-    def add(self, records: Records, block: LineBlock) -> None:
+    def add(self, records: Records, block: RecordBlock) -> None:
         self._first = self._first or records
         self._blocks.append(block)
         self._bytes += len(block.data)
-        self._lines += len(block)
+        self._records += len(block)
 
     @property
     def is_full(self) -> bool:
         most_bytes = min(self._bytes_before * _SHARE, _MOST_BYTES)
-        return self._bytes >= most_bytes or self._lines >= _MOST_LINES
+        return self._bytes >= most_bytes or self._records >= _MOST_RECORDS
 
     def take(self) -> list[Records]:
-        first, block = self._first, LineBlock.joined(self._blocks)
-        self._bytes_before += self._bytes
-        self._first, self._blocks, self._bytes, self._lines = None, [], 0, 0
-        if first is None:
+        if self._first is None:
             return []
-        line = first.start[1]
-        return [replace(first, items=block, lines=range(line, line + len(block)))]
+        start, block = self._first.start, RecordBlock.joined(self._blocks)
+        self._bytes_before += self._bytes
+        self._first, self._blocks, self._bytes, self._records = None, [], 0, 0
+        return [Records(start, block, block.lines)]

@@ -19,7 +19,6 @@ from datafun.formats.csv.header import (
     literal_header,
 )
 from datafun.formats.csv.large_blocks import in_large_blocks
-from datafun.formats.csv.line_block import LineBlock
 from datafun.formats.csv.options import CSVOptions
 from datafun.formats.csv.quoting import (
     QUOTE_REMEDIES,
@@ -28,6 +27,7 @@ from datafun.formats.csv.quoting import (
     looks_like_rows,
     physical_lines,
 )
+from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
 from datafun.formats.csv.sample import Sample, take_sample
 from datafun.formats.csv.splitter import RecordSplitter
@@ -142,7 +142,7 @@ class CSVReader(Reader[CSVOptions]):
             start = (*found.start, _HEADER_RULE) if header.may_differ_from_1_0 else found.start
             decode, fraction = rows.decoder(found), content.fraction
             batch = RawBatch(found.items, start, decode, path, found.lines, fraction=fraction)
-            if isinstance(found.items, LineBlock):
+            if isinstance(found.items, RecordBlock):
                 batch.block_decoder = CSVBlockDecoder(rows, found.start[0])
                 batch.is_packed = not file.is_pipe
             yield batch

@@ -10,9 +10,9 @@ from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.csv.cell_types import CellError, converter, is_built_in
 from datafun.formats.csv.header import Header
-from datafun.formats.csv.line_block import LineBlock
 from datafun.formats.csv.options import CSVOptions
 from datafun.formats.csv.quoting import Quoting
+from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.splitter import Records
 from datafun.util import arguments
 from datafun.util.codegen import define
@@ -69,17 +69,17 @@ class RowDecoder:
     def decoder(self, records: Records) -> Decode:
         if records.faulty:
             return self._decode_each
-        if isinstance(records.items, LineBlock):
+        if isinstance(records.items, RecordBlock):
             quote = self.quoting.quotechar
             is_quoted = quote and quote.encode() in records.items.data
             return self._decode_quoted if is_quoted else self._decode_plain
         return self._decode_plain if records.plain else self._decode_parsed
 
-    def row_of(self, line: str, reject: Reject) -> Any:
-        """For a line that is one record, and not blank."""
+    def row_of(self, record: str, reject: Reject) -> Any:
+        """For an item of a `RecordBlock` that is not blank."""
         quote = self.quoting.quotechar
-        decode = self._decode_quoted if quote and quote in line else self._split_loop
-        [row] = decode(iter((line,)), reject)
+        decode = self._decode_quoted if quote and quote in record else self._split_loop
+        [row] = decode(iter((record,)), reject)
         return row
 
     def _decode_plain(self, lines: Iterator[str], reject: Reject) -> Block:

@@ -7,7 +7,6 @@ from typing import Any
 from datafun.errors import DataError
 from datafun.formats.content import raw_text, undecodable
 from datafun.formats.csv.header import Header
-from datafun.formats.csv.line_block import LineScanner
 from datafun.formats.csv.quoting import (
     QUOTE_REMEDIES,
     Quoting,
@@ -15,6 +14,7 @@ from datafun.formats.csv.quoting import (
     looks_like_rows,
     physical_lines,
 )
+from datafun.formats.csv.scanner import RecordScanner
 from datafun.formats.lines import Chunk, split_text, too_long
 
 _UNCLOSED = (
@@ -28,7 +28,7 @@ _TEXT_AFTER_QUOTE = (
 
 @dataclass(slots=True)
 class Records:
-    """Lines if `plain` or in a `LineBlock`; else pairs of cells (or what is wrong) and raw text."""
+    """A `RecordBlock`, lines if `plain`, or else pairs of cells (or a problem) and raw text."""
 
     start: tuple[int, int]
     items: Sequence[Any]
@@ -47,7 +47,7 @@ class RecordSplitter:
         self._path, self._encoding, self._limit = path, encoding, limit
         self._delimiter, self._padded = header.delimiter, header.padded
         self._quoting, self._width = quoting, len(header.names)
-        self._scanner = LineScanner(header, quoting)
+        self._scanner = RecordScanner(header, quoting, limit)
         self._line = 1
         #: A record whose quote is still open, and the chunks after it.
         self._held: list[bytes] = []
@@ -121,9 +121,12 @@ class RecordSplitter:
     def _parse_held(self) -> Iterator[Records]:
         data, start = b"".join(self._held), (self._held_offset, self._line)
         self._held = []
-        if block := self._scanner.block(data):
-            self._line += len(block)
-            yield Records(start, block, range(start[1], self._line))
+        if block := self._scanner.block(data, self._line):
+            self._line = block.next_line
+            if still_open := data[len(block.data) :]:
+                self._held = [still_open]
+                self._held_offset += len(block.data)
+            yield Records(start, block, block.lines)
             return
         items: list[Any]
         try:
