@@ -45,6 +45,8 @@ class RawBatch:
     block_decoder: BlockDecoder | None = None
     #: Its items are a sequence that is far cheaper to send to a worker whole than one by one.
     is_packed: bool = False
+    #: Packed items that pickle as their place in a file, for a worker on this machine.
+    stored_items: Sequence[Any] | None = None
 
 
 RawBatches: TypeAlias = Generator[RawBatch, None, None]

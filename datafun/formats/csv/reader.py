@@ -31,6 +31,7 @@ from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
 from datafun.formats.csv.sample import Sample, take_sample
 from datafun.formats.csv.splitter import RecordSplitter
+from datafun.formats.csv.stored_block import stored
 from datafun.formats.lines import Chunk, line_chunks, too_long
 from datafun.storage.base import File
 from datafun.util import arguments
@@ -145,6 +146,7 @@ class CSVReader(Reader[CSVOptions]):
             if isinstance(found.items, RecordBlock):
                 batch.block_decoder = CSVBlockDecoder(rows, found.start[0])
                 batch.is_packed = not file.is_pipe
+                batch.stored_items = stored(found.items, file, found.start[0], options.encoding)
             yield batch
 
     def _find_header(self, sample: Sample, path: str, warn: Warn) -> Header | None:

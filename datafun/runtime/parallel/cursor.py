@@ -98,7 +98,8 @@ class ParallelCursor(Cursor):
         if self._cut.in_caller:
             return ElementFeed(self._cut.in_caller, self._queue, self._context, position)
         assert isinstance(self._source, PartitionedSource)
-        return PartitionFeed(self._source, replace(self._context, step=self._source), position)
+        context = replace(self._context, step=self._source)
+        return PartitionFeed(self._source, context, position, is_on_this_machine(self._executor))
 
     def _new_worker(self) -> bytes:
         source, context = self._source, self._context

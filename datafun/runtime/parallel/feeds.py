@@ -21,7 +21,7 @@ from datafun.workers.read_ahead import Inputs, ReadAhead
 #: A slow source's elements are not held back for longer than this to fill a task.
 _GATHER_SECONDS = 0.05
 #: How many packed batches a task may hold.
-_MOST_PACKED = 3
+_MOST_PACKED = 4
 
 
 @dataclass
@@ -64,10 +64,12 @@ class Feed(ABC):
 class PartitionFeed(PartitionCursor, Feed):
     """Gives partitions that workers read, and reads the others itself, leaving them undecoded."""
 
-    def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
+    def __init__(
+        self, source: PartitionedSource[Any], context: StepContext, saved: Any, shares_files: bool
+    ) -> None:
         super().__init__(source, context, saved)
         self._reducer = context.demand.reducer
-        self._items_sent = 0
+        self._shares_files, self._items_sent = shares_files, 0
 
     def _list(self) -> Sequence[Any]:
         return self._source.list_pieces(self._context)
@@ -110,7 +112,7 @@ class PartitionFeed(PartitionCursor, Feed):
                     if not share.items:
                         share.position, deadline = self.save(), monotonic() + _GATHER_SECONDS
                     if self._goes_whole(each, size()):
-                        _add_whole(each, share)
+                        _add_whole(each, share, self._shares_files)
                         if self._has_room(share):
                             break
                     elif not _add(each, share, max(size() - share.items, 1), deadline, copies):
@@ -144,11 +146,13 @@ class PartitionFeed(PartitionCursor, Feed):
         return first_undelivered.position if first_undelivered else self.save()
 
 
-def _add_whole(opened: OpenBatch, share: Share) -> None:
-    length = len(opened.batch.items)  # type: ignore[arg-type]
+def _add_whole(opened: OpenBatch, share: Share, shares_files: bool) -> None:
+    batch = opened.batch
+    length = len(batch.items)  # type: ignore[arg-type]
     opened.items = Counted(range(length))  # they count as taken, and stay packed
     opened.items.skip(length)
-    share.parts.append(replace(opened.batch, start=None, after=None))
+    items = batch.stored_items if shares_files and batch.stored_items else batch.items
+    share.parts.append(replace(batch, items=items, start=None, after=None, stored_items=None))
     share.items += length
 
 
@@ -166,7 +170,9 @@ def _add(opened: OpenBatch, share: Share, most: int, deadline: float, copies: bo
     finally:
         if items:
             lines = batch.lines and (batch.lines[first:] if first else batch.lines)
-            share.parts.append(replace(batch, items=items, lines=lines, start=None, after=None))
+            share.parts.append(
+                replace(batch, items=items, lines=lines, start=None, after=None, stored_items=None)
+            )
             share.items += len(items)
     return bool(items)
 

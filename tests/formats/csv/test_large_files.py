@@ -61,6 +61,20 @@ def test_workers_group_each_row_once(note, threads):
     assert [tuple(group.values()) for group in groups] == list(expected.items())
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding", "pack"),
+    [
+        ("a.csv", "utf-8-sig", bytes),
+        ("a.csv", "cp1252", bytes),
+        ("a.csv.gz", "utf-8", gzip.compress),
+    ],
+    ids=["byte order mark", "cp1252", "gzipped"],
+)
+def test_workers_get_the_content_however_it_is_stored(name, encoding, pack, threads):
+    ds = dfn.load(put(name, pack(table()[0].encode(encoding))), encoding=encoding)
+    assert ds.filter(lambda r: r["note"] == "é").parallel(executor=threads).count() == COUNT / 3
+
+
 @pytest.mark.parametrize("in_workers", [False, True], ids=["serial", "parallel"])
 def test_a_failure_has_its_line_and_whole_row(in_workers, threads):
     text, rows, lines = table()
