@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows, to_records
+from datafun.formats.arrow_footer import is_joined
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.base import Extensions, Part, Reader, SchemaWriteOptions, check_columns
 from datafun.formats.content import codecs_of, seekable
@@ -160,6 +161,11 @@ def _file_batches(
     source: _Input, columns: Sequence[str] | None, begin: int, end: int | None
 ) -> Iterator[_Batch]:
     reader = _open_reader(source, columns)
+    if is_joined(cast(BinaryIO, source), source.size):
+        raise DataError(
+            f"{source.path} is several Arrow files joined end to end. "
+            "Keep each in a file of its own."
+        )
     end = reader.num_record_batches if end is None else end
     for number in range(begin, end):
         yield _Batch(reader.get_batch(number), number, number + 1, end)

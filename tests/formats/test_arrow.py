@@ -180,3 +180,12 @@ def test_a_value_that_python_cannot_hold_names_its_column():
     table = pa.table({"n": [1], "day": pa.array([10**8], pa.date32())})
     with pytest.raises(dfn.DatafunError, match=r"column 'day'.*columns="):
         dfn.load(store("file", table)).count()
+
+
+@pytest.mark.parametrize("sizes", [(9, 9), (9, 2), (2, 9), (9, 0), (0, 9), (9, 9, 9)], ids=str)
+def test_files_joined_end_to_end_raise(sizes):
+    table = pa.Table.from_pylist(ROWS)
+    files = [Path(store("file", table.slice(0, size))).read_bytes() for size in sizes]
+    Path("a.arrow").write_bytes(b"".join(files))
+    with pytest.raises(dfn.DatafunError, match="joined end to end"):
+        dfn.load("a.arrow").collect()
