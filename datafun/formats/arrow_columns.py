@@ -6,6 +6,7 @@ This imports pyarrow, so it is itself imported on first use.
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import chain
+from math import inf
 from typing import Any
 
 import pyarrow as arrow
@@ -33,9 +34,16 @@ def _checked(values: list[Any], kind: Any) -> Any:
     column = arrow.array(values, kind)
     kinds = set(map(type, values)) - {type(None)}
     is_simple = len(kinds) < 2 and SIMPLE.get(str(column.type)) in kinds
-    if is_simple or kind == arrow.float32() or _same(values, column.to_pylist()):
+    is_same = _stay_finite if kind == arrow.float32() else _same
+    if is_simple or is_same(values, column.to_pylist()):
         return column
     raise ValueError("a value would change")
+
+
+def _stay_finite(written: list[Any], read: list[Any]) -> bool:
+    """Who asks for float32 asks for rounding, but not to infinity."""
+    pairs = zip(written, read, strict=True)
+    return all(before == after for before, after in pairs if after in (inf, -inf))
 
 
 def _same(written: Any, read: Any) -> bool:

@@ -189,3 +189,11 @@ def test_files_joined_end_to_end_raise(sizes):
     Path("a.arrow").write_bytes(b"".join(files))
     with pytest.raises(dfn.DatafunError, match="joined end to end"):
         dfn.load("a.arrow").collect()
+
+
+@pytest.mark.parametrize("name", ["a.arrow", "a.parquet"])
+@pytest.mark.parametrize("value", [1e300, -1e39])
+def test_a_number_too_large_for_float32_raises(name, value):
+    rows = [{"x": 0.1}, {"x": float("inf")}, {"x": None}, {"x": value}]
+    with pytest.raises(dfn.DatafunError, match=r"element 4.*does not fit"):
+        dfn.load(rows).write(name, schema={"x": pa.float32()})
