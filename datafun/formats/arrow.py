@@ -18,6 +18,7 @@ from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows, t
 from datafun.formats.arrow_footer import is_joined
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.base import Extensions, Part, Reader, SchemaWriteOptions, check_columns
+from datafun.formats.compression import split_compression
 from datafun.formats.content import codecs_of, seekable
 from datafun.storage.base import BLOCK, File
 from datafun.storage.local import LocalStorage
@@ -292,7 +293,7 @@ def _slices(batch: _Batch, first_row: int, part: Part) -> RawBatches:
 
 
 class ArrowWriter(TableWriter):
-    """The file form, uncompressed: every program reads that, and can map it into memory."""
+    """Uncompressed, which every program can map into memory. `.arrows` names the stream form."""
 
     title = "Arrow"
 
@@ -308,7 +309,8 @@ class ArrowWriter(TableWriter):
     def open_file(self, sink: RawIOBase, schema: Any) -> Any:
         from pyarrow import ipc
 
-        return ipc.new_file(sink, schema)
+        is_stream = split_compression(self.options.path)[0].endswith(".arrows")
+        return (ipc.new_stream if is_stream else ipc.new_file)(sink, schema)
 
     def write_table(self, file: Any, table: Any) -> None:
         step = max(_PIECE_BYTES * table.num_rows // max(table.nbytes, 1), 1)

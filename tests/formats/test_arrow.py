@@ -197,3 +197,9 @@ def test_a_number_too_large_for_float32_raises(name, value):
     rows = [{"x": 0.1}, {"x": float("inf")}, {"x": None}, {"x": value}]
     with pytest.raises(dfn.DatafunError, match=r"element 4.*does not fit"):
         dfn.load(rows).write(name, schema={"x": pa.float32()})
+
+
+@pytest.mark.parametrize("name", ["a.arrows", "a.arrows.gz"])
+def test_arrows_is_written_in_the_stream_form(name):
+    dfn.load(ROWS).write(name)
+    assert pa.ipc.open_stream(pa.input_stream(name)).read_all().to_pylist() == ROWS
