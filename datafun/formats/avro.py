@@ -73,6 +73,8 @@ def _read_decimal(data: bytes, schema: Any, reader_schema: Any) -> Decimal:
 
 def _read_datetime(text: str, schema: Any, reader_schema: Any) -> datetime:
     """BigQuery's DATETIME."""
+    if re.search(r"[.,]\d{6}0*[1-9]", text):  # which `fromisoformat` would cut
+        raise ValueError(f"{text} is finer than a microsecond")
     return datetime.fromisoformat(text)
 
 

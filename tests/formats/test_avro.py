@@ -407,3 +407,13 @@ def test_a_file_of_several_blocks_is_continued_after_an_interruption():
             rows(stop).write("a.avro", **options)
     rows(None).write("a.avro", **options)
     assert dfn.load("a.avro").collect() == rows(None).collect()
+
+
+def test_a_datetime_finer_than_a_microsecond_raises():
+    field = {"name": "at", "type": {"type": "string", "logicalType": "datetime"}}
+    rows = [{"at": "2024-01-02T03:04:05.1234560"}, {"at": "2024-01-02T03:04:05.1234567"}]
+    with open("a.avro", "wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "row", "fields": [field]}, rows)
+    assert dfn.load("a.avro").take(1)[0]["at"].microsecond == 123456
+    with pytest.raises(dfn.DatafunError, match=r"'at'.*finer than a microsecond"):
+        dfn.load("a.avro").collect()
