@@ -12,9 +12,10 @@ from functools import lru_cache
 from io import BufferedReader, FileIO, RawIOBase
 from typing import Any, BinaryIO, NamedTuple, cast
 
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.partitions import RawBatches
 from datafun.errors import DataError
-from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows, to_records
+from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows
+from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
 from datafun.formats.arrow_footer import is_joined
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.base import Extensions, Part, Reader, SchemaWriteOptions, check_columns
@@ -246,6 +247,7 @@ class ArrowReader(Reader[ArrowOptions]):
     """A batch starts at a record batch's place, and a row of it."""
 
     options_class = ArrowOptions
+    narrows = True
 
     def settings(self) -> dict[str, Any]:
         return {"columns": self.options.columns, "include_path": self.options.include_path}
@@ -285,11 +287,11 @@ def _slices(batch: _Batch, first_row: int, part: Part) -> RawBatches:
     path, rows = part.file.path, batch.rows
     step = slice_rows(rows)
     for row in range(first_row, rows.num_rows, step):
-        records = to_records(rows.slice(row, step), path)
-        share = (row + len(records)) / rows.num_rows
-        reached = batch.place + share * (batch.next_place - batch.place)
-        fraction = (reached - part.begin) / (batch.end - part.begin)
-        yield RawBatch(records, (batch.place, row), path=path, fraction=fraction)
+        for some in checked(rows.slice(row, step), path):
+            share = (row + some.num_rows) / rows.num_rows
+            reached = batch.place + share * (batch.next_place - batch.place)
+            fraction = (reached - part.begin) / (batch.end - part.begin)
+            yield raw_batch(BatchDecoder(some), some.num_rows, (batch.place, row), path, fraction)
 
 
 class ArrowWriter(TableWriter):

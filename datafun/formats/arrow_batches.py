@@ -9,6 +9,8 @@ from datafun.formats.arrow_periods import PERIOD, restore_periods
 
 #: How much of a record batch becomes dicts at a time.
 _SLICE_BYTES, _SLICE_ROWS = 1024**2, 1024
+#: Where only a few fields of each row are decoded.
+_NARROW_ROWS = 8192
 #: A slice's size if each of its rows held the largest of the values that rows share.
 _WORST_SLICE_BYTES = 8 * 1024**2
 
@@ -85,7 +87,7 @@ def _shares_values(array: Any) -> bool:
     return str(array.type).startswith(("dictionary", "run_end", "string_view", "binary_view"))
 
 
-def rows_that_fit(rows: int, stored_bytes: int, shared_bytes: int) -> int:
+def rows_that_fit(rows: int, stored_bytes: int, shared_bytes: int, is_narrow: bool = False) -> int:
     """How many of so many rows to decode at a time.
 
     A value that is stored once is copied for each row that has it. `shared_bytes` is the most
@@ -93,7 +95,7 @@ def rows_that_fit(rows: int, stored_bytes: int, shared_bytes: int) -> int:
     """
     by_stored = _SLICE_BYTES * rows // max(stored_bytes, 1)
     by_shared = _WORST_SLICE_BYTES * rows // max(shared_bytes, 1)
-    return max(min(by_stored, by_shared, _SLICE_ROWS), 1)
+    return max(min(by_stored, by_shared, _NARROW_ROWS if is_narrow else _SLICE_ROWS), 1)
 
 
 def slice_rows(rows: Any) -> int:

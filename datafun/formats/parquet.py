@@ -1,22 +1,27 @@
 """`parquet`, a row group at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from io import RawIOBase
-from typing import Any
+from typing import Any, BinaryIO, cast
 
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import RawBatches
+from datafun.engine.wanted import WHOLE_RECORDS, Everything, Needs, Wanted
 from datafun.errors import DataError
-from datafun.formats.arrow_batches import (
-    to_records,
-)
+from datafun.formats.arrow_batches import to_records
+from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
 from datafun.formats.arrow_tables import TableWriter
+from datafun.formats.arrow_types import always_converts
 from datafun.formats.base import Extensions, Part, Reader, check_columns
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
 from datafun.formats.parquet_groups import RowGroups
+from datafun.formats.prefetched import Prefetched
 from datafun.storage.base import File
+from datafun.storage.local import LocalStorage
 
 
 @dataclass
@@ -28,25 +33,52 @@ class ParquetOptions:
 
 
 @contextmanager
-def _opened(file: File, whole: bool = False) -> Iterator[RowGroups]:
+def _explained(path: str) -> Iterator[None]:
     import pyarrow as arrow
 
-    # The name says nothing: pandas' users call a plain file `a.parquet.gzip`.
-    with seekable(file, [GZIP] if file.gzipped else []) as opened:
-        try:
-            yield RowGroups(opened, file.path)
-        except (arrow.ArrowException, OSError) as error:
-            if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
-                raise  # the storage's own; Arrow reports damaged pages as a bare OSError
-            raise DataError(
-                f"{file.path} cannot be read as Parquet: {error} If it is damaged, get it again."
-            ) from None
-        if whole:
-            file.storage.confirm(opened)
+    try:
+        yield
+    except (arrow.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
+            raise  # the storage's own; Arrow reports damaged pages as a bare OSError
+        raise DataError(
+            f"{path} cannot be read as Parquet: {error} If it is damaged, get it again."
+        ) from None
+
+
+def _seekable(file: File, is_sparse: bool = False) -> AbstractContextManager[BinaryIO]:
+    if file.gzipped:  # the name says nothing: pandas' users call a plain file `a.parquet.gzip`
+        return seekable(file, [GZIP])
+    return file.storage.open_sparse(file) if is_sparse else file.storage.open(file)
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[RowGroups]:
+    with _seekable(file) as opened, _explained(file.path):
+        yield RowGroups(opened, file.path)
+
+
+class _WholeRecords:
+    """Of a row group that is read in part. Its other columns are read when first asked for."""
+
+    def __init__(self, batches: Iterator[Any], path: str) -> None:
+        self._batches, self._path = batches, path
+        self._batch: Any = None
+        self._begin = self._end = 0
+
+    def record(self, first_row: int, index: int) -> Any:
+        """Rows are asked for in order."""
+        row = first_row + index
+        while row >= self._end:
+            with _explained(self._path):
+                self._batch = next(self._batches)
+            self._begin, self._end = self._end, self._end + self._batch.num_rows
+        return to_records(self._batch.slice(row - self._begin, 1), self._path)[0]
 
 
 class ParquetReader(Reader[ParquetOptions]):
     options_class = ParquetOptions
+    narrows = True
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -59,16 +91,49 @@ class ParquetReader(Reader[ParquetOptions]):
             return [Part(file, group, group + 1) for group in range(groups.metadata.num_row_groups)]
 
     def read(self, part: Part, start: Any) -> RawBatches:
-        path, columns = part.file.path, self.options.columns
-        with _opened(part.file, whole=not (columns or start or part.end)) as groups:
+        return self._read(part, start, WHOLE_RECORDS)
+
+    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
+        return self._read(part, start, context.demand.wanted)
+
+    def _read(self, part: Part, start: Any, wanted: Wanted) -> RawBatches:
+        file, path, columns = part.file, part.file.path, self.options.columns
+        fields = WHOLE_RECORDS.fields if wanted.is_late else wanted.fields
+        is_narrow = not isinstance(fields, Everything)
+        is_sparse = (is_narrow or bool(columns)) and not isinstance(file.storage, LocalStorage)
+        with _seekable(file, is_sparse) as opened, _explained(path):
+            remote = Prefetched(opened) if is_sparse else None
+            groups = RowGroups(cast(BinaryIO, remote or opened), path)
             check_columns(path, groups.names, columns)
+            is_narrow = is_narrow and not groups.has_int96(columns)
+            fetched = _needed(groups, columns, fields) if is_narrow else columns or groups.names
+            is_partial = len(fetched) < len(columns or groups.names)
             end = groups.metadata.num_row_groups if part.end is None else part.end
             for group in range(start or part.begin, end):
+                if remote:
+                    remote.fetch(groups.byte_ranges(group, fetched))
+                whole = _WholeRecords(groups.batches(group, columns), path)
                 done, total = 0, groups.metadata.row_group(group).num_rows
-                for rows in groups.batches(group, columns):
-                    done += rows.num_rows
-                    fraction = (group - part.begin + done / total) / (end - part.begin)
-                    yield RawBatch(to_records(rows, path), group, path=path, fraction=fraction)
+                for batch in groups.batches(group, fetched if is_partial else columns, is_narrow):
+                    for rows in checked(batch, path):
+                        fetch_whole = partial(whole.record, done) if is_partial else None
+                        decoder = BatchDecoder(rows, fetch_whole)
+                        done += rows.num_rows
+                        fraction = (group - part.begin + done / total) / (end - part.begin)
+                        yield raw_batch(decoder, rows.num_rows, group, path, fraction)
+            if not (columns or start or part.end or is_partial):
+                file.storage.confirm(opened)
+
+
+def _needed(groups: RowGroups, columns: Sequence[str] | None, fields: Needs) -> list[str]:
+    """The columns that steps use, and those that may hold a value that must stop the read."""
+    return [
+        name
+        for name in columns or groups.names
+        if isinstance(fields, Everything)
+        or name in fields
+        or (name in groups.types and not always_converts(groups.types[name]))
+    ]
 
 
 class ParquetWriter(TableWriter):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from math import inf
 from typing import Any, BinaryIO
 
 from datafun.errors import DataError
@@ -30,6 +31,7 @@ class RowGroups:
         self.metadata, schema = self._file.metadata, self._file.schema_arrow
         index = RangeIndex.of(schema)
         self._index = index if index and len(index.values) == self.metadata.num_rows else None
+        self.types = dict(zip(schema.names, schema.types, strict=True))
         self.names = field_names(schema, self._index)
         #: For each of Parquet's columns, which are the leaves, the field that it is part of.
         self._owners = [path[0] for path in self._file.reader.column_paths]
@@ -46,11 +48,26 @@ class RowGroups:
             **options,
         )
 
-    def batches(self, group: int, columns: Sequence[str] | None) -> Iterator[Any]:
+    def _numbers(self, columns: Sequence[str] | None) -> list[int]:
+        wanted = set(self.names if columns is None else columns)
+        return [number for number, owner in enumerate(self._owners) if owner in wanted]
+
+    def has_int96(self, columns: Sequence[str] | None) -> bool:
+        """The type of such a column depends on which rows share a batch."""
+        return bool(self._int96_fields(self._numbers(columns)))
+
+    def byte_ranges(self, group: int, columns: Sequence[str]) -> Iterator[tuple[int, int]]:
+        for chunk in map(self.metadata.row_group(group).column, self._numbers(columns)):
+            begin = min(chunk.dictionary_page_offset or inf, chunk.data_page_offset)
+            yield int(begin), int(begin) + chunk.total_compressed_size
+
+    def batches(
+        self, group: int, columns: Sequence[str] | None, is_narrow: bool = False
+    ) -> Iterator[Any]:
         """A row group in batches of bounded size, with these columns in this order."""
-        wanted = set(columns or self.names)
-        numbers = [number for number, owner in enumerate(self._owners) if owner in wanted]
-        size = self._batch_rows(group, numbers)
+        wanted = self.names if columns is None else columns
+        numbers = self._numbers(columns)
+        size = self._batch_rows(group, numbers, is_narrow)
         batches = self._decode(self._file, group, numbers, size)
         if int96 := self._int96_fields(numbers):
             coarse = self._open(coerce_int96_timestamp_unit="us")
@@ -77,14 +94,14 @@ class RowGroups:
             yield index.add_to(rows, row)
             row += rows.num_rows
 
-    def _batch_rows(self, group: int, numbers: list[int]) -> int:
+    def _batch_rows(self, group: int, numbers: list[int], is_narrow: bool) -> int:
         stored = self.metadata.row_group(group)
         stored_bytes = shared_bytes = 0
         for number in numbers:
             chunk = stored.column(number)
             stored_bytes += chunk.total_uncompressed_size
             shared_bytes += chunk.num_values * self._value_bytes(group, number, chunk)
-        return rows_that_fit(stored.num_rows, stored_bytes, shared_bytes)
+        return rows_that_fit(stored.num_rows, stored_bytes, shared_bytes, is_narrow)
 
     def _value_bytes(self, group: int, number: int, chunk: Any) -> int:
         """The decoded size of a column's largest value that may be stored once for many rows."""

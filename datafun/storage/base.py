@@ -62,6 +62,10 @@ class Storage(ABC):
     def open(self, file: File) -> BinaryIO:
         """The file, seekable. If it is not the listed version, reading or closing it raises."""
 
+    def open_sparse(self, file: File) -> BinaryIO:
+        """As `open`, for a reader that picks its ranges: nothing is read ahead."""
+        return self.open(file)
+
     def stream(self, file: File, offset: int) -> Pieces:
         """The file from `offset` on, in pieces of at most `BLOCK` bytes."""
         with self.open(file) as opened:

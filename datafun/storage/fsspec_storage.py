@@ -113,6 +113,16 @@ class FsspecStorage(Storage):
         self._check(file)
         return cast(BinaryIO, _CheckedAtEnd(self._open(file), partial(self._check, file)))
 
+    def open_sparse(self, file: File) -> BinaryIO:
+        from fsspec.caching import BaseCache, BytesCache, ReadAheadCache
+
+        opened = self.open(file)
+        inner: Any = getattr(opened, "_opened", None)
+        # Not by `cache_type=`, which not every file system takes.
+        if isinstance(cache := getattr(inner, "cache", None), ReadAheadCache | BytesCache):
+            inner.cache = BaseCache(cache.blocksize, cache.fetcher, cache.size)
+        return opened
+
     def _pieces(self, file: File, offset: int) -> Pieces:
         with self._open(file) as opened:
             if offset:

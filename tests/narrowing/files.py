@@ -5,6 +5,9 @@ import gzip
 import io
 import json
 
+import pyarrow as pa
+from pyarrow import parquet as pq
+
 ODD_LINES = [
     b"",
     b"  ",
@@ -89,8 +92,7 @@ CSV_OPTIONS = [
 
 
 def csv(chance, folder):
-    import pyarrow  # noqa: F401  (once it is loaded, files this small are given to it)
-
+    """Arrow is loaded, so even files this small are given to it."""
     delimiter, ending = chance.choice(",,;\t"), chance.choice(["\n", "\r\n"])
     quoting = chance.choice([csv_module.QUOTE_MINIMAL, csv_module.QUOTE_NONNUMERIC])
     has_line_breaks = chance.random() < 0.2
@@ -114,4 +116,39 @@ def csv(chance, folder):
     return {"path": str(path)} | chance.choice(CSV_OPTIONS)
 
 
-MAKERS = {"jsonl": jsonl, "csv": csv}
+#: For each type, a value that Python can hold, and one that it cannot.
+ODD_VALUES = [
+    (pa.timestamp("us"), 0, 2**62),
+    (pa.timestamp("ms", "Asia/Tokyo"), 0, 253402300799000),
+    (pa.date32(), 0, -(10**6)),
+    (pa.time64("ns"), 1000, 1001),
+    (pa.duration("s"), 0, 2**62),
+    (pa.list_(pa.timestamp("us")), [0], [0, 2**62]),
+]
+
+
+def table_and_options(chance, path):
+    table = pa.Table.from_pylist([{"sometimes": 1} | each for each in records(chance, chance.choice([5, 150]))])  # fmt: skip
+    kind, good, bad = chance.choice(ODD_VALUES)
+    values = [good] * table.num_rows
+    if chance.random() < 0.3:
+        values[chance.randrange(len(values))] = bad
+    table = table.append_column("when", pa.array(values, kind))
+    columns = {"columns": ["tags", "n", "when", "sometimes", "kind", "unread"]}
+    return table, {"path": str(path)} | chance.choice([{}, {}, {}, columns, {"include_path": True}])
+
+
+def parquet(chance, folder):
+    table, options = table_and_options(chance, folder / "a.parquet")
+    pq.write_table(table, options["path"], row_group_size=chance.choice([20, 1000]))
+    return options
+
+
+def arrow(chance, folder):
+    table, options = table_and_options(chance, folder / "a.arrow")
+    with chance.choice([pa.ipc.new_file, pa.ipc.new_stream])(options["path"], table.schema) as file:
+        file.write_table(table, chance.choice([20, 1000]))
+    return options
+
+
+MAKERS = {"jsonl": jsonl, "csv": csv, "parquet": parquet, "arrow": arrow}

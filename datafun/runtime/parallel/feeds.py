@@ -12,6 +12,7 @@ from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.partitions import OpenBatch, PartitionCursor, PartitionedSource, RawBatch
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
+from datafun.engine.wanted import WHOLE_RECORDS
 from datafun.runtime.parallel.task import WholePartition
 from datafun.util.counting import Counted
 from datafun.util.origins import Trail
@@ -67,7 +68,9 @@ class PartitionFeed(PartitionCursor, Feed):
     def __init__(
         self, source: PartitionedSource[Any], context: StepContext, saved: Any, shares_files: bool
     ) -> None:
-        super().__init__(source, context, saved)
+        # What is wanted of the workers' outputs says nothing of what they need.
+        demand = replace(context.demand, wanted=WHOLE_RECORDS)
+        super().__init__(source, replace(context, demand=demand), saved)
         self._reducer = context.demand.reducer
         self._shares_files, self._items_sent = shares_files, 0
 

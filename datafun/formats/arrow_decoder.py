@@ -1,0 +1,118 @@
+"""Arrow's record batches as raw batches, whose items are the numbers of their rows."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from datafun.engine.narrowed import BlockDecoder
+from datafun.engine.partitions import RawBatch, Reject
+from datafun.engine.steps import Block
+from datafun.errors import DataError
+from datafun.formats.arrow_batches import to_records
+from datafun.formats.arrow_types import always_converts, is_time
+from datafun.util.arrow_rows import dicts_of
+
+
+class BatchDecoder(BlockDecoder):
+    """Python can hold every value of its batch."""
+
+    break_even = 0.08
+
+    def __init__(self, batch: Any, fetch_whole: Callable[[int], Any] | None = None) -> None:
+        """`fetch_whole` gives a row's record, if the batch lacks some columns."""
+        self._batch, self._fetch_whole = batch, fetch_whole
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as it is, a slice would take along all that it was cut from."""
+        from pyarrow import BufferOutputStream, ipc
+
+        assert self._fetch_whole is None
+        stream = BufferOutputStream()
+        with ipc.new_stream(stream, self._batch.schema) as writer:
+            writer.write_batch(self._batch)
+        return _unpickled, (stream.getvalue().to_pybytes(),)
+
+    def _slice(self, items: Sequence[int]) -> Any:
+        return self._batch.slice(items[0], len(items))
+
+    def one_by_one(self, items: Iterator[int], reject: Reject) -> Block:
+        return map(self._fetch_whole or self._batch.to_pylist().__getitem__, items)
+
+    def rows(self, items: Sequence[int], fields: tuple[str, ...] | None) -> list[Any] | None:
+        if fields is None and self._fetch_whole:
+            return None
+        return dicts_of(self._slice(items), fields)
+
+    @cached_property
+    def _columns(self) -> list[tuple[str, Any]]:
+        return list(zip(self._batch.schema.names, self._batch.columns, strict=True))
+
+    def whole(self, items: Sequence[int], index: int) -> Any:
+        row = items[index]
+        if self._fetch_whole:
+            return self._fetch_whole(row)
+        return {name: column[row].as_py() for name, column in self._columns}
+
+
+def _unpickled(data: bytes) -> BatchDecoder:
+    from pyarrow import ipc
+
+    return BatchDecoder(ipc.open_stream(data).read_next_batch())
+
+
+def raw_batch(decoder: BatchDecoder, rows: int, start: Any, path: str, fraction: float) -> RawBatch:
+    decode = decoder.one_by_one
+    return RawBatch(range(rows), start, decode, path, fraction=fraction, block_decoder=decoder)
+
+
+def checked(batch: Any, path: str) -> Iterator[Any]:
+    """The batch. If Python cannot hold a value, the rows before that one's, and then the error.
+
+    So where a read stops does not depend on the size of the batches.
+    """
+    if _surely_converts(batch) or not _fails(batch, path):
+        if batch.num_rows:
+            yield batch
+        return
+    rows = range(batch.num_rows)
+    bad = bisect_left(rows, True, key=lambda last: _fails(batch.slice(0, last + 1), path))
+    if bad:
+        yield batch.slice(0, bad)
+    to_records(batch.slice(bad, 1), path)
+
+
+def _fails(batch: Any, path: str) -> bool:
+    try:
+        to_records(batch, path)
+    except DataError:
+        return True
+    return False
+
+
+def _surely_converts(batch: Any) -> bool:
+    from pyarrow import ArrowException
+
+    try:
+        batch.validate(full=True)  # for text that is not UTF-8
+        for number, kind in enumerate(batch.schema.types):
+            if not always_converts(kind):
+                column = batch.select([number])
+                to_records(_extremes(column) if is_time(kind) else column, "")
+    except (ArrowException, DataError):
+        return False
+    return True
+
+
+def _extremes(times: Any) -> Any:
+    """Of a batch of one column: rows that Python can hold only if it can hold them all."""
+    import pyarrow
+    from pyarrow import compute
+
+    column = times.column(0)
+    numbers = column.view(pyarrow.int64() if column.type.bit_width == 64 else pyarrow.int32())
+    values = list(compute.min_max(numbers).as_py().values())
+    if getattr(column.type, "unit", None) == "ns":
+        finer = compute.not_equal(compute.multiply(compute.divide(numbers, 1000), 1000), numbers)
+        values += numbers.filter(finer)[:1].to_pylist()
+    return pyarrow.record_batch([pyarrow.array(values, numbers.type).view(column.type)], ["it"])

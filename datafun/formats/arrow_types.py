@@ -1,0 +1,62 @@
+"""What an Arrow type says of its values: whether Python can hold them all, and Parquet."""
+
+from functools import lru_cache
+from typing import Any
+
+
+def _is_plain(kind: Any) -> bool:
+    from pyarrow import types
+
+    tests = (
+        *(types.is_null, types.is_boolean, types.is_integer, types.is_decimal),
+        *(types.is_float32, types.is_float64, types.is_string, types.is_large_string),
+        *(types.is_binary, types.is_large_binary, types.is_fixed_size_binary),
+    )
+    return any(test(kind) for test in tests)
+
+
+def is_time(kind: Any) -> bool:
+    from pyarrow import types
+
+    return bool(types.is_temporal(kind) and not types.is_interval(kind))
+
+
+def _children(kind: Any) -> list[Any] | None:
+    """`None` unless it is a list, a map, or a struct that a dict can stand for."""
+    from pyarrow import types
+
+    fields = [kind.field(number) for number in range(kind.num_fields)]
+    if types.is_struct(kind):
+        has_keys = 0 < len(fields) == len({field.name for field in fields})
+        return [field.type for field in fields] if has_keys else None
+    tests = types.is_list, types.is_large_list, types.is_fixed_size_list, types.is_map
+    return [field.type for field in fields] if any(test(kind) for test in tests) else None
+
+
+@lru_cache(maxsize=256)
+def _always_converts(kind: Any) -> bool:
+    from pyarrow import types
+
+    if types.is_dictionary(kind):
+        return always_converts(kind.value_type)
+    if children := _children(kind):
+        return all(map(always_converts, children))
+    return _is_plain(kind) or str(kind) in ("string_view", "binary_view")
+
+
+def always_converts(kind: Any) -> bool:
+    """Whether Python can hold each valid value of the type."""
+    return kind.__hash__ is not None and _always_converts(kind)  # an extension may have no hash
+
+
+def parquet_keeps(kind: Any) -> bool:
+    """Whether each value of the type reads back from Parquet as it was."""
+    from pyarrow import types
+
+    if children := _children(kind):
+        return all(map(parquet_keeps, children))
+    if types.is_decimal(kind):
+        return bool(0 <= kind.scale <= kind.precision)
+    if types.is_fixed_size_binary(kind):
+        return bool(kind.byte_width)
+    return _is_plain(kind) or is_time(kind)
