@@ -8,6 +8,7 @@ from datafun.engine.wanted import WHOLE_RECORDS, Wanted
 if TYPE_CHECKING:
     from datafun.engine.plan import Plan
     from datafun.engine.steps import Node, Reducing, Step
+    from datafun.engine.tables import TableSteps
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Demand:
     #: The fields that are asked of its outputs, and those that it asks of its input.
     wanted: Wanted = WHOLE_RECORDS
     of_inputs: Wanted = WHOLE_RECORDS
+    #: The pass's reader can take Arrow batches in place of records.
+    takes_tables: bool = False
+    #: For a source that is to offer them: the steps that they pass.
+    tables: "TableSteps | None" = None
     #: No more than so many of its outputs will be taken.
     most_taken: int | None = None
 

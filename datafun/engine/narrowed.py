@@ -20,6 +20,8 @@ class BlockDecoder(ABC):
 
     #: Decoding late pays while no more than this share of the records is wanted whole.
     break_even: float = 0
+    #: The types of its tables are a file's own, not inferred from the values.
+    declares_types: bool = False
 
     @abstractmethod
     def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> list[Any] | None:
@@ -32,6 +34,13 @@ class BlockDecoder(ABC):
     @abstractmethod
     def whole(self, items: Sequence[Any], index: int) -> Any:
         """The whole element of an item for which `rows` gave a narrowed one."""
+
+    def table(self, items: Sequence[Any]) -> Any:
+        """An Arrow record batch of the whole records, a row for each item; `None` if any is odd.
+
+        Each record has exactly its fields, in its order, and its values.
+        """
+        return None
 
 
 class Survival:

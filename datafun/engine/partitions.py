@@ -14,7 +14,9 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from datafun.engine.context import StepContext
 from datafun.engine.narrowed import POSITION, BlockDecoder, Survival
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.tables import Offer, Table
 from datafun.engine.wanted import Everything
+from datafun.util.arrow_rows import dicts_of
 from datafun.util.counting import Counted
 from datafun.util.origins import Origin
 
@@ -63,14 +65,18 @@ class OpenBatch:
 
     def at_once(self, fields: tuple[str, ...] | None) -> list[Any] | None:
         """Its elements, if its block decoder can give them. They then stand for the raw items."""
-        batch, taken = self.batch, self.items.count
+        batch = self.batch
         assert batch.block_decoder
         assert isinstance(batch.items, Sequence)
         rows = batch.block_decoder.rows(batch.items, fields)
         if rows is not None:
-            self.items, self.is_narrowed = Counted(rows), fields is not None
-            self.items.skip(taken)
+            self.give(rows, is_narrowed=fields is not None)
         return rows
+
+    def give(self, rows: list[Any], is_narrowed: bool) -> None:
+        taken = self.items.count
+        self.items, self.is_narrowed = Counted(rows), is_narrowed
+        self.items.skip(taken)
 
     def one_by_one(self, context: StepContext) -> Block:
         if self.batch.decode is None:
@@ -126,6 +132,10 @@ class PartitionedSource(Source, Generic[P]):
         """Whether reading it a second time, from a position, does no harm. It is then hashable."""
         return False
 
+    def can_give_tables(self, partitions: Sequence[P]) -> bool:
+        """No partition declares a type that another's values may not fit."""
+        return True
+
     def weight(self, partition: P) -> int:
         return 1
 
@@ -158,6 +168,8 @@ class PartitionCursor(Cursor):
         wanted = context.demand.wanted.fields
         self._fields = None if isinstance(wanted, Everything) else tuple(sorted(wanted))
         self._survival = Survival()
+        self._tables = context.demand.tables
+        self._offer: Offer | None = None
         self._index, self._start, self._count = saved or (0, None, 0)
         self._is_resumed = bool(saved)
         self._open: OpenBatch | None = None
@@ -171,6 +183,8 @@ class PartitionCursor(Cursor):
         chosen = self._context.demand.partitions
         partitions = self._list() if chosen is None or chosen.pieces is None else chosen.pieces
         self._partitions = partitions
+        if self._tables and not self._source.can_give_tables(partitions):
+            self._tables = None
         weights = [self._source.weight(partition) for partition in partitions]
         self._weight_read, self._weight_total = sum(weights[: self._index]), sum(weights)
         while self._index < len(partitions):
@@ -194,6 +208,10 @@ class PartitionCursor(Cursor):
         if decoder is None or not self._context.scope.optimizes:
             return opened.one_by_one(self._context)
         fields = self._fields
+        if self._context.demand.tables:
+            if (rows_of_table := self._offer_table(opened, decoder)) is not None:
+                return rows_of_table
+            fields = None  # these records go to the sink themselves
         if wanted.is_late and not self._survival.is_below(decoder.break_even):
             fields = None
         if wanted.carries_position and not self._source.can_read_again(partition):
@@ -207,6 +225,25 @@ class PartitionCursor(Cursor):
             for count, row in enumerate(rows, self._count):
                 row[POSITION] = number, start, count
         return opened.items.iterator
+
+    def _offer_table(self, opened: OpenBatch, decoder: BlockDecoder) -> Block | None:
+        """Gives what the steps need to see of it."""
+        steps = self._tables
+        if steps is None or (batch := decoder.table(opened.batch.items)) is None:  # type: ignore[arg-type]
+            return None
+        if (columns := steps.columns_of(batch)) is None:
+            return None
+        table = Table(columns, decoder.declares_types)
+        if not steps.picks_rows:
+            self._offer = Offer(table, None)
+            return iter(())
+        opened.give(dicts_of(batch, self._fields), is_narrowed=True)
+        self._offer = Offer(table, opened.items.iterator)
+        return opened.items.iterator
+
+    def take_offer(self) -> Offer | None:
+        offer, self._offer = self._offer, None
+        return offer
 
     def _rereader_number(self, partition: Any) -> int:
         scope = self._context.scope

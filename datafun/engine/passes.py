@@ -21,6 +21,7 @@ from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.replay import Replayable, ReplayStage
 from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
 from datafun.engine.steps import Block, Node, Source
+from datafun.engine.tables import Table
 from datafun.errors import CheckpointError
 from datafun.util.origins import Locate
 from datafun.util.snapshots import snapshots
@@ -116,6 +117,13 @@ class Pass:
     def blocks_to_hold(self) -> Iterator[Block]:
         """For a reader that keeps elements for a while, and must have them as a loop sees them."""
         return map(snapshots, self.blocks()) if may_reuse_elements(self._plan) else self.blocks()
+
+    def blocks_or_tables(self) -> Iterator[Block | Table]:
+        """`blocks_to_hold`, for a reader that `takes_tables`."""
+        first = self._stages[0]
+        for block in self.blocks_to_hold():
+            offer = first.cursor.take_offer() if isinstance(first, SourceStage) else None
+            yield offer.picked_by(block) if offer else block
 
     def elements_and_pauses(self) -> Iterator[Any]:
         """For a step that takes elements one by one. It ends its own block at each `PAUSE`."""

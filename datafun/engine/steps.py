@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.context import StepContext, nowhere
 from datafun.engine.failures import Failure, OnError
 from datafun.engine.narrowed import Recall
+from datafun.engine.tables import Offer, Table
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.engine.wanted import Everything, Needs
 from datafun.util.origins import Locate, Origin
@@ -120,6 +121,10 @@ class Cursor(ABC):
         """The last element given, whole, if it was narrowed."""
         return None
 
+    def take_offer(self) -> Offer | None:
+        """The table that stands for the latest block, if there is one. It is given once."""
+        return None
+
     def fraction(self) -> float | None:
         """How much of the source has been read. Called from another thread."""
         return None
@@ -188,6 +193,13 @@ class Node(Step):
         """What gives later steps the last output whole."""
         return before
 
+    def on_table(self, batch: Any) -> Any:
+        """If it `keeps_values`: an Arrow batch with the columns of its outputs, and every row.
+
+        `None` if the batch must go as records, as when the step would raise.
+        """
+        return batch
+
     def length(self, before: int | None) -> int | None:
         return None
 
@@ -213,5 +225,15 @@ class Reducing(Node):
         """It cannot take a partition in pieces that the caller has read."""
         return False
 
+    @property
+    def takes_tables(self) -> bool:
+        """It has `partials_of_blocks`, which is then used."""
+        return False
+
     @abstractmethod
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block: ...
+
+    def partials_of_blocks(
+        self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
+    ) -> Block:
+        raise NotImplementedError

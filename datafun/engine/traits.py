@@ -39,6 +39,8 @@ class Traits:
     drops_records: bool = False
     #: It removes or renames fields, as its `recaller` does for the whole record.
     reshapes: bool = False
+    #: It only picks rows, or picks or renames fields, as its `on_table` does for a whole table.
+    keeps_values: bool = False
     #: It may still have a record when the source has gone on to the next.
     holds_records: bool = False
     #: It gives out elements as it took them, but later.

@@ -252,6 +252,14 @@ class ArrowReader(Reader[ArrowOptions]):
     def settings(self) -> dict[str, Any]:
         return {"columns": self.options.columns, "include_path": self.options.include_path}
 
+    def declared_types(self, file: File) -> list[tuple[str, Any]]:
+        columns = self.options.columns
+        with _opened(file) as source:
+            schema = _open_reader(source).schema
+        return [
+            (field.name, field.type) for field in schema if not columns or field.name in columns
+        ]
+
     def divide(self, file: File) -> list[Part]:
         """A file of huge record batches stays whole, as a piece's rows travel in one lot."""
         if codecs_of(file):

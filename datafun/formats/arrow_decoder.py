@@ -10,7 +10,7 @@ from datafun.engine.partitions import RawBatch, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
-from datafun.formats.arrow_types import always_converts, is_time
+from datafun.formats.arrow_types import always_converts, for_parquet, is_time
 from datafun.util.arrow_rows import dicts_of
 
 
@@ -18,10 +18,17 @@ class BatchDecoder(BlockDecoder):
     """Python can hold every value of its batch."""
 
     break_even = 0.08
+    declares_types = True
 
-    def __init__(self, batch: Any, fetch_whole: Callable[[int], Any] | None = None) -> None:
+    def __init__(
+        self,
+        batch: Any,
+        fetch_whole: Callable[[int], Any] | None = None,
+        has_steady_types: bool = True,
+    ) -> None:
         """`fetch_whole` gives a row's record, if the batch lacks some columns."""
         self._batch, self._fetch_whole = batch, fetch_whole
+        self._has_steady_types = has_steady_types
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled as it is, a slice would take along all that it was cut from."""
@@ -43,6 +50,11 @@ class BatchDecoder(BlockDecoder):
         if fields is None and self._fetch_whole:
             return None
         return dicts_of(self._slice(items), fields)
+
+    def table(self, items: Sequence[int]) -> Any:
+        if self._fetch_whole or not self._has_steady_types:
+            return None
+        return for_parquet(self._slice(items))
 
     @cached_property
     def _columns(self) -> list[tuple[str, Any]]:

@@ -5,15 +5,17 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from functools import reduce
 from io import RawIOBase
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, ClassVar
 
+from datafun.engine.tables import Table
 from datafun.errors import DataError
 from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.util.reprs import shorten
 
 #: Rows are held until there are this many, and then written as one table.
 _TABLE_BYTES, _TABLE_ROWS = 32 * 1024**2, 128 * 1024
+_FEW_ROWS, _FEW_TABLES = 128, 256
 
 
 class _Sink(RawIOBase):
@@ -48,6 +50,9 @@ class TableWriter(Writer[SchemaWriteOptions]):
         self._schema: Any = None
         self._tables: list[Any] = []
         self._bytes = self._rows = 0
+        #: How many of the tables `_join_latest` has dealt with.
+        self._joined = 0
+        self._has_declared_types = False
         self._sink = _Sink(emit)
         self._file: Any = None
 
@@ -64,12 +69,52 @@ class TableWriter(Writer[SchemaWriteOptions]):
         if not names or not all(isinstance(name, str) for name in names):
             problem = f"{self.title} needs fields, and text for their names."
             raise self.refusal(0, elements[0], problem)
-        table = self._arrow.table({name: self._column(name, elements) for name in names})
+        self._hold(self._arrow.table({name: self._column(name, elements) for name in names}))
+
+    def write_arrow(self, table: Table) -> bool:
+        names = self._columns or dict.fromkeys(chain(self._given, table.batch.schema.names))
+        columns = {name: self._column_of_table(name, table) for name in names}
+        if any(column is None for column in columns.values()):
+            return False
+        self._has_declared_types |= table.has_declared_types
+        self._hold(self._arrow.table(columns))
+        return True
+
+    def _column_of_table(self, name: str, table: Table) -> Any:
+        """What `_column` would give, or `None` where it would raise."""
+        from datafun.formats.arrow_columns import exact_column
+
+        kind = self._given.get(name)
+        if self._schema is not None:
+            if (number := self._schema.get_field_index(name)) < 0:
+                return None
+            kind = self._schema.field(number).type
+        if (number := table.batch.schema.get_field_index(name)) < 0:
+            return exact_column([None] * len(table), kind)
+        column = table.batch.column(number)
+        if kind is not None:
+            return column if column.type == kind else exact_column(column.to_pylist(), kind)
+        if column.null_count == len(column) and not table.has_declared_types:
+            return self._arrow.nulls(len(column))  # rows that were left out gave it its type
+        return column
+
+    def _hold(self, table: Any) -> None:
         self._tables.append(table)
         self.taken_bytes = size = table.nbytes
-        self._bytes, self._rows = self._bytes + size, self._rows + len(elements)
+        self._bytes, self._rows = self._bytes + size, self._rows + table.num_rows
         if self._bytes >= _TABLE_BYTES or self._rows >= _TABLE_ROWS:
             self._flush()
+        elif len(self._tables) - self._joined >= _FEW_TABLES:
+            self._join_latest()
+
+    def _join_latest(self) -> None:
+        """Tables of a few rows each cost more than their values."""
+        latest = self._tables[self._joined :]
+        if sum(table.num_rows for table in latest) < _FEW_ROWS * len(latest):
+            runs = groupby(latest, key=lambda table: table.schema)
+            joined = [self._arrow.concat_tables(run).combine_chunks() for _, run in runs]
+            self._tables[self._joined :] = joined
+        self._joined = len(self._tables)
 
     def _column(self, name: str, records: list[Any]) -> Any:
         from datafun.formats.arrow_columns import exact_column
@@ -99,7 +144,7 @@ class TableWriter(Writer[SchemaWriteOptions]):
 
     def _flush(self) -> None:
         arrow, tables = self._arrow, self._tables
-        self._tables, self._bytes, self._rows = [], 0, 0
+        self._tables, self._bytes, self._rows, self._joined = [], 0, 0, 0
         if self._schema is None:
             self._schema = self._settle(tables)
         try:
@@ -133,7 +178,8 @@ class TableWriter(Writer[SchemaWriteOptions]):
                 kind = reduce(common_type, kinds)
             except arrow.ArrowException as error:
                 raise self._no_one_type(f"field {name!r}", error) from None
-            if arrow.types.is_decimal128(kind) and name not in self._given:
+            is_inferred = name not in self._given and not self._has_declared_types
+            if arrow.types.is_decimal128(kind) and is_inferred:
                 kind = arrow.decimal128(38, kind.scale)  # later ones may have more whole digits
             settled[name] = kind
         return arrow.schema(settled)

@@ -49,12 +49,39 @@ def always_converts(kind: Any) -> bool:
     return kind.__hash__ is not None and _always_converts(kind)  # an extension may have no hash
 
 
-def parquet_keeps(kind: Any) -> bool:
+def for_parquet(batch: Any) -> Any:
+    """With the values that its records have, in types that Parquet keeps. Else `None`."""
+    from pyarrow import record_batch
+
+    schema = batch.schema
+    kinds = [_unshared(kind) for kind in schema.types]
+    if not all(kind.__hash__ and _parquet_keeps(kind) for kind in kinds):
+        return None
+    columns = [
+        column if column.type == kind else column.cast(kind)
+        for column, kind in zip(batch.columns, kinds, strict=True)
+    ]
+    return record_batch(columns, schema.names) if columns else None
+
+
+def _unshared(kind: Any) -> Any:
+    """A dictionary or a view would take along the values of rows that are left out."""
+    import pyarrow
+
+    if pyarrow.types.is_dictionary(kind):
+        return kind.value_type
+    if kind.id == pyarrow.string_view().id:
+        return pyarrow.string()
+    return pyarrow.binary() if kind.id == pyarrow.binary_view().id else kind
+
+
+@lru_cache(maxsize=256)
+def _parquet_keeps(kind: Any) -> bool:
     """Whether each value of the type reads back from Parquet as it was."""
     from pyarrow import types
 
     if children := _children(kind):
-        return all(map(parquet_keeps, children))
+        return all(child.__hash__ and _parquet_keeps(child) for child in children)
     if types.is_decimal(kind):
         return bool(0 <= kind.scale <= kind.precision)
     if types.is_fixed_size_binary(kind):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.tables import Table
 from datafun.errors import DataError
 from datafun.storage.base import File
 from datafun.util import arguments
@@ -116,6 +117,10 @@ class Reader(ABC, Generic[Options]):
         """Those that some record has. `None` if there is no record, or files declare columns."""
         return None
 
+    def declared_types(self, file: File) -> list[tuple[str, Any]] | None:
+        """The Arrow types of the columns that are read, if the file has such."""
+        return None
+
     def divide(self, file: File) -> list[Part]:
         """The file in parts of bounded size, where the format allows."""
         return [Part(file)]
@@ -164,6 +169,8 @@ class Writer(ABC, Generic[WriterOptions]):
     aliases: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     #: A file with no rows has no columns, which other programs would take for the whole output's.
     omits_empty_parts: ClassVar[bool] = False
+    #: It has `write_arrow`.
+    takes_tables: ClassVar[bool] = False
 
     def __init__(self, options: WriterOptions, emit: Callable[[bytes], None]) -> None:
         self.options, self.emit = options, emit
@@ -174,6 +181,10 @@ class Writer(ABC, Generic[WriterOptions]):
 
     @abstractmethod
     def write(self, elements: list[Any]) -> None: ...
+
+    def write_arrow(self, table: Table) -> bool:
+        """As `write` for its records. If it says no, it has taken none, and they come as dicts."""
+        return False
 
     def end_file(self) -> None:
         """Emit all that is held. The next `write` begins a new file."""

@@ -86,26 +86,35 @@ class ParquetReader(Reader[ParquetOptions]):
             "include_path": self.options.include_path,
         }
 
+    def declared_types(self, file: File) -> list[tuple[str, Any]]:
+        columns = self.options.columns
+        with _opened(file) as groups:
+            types = [(name, groups.types.get(name)) for name in columns or groups.names]
+            return [*types, ("INT96", None)] if groups.has_int96(columns) else types
+
     def divide(self, file: File) -> list[Part]:
         with _opened(file) as groups:
             return [Part(file, group, group + 1) for group in range(groups.metadata.num_row_groups)]
 
     def read(self, part: Part, start: Any) -> RawBatches:
-        return self._read(part, start, WHOLE_RECORDS)
+        return self._read(part, start, WHOLE_RECORDS, False)
 
     def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        return self._read(part, start, context.demand.wanted)
+        demand = context.demand
+        return self._read(part, start, demand.wanted, demand.tables is not None)
 
-    def _read(self, part: Part, start: Any, wanted: Wanted) -> RawBatches:
+    def _read(self, part: Part, start: Any, wanted: Wanted, for_tables: bool) -> RawBatches:
         file, path, columns = part.file, part.file.path, self.options.columns
-        fields = WHOLE_RECORDS.fields if wanted.is_late else wanted.fields
+        fields = WHOLE_RECORDS.fields if wanted.is_late or for_tables else wanted.fields
         is_narrow = not isinstance(fields, Everything)
         is_sparse = (is_narrow or bool(columns)) and not isinstance(file.storage, LocalStorage)
         with _seekable(file, is_sparse) as opened, _explained(path):
             remote = Prefetched(opened) if is_sparse else None
             groups = RowGroups(cast(BinaryIO, remote or opened), path)
             check_columns(path, groups.names, columns)
-            is_narrow = is_narrow and not groups.has_int96(columns)
+            has_int96 = groups.has_int96(columns)
+            is_narrow = is_narrow and not has_int96
+            few_dicts = is_narrow or (for_tables and not has_int96)
             fetched = _needed(groups, columns, fields) if is_narrow else columns or groups.names
             is_partial = len(fetched) < len(columns or groups.names)
             end = groups.metadata.num_row_groups if part.end is None else part.end
@@ -114,10 +123,10 @@ class ParquetReader(Reader[ParquetOptions]):
                     remote.fetch(groups.byte_ranges(group, fetched))
                 whole = _WholeRecords(groups.batches(group, columns), path)
                 done, total = 0, groups.metadata.row_group(group).num_rows
-                for batch in groups.batches(group, fetched if is_partial else columns, is_narrow):
+                for batch in groups.batches(group, fetched if is_partial else columns, few_dicts):
                     for rows in checked(batch, path):
                         fetch_whole = partial(whole.record, done) if is_partial else None
-                        decoder = BatchDecoder(rows, fetch_whole)
+                        decoder = BatchDecoder(rows, fetch_whole, has_steady_types=not has_int96)
                         done += rows.num_rows
                         fraction = (group - part.begin + done / total) / (end - part.begin)
                         yield raw_batch(decoder, rows.num_rows, group, path, fraction)
@@ -140,6 +149,7 @@ class ParquetWriter(TableWriter):
     """Each table is a row group."""
 
     title = "Parquet"
+    takes_tables = True
 
     def open_file(self, sink: RawIOBase, schema: Any) -> Any:
         from pyarrow import parquet

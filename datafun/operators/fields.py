@@ -1,6 +1,6 @@
 """Steps that reshape dict records. Each makes new dicts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from types import CoroutineType
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 Record = dict[str, Any]
-_RESHAPES = replace(PER_ELEMENT, passes_records=True, reshapes=True)
+_KEEPS_VALUES = replace(PER_ELEMENT, keeps_values=True)
+_RESHAPES = replace(_KEEPS_VALUES, passes_records=True, reshapes=True)
 
 
 class _Reshaping(Map):
@@ -45,9 +46,13 @@ class _Reshaping(Map):
 
 class Select(_Reshaping):
     kind = "Select"
+    traits = _KEEPS_VALUES
 
     def needs(self, wanted: Needs) -> Needs:
         return frozenset(self.argument)
+
+    def on_table(self, batch: Any) -> Any:
+        return batch.select(self.argument) if _has(batch, self.argument) else None
 
 
 class Drop(_Reshaping):
@@ -59,6 +64,10 @@ class Drop(_Reshaping):
 
     def recaller(self, before: Recall) -> Recall:
         return partial(_recalled, before, {}, self.argument)
+
+    def on_table(self, batch: Any) -> Any:
+        kept = [name for name in batch.schema.names if name not in self.argument]
+        return batch.select(kept) if _has(batch, self.argument) else None
 
 
 class Rename(_Reshaping):
@@ -77,6 +86,12 @@ class Rename(_Reshaping):
     def recaller(self, before: Recall) -> Recall:
         return partial(_recalled, before, self.argument, ())
 
+    def on_table(self, batch: Any) -> Any:
+        names = [self.argument.get(name, name) for name in batch.schema.names]
+        if not _has(batch, self.argument) or len(set(names)) < len(names):
+            return None
+        return batch.rename_columns(names)
+
 
 class Assign(_Reshaping):
     kind = "Assign"
@@ -89,6 +104,10 @@ class Assign(_Reshaping):
                 fields_used(f), needed if isinstance(needed, Everything) else needed - {name}
             )
         return needed
+
+
+def _has(batch: Any, fields: Iterable[str]) -> bool:
+    return set(batch.schema.names).issuperset(fields)
 
 
 def _recalled(before: Recall, renamed: dict[str, str], dropped: tuple[str, ...]) -> Record | None:

@@ -31,7 +31,11 @@ if TYPE_CHECKING:
 U = TypeVar("U")
 _PLAIN_CALLS = Calls()
 _TESTS_SERIALLY = replace(
-    CALLS_SERIALLY, may_reuse_elements=False, passes_records=True, drops_records=True
+    CALLS_SERIALLY,
+    may_reuse_elements=False,
+    passes_records=True,
+    drops_records=True,
+    keeps_values=True,
 )
 
 
@@ -122,6 +126,18 @@ class Filter(_Calling, Inline):
     @staticmethod
     def _outputs(element: Any, result: Any) -> Iterable[Any]:
         return (element,) if result else ()
+
+    @cached_property
+    def _fields_used(self) -> Needs:
+        return fields_used(self.f)
+
+    def on_table(self, batch: Any) -> Any:
+        """The function could change a list or a dict that it reads."""
+        used = self._fields_used
+        if not isinstance(used, frozenset):
+            return None
+        has_nested = any(field.type.num_fields for field in batch.schema if field.name in used)
+        return None if has_nested else batch
 
 
 class Tap(Inline):

@@ -33,7 +33,7 @@ class Counting(Node):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Limit(Counting):
     kind = "Limit"
-    traits = Traits(passes_records=True)
+    traits = Traits(passes_records=True, keeps_values=True)
     n: int
 
     @property
@@ -62,7 +62,7 @@ class Limit(Counting):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SkipFirst(Counting):
     kind = "Skip"
-    traits = Traits(passes_records=True)
+    traits = Traits(passes_records=True, keeps_values=True)
     n: int
 
     @property

@@ -120,10 +120,13 @@ def watched_pass(
     progress: bool | None,
     count: Callable[[], int],
     reducer: Reducing | None = None,
+    takes_tables: bool = False,
 ) -> Iterator[Pass]:
     """A whole run under a bar. If the pass `is_reduced`, it gives the reducer's partial results."""
     total = plan.length()
-    demand = Demand(origins=False, reducer=reducer, wanted=wanted_of_reducer(reducer))
+    demand = Demand(
+        origins=False, reducer=reducer, wanted=wanted_of_reducer(reducer), takes_tables=takes_tables
+    )
     with running(plan, demand) as current:
         fraction = (lambda: count() / total) if total else current.fraction
         with bar(title, progress, count, fraction):

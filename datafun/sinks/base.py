@@ -7,6 +7,7 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Step
+from datafun.engine.tables import Table
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class SinkWriter(ABC):
     def write(self, rows: list[Any]) -> int:
         """Gives their size in bytes, or 0 if that is not known."""
 
+    def write_arrow(self, table: Table) -> None:
+        """As `write` for its records, if the sink `takes_tables`."""
+        raise NotImplementedError
+
     def can_commit(self) -> bool:
         return False
 
@@ -84,6 +89,10 @@ class Sink(Step):
     @property
     def writes_partitions(self) -> bool:
         """Whether workers may each open it for a partition of their own."""
+        return False
+
+    @property
+    def takes_tables(self) -> bool:
         return False
 
     @property

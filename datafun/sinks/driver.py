@@ -14,6 +14,7 @@ from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.engine.runs import Checkpointed
 from datafun.engine.steps import Block, Reducing
+from datafun.engine.tables import Table
 from datafun.errors import CheckpointError
 from datafun.runtime.progress import bar, watched_pass
 from datafun.sinks.base import Receipt, RunState, Sink, SinkWriter, WriteCheckpoint, Written
@@ -35,12 +36,19 @@ def write(plan: Plan, sink: Sink, progress: bool | None) -> Written:
             raise
 
 
-def _feed(blocks: Iterable[Block], writer: SinkWriter) -> Iterator[None]:
+def _feed(blocks: Iterable[Block | Table], writer: SinkWriter) -> Iterator[None]:
     """Write in chunks, which stay small for large or slow rows. Yields whenever none is held."""
     size = ChunkSize(most_items=_CHUNK_ROWS, most_bytes=_CHUNK_BYTES, most_seconds=_CHUNK_SECONDS)
     chunk: list[Any] = []
     began = monotonic()
     for number, block in enumerate(blocks):
+        if isinstance(block, Table):
+            if chunk:
+                writer.write(chunk)
+                chunk = []
+            _write_table(block, writer)
+            began = monotonic()
+            continue
         is_full = True
         while is_full:
             wanted = min(size.items, writer.room or size.items)
@@ -58,7 +66,14 @@ def _feed(blocks: Iterable[Block], writer: SinkWriter) -> Iterator[None]:
         writer.write(chunk)
 
 
-def _write_all(blocks: Iterable[Block], writer: SinkWriter) -> Receipt:
+def _write_table(table: Table, writer: SinkWriter) -> None:
+    while len(table):
+        rows = min(writer.room or len(table), len(table))
+        writer.write_arrow(table.slice(0, rows))
+        table = table.slice(rows)
+
+
+def _write_all(blocks: Iterable[Block | Table], writer: SinkWriter) -> Receipt:
     for _ in _feed(blocks, writer):
         pass
     return writer.finish()
@@ -83,9 +98,18 @@ class _WritePartition(Reducing):
     def needs_whole_partitions(self) -> bool:
         return True
 
+    @property
+    def takes_tables(self) -> bool:
+        return self.sink.takes_tables
+
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
+        return self.partials_of_blocks(iter([elements]), context, partition)
+
+    def partials_of_blocks(
+        self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
+    ) -> Block:
         with closing(self.sink.open(context, None, partition)) as writer:
-            yield _write_all([elements], writer)
+            yield _write_all(blocks, writer)
 
 
 def _write_once(plan: Plan, sink: Sink, progress: bool | None) -> list[Receipt]:
@@ -96,12 +120,12 @@ def _write_once(plan: Plan, sink: Sink, progress: bool | None) -> list[Receipt]:
     def so_far() -> int:
         return writer.rows if writer else sum(receipt.rows for receipt in receipts)
 
-    with watched_pass(plan, sink.name, progress, so_far, reducer) as current:
+    with watched_pass(plan, sink.name, progress, so_far, reducer, sink.takes_tables) as current:
         if current.is_reduced:
             receipts += current.elements()
         if not receipts:  # also where workers found no partition, as that still makes an output
             with closing(sink.open(_context_of(sink, current), None, None)) as writer:
-                receipts.append(_write_all(current.blocks_to_hold(), writer))
+                receipts.append(_write_all(current.blocks_or_tables(), writer))
     return receipts
 
 

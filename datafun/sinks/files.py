@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, Self
 
 from datafun.engine.context import StepContext
+from datafun.engine.tables import Table
 from datafun.errors import warn
 from datafun.formats.base import absent_columns
 from datafun.sinks.base import Receipt, Sink, SinkWriter, Written
@@ -14,6 +15,7 @@ from datafun.sinks.file_names import Target
 from datafun.sinks.leftovers import new_token, remove_leftovers, showing_alive
 from datafun.sinks.stale_parts import find_stale_parts, publishing_order
 from datafun.storage.file_lock import exclusively
+from datafun.util.arrow_rows import dicts_of
 
 
 class FileWriter(SinkWriter):
@@ -47,13 +49,24 @@ class FileWriter(SinkWriter):
         self.unseen_columns = tuple(
             name for name in self.unseen_columns if not any(name in row for row in rows)
         )
-        self.rows += len(rows)
-        self.rows_in_file += len(rows)
-        self.writer.written = self.rows
         size = self.writer.taken_bytes or self._bytes_encoded - before
+        self._count(len(rows))
+        return size
+
+    def write_arrow(self, table: Table) -> None:
+        if not self.writer.write_arrow(table):
+            self.write(dicts_of(table.batch))
+            return
+        names = table.batch.schema.names
+        self.unseen_columns = tuple(name for name in self.unseen_columns if name not in names)
+        self._count(len(table))
+
+    def _count(self, rows: int) -> None:
+        self.rows += rows
+        self.rows_in_file += rows
+        self.writer.written = self.rows
         if self.room == 0:
             self._end_file()
-        return size
 
     def sync(self, mark: str | None = None) -> None:
         """End the compressed member, so that the file is valid as far as it goes."""
@@ -99,6 +112,10 @@ class FileSink(Sink):
     @property
     def writes_partitions(self) -> bool:
         return self.target.has_parts and not self.target.rows_per_file
+
+    @property
+    def takes_tables(self) -> bool:
+        return self.target.format.writer.takes_tables
 
     @contextmanager
     def lock(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from datafun.engine.failures import OnError
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
-from datafun.errors import warn
+from datafun.errors import DatafunError, warn
 from datafun.formats.base import Part, Reader, absent_columns, as_setting
 from datafun.formats.csv.options import CSVOptions
 from datafun.formats.json.document import JSONOptions
@@ -62,6 +62,17 @@ class FileSource(PartitionedSource[Part]):
 
     def can_read_again(self, partition: Part) -> bool:
         return not partition.file.is_pipe
+
+    def can_give_tables(self, partitions: Sequence[Part]) -> bool:
+        files = dict.fromkeys(partition.file for partition in partitions)
+        if len(files) < 2:
+            return True
+        declared = map(self.reader.declared_types, files)
+        try:
+            first = next(declared)
+            return all(types == first for types in declared)
+        except (DatafunError, OSError):  # raised again when that file's turn comes
+            return False
 
     def weight(self, partition: Part) -> int:
         return (

@@ -34,6 +34,7 @@ class _WithPath(BlockDecoder):
     def __init__(self, inner: BlockDecoder, name: str, path: str) -> None:
         self._inner, self._name, self._path = inner, name, path
         self.break_even = inner.break_even
+        self.declares_types = inner.declares_types
 
     def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> list[Any] | None:
         name = self._name
@@ -48,3 +49,14 @@ class _WithPath(BlockDecoder):
 
     def whole(self, items: Sequence[Any], index: int) -> Any:
         return self._inner.whole(items, index) | {self._name: self._path}
+
+    def table(self, items: Sequence[Any]) -> Any:
+        batch = self._inner.table(items)
+        if batch is None or self._name in batch.schema.names:
+            return None
+        import pyarrow
+
+        try:
+            return batch.append_column(self._name, pyarrow.repeat(self._path, batch.num_rows))
+        except UnicodeError:  # a name that is not UTF-8
+            return None

@@ -128,7 +128,8 @@ ODD_VALUES = [
 
 
 def table_and_options(chance, path):
-    table = pa.Table.from_pylist([{"sometimes": 1} | each for each in records(chance, chance.choice([5, 150]))])  # fmt: skip
+    rows = records(chance, chance.choice([5, 150]))
+    table = pa.Table.from_pylist([{"sometimes": 1} | each for each in rows])
     kind, good, bad = chance.choice(ODD_VALUES)
     values = [good] * table.num_rows
     if chance.random() < 0.3:

@@ -14,12 +14,13 @@ from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.planner.choose_partitions import choose_partitions
 from datafun.engine.planner.cut_for_workers import cut_for_workers
 from datafun.engine.planner.fuse import fuse
+from datafun.engine.planner.hand_on_tables import hand_on_tables
 from datafun.engine.planner.keep_first import most_taken
 from datafun.engine.planner.narrow_fields import can_narrow, narrow_fields, wanted_by
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
 from datafun.engine.steps import Node, Reducing
-from datafun.engine.wanted import WHOLE_RECORDS
+from datafun.engine.wanted import NO_FIELDS, WHOLE_RECORDS, Wanted
 
 
 def plan_run(
@@ -54,15 +55,20 @@ def plan_run(
     ]
 
     wanted, of_inputs = [WHOLE_RECORDS] * len(states), WHOLE_RECORDS
+    tables = None
     if scope.optimizes and not shows_records and can_narrow(plan, nodes):
         wanted = narrow_fields(plan, demand.wanted, scope)
+        if demand.takes_tables and (offered := hand_on_tables(plan, nodes)):
+            for_tables = narrow_fields(plan, Wanted(NO_FIELDS), scope)
+            if for_tables[0].is_narrow and not for_tables[0].is_late:
+                tables, wanted = offered, for_tables
         if plan.source.traits.passes_records:
             of_inputs = wanted_by(plan.source, wanted[0], scope)
 
     taken = most_taken(nodes, demand.most_taken) if scope.optimizes else [None] * len(nodes)
 
     origins = demand.origins or bool(nodes)
-    of_source = Demand(origins, partitions, cut, reducer, wanted[0], of_inputs)
+    of_source = Demand(origins, partitions, cut, reducer, wanted[0], of_inputs, tables=tables)
     physical = [PhysicalStep(plan.source, (plan.source,), (of_source,), states[0])]
     for at, (declared, node) in enumerate(zip(plan.nodes, nodes, strict=True), 1):
         origins = demand.origins or at < len(nodes)

@@ -4,12 +4,15 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
+from types import NoneType
 from typing import Any, NoReturn, TypedDict
 
 from datafun.engine.narrowed import BlockDecoder
 from datafun.formats.json.decoder import MAX_DEPTH, JSONDecoder
 
 _DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
+_ARROW_TYPES = {str: "string", int: "int64", float: "double", bool: "bool", NoneType: "null"}
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,45 @@ class LinesDecoder(BlockDecoder):
     def whole(self, items: Sequence[bytes], index: int) -> Any:
         return self._decoded(items[index])
 
+    def table(self, items: Sequence[bytes]) -> Any:
+        """Not by Arrow's reader, which guesses at times, and rounds integers beside floats."""
+        from msgspec.json import Decoder
+
+        try:
+            if not items or not _is_flat(self._decoded(items[0])):
+                return None
+            decode = Decoder().decode
+            rows = self.rows(items, None) if self.columns else list(map(decode, items))
+            return None if rows is None else _table_of(rows)
+        except (ValueError, TypeError, OverflowError, RecursionError):
+            return None
+
     def _decoded(self, line: bytes) -> Any:
         [value] = self.one_by_one(iter((line,)), _refuse)
         return value
+
+
+def _is_flat(record: Any) -> bool:
+    return type(record) is dict and _ARROW_TYPES.keys() >= set(map(type, record.values()))
+
+
+def _table_of(rows: list[Any]) -> Any:
+    """`None` unless all have the same fields in the same order, each with one kind of value."""
+    import pyarrow
+
+    names = list(rows[0])
+    values = list(chain.from_iterable(map(dict.values, rows)))
+    # A record has no name twice, so with as many names in all, each has them all.
+    if not names or list(chain.from_iterable(rows)) != names * len(rows):
+        return None
+    columns = []
+    for number in range(len(names)):
+        column = values[number :: len(names)]
+        kind, *others = set(map(type, column)) - {NoneType} or {NoneType}
+        if others or kind not in _ARROW_TYPES:
+            return None
+        columns.append(pyarrow.array(column, _ARROW_TYPES[kind]))
+    return pyarrow.record_batch(columns, names)
 
 
 def _refuse(problem: str, raw: Any) -> NoReturn:

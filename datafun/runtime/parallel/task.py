@@ -88,15 +88,16 @@ class ChainWorker(Worker):
         labels = dict(zip(steps, self.labels, strict=True))
         scope = Scope(labels, steps, report, self.epoch, self.revision, optimizes=self.optimizes)
         results.result.fields_found = scope.fields_found
+        demand = Demand(
+            origins=self.locates,
+            wanted=wanted_of_reducer(self.reducer),
+            takes_tables=bool(self.reducer and self.reducer.takes_tables),
+        )
         try:
             with (
                 collecting_warnings(results.result.warnings),
                 scope.resources,
-                Pass(
-                    plan,
-                    scope,
-                    demand=Demand(origins=self.locates, wanted=wanted_of_reducer(self.reducer)),
-                ) as current,
+                Pass(plan, scope, demand=demand) as current,
             ):
                 locate = current.locate if self.locates and not self.reducer else None
                 results.add_outputs(self._outputs(current, _number(inputs)), locate)
@@ -114,6 +115,8 @@ class ChainWorker(Worker):
         context = StepContext(
             self.reducer, current.scope, locate=current.locate, recall=current.recall
         )
+        if self.reducer.takes_tables:
+            return self.reducer.partials_of_blocks(current.blocks_or_tables(), context, partition)
         return self.reducer.partials(elements, context, partition)
 
 

@@ -1,0 +1,18 @@
+"""Rule: where no step changes a value, a sink takes the source's Arrow batches.
+
+The steps still run, on narrowed records, and so decide which rows of a batch are written.
+"""
+
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Node
+from datafun.engine.tables import TableSteps
+
+
+def hand_on_tables(plan: Plan, implementations: list[Node]) -> TableSteps | None:
+    if not plan.source.traits.narrows:
+        return None
+    traits = [node.traits for node in (*plan.nodes, *implementations)]
+    if not all(each.keeps_values and not each.holds_records for each in traits):
+        return None
+    picks_rows = any(each.drops_records or not each.per_element for each in traits)
+    return TableSteps(plan.nodes, picks_rows)

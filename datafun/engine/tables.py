@@ -1,0 +1,60 @@
+"""Arrow batches that go from a source to a sink beside the steps, which only pick their rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from datafun.engine.steps import Block, Node
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some records, as an Arrow record batch."""
+
+    batch: Any
+    #: Its types are a file's own, not inferred from the values.
+    has_declared_types: bool
+
+    def __len__(self) -> int:
+        return int(self.batch.num_rows)
+
+    def slice(self, begin: int, rows: int | None = None) -> "Table":
+        return replace(self, batch=self.batch.slice(begin, rows))
+
+
+@dataclass(frozen=True)
+class TableSteps:
+    nodes: tuple["Node", ...]
+    #: Some of them leave rows out, and so must see each.
+    picks_rows: bool
+
+    def columns_of(self, batch: Any) -> Any:
+        """The batch with the columns that the steps would leave, or `None` if it takes rows."""
+        for node in self.nodes:
+            batch = node.on_table(batch)
+            if batch is None:
+                return None
+        return batch if batch.num_columns else None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A table, and a list's iterator from which the steps take its rows. `None` if they do not."""
+
+    table: Table
+    rows: Iterator[Any] | None
+
+    def picked_by(self, outputs: "Block") -> Table:
+        """No step holds a record, so each output is of the row that was taken last."""
+        import pyarrow
+
+        if self.rows is None:
+            return self.table
+        marks = bytearray(len(self.table))
+        rows_left = self.rows.__length_hint__  # type: ignore[attr-defined]
+        for _ in outputs:
+            marks[~rows_left()] = 1
+        buffers = [None, pyarrow.py_buffer(marks)]
+        mask = pyarrow.Array.from_buffers(pyarrow.uint8(), len(marks), buffers).cast("bool")
+        return replace(self.table, batch=self.table.batch.filter(mask))
