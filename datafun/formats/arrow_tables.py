@@ -72,13 +72,26 @@ class TableWriter(Writer[SchemaWriteOptions]):
         self._hold(self._arrow.table({name: self._column(name, elements) for name in names}))
 
     def write_arrow(self, table: Table) -> bool:
-        names = self._columns or dict.fromkeys(chain(self._given, table.batch.schema.names))
-        columns = {name: self._column_of_table(name, table) for name in names}
-        if any(column is None for column in columns.values()):
-            return False
+        batch = table.batch
+        if not self._fits_as_it_is(table):
+            names = self._columns or list(dict.fromkeys(chain(self._given, batch.schema.names)))
+            columns = [self._column_of_table(name, table) for name in names]
+            if any(column is None for column in columns):
+                return False
+            batch = self._arrow.RecordBatch.from_arrays(columns, list(names))
         self._has_declared_types |= table.has_declared_types
-        self._hold(self._arrow.table(columns))
+        self._hold(self._arrow.Table.from_batches([batch]))
         return True
+
+    def _fits_as_it_is(self, table: Table) -> bool:
+        if self._columns or self._given:
+            return False
+        if self._schema is not None:
+            return bool(table.batch.schema == self._schema)
+        rows = len(table)
+        return table.has_declared_types or all(
+            column.null_count < rows for column in table.batch.columns
+        )
 
     def _column_of_table(self, name: str, table: Table) -> Any:
         """What `_column` would give, or `None` where it would raise."""

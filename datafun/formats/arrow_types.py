@@ -51,7 +51,7 @@ def always_converts(kind: Any) -> bool:
 
 def for_parquet(batch: Any) -> Any:
     """With the values that its records have, in types that Parquet keeps. Else `None`."""
-    from pyarrow import record_batch
+    from pyarrow import RecordBatch
 
     schema = batch.schema
     kinds = [_unshared(kind) for kind in schema.types]
@@ -61,7 +61,7 @@ def for_parquet(batch: Any) -> Any:
         column if column.type == kind else column.cast(kind)
         for column, kind in zip(batch.columns, kinds, strict=True)
     ]
-    return record_batch(columns, schema.names) if columns else None
+    return RecordBatch.from_arrays(columns, schema.names) if columns else None
 
 
 def _unshared(kind: Any) -> Any:

@@ -67,10 +67,11 @@ def _feed(blocks: Iterable[Block | Table], writer: SinkWriter) -> Iterator[None]
 
 
 def _write_table(table: Table, writer: SinkWriter) -> None:
-    while len(table):
-        rows = min(writer.room or len(table), len(table))
-        writer.write_arrow(table.slice(0, rows))
-        table = table.slice(rows)
+    while (room := writer.room) and room < len(table):
+        writer.write_arrow(table.slice(0, room))
+        table = table.slice(room)
+    if len(table):
+        writer.write_arrow(table)
 
 
 def _write_all(blocks: Iterable[Block | Table], writer: SinkWriter) -> Receipt:

@@ -79,8 +79,8 @@ def _table_of(rows: list[Any]) -> Any:
         kind, *others = set(map(type, column)) - {NoneType} or {NoneType}
         if others or kind not in _ARROW_TYPES:
             return None
-        columns.append(pyarrow.array(column, _ARROW_TYPES[kind]))
-    return pyarrow.record_batch(columns, names)
+        columns.append(pyarrow.array(column, pyarrow.type_for_alias(_ARROW_TYPES[kind])))
+    return pyarrow.RecordBatch.from_arrays(columns, names)
 
 
 def _refuse(problem: str, raw: Any) -> NoReturn:
