@@ -15,6 +15,8 @@ from datafun.util.reprs import shorten
 
 #: Rows are held until there are this many, and then written as one table.
 _TABLE_BYTES, _TABLE_ROWS = 32 * 1024**2, 128 * 1024
+#: Less for a source's own batches, as Arrow is reading too. Types are still settled on the most.
+_COPIED_BYTES = 12 * 1024**2
 _FEW_ROWS, _FEW_TABLES = 128, 256
 
 
@@ -69,7 +71,8 @@ class TableWriter(Writer[SchemaWriteOptions]):
         if not names or not all(isinstance(name, str) for name in names):
             problem = f"{self.title} needs fields, and text for their names."
             raise self.refusal(0, elements[0], problem)
-        self._hold(self._arrow.table({name: self._column(name, elements) for name in names}))
+        columns = {name: self._column(name, elements) for name in names}
+        self._hold(self._arrow.table(columns), _TABLE_BYTES)
 
     def write_arrow(self, table: Table) -> bool:
         batch = table.batch
@@ -80,7 +83,9 @@ class TableWriter(Writer[SchemaWriteOptions]):
                 return False
             batch = self._arrow.RecordBatch.from_arrays(columns, list(names))
         self._has_declared_types |= table.has_declared_types
-        self._hold(self._arrow.Table.from_batches([batch]))
+        is_settled = table.has_declared_types or self._schema is not None
+        most_bytes = _COPIED_BYTES if is_settled else _TABLE_BYTES
+        self._hold(self._arrow.Table.from_batches([batch]), most_bytes)
         return True
 
     def _fits_as_it_is(self, table: Table) -> bool:
@@ -111,11 +116,11 @@ class TableWriter(Writer[SchemaWriteOptions]):
             return self._arrow.nulls(len(column))  # rows that were left out gave it its type
         return column
 
-    def _hold(self, table: Any) -> None:
+    def _hold(self, table: Any, most_bytes: int) -> None:
         self._tables.append(table)
         self.taken_bytes = size = table.nbytes
         self._bytes, self._rows = self._bytes + size, self._rows + table.num_rows
-        if self._bytes >= _TABLE_BYTES or self._rows >= _TABLE_ROWS:
+        if self._bytes >= most_bytes or self._rows >= _TABLE_ROWS:
             self._flush()
         elif len(self._tables) - self._joined >= _FEW_TABLES:
             self._join_latest()
@@ -161,7 +166,9 @@ class TableWriter(Writer[SchemaWriteOptions]):
         if self._schema is None:
             self._schema = self._settle(tables)
         try:
-            table = arrow.concat_tables([self._schema.empty_table(), *map(self._conformed, tables)])
+            # Only if need be, as `empty_table` imports pandas.
+            conformed = list(map(self._conformed, tables)) or [self._schema.empty_table()]
+            table = arrow.concat_tables(conformed)
             if self._file is None:
                 self._file = self.open_file(self._sink, self._schema)
             self.write_table(self._file, table)
