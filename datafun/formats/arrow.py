@@ -299,7 +299,7 @@ def _slices(batch: _Batch, first_row: int, part: Part) -> RawBatches:
             share = (row + some.num_rows) / rows.num_rows
             reached = batch.place + share * (batch.next_place - batch.place)
             fraction = (reached - part.begin) / (batch.end - part.begin)
-            yield raw_batch(BatchDecoder(some), some.num_rows, (batch.place, row), path, fraction)
+            yield raw_batch(BatchDecoder(some), (batch.place, row), path, fraction)
 
 
 class ArrowWriter(TableWriter):

@@ -10,6 +10,7 @@ from datafun.engine.partitions import RawBatch, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
+from datafun.formats.arrow_periods import has_periods
 from datafun.formats.arrow_types import always_converts, for_parquet, is_time
 from datafun.util.arrow_rows import dicts_of
 
@@ -27,7 +28,7 @@ class BatchDecoder(BlockDecoder):
         has_steady_types: bool = True,
     ) -> None:
         """`fetch_whole` gives a row's record, if the batch lacks some columns."""
-        self._batch, self._fetch_whole = batch, fetch_whole
+        self.batch, self._fetch_whole = batch, fetch_whole
         self._has_steady_types = has_steady_types
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -36,15 +37,15 @@ class BatchDecoder(BlockDecoder):
 
         assert self._fetch_whole is None
         stream = BufferOutputStream()
-        with ipc.new_stream(stream, self._batch.schema) as writer:
-            writer.write_batch(self._batch)
+        with ipc.new_stream(stream, self.batch.schema) as writer:
+            writer.write_batch(self.batch)
         return _unpickled, (stream.getvalue().to_pybytes(),)
 
     def _slice(self, items: Sequence[int]) -> Any:
-        return self._batch.slice(items[0], len(items))
+        return self.batch.slice(items[0], len(items))
 
     def one_by_one(self, items: Iterator[int], reject: Reject) -> Block:
-        return map(self._fetch_whole or self._batch.to_pylist().__getitem__, items)
+        return map(self._fetch_whole or self.batch.to_pylist().__getitem__, items)
 
     def rows(self, items: Sequence[int], fields: tuple[str, ...] | None) -> list[Any] | None:
         if fields is None and self._fetch_whole:
@@ -58,7 +59,7 @@ class BatchDecoder(BlockDecoder):
 
     @cached_property
     def _columns(self) -> list[tuple[str, Any]]:
-        return list(zip(self._batch.schema.names, self._batch.columns, strict=True))
+        return list(zip(self.batch.schema.names, self.batch.columns, strict=True))
 
     def whole(self, items: Sequence[int], index: int) -> Any:
         row = items[index]
@@ -73,9 +74,12 @@ def _unpickled(data: bytes) -> BatchDecoder:
     return BatchDecoder(ipc.open_stream(data).read_next_batch())
 
 
-def raw_batch(decoder: BatchDecoder, rows: int, start: Any, path: str, fraction: float) -> RawBatch:
-    decode = decoder.one_by_one
-    return RawBatch(range(rows), start, decode, path, fraction=fraction, block_decoder=decoder)
+def raw_batch(decoder: BatchDecoder, start: Any, path: str, fraction: float) -> RawBatch:
+    batch = decoder.batch
+    if has_periods(batch.schema):  # Arrow's own values are bare counts
+        return RawBatch(to_records(batch, path), start, path=path, fraction=fraction)
+    items, decode = range(batch.num_rows), decoder.one_by_one
+    return RawBatch(items, start, decode, path, fraction=fraction, block_decoder=decoder)
 
 
 def checked(batch: Any, path: str) -> Iterator[Any]:

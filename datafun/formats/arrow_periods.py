@@ -22,6 +22,10 @@ def _frequency(field: Any) -> str | None:
     return None
 
 
+def has_periods(schema: Any) -> bool:
+    return any(map(_frequency, schema))
+
+
 def restore_periods(records: list[dict[str, Any]], schema: Any, place: str, remedy: str) -> None:
     for field in schema:
         frequency = _frequency(field)

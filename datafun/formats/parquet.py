@@ -113,7 +113,7 @@ class ParquetReader(Reader[ParquetOptions]):
             groups = RowGroups(cast(BinaryIO, remote or opened), path)
             check_columns(path, groups.names, columns)
             has_int96 = groups.has_int96(columns)
-            is_narrow = is_narrow and not has_int96
+            is_narrow = is_narrow and not (has_int96 or groups.has_periods)
             few_dicts = is_narrow or (for_tables and not has_int96)
             fetched = _needed(groups, columns, fields) if is_narrow else columns or groups.names
             is_partial = len(fetched) < len(columns or groups.names)
@@ -129,7 +129,7 @@ class ParquetReader(Reader[ParquetOptions]):
                         decoder = BatchDecoder(rows, fetch_whole, has_steady_types=not has_int96)
                         done += rows.num_rows
                         fraction = (group - part.begin + done / total) / (end - part.begin)
-                        yield raw_batch(decoder, rows.num_rows, group, path, fraction)
+                        yield raw_batch(decoder, group, path, fraction)
             if not (columns or start or part.end or is_partial):
                 file.storage.confirm(opened)
 

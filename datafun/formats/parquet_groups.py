@@ -13,6 +13,7 @@ from datafun.formats.arrow_batches import (
     leaves,
     rows_that_fit,
 )
+from datafun.formats.arrow_periods import has_periods
 from datafun.storage.base import BLOCK
 
 #: A column chunk of this size holds no value that is worth looking for.
@@ -31,6 +32,7 @@ class RowGroups:
         self.metadata, schema = self._file.metadata, self._file.schema_arrow
         index = RangeIndex.of(schema)
         self._index = index if index and len(index.values) == self.metadata.num_rows else None
+        self.has_periods = has_periods(schema)
         self.types = dict(zip(schema.names, schema.types, strict=True))
         self.names = field_names(schema, self._index)
         #: For each of Parquet's columns, which are the leaves, the field that it is part of.

@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 
 import fsspec
+import pandas
 import pyarrow as pa
 import pytest
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
@@ -85,3 +86,9 @@ def test_one_row_group_is_shared_among_processes():
     ds = dfn.load("a.parquet").filter(lambda r: r["n"] % 50 == 0)
     with ProcessPoolExecutor(1, get_context("spawn")) as executor:
         assert ds.parallel(executor=executor).collect() == ROWS[::50]
+
+
+def test_a_column_of_periods_is_periods_when_it_alone_is_used():
+    periods = pandas.period_range("2024-01", periods=2, freq="M")
+    pandas.DataFrame({"n": [1, 2], "month": periods}).to_parquet("a.parquet")
+    assert dfn.load("a.parquet").map(lambda r: r["month"]).collect() == list(periods)
