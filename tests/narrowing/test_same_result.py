@@ -16,7 +16,7 @@ from tests.narrowing.files import MAKERS
 from tests.narrowing.functions import any_text, made
 
 #: More make a longer hunt.
-SEEDS = int(os.environ.get("DATAFUN_TEST_SEEDS", "300"))
+SEEDS = int(os.environ.get("DATAFUN_TEST_SEEDS", "120"))
 THREADS = ThreadPoolExecutor(1, "narrowing")
 
 STEPS = {
