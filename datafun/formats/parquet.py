@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from io import RawIOBase
+from os import SEEK_END
 from typing import Any, BinaryIO, cast
 
 from datafun.engine.context import StepContext
@@ -111,6 +112,11 @@ class ParquetReader(Reader[ParquetOptions]):
         with _seekable(file, is_sparse) as opened, _explained(path):
             remote = Prefetched(opened) if is_sparse else None
             groups = RowGroups(cast(BinaryIO, remote or opened), path)
+            if not (start or part.begin) and groups.is_joined(opened.seek(0, SEEK_END)):
+                raise DataError(
+                    f"{path} is several Parquet files joined end to end. "
+                    "Keep each in a file of its own."
+                )
             check_columns(path, groups.names, columns)
             has_int96 = groups.has_int96(columns)
             is_narrow = is_narrow and not (has_int96 or groups.has_periods)

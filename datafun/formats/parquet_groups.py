@@ -20,6 +20,9 @@ from datafun.storage.base import BLOCK
 _SMALL_CHUNK = 16 * 1024
 #: So many first rows are tried for a value, in a column with no dictionary to tell.
 _DELTA_SAMPLE = 16
+#: One file's last bytes, and the next one's first; and what follows a footer.
+_JOINT, _TAIL_BYTES = b"PAR1PAR1", 8
+_MOST_INDEX_BYTES = 2**20
 
 
 class RowGroups:
@@ -49,6 +52,23 @@ class RowGroups:
             page_checksum_verification=True,
             **options,
         )
+
+    def is_joined(self, size: int) -> bool:
+        """Whether the footer is of a file that follows another, whose bytes it would be read from.
+
+        Its offsets then fall short by that file's length, less any indexes before the footer.
+        """
+        last = self.metadata.num_row_groups - 1
+        data_end = (
+            max((end for _, end in self.byte_ranges(last, self.names)), default=4)
+            if last >= 0
+            else 4
+        )
+        shortfall = size - _TAIL_BYTES - self.metadata.serialized_size - data_end
+        if shortfall <= len(_JOINT):
+            return False
+        begin = self._opened.seek(max(shortfall - _MOST_INDEX_BYTES, 0))
+        return _JOINT in self._opened.read(shortfall + len(_JOINT) - begin)
 
     def _numbers(self, columns: Sequence[str] | None) -> list[int]:
         wanted = set(self.names if columns is None else columns)
