@@ -113,6 +113,8 @@ def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any
                 read = read.replace(tzinfo=UTC)
             elif "%Z" in form:
                 raise ValueError("the zone would be lost")
+        if not form and text[10:11] == "+":  # `fromisoformat` takes the offset for a time
+            raise ValueError("a date with an offset has no time")
         if not form and _PAST_MICROSECONDS.search(text):
             raise _LostDigitsError
         if kind is date and not form and read.time() != datetime.min.time():
