@@ -12,6 +12,7 @@ from datafun.formats.base import Part, Reader
 from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
 from datafun.formats.csv.block_decoder import CSVBlockDecoder
+from datafun.formats.csv.empty_rows import noticing_empty_rows
 from datafun.formats.csv.header import (
     DELIMITERS,
     Header,
@@ -64,6 +65,13 @@ class CSVReader(Reader[CSVOptions]):
         options.check_types()
         check_delimiter(options.delimiter)
         self._quoting.check(options.delimiter or DELIMITERS)
+        if options.escapechar and any(
+            options.escapechar in null for null in options.null_values or ()
+        ):
+            raise ValueError(
+                "escapechar is dropped from cells, so null_values that hold it would never match. "
+                "Leave out escapechar=."
+            )
         if options.skip_rows is not None:
             arguments.integer("skip_rows", options.skip_rows)
         if options.header is not None:
@@ -136,6 +144,8 @@ class CSVReader(Reader[CSVOptions]):
             path, header, self._quoting, options.encoding, options.max_record_bytes
         )
         split = splitter.split(chunks, line)
+        if options.clean or len(header.names) == 1:
+            split = noticing_empty_rows(split, header, path, warn)
         # What a pipe has given must not wait for more.
         for found in split if file.is_pipe else in_large_blocks(split):
             if found.swallowed:

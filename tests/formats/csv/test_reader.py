@@ -27,7 +27,7 @@ def read(content, **options):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\r\n", 1).rstrip(),
-        "\n  \n" + CLEAN.replace("\n", "\n\n   \n,,\n"),
+        "\n  \n" + CLEAN.replace("\n", "\n\n   \n") + ",,\n",
         *(CLEAN.replace(",", between) for between in [";", "\t", "|", ", ", "; "]),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("Name,Home town,Score", " Name ,Home town , Score "),
@@ -41,6 +41,11 @@ def read(content, **options):
 )
 def test_a_file_as_people_save_it(content):
     assert read(content) == ROWS
+
+
+def test_spacer_rows_are_dropped_with_a_warning():
+    with pytest.warns(dfn.DatafunWarning, match="only empty cells"):
+        assert read("\n  \n" + CLEAN.replace("\n", "\n\n   \n,,\n")) == ROWS
 
 
 @pytest.mark.parametrize(
