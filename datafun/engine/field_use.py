@@ -94,6 +94,8 @@ def _of_parameter(code: CodeType, position: int) -> Needs:
 def _of_variable(code: CodeType, variable: str) -> Needs:
     if readers := _FRAME_READERS.intersection(code.co_names):
         return Everything(f"uses {min(readers)}")
+    if any(isinstance(text, str) and f"@{variable}" in text for text in code.co_consts):
+        return Everything(f"has @{variable} in a text, by which pandas' query reaches it")
     is_cell = variable in code.co_cellvars or variable in code.co_freevars
     operations = list(_operations(code))
     fields: set[str] = set()

@@ -67,6 +67,7 @@ PRYING = [
     "lambda r: f'{r}'",
     "lambda r: locals()['r']",
     "lambda r: eval('r')",
+    "lambda r: seen.append('x == @r.get(1)')",
     "lambda r: (alias := r).get(A) or len(alias)",
     "lambda *args: args[0].get(A)",
     "operator.methodcaller('get', A)",
