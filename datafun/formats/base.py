@@ -58,6 +58,10 @@ def check_columns(path: str, names: Sequence[str], columns: Sequence[str] | None
         raise DataError(f"{path} has {listing(twice)} twice. Pick others with columns=.")
 
 
+def path_field(include_path: bool | str) -> str:
+    return include_path if isinstance(include_path, str) else "path"
+
+
 def absent_columns(path: str, names: Sequence[str]) -> str:
     return (
         f"{path}: columns= names {listing(names)}, which no record has. "

@@ -10,13 +10,13 @@ from typing import Any, BinaryIO, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
-from datafun.engine.wanted import WHOLE_RECORDS, Everything, Needs, Wanted
+from datafun.engine.wanted import WHOLE_RECORDS, Everything, Needs, Wanted, union
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
 from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.arrow_types import always_converts
-from datafun.formats.base import Extensions, Part, Reader, check_columns
+from datafun.formats.base import Extensions, Part, Reader, check_columns, path_field
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
 from datafun.formats.parquet_groups import RowGroups
@@ -107,6 +107,8 @@ class ParquetReader(Reader[ParquetOptions]):
     def _read(self, part: Part, start: Any, wanted: Wanted, for_tables: bool) -> RawBatches:
         file, path, columns = part.file, part.file.path, self.options.columns
         fields = WHOLE_RECORDS.fields if wanted.is_late or for_tables else wanted.fields
+        if own_path := self.options.include_path:  # a record that has such a field is refused
+            fields = union(fields, frozenset([path_field(own_path)]))
         is_narrow = not isinstance(fields, Everything)
         is_sparse = (is_narrow or bool(columns)) and not isinstance(file.storage, LocalStorage)
         with _seekable(file, is_sparse) as opened, _explained(path):

@@ -13,7 +13,7 @@ from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import DatafunError, warn
-from datafun.formats.base import Part, Reader, absent_columns, as_setting
+from datafun.formats.base import Part, Reader, absent_columns, as_setting, path_field
 from datafun.formats.csv.options import CSVOptions
 from datafun.formats.json.document import JSONOptions
 from datafun.formats.json.lines import JSONLinesOptions
@@ -85,7 +85,7 @@ class FileSource(PartitionedSource[Part]):
                 raise used_pipe(partition.file)
             self._used_pipes.add(partition.file.location)
         wanted = self.reader.options.include_path
-        name = wanted if isinstance(wanted, str) else "path"
+        name = path_field(wanted)
         with closing(self.reader.read_in_pass(partition, start, context)) as batches:
             for batch in batches:
                 self._look_for_columns(batch, context)

@@ -92,3 +92,10 @@ def test_a_column_of_periods_is_periods_when_it_alone_is_used():
     periods = pandas.period_range("2024-01", periods=2, freq="M")
     pandas.DataFrame({"n": [1, 2], "month": periods}).to_parquet("a.parquet")
     assert dfn.load("a.parquet").map(lambda r: r["month"]).collect() == list(periods)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.jsonl", "a.csv"])
+def test_a_records_own_path_is_refused_though_no_step_reads_it(name):
+    dfn.load([{"path": "cat.jpg", "label": 1}]).write(name)
+    with pytest.raises(dfn.DataError, match="its own field 'path'"):
+        dfn.load(name, include_path=True).select("label").collect()
