@@ -1,7 +1,7 @@
 """Running a dataset into a list, a number or a table."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from itertools import chain
 from numbers import Integral
@@ -9,7 +9,7 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
-from datafun.engine.passes import Pass, iterate
+from datafun.engine.passes import iterate
 from datafun.engine.steps import Block, Reducing
 from datafun.engine.wanted import NO_FIELDS, Needs
 from datafun.operators.map import Map
@@ -63,12 +63,9 @@ class CollectMethods(Fluent[T]):
         >>> dfn.load(range(3)).collect()
         [0, 1, 2]
         """
-        return self._collect(progress, Pass.blocks)
-
-    def _collect(self, progress: bool | None, blocks: Callable[[Pass], Iterator[Block]]) -> list[T]:
         elements: list[T] = []
         with watched_pass(self._plan, "collect", progress, elements.__len__) as current:
-            for block in blocks(current):
+            for block in current.blocks():
                 elements.extend(block)
         return elements
 
@@ -95,7 +92,10 @@ class CollectMethods(Fluent[T]):
     def to_pandas(self, progress: bool | None = None) -> Any:
         """A DataFrame with a row for each element. No integer is rounded."""
         pandas = require("pandas", "pandas")
-        rows: list[Any] = self._collect(progress, Pass.blocks_to_hold)
+        rows: list[Any] = []
+        with watched_pass(self._plan, "collect", progress, rows.__len__) as current:
+            for block in current.blocks_to_hold():
+                rows.extend(block)
         if not all(isinstance(row, Mapping) for row in rows):
             return _frame_of_values(pandas, rows)
         names = dict.fromkeys(chain.from_iterable(rows))
