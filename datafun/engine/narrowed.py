@@ -1,7 +1,7 @@
 """Narrowed records: how a format makes them, and how one becomes whole again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 #: Gives the latest record whole, or `None` if that was not narrowed.
@@ -24,7 +24,7 @@ class BlockDecoder(ABC):
     declares_types: bool = False
 
     @abstractmethod
-    def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> list[Any] | None:
+    def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
         """An element for each item, or `None` if any item is odd: bad, blank or of another shape.
 
         With `fields`, each is a new dict that has those of them that its record has, in any order.

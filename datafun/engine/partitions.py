@@ -63,17 +63,18 @@ class OpenBatch:
         self.items.skip(skip)
         self.is_narrowed = False
 
-    def at_once(self, fields: tuple[str, ...] | None) -> list[Any] | None:
+    def at_once(self, fields: tuple[str, ...] | None, as_list: bool) -> Iterable[Any] | None:
         """Its elements, if its block decoder can give them. They then stand for the raw items."""
         batch = self.batch
         assert batch.block_decoder
         assert isinstance(batch.items, Sequence)
         rows = batch.block_decoder.rows(batch.items, fields)
         if rows is not None:
+            rows = list(rows) if as_list else rows
             self.give(rows, is_narrowed=fields is not None)
         return rows
 
-    def give(self, rows: list[Any], is_narrowed: bool) -> None:
+    def give(self, rows: Iterable[Any], is_narrowed: bool) -> None:
         taken = self.items.count
         self.items, self.is_narrowed = Counted(rows), is_narrowed
         self.items.skip(taken)
@@ -216,7 +217,7 @@ class PartitionCursor(Cursor):
             fields = None
         if wanted.carries_position and not self._source.can_read_again(partition):
             fields = None
-        rows = opened.at_once(fields)
+        rows = opened.at_once(fields, as_list=wanted.carries_position)
         self._survival.items += len(opened.batch.items)  # type: ignore[arg-type]
         if rows is None:
             return opened.one_by_one(self._context)
@@ -237,7 +238,7 @@ class PartitionCursor(Cursor):
         if not steps.picks_rows:
             self._offer = Offer(table, None)
             return iter(())
-        opened.give(dicts_of(batch, self._fields), is_narrowed=True)
+        opened.give(list(dicts_of(batch, self._fields)), is_narrowed=True)
         self._offer = Offer(table, opened.items.iterator)
         return opened.items.iterator
 

@@ -1,7 +1,7 @@
 """Arrow's record batches as raw batches, whose items are the numbers of their rows."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -47,7 +47,7 @@ class BatchDecoder(BlockDecoder):
     def one_by_one(self, items: Iterator[int], reject: Reject) -> Block:
         return map(self._fetch_whole or self.batch.to_pylist().__getitem__, items)
 
-    def rows(self, items: Sequence[int], fields: tuple[str, ...] | None) -> list[Any] | None:
+    def rows(self, items: Sequence[int], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
         if fields is None and self._fetch_whole:
             return None
         return dicts_of(self._slice(items), fields)

@@ -55,7 +55,7 @@ class FileWriter(SinkWriter):
 
     def write_arrow(self, table: Table) -> None:
         if not self.writer.write_arrow(table):
-            self.write(dicts_of(table.batch))
+            self.write(list(dicts_of(table.batch)))
             return
         names = table.batch.schema.names
         self.unseen_columns = tuple(name for name in self.unseen_columns if name not in names)

@@ -40,8 +40,11 @@ class _WithPath(BlockDecoder):
         name = self._name
         if fields is not None and name not in fields:
             fields = (*fields, name)  # a record that has its own is refused
-        rows = self._inner.rows(items, fields)
-        for row in rows or ():
+        decoded = self._inner.rows(items, fields)
+        if decoded is None:
+            return None
+        rows = list(decoded)
+        for row in rows:
             if type(row) is not dict or name in row:
                 return None
             row[name] = self._path

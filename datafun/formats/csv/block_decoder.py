@@ -3,16 +3,15 @@
 import re
 import sys
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 from datafun.engine.narrowed import BlockDecoder
 from datafun.formats.csv.cell_types import CellError
 from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
-from datafun.util.codegen import define
+from datafun.util.arrow_rows import rows_of
 
 #: A call of Arrow costs more than it saves on less than this, and its import likewise.
 _WORTH_A_CALL, _WORTH_AN_IMPORT = 16 * 1024, 2 * 1024**2
@@ -27,7 +26,7 @@ class CSVBlockDecoder(BlockDecoder):
     #: Where in the file's content the block begins.
     offset: int
 
-    def rows(self, items: Sequence[str], fields: tuple[str, ...] | None) -> list[Any] | None:
+    def rows(self, items: Sequence[str], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
         decoder = self.one_by_one
         if decoder.calls_users_functions:
             return None
@@ -49,10 +48,10 @@ class CSVBlockDecoder(BlockDecoder):
         try:
             for field in unread:
                 list(field.values(set(cells[field.column])))
-            make_rows = _row_maker(tuple(field.name for field in wanted))
-            return make_rows(len(items), [field.values(cells[field.column]) for field in wanted])
+            columns = [list(field.values(cells[field.column])) for field in wanted]
         except CellError:
             return None
+        return rows_of(tuple(field.name for field in wanted), columns, len(items))
 
     def whole(self, items: Sequence[str], index: int) -> Any:
         return self.one_by_one.row_of(items[index], _refuse)
@@ -128,14 +127,3 @@ def _may_have_blank_row(data: bytes, delimiter: str) -> bool:
     """One of nothing but delimiters and white space, of which only the first must be ASCII."""
     blank = rb"\t\v\f\x1c-\x20" + re.escape(delimiter.encode())
     return bool(re.search(rb"\n[%b][%b\x80-\xff]*+(?![^\r\n])" % (blank, blank), b"\n" + data))
-
-
-@lru_cache(maxsize=64)
-def _row_maker(names: tuple[str, ...]) -> Callable[..., list[Any]]:
-    """Takes a number of rows and a column for each name. A display is twice `dict(zip())`."""
-    numbers = range(len(names))
-    display = ", ".join(f"k{n}: c{n}" for n in numbers)
-    cells = "".join(f"c{n}, " for n in numbers)
-    loop = f"{cells} in zip(*columns)" if names else "_ in range(length)"
-    keys = {f"k{n}": name for n, name in enumerate(names)}
-    return define("length, columns", [f"return [{{{display}}} for {loop}]"], keys)
