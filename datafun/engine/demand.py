@@ -28,7 +28,7 @@ class WorkerCut:
     in_workers: tuple["Node", ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)  # never changed, but a frozen one is slow to make
 class Demand:
     #: A later step may ask where an element came from.
     origins: bool = True

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, Protocol
 
@@ -33,7 +34,7 @@ class IterableSource(PartitionedSource[None]):
     data: Any
     _passes: Iterator[int] = field(default_factory=count)
 
-    @property
+    @cached_property
     def traits(self) -> Traits:
         if isinstance(self.data, Iterator):
             why = "it reads a one-shot iterator. Give load the generator function, uncalled."

@@ -71,7 +71,7 @@ class _Calling(Node):
         used = fields_used(self.f.func if isinstance(self.f, _Then) else self.f)
         return used if self._gives_results else union(used, wanted)
 
-    @cached_property
+    @property
     def _is_concurrent(self) -> bool:
         return self.calls.is_concurrent or is_async(self.f)
 

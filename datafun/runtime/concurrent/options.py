@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from inspect import isasyncgenfunction, iscoroutinefunction
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, isasyncgenfunction, iscoroutinefunction
 from time import sleep
-from types import BuiltinFunctionType, FunctionType
+from types import FunctionType
 from typing import Any, Literal, Self, TypedDict
 
 from datafun.engine.failures import OnError
@@ -27,7 +27,9 @@ class CallOptions(TypedDict, total=False):
 
 
 def is_async(f: Any) -> bool:
-    either = (f,) if isinstance(f, FunctionType | BuiltinFunctionType) else (f, type(f).__call__)
+    if type(f) is FunctionType and not f.__dict__:  # the usual case; an attribute may mark one
+        return bool(f.__code__.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR))
+    either = f, type(f).__call__
     return any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in either)
 
 
