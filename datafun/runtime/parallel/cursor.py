@@ -177,20 +177,21 @@ class ParallelCursor(Cursor):
         for label, names in result.fields_found.items():
             self._context.scope.fields_found.setdefault(label, set()).update(names)
         parts: list[Finished] = [
-            Stored(partial(self._load, task, each)) for each in result.segments
+            Stored(partial(self._load, task.skipped, each)) for each in result.segments
         ]
         if result.packed_error:
             parts.append(Raised(unpack_error(result.packed_error)))
         return parts
 
-    def _load(self, task: _Task, stored: bytes | str) -> list[Finished]:
+    def _load(self, skipped: _Counts, stored: bytes | str) -> list[Finished]:
+        """It is not given the task, as that cycle would keep each result until a collection."""
         segment, to_skip = take_segment(stored), self._to_skip
         at = min(to_skip.outputs, len(segment.outputs))
         failures_skipped = min(to_skip.failures, len(segment.failures))
         to_skip.outputs -= at
         to_skip.failures -= failures_skipped
-        task.skipped.outputs += at
-        task.skipped.failures += failures_skipped
+        skipped.outputs += at
+        skipped.failures += failures_skipped
 
         outputs = Outputs(segment.outputs, segment.origins)
         parts: list[Finished] = []
