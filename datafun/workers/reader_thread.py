@@ -1,6 +1,6 @@
 """A generator run on a thread, which fills a `ReadAhead` while that has room."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import copy_context
 from itertools import chain
@@ -27,7 +27,7 @@ class ReaderThread:
         self._queue = queue
         self._changed, self._advancing = Condition(Lock()), Lock()
         self._thread: Thread | None = None
-        self._is_awaited = False
+        self._is_awaited = self._must_wake = False
         self.has_ended = self.is_stopped = False
 
     @property
@@ -55,11 +55,25 @@ class ReaderThread:
                 self._changed.notify_all()
 
     def _wait_for_room(self) -> bool:
-        with self._changed:
-            self._changed.notify_all()
-            while (self._queue.is_full or self._is_awaited) and not self.is_stopped:
-                self._changed.wait()
+        self._wake()
+        if self._queue.is_full or self._is_awaited:
+            self._wait_for(lambda: self.is_stopped or not (self._queue.is_full or self._is_awaited))
         return not self.is_stopped
+
+    def _wait_for(self, is_ready: Callable[[], object], timeout: float | None = None) -> None:
+        def ask_to_be_woken_and_check() -> object:
+            self._must_wake = True
+            return is_ready()
+
+        with self._changed:
+            self._changed.wait_for(ask_to_be_woken_and_check, timeout)
+
+    def _wake(self) -> None:
+        """Only if need be: two threads that take a lock for each element slow each other."""
+        if self._must_wake:
+            with self._changed:
+                self._must_wake = False
+                self._changed.notify_all()
 
     def _advance(self, outputs: Iterator[Outputs | None]) -> bool:
         with self._advancing:
@@ -76,25 +90,23 @@ class ReaderThread:
 
     def hold(self, failure: Any) -> None:
         """On the thread: pass a failure to the reader, who alone may report it."""
-        with self._changed:
-            self._queue.put(Failed(failure))
-            self._changed.notify_all()
-            while self._queue.failures >= MOST_FAILURES:
-                if self.is_stopped or self._is_awaited:
-                    break
-                self._changed.wait()
+        queue = self._queue
+        queue.put(Failed(failure))
+        self._wake()
+        self._wait_for(
+            lambda: queue.failures < MOST_FAILURES or self.is_stopped or self._is_awaited
+        )
         if self.is_stopped:
             raise _Stopped
 
     def deliver(self, timeout: float | None = None) -> Iterator[Iterator[Any]] | None:
         """The next entry's blocks; `None` at the end, or if nothing comes in time."""
-        with self._changed:
-            if not self._queue and not self.has_ended:
-                self._changed.wait_for(lambda: self._queue or self.has_ended, timeout)
-            if not self._queue:
-                return None
-            blocks = self._queue.deliver()
-            self._changed.notify_all()
+        if not self._queue:
+            self._wait_for(lambda: self._queue or self.has_ended, timeout)
+        if not self._queue:
+            return None
+        blocks = self._queue.deliver()
+        self._wake()
         return blocks
 
     @property
