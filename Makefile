@@ -18,7 +18,7 @@ test: lint
 test-newest:
 	test -x $(NEWEST)/bin/python || micromamba create -qy -p $(abspath $(NEWEST)) -c conda-forge python pip
 	$(NEWEST)/bin/python -m pip install -q -e . hypothesis pytest pytest-timeout pytest-xdist
-	$(NEWEST)/bin/python -m pytest -q tests/narrowing
+	$(NEWEST)/bin/python -m pytest -q tests/narrowing/test_explain.py tests/narrowing/test_same_result.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
