@@ -87,6 +87,7 @@ class ParallelCursor(Cursor):
             submit=lambda inputs: self._submit(share_of(inputs), inputs),
         )
         self._feed = self._open_feed(position)
+        self._overflow_folder = self._name_overflow_folder()
         self._tasks_sent = 0
         self._fraction: float | None = None
         steps: list[Step] = [self._source, *cut.in_workers]
@@ -119,7 +120,7 @@ class ParallelCursor(Cursor):
             context.scope.revision,
             locates=context.demand.origins,
             optimizes=context.scope.optimizes,
-            overflow_folder=self._overflow_folder(),
+            overflow_folder=self._overflow_folder,
         )
         try:
             return shipped(new_worker, "A step")
@@ -129,13 +130,20 @@ class ParallelCursor(Cursor):
                     shipped(step, f"Step {label!r} ({step.detail})")
             raise
 
-    def _overflow_folder(self) -> str | None:
-        """A worker makes it, if it needs it."""
+    def _name_overflow_folder(self) -> str | None:
+        """A worker makes it, if it needs it. It is removed after the pool has closed."""
         if not is_on_this_machine(self._executor):
             return None
         folder = os.path.join(gettempdir(), f"datafun-{os.urandom(8).hex()}")
-        self._context.resources.callback(rmtree, folder, ignore_errors=True)
+        self._context.resources.callback(self._remove, folder)
         return folder
+
+    def _remove(self, folder: str) -> None:
+        rmtree(folder, ignore_errors=True)
+        for entry in self._queue.undelivered():
+            # A task on a user's executor runs on, and may make the folder again.
+            if isinstance(entry, _Task):
+                entry.ticket.add_done_callback(lambda _: rmtree(folder, ignore_errors=True))
 
     def _size(self) -> int:
         return fixed_size(self._tasks_sent) if self._reducer else self._pool.chunk_size
