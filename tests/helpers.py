@@ -1,3 +1,4 @@
+from contextlib import suppress
 import json
 import os
 import subprocess
@@ -37,7 +38,10 @@ def open_files():
     """The files below the test's folder that this process holds open."""
     if not os.path.isdir("/proc/self/fd"):
         pytest.skip("needs /proc")
-    targets = (os.path.realpath(entry) for entry in Path("/proc/self/fd").iterdir())
+    targets = []
+    for entry in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):  # it has been closed since it was listed
+            targets.append(os.readlink(entry))
     return [target for target in targets if target.startswith(os.getcwd() + "/")]
 
 
