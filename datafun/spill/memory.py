@@ -34,6 +34,7 @@ class Budget:
     def __init__(self, limit: float) -> None:
         self.limit = limit
         self._step = ChunkSize(most_items=most_unmeasured(limit), most_bytes=limit / 128)
+        self._added = 0
         self.reset()
 
     @property
@@ -41,7 +42,9 @@ class Budget:
         return self._step.items
 
     def reset(self) -> None:
-        self._charged, self._added, self._measure_at = 0.0, 0, 2 * most_unmeasured(self.limit)
+        """The holder has been emptied. About as many items will fill it again."""
+        self._measure_at = max(self._added // 2, 2 * most_unmeasured(self.limit))
+        self._charged, self._added = 0.0, 0
 
     def exceeded(self, holder: Any, latest: Any) -> bool:
         each = live_size(latest) + 16

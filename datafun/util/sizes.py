@@ -12,12 +12,12 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 _SAMPLE, _DEEPEST = 400, 30
-
-
 _SHARED = (type, ModuleType, FunctionType, BuiltinFunctionType)
-
-
-_sampler = Random(0)
+_LEAVES = frozenset({int, float, str, bytes, bool, type(None)})
+_ORDINARY = _LEAVES | {dict, list, tuple}
+_jitter = Random(0).random
+#: One place in each of so many equal stretches. Even steps could always miss one field.
+_SAMPLED_PLACES = [(at + _jitter()) / _SAMPLE for at in range(_SAMPLE)]
 
 
 def live_size(value: Any) -> float:
@@ -25,20 +25,25 @@ def live_size(value: Any) -> float:
     level, weight, total = [value], 1.0, 0.0
     seen: set[int] = set()
     for _ in range(_DEEPEST):
-        if len(level) > _SAMPLE:
-            weight *= len(level) / _SAMPLE
-            level = _sampler.sample(level, _SAMPLE)
-        fresh = {id(x): x for x in level if id(x) not in seen and not isinstance(x, _SHARED)}
-        if not fresh:
+        if (count := len(level)) > _SAMPLE:
+            level = [level[at] for at in {int(place * count) for place in _SAMPLED_PLACES}]
+            weight *= count / len(level)
+        by_id = dict(zip(map(id, level), level, strict=True))
+        for known in seen.intersection(by_id):
+            del by_id[known]
+        seen.update(by_id)
+        fresh, arrays = list(by_id.values()), []
+        kinds = set(map(type, fresh))
+        if not kinds <= _ORDINARY:
+            fresh, arrays = _objects_and_arrays(fresh)
+        total += weight * sum(map(sys.getsizeof, fresh))
+        if kinds <= _LEAVES:
             break
-        seen.update(fresh)
-        arrays = [fresh.pop(id(x)) for x in _arrays_among(fresh.values())]
-        total += weight * sum(map(sys.getsizeof, fresh.values()))
-        level = gc.get_referents(*fresh.values())
+        level = gc.get_referents(*fresh)
         if arrays:
             total += weight * _size_of_arrays(arrays)
             level += chain.from_iterable(map(_objects_in, arrays))
-        for each in fresh.values():
+        for each in fresh if dict in kinds else ():
             if type(each) is dict and len(each) > 64:  # text keys are hidden from the collector
                 level += each
     return total
@@ -50,9 +55,13 @@ def _is_array(kind: type) -> bool:
     return any(hasattr(kind, name) for name in ("nbytes", "memory_usage", "getbands"))
 
 
-def _arrays_among(values: Collection[Any]) -> list[Any]:
-    kinds = set(filter(_is_array, set(map(type, values))))
-    return [each for each in values if type(each) in kinds] if kinds else []
+def _objects_and_arrays(values: list[Any]) -> tuple[list[Any], list[Any]]:
+    objects: list[Any] = []
+    arrays: list[Any] = []
+    for value in values:
+        if not isinstance(value, _SHARED):
+            (arrays if _is_array(type(value)) else objects).append(value)
+    return objects, arrays
 
 
 def _size_of_arrays(arrays: list[Any]) -> int:
