@@ -17,11 +17,13 @@ from datafun.engine.traits import Traits
 from datafun.util import arguments
 from datafun.util.origins import Origin
 from datafun.util.snapshots import ReuseWatch
-from datafun.workers.read_ahead import Outputs, ReadAhead
+from datafun.workers.read_ahead import ReadAhead
 from datafun.workers.reader_thread import ReaderThread
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
+
+_CHUNKS = 16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,7 +47,9 @@ class _PrefetchCursor(Cursor):
     def __init__(self, n: int, context: StepContext, saved: Any) -> None:
         self._context = context
         inner, held = saved or (None, [])
-        self._queue = ReadAhead(context.scope.report, n)
+        self._chunk = max(n // _CHUNKS, 1)
+        # Larger chunks leave room for one that is being filled, and one that is being given.
+        self._queue = ReadAhead(context.scope.report, n if self._chunk == 1 else _CHUNKS - 2)
         restore_held(self._queue, held, context.scope)
         self._thread = ReaderThread(self._queue)
         scope = replace(context.scope, report=self._thread.hold)
@@ -62,16 +66,18 @@ class _PrefetchCursor(Cursor):
         if not self._thread.has_started:  # else the thread closes it, as it may be inside a call
             self._pass.close()
 
-    def _fetch(self) -> Generator[Outputs | None, None, None]:
-        watch = ReuseWatch(self._context.warn_of_reuse)
+    def _fetch(self) -> Generator[None, None, None]:
+        """Where it yields, the thread queues what is loose, and waits for room."""
+        watch, thread = ReuseWatch(self._context.warn_of_reuse), self._thread
+        loose, locate = thread.loose, self._pass.locate
         with self._pass:
-            yield None  # so that the pass is closed even if nothing is asked for
+            yield  # so that the pass is closed even if nothing is asked for
             for element in self._pass.elements_and_pauses():
-                if element is PAUSE:
-                    yield None
-                    continue
-                watch.see(element)
-                yield Outputs([element], [self._pass.locate()])
+                if element is not PAUSE:
+                    watch.see(element)
+                    loose.append((element, locate()))
+                if element is PAUSE or thread.must_wake or len(loose) >= self._chunk:
+                    yield
 
     def blocks(self) -> Iterator[Block]:
         next(fetched := self._fetch())

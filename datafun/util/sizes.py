@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -32,7 +32,8 @@ def live_size(value: Any) -> float:
         for known in seen.intersection(by_id):
             del by_id[known]
         seen.update(by_id)
-        fresh, arrays = list(by_id.values()), []
+        fresh = list(by_id.values())
+        arrays: list[Any] = []
         kinds = set(map(type, fresh))
         if not kinds <= _ORDINARY:
             fresh, arrays = _objects_and_arrays(fresh)
@@ -60,7 +61,8 @@ def _objects_and_arrays(values: list[Any]) -> tuple[list[Any], list[Any]]:
     arrays: list[Any] = []
     for value in values:
         if not isinstance(value, _SHARED):
-            (arrays if _is_array(type(value)) else objects).append(value)
+            kind: type = type(value)
+            (arrays if _is_array(kind) else objects).append(value)
     return objects, arrays
 
 

@@ -8,8 +8,9 @@ from threading import Condition, Lock, Thread
 from typing import Any, Self, TypeVar
 
 from datafun.util.chunk_size import ChunkSize
+from datafun.util.origins import Origin
 from datafun.util.sizes import live_size
-from datafun.workers.read_ahead import MOST_FAILURES, Failed, Outputs, Raised, ReadAhead
+from datafun.workers.read_ahead import MOST_FAILURES, Failed, Finished, Outputs, Raised, ReadAhead
 
 T = TypeVar("T")
 #: How long a reader that leaves waits for a thread that is inside a slow call.
@@ -27,7 +28,12 @@ class ReaderThread:
         self._queue = queue
         self._changed, self._advancing = Condition(Lock()), Lock()
         self._thread: Thread | None = None
-        self._is_awaited = self._must_wake = False
+        self._is_awaited = False
+        #: The other thread waits, or is about to.
+        self.must_wake = False
+        #: Outputs with their origins that are not queued yet. A reader that runs dry takes them.
+        self.loose: list[tuple[Any, Origin | None]] = []
+        self._queueing = Lock()
         self.has_ended = self.is_stopped = False
 
     @property
@@ -62,7 +68,7 @@ class ReaderThread:
 
     def _wait_for(self, is_ready: Callable[[], object], timeout: float | None = None) -> None:
         def ask_to_be_woken_and_check() -> object:
-            self._must_wake = True
+            self.must_wake = True
             return is_ready()
 
         with self._changed:
@@ -70,9 +76,9 @@ class ReaderThread:
 
     def _wake(self) -> None:
         """Only if need be: two threads that take a lock for each element slow each other."""
-        if self._must_wake:
+        if self.must_wake:
             with self._changed:
-                self._must_wake = False
+                self.must_wake = False
                 self._changed.notify_all()
 
     def _advance(self, outputs: Iterator[Outputs | None]) -> bool:
@@ -80,18 +86,28 @@ class ReaderThread:
             try:
                 made = next(outputs)
             except (StopIteration, _Stopped):
+                self._put(None)
                 return False
             except BaseException as error:
-                self._queue.put(Raised(error))
+                self._put(Raised(error))
                 return False
-            if made is not None:
-                self._queue.put(made)
+            self._put(made)
         return True
+
+    def _put(self, entry: Finished | None) -> None:
+        """Queue the loose outputs, then the entry."""
+        with self._queueing:
+            if loose := self.loose[:]:
+                del self.loose[: len(loose)]
+                values, origins = map(list, zip(*loose, strict=True))
+                self._queue.put(Outputs(values, origins))
+            if entry is not None:
+                self._queue.put(entry)
 
     def hold(self, failure: Any) -> None:
         """On the thread: pass a failure to the reader, who alone may report it."""
         queue = self._queue
-        queue.put(Failed(failure))
+        self._put(Failed(failure))
         self._wake()
         self._wait_for(
             lambda: queue.failures < MOST_FAILURES or self.is_stopped or self._is_awaited
@@ -102,7 +118,8 @@ class ReaderThread:
     def deliver(self, timeout: float | None = None) -> Iterator[Iterator[Any]] | None:
         """The next entry's blocks; `None` at the end, or if nothing comes in time."""
         if not self._queue:
-            self._wait_for(lambda: self._queue or self.has_ended, timeout)
+            self._wait_for(lambda: self.loose or self._queue or self.has_ended, timeout)
+            self._put(None)
         if not self._queue:
             return None
         blocks = self._queue.deliver()
@@ -125,12 +142,12 @@ class ReaderThread:
 
     def _set_awaited(self, is_awaited: bool) -> None:
         with self._changed:
-            self._is_awaited = is_awaited
+            self._is_awaited, self.must_wake = is_awaited, True
             self._changed.notify_all()
 
     def close(self) -> None:
         with self._changed:
-            self.is_stopped = True
+            self.is_stopped = self.must_wake = True
             self._changed.notify_all()
         if self._thread and self._thread.is_alive():  # Ctrl-C may have cut its start short
             self._thread.join(JOIN_TIMEOUT)
