@@ -55,6 +55,10 @@ class Target:
         return f"{self.folder}.{self.name.replace(PART, 'part')}.checkpoint"
 
     @property
+    def manifest_path(self) -> str:
+        return f"{self.folder}.{self.name.replace(PART, 'part')}.manifest"
+
+    @property
     def overtaken_path(self) -> str:
         """An empty file that says a plain write has come since the checkpoint."""
         return self.checkpoint_path + ".old"

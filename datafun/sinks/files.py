@@ -13,7 +13,7 @@ from datafun.formats.base import absent_columns
 from datafun.sinks.base import Receipt, Sink, SinkWriter, Written
 from datafun.sinks.file_names import Target
 from datafun.sinks.leftovers import new_token, remove_leftovers, showing_alive
-from datafun.sinks.stale_parts import find_stale_parts, publishing_order
+from datafun.sinks.stale_parts import find_stale_parts, write_manifest
 from datafun.storage.file_lock import exclusively
 from datafun.util.arrow_rows import dicts_of
 
@@ -124,8 +124,7 @@ class FileSink(Sink):
         with self._exclusively() if os.path.exists(target.lock_path) else nullcontext():
             hidden_names = self._clear_up()
             if target.checkpoint_path.removeprefix(target.folder) in hidden_names:
-                with target.storage.create(target.overtaken_path) as file:
-                    target.storage.sync(file)
+                target.storage.write_bytes(target.overtaken_path, b"")
             with showing_alive(target):
                 yield
 
@@ -153,11 +152,12 @@ class FileSink(Sink):
             kept = [receipt for receipt in receipts if receipt.rows] or receipts[:1]
         parts = [part for receipt in kept for part in receipt.parts]
         stale = find_stale_parts(target, len(parts))
-        for number in publishing_order(len(parts)):
-            target.storage.rename(target.staged(parts[number]), target.final(number))
+        for number, part in enumerate(parts):
+            target.storage.rename(target.staged(part), target.final(number))
         if target.has_parts:
             target.discard()
         stale.remove()
+        write_manifest(target, len(parts))
         stale.warn_of_doubtful()
         return self._written(receipts, len(parts))
 

@@ -18,7 +18,7 @@ from datafun.serialize.pickling import dumps, dumps_by_name
 from datafun.sinks.base import Receipt, RunState, SinkWriter, WriteCheckpoint, Written
 from datafun.sinks.file_names import PART, Target
 from datafun.sinks.files import FileSink, FileWriter
-from datafun.sinks.stale_parts import find_stale_parts, publishing_order
+from datafun.sinks.stale_parts import find_stale_parts, write_manifest
 from datafun.util.reprs import public_url
 
 #: Format 2 adds `open_rows`. A checkpoint without them is written as format 1.
@@ -117,9 +117,7 @@ class _ResumableWriter(FileWriter):
         else:
             saved |= self._position()
         storage, path = self.target.storage, self.target.checkpoint_path
-        with storage.create(path + ".tmp") as file:
-            file.write(dumps_by_name(saved))
-            storage.sync(file)
+        storage.write_bytes(path + ".tmp", dumps_by_name(saved))
         storage.rename(path + ".tmp", path)
 
     def finish(self) -> Receipt:
@@ -166,10 +164,7 @@ class ResumableFileSink(FileSink):
     def load_checkpoint(self) -> WriteCheckpoint | None:
         storage, path = self.target.storage, self.target.checkpoint_path
         existing = self.target.existing()
-        saved = None
-        if path in existing:
-            [file] = storage.find(path)
-            saved = _unpickled(b"".join(storage.stream(file, 0)))
+        saved = _unpickled(storage.read_bytes(path) or b"") if path in existing else None
         if self.target.overtaken_path in existing:
             if saved and saved["is_complete"]:  # the parts that it published may have been replaced
                 storage.remove(path)
@@ -204,12 +199,13 @@ class ResumableFileSink(FileSink):
         [receipt], target = receipts, self.target
         existing = target.existing()
         stale = find_stale_parts(target, len(receipt.parts))
-        for part in publishing_order(len(receipt.parts)):
+        for part in receipt.parts:
             if target.staged(part) in existing:
                 target.storage.rename(target.staged(part), target.final(part))
             elif target.final(part) not in existing:
                 raise CheckpointError(f"The file {public_url(target.final(part))} is gone.")
         stale.remove()
+        write_manifest(target, len(receipt.parts))
         target.discard()
         target.storage.remove(target.checkpoint_path)
         stale.warn_of_doubtful()

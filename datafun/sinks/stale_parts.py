@@ -1,21 +1,20 @@
-"""The last parts of an earlier, longer output, told from other files with such names."""
+"""The last parts of an earlier, longer output, told from other files with such names.
 
+A part carries a mark. Where the storage keeps none, a hidden manifest lists the parts.
+"""
+
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from datafun.errors import warn
 from datafun.sinks.file_names import PART, Target
 from datafun.util.reprs import public_url
 
-#: The longest that one write is taken to need between publishing two parts.
-_MOST_SECONDS_APART = 300
+MANIFEST_FORMAT = 1
 #: A lower number has zeros before it, which a date or an id seldom has.
 _FIRST_UNPADDED = 100_000
-
-
-def publishing_order(count: int) -> list[int]:
-    """Part 0 comes last, so that the times of an output's parts have a known end."""
-    return [*range(1, count), 0]
 
 
 @dataclass
@@ -40,17 +39,45 @@ class StaleParts:
 
 
 def find_stale_parts(target: Target, count: int) -> StaleParts:
-    """Look before `count` new parts replace the first old ones."""
-    stale = StaleParts(target)
+    """Those that `count` new parts do not replace."""
+    stale, storage = StaleParts(target), target.storage
     numbers = _numbers(target) if target.has_parts else set()
-    marks = {n: target.storage.mark_of(target.final(n)) for n in sorted(numbers) if n >= count}
-    together = _published_together(target, numbers) if None in marks.values() else range(0)
+    marks = {n: storage.mark_of(target.final(n)) for n in sorted(numbers) if n >= count}
+    seals = _read_manifest(target) if None in marks.values() else []
     for part, mark in marks.items():
-        if part in together if mark is None else _is_own_mark(target, mark, part):
+        if mark is None:
+            seal = storage.seal(target.final(part))
+            is_ours = seal is not None and [seal] == seals[part : part + 1]
+        else:
+            is_ours = _is_own_mark(target, mark, part)
+        if is_ours:
             stale.ours.append(part)
         elif part < _FIRST_UNPADDED or all(n in numbers for n in range(count, part)):
             stale.doubtful.append(part)
     return stale
+
+
+def write_manifest(target: Target, count: int) -> None:
+    """After the stale parts have gone."""
+    storage = target.storage
+    if not target.has_parts or storage.mark_of(target.final(0)) is not None:
+        return
+    if count == 1:  # any later write replaces that part
+        storage.remove(target.manifest_path)
+        return
+    seals = [storage.seal(target.final(part)) for part in range(count)]
+    storage.write_bytes(
+        target.manifest_path, json.dumps({"format": MANIFEST_FORMAT, "seals": seals}).encode()
+    )
+
+
+def _read_manifest(target: Target) -> list[str | None]:
+    """Each part's seal. Without them, parts are kept with a warning."""
+    with suppress(ValueError, LookupError, TypeError):
+        manifest = json.loads(target.storage.read_bytes(target.manifest_path) or b"")
+        if manifest["format"] == MANIFEST_FORMAT:
+            return list(manifest["seals"])
+    return []
 
 
 def _numbers(target: Target) -> set[int]:
@@ -64,21 +91,3 @@ def _is_own_mark(target: Target, mark: str, part: int) -> bool:
     """Publishing may lower a part's number. One with a higher number is the user's copy."""
     name, _, number = mark.rpartition("/")
     return name == target.name and number.isdecimal() and int(number) >= part
-
-
-def _published_together(target: Target, numbers: set[int]) -> range:
-    """Without marks: the unbroken numbers from 0, while their times fit `publishing_order`."""
-    if 0 not in numbers:
-        return range(0)
-    end = target.storage.modified(target.final(0))
-    count, previous = 1, None
-    while count in numbers:
-        time = target.storage.modified(target.final(count))
-        if time is not None and end is not None:
-            if time > end or time < (previous or time):
-                break
-            previous = time
-        count += 1
-    if previous is not None and end is not None and end - previous > _MOST_SECONDS_APART:
-        return range(1)
-    return range(count)

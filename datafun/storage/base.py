@@ -89,11 +89,27 @@ class Storage(ABC):
     def create(self, path: str) -> BinaryIO:
         """A new file, with any folders that it needs."""
 
+    def read_bytes(self, path: str) -> bytes | None:
+        """A small file's content, if it is there."""
+        for file in self.find(path):
+            if file.named:
+                return b"".join(self.stream(file, 0))
+        return None
+
+    def write_bytes(self, path: str, data: bytes) -> None:
+        with self.create(path) as file:
+            file.write(data)
+            self.sync(file)
+
     def mark(self, opened: BinaryIO, text: str) -> None:  # noqa: B027
         """Attach text to a file whose last byte is written, before its `sync`."""
 
     def mark_of(self, path: str) -> str | None:
         """Empty if the file has none, or has changed since. `None` where no marks are kept."""
+        return None
+
+    def seal(self, path: str) -> str | None:
+        """Where no marks are kept: text that changes whenever the file does, if there is any."""
         return None
 
     @abstractmethod

@@ -156,6 +156,13 @@ class FsspecStorage(Storage):
         system.makedirs(posixpath.dirname(path), exist_ok=True)
         return cast(BinaryIO, system.open(path, "wb"))
 
+    def seal(self, path: str) -> str | None:
+        system, path = self._locate(path)
+        system.invalidate_cache(path)
+        info = system.info(path)
+        fingerprint = _fingerprint(info)
+        return f"{info.get('size')} {fingerprint[1]}" if fingerprint else None
+
     def modified(self, path: str) -> float | None:
         system, path = self._locate(path)
         try:

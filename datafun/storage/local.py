@@ -92,6 +92,9 @@ class LocalStorage(Storage):
             return None if error.errno == errno.ENOTSUP else ""
         return os.fsdecode(value.removesuffix(seal)) if value.endswith(seal) else ""
 
+    def seal(self, path: str) -> str:
+        return _seal(os.lstat(path)).decode().strip()
+
     def modified(self, path: str) -> float:
         return os.path.getmtime(path)
 
@@ -102,8 +105,6 @@ class LocalStorage(Storage):
     def rename(self, source: str, target: str) -> None:
         with suppress(FileNotFoundError):  # a private file stays private
             os.chmod(source, stat.S_IMODE(os.stat(target).st_mode))
-        if self.mark_of(source) is None:  # then the order of their times tells a write's parts
-            os.utime(source)
         os.replace(source, target)
 
     def remove(self, path: str) -> None:

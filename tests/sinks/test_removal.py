@@ -10,7 +10,7 @@ import pytest
 
 import datafun as dfn
 from datafun.storage.routing import storage_for
-from tests.helpers import jsonl, put
+from tests.helpers import ROOT, jsonl, put
 
 
 def write(folder, parts, **options):
@@ -18,7 +18,8 @@ def write(folder, parts, **options):
 
 
 def names(folder):
-    return sorted(storage_for(folder, None).names(folder))
+    found = storage_for(folder, None).names(folder)
+    return sorted(name for name in found if not name.endswith(".manifest"))
 
 
 def parts(count):
@@ -79,6 +80,23 @@ def test_unmarked_parts_are_not_kept_in_silence(folder):
         put_foreign(folder + name)
     with pytest.warns(dfn.DatafunWarning, match="e-000001.*e-000002"):
         write(folder, 1)
+
+
+def test_a_foreign_file_with_the_very_next_number_stays(folder):
+    put_foreign(folder + "e-000001.jsonl")
+    for _ in range(2):
+        with pytest.warns(dfn.DatafunWarning, match="e-000001"):
+            write(folder, 1)
+    assert names(folder) == parts(2)
+
+
+@pytest.mark.parametrize("folder", ["no-attributes"], indirect=True)
+def test_a_manifest_of_format_1_is_read(folder):
+    for name in parts(2):
+        os.utime(put(folder + name, "0\n"), ns=(0, 1_700_000_000 * 10**9))
+    shutil.copy(ROOT / "tests/fixtures/manifest-1.json", folder + ".e-part.jsonl.manifest")
+    write(folder, 1)
+    assert os.listdir(folder) == parts(1)
 
 
 def test_a_copy_of_a_part_stays():
