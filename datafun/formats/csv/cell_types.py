@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from math import isinf
 from typing import Any
 
+from datafun.errors import warn
 from datafun.util import arguments
 from datafun.util.reprs import describe_error, function_name, shorten
 
@@ -15,6 +17,7 @@ _WORDS = {
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
 _NUMBERS = (int, float, Decimal)
+_EXACT_INTEGERS = 2.0**53
 _ZERO_FRACTION = re.compile(r"([-+]?\d+)\.0+")
 # Where a point groups thousands, this is no small number.
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
@@ -81,7 +84,7 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
                 "give datetime.fromisoformat there to cut them."
             ) from None
         except Exception as error:
-            advice = f"{describe_error(error)}." if verbatim else _advice(kind, text)
+            advice = f"{describe_error(error)}." if verbatim else _advice(kind, text, error)
             raise CellError(
                 f"column {column!r} holds {shorten(cell)}, which does not convert to "
                 f"{function_name(kind)}. {advice} If it means no value, list it in null_values=."
@@ -92,7 +95,8 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
 
 def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any]:
     if kind in _NUMBERS:
-        return _number_parser(kind, options.decimal, options.thousands)
+        read = _float_reader(column) if kind is float else kind
+        return _number_parser(read, options.decimal, options.thousands)
     if kind is bool:
         return lambda text: _WORDS[text.lower()]
     if kind not in (date, datetime):
@@ -131,6 +135,28 @@ def _in_utc(text: str, form: str | None) -> datetime:
     return read.replace(tzinfo=UTC)
 
 
+def _float_reader(column: str) -> Callable[[str], float]:
+    has_warned = False
+
+    def read(text: str) -> float:
+        nonlocal has_warned
+        value = float(text)
+        if -_EXACT_INTEGERS < value < _EXACT_INTEGERS:
+            return value
+        if isinf(value) and not text[-1].isalpha():
+            raise OverflowError
+        if not has_warned and text.lstrip("+-").isdecimal() and Decimal(repr(value)) != int(text):
+            has_warned = True
+            warn(
+                f"Column {column!r} holds {text}, whose last digits a float cannot keep. "
+                "Give int or Decimal in types=.",
+                "digits",
+            )
+        return value
+
+    return read
+
+
 def _number_parser(kind: Any, decimal: str, thousands: str | None) -> Callable[[str], Any]:
     # Spreadsheets group with no-break spaces, which look the same as a space.
     mark = "[ \xa0\u202f]" if thousands == " " else re.escape(thousands or "")
@@ -161,7 +187,9 @@ def _number_parser(kind: Any, decimal: str, thousands: str | None) -> Callable[[
     return number
 
 
-def _advice(kind: Any, text: str) -> str:
+def _advice(kind: Any, text: str, error: Exception) -> str:
+    if kind is float and isinstance(error, OverflowError):
+        return "It is too large: use Decimal."
     if kind is bool:
         return f"The words are {', '.join(_WORDS)}; for others, give a function in types=."
     if kind not in _NUMBERS:

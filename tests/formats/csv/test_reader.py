@@ -268,3 +268,16 @@ def test_digits_past_the_microsecond_are_refused(cell, kind):
 def test_digits_past_the_microsecond_are_cut(ending, kind):
     rows = read(f"k;v\nx;2024-03-01T09:18:26.123456{ending}\n", types={"v": kind})
     assert rows == [{"k": "x", "v": datetime(2024, 3, 1, 9, 18, 26, 123456)}]
+
+
+def test_a_number_too_large_for_a_float_is_refused():
+    path = put("a.csv", "n,m\n-inf,1\n1e400,2\n")
+    with pytest.raises(dfn.DataError, match=r"line 3.*too large: use Decimal"):
+        dfn.load(path, types={"n": float}).collect()
+
+
+def test_an_integer_that_a_float_rounds_warns_once():
+    path = put("a.csv", f"n,m\n{10**23},1\n{2**53 + 1},2\n{2**53 + 3},3\n")
+    with pytest.warns(dfn.DatafunWarning, match=f"{2**53 + 1}.*int or Decimal") as heard:
+        dfn.load(path, types={"n": float}).collect()
+    assert len(heard) == 1
