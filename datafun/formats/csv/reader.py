@@ -21,6 +21,7 @@ from datafun.formats.csv.header import (
 )
 from datafun.formats.csv.large_blocks import in_large_blocks
 from datafun.formats.csv.options import CSVOptions
+from datafun.formats.csv.preamble import Row
 from datafun.formats.csv.quoting import (
     QUOTE_REMEDIES,
     Quoting,
@@ -189,6 +190,13 @@ class CSVReader(Reader[CSVOptions]):
         options = self.options
         given = options.delimiter, default_delimiter(path), options.header, self._quoting
         header = clean_header(sample.lines, *given, at_top=options.skip_rows is not None)
+        if header and options.skip_rows is None and _is_under_empty_names(header, sample):
+            warn(
+                f"{path}, line {sample.first - 1}: {sample.above!r} is dropped as empty, and the "
+                f"next is taken as the header. Give skip_rows={sample.first - 1} if that is right, "
+                "or clean=False if it is a record.",
+                "header",
+            )
         if header is None or header.dropped is None:
             return header
         line = sample.first + header.dropped.begin
@@ -216,6 +224,13 @@ class CSVReader(Reader[CSVOptions]):
         )
         header = clean_header(sample.lines, *given, at_top=True)
         return header and replace(header, may_differ_from_1_0=True)
+
+
+def _is_under_empty_names(header: Header, sample: Sample) -> bool:
+    """Whether it looks like a record, under a line of as many empty cells."""
+    if not header.raw or header.lines != 1 or not Row(list(header.names)).has_numbers:
+        return False
+    return bool(sample.above) and sample.above == header.delimiter * (len(header.names) - 1)
 
 
 def _warn_of_swallowed(path: str, first: int, last: int, warn: Warn) -> None:

@@ -22,6 +22,8 @@ class Sample:
     #: The line after the last, if it is too long to read.
     oversize: Chunk | None = None
     is_whole: bool = False
+    #: The empty line just above the first.
+    above: str = ""
 
     def chunks_after(self, count: int) -> Iterator[Chunk]:
         """The rest of the file, after so many of the lines."""
@@ -42,6 +44,7 @@ def take_sample(chunks: Iterator[Chunk], skip: int, clean: bool) -> Sample:
         )
         passed = min(max(skip + 1 - sample.first, 0), len(more))
         while not sample.lines and passed < len(more) and _is_empty(more[passed], clean):
+            sample.above = more[passed].rstrip("\r\n")
             passed += 1
         sample.first += passed
         sample.end = chunk.offset + len(chunk.data)

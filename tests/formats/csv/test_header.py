@@ -178,3 +178,10 @@ def test_a_checkpoint_of_1_0_from_under_the_same_header_resumes():
     ds = dfn.load(put("a.csv", ROOMS))
     with ds.open(state_of_1_0(ds, (0, (ROOMS.index("three"), 2), 1))) as run:
         assert [row["Town"] for row in run] == ["Hull", "Bath"]
+
+
+def test_empty_names_above_a_record_are_not_dropped_in_silence():
+    with pytest.warns(dfn.DatafunWarning, match="line 1: ','"):
+        dfn.load(put("a.csv", ",\n1,2\n3,4\n")).collect()
+    assert dfn.load("a.csv", clean=False).count() == 2
+    assert dfn.load(put("b.csv", ",\na,b\n3,4\n")).collect() == [{"a": "3", "b": "4"}]
