@@ -67,6 +67,7 @@ class TableWriter(Writer[SchemaWriteOptions]):
 
     def write(self, elements: list[Any]) -> None:
         self.require_records(elements)
+        self.notice_series(elements[0])
         names = self._columns or dict.fromkeys(chain(self._given, chain.from_iterable(elements)))
         if not names or not all(isinstance(name, str) for name in names):
             problem = f"{self.title} needs fields, and text for their names."

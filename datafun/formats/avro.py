@@ -610,6 +610,7 @@ class AvroWriter(Writer[AvroWriteOptions]):
 
     def write(self, elements: list[Any]) -> None:
         self.require_records(elements)
+        self.notice_series(elements[0])
         if columns := self.options.columns:
             elements = [{name: each[name] for name in columns if name in each} for each in elements]
         if self._encoder:

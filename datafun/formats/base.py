@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.engine.tables import Table
-from datafun.errors import DataError
+from datafun.errors import DataError, warn
 from datafun.storage.base import File
 from datafun.util import arguments
+from datafun.util.arrays import loses_labels
 from datafun.util.reprs import listing, shorten
 
 Extensions = str | Sequence[str] | None
@@ -202,6 +203,16 @@ class Writer(ABC, Generic[WriterOptions]):
 
     def restore(self, saved: Any) -> None:
         """Take up what `save` gave."""
+
+    def notice_series(self, first: Any) -> None:
+        """For a format that writes a Series with unnamed integers for labels as a list."""
+        values = first.values() if isinstance(first, dict) else [first]
+        if not self.written and any(map(loses_labels, values)):
+            warn(
+                f"{self.options.path}: a Series is written as a list, without the integers that "
+                "label it. Call to_dict() to keep them, or tolist().",
+                "labels",
+            )
 
     def refusal(self, index: int, element: Any, problem: str) -> DataError:
         """The error for the element at `index` of the current `write`."""

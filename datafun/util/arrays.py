@@ -30,3 +30,11 @@ def unpacked(value: Any) -> Any:
         return items
     is_float = type(value).__name__ == "longdouble" and (float(value) == value or value != value)
     return float(value) if is_float else value
+
+
+def loses_labels(value: Any) -> bool:
+    """Whether it is a Series that is unpacked as a list, though its index is not the default."""
+    index = getattr(value, "index", None)
+    if index is None or not hasattr(index, "dtype"):
+        return False
+    return is_row_numbers(index) and list(index) != list(range(len(index)))

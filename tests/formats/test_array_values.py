@@ -22,7 +22,7 @@ def read_back(value, path):
     [
         pytest.param(pd.Series({"a": 1, "b": 2}), {"a": 1, "b": 2}, id="labelled"),
         pytest.param([pd.Series({"a": 1})], [{"a": 1}], id="nested"),
-        pytest.param(pd.Series([1, 2], [7, 3]), [1, 2], id="filtered"),
+        pytest.param(pd.Series([1, 2]), [1, 2], id="unlabelled"),
         pytest.param(np.array([(1, 2)], "i4,i4"), [{"f0": 1, "f1": 2}], id="structured"),
         pytest.param(np.longdouble(1.5), 1.5, id="long double"),
     ],
@@ -59,3 +59,10 @@ def test_a_frames_row_is_a_json_object():
 )
 def test_numpys_times_are_text_in_json(value, expected):
     assert read_back(value, "a.jsonl") == expected
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.avro"])
+def test_a_series_that_loses_its_integer_labels_warns(name):
+    with pytest.warns(dfn.DatafunWarning, match="to_dict"):
+        dfn.load([{"v": pd.Series({2020: 1, 2021: 2})}]).write(name)
+    assert dfn.load(name).collect() == [{"v": [1, 2]}]

@@ -62,6 +62,7 @@ class JSONWriter(Writer[RecordWriteOptions]):
                 return data
         except (TypeError, ValueError, OverflowError, RecursionError):
             pass
+        self.notice_series(elements[0])
         return b"".join(self._carefully(i, element) for i, element in enumerate(elements))
 
     def _carefully(self, index: int, element: Any) -> bytes:
