@@ -1,8 +1,8 @@
-from contextlib import suppress
 import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest

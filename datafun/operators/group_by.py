@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal, getcontext
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from datafun.engine.context import StepContext
@@ -222,8 +223,29 @@ class GroupBy(Spilling, Reducing):
                 for name, (_, kind) in self.measures.results.items():
                     if kind in ("min", "max"):
                         warn_of_numerals([first[name]], context)
-            yield first
-        yield from results
+            yield from self._noticing_rounding(chain([first], results), first, context)
+
+    def _noticing_rounding(self, results: Block, first: Any, context: StepContext) -> Block:
+        """A sum of decimals that has all the digits that their context allows."""
+        measures = self.measures.results.items() if isinstance(self.measures, Named) else ()
+        sums = [
+            name
+            for name, (_, kind) in measures
+            if kind == "sum" and isinstance(first[name], Decimal | None)
+        ]
+
+        def notice(result: dict[str, Any]) -> dict[str, Any]:
+            most = getcontext().prec
+            for name in sums:
+                if isinstance(result[name], Decimal) and len(result[name].as_tuple()[1]) >= most:
+                    context.warn_once(
+                        f"The sum {name!r} of step {context.label!r} has {most} digits, and may "
+                        "have been rounded to them. Raise decimal.getcontext().prec.",
+                        "rounded",
+                    )
+            return result
+
+        return map(notice, results) if sums else results
 
     def _from_table(self, table: GroupTable, context: StepContext) -> Block:
         result = self.measures.code.result

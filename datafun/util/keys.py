@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from datetime import datetime
 from itertools import repeat
 from operator import itemgetter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from datafun.errors import MissingFieldError
 from datafun.util import arguments
@@ -87,12 +87,23 @@ def settled(key: Any, depth: int = 0) -> Hashable:
         return frozenset(map(settled, key)) if isinstance(key, Set) else bytes(key)
     if is_nan(key):
         return _NAN
+    if type(key).__module__ == "numpy" and isinstance(key, Hashable) and hasattr(key, "dtype"):
+        return _of_numpy(key)
     if not isinstance(key, Hashable):
         raise TypeError(
             f"A {type(key).__name__} cannot be a key, as it is not hashable. "
             "Give a key function that returns text, numbers, tuples, lists or dicts."
         )
     return key
+
+
+def _of_numpy(scalar: Any) -> Hashable:
+    """A `Decimal` cannot be compared with its integers, and its times go by their units."""
+    if scalar.dtype.kind in "iu":
+        return int(scalar)
+    if scalar.dtype.kind == "M" and (usual := scalar.astype("datetime64[us]")) == scalar:
+        scalar = usual
+    return cast(Hashable, scalar)
 
 
 def _flattened(key: Any) -> Hashable:

@@ -199,3 +199,20 @@ def test_a_sum_is_not_held_in_a_narrow_numpy_type(values, total):
     rows = dfn.load([{"k": 1, "v": value} for value in values])
     [found] = rows.group_by("k").agg(sum=("v", "sum"), mean=("v", "mean"))
     assert (np.float64(found["sum"].item()), found["mean"]) == (total, total / len(values))
+
+
+@pytest.mark.parametrize("memory", ["1KB", "1GB"])
+def test_a_numpy_time_is_one_key_in_every_unit(memory):
+    keys = [datetime(2024, 1, 1), *(np.datetime64("2024-01-01", unit) for unit in ("D", "s", "ns"))]
+    rows = [{"k": key} for key in keys]
+    assert dfn.load(rows).merge(rows * 60, "k", memory=memory).count() == 4 * 4 * 60
+
+
+def test_a_decimal_and_a_numpy_integer_are_one_key():
+    assert dfn.load([Decimal(1), np.int64(1)]).unique().count() == 1
+
+
+def test_a_sum_of_decimals_that_may_be_rounded_warns():
+    rows = [{"k": 0, "n": None}, {"k": 1, "n": Decimal(10**30)}, {"k": 1, "n": Decimal(1)}]
+    with pytest.warns(dfn.DatafunWarning, match="'total'.*28 digits"):
+        dfn.load(rows).group_by("k").agg(total=("n", "sum")).collect()
