@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -284,15 +284,11 @@ class Merge(Streaming):
 
     def _joined(self, left: Any, right: Row, shared: list[str]) -> Row:
         row = {**left}
-        for name, value in right.items():
-            if name not in left:
-                row[name] = value
-            elif name not in shared:
-                if (renamed := f"{name}{self.suffix}") in row or renamed in right:
-                    raise DataError(
-                        f"Both {name!r} and {renamed!r} are taken. Give another suffix=."
-                    )
-                row[renamed] = value
+        names = _names_beside(tuple(row), tuple(right), tuple(shared), self.suffix)
+        row.update(zip(names, right.values(), strict=True))
+        for name in shared:
+            if name in left:
+                row[name] = left[name]
         return row
 
     def _outputs(self, left: Any, matches: Iterable[Row], shared: list[str], absent: Row) -> Block:
@@ -324,6 +320,20 @@ class Merge(Streaming):
             raise mismatch
         for right in unmatched:
             yield self._joined(state.left_fields | {k: right[k] for k in shared}, right, shared)
+
+
+@lru_cache(maxsize=64)
+def _names_beside(
+    left: tuple[str, ...], right: tuple[str, ...], shared: tuple[str, ...], suffix: str
+) -> list[str]:
+    """What a right row's fields are called in the result."""
+    clashing, taken = set(left).intersection(right).difference(shared), {*left, *right}
+    for name in right:
+        if name in clashing and f"{name}{suffix}" in taken:
+            raise DataError(
+                f"Both {name!r} and {f'{name}{suffix}'!r} are taken. Give another suffix=."
+            )
+    return [f"{name}{suffix}" if name in clashing else name for name in right]
 
 
 def _check_kind(key: Any, kind: KeyKind, sides: _Sides) -> None:

@@ -10,7 +10,7 @@ from datafun.util.sizes import live_size
 
 DEFAULT = "512MB"
 _SHORTEST_STEP, _LONGEST_STEP = 24, 512
-_LARGE_ITEM = 10**6
+_LARGE_ITEM, _WORTH_MEASURING = 10**6, 32 * 1024
 
 
 def in_bytes(memory: Any) -> int:
@@ -33,7 +33,8 @@ class Budget:
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
-        self._step = ChunkSize(most_items=most_unmeasured(limit), most_bytes=limit / 128)
+        step_bytes = max(limit / 128, min(limit / 16, _WORTH_MEASURING))
+        self._step = ChunkSize(most_items=most_unmeasured(limit), most_bytes=step_bytes)
         self._added = 0
         self.reset()
 
