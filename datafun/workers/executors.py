@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from contextvars import copy_context
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import Thread
 from time import monotonic
 from typing import Any
@@ -37,6 +38,11 @@ class Threads(Executor):
                     future.set_result(fn(*args))
                 except BaseException as error:
                     future.set_exception(error)
+
+    def cancel_waiting(self) -> None:
+        with suppress(Empty):
+            while True:
+                self._calls.get_nowait()[0].cancel()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         for _ in self._threads:

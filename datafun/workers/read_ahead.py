@@ -4,7 +4,6 @@ Concurrent steps, `prefetch`, `parallel` and jobs all take input ahead of their 
 then gives the outputs, the failures and any error in the order that a serial run would have.
 """
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -64,7 +63,7 @@ class Stored:
 Finished: TypeAlias = Outputs | Failed | Raised | Stored
 
 
-class Pending(ABC):
+class Pending:
     """A chunk that is with a worker."""
 
     #: A checkpoint keeps its inputs, rather than wait for its outputs.
@@ -74,9 +73,9 @@ class Pending(ABC):
         self.inputs, self.ticket = inputs, ticket
         self._finished: list[Finished] | None = None
 
-    @abstractmethod
     def unpack(self, result: Any) -> list[Finished]:
-        """What the worker's result holds, in order."""
+        """What the worker's result holds, in order. Not abstract, which would slow `isinstance`."""
+        raise NotImplementedError
 
     def wait(self) -> list[Finished]:
         if self._finished is None:

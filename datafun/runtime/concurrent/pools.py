@@ -24,12 +24,15 @@ class LocalPool(Pool):
         self._new_worker, self._executor, self._is_owned = new_worker, executor, is_owned
         self.width = width
         self._workers: dict[int, Worker] = {}
+        #: These know their waiting calls. For any other executor, the pool keeps track.
+        self._own_threads = executor if isinstance(executor, Threads) else None
         self._unfinished: set[Future[Any]] = set()
 
     def submit(self, inputs: list[Any]) -> "Future[Any]":
         future = self._executor.submit(self._call, inputs)
-        self._unfinished.add(future)
-        future.add_done_callback(self._unfinished.discard)
+        if not self._own_threads:
+            self._unfinished.add(future)
+            future.add_done_callback(self._unfinished.discard)
         return future
 
     def _call(self, inputs: list[Any]) -> Any:
@@ -39,6 +42,8 @@ class LocalPool(Pool):
         return self._workers[thread](inputs)
 
     def cancel(self) -> None:
+        if self._own_threads:
+            self._own_threads.cancel_waiting()
         for future in self._unfinished.copy():
             future.cancel()
 
