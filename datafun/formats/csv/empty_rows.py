@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 
 from datafun.formats.csv.header import Header
-from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.splitter import Records
 
 
@@ -32,10 +31,10 @@ def noticing_empty_rows(
 
 
 def _text_of(records: Records) -> bytes:
-    if isinstance(records.items, RecordBlock):
-        return records.items.data
-    lines = (f"{each}\n" if records.plain else each[1] for each in records.items)
-    return "".join(lines).encode(errors="replace")
+    if records.faulty:
+        return "".join(raw for _, raw in records.items).encode(errors="replace")
+    has_only_cr = records.plain and b"\n" not in records.data
+    return records.data.replace(b"\r", b"\n") if has_only_cr else records.data
 
 
 def _message(path: str, separators: bytes) -> str:

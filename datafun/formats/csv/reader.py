@@ -104,12 +104,17 @@ class CSVReader(Reader[CSVOptions]):
         return settings
 
     def read(self, part: Part, start: Any) -> RawBatches:
-        return self._read(part, start, warn, begun_by_1_0=False)
+        return self._read(part, start, warn, begun_by_1_0=False, packs=False)
 
     def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        return self._read(part, start, context.warn_once, context.scope.revision == 1)
+        demand = context.demand
+        # Finding the records apart from parsing them pays only if Arrow or a worker parses them.
+        packs = bool(demand.wanted.is_narrow or demand.cut or self.options.columns)
+        return self._read(part, start, context.warn_once, context.scope.revision == 1, packs)
 
-    def _read(self, part: Part, start: Any, warn: Warn, begun_by_1_0: bool) -> RawBatches:
+    def _read(
+        self, part: Part, start: Any, warn: Warn, begun_by_1_0: bool, packs: bool
+    ) -> RawBatches:
         options, path = self.options, part.file.path
         content, limit = Content(part, options.encoding), options.max_record_bytes
         with closing(content.pieces(0)) as pieces:
@@ -124,11 +129,11 @@ class CSVReader(Reader[CSVOptions]):
                 _check_resumed(start, line, path, warn)
             if not start:
                 rest = sample.chunks_after(header.lines)
-                yield from self._batches(header, rest, line, content, part.file, warn)
+                yield from self._batches(header, rest, line, content, part.file, warn, packs)
                 return
         with closing(content.pieces(start[0])) as pieces:
             chunks = line_chunks(pieces, start[0], limit)
-            yield from self._batches(header, chunks, start[1], content, part.file, warn)
+            yield from self._batches(header, chunks, start[1], content, part.file, warn, packs)
 
     def _batches(
         self,
@@ -138,11 +143,12 @@ class CSVReader(Reader[CSVOptions]):
         content: Content,
         file: File,
         warn: Warn,
+        packs: bool,
     ) -> RawBatches:
         options, path = self.options, file.path
         rows = RowDecoder(header, options, path)
         splitter = RecordSplitter(
-            path, header, self._quoting, options.encoding, options.max_record_bytes
+            path, header, self._quoting, options.encoding, options.max_record_bytes, packs
         )
         split = splitter.split(chunks, line)
         if options.clean or len(header.names) == 1:

@@ -31,7 +31,7 @@ class RecordScanner:
             return None
         if not data.isascii() and not _is_utf8(data):
             return None
-        if self._quote and self._quote in data:
+        if self._quote and self._quote in data and not self._is_single_lines(data):
             stop = self._end_of_single_lines(data, 0)
             if stop < len(data):
                 return self._with_line_breaks(data, line, stop)
@@ -66,6 +66,21 @@ class RecordScanner:
             at, line = record.end(), line + len(own_lines)
             stop = self._end_of_single_lines(data, at)
         return RecordBlock(data[:at], lines, line) if lines else None
+
+    def _is_single_lines(self, data: bytes) -> bool:
+        """The usual case, at half the cost: a pattern that looks for one byte is the faster."""
+        quote = self._quote
+        outline = data.translate(None, self._other_bytes)
+        closes_on_each_line = quote not in outline.replace(2 * quote, b"")
+        return closes_on_each_line and self._sound_quotes.fullmatch(data) is not None
+
+    @cached_property
+    def _other_bytes(self) -> bytes:
+        return bytes(range(256)).translate(None, self._quote + b"\n")
+
+    @cached_property
+    def _sound_quotes(self) -> re.Pattern[bytes]:
+        return self._pattern(rb"[^Q]*+(?:(?<!T)Q[^Q]*+Q(?!T)[^Q]*+)*")
 
     def _end_of_single_lines(self, data: bytes, at: int) -> int:
         found = self._single_lines.match(data, at)

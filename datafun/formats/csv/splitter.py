@@ -38,16 +38,19 @@ class Records:
     faulty: bool = False
     #: The first and last line of a record that seems to have swallowed rows.
     swallowed: tuple[int, int] | None = None
+    #: Their text, unless they are `faulty`.
+    data: bytes = b""
 
 
 class RecordSplitter:
     def __init__(
-        self, path: str, header: Header, quoting: Quoting, encoding: str, limit: int
+        self, path: str, header: Header, quoting: Quoting, encoding: str, limit: int, packs: bool
     ) -> None:
+        """If it `packs`, it gives a `RecordBlock` where it can."""
         self._path, self._encoding, self._limit = path, encoding, limit
         self._delimiter, self._padded = header.delimiter, header.padded
         self._quoting, self._width = quoting, len(header.names)
-        self._scanner = RecordScanner(header, quoting, limit)
+        self._scanner = RecordScanner(header, quoting, limit) if packs else None
         self._line = 1
         #: A record whose quote is still open, and the chunks after it.
         self._held: list[bytes] = []
@@ -121,12 +124,12 @@ class RecordSplitter:
     def _parse_held(self) -> Iterator[Records]:
         data, start = b"".join(self._held), (self._held_offset, self._line)
         self._held = []
-        if block := self._scanner.block(data, self._line):
+        if self._scanner and (block := self._scanner.block(data, self._line)):
             self._line = block.next_line
             if still_open := data[len(block.data) :]:
                 self._held = [still_open]
                 self._held_offset += len(block.data)
-            yield Records(start, block, block.lines)
+            yield Records(start, block, block.lines, data=block.data)
             return
         items: list[Any]
         try:
@@ -138,7 +141,7 @@ class RecordSplitter:
             yield from self._parse_each(data, start)
         else:
             self._line += len(items)
-            yield Records(start, items, range(start[1], self._line), plain)
+            yield Records(start, items, range(start[1], self._line), plain, data=data)
 
     def _parse_each(self, data: bytes, start: tuple[int, int]) -> Iterator[Records]:
         lines = physical_lines(data.decode(errors="surrogateescape"))
