@@ -42,6 +42,10 @@ class BlockDecoder(ABC):
         """
         return None
 
+    def table_to_write(self, items: Sequence[Any]) -> Any:
+        """For a sink that takes every row: the first's order of fields, and equal values, do."""
+        return self.table(items)
+
 
 class Survival:
     """The share of records that are wanted whole after a filter, which decides the next batch."""

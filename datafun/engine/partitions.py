@@ -230,7 +230,10 @@ class PartitionCursor(Cursor):
     def _offer_table(self, opened: OpenBatch, decoder: BlockDecoder) -> Block | None:
         """Gives what the steps need to see of it."""
         steps = self._tables
-        if steps is None or (batch := decoder.table(opened.batch.items)) is None:  # type: ignore[arg-type]
+        if steps is None:
+            return None
+        decode = decoder.table if steps.picks_rows else decoder.table_to_write
+        if (batch := decode(opened.batch.items)) is None:  # type: ignore[arg-type]
             return None
         if (columns := steps.columns_of(batch)) is None:
             return None

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from types import NoneType
-from typing import Any, NoReturn, TypedDict
+from typing import Annotated, Any, NoReturn, TypedDict
 
 from datafun.engine.narrowed import BlockDecoder
 from datafun.formats.json.decoder import MAX_DEPTH, JSONDecoder
@@ -55,6 +56,18 @@ class LinesDecoder(BlockDecoder):
         except (ValueError, TypeError, OverflowError, RecursionError):
             return None
 
+    def table_to_write(self, items: Sequence[bytes]) -> Any:
+        """Twice as fast, as msgspec checks the names and the types."""
+        import pyarrow
+        from msgspec.structs import astuple
+
+        with suppress(ValueError, TypeError, OverflowError, RecursionError):
+            if items and not self.columns and _is_flat(first := self._decoded(items[0])) and first:
+                decode, kind = _typed_decoder(tuple(first), tuple(map(type, first.values())))
+                rows = pyarrow.array(list(map(astuple, map(decode, items))), kind)
+                return pyarrow.RecordBatch.from_struct_array(rows)
+        return self.table(items)
+
     def _decoded(self, line: bytes) -> Any:
         [value] = self.one_by_one(iter((line,)), _refuse)
         return value
@@ -81,6 +94,24 @@ def _table_of(rows: list[Any]) -> Any:
             return None
         columns.append(pyarrow.array(column, pyarrow.type_for_alias(_ARROW_TYPES[kind])))
     return pyarrow.RecordBatch.from_arrays(columns, names)
+
+
+@lru_cache(maxsize=64)
+def _typed_decoder(
+    names: tuple[str, ...], kinds: tuple[type, ...]
+) -> tuple[Callable[[bytes], Any], Any]:
+    """For records with just these fields, each of its kind or null; and Arrow's type for them."""
+    import pyarrow
+    from msgspec import Meta, defstruct
+    from msgspec.json import Decoder
+
+    exact_float: Any = Annotated[float, Meta(gt=-(2**53), lt=2**53)]  # it takes integers too
+    attributes = {f"k{number}": name for number, name in enumerate(names)}
+    allowed = [(exact_float if kind is float else kind) | None for kind in kinds]
+    fields = zip(attributes, allowed, strict=True)
+    row = defstruct("Row", fields, rename=attributes, forbid_unknown_fields=True, gc=False)
+    types = [pyarrow.type_for_alias(_ARROW_TYPES[kind]) for kind in kinds]
+    return Decoder(row).decode, pyarrow.struct(list(zip(names, types, strict=True)))
 
 
 def _refuse(problem: str, raw: Any) -> NoReturn:
