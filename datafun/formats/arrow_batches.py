@@ -8,7 +8,7 @@ from datafun.errors import DataError
 from datafun.formats.arrow_periods import PERIOD, restore_periods
 
 #: How much of a record batch becomes dicts at a time.
-_SLICE_BYTES, _SLICE_ROWS = 1024**2, 1024
+_SLICE_BYTES, _SLICE_ROWS = 1024**2, 4096
 #: Where only a few fields of each row are decoded.
 _NARROW_ROWS = 8192
 #: A slice's size if each of its rows held the largest of the values that rows share.
