@@ -316,11 +316,11 @@ class ArrowWriter(TableWriter):
             if types.is_dictionary(kind):
                 self._given[name] = kind.value_type
 
-    def open_file(self, sink: RawIOBase, schema: Any) -> Any:
+    def open_file(self, sink: RawIOBase, first: Any) -> Any:
         from pyarrow import ipc
 
         is_stream = split_compression(self.options.path)[0].endswith(".arrows")
-        return (ipc.new_stream if is_stream else ipc.new_file)(sink, schema)
+        return (ipc.new_stream if is_stream else ipc.new_file)(sink, first.schema)
 
     def write_table(self, file: Any, table: Any) -> None:
         step = max(_PIECE_BYTES * table.num_rows // max(table.nbytes, 1), 1)

@@ -59,8 +59,8 @@ class TableWriter(Writer[SchemaWriteOptions]):
         self._file: Any = None
 
     @abstractmethod
-    def open_file(self, sink: RawIOBase, schema: Any) -> Any:
-        """One of pyarrow's writers."""
+    def open_file(self, sink: RawIOBase, first: Any) -> Any:
+        """One of pyarrow's writers, for a file that begins with this table."""
 
     def write_table(self, file: Any, table: Any) -> None:
         file.write_table(table)
@@ -171,7 +171,7 @@ class TableWriter(Writer[SchemaWriteOptions]):
             conformed = list(map(self._conformed, tables)) or [self._schema.empty_table()]
             table = arrow.concat_tables(conformed)
             if self._file is None:
-                self._file = self.open_file(self._sink, self._schema)
+                self._file = self.open_file(self._sink, table)
             self.write_table(self._file, table)
         except arrow.ArrowException as error:
             raise self._no_one_type("a field", error) from None

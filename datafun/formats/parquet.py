@@ -24,6 +24,8 @@ from datafun.formats.prefetched import Prefetched
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
 
+_SAMPLE_ROWS = 8192
+
 
 @dataclass
 class ParquetOptions:
@@ -159,7 +161,20 @@ class ParquetWriter(TableWriter):
     title = "Parquet"
     takes_tables = True
 
-    def open_file(self, sink: RawIOBase, schema: Any) -> Any:
+    def open_file(self, sink: RawIOBase, first: Any) -> Any:
         from pyarrow import parquet
 
-        return parquet.ParquetWriter(sink, schema)
+        return parquet.ParquetWriter(sink, first.schema, use_dictionary=_worth_a_dictionary(first))
+
+
+def _worth_a_dictionary(table: Any) -> list[str] | bool:
+    """Arrow spends a third of its time on dictionaries that it then finds too large."""
+    if table.num_rows < 4 * _SAMPLE_ROWS or any(kind.num_fields for kind in table.schema.types):
+        return True
+    sample = table.slice(0, _SAMPLE_ROWS)
+    return [name for name in sample.column_names if not _is_mostly_distinct(sample[name])]
+
+
+def _is_mostly_distinct(column: Any) -> bool:
+    is_usual = str(column.type) in ("string", "int64", "double")
+    return is_usual and len(column.unique()) > 0.9 * len(column)
