@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Failure
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 #: Of the rules that fix the order of elements, and of the states that steps save.
 REVISION = 2
+#: The fields that a source declares, in order, each with its Arrow type or `None`. They are only
+#: hints: a record's own fields and values come first.
+KnownFields: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,9 @@ class Scope:
     inputs: dict["Step", list[Any]] = field(default_factory=dict)
     #: The fields that each source, by its label, has looked for in its records and found.
     fields_found: dict[str, set[str]] = field(default_factory=dict)
+    first_partitions: dict["Step", Any] = field(default_factory=dict)
+    #: For a source that learns its fields only as it is read.
+    declared: dict["Step", KnownFields] = field(default_factory=dict)
     #: The labels of the shards that have divided partitions.
     partition_shards: set[str] = field(default_factory=set)
     #: The pass's elements are paired with another's, by position.
@@ -81,6 +87,8 @@ class StepContext:
     recall: Recall = nowhere
     #: How much of the source has been read.
     fraction: Callable[[], float | None] = nowhere
+    #: For a sink: the fields that its input is declared to have.
+    known_fields: Callable[[], KnownFields | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.
     resources: ExitStack = field(default_factory=ExitStack)
 
@@ -149,6 +157,13 @@ class StepContext:
         restate(error, self.whole)
         self.scope.report(self.failure(error, self.whole(element), self.locate()))
         return True
+
+    def refuse(self, error: Exception, element: Any, origin: Origin | None) -> None:
+        """For a sink: raise about an element that it cannot take, or hand it to `on_error`."""
+        if self.must_raise(error):
+            self.blame(error, element, origin)
+            raise error from None
+        self.scope.report(self.failure(error, element, origin))
 
     def reject(self, problem: str, raw: Any, origin: Origin | None) -> None:
         """Raise about a record that a source cannot read, or hand it to `on_error`."""

@@ -147,6 +147,8 @@ class PartitionedSource(Source, Generic[P]):
         """The whole partitions, which are noted for checkpoints."""
         partitions = self.partitions(context)
         context.scope.inputs[self] = list(map(self.identify, partitions))
+        if partitions:
+            context.scope.first_partitions[self] = partitions[0]
         return partitions
 
     def list_pieces(self, context: StepContext) -> list[P]:

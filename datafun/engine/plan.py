@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from datafun.engine.context import KnownFields, Scope
 from datafun.engine.steps import Node, Source, Step
 
 
@@ -23,6 +24,12 @@ class Plan:
         for node in self.nodes:
             length = node.length(length)
         return length
+
+    def known_fields(self, scope: Scope) -> KnownFields | None:
+        fields = self.source.known_fields(scope)
+        for node in self.nodes:
+            fields = None if fields is None else node.fields_after(fields)
+        return fields
 
     def walk(self) -> list[Step]:
         """Every step once, those of inner plans too, inputs first."""

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from datafun.engine import checkpoints
+from datafun.engine.demand import Demand
 from datafun.engine.failures import Reporter
 from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope
 from datafun.engine.plan import Plan
@@ -20,7 +21,14 @@ T = TypeVar("T")
 class Checkpointed:
     """A whole run, begun afresh or from a checkpoint."""
 
-    def __init__(self, plan: Plan, state: Any = None, epoch: int = 0, pauses: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        state: Any = None,
+        epoch: int = 0,
+        pauses: bool = False,
+        demand: Demand = ELEMENTS_ONLY,
+    ) -> None:
         if state is not None:
             checkpoints.check_format(state)
             checkpoints.check_chain(state, plan)
@@ -36,7 +44,7 @@ class Checkpointed:
             if state is not None:
                 self._restore(state)
                 saved = copied(state["pass"])
-            self.current = stack.enter_context(Pass(plan, self._scope, saved, ELEMENTS_ONLY))
+            self.current = stack.enter_context(Pass(plan, self._scope, saved, demand))
             self._open = stack.pop_all()
 
     def _restore(self, state: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import StepContext, nowhere
+from datafun.engine.context import KnownFields, Scope, StepContext, nowhere
 from datafun.engine.failures import Failure, OnError
 from datafun.engine.narrowed import Recall
 from datafun.engine.tables import Offer, Table
@@ -140,6 +140,12 @@ class Source(Step):
         """The number of elements, if it is known without reading."""
         return None
 
+    def known_fields(self, scope: Scope) -> KnownFields | None:
+        """Those of its records, if it can tell without them. Asked during or after its pass."""
+        traits = self.traits
+        is_passing = traits.passes_records or traits.keeps_input or traits.has_workers
+        return self.inputs[0].known_fields(scope) if is_passing else None
+
     def can_reduce(self, saved: Any) -> bool:
         """Whether, from this position, its workers can send a reducer's partial results."""
         return False
@@ -192,6 +198,10 @@ class Node(Step):
     def recaller(self, before: Recall) -> Recall:
         """What gives later steps the last output whole."""
         return before
+
+    def fields_after(self, before: KnownFields) -> KnownFields | None:
+        """The fields of its outputs, if it can tell from its input's."""
+        return before if self.traits.passes_records else None
 
     def on_table(self, batch: Any) -> Any:
         """If it `keeps_values`: an Arrow batch with the columns of its outputs, and every row.

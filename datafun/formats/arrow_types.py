@@ -64,6 +64,12 @@ def for_parquet(batch: Any) -> Any:
     return RecordBatch.from_arrays(columns, schema.names) if columns else None
 
 
+def storable(kind: Any) -> Any:
+    """The type in which to write a column that was read as this one; `None` if there is none."""
+    kind = None if kind is None else _unshared(kind)
+    return kind if kind is not None and kind.__hash__ and _parquet_keeps(kind) else None
+
+
 def _unshared(kind: Any) -> Any:
     """A dictionary or a view would take along the values of rows that are left out."""
     import pyarrow

@@ -92,8 +92,11 @@ class ParquetReader(Reader[ParquetOptions]):
     def declared_types(self, file: File) -> list[tuple[str, Any]]:
         columns = self.options.columns
         with _opened(file) as groups:
-            types = [(name, groups.types.get(name)) for name in columns or groups.names]
-            return [*types, ("INT96", None)] if groups.has_int96(columns) else types
+            unsteady = groups.int96_fields(columns)
+            return [
+                (name, None if name in unsteady else groups.types.get(name))
+                for name in columns or groups.names
+            ]
 
     def divide(self, file: File) -> list[Part]:
         with _opened(file) as groups:
@@ -122,7 +125,7 @@ class ParquetReader(Reader[ParquetOptions]):
                     "Keep each in a file of its own."
                 )
             check_columns(path, groups.names, columns)
-            has_int96 = groups.has_int96(columns)
+            has_int96 = bool(groups.int96_fields(columns))
             is_narrow = is_narrow and not (has_int96 or groups.has_periods)
             few_dicts = is_narrow or (for_tables and not has_int96)
             fetched = _needed(groups, columns, fields) if is_narrow else columns or groups.names

@@ -74,9 +74,9 @@ class RowGroups:
         wanted = set(self.names if columns is None else columns)
         return [number for number, owner in enumerate(self._owners) if owner in wanted]
 
-    def has_int96(self, columns: Sequence[str] | None) -> bool:
+    def int96_fields(self, columns: Sequence[str] | None) -> set[str]:
         """The type of such a column depends on which rows share a batch."""
-        return bool(self._int96_fields(self._numbers(columns)))
+        return self._int96_fields(self._numbers(columns))
 
     def byte_ranges(self, group: int, columns: Sequence[str]) -> Iterator[tuple[int, int]]:
         for chunk in map(self.metadata.row_group(group).column, self._numbers(columns)):

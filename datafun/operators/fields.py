@@ -6,6 +6,7 @@ from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from datafun.engine.context import KnownFields
 from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.narrowed import Recall
@@ -51,6 +52,9 @@ class Select(_Reshaping):
     def needs(self, wanted: Needs) -> Needs:
         return frozenset(self.argument)
 
+    def fields_after(self, before: KnownFields) -> KnownFields:
+        return {name: before.get(name) for name in self.argument}
+
     def on_table(self, batch: Any) -> Any:
         return batch.select(self.argument) if _has(batch, self.argument) else None
 
@@ -64,6 +68,9 @@ class Drop(_Reshaping):
 
     def recaller(self, before: Recall) -> Recall:
         return partial(_recalled, before, {}, self.argument)
+
+    def fields_after(self, before: KnownFields) -> KnownFields:
+        return {name: kind for name, kind in before.items() if name not in self.argument}
 
     def on_table(self, batch: Any) -> Any:
         kept = [name for name in batch.schema.names if name not in self.argument]
@@ -86,6 +93,9 @@ class Rename(_Reshaping):
     def recaller(self, before: Recall) -> Recall:
         return partial(_recalled, before, self.argument, ())
 
+    def fields_after(self, before: KnownFields) -> KnownFields:
+        return {self.argument.get(name, name): kind for name, kind in before.items()}
+
     def on_table(self, batch: Any) -> Any:
         names = [self.argument.get(name, name) for name in batch.schema.names]
         if not _has(batch, self.argument) or len(set(names)) < len(names):
@@ -104,6 +114,9 @@ class Assign(_Reshaping):
                 fields_used(f), needed if isinstance(needed, Everything) else needed - {name}
             )
         return needed
+
+    def fields_after(self, before: KnownFields) -> KnownFields:
+        return before | dict.fromkeys(self.argument)
 
 
 def _has(batch: Any, fields: Iterable[str]) -> bool:

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Demand
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import iterate
 from datafun.engine.steps import Block, Reducing
@@ -80,7 +81,8 @@ class CollectMethods(Fluent[T]):
         def so_far() -> int:
             return in_workers + in_caller.count
 
-        with watched_pass(self._plan, "count", progress, so_far, _Count(name="count")) as current:
+        counting = Demand(origins=False, reducer=_Count(name="count"))
+        with watched_pass(self._plan, "count", progress, so_far, counting) as current:
             if current.is_reduced:
                 for partial_count in current.elements():
                     in_workers += partial_count

@@ -4,15 +4,15 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from threading import Event, Thread
 from time import monotonic
 from typing import Any
 
 from datafun.engine.demand import Demand
-from datafun.engine.passes import Pass, running
+from datafun.engine.passes import ELEMENTS_ONLY, Pass, running
 from datafun.engine.plan import Plan
 from datafun.engine.planner.narrow_fields import wanted_of_reducer
-from datafun.engine.steps import Reducing
 
 _DELAY, _INTERVAL = 1.0, 0.2
 _WITH_FRACTION = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
@@ -119,14 +119,11 @@ def watched_pass(
     title: str,
     progress: bool | None,
     count: Callable[[], int],
-    reducer: Reducing | None = None,
-    takes_tables: bool = False,
+    asked: Demand = ELEMENTS_ONLY,
 ) -> Iterator[Pass]:
     """A whole run under a bar. If the pass `is_reduced`, it gives the reducer's partial results."""
     total = plan.length()
-    demand = Demand(
-        origins=False, reducer=reducer, wanted=wanted_of_reducer(reducer), takes_tables=takes_tables
-    )
+    demand = replace(asked, wanted=wanted_of_reducer(asked.reducer))
     with running(plan, demand) as current:
         fraction = (lambda: count() / total) if total else current.fraction
         with bar(title, progress, count, fraction):

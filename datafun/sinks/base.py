@@ -8,11 +8,12 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Step
 from datafun.engine.tables import Table
+from datafun.util.origins import Origin
 
 
 @dataclass(frozen=True)
 class Written:
-    """What `write` wrote."""
+    """What `write`, `write_sql` or `write_elk` wrote. Only files have `paths`."""
 
     rows: int
     paths: list[str]
@@ -36,6 +37,8 @@ class RunState:
     run: dict[str, Any]
     #: The size of each `DeadLetters` file.
     dead_letters: dict[str, int]
+    #: How many records the sink has skipped, and the first cause.
+    skipped: tuple[int, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,13 @@ class SinkWriter(ABC):
         """The most rows that the next `write` takes, if there is a limit."""
         return None
 
-    @abstractmethod
     def write(self, rows: list[Any]) -> int:
         """Gives their size in bytes, or 0 if that is not known."""
+        return self.write_located(rows, [None] * len(rows))
+
+    def write_located(self, rows: list[Any], origins: list[Origin | None]) -> int:
+        """In place of `write`, if the sink `refuses_rows`. See `StepContext.refuse`."""
+        raise NotImplementedError
 
     def write_arrow(self, table: Table) -> None:
         """As `write` for its records, if the sink `takes_tables`."""
@@ -68,6 +75,9 @@ class SinkWriter(ABC):
 
     def can_commit(self) -> bool:
         return False
+
+    def settle(self) -> None:  # noqa: B027
+        """Before a `commit`: refuse now any of the rows so far that will be refused."""
 
     def commit(self, run_state: RunState) -> None:
         """Make the rows so far and the state survive a crash, together."""
@@ -89,6 +99,11 @@ class Sink(Step):
     @property
     def writes_partitions(self) -> bool:
         """Whether workers may each open it for a partition of their own."""
+        return False
+
+    @property
+    def refuses_rows(self) -> bool:
+        """Whether it has an `on_error`, and so must know where each row came from."""
         return False
 
     @property

@@ -1,15 +1,17 @@
 """The one write loop, for every sink: plain, resumable, or in the workers of `parallel`."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from time import monotonic
 from typing import Any
 
 from datafun.engine import checkpoints
 from datafun.engine.context import StepContext
-from datafun.engine.failures import Journal
+from datafun.engine.demand import Demand
+from datafun.engine.failures import Journal, Reporter
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.engine.runs import Checkpointed
@@ -19,6 +21,7 @@ from datafun.errors import CheckpointError
 from datafun.runtime.progress import bar, watched_pass
 from datafun.sinks.base import Receipt, RunState, Sink, SinkWriter, WriteCheckpoint, Written
 from datafun.util.chunk_size import ChunkSize
+from datafun.util.origins import Locate, Origin
 
 _CHUNK_ROWS, _CHUNK_BYTES, _CHUNK_SECONDS = 256, 1024 * 1024, 0.1
 #: The most of a write's time that goes on checkpoints.
@@ -26,44 +29,67 @@ _CHECKPOINT_SHARE = 0.05
 
 
 def write(plan: Plan, sink: Sink, progress: bool | None) -> Written:
-    with sink.lock():
+    refusals = Reporter({sink.name: sink.on_error})
+    with sink.lock(), ExitStack() as ending:
+        ending.callback(refusals.warn_of_skipped)
         if sink.checkpoint_every is not None:
-            return _ResumableWrite(plan, sink, sink.checkpoint_every).run(progress)
+            return _ResumableWrite(plan, sink, sink.checkpoint_every, refusals).run(progress)
         try:
-            return sink.publish(_write_once(plan, sink, progress))
+            return sink.publish(_write_once(plan, sink, progress, refusals))
         except BaseException:
             sink.discard()
             raise
 
 
-def _feed(blocks: Iterable[Block | Table], writer: SinkWriter) -> Iterator[None]:
+class _Chunk:
+    """The rows on their way to a writer. If there is `locate`, each with its origin."""
+
+    def __init__(self, writer: SinkWriter, locate: Locate | None) -> None:
+        self._writer, self._locate = writer, locate
+        self.rows: list[Any] = []
+        self._origins: list[Origin | None] = []
+
+    def fill(self, block: Block, size: int) -> None:
+        taken = islice(block, size - len(self.rows))
+        if self._locate is None:
+            self.rows += taken
+            return
+        for row in taken:
+            self.rows.append(row)
+            self._origins.append(self._locate())
+
+    def write(self) -> int:
+        rows, origins, self.rows, self._origins = self.rows, self._origins, [], []
+        if not rows:
+            return 0
+        return self._writer.write_located(rows, origins) if origins else self._writer.write(rows)
+
+
+def _feed(
+    blocks: Iterable[Block | Table], writer: SinkWriter, locate: Locate | None = None
+) -> Iterator[None]:
     """Write in chunks, which stay small for large or slow rows. Yields whenever none is held."""
     size = ChunkSize(most_items=_CHUNK_ROWS, most_bytes=_CHUNK_BYTES, most_seconds=_CHUNK_SECONDS)
-    chunk: list[Any] = []
-    began = monotonic()
+    chunk, began = _Chunk(writer, locate), monotonic()
     for number, block in enumerate(blocks):
         if isinstance(block, Table):
-            if chunk:
-                writer.write(chunk)
-                chunk = []
+            chunk.write()
             _write_table(block, writer)
             began = monotonic()
             continue
         is_full = True
         while is_full:
             wanted = min(size.items, writer.room or size.items)
-            chunk += islice(block, wanted - len(chunk))
-            is_full = len(chunk) == wanted
-            if chunk and (is_full or monotonic() - began > _CHUNK_SECONDS):
-                written_bytes = writer.write(chunk)
-                size.learn(len(chunk), size=written_bytes, seconds=monotonic() - began)
-                chunk = []
-            elif chunk or number == 0:  # a resumed pass opens with an empty block
+            chunk.fill(block, wanted)
+            count = len(chunk.rows)
+            is_full = count == wanted
+            if count and (is_full or monotonic() - began > _CHUNK_SECONDS):
+                size.learn(count, size=chunk.write(), seconds=monotonic() - began)
+            elif count or number == 0:  # a resumed pass opens with an empty block
                 continue
             yield
             began = monotonic()
-    if chunk:
-        writer.write(chunk)
+    chunk.write()
 
 
 def _write_table(table: Table, writer: SinkWriter) -> None:
@@ -74,14 +100,18 @@ def _write_table(table: Table, writer: SinkWriter) -> None:
         writer.write_arrow(table)
 
 
-def _write_all(blocks: Iterable[Block | Table], writer: SinkWriter) -> Receipt:
-    for _ in _feed(blocks, writer):
+def _write_all(
+    blocks: Iterable[Block | Table], writer: SinkWriter, locate: Locate | None = None
+) -> Receipt:
+    for _ in _feed(blocks, writer, locate):
         pass
     return writer.finish()
 
 
-def _context_of(sink: Sink, current: Pass) -> StepContext:
-    return StepContext(sink, current.scope, locate=current.locate)
+def _context_of(sink: Sink, plan: Plan, current: Pass, refusals: Reporter) -> StepContext:
+    scope = replace(current.scope, labels={sink: sink.name}, report=refusals)
+    known_fields = partial(plan.known_fields, current.scope)
+    return StepContext(sink, scope, locate=current.locate, known_fields=known_fields)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -113,7 +143,7 @@ class _WritePartition(Reducing):
             yield _write_all(blocks, writer)
 
 
-def _write_once(plan: Plan, sink: Sink, progress: bool | None) -> list[Receipt]:
+def _write_once(plan: Plan, sink: Sink, progress: bool | None, refusals: Reporter) -> list[Receipt]:
     reducer = _WritePartition(sink=sink, name=sink.name) if sink.writes_partitions else None
     receipts: list[Receipt] = []
     writer: SinkWriter | None = None
@@ -121,21 +151,24 @@ def _write_once(plan: Plan, sink: Sink, progress: bool | None) -> list[Receipt]:
     def so_far() -> int:
         return writer.rows if writer else sum(receipt.rows for receipt in receipts)
 
-    with watched_pass(plan, sink.name, progress, so_far, reducer, sink.takes_tables) as current:
+    asked = Demand(origins=sink.refuses_rows, reducer=reducer, takes_tables=sink.takes_tables)
+    with watched_pass(plan, sink.name, progress, so_far, asked) as current:
         if current.is_reduced:
             receipts += current.elements()
         if not receipts:  # also where workers found no partition, as that still makes an output
-            with closing(sink.open(_context_of(sink, current), None, None)) as writer:
-                receipts.append(_write_all(current.blocks_or_tables(), writer))
+            context = _context_of(sink, plan, current, refusals)
+            locate = current.locate if sink.refuses_rows else None
+            with closing(sink.open(context, None, None)) as writer:
+                receipts.append(_write_all(current.blocks_or_tables(), writer, locate))
     return receipts
 
 
 class _ResumableWrite:
     """One checkpoint holds the run, the output and the dead letters."""
 
-    def __init__(self, plan: Plan, sink: Sink, every: float) -> None:
-        self._plan, self._sink, self._every = plan, sink, every
-        policies: list[object] = [step.on_error for step in plan.walk()]
+    def __init__(self, plan: Plan, sink: Sink, every: float, refusals: Reporter) -> None:
+        self._plan, self._sink, self._every, self._refusals = plan, sink, every, refusals
+        policies: list[object] = [step.on_error for step in (*plan.walk(), sink)]
         self._journals = {each.path: each for each in policies if isinstance(each, Journal)}
 
     def run(self, progress: bool | None) -> Written:
@@ -143,6 +176,8 @@ class _ResumableWrite:
             saved = self._sink.load_checkpoint()
             if saved:
                 checkpoints.check_chain(saved.run_state.run, self._plan)
+        if saved and saved.run_state.skipped:
+            self._refusals.skipped[self._sink.name] = saved.run_state.skipped
         receipt = saved.receipt if saved else None
         receipt = receipt or self._write(saved, progress)
         with self._refusing():
@@ -157,8 +192,10 @@ class _ResumableWrite:
 
     def _write(self, saved: WriteCheckpoint | None, progress: bool | None) -> Receipt:
         with self._refusing():
-            run = Checkpointed(self._plan, saved.run_state.run if saved else None, pauses=True)
-        context = _context_of(self._sink, run.current)
+            state, locates = saved.run_state.run if saved else None, self._sink.refuses_rows
+            run = Checkpointed(self._plan, state, pauses=True, demand=Demand(origins=locates))
+        context = _context_of(self._sink, self._plan, run.current, self._refusals)
+        locate = run.current.locate if locates else None
         with (
             closing(run),
             closing(self._sink.open(context, saved.writer if saved else None, None)) as writer,
@@ -168,7 +205,7 @@ class _ResumableWrite:
             self._commit(run, writer)
             due = monotonic() + self._every
             with bar(self._sink.name, progress, lambda: writer.rows, run.current.fraction):
-                for _ in _feed(run.current.blocks_to_hold(), writer):
+                for _ in _feed(run.current.blocks_to_hold(), writer, locate):
                     if (began := monotonic()) >= due and writer.can_commit():
                         self._commit(run, writer)
                         spent = monotonic() - began
@@ -183,6 +220,7 @@ class _ResumableWrite:
                 self._journals[path]._rewind(size)
 
     def _commit(self, run: Checkpointed, writer: SinkWriter) -> None:
+        writer.settle()
         state = run.state()
         sizes = {path: journal._mark() for path, journal in self._journals.items()}
-        writer.commit(RunState(state, sizes))
+        writer.commit(RunState(state, sizes, self._refusals.skipped.get(self._sink.name)))

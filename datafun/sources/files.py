@@ -1,18 +1,19 @@
 """File sources: a storage times a format."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
 from datafun.dataset import Config
-from datafun.engine.context import StepContext
+from datafun.engine.context import KnownFields, Scope, StepContext
 from datafun.engine.failures import OnError
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import DatafunError, warn
+from datafun.formats.arrow_types import storable
 from datafun.formats.base import Part, Reader, absent_columns, as_setting, path_field
 from datafun.formats.csv.options import CSVOptions
 from datafun.formats.json.document import JSONOptions
@@ -73,6 +74,16 @@ class FileSource(PartitionedSource[Part]):
             return all(types == first for types in declared)
         except (DatafunError, OSError):  # raised again when that file's turn comes
             return False
+
+    def known_fields(self, scope: Scope) -> KnownFields | None:
+        """The first file's."""
+        if self not in scope.first_partitions:
+            return None
+        file = scope.first_partitions[self].file
+        with suppress(DatafunError, OSError):  # the pass says what is wrong with it
+            types = None if file.is_pipe else self.reader.declared_types(file)
+            return None if types is None else {name: storable(kind) for name, kind in types}
+        return None
 
     def weight(self, partition: Part) -> int:
         return (
