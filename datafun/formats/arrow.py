@@ -18,7 +18,14 @@ from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows
 from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
 from datafun.formats.arrow_footer import is_joined
 from datafun.formats.arrow_tables import TableWriter
-from datafun.formats.base import Extensions, Part, Reader, SchemaWriteOptions, check_columns
+from datafun.formats.base import (
+    Extensions,
+    Part,
+    Reader,
+    SchemaWriteOptions,
+    check_columns,
+    stored_columns,
+)
 from datafun.formats.compression import split_compression
 from datafun.formats.content import codecs_of, seekable
 from datafun.storage.base import BLOCK, File
@@ -279,6 +286,7 @@ class ArrowReader(Reader[ArrowOptions]):
         with _opened(part.file, whole=not (columns or start or part.end)) as source:
             schema = _open_reader(source).schema
             index = _range_index(part.file, schema, columns)
+            columns = stored_columns(part.file, field_names(schema, index), columns)
             check_columns(source.path, field_names(schema, index), columns)
             stored = [name for name in columns or () if name in schema.names]
             for batch in _batches(source, stored, place, part.end):
@@ -312,15 +320,21 @@ class ArrowWriter(TableWriter):
 
         super().__init__(options, emit)
         # The file form allows a column one dictionary, which only the last row would complete.
-        for name, kind in self._given.items():
+        for name, kind in self.builder.given.items():
             if types.is_dictionary(kind):
-                self._given[name] = kind.value_type
+                self.builder.given[name] = kind.value_type
 
     def open_file(self, sink: RawIOBase, first: Any) -> Any:
         from pyarrow import ipc
 
         is_stream = split_compression(self.options.path)[0].endswith(".arrows")
         return (ipc.new_stream if is_stream else ipc.new_file)(sink, first.schema)
+
+    def read_back(self, opened: BinaryIO) -> Iterator[Any]:
+        from pyarrow import ipc
+
+        reader = ipc.open_file(opened)
+        return map(reader.get_batch, range(reader.num_record_batches))
 
     def write_table(self, file: Any, table: Any) -> None:
         step = max(_PIECE_BYTES * table.num_rows // max(table.nbytes, 1), 1)

@@ -18,23 +18,36 @@ SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": 
 _MISFITS = (arrow.ArrowException, ValueError, TypeError, OverflowError)
 
 
-def exact_column(values: list[Any], kind: Any = None) -> Any:
+def exact_column(values: list[Any], kind: Any = None, may_round: bool = False) -> Any:
     """Of that type, or else of one that is inferred. `None` if a value would change."""
     with suppress(*_MISFITS):
-        return _checked(values, kind)
+        return _checked(values, kind, may_round)
     with suppress(*_MISFITS):
         values = list(map(_plain, values))
         kind = kind or _infer(values)
-        return _checked([_with_pairs(value, kind) for value in values], kind)
+        return _checked([_with_pairs(value, kind) for value in values], kind, may_round)
     return None
 
 
-def _checked(values: list[Any], kind: Any) -> Any:
+def converted(column: Any, kind: Any) -> Any:
+    """The same values in that type, or `None`."""
+    if column.type == kind:
+        return column
+    if column.null_count == len(column):
+        return arrow.nulls(len(column), kind)
+    if types.is_integer(column.type) and (types.is_integer(kind) or types.is_float64(kind)):
+        with suppress(*_MISFITS):
+            return column.cast(kind)
+    # Not `cast` for the rest: it rounds a decimal to a float without a word.
+    return exact_column(column.to_pylist(), kind)
+
+
+def _checked(values: list[Any], kind: Any, may_round: bool = False) -> Any:
     """Arrow cuts 1.5 to an integer, and drops a struct's unknown fields, in silence."""
     column = arrow.array(values, kind)
     kinds = set(map(type, values)) - {type(None)}
     is_simple = len(kinds) < 2 and SIMPLE.get(str(column.type)) in kinds
-    is_same = _stay_finite if kind == arrow.float32() else _same
+    is_same = _stay_finite if may_round and kind == arrow.float32() else _same
     if is_simple or is_same(values, column.to_pylist()):
         return column
     raise ValueError("a value would change")
@@ -123,6 +136,12 @@ def _with_pairs(value: Any, kind: Any) -> Any:
     return value
 
 
+def can_share_type(first: Any, second: Any) -> bool:
+    with suppress(arrow.ArrowException):
+        return common_type(first, second) is not None
+    return False
+
+
 def common_type(first: Any, second: Any) -> Any:
     """The type that may hold the values of both. Only `exact_column` tells whether it does."""
     if first == second:
@@ -141,6 +160,9 @@ def common_type(first: Any, second: Any) -> Any:
         return second
     if types.is_list(first) and types.is_list(second):
         return arrow.list_(common_type(first.value_type, second.value_type))
+    are_decimals = types.is_decimal128(first) and types.is_decimal128(second)
+    if are_decimals and 38 in (first.precision, second.precision):  # few readers take more
+        return arrow.decimal128(38, max(first.scale, second.scale))
     if {first, second} == {arrow.int64(), arrow.uint64()}:
         return arrow.uint64()
     if types.is_timestamp(first) and types.is_timestamp(second) and first.tz and second.tz:

@@ -1,28 +1,29 @@
-"""Records to Arrow tables, with no value changed: what the formats that Arrow writes share."""
+"""What the formats that Arrow writes share: rows are held, and written a table at a time."""
 
 from abc import abstractmethod
-from bisect import bisect_left
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
 from io import RawIOBase
-from itertools import chain, groupby
-from typing import Any, ClassVar
+from itertools import groupby, pairwise
+from os import SEEK_END
+from typing import Any, BinaryIO, ClassVar
 
 from datafun.engine.tables import Table
-from datafun.errors import DataError
+from datafun.formats.arrow_builder import TableBuilder
 from datafun.formats.base import SchemaWriteOptions, Writer
-from datafun.util.reprs import shorten
+from datafun.storage.base import BLOCK
 
 #: Rows are held until there are this many, and then written as one table.
 _TABLE_BYTES, _TABLE_ROWS = 32 * 1024**2, 128 * 1024
 #: Less for a source's own batches, as Arrow is reading too. Types are still settled on the most.
 _COPIED_BYTES = 12 * 1024**2
 _FEW_ROWS, _FEW_TABLES = 128, 256
+_STREAM_START = b"\xff\xff\xff\xff"
 
 
 class _Sink(RawIOBase):
     def __init__(self, emit: Callable[[bytes], None]) -> None:
         self.emit: Callable[[bytes], None] | None = emit
+        self.size = 0
 
     def writable(self) -> bool:
         return True
@@ -31,11 +32,15 @@ class _Sink(RawIOBase):
         # Arrow ends an abandoned file when it is collected, by when the file has been closed.
         if self.emit:
             self.emit(data)
+        self.size += len(data)
         return len(data)
 
 
 class TableWriter(Writer[SchemaWriteOptions]):
-    """The first table settles the schema, for every part."""
+    """Where the schema widens, it ends the file and emits another after it: a *segment*.
+
+    `changes` are the offsets at which segments begin.
+    """
 
     #: The format's name in messages.
     title: ClassVar[str]
@@ -47,75 +52,41 @@ class TableWriter(Writer[SchemaWriteOptions]):
 
         super().__init__(options, emit)
         self._arrow = pyarrow
-        self._given = _given_types(options.schema)
-        self._columns = options.columns
-        self._schema: Any = None
+        self.builder = TableBuilder(self, self.title)
         self._tables: list[Any] = []
         self._bytes = self._rows = 0
         #: How many of the tables `_join_latest` has dealt with.
         self._joined = 0
-        self._has_declared_types = False
         self._sink = _Sink(emit)
         self._file: Any = None
+        self._file_schema: Any = None
+        self._is_rewriting = False
 
     @abstractmethod
     def open_file(self, sink: RawIOBase, first: Any) -> Any:
         """One of pyarrow's writers, for a file that begins with this table."""
 
+    @abstractmethod
+    def read_back(self, opened: BinaryIO) -> Iterator[Any]:
+        """The record batches of such a file, of bounded size."""
+
+    def can_hold(self, schema: Any) -> bool:
+        """If not, the segment is an Arrow stream, in the hope that the schema widens."""
+        return True
+
     def write_table(self, file: Any, table: Any) -> None:
         file.write_table(table)
 
     def write(self, elements: list[Any]) -> None:
-        self.require_records(elements)
-        self.notice_series(elements[0])
-        names = self._columns or dict.fromkeys(chain(self._given, chain.from_iterable(elements)))
-        if not names or not all(isinstance(name, str) for name in names):
-            problem = f"{self.title} needs fields, and text for their names."
-            raise self.refusal(0, elements[0], problem)
-        columns = {name: self._column(name, elements) for name in names}
-        self._hold(self._arrow.table(columns), _TABLE_BYTES)
+        self._hold(self.builder.of_records(elements), _TABLE_BYTES)
 
     def write_arrow(self, table: Table) -> bool:
-        batch = table.batch
-        if not self._fits_as_it_is(table):
-            names = self._columns or list(dict.fromkeys(chain(self._given, batch.schema.names)))
-            columns = [self._column_of_table(name, table) for name in names]
-            if any(column is None for column in columns):
-                return False
-            batch = self._arrow.RecordBatch.from_arrays(columns, list(names))
-        self._has_declared_types |= table.has_declared_types
-        is_settled = table.has_declared_types or self._schema is not None
-        most_bytes = _COPIED_BYTES if is_settled else _TABLE_BYTES
-        self._hold(self._arrow.Table.from_batches([batch]), most_bytes)
-        return True
-
-    def _fits_as_it_is(self, table: Table) -> bool:
-        if self._columns or self._given:
+        built = self.builder.of_table(table)
+        if built is None:
             return False
-        if self._schema is not None:
-            return bool(table.batch.schema == self._schema)
-        rows = len(table)
-        return table.has_declared_types or all(
-            column.null_count < rows for column in table.batch.columns
-        )
-
-    def _column_of_table(self, name: str, table: Table) -> Any:
-        """What `_column` would give, or `None` where it would raise."""
-        from datafun.formats.arrow_columns import exact_column
-
-        kind = self._given.get(name)
-        if self._schema is not None:
-            if (number := self._schema.get_field_index(name)) < 0:
-                return None
-            kind = self._schema.field(number).type
-        if (number := table.batch.schema.get_field_index(name)) < 0:
-            return exact_column([None] * len(table), kind)
-        column = table.batch.column(number)
-        if kind is not None:
-            return column if column.type == kind else exact_column(column.to_pylist(), kind)
-        if column.null_count == len(column) and not table.has_declared_types:
-            return self._arrow.nulls(len(column))  # rows that were left out gave it its type
-        return column
+        is_settled = table.has_declared_types or self.builder.schema is not None
+        self._hold(built, _COPIED_BYTES if is_settled else _TABLE_BYTES)
+        return True
 
     def _hold(self, table: Any, most_bytes: int) -> None:
         self._tables.append(table)
@@ -135,97 +106,30 @@ class TableWriter(Writer[SchemaWriteOptions]):
             self._tables[self._joined :] = joined
         self._joined = len(self._tables)
 
-    def _column(self, name: str, records: list[Any]) -> Any:
-        from datafun.formats.arrow_columns import exact_column
-
-        kind = self._given.get(name)
-        if self._schema is not None:
-            if name not in self._schema.names:
-                index = next(i for i, record in enumerate(records) if name in record)
-                problem = f"the first rows had no field {name!r}. Give its type in schema=."
-                raise self.refusal(index, records[index], problem)
-            kind = self._schema.field(name).type
-        values = [record.get(name) for record in records]
-        column = exact_column(values, kind)
-        if column is not None:
-            return column
-        index = bisect_left(
-            range(len(values)),
-            True,
-            key=lambda last: exact_column(values[: last + 1], kind) is None,
-        )
-        raise self.refusal(
-            index,
-            records[index],
-            f"field {name!r} holds {shorten(values[index])}, which does not fit the column's type"
-            f"{f', {kind}' if kind else ''}. Convert it, or give the type in schema=.",
-        )
-
     def _flush(self) -> None:
-        arrow, tables = self._arrow, self._tables
+        tables = self._tables
         self._tables, self._bytes, self._rows, self._joined = [], 0, 0, 0
-        if self._schema is None:
-            self._schema = self._settle(tables)
         try:
-            # Only if need be, as `empty_table` imports pandas.
-            conformed = list(map(self._conformed, tables)) or [self._schema.empty_table()]
-            table = arrow.concat_tables(conformed)
-            if self._file is None:
-                self._file = self.open_file(self._sink, table)
+            table = self.builder.joined(tables)
+            if self._file is None or table.schema != self._file_schema:
+                self._begin_segment(table)
             self.write_table(self._file, table)
-        except arrow.ArrowException as error:
-            raise self._no_one_type("a field", error) from None
+        except self._arrow.ArrowException as error:
+            raise self.builder.no_one_type("a field", error) from None
 
-    def _no_one_type(self, what: str, problem: object) -> DataError:
-        return DataError(
-            f"{self.options.path}: the values of {what} fit no one {self.title} type "
-            f"({problem}). Convert them, or give the type in schema=."
-        )
+    def _begin_segment(self, first: Any) -> None:
+        from pyarrow import ipc
 
-    def _settle(self, tables: list[Any]) -> Any:
-        from datafun.formats.arrow_columns import common_type
-
-        arrow = self._arrow
-        if not tables:
-            names = self._columns or self._given
-            return arrow.schema({name: self._given.get(name, arrow.null()) for name in names})
-        seen: dict[str, list[Any]] = {}
-        for table in tables:
-            for field in table.schema:
-                seen.setdefault(field.name, []).append(field.type)
-        settled = {}
-        for name, kinds in seen.items():
-            try:
-                kind = reduce(common_type, kinds)
-            except arrow.ArrowException as error:
-                raise self._no_one_type(f"field {name!r}", error) from None
-            is_inferred = name not in self._given and not self._has_declared_types
-            if arrow.types.is_decimal128(kind) and is_inferred:
-                kind = arrow.decimal128(38, kind.scale)  # later ones may have more whole digits
-            settled[name] = kind
-        return arrow.schema(settled)
-
-    def _conformed(self, table: Any) -> Any:
-        """The table in the settled schema, which may be wider than its own."""
-        if table.schema == self._schema:
-            return table
-        columns = [self._conformed_column(table, field) for field in self._schema]
-        return self._arrow.table(columns, schema=self._schema)
-
-    def _conformed_column(self, table: Any, field: Any) -> Any:
-        from datafun.formats.arrow_columns import exact_column
-
-        if field.name not in table.schema.names:
-            return self._arrow.nulls(table.num_rows, field.type)
-        column = table[field.name]
-        if column.type == field.type:
-            return column
-        # Not `cast`, which rounds a decimal to a float without a word.
-        converted = exact_column(column.to_pylist(), field.type)
-        if converted is None:
-            problem = f"some are {column.type}, and would change as {field.type}"
-            raise self._no_one_type(f"field {field.name!r}", problem)
-        return converted
+        can_hold = self._is_rewriting or self.can_hold(first.schema)
+        if self._file is not None:
+            self._file.close()
+        if self._file is not None or not can_hold:
+            self.changes.append(self._sink.size + (self.changes[-1] if self.changes else 0))
+        self._sink, self._file_schema = _Sink(self.emit), first.schema
+        if can_hold:
+            self._file = self.open_file(self._sink, first)
+        else:
+            self._file = ipc.new_stream(self._sink, first.schema)
 
     def end_file(self) -> None:
         if self._tables or self._file is None:
@@ -237,29 +141,43 @@ class TableWriter(Writer[SchemaWriteOptions]):
     def abandon(self) -> None:
         self._sink.emit = None
 
+    @property
+    def fields(self) -> bytes | None:
+        schema = self.builder.schema
+        return None if schema is None else schema.serialize().to_pybytes()
+
+    def adopt(self, fields_of_files: Sequence[Any]) -> None:
+        self.builder.adopt(list(map(schema_of, fields_of_files)))
+
+    def rewrite(self, opened: BinaryIO, fields: Any, changes: Sequence[int]) -> None:
+        from tempfile import TemporaryFile
+
+        self._is_rewriting = True
+        for begin, end in pairwise(sorted({0, *changes, opened.seek(0, SEEK_END)})):
+            with TemporaryFile() as segment:
+                for at in range(opened.seek(begin), end, BLOCK):
+                    segment.write(opened.read(min(BLOCK, end - at)))
+                for batch in self._batches_of(segment):
+                    table = self._arrow.Table.from_batches([batch])
+                    self._hold(self.builder.conformed(table), _COPIED_BYTES)
+
+    def _batches_of(self, segment: BinaryIO) -> Iterator[Any]:
+        from pyarrow import ipc
+
+        segment.seek(0)
+        is_stream = segment.read(len(_STREAM_START)) == _STREAM_START
+        segment.seek(0)
+        return iter(ipc.open_stream(segment)) if is_stream else self.read_back(segment)
+
     def save(self) -> Any:
-        return None if self._schema is None else self._schema.serialize().to_pybytes()
+        return self.fields
 
     def restore(self, saved: Any) -> None:
         if saved:
-            self._schema = self._arrow.ipc.read_schema(self._arrow.py_buffer(saved))
+            self.builder.schema = schema_of(saved)
 
 
-def _given_types(schema: Any) -> dict[str, Any]:
-    """An Arrow schema, or a mapping from some fields to Arrow or Python types."""
-    from datetime import date, datetime
+def schema_of(serialized: bytes) -> Any:
+    from pyarrow import ipc, py_buffer
 
-    import pyarrow as arrow
-
-    from datafun.formats.arrow_columns import SIMPLE
-
-    aliases = {kind: name for name, kind in SIMPLE.items()}
-    aliases |= {date: "date32", datetime: "timestamp[us]"}
-    if isinstance(schema, Mapping):
-        schema = {name: aliases.get(kind, kind) for name, kind in schema.items()}
-    try:
-        return {field.name: field.type for field in arrow.schema(schema or {})}
-    except (TypeError, ValueError):
-        raise TypeError(
-            f'schema must be a pyarrow schema or like {{"price": float}}, not {shorten(schema)}'
-        ) from None
+    return ipc.read_schema(py_buffer(serialized))

@@ -64,6 +64,13 @@ def for_parquet(batch: Any) -> Any:
     return RecordBatch.from_arrays(columns, schema.names) if columns else None
 
 
+def has_empty_struct(kind: Any) -> bool:
+    from pyarrow import types
+
+    children = [kind.field(number).type for number in range(kind.num_fields)]
+    return any(map(has_empty_struct, children)) if children else bool(types.is_struct(kind))
+
+
 def storable(kind: Any) -> Any:
     """The type in which to write a column that was read as this one; `None` if there is none."""
     kind = None if kind is None else _unshared(kind)

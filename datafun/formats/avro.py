@@ -32,6 +32,7 @@ from datafun.formats.base import (
     SchemaWriteOptions,
     Writer,
     check_columns,
+    stored_columns,
 )
 from datafun.formats.compression import CODECS
 from datafun.formats.content import Content, codecs_of
@@ -288,14 +289,15 @@ def _reject_bad(items: Iterator[Any], reject: Reject) -> Block:
 class _RecordDecoder:
     """Makes records of one file's blocks."""
 
-    def __init__(self, header: _Header, columns: Sequence[str] | None, path: str) -> None:
-        self._columns = columns
+    def __init__(self, header: _Header, columns: Sequence[str] | None, file: File) -> None:
+        path = file.path
         self._read = _fastavro().schemaless_reader
         self._converting = cache(partial(_for_reading, header.schema))
         with _decoding(path, "the schema"):
             self._schema = self._converting(columns)
             self._names = [field["name"] for field in _top_record(self._schema)["fields"]]
-        check_columns(path, self._names, columns)
+        self._columns = stored_columns(file, self._names, columns)
+        check_columns(path, self._names, self._columns)
 
     def decode(self, block: BytesIO, size: int) -> RawBatch:
         batch = RawBatch(records := [])
@@ -349,7 +351,7 @@ class AvroReader(Reader[AvroOptions]):
     def read(self, part: Part, start: Any) -> RawBatches:
         with closing(_Input(part, 0)) as source:
             header = _read_header(source)
-            decoder = _RecordDecoder(header, self.options.columns, source.path)
+            decoder = _RecordDecoder(header, self.options.columns, part.file)
             if start is None and part.begin <= header.end:
                 yield from self._blocks(source, header, decoder, part.end)
                 return
@@ -684,6 +686,11 @@ class AvroWriter(Writer[AvroWriteOptions]):
             self._settle()
         self._flush()
         self._sync = None
+
+    def begin_partition(self, folder_types: Mapping[str, str]) -> None:
+        """Its schema cannot widen, so each has its own."""
+        if not self.options.has_whole_schema:
+            self._schema = self._encoder = None
 
     def save(self) -> Any:
         return {

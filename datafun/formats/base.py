@@ -4,9 +4,9 @@ import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
-from datafun.engine.context import StepContext
+from datafun.engine.context import KnownFields, StepContext, nowhere
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.engine.tables import Table
 from datafun.errors import DataError, warn
@@ -59,6 +59,16 @@ def check_columns(path: str, names: Sequence[str], columns: Sequence[str] | None
         raise DataError(f"{path} has {listing(twice)} twice. Pick others with columns=.")
 
 
+def stored_columns(
+    file: File, names: Sequence[str], columns: Sequence[str] | None
+) -> Sequence[str] | None:
+    """The columns to read from a file that has `names`: not those that only its folders give."""
+    if not columns or not file.folder_fields:
+        return columns
+    given = dict(file.folder_fields).keys() - names
+    return [name for name in columns if name not in given] or names[:1]
+
+
 def path_field(include_path: bool | str) -> str:
     return include_path if isinstance(include_path, str) else "path"
 
@@ -90,6 +100,10 @@ class Reader(ABC, Generic[Options]):
     options_class: type[Options]
     #: The field for an element that is no dict, when it must sit beside its path.
     lone_field: ClassVar[str] = "value"
+    #: A record that lacks one of `columns=` gets it, as `None`.
+    fills_columns: ClassVar[bool] = False
+    #: Its writers leave the fields that folders hold out of the files.
+    has_folder_fields: ClassVar[bool] = False
     #: Its batches have block decoders.
     narrows: ClassVar[bool] = False
 
@@ -125,6 +139,10 @@ class Reader(ABC, Generic[Options]):
     def declared_types(self, file: File) -> list[tuple[str, Any]] | None:
         """The Arrow types of the columns that are read, if the file has such."""
         return None
+
+    def folder_types(self, file: File) -> Mapping[str, str]:
+        """What `Writer.begin_partition` was given, if the file keeps that."""
+        return {}
 
     def divide(self, file: File) -> list[Part]:
         """The file in parts of bounded size, where the format allows."""
@@ -183,6 +201,9 @@ class Writer(ABC, Generic[WriterOptions]):
         self.written = 0
         #: The bytes that the latest `write` was given, where what it emits says nothing of that.
         self.taken_bytes: int | None = None
+        self.known_fields: Callable[[], KnownFields | None] = nowhere
+        #: Where the open file's `fields` have changed. It is then valid only after `rewrite`.
+        self.changes: list[int] = []
 
     @abstractmethod
     def write(self, elements: list[Any]) -> None: ...
@@ -193,6 +214,22 @@ class Writer(ABC, Generic[WriterOptions]):
 
     def end_file(self) -> None:
         """Emit all that is held. The next `write` begins a new file."""
+
+    def begin_partition(self, folder_types: Mapping[str, str]) -> None:
+        """The next files go to another folder, whose name holds fields of these types."""
+
+    @property
+    def fields(self) -> Any:
+        """Those of the latest file, in hashable builtins; `None` unless files share them."""
+        return None
+
+    def adopt(self, fields_of_files: Sequence[Any]) -> None:
+        """Before `rewrite`: take for its `fields` those that hold all of these."""
+        raise NotImplementedError
+
+    def rewrite(self, opened: BinaryIO, fields: Any, changes: Sequence[int]) -> None:
+        """As `write`, for the rows of a file that ended with those `fields` and `changes`."""
+        raise NotImplementedError
 
     def abandon(self) -> None:
         """Emit nothing more."""

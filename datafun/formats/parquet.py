@@ -1,6 +1,7 @@
 """`parquet`, a row group at a time."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -15,8 +16,8 @@ from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
 from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
 from datafun.formats.arrow_tables import TableWriter
-from datafun.formats.arrow_types import always_converts
-from datafun.formats.base import Extensions, Part, Reader, check_columns, path_field
+from datafun.formats.arrow_types import always_converts, has_empty_struct
+from datafun.formats.base import Extensions, Part, Reader, check_columns, path_field, stored_columns
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
 from datafun.formats.parquet_groups import RowGroups
@@ -25,6 +26,8 @@ from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
 
 _SAMPLE_ROWS = 8192
+#: In a footer: the types of the fields that the folders above the file hold.
+_FOLDERS_KEY, _FOLDERS_FORMAT = b"datafun.folders", 1
 
 
 @dataclass
@@ -81,7 +84,7 @@ class _WholeRecords:
 
 class ParquetReader(Reader[ParquetOptions]):
     options_class = ParquetOptions
-    narrows = True
+    narrows = has_folder_fields = True
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -97,6 +100,13 @@ class ParquetReader(Reader[ParquetOptions]):
                 (name, None if name in unsteady else groups.types.get(name))
                 for name in columns or groups.names
             ]
+
+    def folder_types(self, file: File) -> Mapping[str, str]:
+        with _opened(file) as groups:
+            stored = json.loads((groups.metadata.metadata or {}).get(_FOLDERS_KEY, b"{}"))
+        if stored.get("format", _FOLDERS_FORMAT) > _FOLDERS_FORMAT:
+            raise DataError(f"{file.path} is from a newer datafun. Upgrade, or give hive=False.")
+        return dict(stored.get("types", {}))
 
     def divide(self, file: File) -> list[Part]:
         with _opened(file) as groups:
@@ -124,6 +134,7 @@ class ParquetReader(Reader[ParquetOptions]):
                     f"{path} is several Parquet files joined end to end. "
                     "Keep each in a file of its own."
                 )
+            columns = stored_columns(file, groups.names, columns)
             check_columns(path, groups.names, columns)
             has_int96 = bool(groups.int96_fields(columns))
             is_narrow = is_narrow and not (has_int96 or groups.has_periods)
@@ -163,11 +174,25 @@ class ParquetWriter(TableWriter):
 
     title = "Parquet"
     takes_tables = True
+    _metadata: dict[bytes, str] | None = None
+
+    def begin_partition(self, folder_types: Mapping[str, str]) -> None:
+        stored = json.dumps({"format": _FOLDERS_FORMAT, "types": dict(folder_types)})
+        self._metadata = {_FOLDERS_KEY: stored} if folder_types else None
 
     def open_file(self, sink: RawIOBase, first: Any) -> Any:
         from pyarrow import parquet
 
-        return parquet.ParquetWriter(sink, first.schema, use_dictionary=_worth_a_dictionary(first))
+        schema = first.schema.with_metadata(self._metadata) if self._metadata else first.schema
+        return parquet.ParquetWriter(sink, schema, use_dictionary=_worth_a_dictionary(first))
+
+    def read_back(self, opened: BinaryIO) -> Iterator[Any]:
+        groups = RowGroups(opened, self.options.path)
+        for group in range(groups.metadata.num_row_groups):
+            yield from groups.batches(group, None)
+
+    def can_hold(self, schema: Any) -> bool:
+        return not any(map(has_empty_struct, schema.types))
 
 
 def _worth_a_dictionary(table: Any) -> list[str] | bool:

@@ -1,16 +1,19 @@
 """`write`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from datafun.engine.fluent import Fluent, T
 from datafun.formats.compression import split_compression
+from datafun.formats.hive import PART
 from datafun.formats.registry import output_format
 from datafun.outputs.shared_output import sole_writer
 from datafun.sinks import driver
 from datafun.sinks.base import Written
-from datafun.sinks.file_names import PART, Target
+from datafun.sinks.file_names import Target
 from datafun.sinks.files import FileSink
+from datafun.sinks.partition_paths import PartitionPaths
 from datafun.sinks.resume import ResumableFileSink
 from datafun.storage.routing import Path, path_text, storage_for
 from datafun.util import arguments
@@ -28,7 +31,7 @@ def _target(
         arguments.integer("rows_per_file", rows_per_file, 1)
         if PART not in path:
             raise ValueError(f'rows_per_file needs {PART} in the path, as in "part-{PART}.jsonl"')
-    storage = storage_for(path, storage_options)
+    storage = storage_for(path, storage_options, for_writing=True)
     codec = split_compression(path)[1]
     return Target(storage, storage.target(path), entry, codec, options, rows_per_file)
 
@@ -52,7 +55,9 @@ class WriteMethods(Fluent[T]):
     ) -> Written:
         """Write every element, in the format and compression that the extension names.
 
-        `{part}` in the name numbers the files. After an error, earlier output is as it was.
+        `{part}` in the name numbers the files, and `{field}` anywhere in the path divides them by
+        that field's value, as in `out/day={day}/part-{part}.parquet`.
+        After an error, earlier output is as it was.
         With `resume=True`, the same call carries on from where a crash stopped it.
 
         >>> dfn.load([{"n": 1}, {"n": 2}]).write("out/part-{part}.jsonl.gz", rows_per_file=1)
@@ -69,10 +74,13 @@ class WriteMethods(Fluent[T]):
             delimiter=delimiter,
             encoding=encoding,
         )
+        partitions = PartitionPaths.of(target.path)
+        if partitions:
+            target = replace(target, path=target.storage.target(partitions.staging_path))
         if resume:
             every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
-            sink: FileSink = ResumableFileSink.of(target, every)
+            sink: FileSink = ResumableFileSink.of(target, partitions, every)
         else:
-            sink = FileSink.plain(target)
+            sink = FileSink.plain(target, partitions)
         with sole_writer(target.path, self._plan):
             return driver.write(self._plan, sink, progress)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Step
@@ -19,13 +19,23 @@ class Written:
     paths: list[str]
 
 
+class StagedPart(NamedTuple):
+    """A finished file. Checkpoints store it as a plain tuple."""
+
+    number: int
+    #: Its `Writer`'s, when it ended.
+    fields: Any = None
+    changes: tuple[int, ...] = ()
+    #: The path of its partition, if the output has such.
+    path: str | None = None
+
+
 @dataclass(frozen=True)
 class Receipt:
     """What one writer has finished, for its sink to publish."""
 
     rows: int
-    #: The numbers of the parts that hold them.
-    parts: range = range(0)
+    parts: tuple[StagedPart, ...] = ()
     #: The names in `columns=` that none of them has.
     unseen_columns: tuple[str, ...] = ()
 
@@ -99,6 +109,10 @@ class Sink(Step):
     @property
     def writes_partitions(self) -> bool:
         """Whether workers may each open it for a partition of their own."""
+        return False
+
+    @property
+    def omits_empty_parts(self) -> bool:
         return False
 
     @property

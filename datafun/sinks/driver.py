@@ -74,7 +74,7 @@ def _feed(
     for number, block in enumerate(blocks):
         if isinstance(block, Table):
             chunk.write()
-            _write_table(block, writer)
+            write_table(block, writer)
             began = monotonic()
             continue
         is_full = True
@@ -92,7 +92,7 @@ def _feed(
     chunk.write()
 
 
-def _write_table(table: Table, writer: SinkWriter) -> None:
+def write_table(table: Table, writer: SinkWriter) -> None:
     while (room := writer.room) and room < len(table):
         writer.write_arrow(table.slice(0, room))
         table = table.slice(room)
@@ -155,6 +155,8 @@ def _write_once(plan: Plan, sink: Sink, progress: bool | None, refusals: Reporte
     with watched_pass(plan, sink.name, progress, so_far, asked) as current:
         if current.is_reduced:
             receipts += current.elements()
+        if sink.omits_empty_parts:  # only here are the source's fields known
+            receipts[:] = (receipt for receipt in receipts if receipt.rows)
         if not receipts:  # also where workers found no partition, as that still makes an output
             context = _context_of(sink, plan, current, refusals)
             locate = current.locate if sink.refuses_rows else None

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from datafun.formats.base import WriteOptions
 from datafun.formats.compression import Codec
+from datafun.formats.hive import PART
 from datafun.formats.registry import Format
 from datafun.serialize.digest import digest
 from datafun.storage.base import Storage
 from datafun.storage.local import LocalStorage
 
-PART = "{part}"
+#: After a staged file's name: the same rows with the final fields; rows that wait for their files.
+REWRITTEN, WAITING = "-rewritten", "-waiting"
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Target:
 
     @property
     def manifest_path(self) -> str:
-        return f"{self.folder}.{self.name.replace(PART, 'part')}.manifest"
+        return f"{self.folder}.datafun/{self.name.replace(PART, 'part')}.manifest"
 
     @property
     def overtaken_path(self) -> str:
@@ -80,7 +82,7 @@ class Target:
     def staged_files(self, hidden_names: list[str]) -> dict[str, list[str]]:
         """The paths that any write of this output has staged, by its token."""
         name = re.escape(self.name).replace(re.escape(PART), "[0-9]{6,}")
-        pattern = re.compile(rf"\.{name}\.(\w+)\.tmp")
+        pattern = re.compile(rf"\.{name}\.(\w+)\.tmp(?:{REWRITTEN}|{WAITING})?")
         paths: dict[str, list[str]] = {}
         for found in filter(None, map(pattern.fullmatch, hidden_names)):
             paths.setdefault(found[1], []).append(self.folder + found[0])

@@ -14,15 +14,19 @@ from datafun.engine.context import StepContext
 from datafun.engine.failures import resumable_output
 from datafun.engine.pauses import PAUSE_SECONDS
 from datafun.errors import CheckpointError
+from datafun.formats.hive import PART
 from datafun.serialize.pickling import dumps, dumps_by_name
-from datafun.sinks.base import Receipt, RunState, SinkWriter, WriteCheckpoint, Written
-from datafun.sinks.file_names import PART, Target
-from datafun.sinks.files import FileSink, FileWriter
-from datafun.sinks.stale_parts import find_stale_parts, write_manifest
+from datafun.sinks.base import Receipt, RunState, SinkWriter, StagedPart, WriteCheckpoint, Written
+from datafun.sinks.file_names import WAITING, Target
+from datafun.sinks.file_writer import FileWriter
+from datafun.sinks.files import FileSink
+from datafun.sinks.partition_paths import PartitionPaths
+from datafun.sinks.partitioned import PartitionedWriter
+from datafun.sinks.publishing import Publication
 from datafun.util.reprs import public_url
 
-#: Format 2 adds `open_rows`. A checkpoint without them is written as format 1.
-FORMAT = 2
+#: Format 2 adds `open_rows`, and format 3 `finished`, `changes` and `partitions`.
+FORMAT = 3
 #: For parts that can be taken up only whole, where the user names no size.
 _ROWS_PER_PART = 1_000_000
 #: What the rows of such a part may cost to keep: in bytes, and as a share of the time.
@@ -43,7 +47,7 @@ class _OpenPart:
 
     def __init__(self, position: dict[str, Any]) -> None:
         #: Where the part began.
-        self.position = deepcopy(position)
+        self.position = {**position, "writer": deepcopy(position["writer"])}
         self.chunks: list[bytes] = []
         self._bytes, self._seconds, self._began = 0, 0.0, monotonic()
 
@@ -59,9 +63,30 @@ class _OpenPart:
         return self._bytes <= _MOST_OPEN_BYTES and self._seconds <= allowed
 
 
+def _store(target: Target, run_state: RunState, position: dict[str, Any]) -> None:
+    saved = {
+        "format": FORMAT,
+        "settings": _settings(target),
+        "run": run_state.run,
+        "dead_letters": run_state.dead_letters,
+        **position,
+    }
+    storage, path = target.storage, target.checkpoint_path
+    storage.write_bytes(path + ".tmp", dumps_by_name(saved))
+    storage.rename(path + ".tmp", path)
+
+
+def _finished_parts(saved: dict[str, Any], fields: Any) -> list[StagedPart]:
+    """Before format 3, all had the same fields."""
+    if "finished" in saved:
+        return [StagedPart(*part) for part in saved["finished"]]
+    return [StagedPart(number, fields) for number in range(saved["part"])]
+
+
 class _ResumableWriter(FileWriter):
-    def __init__(self, target: Target, saved: dict[str, Any] | None) -> None:
+    def __init__(self, target: Target, saved: dict[str, Any] | None, context: StepContext) -> None:
         super().__init__(target)
+        self.writer.known_fields = context.known_fields
         self._is_complete = False
         self._open_part: _OpenPart | None = None
         if saved:
@@ -72,6 +97,8 @@ class _ResumableWriter(FileWriter):
         self.rows = self.writer.written = saved["written"]
         self.unseen_columns = saved.get("unseen_columns", ())
         self.writer.restore(saved["writer"])
+        self.writer.changes = list(saved.get("changes", ()))
+        self.finished = _finished_parts(saved, self.writer.fields)
         if saved["bytes"] is not None:
             self.file = open(self.target.staged(self.part), "r+b")  # noqa: SIM115
             self.file.truncate(self.file.seek(saved["bytes"]))
@@ -99,26 +126,17 @@ class _ResumableWriter(FileWriter):
             "rows_in_file": self.rows_in_file,
             "written": self.rows,
             "writer": self.writer.save(),
+            "changes": tuple(self.writer.changes),
+            "finished": list(map(tuple, self.finished)),
         }
 
     def commit(self, run_state: RunState) -> None:
-        saved = {
-            "format": 1,
-            "settings": _settings(self.target),
-            "run": run_state.run,
-            "dead_letters": run_state.dead_letters,
-            "is_complete": self._is_complete,
-        }
-        if self.unseen_columns:
-            saved["unseen_columns"] = self.unseen_columns
         if self._open_part and self.rows_in_file:
-            saved |= self._open_part.position
-            saved |= {"format": FORMAT, "open_rows": self._open_part.chunks}
+            position = {**self._open_part.position, "open_rows": self._open_part.chunks}
         else:
-            saved |= self._position()
-        storage, path = self.target.storage, self.target.checkpoint_path
-        storage.write_bytes(path + ".tmp", dumps_by_name(saved))
-        storage.rename(path + ".tmp", path)
+            position = self._position()
+        position |= {"is_complete": self._is_complete, "unseen_columns": self.unseen_columns}
+        _store(self.target, run_state, position)
 
     def finish(self) -> Receipt:
         receipt = super().finish()
@@ -126,20 +144,68 @@ class _ResumableWriter(FileWriter):
         return receipt
 
 
+class _ResumablePartitionedWriter(PartitionedWriter):
+    """Each checkpoint stages the rows that have begun to wait since the last."""
+
+    def __init__(self, files: FileWriter, paths: PartitionPaths, saved: Any) -> None:
+        super().__init__(files, paths)
+        self._target = files.target
+        self._waiting_files = 0
+        self._receipt: Receipt | None = None
+        if saved:
+            self._restore(saved)
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self.rows, self.unseen_columns = saved["written"], saved["unseen_columns"]
+        self._waiting_files = saved["waiting_files"]
+        self.partitions.restore(saved["partitions"])
+        self.files.writer.restore(saved["writer"])
+        for number in range(self._waiting_files):
+            [file] = self._target.storage.find(self._target.staged(number) + WAITING)
+            self.spool.restore_from(file)
+
+    def can_commit(self) -> bool:
+        return True
+
+    def commit(self, run_state: RunState) -> None:
+        storage = self._target.storage
+        self.spool.flush()
+        if self._receipt is None and self.spool.has_unsaved:
+            with storage.create(self._target.staged(self._waiting_files) + WAITING) as file:
+                self.spool.save_to(file)
+                storage.sync(file)
+            self._waiting_files += 1
+        position = {
+            "is_complete": self._receipt is not None,
+            "written": self.rows,
+            "unseen_columns": self.unseen_columns,
+            "waiting_files": self._waiting_files,
+            "partitions": self.partitions.found,
+            "writer": self.files.writer.save(),
+            "finished": list(map(tuple, self._receipt.parts if self._receipt else ())),
+        }
+        _store(self._target, run_state, position)
+
+    def finish(self) -> Receipt:
+        self._receipt = super().finish()
+        return self._receipt
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResumableFileSink(FileSink):
     every: float
 
     @classmethod
-    def of(cls, target: Target, every: float) -> Self:
-        if not _appends(target):
+    def of(cls, target: Target, partitions: PartitionPaths | None, every: float) -> Self:
+        if not (partitions or _appends(target)):
             if not target.has_parts:
                 raise ValueError(
                     f"resume=True can continue a local text file, but not {target.options.path}. "
                     f"Write numbered parts: put {PART} in the name, and give rows_per_file=."
                 )
             target = replace(target, rows_per_file=target.rows_per_file or _ROWS_PER_PART)
-        return cls(target=replace(target, token="resume"), every=every, name="write")
+        target = replace(target, token="resume")
+        return cls(target=target, partitions=partitions, every=every, name="write")
 
     @property
     def checkpoint_every(self) -> float:
@@ -178,38 +244,40 @@ class ResumableFileSink(FileSink):
         run_state = RunState(saved["run"], saved["dead_letters"])
         if saved["is_complete"]:
             unseen = saved.get("unseen_columns", ())
-            receipt = Receipt(saved["written"], range(saved["part"]), unseen)
+            receipt = Receipt(saved["written"], tuple(_finished_parts(saved, None)), unseen)
             return WriteCheckpoint(run_state, None, receipt)
-        self._check_staged(existing, saved["part"], saved["bytes"])
+        self._check_staged(existing, saved)
         return WriteCheckpoint(run_state, saved, None)
 
-    def _check_staged(self, existing: set[str], open_part: int, size: int | None) -> None:
-        for part in range(open_part if size is None else open_part + 1):
-            path = self.target.staged(part)
-            if path not in existing or (part == open_part and os.path.getsize(path) < (size or 0)):
+    def _check_staged(self, existing: set[str], saved: dict[str, Any]) -> None:
+        staged = self.target.staged
+        if self.partitions:
+            sizes = {staged(number) + WAITING: 0 for number in range(saved["waiting_files"])}
+        else:
+            sizes = dict.fromkeys(map(staged, range(saved["part"])), 0)
+            if saved["bytes"] is not None:
+                sizes[staged(saved["part"])] = saved["bytes"]
+        for path, size in sizes.items():
+            if path not in existing or (size and os.path.getsize(path) < size):
                 raise CheckpointError(
                     f"The unfinished file {public_url(path)} is gone or cut short."
                 )
 
     def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter:
-        return _ResumableWriter(self.target, saved)
+        if not self.partitions:
+            return _ResumableWriter(self.target, saved, context)
+        files = FileWriter(self.target)
+        files.writer.known_fields = context.known_fields
+        return _ResumablePartitionedWriter(files, self.partitions, saved)
 
     def publish(self, receipts: list[Receipt]) -> Written:
-        """A crash may have cut an earlier call short."""
         [receipt], target = receipts, self.target
-        existing = target.existing()
-        stale = find_stale_parts(target, len(receipt.parts))
-        for part in receipt.parts:
-            if target.staged(part) in existing:
-                target.storage.rename(target.staged(part), target.final(part))
-            elif target.final(part) not in existing:
-                raise CheckpointError(f"The file {public_url(target.final(part))} is gone.")
-        stale.remove()
-        write_manifest(target, len(receipt.parts))
+        publication = Publication(target, receipt.parts)
+        publication.pass_over_published()
+        publication.carry_out()
         target.discard()
         target.storage.remove(target.checkpoint_path)
-        stale.warn_of_doubtful()
-        return self._written(receipts, len(receipt.parts))
+        return self._written(receipts, publication)
 
 
 def _unpickled(data: bytes) -> dict[str, Any]:

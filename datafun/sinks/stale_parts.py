@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from datafun.errors import warn
-from datafun.sinks.file_names import PART, Target
+from datafun.formats.hive import PART
+from datafun.sinks.file_names import Target
 from datafun.util.reprs import public_url
 
 MANIFEST_FORMAT = 1

@@ -31,6 +31,10 @@ class File:
     fingerprint: Any = field(default=None, repr=False, kw_only=True)
     #: Reading it uses it up.
     is_pipe: bool = field(default=False, kw_only=True)
+    #: The `name=value` folders above it that its records get as fields.
+    folder_fields: tuple[tuple[str, str | None], ...] = field(
+        default=(), compare=False, kw_only=True
+    )
 
     @property
     def path(self) -> str:

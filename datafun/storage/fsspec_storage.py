@@ -172,11 +172,14 @@ class FsspecStorage(Storage):
 
     def rename(self, source: str, target: str) -> None:
         system, path = self._locate(source)
+        moved = self._locate(target)[1]
+        if posixpath.dirname(moved) != posixpath.dirname(path):
+            system.makedirs(posixpath.dirname(moved), exist_ok=True)
         # `mv` would read brackets in a name as a glob.
         try:
-            system.cp_file(path, self._locate(target)[1])
+            system.cp_file(path, moved)
         except NotImplementedError:
-            system.mv(path, self._locate(target)[1])
+            system.mv(path, moved)
         else:
             system.rm_file(path)
 

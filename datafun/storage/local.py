@@ -105,6 +105,7 @@ class LocalStorage(Storage):
     def rename(self, source: str, target: str) -> None:
         with suppress(FileNotFoundError):  # a private file stays private
             os.chmod(source, stat.S_IMODE(os.stat(target).st_mode))
+        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
         os.replace(source, target)
 
     def remove(self, path: str) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from datafun.storage.base import Storage
@@ -36,13 +37,15 @@ def scheme(path: str) -> str:
     return found[1].lower() if found else "file"
 
 
-def storage_for(path: str, options: Mapping[str, Any] | None) -> Storage:
+def storage_for(path: str, options: Mapping[str, Any] | None, for_writing: bool = False) -> Storage:
     match scheme(path):
         case "file":
             return LocalStorage()
         case "gs" | "gcs":
             arguments.known_options("storage_options", options or {}, vars(GCSOptions()))
-            return GCSStorage(GCSOptions(**options or {}))
+            given = GCSOptions(**options or {})
+            # What a write reads back is staged, and not worth keeping.
+            return GCSStorage(replace(given, cache=False) if for_writing else given)
         case "http" | "https":
             return WebStorage(options or {})
         case _:

@@ -3,6 +3,7 @@
 Do that only to add a case. It keeps the entries that are there.
 """
 
+import os
 import pickle
 import tempfile
 import time
@@ -35,6 +36,12 @@ def numbers(hear):
     return dfn.load("in/*.jsonl", on_error=hear)
 
 
+def _doubtful_csv():
+    Path("a.csv").write_text("#,a\n" + "".join(f"{letter},y\n" for letter in "abcde"))
+    os.utime("a.csv", ns=(0, 0))
+    return "a.csv"
+
+
 def keyed(n):
     return {"k": n % 3}
 
@@ -44,6 +51,10 @@ CHAINS = {
     "cache, read ahead": lambda hear: numbers(hear).cache().map(abs, workers=2).repeat(2),
     "parallel, sharded": lambda hear: numbers(hear).prefetch(2).parallel(2).shard(2, 1),
     "merge": lambda hear: numbers(hear).map(keyed).merge([{"k": 1, "n": n} for n in "abc"], "k"),
+    "merge, mixed keys": lambda hear: dfn.load([{"k": key} for key in (b"a", b"b", 1)]).merge(
+        [{"k": 1}], "k", "left"
+    ),
+    "csv, header in doubt": lambda hear: dfn.load(_doubtful_csv()),
     "node": lambda hear: numbers(hear).then(Scale(2)),
     "arrow": lambda hear: dfn.load("a.arrow"),
     "avro": lambda hear: dfn.load("a.avro"),
@@ -52,6 +63,9 @@ CHAINS = {
 WRITES = {
     "{part}.parquet": lambda sieved: sieved,
     "{part}.arrow": lambda sieved: sieved,
+    "n={n}/{part}.parquet": lambda sieved: sieved.assign(m=lambda r: r["n"]),
+    "drift.csv": lambda sieved: sieved.flat_map(lambda r: [{f"n{r['n']}": 1}] * 1100),
+    "columns.jsonl": lambda sieved: sieved.map(lambda r: {"m" if r["n"] == 199 else "n": 1}),
     "b.avro": lambda sieved: sieved,
     "zip.jsonl": lambda sieved: dfn.load(range(9)).zip(sieved).map(list),
     "interleave.jsonl": lambda sieved: sieved.interleave(range(9), weights=[1, 1]),
@@ -68,6 +82,11 @@ def written_chain(name, seen, stops):
         return n in (1, 2, 199)
 
     return WRITES[name](dfn.load(range(200)).filter(sieve).map(lambda n: {"n": n}))
+
+
+def write(name, ds, **options):
+    columns = ["n", "m"] if name.endswith("columns.jsonl") else None
+    return ds.write(name, columns=columns, **options)
 
 
 def _inputs():
@@ -88,7 +107,7 @@ def _checkpoint(name):
 
 def _interrupted(name):
     with suppress(KeyboardInterrupt):
-        written_chain(name, [], stops=True).write(name, resume=True, checkpoint_every=0)
+        write(name, written_chain(name, [], stops=True), resume=True, checkpoint_every=0)
     return stored.files_in(".")
 
 

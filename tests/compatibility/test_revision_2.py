@@ -22,7 +22,7 @@ def test_a_checkpoint_gives_the_remainder(name):
 @pytest.mark.parametrize("name", revision_2.WRITES)
 def test_a_write_goes_on_where_it_stood(name):
     stored.put_files(ENTRIES[name])
-    written = revision_2.written_chain(name, seen := [], stops=False).write(name, resume=True)
+    revision_2.write(name, revision_2.written_chain(name, seen := [], stops=False), resume=True)
     assert seen[0] > 2
-    expected = revision_2.written_chain(name, [], stops=False).collect()
-    assert dfn.load(*written.paths).collect() == expected
+    revision_2.write(f"plain/{name}", revision_2.written_chain(name, [], stops=False))
+    assert dfn.load(name).collect() == dfn.load(f"plain/{name}").collect() != []

@@ -1,6 +1,7 @@
 import math
 import os
 import warnings
+from contextlib import nullcontext
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -104,14 +105,13 @@ def test_text_refuses_what_would_not_read_back():
             dfn.load([element]).write("a.txt")
 
 
-def test_a_late_csv_field_is_kept_or_raises():
+def test_a_late_csv_field_is_kept():
     dfn.load([{"a": None}, {"b": 2}]).write("a.csv")
     assert dfn.load("a.csv").collect() == [{"a": "", "b": ""}, {"a": "", "b": "2"}]
     late = dfn.load([{"a": 1}] * 5000 + [{"b": 2}])
-    with pytest.raises(ValueError, match=r"element 5,001.*'b'.*columns="):
-        late.write("a.csv")
-    late.write("a.csv", columns=["b", "a"])
-    assert dfn.load("a.csv").collect()[-1] == {"b": "2", "a": ""}
+    for options in {}, {"columns": ["b", "a"]}:
+        late.write("a.csv", **options)
+        assert dfn.load("a.csv").collect()[-1] == {"b": "2", "a": ""}
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_late_csv_field_is_kept_or_raises():
 )
 def test_a_late_parquet_type_is_kept_or_raises(first, last, schema):
     ds = dfn.load([{"v": first}] * 300 + [{"v": last}])
-    with pytest.raises(ValueError, match="schema="):
+    with pytest.raises(ValueError, match="schema=") if last == "x" and first else nullcontext():
         ds.write("p{part}.parquet", rows_per_file=200)
     if schema:
         ds.write("a.parquet")

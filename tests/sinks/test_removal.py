@@ -19,7 +19,7 @@ def write(folder, parts, **options):
 
 def names(folder):
     found = storage_for(folder, None).names(folder)
-    return sorted(name for name in found if not name.endswith(".manifest"))
+    return sorted(name for name in found if name != ".datafun")
 
 
 def parts(count):
@@ -94,9 +94,10 @@ def test_a_foreign_file_with_the_very_next_number_stays(folder):
 def test_a_manifest_of_format_1_is_read(folder):
     for name in parts(2):
         os.utime(put(folder + name, "0\n"), ns=(0, 1_700_000_000 * 10**9))
-    shutil.copy(ROOT / "tests/fixtures/manifest-1.json", folder + ".e-part.jsonl.manifest")
+    manifest = (ROOT / "tests/fixtures/manifest-1.json").read_text()
+    put(folder + ".datafun/e-part.jsonl.manifest", manifest)
     write(folder, 1)
-    assert os.listdir(folder) == parts(1)
+    assert names(folder) == parts(1)
 
 
 def test_a_copy_of_a_part_stays():

@@ -1,6 +1,6 @@
 """`csv`: a dict a row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import CheckpointError, DataError, warn
-from datafun.formats.base import Part, Reader
+from datafun.formats.base import Part, Reader, stored_columns
 from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
 from datafun.formats.csv.block_decoder import CSVBlockDecoder
@@ -146,7 +146,7 @@ class CSVReader(Reader[CSVOptions]):
         packs: bool,
     ) -> RawBatches:
         options, path = self.options, file.path
-        rows = RowDecoder(header, options, path)
+        rows = RowDecoder(header, _for_file(options, header, file), path)
         splitter = RecordSplitter(
             path, header, self._quoting, options.encoding, options.max_record_bytes, packs
         )
@@ -230,6 +230,19 @@ class CSVReader(Reader[CSVOptions]):
         )
         header = clean_header(sample.lines, *given, at_top=True)
         return header and replace(header, may_differ_from_1_0=True)
+
+
+def _for_file(options: CSVOptions, header: Header, file: File) -> CSVOptions:
+    """Without the names that only the file's folders give."""
+    given = dict(file.folder_fields).keys() - header.names
+    if not given:
+        return options
+    types = {name: kind for name, kind in (options.types or {}).items() if name not in given}
+    formats = options.date_format
+    if isinstance(formats, Mapping):
+        formats = {name: form for name, form in formats.items() if name not in given}
+    columns = stored_columns(file, header.names, options.columns)
+    return replace(options, types=types, date_format=formats, columns=columns)
 
 
 def _is_under_empty_names(header: Header, sample: Sample) -> bool:

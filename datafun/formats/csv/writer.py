@@ -3,21 +3,21 @@
 import codecs
 import csv
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from io import StringIO
-from itertools import chain
-from typing import Any, ClassVar
+from io import StringIO, TextIOWrapper
+from itertools import chain, islice
+from typing import Any, BinaryIO, ClassVar
 
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, check_encoding
 from datafun.formats.csv.cell_text import as_cell, needs_converting
-from datafun.formats.csv.quoting import looks_like_rows, physical_lines
+from datafun.formats.csv.quoting import Quoting, looks_like_rows, physical_lines
 from datafun.formats.csv.reader import check_delimiter, default_delimiter
 from datafun.formats.text import EncodingWriter
-from datafun.util.reprs import listing, shorten
+from datafun.util.reprs import shorten
 
-#: The header is the fields of this many first rows, or of those within `_HEADER_TEXT`.
+#: A field that first comes after this many rows, or this much text, costs a rewrite.
 _HEADER_ROWS, _HEADER_TEXT = 1000, 8 * 1024 * 1024
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -87,27 +87,32 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
 
     def _release(self) -> None:
         held, self._held = self._held, []
-        if held:
-            self._columns = list(dict.fromkeys(chain.from_iterable(held)))
-            texts = set(map(str, self._columns))
-            if not texts or "" in texts or len(texts) < len(self._columns):
-                problem = "CSV needs at least one field, and a distinct name for each. Rename them."
-                raise self.refusal(-self.written, held[0], problem)
+        if self._columns is None:
+            self._columns = [] if held else list(self.known_fields() or ()) or None
         if self._columns is not None:
             self._emit_rows(held, first=-self.written)
 
+    def _add_columns(self, records: list[Any], first: int) -> None:
+        before = self._columns or []
+        self._columns = list(dict.fromkeys(chain(before, chain.from_iterable(records))))
+        texts = set(map(str, self._columns))
+        if not texts or "" in texts or len(texts) < len(self._columns):
+            index = next((i for i, each in enumerate(records) if each.keys() - set(before)), 0)
+            problem = "CSV needs at least one field, and a distinct name for each. Rename them."
+            raise self.refusal(first + index, records[index], problem)
+        if self.begun:
+            self.changes.append(self.written)
+
     def _emit_rows(self, records: list[Any], first: int = 0) -> None:
         """`first` is the index of the first record, as `refusal` counts."""
+        known = set(self._columns or ())
+        if not (self.options.columns or (known and known.issuperset(chain.from_iterable(records)))):
+            self._add_columns(records, first)
         columns = self._columns or []
         if not self.begun:
             names = self._guarded([str(name) for name in columns])
             plain = len(names) > 1 and all(name.isidentifier() for name in names)
             self.emit_text(self._encode([names], quote_all=not plain), [names])
-        if not self.options.columns and not set(columns).issuperset(chain.from_iterable(records)):
-            index = next(i for i, record in enumerate(records) if record.keys() - set(columns))
-            late = listing(records[index].keys() - set(columns))
-            problem = f"the header, made from the first rows, lacks {late}. List all in columns=."
-            raise self.refusal(index, records[index], problem)
         rows = [list(map(record.get, columns)) for record in records]
         self._convert_collections(rows, records, first)
         text = "\n" + self._encode(rows, quote_all=len(columns) == 1)
@@ -165,6 +170,28 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
     def end_file(self) -> None:
         self._release()
         super().end_file()
+
+    @property
+    def fields(self) -> tuple[Any, ...] | None:
+        return None if self._columns is None else tuple(self._columns)
+
+    def adopt(self, fields_of_files: Sequence[Any]) -> None:
+        self._columns = list(dict.fromkeys(chain.from_iterable(fields_of_files)))
+        self._warned = True
+
+    def rewrite(self, opened: BinaryIO, fields: Any, changes: Sequence[int]) -> None:
+        """Later fields were added at the end of the rows, but not of the header."""
+        lines = TextIOWrapper(opened, self.encoding, newline="")
+        records: list[dict[Any, str]] = []
+        size = 0
+        for cells in islice(Quoting().reader(lines, self._delimiter), 1, None):
+            records.append(dict(zip(fields, cells, strict=False)))
+            size += sum(map(len, cells))
+            if len(records) >= _HEADER_ROWS or size >= _HEADER_TEXT:
+                self._emit_rows(records)
+                records, size = [], 0
+        self._emit_rows(records)
+        lines.detach()
 
     def save(self) -> Any:
         return {**super().save(), "columns": self._columns, "held": [self._held, self._held_text]}

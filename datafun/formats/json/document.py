@@ -38,6 +38,7 @@ class JSONOptions(DecodingOptions):
 
 class JSONReader(Reader[JSONOptions]):
     options_class = JSONOptions
+    fills_columns = True
 
     def __init__(self, config: object) -> None:
         super().__init__(config)

@@ -24,7 +24,7 @@ class JSONLinesOptions(DecodingOptions):
 
 class JSONLinesReader(LineReader[JSONLinesOptions]):
     options_class = JSONLinesOptions
-    narrows = True
+    narrows = fills_columns = True
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,89 @@
+"""Values in the names of folders, as Hive writes them: `day=2024-05-01`."""
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from glob import escape as escape_glob
+from typing import Any
+from urllib.parse import unquote
+
+from datafun.util.arrays import is_numpy_time
+from datafun.util.nan import is_missing
+
+NULL = "__HIVE_DEFAULT_PARTITION__"
+PART = "{part}"
+#: A Windows GUID in braces is no field.
+PLACEHOLDER = re.compile(r"\{(?!part\}|[0-9A-Fa-f-]{36}\})((?:[^\W\d]|@)[\w .@-]*)\}")
+#: Hive's own list, with NUL and with what it adds on Windows, except the space.
+_UNSAFE = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^<>|]""")
+_FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
+
+
+def _uuid(text: str) -> Any:
+    from uuid import UUID
+
+    return UUID(text)
+
+
+#: By the names that files store for the types.
+PARSERS: dict[str, Callable[[str], Any]] = {
+    "str": str,
+    "int": int,
+    "float": float,
+    "bool": "true".__eq__,
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
+    "time": time.fromisoformat,
+    "Decimal": Decimal,
+    "UUID": _uuid,
+}
+
+
+def typed_text(value: Any) -> tuple[str, str | None]:
+    """A value's type, as `PARSERS` names it, and its text. Raises `TypeError` if it has none."""
+    if value is None or is_missing(value):
+        return "str", None
+    if isinstance(value, Enum):
+        return typed_text(value.value)
+    is_numpy_scalar = type(value).__module__ == "numpy" and value.ndim == 0
+    if is_numpy_scalar and (not is_numpy_time(value) or isinstance(value.item(), date)):
+        value = value.item()
+    names = (kind.__name__ for kind in type(value).__mro__)
+    kind = next((name for name in names if name in PARSERS), None)
+    if kind is None or getattr(value, "nanosecond", None):
+        raise TypeError
+    return kind, str(value).lower() if kind == "bool" else str(value)
+
+
+def escaped(text: str | None, begins_name: bool) -> str:
+    """Readers pass over a name that begins with `.` or `_`, and `..` would lead out."""
+    if text is None or (begins_name and not text):
+        return NULL
+    safe = _UNSAFE.sub(lambda found: _percent(found[0]), text)
+    if safe == NULL or (begins_name and safe.startswith((".", "_"))):
+        return _percent(safe[0]) + safe[1:]
+    return safe
+
+
+def _percent(character: str) -> str:
+    return f"%{ord(character):02X}"
+
+
+def is_field_folder(name: str) -> bool:
+    return bool(_FOLDER.fullmatch(name))
+
+
+def folders_of(path: str) -> list[tuple[str, str | None]]:
+    """The name and the value of each `name=value` folder above a file, from the top."""
+    found = filter(None, map(_FOLDER.fullmatch, path.split("/")[:-1]))
+    return [(unquote(each[1]), None if each[2] == NULL else unquote(each[2])) for each in found]
+
+
+def glob_of(pattern: str) -> str | None:
+    """What matches the files that a write to this path makes; `None` if it makes only that."""
+    literal = PLACEHOLDER.split(pattern)[::2]
+    if len(literal) == 1 and PART not in pattern:
+        return None
+    return "*".join(map(escape_glob, literal)).replace(PART, "[0-9]" * 6)

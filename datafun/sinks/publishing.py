@@ -1,0 +1,94 @@
+"""Staged files become the output: all get the same fields, and then their names."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+from datafun.errors import CheckpointError
+from datafun.sinks.base import StagedPart
+from datafun.sinks.file_names import REWRITTEN, Target
+from datafun.sinks.file_writer import FileWriter
+from datafun.sinks.stale_parts import StaleParts, find_stale_parts, write_manifest
+from datafun.util.reprs import public_url
+
+
+class _Move(NamedTuple):
+    part: StagedPart
+    output: Target
+    number: int
+
+    @property
+    def final(self) -> str:
+        return self.output.final(self.number)
+
+
+class Publication:
+    """Each output's parts are numbered anew from 0. A partition is an output of its own."""
+
+    def __init__(self, target: Target, parts: Sequence[StagedPart]) -> None:
+        self._target = target
+        self._outputs: dict[str, list[_Move]] = {}
+        for part in parts:
+            output = replace(target, path=part.path) if part.path else target
+            moves = self._outputs.setdefault(output.path, [])
+            moves.append(_Move(part, output, len(moves)))
+        self._all = [move for moves in self._outputs.values() for move in moves]
+        self._left = self._all
+        self._stale: list[StaleParts] = []
+
+    @property
+    def paths(self) -> list[str]:
+        return [move.final for move in self._all]
+
+    def pass_over_published(self) -> None:
+        """A crash may have cut an earlier publication short."""
+        staged, self._left = self._target.existing(), []
+        published: dict[str, set[str]] = {}
+        for move in self._all:
+            if self._target.staged(move.part.number) in staged:
+                self._left.append(move)
+                continue
+            if move.output.folder not in published:
+                published[move.output.folder] = move.output.existing()
+            if move.final not in published[move.output.folder]:
+                raise CheckpointError(f"The file {public_url(move.final)} is gone.")
+
+    def carry_out(self) -> None:
+        storage = self._target.storage
+        rewritten = self._rewrite()
+        counted = [(moves[0].output, len(moves)) for moves in self._outputs.values()]
+        self._stale = [find_stale_parts(output, count) for output, count in counted]
+        for move in self._left:
+            staged = self._target.staged(move.part.number)
+            if move.part.number in rewritten:
+                storage.rename(staged + REWRITTEN, move.final)
+                storage.remove(staged)
+            else:
+                storage.rename(staged, move.final)
+        for stale, (output, count) in zip(self._stale, counted, strict=True):
+            stale.remove()
+            write_manifest(output, count)
+
+    def _rewrite(self) -> set[int]:
+        """Before any is renamed, as their values may prove to have no type in common."""
+        parts = [move.part for move in self._all if move.part.fields is not None]
+        distinct = list(dict.fromkeys(part.fields for part in parts))
+        if len(distinct) < 2 and not any(part.changes for part in parts):
+            return set()
+        with closing(FileWriter(self._target)) as files:
+            files.writer.adopt(distinct)
+            common = files.writer.fields
+            behind = [
+                each for each in self._left if each.part.changes or each.part.fields != common
+            ]
+            for move in behind:
+                files.rewrite(*move)
+        return {move.part.number for move in behind}
+
+    def warn_of_doubtful(self) -> None:
+        """Of the first output that has any."""
+        for stale in self._stale:
+            if stale.doubtful:
+                stale.warn_of_doubtful()
+                return
