@@ -1,23 +1,27 @@
 """`load`, and the table of sources that it looks ids up in."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import Parameter, signature
 from types import SimpleNamespace
 from typing import Any, TypeVar, overload
 
 from datafun.dataset import Config, Dataset, DatasetSource
-from datafun.errors import UnrecognizedDatasetError
-from datafun.formats.registry import format_of, known_extensions
+from datafun.errors import NoFilesError, UnrecognizedDatasetError
+from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.sources import by_format, elk, gcs, rest, sql
+from datafun.sources.find_format import find_format
 from datafun.sources.iterable import IterableDataset
-from datafun.storage.routing import Path, scheme
+from datafun.storage.gcs.client import GCSOptions
+from datafun.storage.routing import Path, Paths, path_list, scheme, storage_for
 from datafun.util import arguments
 from datafun.util.reprs import public_url, shorten
 
 T = TypeVar("T")
+_FOLDER_OR_GLOB = re.compile(r"[/*]")
 Maker = TypeVar("Maker", bound=Callable[..., Dataset[Any]])
 
 DATASETS: dict[str, Callable[..., Dataset[Any]]] = {
@@ -74,15 +78,18 @@ def list_datasets() -> list[str]:
 
 
 @overload
+def load(*, path: Paths, **options: Any) -> Dataset[Any]: ...
+@overload
 def load(dataset_name_or_iterable: Path, path: Any = ..., **options: Any) -> Dataset[Any]: ...
 @overload
 def load(dataset_name_or_iterable: Iterable[T], *, name: str = ...) -> Dataset[T]: ...
 @overload
 def load(dataset_name_or_iterable: Callable[[], Iterable[T]], *, name: str = ...) -> Dataset[T]: ...
-def load(dataset_name_or_iterable: Any, path: Any = None, **options: Any) -> Dataset[Any]:
+def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) -> Dataset[Any]:
     """A dataset from an id and its options, a path or URL, an iterable or a generator function.
 
-    Nothing is read until the dataset is iterated.
+    Nothing is read until the dataset is iterated. A path with no extension is listed at once, to
+    find the format of its files.
 
     >>> dfn.load(range(3)).collect()
     [0, 1, 2]
@@ -92,6 +99,10 @@ def load(dataset_name_or_iterable: Any, path: Any = None, **options: Any) -> Dat
     what = dataset_name_or_iterable
     if path is not None:
         options["path"] = path
+    if what is ...:
+        if path is None:
+            raise TypeError("load needs an id, a path or an iterable")
+        what, options = _by_files(options)
     if isinstance(what, Dataset) and not options:
         return what
     if not isinstance(what, str | os.PathLike):
@@ -112,16 +123,31 @@ def load(dataset_name_or_iterable: Any, path: Any = None, **options: Any) -> Dat
 
 
 def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    id = format_of(path)
-    if id is None or "path" in options:
+    may_be_folder = _FOLDER_OR_GLOB.search(path) and scheme(path) not in ("http", "https")
+    if not (format_of(path) or may_be_folder or os.path.isdir(path)) or "path" in options:
         raise UnrecognizedDatasetError(
             f"{public_url(path)!r} is no dataset's id. {arguments.nearest(path, list_datasets())} "
             f"A path alone needs one of the extensions {known_extensions()}; "
             'else load("csv", path=...).'
         )
-    if scheme(path) in ("gs", "gcs") and "storage_options" not in options:
-        id = f"gcs-{id}"
-    return id, {"allowed_extensions": None, **options, "path": path}
+    return _by_files({**options, "path": path})
+
+
+def _by_files(options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The id that suits `path`, and its options."""
+    paths, storage_options = path_list(options["path"]), options.get("storage_options")
+    is_gcs = "storage_options" not in options and {*map(scheme, paths)} in ({"gs"}, {"gcs"})
+    if is_gcs:
+        storage_options = {name: options[name] for name in vars(GCSOptions()) if name in options}
+    storage = partial(storage_for, options=storage_options)
+    try:
+        format = find_format(paths, storage, bool(options.get("hive")))
+    except NoFilesError as error:
+        raise UnrecognizedDatasetError(f"There is no file to tell the format by. {error}") from None
+    extensions = None if all(map(format_of, paths)) else FORMATS[format].extensions
+    path = options["path"] if isinstance(options["path"], str) else paths
+    id = f"gcs-{format}" if is_gcs else format
+    return id, {"allowed_extensions": extensions, **options, "path": path}
 
 
 @lru_cache(maxsize=64)

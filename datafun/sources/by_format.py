@@ -8,6 +8,7 @@ from typing import Any
 
 from datafun.formats.registry import FORMATS, Format
 from datafun.sources import files, gcs
+from datafun.sources.folders import FolderOptions
 from datafun.storage.gcs.client import GCSOptions
 
 _PUBLIC: list[type[files.FileDataset[Any]]] = [
@@ -58,8 +59,8 @@ def _derive(id: str, entry: Format, family: _Family) -> Any:
     title = entry.name.capitalize()
     # Checkpoints store this name as the source's kind, so the rule that makes it never changes.
     name = f"{family.class_prefix}{title}Dataset"
-    options = entry.reader.options_class
-    dataclass(_define(f"{name}Config", (options, *family.config_bases), f"The options of `{id}`."))
+    bases = FolderOptions, entry.reader.options_class, *family.config_bases
+    dataclass(_define(f"{name}Config", bases, f"The options of `{id}`."))
     summary = f"Streams {title} {family.streams}."
     return _define(name, (family.base,), summary, _id=id, _format=entry)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
@@ -22,9 +22,10 @@ from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS, Format
 from datafun.formats.text import TextOptions
 from datafun.sources.base import BuiltIn
-from datafun.sources.include_path import add_path
+from datafun.sources.folders import FolderOptions, Folders
 from datafun.sources.listing import Listing, endings
-from datafun.storage.base import Storage
+from datafun.sources.path_fields import PathFields
+from datafun.storage.base import File, Storage
 from datafun.storage.local_file import used_pipe
 from datafun.storage.routing import Paths, path_list, storage_for
 
@@ -36,6 +37,7 @@ _READS_WHOLE, _NARROWS = Traits(portable=True), Traits(portable=True, narrows=Tr
 class FileSource(PartitionedSource[Part]):
     listing: Listing
     reader: Reader[Any]
+    folders: Folders
     _used_pipes: set[str] = field(default_factory=set, repr=False)
 
     @property
@@ -50,7 +52,8 @@ class FileSource(PartitionedSource[Part]):
         return [Part(file) for file in self.listing.data_files(context.warn_once)]
 
     def settings(self) -> dict[str, Any]:
-        return {name: as_setting(value) for name, value in self.reader.settings().items()}
+        own = {name: as_setting(value) for name, value in self.reader.settings().items()}
+        return own | self.folders.settings()
 
     def identify(self, partition: Part) -> Any:
         return partition.file.identity
@@ -82,7 +85,10 @@ class FileSource(PartitionedSource[Part]):
         file = scope.first_partitions[self].file
         with suppress(DatafunError, OSError):  # the pass says what is wrong with it
             types = None if file.is_pipe else self.reader.declared_types(file)
-            return None if types is None else {name: storable(kind) for name, kind in types}
+            if types is not None:
+                known = {name: storable(kind) for name, kind in types}
+                added = self._path_fields(file)
+                return added.completed_names(known) if added else known
         return None
 
     def weight(self, partition: Part) -> int:
@@ -95,14 +101,32 @@ class FileSource(PartitionedSource[Part]):
             if partition.file.location in self._used_pipes:
                 raise used_pipe(partition.file)
             self._used_pipes.add(partition.file.location)
-        wanted = self.reader.options.include_path
-        name = path_field(wanted)
+        added = self._path_fields(partition.file)
+        if added and added.of_folders and added.is_none_absent:
+            context.scope.fields_found.setdefault(context.label, set()).update(added.of_folders)
         with closing(self.reader.read_in_pass(partition, start, context)) as batches:
             for batch in batches:
                 self._look_for_columns(batch, context)
-                if wanted:
-                    add_path(batch, name, partition.file.path, self.reader.lone_field)
+                if added:
+                    added.add_to(batch)
                 yield batch
+
+    def _path_fields(self, file: File) -> PathFields | None:
+        reader, of_folders = self.reader, self.folders.values_of(file)
+        columns = getattr(reader.options, "columns", None)
+        if columns:
+            of_folders = {name: value for name, value in of_folders.items() if name in columns}
+        include_path = reader.options.include_path
+        if not (include_path or of_folders):
+            return None
+        return PathFields(
+            file.path,
+            path_field(include_path) if include_path else None,
+            of_folders,
+            reader.lone_field,
+            columns if of_folders else None,
+            is_none_absent=bool(columns and reader.fills_columns),
+        )
 
     def _unseen_columns(self, context: StepContext) -> list[str]:
         found = context.scope.fields_found.get(context.label, ())
@@ -155,11 +179,13 @@ class FileDataset(BuiltIn[T]):
         is_default = extensions == reader.options_class.allowed_extensions
         own = self._format.extensions + self._format.rare_extensions
         listing = self._listing(extensions, own if is_default else ())
-        return FileSource(listing=listing, reader=reader, **step)
+        folders = Folders(self.config, reader)
+        listing = replace(listing, pick=folders.pick, is_hive=bool(folders.hive))
+        return FileSource(listing=listing, reader=reader, folders=folders, **step)
 
 
 @dataclass
-class TextDatasetConfig(TextOptions, AnyStorageConfig):
+class TextDatasetConfig(FolderOptions, TextOptions, AnyStorageConfig):
     """The options of `text`."""
 
 
@@ -170,7 +196,7 @@ class TextDataset(FileDataset[str]):
 
 
 @dataclass
-class CSVDatasetConfig(CSVOptions, AnyStorageConfig):
+class CSVDatasetConfig(FolderOptions, CSVOptions, AnyStorageConfig):
     """The options of `csv`."""
 
 
@@ -181,7 +207,7 @@ class CSVDataset(FileDataset[dict[str, Any]]):
 
 
 @dataclass
-class JSONDatasetConfig(JSONOptions, AnyStorageConfig):
+class JSONDatasetConfig(FolderOptions, JSONOptions, AnyStorageConfig):
     """The options of `json`."""
 
 
@@ -192,7 +218,7 @@ class JSONDataset(FileDataset[Any]):
 
 
 @dataclass
-class JSONLinesDatasetConfig(JSONLinesOptions, AnyStorageConfig):
+class JSONLinesDatasetConfig(FolderOptions, JSONLinesOptions, AnyStorageConfig):
     """The options of `jsonl`."""
 
 
@@ -203,7 +229,7 @@ class JSONLinesDataset(FileDataset[Any]):
 
 
 @dataclass
-class ParquetDatasetConfig(ParquetOptions, AnyStorageConfig):
+class ParquetDatasetConfig(FolderOptions, ParquetOptions, AnyStorageConfig):
     """The options of `parquet`."""
 
 

@@ -19,6 +19,7 @@ from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS
 from datafun.formats.text import TextOptions
 from datafun.sources.files import FileDataset, FilesConfig
+from datafun.sources.folders import FolderOptions
 from datafun.sources.listing import Listing
 from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import File, Storage
@@ -97,7 +98,7 @@ class GCSDataset(BucketDataset[str]):
 
 
 @dataclass
-class GCSTextDatasetConfig(TextOptions, GCSOptions, FilesConfig):
+class GCSTextDatasetConfig(FolderOptions, TextOptions, GCSOptions, FilesConfig):
     """The options of `gcs-text`."""
 
 
@@ -108,7 +109,7 @@ class GCSTextDataset(BucketDataset[str]):
 
 
 @dataclass
-class GCSCSVDatasetConfig(CSVOptions, GCSOptions, FilesConfig):
+class GCSCSVDatasetConfig(FolderOptions, CSVOptions, GCSOptions, FilesConfig):
     """The options of `gcs-csv`."""
 
 
@@ -119,7 +120,7 @@ class GCSCSVDataset(BucketDataset[dict[str, Any]]):
 
 
 @dataclass
-class GCSJSONDatasetConfig(JSONOptions, GCSOptions, FilesConfig):
+class GCSJSONDatasetConfig(FolderOptions, JSONOptions, GCSOptions, FilesConfig):
     """The options of `gcs-json`."""
 
 
@@ -130,7 +131,7 @@ class GCSJSONDataset(BucketDataset[Any]):
 
 
 @dataclass
-class GCSJSONLinesDatasetConfig(JSONLinesOptions, GCSOptions, FilesConfig):
+class GCSJSONLinesDatasetConfig(FolderOptions, JSONLinesOptions, GCSOptions, FilesConfig):
     """The options of `gcs-jsonl`."""
 
 
@@ -141,7 +142,7 @@ class GCSJSONLinesDataset(BucketDataset[Any]):
 
 
 @dataclass
-class GCSParquetDatasetConfig(ParquetOptions, GCSOptions, FilesConfig):
+class GCSParquetDatasetConfig(FolderOptions, ParquetOptions, GCSOptions, FilesConfig):
     """The options of `gcs-parquet`."""
 
 

@@ -7,7 +7,8 @@ from posixpath import splitext
 from datafun.errors import NoFilesError
 from datafun.formats.base import Extensions
 from datafun.formats.compression import split_compression
-from datafun.sources.subfolders import data_below
+from datafun.formats.hive import glob_of
+from datafun.sources.subfolders import data_below, has_field_folder
 from datafun.sources.table_folders import is_bare_part, is_marker, table_warning
 from datafun.storage.base import File, Storage
 from datafun.storage.globs import MAGIC
@@ -31,6 +32,15 @@ def _endings_of(files: list[File]) -> tuple[str, ...]:
     return tuple({splitext(split_compression(file.path)[0])[1] for file in files} - {""})
 
 
+def _is_folder(path: str, found: list[File]) -> bool:
+    is_chained_url = "::" in path
+    return not (MAGIC.search(path) or is_chained_url or any(file.named for file in found))
+
+
+def _every(files: list[File], pattern: str) -> list[File]:
+    return files
+
+
 @dataclass(frozen=True)
 class Listing:
     paths: tuple[str, ...]
@@ -39,6 +49,11 @@ class Listing:
     missing_ok: bool = False
     #: The format's own endings, if the user has not chosen `endings`.
     format_endings: tuple[str, ...] = ()
+
+    #: Takes the files that a pattern has found, and the pattern.
+    pick: Callable[[list[File], str], list[File]] = _every
+    #: A folder stands for its `name=value` subfolders too, even if it has files of its own.
+    is_hive: bool = False
 
     def __str__(self) -> str:
         return ", ".join([*map(public_url, self.paths[:3]), *["..."] * (len(self.paths) > 3)])
@@ -52,16 +67,27 @@ class Listing:
         files: list[File] = []
         doubts = []
         for path, found, storage in self._matches():
+            if not found and (written := glob_of(path)):
+                found = storage.find(written)
+                path = written if found else path
             data = [file for file in found if not is_marker(file, path)]
-            files += self._allowed(path, data, storage)
+            below = self._in_field_folders(path, data, storage)
+            found, data = found + below, data + [f for f in below if not is_marker(f, path)]
+            files += self.pick(self._allowed(path, data, storage), path)
             doubts += [
                 table_warning(path, found, storage),
                 self._passed_over(path, data),
-                self._passed_over_below(path, data, storage),
+                self._passed_over_below(path, data, storage, has_field_folders=bool(below)),
             ]
         if any(doubts):
             warn("\n".join([*filter(None, doubts)][:3]))
         return files
+
+    def _in_field_folders(self, path: str, own: list[File], storage: Storage) -> list[File]:
+        if not _is_folder(path, own) or (any(map(self._allows, own)) and not self.is_hive):
+            return []
+        folder = path.rstrip("/") + "/"
+        return storage.find(folder + "*=*/**") if has_field_folder(folder, storage) else []
 
     def _matches(self) -> Iterator[tuple[str, list[File], Storage]]:
         if not self.paths and not self.missing_ok:
@@ -99,14 +125,18 @@ class Listing:
             f"allowed_extensions={every}; to leave them out, list only the others there."
         )
 
-    def _passed_over_below(self, path: str, found: list[File], storage: Storage) -> str | None:
-        is_chained_url = "::" in path
-        if MAGIC.search(path) or is_chained_url or any(file.named for file in found):
+    def _passed_over_below(
+        self, path: str, found: list[File], storage: Storage, has_field_folders: bool
+    ) -> str | None:
+        if not _is_folder(path, found):
             return None
         wanted = self.endings or _endings_of(found)
         folder = path.rstrip("/") + "/"
         missed = data_below(
-            folder, storage, lambda each: _ends_with(each, wanted) or self._is_of_format(each)
+            folder,
+            storage,
+            lambda each: _ends_with(each, wanted) or self._is_of_format(each),
+            has_field_folders,
         )
         if missed is None:
             return None

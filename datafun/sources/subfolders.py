@@ -5,15 +5,20 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from datafun.errors import DatafunError
+from datafun.formats.hive import is_field_folder
 from datafun.sources.table_folders import MARKER_FOLDERS
 from datafun.storage.base import Storage
 
 _MOST_LISTINGS = 8
 
 
-def data_below(folder: str, storage: Storage, is_data: Callable[[str], bool]) -> str | None:
+def data_below(
+    folder: str, storage: Storage, is_data: Callable[[str], bool], reads_field_folders: bool
+) -> str | None:
     """A data file in a subfolder; or the subfolder, where looking into it may be costly."""
     waiting = deque(filter(_is_folder, _visible(folder, storage)))
+    if reads_field_folders:
+        waiting = deque(each for each in waiting if not is_field_folder(each.removeprefix(folder)))
     if waiting and not storage.lists_in_pages:
         return waiting[0]
     for _ in range(_MOST_LISTINGS):
@@ -28,6 +33,11 @@ def data_below(folder: str, storage: Storage, is_data: Callable[[str], bool]) ->
         waiting.extendleft(subfolders[:1])
         waiting.extend(subfolders[1:])
     return None
+
+
+def has_field_folder(folder: str, storage: Storage) -> bool:
+    subfolders = filter(_is_folder, _visible(folder, storage))
+    return any(is_field_folder(each.removeprefix(folder)) for each in subfolders)
 
 
 def _is_folder(path: str) -> bool:

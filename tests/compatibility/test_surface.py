@@ -33,6 +33,8 @@ def still_holds(entry, today):
     # One of `**options` may become a parameter of its own.
     if found := re.fullmatch(r"(.* keyword, )optional", entry):
         return any(each.startswith(f"{found[1]}default") for each in today)
+    if found := re.fullmatch(r"(.* keyword, )required", entry):
+        return any(each.startswith(f"{found[1]}default") for each in today)
     return False
 
 

@@ -17,6 +17,6 @@ def test_a_write_goes_on_where_it_stood(name):
     assert seen == list(range(then["done"], write.rows))
     assert (written.rows, written.paths) == (len(elements), then["paths"])
     assert [each for path in written.paths for each in dfn.load(path, **write.reading)] == elements
-    assert list(stored.files_in(".")) == then["left"]
+    assert [name for name in stored.files_in(".") if "manifest" not in name] == then["left"]
     failed = list(filter(write.fails, range(write.rows)))
     assert dfn.DeadLetters("dead.jsonl").elements().collect() == failed

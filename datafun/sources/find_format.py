@@ -1,0 +1,37 @@
+"""The format of the files in a folder, a glob or a list, from their extensions."""
+
+from collections.abc import Callable
+
+from datafun.errors import UnrecognizedDatasetError, warn
+from datafun.formats.registry import format_of, known_extensions
+from datafun.sources.listing import Listing
+from datafun.storage.base import Storage
+from datafun.util.reprs import listing
+
+
+def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], hive: bool) -> str:
+    """Lists only the paths that have no extension of their own."""
+    names = [path for path in paths if format_of(path)]
+    unnamed = Listing(tuple(path for path in paths if path not in names), storage_for, is_hive=hive)
+    if unnamed.paths or not paths:
+        names += (file.path for file in unnamed.data_files(lambda doubt: None))
+    examples = {format_of(name): name for name in reversed(names)}
+    unknown = examples.pop(None, None)
+    shown = Listing(paths, storage_for)
+    if not examples:
+        raise UnrecognizedDatasetError(
+            f"No file of {shown} has one of the extensions {known_extensions()}. "
+            'Name the format, as in load("csv", path=..., allowed_extensions=None).'
+        )
+    if len(examples) > 1:
+        raise UnrecognizedDatasetError(
+            f"{shown} has files of several formats, such as {listing(sorted(examples.values()))}. "
+            'Name one, as in load("csv", path=...).'
+        )
+    [format] = filter(None, examples)
+    if unknown:
+        warn(
+            f"{shown}: files such as {unknown} are passed over, as their extension names no format."
+            f' To say that this is right, name the format: load("{format}", path=...).'
+        )
+    return format

@@ -1,0 +1,92 @@
+"""`hive=`, `where=` and `types=`: what a source makes of `name=value` folders."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from datafun.errors import DataError
+from datafun.formats.base import Reader, as_setting
+from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
+from datafun.formats.hive import PARSERS, folders_of
+from datafun.storage.base import File
+from datafun.storage.globs import split
+from datafun.util import arguments
+from datafun.util.reprs import listing, shorten
+
+
+@dataclass(kw_only=True)
+class FolderOptions:
+    hive: bool | None = None
+    where: Callable[[dict[str, Any]], object] | None = None
+    types: Mapping[str, Callable[[str], Any]] | None = None
+
+
+class Folders:
+    def __init__(self, config: object, reader: Reader[Any]) -> None:
+        self.hive, where = getattr(config, "hive", None), getattr(config, "where", None)
+        if self.hive is not None:
+            self.hive = arguments.flag("hive", self.hive)
+        self._where = None if where is None else arguments.plain_function("where", where)
+        self._reader = reader
+        #: A reader's own `types=` is for its columns too.
+        self._shares_types = isinstance(reader.options, TypeOptions)
+        date_format = getattr(reader.options, "date_format", None)
+        self._types = TypeOptions(types=getattr(config, "types", None), date_format=date_format)
+        self._types.check_types()
+
+    def settings(self) -> dict[str, Any]:
+        """Not `where`, as the files that it picks are compared."""
+        given = {"hive": self.hive, "types": None if self._shares_types else self._types.types}
+        return {name: as_setting(value) for name, value in given.items() if value is not None}
+
+    def pick(self, files: list[File], pattern: str) -> list[File]:
+        """Of those that a pattern has found, the ones to read, with the fields that they get."""
+        if self._where:
+            files = list(filter(self._is_wanted, files))
+        is_by_default = self.hive is None and self._reader.has_folder_fields
+        if self.hive or is_by_default:
+            spelled_out = 0 if self.hive else len(folders_of(split(pattern)[0]))
+            files = [self._with_fields(file, spelled_out) for file in files]
+        if files and self._types.types and not (self._shares_types or self._where):
+            self._check_types(files, self._types.types)
+        return files
+
+    def _with_fields(self, file: File, spelled_out: int) -> File:
+        if "=" not in file.location or (file.named and not self.hive):
+            return file
+        return replace(file, folder_fields=tuple(folders_of(file.location)[spelled_out:]))
+
+    def _check_types(self, files: list[File], types: Mapping[str, Any]) -> None:
+        found = {name for file in files for name, _ in file.folder_fields}
+        if unused := [name for name in types if name not in found]:
+            raise DataError(
+                f"types= names {listing(unused)}, but no name=value folder gives that field to a "
+                f"file such as {files[0].path}. Check the name, or give hive=True."
+            )
+
+    def _is_wanted(self, file: File) -> bool:
+        assert self._where
+        values = {name: self._typed(file, name, text) for name, text in folders_of(file.location)}
+        try:
+            return bool(self._where(values))
+        except Exception as error:
+            error.add_note(f"datafun: in where=, on {shorten(values)}, the folders of {file.path}")
+            raise
+
+    def values_of(self, file: File) -> dict[str, Any]:
+        """The fields that its records get."""
+        stored = self._reader.folder_types(file) if file.folder_fields else {}
+        return {
+            name: self._typed(file, name, text, stored.get(name, "str"))
+            for name, text in file.folder_fields
+        }
+
+    def _typed(self, file: File, name: str, text: str | None, stored: str = "str") -> Any:
+        convert = converter(name, self._types) if name in (self._types.types or ()) else None
+        try:
+            return None if text is None else (convert or PARSERS[stored])(text)
+        except (CellError, ValueError, ArithmeticError) as error:
+            problem = str(error) if convert else f"it is no {stored}, as when it was written."
+            raise DataError(
+                f"{file.path}: in the folder {name}={text}, {problem} Or leave it out with where=."
+            ) from None
