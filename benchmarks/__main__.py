@@ -14,7 +14,18 @@ import datafun as dfn
 from benchmarks.comparing import compare
 from benchmarks.harness import Bench, check_origin
 
-AREAS = ["core", "files", "engines", "remote", "operators", "parallel", "resume", "jobs", "flows"]
+AREAS = [
+    "core",
+    "files",
+    "engines",
+    "remote",
+    "operators",
+    "parallel",
+    "resume",
+    "jobs",
+    "flows",
+    "lakes",
+]
 
 
 def arguments():
