@@ -12,10 +12,10 @@ from sqlalchemy import bindparam, func, insert, literal, select, update
 
 from datafun.errors import DataError
 from datafun.jobs import encoding
-from datafun.jobs.content import content_hash, first_release_hash, plain_content_hashes
 from datafun.jobs.reports import Report
 from datafun.jobs.schema import failures, items, replaced, runs
 from datafun.jobs.store import Store
+from datafun.serialize.content import content_hash, first_release_hash, plain_content_hashes
 from datafun.serialize.pickling import dumps
 from datafun.util.counting import chunks
 from datafun.util.reprs import shorten

@@ -1,4 +1,4 @@
-"""The hash of an item's content, by which a job tells whether the item has changed."""
+"""The hash of an item's content, by which a later run tells whether the item has changed."""
 
 import copyreg
 from collections.abc import Callable, Iterator, Mapping, Set
