@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Failure
 from datafun.engine.narrowed import POSITION, Recall, overlaid
+from datafun.engine.reading import Reading
 from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.serialize.pickling import dumps_by_name
 from datafun.util.about_record import restate
@@ -62,6 +63,7 @@ class Scope:
     #: By their numbers, how to read again the partitions whose records carry their positions.
     rereaders: dict[int, Callable[[Any, int], Any]] = field(default_factory=dict)
     meter: "Meter | None" = None
+    reading: Reading = field(default_factory=Reading)
 
     def step_labelled(self, label: str) -> "Step":
         return next(step for step, own in self.labels.items() if own == label)

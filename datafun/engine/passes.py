@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 
 from datafun.engine.cancellation import Cancelled, current_cancellation
 from datafun.engine.context import Scope, StepContext, nowhere
+from datafun.engine.delivery import reporting
 from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Reporter
 from datafun.engine.fusion import Fused
@@ -44,6 +45,7 @@ class Pass:
         observer: Observer | None = None,
     ) -> None:
         self._plan, self.scope = plan, scope
+        self._has_ended = False
         self._cancellation = current_cancellation.get()
         physical = plan_run(plan, scope, demand, saved, shows_records=observer is not None)
         if scope.meter:
@@ -105,6 +107,7 @@ class Pass:
         if isinstance(message, Stream):
             block: Block = message.data
             return block
+        self._has_ended = True
         self.close()
         return None
 
@@ -164,6 +167,8 @@ class Pass:
         return {"steps": [None] * unsaved + states, "ended": ended}
 
     def close(self) -> None:
+        if not self._has_ended:
+            self.scope.reading.abandoned.add(self._plan.steps[-1])
         self._stages[-1].close()
 
     def __enter__(self) -> Self:
@@ -233,7 +238,11 @@ def run_scope(plan: Plan, epoch: int = 0) -> Iterator[Scope]:
 @contextmanager
 def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
     """A whole run. However it ends, everything is released."""
-    with run_scope(plan) as scope, Pass(plan, scope, demand=demand) as current:
+    with (
+        run_scope(plan) as scope,
+        reporting(plan, scope.steps, scope.reading, demand),
+        Pass(plan, scope, demand=demand) as current,
+    ):
         yield current
 
 

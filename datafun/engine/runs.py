@@ -8,6 +8,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from datafun.engine import checkpoints
+from datafun.engine.delivery import has_listeners, reporting
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Reporter
 from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope
@@ -44,6 +45,7 @@ class Checkpointed:
             if state is not None:
                 self._restore(state)
                 saved = copied(state["pass"])
+            stack.enter_context(reporting(plan, self._scope.steps, self._scope.reading, demand))
             self.current = stack.enter_context(Pass(plan, self._scope, saved, demand))
             self._open = stack.pop_all()
 
@@ -52,6 +54,7 @@ class Checkpointed:
         steps = checkpoints.stored_steps(self._plan, revision)
         self._scope = replace(self._scope, epoch=state["epoch"], revision=revision, steps=steps)
         checkpoints.check_resumable(self._scope)
+        self._scope.reading.restore(state, steps)
         checkpoints.check_inputs(state, self._scope)
         checkpoints.warn_of_attributes(state, self._scope)
         for step, tally in zip(steps, state["skipped"], strict=True):
@@ -82,7 +85,7 @@ class Checkpointed:
         if self._why_no_state:
             raise CheckpointError(f"The run cannot make a checkpoint, as {self._why_no_state}")
         scope = self._scope
-        return {
+        state = {
             "format": checkpoints.FORMAT,
             "revision": scope.revision,
             "epoch": scope.epoch,
@@ -94,6 +97,9 @@ class Checkpointed:
             "skipped": [self._reporter.skipped.get(scope.labels[step]) for step in scope.steps],
             "cached_failures": self._cached_failures(),
         }
+        if has_listeners(scope.steps):
+            state["reading"] = scope.reading.save(scope.steps)
+        return state
 
     def _cached_failures(self) -> dict[int, int]:
         return {

@@ -161,6 +161,8 @@ class NodeStage(Stage):
             return EndOfStream()
         if isinstance(message, PullStream) and not self._node.done(self.state):
             return message
+        if isinstance(message, PullStream):
+            self._context.scope.reading.stopped.add(self._context.step)
         self.ended, self._context.recall = True, nowhere
         if self.before:
             self.before.close()

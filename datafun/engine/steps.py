@@ -17,6 +17,7 @@ from datafun.util.origins import Locate, Origin
 from datafun.util.reprs import shorten
 
 if TYPE_CHECKING:
+    from datafun.engine.delivery import Listener
     from datafun.engine.plan import Plan
 
 #: A lazy iterator over some elements: what a `Stream` between built-in steps carries.
@@ -73,6 +74,11 @@ class Step(ABC):
     def detail(self) -> str:
         """A few words that tell this step from others of its kind; never a secret."""
         return ""
+
+    @property
+    def listener(self) -> "Listener | None":
+        """It is told, after each run, whether the step's elements were all delivered."""
+        return None
 
     def needs(self, wanted: Needs) -> Needs:
         """The fields that it needs of its input records, given those wanted of its outputs."""

@@ -9,6 +9,7 @@ from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from datafun.dataset import Dataset
+from datafun.engine.delivery import delivering
 from datafun.engine.failures import Failure
 from datafun.engine.passes import iterate
 from datafun.engine.planner.check import uses_up_input
@@ -199,10 +200,12 @@ class Chain:
         self._run_ids.append(ledger.run)
         try:
             with (
+                delivering(("job", name), items._plan) as delivery,
                 ledger.committing(),
                 bar(name, self._progress, lambda: sum(vars(ledger.report).values()), lambda: None),
             ):
                 state = self._work_through(job, items, ledger, is_stateful)
+                delivery.is_stopped = state == "stopped"
         except BaseException:
             with suppress(Exception):  # the error that stopped the run matters more
                 self._store.connection.rollback()  # Ctrl-C may have cut into a statement

@@ -69,6 +69,8 @@ class _CacheCursor(Cursor):
 
     def blocks(self) -> Iterator[Block]:
         self._kept = self._store.filled or self._join().kept
+        if fill := self._store.fill:
+            self._context.scope.reading.kept[self._context.step] = fill.reading
         self._check_shards()
         if self._kept.is_complete and not self._kept.unreported:
             self._whole = Counted(self._kept.elements)

@@ -13,6 +13,7 @@ from datafun.engine.meter import Meter
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.pauses import PAUSE
 from datafun.engine.plan import Plan
+from datafun.engine.reading import Reading
 from datafun.engine.steps import Step
 from datafun.errors import RunError
 from datafun.util.origins import Trail
@@ -41,6 +42,7 @@ class Fill:
     def __init__(self, context: StepContext) -> None:
         self.kept, self.log = Kept(), FailureLog(context.step)
         self.is_broken, self.readers = False, 0
+        self.reading = Reading()
         self.upstream: Pass | None = None
         self._lock = RLock()
         # Stopping one reader must not end the pass that the others share.
@@ -59,6 +61,7 @@ class Fill:
                 partition_shards=kept.partition_shards,
                 pauses=True,
                 meter=meter,
+                reading=self.reading,
             )
             with Pass(plan, scope) as self.upstream:
                 for element in self._watch.first_few(self.upstream.elements_and_pauses()):

@@ -10,6 +10,7 @@ from typing import Any
 
 from datafun.engine import checkpoints
 from datafun.engine.context import StepContext
+from datafun.engine.delivery import delivering, report_earlier_run
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Journal, Reporter
 from datafun.engine.passes import Pass
@@ -30,7 +31,8 @@ _CHECKPOINT_SHARE = 0.05
 
 def write(plan: Plan, sink: Sink, progress: bool | None) -> Written:
     refusals = Reporter({sink.name: sink.on_error})
-    with sink.lock(), ExitStack() as ending:
+    output = (sink.kind, sink.detail) if sink.detail else object()
+    with delivering(output, plan), sink.lock(), ExitStack() as ending:
         ending.callback(refusals.warn_of_skipped)
         if sink.checkpoint_every is not None:
             return _ResumableWrite(plan, sink, sink.checkpoint_every, refusals).run(progress)
@@ -180,6 +182,8 @@ class _ResumableWrite:
                 checkpoints.check_chain(saved.run_state.run, self._plan)
         if saved and saved.run_state.skipped:
             self._refusals.skipped[self._sink.name] = saved.run_state.skipped
+        if saved and saved.receipt:
+            report_earlier_run(self._plan, saved.run_state.run)
         receipt = saved.receipt if saved else None
         receipt = receipt or self._write(saved, progress)
         with self._refusing():

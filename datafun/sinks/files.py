@@ -32,6 +32,10 @@ class FileSink(Sink):
         return cls(target=target, partitions=partitions, name="write")
 
     @property
+    def detail(self) -> str:
+        return self.target.options.path
+
+    @property
     def writes_partitions(self) -> bool:
         """Not where fields choose the files: each task would make a small one for each value."""
         return self.target.has_parts and not (self.target.rows_per_file or self.partitions)

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from datafun.engine.cancellation import Cancelled, current_cancellation
+from datafun.engine.delivery import delivering
 from datafun.runtime.branches.branch import Branch
 from datafun.runtime.progress import is_shown_elsewhere, lines
 
@@ -71,6 +72,10 @@ class Supervisor:
         return sum(self._is_needed(b) for b in reversed(self._branches) if b in self._running) > 0
 
     def run(self, progress: bool | None) -> None:
+        with delivering(tuple(branch.name for branch in self._branches)):
+            self._run(progress)
+
+    def _run(self, progress: bool | None) -> None:
         threads = [
             Thread(
                 target=copy_context().run,

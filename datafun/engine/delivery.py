@@ -1,0 +1,155 @@
+"""Telling a step's listener what became of its elements, once a run and its output have ended.
+
+The step cannot tell by itself: later steps may read ahead and then stop, and a write may fail after
+its input has ended.
+"""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, Protocol
+
+from datafun.engine.cancellation import Cancelled
+from datafun.engine.demand import Demand
+from datafun.engine.reading import Reading
+
+if TYPE_CHECKING:
+    from datafun.engine.plan import Plan
+    from datafun.engine.steps import Step
+
+
+class Reach(IntEnum):
+    """How far the elements got."""
+
+    FAILED = 0
+    PART = 1
+    COUNTED = 2
+    READ = 3
+    WRITTEN = 4
+
+
+@dataclass(frozen=True)
+class Ending:
+    reach: Reach
+    #: The step's entry in `Reading.progress`.
+    progress: Any = None
+    #: What the run wrote to, if it did. It is equal for a second try.
+    output: Hashable = None
+    #: The count and index of each later shard.
+    shards: tuple[tuple[int, int], ...] = ()
+
+
+class Listener(Protocol):
+    def run_ended(self, ending: Ending) -> None: ...
+
+
+@dataclass
+class Delivery:
+    #: Of the runs inside it. They wait for its own end.
+    endings: list[tuple[Listener, Ending]] = field(default_factory=list)
+    #: For the runs inside it that read from a branch: whether they read it all.
+    branch_ends: set[bool] = field(default_factory=set)
+    #: It stopped, with no error, before it had used all that it was given.
+    is_stopped: bool = False
+    is_open: bool = True
+
+
+_current: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
+
+
+def has_listeners(steps: list["Step"]) -> bool:
+    return any(step.listener for step in steps)
+
+
+def _tell(delivery: Delivery | None, listener: Listener, ending: Ending) -> None:
+    if delivery and delivery.is_open and ending.reach is not Reach.FAILED:
+        delivery.endings.append((listener, ending))
+    else:
+        listener.run_ended(ending)
+
+
+@contextmanager
+def delivering(output: Hashable, plan: "Plan | None" = None) -> Iterator[Delivery]:
+    """Around work that may fail after the runs inside it have ended, or before `plan` runs."""
+    outer, delivery = _current.get(), Delivery()
+    token = _current.set(delivery)
+    try:
+        yield delivery
+    except BaseException:
+        listeners = [step.listener for step in plan.walk() if step.listener] if plan else []
+        for listener in listeners + [listener for listener, _ in delivery.endings]:
+            listener.run_ended(Ending(Reach.FAILED, output=output))
+        raise
+    finally:
+        delivery.is_open = False
+        _current.reset(token)
+    if outer:
+        outer.branch_ends |= delivery.branch_ends
+    is_stopped = delivery.is_stopped or delivery.branch_ends == {False}
+    for listener, ending in delivery.endings:
+        reach = Reach.WRITTEN if ending.reach is Reach.READ else ending.reach
+        reach = Reach.PART if is_stopped else reach
+        _tell(outer, listener, replace(ending, reach=reach, output=output))
+
+
+@contextmanager
+def reporting(plan: "Plan", steps: list["Step"], reading: Reading, asked: Demand) -> Iterator[None]:
+    """Around the outermost pass of a run."""
+    delivery = _current.get()
+    if asked.most_taken is not None:  # a look at the first few, even if there are no more
+        reach = Reach.PART
+    else:
+        reach = Reach.COUNTED if asked.wanted.is_narrow else Reach.READ
+    try:
+        yield
+    except BaseException as error:
+        reach = Reach.PART if isinstance(error, GeneratorExit | Cancelled) else Reach.FAILED
+        raise
+    finally:
+        if delivery and any(step.traits.stops_itself for step in steps):
+            is_cut = bool(reading.stopped or reading.abandoned)
+            delivery.branch_ends.add(reach > Reach.PART and not is_cut)
+        for step in steps:
+            if step.listener:
+                _tell(delivery, step.listener, _ending(step, plan, reading.whole(), reach))
+
+
+def report_earlier_run(plan: "Plan", state: dict[str, Any]) -> None:
+    """For a checkpoint that was taken at its run's end, so that nothing is left to run."""
+    steps, reading = plan.walk(), Reading()
+    with reporting(plan, steps, reading, Demand()):
+        reading.restore(state, steps)
+
+
+def _ending(step: "Step", plan: "Plan", reading: Reading, reach: Reach) -> Ending:
+    if reach <= Reach.PART:
+        return Ending(reach)
+    feeders = _feeders(plan)
+    later = [each for each in feeders if step in feeders[each]]
+    is_stopped = not reading.stopped.isdisjoint([*feeders[step], *later])
+    if is_stopped or not reading.abandoned.isdisjoint(later) or step not in reading.progress:
+        return Ending(Reach.PART)
+    return Ending(reach, reading.progress[step], shards=shards_among(later))
+
+
+def shards_among(steps: list["Step"]) -> tuple[tuple[int, int], ...]:
+    shards = [step for step in steps if step.traits.is_shard and not step.traits.does_nothing]
+    return tuple((shard.settings()["count"], shard.settings()["index"]) for shard in shards)
+
+
+def _feeders(plan: "Plan") -> dict["Step", set["Step"]]:
+    """For each step: itself, and the steps whose elements reach it."""
+    found: dict[Step, set[Step]] = {}
+
+    def visit(each: "Plan") -> set["Step"]:
+        before: set[Step] = set()
+        for step in each.steps:
+            if step not in found:
+                found[step] = before.union([step], *map(visit, step.inputs))
+            before = before | found[step]
+        return before
+
+    visit(plan)
+    return found
