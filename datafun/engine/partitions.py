@@ -9,9 +9,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from datafun.engine.context import StepContext
+from datafun.engine.delivery import Listener
 from datafun.engine.narrowed import POSITION, BlockDecoder, Survival
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.tables import Offer, Table
@@ -100,10 +101,24 @@ class OpenBatch:
         return batch.path, line, batch.lines_before
 
 
+class Picker(Protocol):
+    """Chooses which of a source's whole partitions are read."""
+
+    @property
+    def listener(self) -> Listener: ...
+
+    def pick(self, partitions: Sequence[Any], context: StepContext) -> Sequence[Any]: ...
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PartitionedSource(Source, Generic[P]):
     #: The name of the dataset class that stands for this source.
     class_name: str
+    picker: Picker | None = None
+
+    @property
+    def listener(self) -> Listener | None:
+        return self.picker.listener if self.picker else None
 
     @property
     def kind(self) -> str:
@@ -146,6 +161,8 @@ class PartitionedSource(Source, Generic[P]):
     def list_partitions(self, context: StepContext) -> Sequence[P]:
         """The whole partitions, which are noted for checkpoints."""
         partitions = self.partitions(context)
+        if self.picker:
+            partitions = self.picker.pick(partitions, context)
         context.scope.inputs[self] = list(map(self.identify, partitions))
         if partitions:
             context.scope.first_partitions[self] = partitions[0]

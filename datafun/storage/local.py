@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from heapq import nlargest
@@ -29,7 +29,7 @@ class LocalStorage(Storage):
         if os.path.isdir(pattern):
             folder, segments = os.path.join(pattern, ""), ["*"]
         elif os.path.exists(pattern):
-            return _with_samples([self._file(pattern, named=True)])
+            return _with_samples([self._file(pattern, named=True)], self.may_be_read)
         else:
             folder, segments = split(pattern)
             while len(segments) > 1 and os.path.isdir(folder + segments[0]):
@@ -38,7 +38,11 @@ class LocalStorage(Storage):
             return []
         glob = Glob(segments)
         paths = _walk(folder, glob, glob.start, frozenset())
-        return _with_samples([self._file(path) for path in paths])
+        return _with_samples([self._file(path) for path in paths], self.may_be_read)
+
+    def may_be_read(self, file: File) -> bool:
+        """If not, listing it does not open it."""
+        return True
 
     def _file(self, path: str, named: bool = False) -> File:
         status = os.stat(path)
@@ -125,8 +129,9 @@ def _seal(status: os.stat_result) -> bytes:
     return f" {status.st_size} {status.st_mtime_ns}".encode()
 
 
-def _with_samples(files: list[File]) -> list[File]:
-    for at in nlargest(_MOST_GROWING, range(len(files)), key=lambda at: files[at].version):
+def _with_samples(files: list[File], may_be_read: Callable[[File], bool]) -> list[File]:
+    places = [at for at, file in enumerate(files) if may_be_read(file)]
+    for at in nlargest(_MOST_GROWING, places, key=lambda at: files[at].version):
         files[at] = replace(files[at], fingerprint=sampled(files[at]))
     return files
 
