@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         UnrecognizedDatasetError as UnrecognizedDatasetError,
     )
     from datafun.flow.flow import Flow as Flow
+    from datafun.incremental.incremental import Incremental as Incremental
     from datafun.jobs.job import Job as Job
     from datafun.jobs.signals import Abort as Abort, Skip as Skip, Stop as Stop
     from datafun.operators.custom import DatasetNode as DatasetNode

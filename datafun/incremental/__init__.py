@@ -1,0 +1,1 @@
+"""`Incremental`: only what earlier runs have not delivered."""

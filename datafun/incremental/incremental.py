@@ -1,0 +1,229 @@
+"""`Incremental`: a block in which datasets give only what is new."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any, Self, TypeVar
+
+from datafun.dataset import Dataset
+from datafun.engine.delivery import shards_among
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Source
+from datafun.errors import CheckpointError, DataError, RunError, warn
+from datafun.incremental.lag import Lag
+from datafun.incremental.new_files import NewFiles, Versions, of_new_files, versions_after
+from datafun.incremental.new_records import NewRecords
+from datafun.incremental.positions import position_of
+from datafun.incremental.state_file import StateFile
+from datafun.incremental.tracker import Tracker
+from datafun.incremental.window import Window
+from datafun.serialize.digest import digest
+from datafun.sources.base import BuiltIn
+from datafun.sources.iterable import IterableDataset
+from datafun.storage.routing import Path, path_text
+from datafun.util.keys import Key, key_function, key_names
+from datafun.util.reprs import shorten
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Block:
+    """The state as a `with` block found it, and what has been piped since."""
+
+    stored: dict[str, Any]
+    window: Window
+    files: Versions
+    piped: list[Dataset[Any]] = field(default_factory=list)
+    #: By the plan that was piped or, with no `by`, by each file source.
+    trackers: dict[Plan | Source, Tracker] = field(default_factory=dict)
+    lock: ExitStack = field(default_factory=ExitStack)
+
+
+class Incremental:
+    """Passes only what earlier runs have not delivered. Use it in a `with` block, with `pipe`.
+
+    Args:
+        state: a small file, on any storage, that remembers how far the last good run got.
+        by: the field, or a function, whose value grows: a time or a number. With none, a file
+            source reads only its new and changed files.
+        key: what tells records with one `by` apart. With none, their whole content does.
+        start: the lowest `by` that the first run passes.
+        lag: how far below the highest `by` a record may still arrive: a `timedelta`, seconds,
+            or a number in the unit of `by`.
+
+    >>> for rows in [{"n": 1}], [{"n": 1}, {"n": 2}]:
+    ...     with dfn.Incremental("n.state", by="n") as new:
+    ...         new.since, dfn.load(rows).pipe(new).collect()
+    (None, [{'n': 1}])
+    (1, [{'n': 2}])
+    """
+
+    def __init__(
+        self,
+        state: Path,
+        *,
+        by: Key[Any] | None = None,
+        key: Key[Any] | None = None,
+        start: Any = None,
+        lag: timedelta | float | Decimal | None = None,
+    ) -> None:
+        self._by = None if by is None else key_function("by", by)
+        self._key = None if key is None else key_function("key", key)
+        self._start, self._lag = start, Lag.of(lag)
+        if len(key_names(self._by) or ()) > 1:
+            raise ValueError(f"by must be one field, not {by!r}. To tell ties apart, give key=.")
+        for name, value in {"key": key, "start": start, "lag": lag}.items():
+            if by is None and value is not None:
+                raise ValueError(f"{name} needs by=. With no by, whole files are new or not.")
+        self._start_position = None if start is None else _position_of_start(start)
+        self._file = StateFile(path_text(state))
+        self._block: _Block | None = None
+
+    def __repr__(self) -> str:
+        return f"Incremental({self._file.name!r})"
+
+    @property
+    def since(self) -> Any:
+        """The highest `by` of the last good run less `lag`, in that value's form; else `start`."""
+        highest = (self._block or self._read()).window.highest
+        return self._start if highest is None else self._lag.taken_from(highest)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(self._file.locked())
+            block = self._read()
+            if self._lag.amount > Decimal(block.stored.get("lag", "Infinity")):
+                warn(
+                    f"lag has grown since {self._file.name} was written. Records that are older "
+                    f"than the earlier lag of {block.stored['lag']} allowed still count as "
+                    "delivered, so the new lag holds only for later ones."
+                )
+            block.lock, self._block = stack.pop_all(), block
+        return self
+
+    def __call__(self, dataset: Dataset[T], /) -> Dataset[T]:
+        """The dataset without what earlier runs delivered. `dataset.pipe(new)` calls this."""
+        block = self._block
+        if block is None:
+            raise RunError("Use Incremental in a block: `with dfn.Incremental(...) as new:`.")
+        if not isinstance(dataset, Dataset):
+            raise TypeError(f"Incremental takes a dataset, not {shorten(dataset)}")
+        twin = next((each for each in block.piped if _is_loaded_twice(each, dataset)), dataset)
+        pipe = self._pipe_records if self._by else self._pipe_files
+        plan = pipe(dataset._plan, twin._plan, block)
+        block.piped.append(dataset)
+        return dataset._derive(plan)
+
+    def __exit__(self, error_type: object, *details: object) -> None:
+        block, self._block = self._block, None
+        assert block
+        with block.lock:
+            trackers = list(block.trackers.values())
+            for tracker in trackers:
+                tracker.is_open = False
+            if error_type is None and trackers:
+                self._end(block, trackers)
+
+    def _options(self) -> dict[str, Any]:
+        """Those without which the state means something else."""
+        given = {"by": self._by, "key": self._key}
+        return {name: f and (key_names(f) or "a function") for name, f in given.items()}
+
+    def _read(self) -> _Block:
+        stored = self._file.read()
+        with self._file.parsing():
+            for name, now in self._options().items():
+                if stored and stored[name] != now:
+                    raise CheckpointError(
+                        f"{self._file.name} was written with {name}={stored[name]}, not {now}, so "
+                        "it cannot tell what is new. Give the same, or name another state file."
+                    )
+            window, files = Window.of(stored.get("records", {})), dict(stored.get("files", {}))
+        if window.highest is None:
+            window.floor = self._start_position
+        return _Block(stored, window, files)
+
+    def _pipe_records(self, plan: Plan, twin: Plan, block: _Block) -> Plan:
+        assert self._by
+        shards = _shards_of(plan)
+        if shards and block.stored and shards not in block.stored["shards"]:
+            raise CheckpointError(
+                f"{self._file.name} does not say how far shard{shards} was read. "
+                "Give each shard a state file of its own."
+            )
+        if not shards and block.stored and "" not in block.stored["shards"]:
+            raise CheckpointError(
+                f"{self._file.name} is the state of shard{block.stored['shards'][0]} alone. "
+                "Read that shard, or name another state file."
+            )
+        node = NewRecords(
+            name="incremental",
+            by=self._by,
+            key=self._key,
+            lag=self._lag,
+            first=self._start,
+            delivered=block.window,
+            state_hash=digest(block.stored),
+            tracker=block.trackers.setdefault(twin, Tracker()),
+        )
+        return plan.then(node)
+
+    def _pipe_files(self, plan: Plan, twin: Plan, block: _Block) -> Plan:
+        def new_picker(source: Source) -> NewFiles:
+            first = twin.source if source is plan.source else source
+            tracker = block.trackers.setdefault(first, Tracker())
+            return NewFiles(block.files, self._file.name, tracker)
+
+        return of_new_files(plan, new_picker)
+
+    def _end(self, block: _Block, trackers: list[Tracker]) -> None:
+        progress = [tracker.progress() for tracker in trackers]
+        if None in progress:
+            self._warn_if_delivered(trackers)
+            return
+        content = self._options()
+        if self._by is None:
+            content["files"] = versions_after(block.files, progress)
+        else:
+            window = block.window.after(list(map(Window.of, progress)), self._lag)
+            if window.highest is None:
+                return
+            content["lag"] = f"{self._lag.amount.normalize():f}"
+            content["shards"] = sorted({_shards_of(piped._plan) for piped in block.piped})
+            content["records"] = window.stored()
+        self._file.replace(block.stored, content)
+
+    def _warn_if_delivered(self, trackers: list[Tracker]) -> None:
+        """Where a run went to its end with no error, the user expects the state to move."""
+        if any(tracker.failed for tracker in trackers):
+            return
+        if any(shards for tracker in trackers for shards in tracker.whole_runs):
+            why = "not all the shards of one input were read. Read them in one block"
+        elif any(tracker.progress() is not None for tracker in trackers):
+            why = "one of the piped datasets was not read to its end. Read each, or do not pipe it"
+        else:
+            return
+        warn(f"{self._file.name} has not moved, so the next run gives the same again: {why}.")
+
+
+def _position_of_start(start: Any) -> Any:
+    try:
+        return position_of(start)[1]
+    except DataError:
+        raise ValueError(
+            f"start must be a time, ISO 8601 text, a number or an id, not {shorten(start)}"
+        ) from None
+
+
+def _shards_of(plan: Plan) -> str:
+    return "".join(map(str, shards_among(plan.walk())))
+
+
+def _is_loaded_twice(one: Dataset[Any], other: Dataset[Any]) -> bool:
+    if isinstance(one, IterableDataset) and isinstance(other, IterableDataset):
+        return one.data is other.data
+    if not isinstance(one, BuiltIn) or not isinstance(other, BuiltIn) or one.config != other.config:
+        return False
+    return one._plan.source.settings() == other._plan.source.settings()

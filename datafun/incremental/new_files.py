@@ -1,0 +1,117 @@
+"""File sources that list only the files that are new or changed."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+from datafun.engine.context import StepContext
+from datafun.engine.plan import Plan
+from datafun.engine.steps import Source
+from datafun.formats.base import Part
+from datafun.incremental.tracker import Tracker
+from datafun.serialize.digest import digest
+from datafun.sources.files import FileSource
+from datafun.sources.gcs import _DownloadSource
+from datafun.storage.base import File, Storage
+from datafun.storage.local import LocalStorage
+
+#: By each file's name: text that changes when the file does, if its storage has any.
+Versions: TypeAlias = dict[str, str | None]
+
+#: So many files are remembered though a run did not list them, as they may come back.
+_MOST_UNLISTED = 10_000
+
+
+def _name(file: File) -> str:
+    if isinstance(file.storage, LocalStorage):
+        return os.path.abspath(file.location)
+    query = file.location.partition("?")[2]
+    # A web address's query tells files apart, but may be secret.
+    return f"{file.path}?{digest(query)}" if query and "?" not in file.path else file.path
+
+
+def _version(file: File) -> str | None:
+    version = file.fingerprint if file.version is None else file.version
+    return None if version is None or file.is_pipe else f"{file.size} {version}"
+
+
+def _is_new(name: str, version: str | None, delivered: Versions) -> bool:
+    return version is None or delivered.get(name) != version
+
+
+def versions_after(delivered: Versions, listings: list[Versions]) -> Versions:
+    """Those that were listed last come last."""
+    listed: Versions = {}
+    for listing in listings:
+        listed = listing | listed
+    unlisted = [(name, version) for name, version in delivered.items() if name not in listed]
+    return dict(unlisted[-_MOST_UNLISTED:]) | listed
+
+
+@dataclass(frozen=True, eq=False)
+class NewFiles:
+    delivered: Versions
+    #: The state may lie among the files.
+    state_path: str
+    listener: Tracker
+
+    def pick(self, partitions: Sequence[Any], context: StepContext) -> list[Any]:
+        self.listener.check_open()
+        files = [each.file if isinstance(each, Part) else each for each in partitions]
+        names = list(map(_name, files))
+        found = dict(zip(names, map(_version, files), strict=True))
+        found.pop(self.state_path, None)
+        if self.listener.listing is None:
+            self.listener.listing = found
+        # A resumed run keeps to its checkpoint's listing. Later files wait for the next block.
+        listed = context.scope.reading.progress.setdefault(context.step, self.listener.listing)
+        if unknown := [name for name, version in listed.items() if version is None]:
+            context.warn_once(
+                f"{unknown[0]} has no time or version that would show a change, so it is read in "
+                "every run. Give Incremental by=, to go by its records.",
+                "no version",
+            )
+        return [
+            partition
+            for partition, name in zip(partitions, names, strict=True)
+            if name in listed and _is_new(name, listed[name], self.delivered)
+        ]
+
+
+class _SparingStorage(LocalStorage):
+    """Its listing opens no file that was delivered."""
+
+    def __init__(self, delivered: Versions) -> None:
+        self._delivered = delivered
+
+    def may_be_read(self, file: File) -> bool:
+        return _is_new(_name(file), _version(file), self._delivered)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each file takes its storage to a worker, which only reads.
+        return LocalStorage, ()
+
+
+def _sparing(storage_for: Callable[[str], Storage], delivered: Versions, path: str) -> Storage:
+    storage = storage_for(path)
+    return _SparingStorage(delivered) if isinstance(storage, LocalStorage) else storage
+
+
+def of_new_files(plan: Plan, new_picker: Callable[[Source], NewFiles]) -> Plan:
+    source = plan.source
+    if isinstance(source, FileSource | _DownloadSource) and source.picker is None:
+        picker = new_picker(source)
+        storage_for = partial(_sparing, source.listing.storage_for, picker.delivered)
+        listing = replace(source.listing, storage_for=storage_for)
+        return Plan(replace(source, listing=listing, picker=picker), plan.nodes)
+    if source.inputs and (source.traits.passes_records or source.traits.has_workers):
+        inputs = tuple(of_new_files(inner, new_picker) for inner in source.inputs)
+        return Plan(replace(source, inputs=inputs), plan.nodes)
+    if source.listener:
+        raise ValueError(f"{source.name!r} is already piped through an Incremental with no by=")
+    raise ValueError(
+        f"With no by=, Incremental picks the new files of a file source, and {source.name!r} is "
+        "not one. Give by= the field that grows, such as the time of a record's last change."
+    )
