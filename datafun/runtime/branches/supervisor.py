@@ -1,10 +1,11 @@
 """Runs branches together, and stops them all when one fails."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import partial
 from threading import Event, Thread
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
 from datafun.engine.cancellation import Cancelled, current_cancellation
@@ -22,6 +23,14 @@ _TICK_SECONDS, _JOIN_TIMEOUT = 0.01, 3.0
 
 def counts(branch: Branch) -> dict[str, int]:
     return {"in": sum(inbox.taken for inbox in branch.inboxes), "out": branch.sent}
+
+
+def _join(thread: Thread, deadline: float) -> None:
+    """Ctrl-C may have cut its start short. It is then listed, but not yet alive."""
+    while not thread.is_alive() and thread in threading.enumerate() and monotonic() < deadline:
+        sleep(_TICK_SECONDS)
+    if thread.is_alive():
+        thread.join(max(deadline - monotonic(), 0))
 
 
 class Supervisor:
@@ -100,7 +109,7 @@ class Supervisor:
                 raise
             finally:
                 deadline = monotonic() + _JOIN_TIMEOUT
-                for thread in filter(Thread.is_alive, threads):
-                    thread.join(max(deadline - monotonic(), 0))
+                for thread in threads:
+                    _join(thread, deadline)
         if self._errors:
             raise self._errors[0]
