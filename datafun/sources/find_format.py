@@ -1,18 +1,31 @@
 """The format of the files in a folder, a glob or a list, from their extensions."""
 
 from collections.abc import Callable
+from functools import partial
 
 from datafun.errors import UnrecognizedDatasetError, warn
 from datafun.formats.registry import format_of, known_extensions
 from datafun.sources.listing import Listing
-from datafun.storage.base import Storage
+from datafun.storage.base import File, Storage
+from datafun.storage.local import LocalStorage
 from datafun.util.reprs import listing
+
+
+class _Unopened(LocalStorage):
+    def may_be_read(self, file: File) -> bool:
+        return False
+
+
+def _for_names(storage_for: Callable[[str], Storage], path: str) -> Storage:
+    storage = storage_for(path)
+    return _Unopened() if isinstance(storage, LocalStorage) else storage
 
 
 def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], hive: bool) -> str:
     """Lists only the paths that have no extension of their own."""
     names = [path for path in paths if format_of(path)]
-    unnamed = Listing(tuple(path for path in paths if path not in names), storage_for, is_hive=hive)
+    others = tuple(path for path in paths if not format_of(path))
+    unnamed = Listing(others, partial(_for_names, storage_for), is_hive=hive)
     if unnamed.paths or not paths:
         names += (file.path for file in unnamed.data_files(lambda doubt: None))
     examples = {format_of(name): name for name in reversed(names)}

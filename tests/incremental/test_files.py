@@ -32,7 +32,7 @@ import sys, datafun as dfn
 sys.addaudithook(lambda event, args: event == "open" and print(args[0]))
 for format in "jsonl", "csv", "parquet":
     with dfn.Incremental(f"{format}.state") as new:
-        dfn.load(f"in/*.{format}").pipe(new).write("out.parquet")
+        dfn.load(f"in/*.{format}*").pipe(new).write("out.parquet")
 """
 
 
