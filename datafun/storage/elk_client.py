@@ -3,6 +3,7 @@
 import json
 import os
 from base64 import b64encode
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,6 +28,10 @@ _REMEDIES = {
     b"Fielddata is disabled": "Sort by a keyword or number field, such as name.keyword.",
     b"Text fields are not": "Sort by a keyword or number field, such as name.keyword.",
 }
+
+
+class BusyError(TransientError):
+    """Status 429: the server has surely not carried out the request."""
 
 
 def _url(host: Any, port: Any) -> str:
@@ -83,6 +88,11 @@ class Server:
             options, _authorization(config), timeout, arguments.integer("retries", config.retries)
         )
 
+    @property
+    def address(self) -> str:
+        """Tells it from other servers, and holds no secret."""
+        return str(self.client_options.get("cloud_id") or public_url(self.client_options["hosts"]))
+
 
 class Client:
     def __init__(self, server: Server) -> None:
@@ -109,11 +119,25 @@ class Client:
 
     def once(self, method: str, target: str, body: Any, repeatable: bool = True) -> bytes:
         """A request that is not `repeatable` is tried again only if the server did not take it."""
+        data = None if body is None else json.dumps(body).encode()
+        return self.exchange(method, target, data, repeatable=repeatable)[1]
+
+    def describe_answer(self, status: int, answer: bytes) -> str:
+        return describe_answer(status, answer, (self._server.authorization or "").split())
+
+    def exchange(
+        self,
+        method: str,
+        target: str,
+        data: bytes | None = None,
+        expected: Container[int] = (200,),
+        repeatable: bool = True,
+    ) -> tuple[int, bytes]:
+        """One try. Gives the status, which is one of those `expected`, and the answer."""
         from elastic_transport import TlsError, TransportError
 
         asked = self.describe(method, target)
         lost = f". Asking again could skip a page of the scroll. {USE_TIEBREAKER}"
-        data = None if body is None else json.dumps(body).encode()
         try:
             meta, answer = self._node.perform_request(
                 method, target, data, self._headers, self._server.timeout
@@ -128,14 +152,16 @@ class Client:
             if repeatable or never_sent(error):
                 raise TransientError(problem) from None
             raise ServiceError(problem + lost) from None
-        if meta.status == 200:
-            return answer
-        secrets = (self._server.authorization or "").split()
-        problem = f"{asked} got {describe_answer(meta.status, answer, secrets)}"
+        if meta.status in expected:
+            return meta.status, answer
+        problem = f"{asked} got {self.describe_answer(meta.status, answer)}"
         if remedy := next((text for sign, text in _REMEDIES.items() if sign in answer), None):
             raise ServiceError(f"{problem}. {remedy}")
         if meta.status in (401, 403):
             raise ServiceError(f"{problem}. Check username and password, or api_key.")
         if is_transient(meta.status) and (repeatable or meta.status == 429):
-            raise transient(problem, meta.headers)
+            failure = transient(problem, meta.headers)
+            if meta.status == 429 and isinstance(failure, TransientError):
+                raise BusyError(problem, failure.retry_after)
+            raise failure
         raise ServiceError(problem + lost * is_transient(meta.status))
