@@ -43,6 +43,7 @@ from datafun.outputs.fork import ForkMethods
 from datafun.outputs.open import OpenMethods
 from datafun.outputs.to_dask import DaskMethods
 from datafun.outputs.write import WriteMethods
+from datafun.outputs.write_elk import WriteElkMethods
 from datafun.util import arguments
 from datafun.util.reprs import shorten
 
@@ -90,6 +91,7 @@ class Dataset(
     SplitMethods[T],
     UniqueMethods[T],
     WriteMethods[T],
+    WriteElkMethods[T],
     ZipMethods[T],
 ):
     """An immutable, lazy plan: a source and the steps after it. `load` makes one."""
