@@ -18,7 +18,9 @@ searching = [pytest.mark.xdist_group("search_url")]
 every_page = pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=searching * (page.name == "remote.md"))
+        pytest.param(
+            page, id=page.name, marks=searching * (page.name in ("remote.md", "indexes.md"))
+        )
         for page in PAGES
     ],
 )
