@@ -25,6 +25,7 @@ AREAS = [
     "jobs",
     "flows",
     "lakes",
+    "loading_elk",
 ]
 
 
