@@ -59,7 +59,7 @@ def _derive(id: str, entry: Format, family: _Family) -> Any:
     title = entry.name.capitalize()
     # Checkpoints store this name as the source's kind, so the rule that makes it never changes.
     name = f"{family.class_prefix}{title}Dataset"
-    bases = FolderOptions, entry.reader.options_class, *family.config_bases
+    bases: tuple[type, ...] = FolderOptions, entry.reader.options_class, *family.config_bases
     dataclass(_define(f"{name}Config", bases, f"The options of `{id}`."))
     summary = f"Streams {title} {family.streams}."
     return _define(name, (family.base,), summary, _id=id, _format=entry)
