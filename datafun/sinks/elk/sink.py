@@ -27,6 +27,10 @@ class IndexSink(Sink):
     id: IdOption
 
     @property
+    def detail(self) -> str:
+        return self.index
+
+    @property
     def refuses_rows(self) -> bool:
         return True
 
