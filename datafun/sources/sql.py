@@ -1,23 +1,29 @@
 """`sql`: the rows of a query."""
 
 import os
+import pickle
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from tempfile import TemporaryFile
 from typing import Any
 
 from datafun.dataset import Config
-from datafun.engine.context import StepContext
+from datafun.engine.context import KnownFields, Scope, StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError, NoFilesError
 from datafun.serialize.digest import digest
+from datafun.serialize.pickling import dumps
 from datafun.sources.base import BuiltIn
+from datafun.sources.sql_types import arrow_type, described
 from datafun.storage.database import Database
 from datafun.util.reprs import listing, shorten
 
 _ROWS = 1000
+_Pages = Generator[list[dict[str, Any]], None, None]
 
 
 @dataclass
@@ -53,7 +59,20 @@ class _QuerySource(PartitionedSource[None]):
             raise NoFilesError(f"There is no database at {self.database.path}. Check url=.")
         return [None]
 
+    def known_fields(self, scope: Scope) -> KnownFields | None:
+        if self not in scope.declared:
+            return None
+        return {name: arrow_type(kind) for name, kind in scope.declared[self].items()}
+
     def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        pages = self._pages(context.scope)
+        if self.database.is_committing:  # an open query would hold up the write's commits
+            pages = _fetched_first(pages)
+        with closing(pages):
+            for records in pages:
+                yield RawBatch(records)
+
+    def _pages(self, scope: Scope) -> _Pages:
         from sqlalchemy import bindparam, text
 
         lists: list[Any] = [
@@ -67,8 +86,21 @@ class _QuerySource(PartitionedSource[None]):
                 names = list(result.keys())
                 if twice := {name for name in names if names.count(name) > 1}:
                     raise DataError(f"The query gives {listing(twice)} twice. Rename one with AS.")
+                kinds = (described(connection.dialect.name, c) for c in result.cursor.description)
+                scope.declared[self] = dict(zip(names, kinds, strict=False))
                 for rows in result.partitions(_ROWS):
-                    yield RawBatch([dict(zip(names, row, strict=False)) for row in rows])
+                    yield [dict(zip(names, row, strict=False)) for row in rows]
+
+
+def _fetched_first(pages: _Pages) -> _Pages:
+    with TemporaryFile() as file, closing(pages):
+        count = 0
+        for records in pages:
+            file.write(dumps(records))
+            count += 1
+        file.seek(0)
+        for _ in range(count):
+            yield pickle.load(file)
 
 
 class SQLDataset(BuiltIn[dict[str, Any]]):

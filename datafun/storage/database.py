@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib.util import find_spec
 from typing import Any
 
 from datafun.errors import ServiceError
@@ -11,6 +12,23 @@ from datafun.util.reprs import clip, shorten
 
 #: How long SQLite waits for another writer, and PostgreSQL for a connection.
 _CONNECT_TIMEOUT = 60
+#: By their places, the databases to which this process has a connection, and a resumable write.
+_connected: list[str] = []
+_committing: list[str] = []
+
+
+@contextmanager
+def _listed(places: list[str], place: str) -> Iterator[None]:
+    places.append(place)
+    try:
+        yield
+    finally:
+        places.remove(place)
+
+
+def _wants_pymysql() -> bool:
+    """For a URL that names no driver. SQLAlchemy's choice, mysqlclient, serves who has only it."""
+    return bool(find_spec("pymysql") or not find_spec("MySQLdb"))
 
 
 class Database:
@@ -34,12 +52,47 @@ class Database:
         scheme, _, rest = (self._url or "").partition("://")
         return self.path or f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
 
+    @property
+    def _place(self) -> str:
+        """The same for any user and driver."""
+        return os.path.realpath(self.path) if self.path else str(self).partition("://")[2]
+
+    def is_same(self, other: object) -> bool:
+        return isinstance(other, Database) and other._place == self._place
+
+    @property
+    def connections(self) -> int:
+        """How many this process has open."""
+        return _connected.count(self._place)
+
+    def committing(self) -> AbstractContextManager[None]:
+        """Held by a write that commits as it goes."""
+        return _listed(_committing, self._place)
+
+    @property
+    def is_committing(self) -> bool:
+        return self._place in _committing
+
+    def _parsed(self) -> Any:
+        from sqlalchemy import URL, make_url
+
+        if not self._url:
+            return URL.create("sqlite", database=self.path)
+        with suppress(ValueError):
+            url = make_url(self._url)
+            if "@" not in (url.host or ""):
+                return url
+        # Part of the password was taken for the host or the port, which an error would show.
+        raise ServiceError(
+            f"The database {self} failed: it is no valid URL. In a password, write @ as %40."
+        )
+
     @contextmanager
     def connect(self, **engine_options: Any) -> Iterator[Any]:
-        from sqlalchemy import URL, NullPool, create_engine, make_url
+        from sqlalchemy import NullPool, create_engine
 
         with self.explained():
-            url = make_url(self._url) if self._url else URL.create("sqlite", database=self.path)
+            url = self._parsed()
             options: dict[str, Any] = {}
             if url.drivername in ("postgres", "postgresql"):
                 require("psycopg", "postgres")
@@ -47,6 +100,9 @@ class Database:
                 options = (
                     {} if "connect_timeout" in url.query else {"connect_timeout": _CONNECT_TIMEOUT}
                 )
+            elif url.drivername in ("mariadb", "mysql") and _wants_pymysql():
+                require("pymysql", "mariadb")
+                url = url.set(drivername=f"{url.drivername}+pymysql")
             elif url.drivername == "sqlite":
                 options = {"timeout": _CONNECT_TIMEOUT, "check_same_thread": False}
                 engine_options = {}
@@ -58,22 +114,23 @@ class Database:
                 **engine_options,
             )
             connection = engine.connect()
-        with connection:
+        with _listed(_connected, self._place), connection:
             yield connection
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def explained(self, connection: Any = None) -> Iterator[None]:
+        """With a `connection`, also the errors of its driver, for who calls that directly."""
         from sqlalchemy.exc import SQLAlchemyError
 
+        of_driver = connection.dialect.loaded_dbapi.Error if connection else SQLAlchemyError
         try:
             yield
-        except SQLAlchemyError as error:
-            cause = getattr(error, "orig", None) or error.args[0]
-            said = (
-                "it is no valid URL"
-                if "parse" in str(cause) and not hasattr(error, "orig")
-                else cause
-            )
+        except (SQLAlchemyError, of_driver) as error:
+            said: object = error
+            if isinstance(error, SQLAlchemyError):
+                said = getattr(error, "orig", None) or error.args[0]
+                if "parse" in str(said) and not hasattr(error, "orig"):
+                    said = "it is no valid URL"
             raise ServiceError(
                 f"The database {self} failed: {clip(' '.join(str(said).split()), 500)}"
             ) from None
