@@ -44,6 +44,7 @@ from datafun.outputs.open import OpenMethods
 from datafun.outputs.to_dask import DaskMethods
 from datafun.outputs.write import WriteMethods
 from datafun.outputs.write_elk import WriteElkMethods
+from datafun.outputs.write_sql import WriteSQLMethods
 from datafun.util import arguments
 from datafun.util.reprs import shorten
 
@@ -92,6 +93,7 @@ class Dataset(
     UniqueMethods[T],
     WriteMethods[T],
     WriteElkMethods[T],
+    WriteSQLMethods[T],
     ZipMethods[T],
 ):
     """An immutable, lazy plan: a source and the steps after it. `load` makes one."""

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.helpers import unavailable
-from tests.servers import gcs, opensearch, postgres, web
+from tests.servers import gcs, mariadb, opensearch, postgres, web
 
 
 def pytest_itemcollected(item):
@@ -70,6 +70,14 @@ def postgres_url():
     if not postgres.INITDB.exists():
         unavailable("PostgreSQL is not installed: run `make servers`")
     with postgres.postgres() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mariadb_url():
+    if not mariadb.SERVER:
+        unavailable("MariaDB is not installed: run `make servers`")
+    with mariadb.mariadb() as url:
         yield url
 
 

@@ -48,3 +48,9 @@ def test_errors(database):
         dfn.load("sql", url=database, query="select 1").open() as run,
     ):
         run.state_dict()
+
+
+def test_an_empty_result_has_its_columns(database):
+    dfn.load("sql", url=database, query="select * from t where id < 0").write_sql("copy.db", "t")
+    columns = dfn.load("sql", url="copy.db", query="select name from pragma_table_info('t')")
+    assert columns.collect() == [{"name": "id"}, {"name": "name"}]

@@ -1,0 +1,221 @@
+"""PostgreSQL, through psycopg's COPY.
+
+Nothing here outlives a transaction (no prepared statement, session lock or setting), so it works
+behind a pooler that hands the connection on after each one.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic, sleep
+from typing import Any, ClassVar
+
+from datafun.errors import RunError
+from datafun.sinks.sql.batches import Batch
+from datafun.sinks.sql.column_types import UNKNOWN
+from datafun.sinks.sql.declared_types import from_sql
+from datafun.sinks.sql.dialect import MARK, NO_TYPE_YET, Column, Dialect, TableName
+
+#: How long the server may take to notice that a killed run has gone.
+_LOCK_TIMEOUT = 2
+_NAME_BYTES = 63
+#: Data, constraints, a view's check, a trigger's RAISE, and a row or key that is too large.
+_ROW_STATES = ("22", "23", "44", "P0001", "54000")
+#: A domain stands for the type that it is made of.
+_COLUMNS = f"""
+WITH RECURSIVE found AS (
+    SELECT attnum, attname, atttypid AS type, atttypmod AS size,
+        atthasdef OR attidentity <> '' AS has_default, col_description(attrelid, attnum) AS comment
+    FROM pg_attribute WHERE attrelid = to_regclass({MARK}) AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT attnum, attname, typbasetype, typtypmod, has_default OR typdefault IS NOT NULL, comment
+    FROM found JOIN pg_type t ON t.oid = type WHERE typtype = 'd'
+)
+SELECT attname, format_type(type, size), has_default, comment
+FROM found JOIN pg_type t ON t.oid = type WHERE typtype <> 'd' ORDER BY attnum
+"""
+_IS_BARE = f"""
+SELECT relkind = 'r' AND relpersistence = 'p' AND relacl IS NULL AND reloptions IS NULL
+    AND NOT relrowsecurity AND pg_get_userbyid(relowner) = current_user
+    AND has_schema_privilege(relnamespace, 'CREATE')
+    AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+    AND NOT EXISTS (
+        SELECT FROM pg_depend WHERE refobjid IN (c.oid, c.reltype) AND deptype <> 'i'
+    ) AND NOT EXISTS (
+        SELECT FROM pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND (attnotnull OR attacl IS NOT NULL)
+    ) AND NOT EXISTS (SELECT FROM pg_description WHERE objoid = c.oid AND description <> {MARK})
+FROM pg_class c WHERE oid = to_regclass({MARK})
+"""
+
+
+def _lock_number(table: TableName, purpose: str) -> int:
+    return int(table.beside(purpose).name[-15:], 16) + (purpose == "run")
+
+
+class PostgreSQL(Dialect):
+    temporary_schema = "pg_temp"
+    types: ClassVar[dict[str, str]] = {
+        "unknown": "character varying",
+        "bool": "boolean",
+        "int": "bigint",
+        "float": "double precision",
+        "decimal": "numeric",
+        "text": "text",
+        "bytes": "bytea",
+        "date": "date",
+        "timestamp": "timestamp without time zone",
+        "aware timestamp": "timestamp with time zone",
+        "time": "time without time zone",
+        "aware time": "time with time zone",
+        "interval": "interval",
+        "uuid": "uuid",
+        "json": "jsonb",
+    }
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self.driver.autocommit, self.driver.prepare_threshold = True, None
+        #: While a resumable write runs: the query that takes its lock, and what to say if it fails.
+        self._run_lock: tuple[str, str] | None = None
+
+    def why_not_a_name(self, name: Any) -> str | None:
+        problem = super().why_not_a_name(name)
+        if not problem and len(name.encode()) > _NAME_BYTES:
+            return f"PostgreSQL would cut it to {_NAME_BYTES} bytes"
+        return problem
+
+    def begin(self) -> None:
+        if not self._run_lock:
+            super().begin()
+
+    def commit(self) -> None:
+        if not self._run_lock:
+            super().commit()
+            return
+        # In one message, so that the lock is free for only an instant. A run that gets it then
+        # starts from this commit, and this run stops.
+        query, refusal = self._run_lock
+        with self.driver.execute(f"COMMIT; BEGIN; {query}") as cursor:
+            while cursor.nextset():
+                pass
+            if not cursor.fetchone()[0]:
+                raise RunError(refusal)
+
+    @contextmanager
+    def sole_run(self, table: TableName, refusal: str) -> Iterator[None]:
+        query = f"SELECT pg_try_advisory_xact_lock({_lock_number(table, 'run')})"
+        deadline = monotonic() + _LOCK_TIMEOUT
+        self.begin()
+        while not self.execute(query)[0][0]:
+            if monotonic() > deadline:
+                raise RunError(refusal)
+            sleep(_LOCK_TIMEOUT / 8)
+        self._run_lock = query, refusal
+        yield
+
+    def lock_definition(self, table: TableName) -> None:
+        self.execute(f"SELECT pg_advisory_xact_lock({_lock_number(table, 'definition')})")
+
+    def resolved(self, table: TableName) -> TableName:
+        [(schema,)] = self.execute(
+            "SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n "
+            f"ON n.oid = relnamespace WHERE c.oid = to_regclass({MARK})), current_schema())",
+            [self.quoted(table.name)],
+        )
+        return TableName(table.schema or schema, table.name)
+
+    def columns(self, table: TableName) -> list[Column] | None:
+        return [
+            Column(
+                name, UNKNOWN if comment == NO_TYPE_YET else from_sql(declared), declared, default
+            )
+            for name, declared, default, comment in self.execute(_COLUMNS, [self.quoted(table)])
+        ] or None
+
+    def is_bare(self, table: TableName) -> bool:
+        return bool(self.execute(_IS_BARE, [NO_TYPE_YET, self.quoted(table)])[0][0])
+
+    def cascades(self, table: TableName) -> list[str]:
+        found = self.execute(
+            f"SELECT conrelid::regclass::text FROM pg_constraint WHERE conrelid <> confrelid "
+            f"AND confrelid = to_regclass({MARK}) AND confdeltype IN ('c', 'n', 'd')",
+            [self.quoted(table)],
+        )
+        return [name for (name,) in found]
+
+    def unique_keys(self, table: TableName) -> list[set[str]]:
+        found = self.execute(
+            "SELECT array(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid "
+            "AND attnum = ANY(indkey[:indnkeyatts - 1])) FROM pg_index "
+            f"WHERE indrelid = to_regclass({MARK}) AND indisunique AND indisvalid "
+            "AND indpred IS NULL AND indexprs IS NULL",
+            [self.quoted(table)],
+        )
+        return [set(names) for (names,) in found]
+
+    def sql_type(self, column: Column) -> str | None:
+        kind = column.type
+        if kind.digits is not None and kind.scale is not None and not column.is_inferred:
+            return f"numeric({kind.digits + kind.scale},{kind.scale})"
+        return super().sql_type(column)
+
+    def _comment(self, table: TableName, column: Column) -> None:
+        text = f"'{NO_TYPE_YET}'" if column.type == UNKNOWN else "NULL"
+        self.execute(f"COMMENT ON COLUMN {self.quoted(table)}.{self.quoted(column.name)} IS {text}")
+
+    def create(self, table: TableName, columns: list[Column]) -> None:
+        super().create(table, columns)
+        for column in columns:
+            if column.type == UNKNOWN:
+                self._comment(table, column)
+
+    def add_column(self, table: TableName, column: Column) -> None:
+        super().add_column(table, column)
+        self._comment(table, column)
+
+    def retype(self, table: TableName, changed: list[Column], columns: list[Column]) -> None:
+        # By way of text, as the cast from a float to numeric keeps only 15 digits.
+        self.execute("SET LOCAL extra_float_digits = 3")
+        changes = []
+        for column in changed:
+            name, kind = self.quoted(column.name), self.sql_type(column)
+            using = "" if kind == "text" else f" USING {name}::text::{kind}"
+            changes.append(f"ALTER {name} TYPE {kind}{using}")
+            self._comment(table, column)
+        self.execute(f"ALTER TABLE {self.quoted(table)} {', '.join(changes)}")
+
+    def is_json_text(self, value: Any) -> bool:
+        return False
+
+    def refusal(self, error: Exception) -> str | None:
+        import psycopg
+
+        if isinstance(error, psycopg.Error) and error.sqlstate:
+            said = error.diag.message_primary, error.diag.message_detail
+            return ". ".join(filter(None, said)) if error.sqlstate.startswith(_ROW_STATES) else None
+        by_driver = psycopg.DataError, psycopg.ProgrammingError, UnicodeEncodeError
+        return str(error) if isinstance(error, by_driver) else None
+
+    def insert(self, table: TableName, batch: Batch) -> None:
+        statement = f"COPY {self.quoted(table)} ({self.listed(batch.names)}) FROM STDIN"
+        with self.driver.cursor() as cursor, cursor.copy(statement) as copy:
+            write_row = copy.write_row
+            for row in batch.rows():
+                write_row(row)
+
+    def upsert(self, table: TableName, batch: Batch, key: list[Column]) -> None:
+        # Left to itself, the planner may read the whole table for each batch.
+        self.execute("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off")
+        super().upsert(table, batch, key)
+
+    @contextmanager
+    def scratch_table(self, table: TableName, names: list[str]) -> Iterator[TableName]:
+        """It is used again, since each new table would hold a lock until the commit."""
+        described = [(each.name, each.declared) for each in self.columns(table) or ()]
+        scratch = TableName("pg_temp", str(described)).beside("upsert")
+        columns = ", ".join(f"{self.quoted(name)} {declared}" for name, declared in described)
+        self.execute(
+            f"CREATE TEMPORARY TABLE IF NOT EXISTS {scratch.name} ({columns}) ON COMMIT DROP"
+        )
+        yield scratch
+        self.execute(f"TRUNCATE {self.quoted(scratch)}")

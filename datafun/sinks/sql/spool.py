@@ -1,0 +1,70 @@
+"""Records that wait, with their origins, until the table can take them."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Self
+
+from datafun.errors import DataError
+from datafun.serialize.pickling import dumps
+from datafun.util.origins import Origin
+from datafun.util.reprs import describe_error
+
+
+@dataclass
+class Chunk:
+    records: list[Any] = field(default_factory=list)
+    origins: list[Origin | None] = field(default_factory=list)
+
+    def packed(self, refuse: Callable[[Exception, Any, Origin | None], None]) -> bytes:
+        """Checkpoints store this. A record that cannot be pickled is refused."""
+        count = cache(lambda lines_before: lines_before())
+        origins = [
+            (each[0], (each[1] or 0) + count(each[2]) if each[1] else None, None)
+            if each and each[2]
+            else each
+            for each in self.origins
+        ]
+        try:
+            return dumps((self.records, origins))
+        except Exception:
+            kept = [
+                pair for pair in zip(self.records, origins, strict=True) if _keeps(*pair, refuse)
+            ]
+            return dumps(([record for record, _ in kept], [origin for _, origin in kept]))
+
+    @classmethod
+    def unpacked(cls, data: bytes) -> Self:
+        return cls(*pickle.loads(data))
+
+
+def _keeps(record: Any, origin: Origin | None, refuse: Callable[..., None]) -> bool:
+    try:
+        dumps(record)
+    except Exception as error:
+        problem = f"No column can hold a value of the record ({describe_error(error)}). Convert it."
+        refuse(DataError(problem), record, origin)
+        return False
+    return True
+
+
+class Spool:
+    """Packed chunks in a temporary file."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.count = 0
+
+    def add(self, data: bytes) -> None:
+        pickle.dump(data, self._file)
+        self.count += 1
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        for _ in range(self.count):
+            yield pickle.load(self._file)
+
+    def clear(self) -> None:
+        self._file.truncate(self._file.seek(0))
+        self.count = 0
