@@ -26,6 +26,7 @@ AREAS = [
     "flows",
     "lakes",
     "loading_elk",
+    "loading_sql",
 ]
 
 

@@ -1,8 +1,10 @@
 """The same work in other libraries. Runs in their environment; prints seconds and result."""
 
 import json
+import os
 import sys
 import time
+from itertools import islice
 from time import perf_counter
 
 
@@ -140,6 +142,35 @@ def dask_bag_parallel_group_by(path):
     totals = ok.foldby("country", lambda total, r: total + r["amount"], 0, int.__add__, 0)
     dask.bag.range(4, 4).sum().compute(scheduler="processes", pool=pool)  # warms the pool
     return lambda: _by_country(totals.compute(scheduler="processes", pool=pool, chunksize=1))
+
+
+def dlt_merge(path, url):
+    """Into a table that holds every key already."""
+    os.environ.update(RUNTIME__DLTHUB_TELEMETRY="false", DLT_DATA_DIR=os.path.abspath("dlt"))
+    import dlt
+
+    def records():
+        with open(path) as file:
+            while page := list(map(json.loads, islice(file, 5000))):
+                yield page
+
+    pipeline = dlt.pipeline(
+        "events", destination=dlt.destinations.postgres(url), dataset_name="dlt"
+    )
+
+    def merge():
+        # CSV is its fastest way into PostgreSQL, through COPY.
+        options = {"write_disposition": "merge", "primary_key": "id", "loader_file_format": "csv"}
+        pipeline.run(records(), table_name="events", **options)
+        with pipeline.sql_client() as client:
+            [row] = client.execute_sql(
+                "select count(*), sum(amount), sum(length(text)) from events"
+            )
+        return list(map(int, row))
+
+    if pipeline.first_run:
+        merge()
+    return merge
 
 
 def _timed(name, *arguments):
