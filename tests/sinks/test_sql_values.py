@@ -130,6 +130,26 @@ def test_what_the_database_would_change_is_refused(db):
     assert len(db.rows()) == len(good)
 
 
+@pytest.mark.parametrize("rare", ["", "\x01\b"], ids=["common escapes", "control characters"])
+def test_text_that_means_something_to_copy(db, rare):
+    texts = [
+        "null",
+        None,
+        "",
+        "\\.",
+        "a\n\\.\nb",
+        '"],\n["',
+        "\\n\\\\",
+        "\\N",
+        "\r\n\t",
+        "\\u0041",
+        "é😀",
+    ]
+    texts = [text and text + rare for text in texts]
+    db.write([{"id": n, "text": text} for n, text in enumerate(texts)])
+    assert db.column("text") == texts
+
+
 def test_numpy_and_pandas_values(db):
     record = {"a": numpy.int64(1), "b": numpy.float32(0.5), "c": pandas.NaT, "d": numpy.str_("x")}
     db.write([record])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -20,6 +20,8 @@ class Batch:
     cells: list[Any]
     #: Whether any may be `ABSENT`.
     has_gaps: bool = False
+    #: Whether all are known to be text, booleans, finite `int`s and `float`s, or `None`.
+    is_plain: bool = False
 
     def __len__(self) -> int:
         return len(self.cells) // len(self.names) if self.names else 0
@@ -29,7 +31,7 @@ class Batch:
 
     def slice(self, begin: int, end: int) -> "Batch":
         width = len(self.names)
-        return Batch(self.names, self.cells[begin * width : end * width], self.has_gaps)
+        return replace(self, cells=self.cells[begin * width : end * width])
 
     def latest(self, key: list[str]) -> "Batch":
         """One row for each key, with the last value of each column."""
@@ -40,7 +42,7 @@ class Batch:
                 pairs = zip(earlier, row, strict=True)
                 row = tuple(old if new is ABSENT else new for old, new in pairs)
             merged[key_of(row)] = row
-        return Batch(self.names, list(chain.from_iterable(merged.values())), self.has_gaps)
+        return replace(self, cells=list(chain.from_iterable(merged.values())))
 
     def without_gaps(self, keeps_order: bool) -> Iterator["Batch"]:
         """The same rows, in batches that each have only the columns that their rows fill."""
@@ -82,7 +84,7 @@ def encode(records: list[Any], columns: Columns, key: tuple[str, ...]) -> Encode
             refused |= {
                 place: DataError(*error.args) for place in places if field in records[place]
             }
-    has_gaps = False
+    has_gaps, is_plain = False, True
     if not cells or len(found) < len(fields):
         # What a record lacks keeps its value in an upsert, and else gets the column's default.
         gaps = {name: ABSENT if key or each.has_default else None for name, each in found.items()}
@@ -93,13 +95,15 @@ def encode(records: list[Any], columns: Columns, key: tuple[str, ...]) -> Encode
         fitted, misfits = columns.fit(column, values)
         if fitted is not values:
             cells[number :: len(found)] = fitted
+        kind = column.type.kind
+        is_plain &= kind == "json" or (fitted is values and kind != "bytes")
         for row, misfit in misfits.items():
             refused.setdefault(places[row], misfit)
-    batch = Batch([column.name for column in found.values()], cells, has_gaps)
+    batch = Batch([column.name for column in found.values()], cells, has_gaps, is_plain)
     if refused:
         rows = zip(places, batch.rows(), strict=False)
         cells = [cell for place, row in rows if place not in refused for cell in row]
-        batch = Batch(batch.names, cells, has_gaps)
+        batch = replace(batch, cells=cells)
         places = [place for place in places if place not in refused]
     return Encoded(batch, places, refused)
 

@@ -25,7 +25,7 @@ class TableName(NamedTuple):
 
     def beside(self, purpose: str) -> "TableName":
         """The name of something of ours that belongs to this table."""
-        return TableName(self.schema, f"datafun_{purpose}_{digest(list(self))[:16]}")
+        return TableName(self.schema, f"datafun_{purpose}_{digest([purpose, *self])[:16]}")
 
 
 @dataclass
@@ -212,6 +212,14 @@ class Dialect(ABC):
 
     @abstractmethod
     def insert(self, table: TableName, batch: "Batch") -> None: ...
+
+    def send(self, table: TableName, batch: "Batch") -> bool:
+        """Begin an `insert` without waiting for it, if that can be done. `has_taken` comes next."""
+        return False
+
+    def has_taken(self) -> bool:
+        """Whether all the rows that were sent went in. If not, none did."""
+        raise NotImplementedError
 
     def insert_statement(self, table: TableName, names: list[str], rows: int) -> str:
         values = ", ".join([f"({', '.join(MARK * len(names))})"] * rows)

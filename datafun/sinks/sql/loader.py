@@ -1,6 +1,7 @@
 """Records into the table, in a transaction. A row that is refused costs no other."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from datafun.errors import DataError
@@ -15,8 +16,11 @@ Refuse = Callable[[Exception, Any, Origin | None], None]
 
 
 class Loader:
-    def __init__(self, dialect: Dialect, table: Table, options: Options) -> None:
+    def __init__(self, dialect: Dialect, table: Table, options: Options, refuse: Refuse) -> None:
         self._dialect, self._table, self._options = dialect, table, options
+        self._refuse = refuse
+        #: What the server is working on.
+        self._sent: tuple[Chunk, Encoded] | None = None
 
     def _encode(self, chunk: Chunk) -> Encoded:
         encoded = encode(chunk.records, self._table.columns, self._options.key)
@@ -28,23 +32,44 @@ class Loader:
         for chunk in chunks:
             self._encode(chunk)
 
-    def load(self, chunk: Chunk, refuse: Refuse) -> None:
+    def load(self, chunk: Chunk) -> None:
+        """Call `wait` before any other use of the connection."""
         encoded = self._encode(chunk)
+        self.wait()
         if not self._table.columns.is_frozen:
             self._table.update()
+        may_send = encoded.places and not encoded.refused and not self._options.key
+        if may_send and self._dialect.send(self._table.name, encoded.batch):
+            self._sent = chunk, encoded
+        else:
+            self._load_now(chunk, encoded)
+
+    def wait(self) -> None:
+        sent, self._sent = self._sent, None
+        if sent and not self._dialect.has_taken():
+            self._load_now(*sent)
+
+    def abandon(self) -> None:
+        """After an error elsewhere: free the connection for its rollback."""
+        if self._sent:
+            self._sent = None
+            with suppress(Exception):
+                self._dialect.has_taken()
+
+    def _load_now(self, chunk: Chunk, encoded: Encoded) -> None:
         early = sorted(encoded.refused.items(), reverse=True)
 
         def refuse_before(end: int) -> None:
             while early and early[-1][0] < end:
                 place, error = early.pop()
-                refuse(error, chunk.records[place], chunk.origins[place])
+                self._refuse(error, chunk.records[place], chunk.origins[place])
 
         for row, said in self._refused_rows(encoded.batch, 0):
             place = encoded.places[row]
             refuse_before(place)
             reason = clip(" ".join(said.split()), 500)
             error = DataError(f"The {self._options.shown} refuses the row: {reason}")
-            refuse(error, chunk.records[place], chunk.origins[place])
+            self._refuse(error, chunk.records[place], chunk.origins[place])
         refuse_before(len(chunk.records))
 
     def _refused_rows(self, batch: Batch, first: int) -> Iterator[tuple[int, str]]:

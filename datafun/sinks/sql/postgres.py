@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from time import monotonic, sleep
 from typing import Any, ClassVar
 
+import psycopg
+
 from datafun.errors import RunError
 from datafun.sinks.sql.batches import Batch
 from datafun.sinks.sql.column_types import UNKNOWN
 from datafun.sinks.sql.declared_types import from_sql
 from datafun.sinks.sql.dialect import MARK, NO_TYPE_YET, Column, Dialect, TableName
+from datafun.sinks.sql.postgres_copy import CSV_OPTIONS, UnansweredWriter, as_csv, has_succeeded
 
 #: How long the server may take to notice that a killed run has gone.
 _LOCK_TIMEOUT = 2
@@ -49,7 +52,7 @@ FROM pg_class c WHERE oid = to_regclass({MARK})
 
 
 def _lock_number(table: TableName, purpose: str) -> int:
-    return int(table.beside(purpose).name[-15:], 16) + (purpose == "run")
+    return int(table.beside(purpose).name[-15:], 16)
 
 
 class PostgreSQL(Dialect):
@@ -188,20 +191,43 @@ class PostgreSQL(Dialect):
         return False
 
     def refusal(self, error: Exception) -> str | None:
-        import psycopg
-
         if isinstance(error, psycopg.Error) and error.sqlstate:
             said = error.diag.message_primary, error.diag.message_detail
             return ". ".join(filter(None, said)) if error.sqlstate.startswith(_ROW_STATES) else None
         by_driver = psycopg.DataError, psycopg.ProgrammingError, UnicodeEncodeError
         return str(error) if isinstance(error, by_driver) else None
 
+    def _copy(self, table: TableName, batch: Batch) -> str:
+        return f"COPY {self.quoted(table)} ({self.listed(batch.names)}) FROM STDIN"
+
     def insert(self, table: TableName, batch: Batch) -> None:
-        statement = f"COPY {self.quoted(table)} ({self.listed(batch.names)}) FROM STDIN"
+        data = as_csv(batch)
+        statement = f"{self._copy(table, batch)} {CSV_OPTIONS if data else ''}"
         with self.driver.cursor() as cursor, cursor.copy(statement) as copy:
-            write_row = copy.write_row
-            for row in batch.rows():
-                write_row(row)
+            if data:
+                copy.write(data)
+            else:
+                for row in batch.rows():
+                    copy.write_row(row)
+
+    def send(self, table: TableName, batch: Batch) -> bool:
+        if not (data := as_csv(batch)):
+            return False
+        self.execute("SAVEPOINT datafun")
+        statement = f"{self._copy(table, batch)} {CSV_OPTIONS}"
+        with (
+            self.driver.cursor() as cursor,
+            cursor.copy(statement, writer=UnansweredWriter(cursor)) as copy,
+        ):
+            copy.write(data)
+        return True
+
+    def has_taken(self) -> bool:
+        is_taken = has_succeeded(self.driver.pgconn)
+        if not is_taken:
+            self.execute("ROLLBACK TO SAVEPOINT datafun")
+        self.execute("RELEASE SAVEPOINT datafun")
+        return is_taken
 
     def upsert(self, table: TableName, batch: Batch, key: list[Column]) -> None:
         # Left to itself, the planner may read the whole table for each batch.

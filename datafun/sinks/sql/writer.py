@@ -18,7 +18,7 @@ from datafun.util.sizes import live_size
 
 _CHUNK_RECORDS, _CHUNK_BYTES = 5000, 8 * 1024**2
 #: A prime, so that it keeps step with no likely pattern of large records.
-_SAMPLE_STEP = 13
+_SAMPLE_STEP = 29
 
 
 @dataclass
@@ -51,6 +51,7 @@ class TableWriter(SinkWriter):
         self.rows = self._saved["rows"]
         self._chunk, self._chunk_bytes = Chunk(), 0
         self._table: Table | None = None
+        self._loader: Loader | None = None
         self._is_waiting: bool | None = None
         self._in_transaction = self._is_complete = False
         self._replaces = self._options.mode == "replace"
@@ -95,7 +96,7 @@ class TableWriter(SinkWriter):
         if self._is_waiting:
             self._session.spool.add(chunk.packed(self._refuse))
         else:
-            Loader(self._dialect, self._open_table(), self._options).load(chunk, self._refuse)
+            self._opened()[1].load(chunk)
 
     def _begin(self) -> None:
         if not self._in_transaction:
@@ -106,21 +107,26 @@ class TableWriter(SinkWriter):
         self._dialect.commit()
         self._in_transaction = False
 
-    def _open_table(self) -> Table:
+    def _opened(self) -> tuple[Table, Loader]:
         self._begin()
-        if self._table is None:
+        if self._table is None or self._loader is None:
             known, saved = self._context.known_fields, self._saved
             self._table = Table(self._dialect, self._options, known, saved["columns"])
             if saved["rows"] and not self._replaces:
                 self._table.check_still_there()
-        return self._table
+            self._loader = Loader(self._dialect, self._table, self._options, self._refuse)
+        return self._table, self._loader
+
+    def _flush(self) -> None:
+        self._hand_on()
+        if self._loader:
+            self._loader.wait()
 
     def _chunks(self) -> Iterator[Chunk]:
         return map(Chunk.unpacked, self._waiting)
 
     def _load_waiting(self, is_last: bool) -> Table:
-        table = self._open_table()
-        loader = Loader(self._dialect, table, self._options)
+        table, loader = self._opened()
         if is_last and not self._waiting.count:
             table.add_declared_columns()
         if not self._dialect.has_transactional_ddl:
@@ -134,7 +140,8 @@ class TableWriter(SinkWriter):
         if self._replaces:
             table.clear()
         for chunk in self._chunks():
-            loader.load(chunk, self._refuse)
+            loader.load(chunk)
+        loader.wait()
         table.columns.is_frozen = False
         self._session.spool.clear()
         return table
@@ -159,7 +166,7 @@ class TableWriter(SinkWriter):
 
     def settle(self) -> None:
         with self._session.explained():
-            self._hand_on()
+            self._flush()
             self._store_waiting()
             if self._session.spool.count:
                 self._load_waiting(is_last=False)
@@ -181,15 +188,17 @@ class TableWriter(SinkWriter):
             self._commit()
 
     def _complete(self) -> None:
-        self._hand_on()
+        self._flush()
         self._store_waiting()
         self._load_waiting(is_last=True).finish()
         self._is_complete = True
 
     def finish(self) -> Receipt:
-        if self._options.resume:
-            with self._session.explained():
+        with self._session.explained():
+            if self._options.resume:
                 self._complete()
+            else:
+                self._flush()
         return Receipt(self.rows)
 
     def publish(self) -> int:
@@ -201,6 +210,7 @@ class TableWriter(SinkWriter):
         return int(self.rows)
 
     def discard(self) -> None:
+        self.close()
         with suppress(Exception):  # a lost connection has rolled back
             self._dialect.rollback()
             if self._table:
@@ -208,3 +218,5 @@ class TableWriter(SinkWriter):
 
     def close(self) -> None:
         """The session holds all that is open."""
+        if self._loader:
+            self._loader.abandon()
