@@ -191,6 +191,20 @@ def test_the_error_names_the_row(db):
     assert "{'id': 8}, from in.jsonl, line 9" in message(raised)
 
 
+def test_a_refusal_in_an_early_chunk_is_noticed(db):
+    db.run("create table t (id int check (id not in (1, 9)))")
+    failures = []
+    assert db.write(TEN, on_error=failures.append).rows == 8
+    assert [failure.element["id"] for failure in failures] == [1, 9]
+    assert db.column("id") == [0, *range(2, 9)]
+
+
+def test_an_error_in_the_chain_leaves_nothing(db):
+    with pytest.raises(ZeroDivisionError):
+        dfn.load(TEN).map(lambda record: {"n": 1 / (9 - record["id"])}).write_sql(db.url, "t")
+    assert db.tables() == []
+
+
 @only("sqlite")
 def test_a_tables_own_conflict_clause_drops_no_row_in_silence(db):
     db.run("create table t (id int unique on conflict ignore)")

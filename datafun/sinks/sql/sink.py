@@ -59,6 +59,10 @@ class SQLSink(Sink):
     every: float | None
 
     @property
+    def detail(self) -> str:
+        return f"{self.session.options.shown} of {self.session.database}"
+
+    @property
     def refuses_rows(self) -> bool:
         return True
 
@@ -79,10 +83,7 @@ class SQLSink(Sink):
         database, dialect, options = session.database, session.dialect, session.options
         with ExitStack() as held:
             if options.resume:
-                refusal = (
-                    f"Another resumable write to {options.shown} of {database} is running. "
-                    "Wait for it, or stop it."
-                )
+                refusal = f"Another resumable write to {self.detail} is running. Wait, or stop it."
                 with session.explained():
                     table = dialect.resolved(options.table)
                     held.enter_context(dialect.sole_run(table, refusal))
