@@ -74,7 +74,9 @@ class TableBuilder:
         if name in self.given:
             return exact_column(values, self.given[name], may_round=True)
         settled = self._settled_type(name)
-        likely = settled or self._known.get(name)
+        # With no value, the source's type could be at odds with another of its files.
+        has_value = settled is not None or any(value is not None for value in values)
+        likely = settled or (self._known.get(name) if has_value else None)
         if likely is not None and (column := exact_column(values, likely)) is not None:
             return column
         column = exact_column(values)
@@ -132,9 +134,12 @@ class TableBuilder:
         widened = {}
         for name, kinds in seen.items():
             try:
-                widened[name] = self._with_room(name, reduce(common_type, kinds))
+                kind = reduce(common_type, kinds)
             except arrow.ArrowException as error:
                 raise self.no_one_type(f"field {name!r}", error) from None
+            if kind == arrow.null():
+                kind = self._known.get(name) or kind
+            widened[name] = self._with_room(name, kind)
         self.schema = arrow.schema(widened)
 
     def _with_room(self, name: str, kind: Any) -> Any:

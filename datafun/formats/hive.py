@@ -15,7 +15,7 @@ from datafun.util.nan import is_missing
 NULL = "__HIVE_DEFAULT_PARTITION__"
 PART = "{part}"
 #: A Windows GUID in braces is no field.
-PLACEHOLDER = re.compile(r"\{(?!part\}|[0-9A-Fa-f-]{36}\})((?:[^\W\d]|@)[\w .@-]*)\}")
+PLACEHOLDER = re.compile(r"(?<!\{)\{(?!part\}|[0-9A-Fa-f-]{36}\})((?:[^\W\d]|@)[\w .@-]*)\}")
 #: Hive's own list, with NUL and with what it adds on Windows, except the space.
 _UNSAFE = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^<>|]""")
 _FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
@@ -71,6 +71,10 @@ def _percent(character: str) -> str:
     return f"%{ord(character):02X}"
 
 
+def _unescaped(text: str) -> str:
+    return unquote(text, errors="surrogateescape")
+
+
 def is_field_folder(name: str) -> bool:
     return bool(_FOLDER.fullmatch(name))
 
@@ -78,12 +82,18 @@ def is_field_folder(name: str) -> bool:
 def folders_of(path: str) -> list[tuple[str, str | None]]:
     """The name and the value of each `name=value` folder above a file, from the top."""
     found = filter(None, map(_FOLDER.fullmatch, path.split("/")[:-1]))
-    return [(unquote(each[1]), None if each[2] == NULL else unquote(each[2])) for each in found]
+    return [
+        (_unescaped(each[1]), None if each[2] == NULL else _unescaped(each[2])) for each in found
+    ]
 
 
 def glob_of(pattern: str) -> str | None:
-    """What matches the files that a write to this path makes; `None` if it makes only that."""
-    literal = PLACEHOLDER.split(pattern)[::2]
-    if len(literal) == 1 and PART not in pattern:
+    """What matches the files that a write to this path makes.
+
+    `None` unless it is surely such a path: a lone `{name}` may be an f-string that lacks its f.
+    """
+    *before_fields, last = PLACEHOLDER.split(pattern)[::2]
+    are_named = before_fields and all(text.endswith("=") for text in before_fields)
+    if PART not in pattern and not are_named:
         return None
-    return "*".join(map(escape_glob, literal)).replace(PART, "[0-9]" * 6)
+    return "*".join(map(escape_glob, [*before_fields, last])).replace(PART, "[0-9]" * 6)

@@ -1,6 +1,7 @@
 """A path with `{field}` in it, and the partition that each record belongs to."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
@@ -9,6 +10,7 @@ from types import NoneType
 from typing import Any
 from unicodedata import normalize
 
+from datafun.errors import warn
 from datafun.formats.hive import PART, PLACEHOLDER, escaped, typed_text
 from datafun.serialize.digest import digest
 from datafun.util.reprs import shorten
@@ -17,6 +19,7 @@ from datafun.util.reprs import shorten
 _UNAMBIGUOUS = frozenset({str, int, date, NoneType})
 #: In bytes: what file systems allow a name.
 _LONGEST_NAME = 255
+_FORMATTED = re.compile(r"\{[^\W\d][\w.]*[:!][^{}]*\}")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class PartitionPaths:
 
     @classmethod
     def of(cls, path: str) -> "PartitionPaths | None":
+        if formatted := _FORMATTED.search(path):
+            warn(
+                f"{formatted[0]} is not filled in, and stays in the path as it is. To partition by "
+                "part of a value, make that a field with assign."
+            )
         return cls(path) if PLACEHOLDER.search(path) else None
 
     @cached_property

@@ -133,3 +133,10 @@ def test_a_sources_types_never_change_a_value():
     pq.write_table(pa.table({"a": [0.1]}), "2.parquet")
     dfn.load("*.parquet").write("out/a.parquet")
     assert dfn.load("out/a.parquet").collect() == [{"a": 0.5}, {"a": 0.1}]
+
+
+def test_a_column_with_no_value_takes_another_files_type():
+    pq.write_table(pa.table({"a": pa.array([None], pa.string())}), "1.parquet")
+    pq.write_table(pa.table({"a": [2]}), "2.parquet")
+    dfn.load("*.parquet").write("out/a.parquet")
+    assert dfn.load("out/a.parquet").collect() == [{"a": None}, {"a": 2}]

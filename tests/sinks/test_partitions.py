@@ -62,7 +62,15 @@ def test_any_text_stays_in_the_folder_and_reads_back(pattern):
     paths = dfn.load(rows).write(pattern).paths
     assert files() == sorted(paths)
     assert {path.count("/") for path in paths} == {pattern.count("/")}
-    assert by_n(dfn.load(pattern)) == rows
+    assert by_n(dfn.load("out/**")) == rows
+
+
+def test_braces_that_name_no_field_stay():
+    assert dfn.load([1]).write("{{a}}/{0}.jsonl").paths == ["{{a}}/{0}.jsonl"]
+    with pytest.warns(dfn.DatafunWarning, match="not filled in"):
+        dfn.load(ROWS).write("{day:%Y}/a.jsonl")
+    with pytest.raises(dfn.NoFilesError):
+        dfn.load("{forgotten}/a.jsonl").count()
 
 
 def test_values_are_escaped_as_hive_does():
@@ -137,7 +145,7 @@ def test_partitions_share_one_schema(workers):
     assert dfn.load("out").collect() == [{"b": None} | row for row in rows]
 
 
-@pytest.mark.parametrize("pattern", [LAKE, "memory://resumed-lake/{day}.csv.gz"])
+@pytest.mark.parametrize("pattern", [LAKE, "memory://resumed-lake/{day}-{part}.csv.gz"])
 def test_a_stopped_write_goes_on(pattern):
     seen, stops = [], [2000, 900]
 
