@@ -134,7 +134,11 @@ class NewRecords(Node):
             return blake2b(canonical(key).encode(), digest_size=12).hexdigest()
         if isinstance(self.by, Fields):  # the position stands for it, in whatever form it comes
             record = {**record, self.by.names[0]: None}
-        return content_hash(record)
+        try:
+            text = canonical(_without_nulls(record))
+        except TypeError:  # it holds an object of the user's
+            return content_hash(record)
+        return blake2b(text.encode(), digest_size=12).hexdigest()
 
     def _rise(self, state: _Progress, value: Any, kind: Kind, position: Position) -> None:
         state.passed.highest = value if type(value) in (str, int) else plain(value)
@@ -154,3 +158,10 @@ class NewRecords(Node):
 
     def save(self, state: _Progress, context: StepContext) -> Any:
         return {"passed": state.passed.stored(), "top": state.top, "repeats": dict(state.repeats)}
+
+
+def _without_nulls(value: Any) -> Any:
+    """A source whose schema has widened gives an old record with the new fields, as `None`."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(item) for name, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

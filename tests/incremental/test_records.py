@@ -202,3 +202,14 @@ def test_only_the_records_within_lag_are_stored():
     run(at(*range(3000)), lag=2)
     with open("a.state") as file:
         assert list(json.load(file)["records"]["seen"]) == ["2997", "2998", "2999"]
+
+
+def test_a_record_is_the_same_after_its_source_has_widened():
+    def night(rows):
+        dfn.load(rows).write("source.parquet")
+        with dfn.Incremental("widened.state", by="t") as new:
+            return [row["id"] for row in dfn.load("source.parquet").pipe(new)]
+
+    first = {"t": 1, "id": 1, "v": 1}
+    assert night([first]) == [1]
+    assert night([first, {"t": 1, "id": 2, "v": 1.5, "late": "x"}]) == [2]
