@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from datafun.engine.delivery import has_listeners
 from datafun.engine.fluent import Fluent, T
 from datafun.formats.compression import split_compression
 from datafun.formats.hive import PART
@@ -82,5 +83,6 @@ class WriteMethods(Fluent[T]):
             sink: FileSink = ResumableFileSink.of(target, partitions, every)
         else:
             sink = FileSink.plain(target, partitions)
+        sink = replace(sink, is_incremental=has_listeners(self._plan.walk()))
         with sole_writer(target.path, self._plan):
             return driver.write(self._plan, sink, progress)

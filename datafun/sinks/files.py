@@ -25,6 +25,8 @@ class FileSink(Sink):
     #: For an output in partitions, it only names the staged files.
     target: Target
     partitions: PartitionPaths | None = None
+    #: Its records are only those that earlier runs did not deliver.
+    is_incremental: bool = False
 
     @classmethod
     def plain(cls, target: Target, partitions: PartitionPaths | None) -> Self:
@@ -81,13 +83,21 @@ class FileSink(Sink):
     def publish(self, receipts: list[Receipt]) -> Written:
         parts = [part for receipt in receipts for part in receipt.parts]
         publication = Publication(self.target, parts)
-        publication.carry_out()
+        self._carry_out(publication)
         if self.target.has_parts:
             self.target.discard()
         return self._written(receipts, publication)
 
+    def _carry_out(self, publication: Publication) -> None:
+        if self.partitions and self.is_incremental:
+            publication.refuse_to_replace()
+        publication.carry_out()
+
     def _written(self, receipts: list[Receipt], publication: Publication) -> Written:
-        publication.warn_of_doubtful()
+        if self.partitions and self.partitions.are_folders and not self.is_incremental:
+            publication.warn_of_neighbours()
+        else:
+            publication.warn_of_doubtful()
         rows = sum(receipt.rows for receipt in receipts)
         unseen = [
             name

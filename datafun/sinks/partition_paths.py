@@ -51,6 +51,10 @@ class PartitionPaths:
         return frozenset(name for name in self.fields if f"{name}={{{name}}}" in folders)
 
     @property
+    def are_folders(self) -> bool:
+        return not PLACEHOLDER.search(self.pattern.rpartition("/")[2])
+
+    @property
     def staging_path(self) -> str:
         """Its files are staged together, in the folder above the first field."""
         root = self._pieces[0][: self._pieces[0].rfind("/") + 1]

@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from datafun.errors import CheckpointError
+from datafun.errors import CheckpointError, DataError, warn
+from datafun.formats.registry import format_of
 from datafun.sinks.base import StagedPart
 from datafun.sinks.file_names import REWRITTEN, Target
 from datafun.sinks.file_writer import FileWriter
@@ -53,6 +54,30 @@ class Publication:
                 published[move.output.folder] = move.output.existing()
             if move.final not in published[move.output.folder]:
                 raise CheckpointError(f"The file {public_url(move.final)} is gone.")
+
+    def refuse_to_replace(self) -> None:
+        """For new records only, which must not take the place of those of earlier runs."""
+        for move in self._left:
+            if move.number == 0 and move.final in move.output.existing():
+                raise DataError(
+                    f"{public_url(move.final)} holds records of an earlier run, which Incremental "
+                    "does not give again, so replacing it would lose them. Give each run's files a "
+                    'name of their own, as in f"{today}-{{part}}.parquet".'
+                )
+
+    def warn_of_neighbours(self) -> None:
+        """Where a partition is a folder, whoever reads it gets the rows of all its files."""
+        for output, moves in ((own[0].output, own) for own in self._outputs.values()):
+            others = output.existing() - {move.final for move in moves}
+            names = (path.removeprefix(output.folder) for path in others)
+            found = [name for name in names if format_of(name) and not name.startswith((".", "_"))]
+            if found:
+                warn(
+                    f"{public_url(output.folder)} still has {len(found):,} file(s) that this write "
+                    f"did not make, such as {min(found)}, and reading the partition gives their "
+                    "rows too. If it was to replace them, delete them."
+                )
+                return
 
     def carry_out(self) -> None:
         storage = self._target.storage

@@ -274,7 +274,7 @@ class ResumableFileSink(FileSink):
         [receipt], target = receipts, self.target
         publication = Publication(target, receipt.parts)
         publication.pass_over_published()
-        publication.carry_out()
+        self._carry_out(publication)
         target.discard()
         target.storage.remove(target.checkpoint_path)
         return self._written(receipts, publication)

@@ -178,3 +178,21 @@ def test_a_lake_is_partitioned_anew_over_itself():
     dfn.load(ROWS).write(LAKE)
     dfn.load("out").filter(lambda r: r["n"] < "5").write(LAKE)
     assert by_n(dfn.load("out")) == ROWS[:5]
+
+
+def test_another_programs_files_in_a_partition_are_named():
+    pd.DataFrame(ROWS).to_parquet("out", partition_cols=["day"])
+    with pytest.warns(dfn.DatafunWarning, match="day=2024-05-01/ still has 1 file"):
+        dfn.load(ROWS).write(LAKE)
+
+
+def test_new_records_never_replace_those_of_an_earlier_night():
+    def night(rows, pattern):
+        with dfn.Incremental("state", by="n") as new:
+            dfn.load(rows).pipe(new).write(pattern)
+
+    night(ROWS[:2], LAKE)
+    with pytest.raises(dfn.DataError, match="name of their own"):
+        night(ROWS, LAKE)
+    night(ROWS, LAKE.replace("part-", "second-"))
+    assert by_n(dfn.load("out")) == ROWS

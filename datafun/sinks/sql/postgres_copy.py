@@ -52,7 +52,7 @@ class UnansweredWriter(LibpqWriter):
 
 
 def has_succeeded(pgconn: Any) -> bool:
-    statuses = []
+    statuses: list[int] = []
     while True:
         while pgconn.is_busy():
             _wait(pgconn, EVENT_READ)
