@@ -143,7 +143,9 @@ def _by_files(options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     try:
         format = find_format(paths, storage, bool(options.get("hive")))
     except NoFilesError as error:
-        raise UnrecognizedDatasetError(f"There is no file to tell the format by. {error}") from None
+        raise UnrecognizedDatasetError(
+            f'{error} With no file, name the format, as in load("csv", path=...).'
+        ) from None
     extensions = None if all(map(format_of, paths)) else FORMATS[format].extensions
     path = options["path"] if isinstance(options["path"], str) else paths
     id = f"gcs-{format}" if is_gcs else format

@@ -1,7 +1,7 @@
 """What a run lends to its steps."""
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from types import EllipsisType
@@ -48,7 +48,8 @@ class Scope:
     inputs: dict["Step", list[Any]] = field(default_factory=dict)
     #: The fields that each source, by its label, has looked for in its records and found.
     fields_found: dict[str, set[str]] = field(default_factory=dict)
-    first_partitions: dict["Step", Any] = field(default_factory=dict)
+    #: The whole partitions of each source, as they were last listed.
+    listed: dict["Step", Sequence[Any]] = field(default_factory=dict)
     #: For a source that learns its fields only as it is read.
     declared: dict["Step", KnownFields] = field(default_factory=dict)
     #: The labels of the shards that have divided partitions.

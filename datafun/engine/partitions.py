@@ -164,8 +164,7 @@ class PartitionedSource(Source, Generic[P]):
         if self.picker:
             partitions = self.picker.pick(partitions, context)
         context.scope.inputs[self] = list(map(self.identify, partitions))
-        if partitions:
-            context.scope.first_partitions[self] = partitions[0]
+        context.scope.listed[self] = partitions
         return partitions
 
     def list_pieces(self, context: StepContext) -> list[P]:

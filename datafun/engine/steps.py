@@ -150,7 +150,10 @@ class Source(Step):
         """Those of its records, if it can tell without them. Asked during or after its pass."""
         traits = self.traits
         is_passing = traits.passes_records or traits.keeps_input or traits.has_workers
-        return self.inputs[0].known_fields(scope) if is_passing else None
+        if not is_passing:
+            return None
+        first, *others = (plan.known_fields(scope) for plan in self.inputs)
+        return first if all(each == first for each in others) else first and dict.fromkeys(first)
 
     def can_reduce(self, saved: Any) -> bool:
         """Whether, from this position, its workers can send a reducer's partial results."""

@@ -12,7 +12,7 @@ from datafun.engine.failures import OnError
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
-from datafun.errors import DatafunError, warn
+from datafun.errors import DataError, DatafunError, warn
 from datafun.formats.arrow_types import storable
 from datafun.formats.base import Part, Reader, absent_columns, as_setting, path_field
 from datafun.formats.csv.options import CSVOptions
@@ -30,6 +30,8 @@ from datafun.storage.local_file import used_pipe
 from datafun.storage.routing import Paths, path_list, storage_for
 
 T = TypeVar("T", covariant=True)
+#: Comparing files' types opens each once more.
+_MOST_COMPARED = 100
 _READS_WHOLE, _NARROWS = Traits(portable=True), Traits(portable=True, narrows=True)
 
 
@@ -79,16 +81,18 @@ class FileSource(PartitionedSource[Part]):
             return False
 
     def known_fields(self, scope: Scope) -> KnownFields | None:
-        """The first file's."""
-        if self not in scope.first_partitions:
-            return None
-        file = scope.first_partitions[self].file
-        with suppress(DatafunError, OSError):  # the pass says what is wrong with it
-            types = None if file.is_pipe else self.reader.declared_types(file)
-            if types is not None:
-                known = {name: storable(kind) for name, kind in types}
-                added = self._path_fields(file)
-                return added.completed_names(known) if added else known
+        """The first file's. Its types count only if the other files are seen to have them too."""
+        with suppress(DatafunError, OSError):  # the pass says what is wrong with them
+            if self not in scope.listed:
+                self.list_partitions(StepContext(self, scope))
+            if not (parts := scope.listed[self]) or parts[0].file.is_pipe:
+                return None
+            if (types := self.reader.declared_types(parts[0].file)) is None:
+                return None
+            are_shared = len(parts) <= _MOST_COMPARED and self.can_give_tables(parts)
+            known = {name: storable(kind) if are_shared else None for name, kind in types}
+            added = self._path_fields(parts[0].file)
+            return added.completed_names(known) if added else known
         return None
 
     def weight(self, partition: Part) -> int:
@@ -102,7 +106,7 @@ class FileSource(PartitionedSource[Part]):
                 raise used_pipe(partition.file)
             self._used_pipes.add(partition.file.location)
         added = self._path_fields(partition.file)
-        if added and added.of_folders and added.is_none_absent:
+        if added and added.columns and added.is_none_absent:
             context.scope.fields_found.setdefault(context.label, set()).update(added.of_folders)
         with closing(self.reader.read_in_pass(partition, start, context)) as batches:
             for batch in batches:
@@ -119,13 +123,18 @@ class FileSource(PartitionedSource[Part]):
         include_path = reader.options.include_path
         if not (include_path or of_folders):
             return None
+        if include_path and path_field(include_path) in of_folders:
+            raise DataError(
+                f"{file.path}: a folder gives the field {path_field(include_path)!r}. Name another "
+                'for the file, such as include_path="file".'
+            )
         return PathFields(
             file.path,
             path_field(include_path) if include_path else None,
             of_folders,
             reader.lone_field,
             columns if of_folders else None,
-            is_none_absent=bool(columns and reader.fills_columns),
+            is_none_absent=reader.fills_columns,
         )
 
     def _unseen_columns(self, context: StepContext) -> list[str]:

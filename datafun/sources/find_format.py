@@ -28,6 +28,8 @@ def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], h
     unnamed = Listing(others, partial(_for_names, storage_for), is_hive=hive)
     if unnamed.paths or not paths:
         names += (file.path for file in unnamed.data_files(lambda doubt: None))
+    if not hive and not any(map(format_of, names)):  # such as a README above a lake's folders
+        return find_format(paths, storage_for, hive=True)
     examples = {format_of(name): name for name in reversed(names)}
     unknown = examples.pop(None, None)
     shown = Listing(paths, storage_for)

@@ -1,5 +1,6 @@
 """`hive=`, `where=` and `types=`: what a source makes of `name=value` folders."""
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from datafun.errors import DataError
 from datafun.formats.base import Reader, as_setting
 from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
-from datafun.formats.hive import PARSERS, folders_of
+from datafun.formats.hive import PARSERS, folders_of, typed_text
 from datafun.storage.base import File
 from datafun.storage.globs import split
 from datafun.util import arguments
@@ -19,6 +20,29 @@ class FolderOptions:
     hive: bool | None = None
     where: Callable[[dict[str, Any]], object] | None = None
     types: Mapping[str, Callable[[str], Any]] | None = None
+
+
+def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], Any]:
+    def method(self: str, other: Any) -> Any:
+        if isinstance(other, str):
+            return compare(str(self), str(other))
+        try:
+            kind, text = typed_text(other)
+            own = PARSERS["Decimal" if kind == "int" else kind](str(self))
+        except (TypeError, ValueError, ArithmeticError):
+            return NotImplemented
+        return NotImplemented if text is None else compare(own, other)
+
+    return method
+
+
+class _FolderText(str):
+    """Beside a number or a date it compares as one: `where` must not open a file for its type."""
+
+    __eq__, __ne__ = _comparing(operator.eq), _comparing(operator.ne)
+    __lt__, __le__ = _comparing(operator.lt), _comparing(operator.le)
+    __gt__, __ge__ = _comparing(operator.gt), _comparing(operator.ge)
+    __hash__ = str.__hash__
 
 
 class Folders:
@@ -66,7 +90,10 @@ class Folders:
 
     def _is_wanted(self, file: File) -> bool:
         assert self._where
-        values = {name: self._typed(file, name, text) for name, text in folders_of(file.location)}
+        values = {
+            name: self._typed(file, name, text, _FolderText)
+            for name, text in folders_of(file.location)
+        }
         try:
             return bool(self._where(values))
         except Exception as error:
@@ -77,16 +104,16 @@ class Folders:
         """The fields that its records get."""
         stored = self._reader.folder_types(file) if file.folder_fields else {}
         return {
-            name: self._typed(file, name, text, stored.get(name, "str"))
+            name: self._typed(file, name, text, PARSERS[stored.get(name, "str")])
             for name, text in file.folder_fields
         }
 
-    def _typed(self, file: File, name: str, text: str | None, stored: str = "str") -> Any:
+    def _typed(self, file: File, name: str, text: str | None, parse: Callable[[str], Any]) -> Any:
         convert = converter(name, self._types) if name in (self._types.types or ()) else None
         try:
-            return None if text is None else (convert or PARSERS[stored])(text)
+            return None if text is None else (convert or parse)(text)
         except (CellError, ValueError, ArithmeticError) as error:
-            problem = str(error) if convert else f"it is no {stored}, as when it was written."
+            problem = str(error) if convert else "it is not of the type that was written."
             raise DataError(
                 f"{file.path}: in the folder {name}={text}, {problem} Or leave it out with where=."
             ) from None

@@ -23,7 +23,7 @@ class PathFields:
     lone_name: str
     #: All the fields and their order, where the reader has not seen to that.
     columns: Sequence[str] | None
-    #: The reader gives `None` for a field that a record lacks.
+    #: The reader may give `None` for a field that a record lacks.
     is_none_absent: bool
 
     def add_to(self, batch: RawBatch) -> None:

@@ -115,8 +115,13 @@ TYPED = pa.table({"a": pa.array([1], pa.int32()), "b": pa.array([None], pa.date3
 @pytest.mark.parametrize("source", ["in.parquet", "in.arrow"])
 @pytest.mark.parametrize(
     "steps",
-    [lambda ds: ds, lambda ds: ds.sort("a").prefetch(2), lambda ds: ds.parallel(2)],
-    ids=["straight", "held", "parallel"],
+    [
+        lambda ds: ds,
+        lambda ds: ds.sort("a").prefetch(2),
+        lambda ds: ds.parallel(2),
+        lambda ds: ds.limit(0),
+    ],
+    ids=["straight", "held", "parallel", "never read"],
 )
 def test_an_empty_result_has_its_sources_columns(source, steps):
     pq.write_table(TYPED, "in.parquet")
@@ -128,15 +133,14 @@ def test_an_empty_result_has_its_sources_columns(source, steps):
     assert Path("a.csv").read_text() == "z,b\n"
 
 
-def test_a_sources_types_never_change_a_value():
-    pq.write_table(pa.table({"a": pa.array([0.5], pa.float32())}), "1.parquet")
-    pq.write_table(pa.table({"a": [0.1]}), "2.parquet")
-    dfn.load("*.parquet").write("out/a.parquet")
-    assert dfn.load("out/a.parquet").collect() == [{"a": 0.5}, {"a": 0.1}]
-
-
-def test_a_column_with_no_value_takes_another_files_type():
-    pq.write_table(pa.table({"a": pa.array([None], pa.string())}), "1.parquet")
-    pq.write_table(pa.table({"a": [2]}), "2.parquet")
-    dfn.load("*.parquet").write("out/a.parquet")
-    assert dfn.load("out/a.parquet").collect() == [{"a": None}, {"a": 2}]
+@pytest.mark.parametrize(
+    "first, kind, second",
+    [(None, "string", 2), (None, "double", 2**53 + 1), (2, "uint64", -1), (0.5, "float", 0.1)],
+)
+@pytest.mark.parametrize("is_glob", [True, False], ids=["glob", "concat"])
+def test_one_files_types_do_not_bind_another(first, kind, second, is_glob):
+    pq.write_table(pa.table({"a": pa.array([first], kind)}), "1.parquet")
+    pq.write_table(pa.table({"a": [second]}), "2.parquet")
+    ds = dfn.load("*.parquet") if is_glob else dfn.load("1.parquet").concat(dfn.load("2.parquet"))
+    ds.write("out/a.parquet")
+    assert dfn.load("out/a.parquet").collect() == [{"a": first}, {"a": second}]

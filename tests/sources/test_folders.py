@@ -97,10 +97,36 @@ def test_a_file_of_no_format_is_not_passed_over_in_silence():
 
 @pytest.mark.parametrize(
     "names, words",
-    [(["a.csv", "b.jsonl"], "several formats"), (["a.log"], "Name the format"), ([], "no file")],
+    [
+        (["a.csv", "b.jsonl"], "several formats"),
+        (["a.log"], "Name the format"),
+        ([], "With no file"),
+    ],
 )
 def test_files_without_one_format_are_refused(names, words):
     for name in names:
         put(f"in/{name}", "1\n")
     with pytest.raises(dfn.UnrecognizedDatasetError, match=words):
         dfn.load("in/*")
+
+
+@pytest.mark.parametrize(
+    "where, expected",
+    [
+        (lambda part: part["m"] == 9, [9]),
+        (lambda part: 9 < part["m"] <= 10.5, [10]),
+        (lambda part: part["m"] in ("9", 11), [11, 9]),
+        (lambda part: part["day"] >= date(2024, 11, 1), [11]),
+    ],
+    ids=["equal", "between", "among", "date"],
+)
+def test_where_compares_text_as_what_it_is_compared_with(where, expected):
+    rows = [{"m": m, "day": date(2024, m, 1), "n": m} for m in (9, 10, 11)]
+    dfn.load(rows).write("in/m={m}/day={day}/a.parquet")
+    assert [row["n"] for row in dfn.load("in", where=where)] == expected
+
+
+def test_a_readme_does_not_hide_a_lake(lake):
+    put("run=1/README.md", "")
+    with pytest.warns(dfn.DatafunWarning, match="README"):
+        assert dfn.load("run=1").collect() == ROWS
