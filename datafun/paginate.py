@@ -1,17 +1,20 @@
 """The ways in which `rest` finds its next page: `dfn.load("rest", ..., paginate=LinkHeader())`.
 
 Each also ends on a false `has_more`, and once `total` records have come. Both are paths in the
-body. Without `has_more=`, a field of that name counts, at the top or beside the cursor.
+body. Without `has_more=`, a field of that name counts, at the top or beside the cursor; so does
+`hasNextPage` beside an `endCursor`.
 """
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from datafun.errors import DataError, warn
 from datafun.util import arguments
 from datafun.util.keys import field_path
+from datafun.util.page_signs import sign_of_more
 from datafun.util.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
@@ -85,7 +88,7 @@ class Paginator(ABC):
         for name, value in vars(self).items():
             if name in ("start", "param"):
                 (arguments.integer if name == "start" else arguments.names)(name, value)
-            elif value is not None or name == "path":
+            elif name != "carry" and (value is not None or name == "path"):
                 field_path(name, value)
 
     def _settings(self) -> dict[str, Any] | None:
@@ -100,8 +103,11 @@ class Paginator(ABC):
         """The next link, or the next value of `param`; `None` at the end."""
 
     def _says_more(self, reply: Reply) -> bool | None:
-        beside = getattr(self, "path", "").rpartition(".")[0]
-        for path in [self.has_more] if self.has_more else [f"{beside}.has_more", "has_more"]:
+        beside, _, pointer = getattr(self, "path", "").rpartition(".")
+        usual = [f"{beside}.has_more", "has_more"]
+        if pointer == "endCursor":
+            usual.append(f"{beside}.hasNextPage")
+        for path in [self.has_more] if self.has_more else usual:
             if (flag := dig(reply.body, path)) is not ABSENT and flag is not None:
                 return bool(flag) and flag not in ("false", "False", "0")
         if self.has_more and flag is ABSENT and reply.pages == 1:
@@ -137,36 +143,62 @@ def _count(reply: Reply) -> int:
     return len(reply.records)
 
 
-def _pointer(reply: Reply, path: str) -> Any:
+def _pointer(reply: Reply, path: str, says_more: bool | None) -> Any:
     value = dig(reply.body, path)
     if value is ABSENT and reply.pages == 1:  # the last page, or a mistyped path
-        beside = dig(reply.body, path.rpartition(".")[0] or ".")
-        near = beside if isinstance(beside, dict) else reply.body
-        for name, other in near.items() if isinstance(near, dict) else ():
-            if other and re.search("(?i)next|cursor", name) and not re.search("(?i)prev", name):
-                warn(f"{reply.url} has no {path!r}, so one page is read. Did you mean {name!r}?")
+        # Where the answer says that there is more, an error follows.
+        likely = _likely_beside(reply.body, path) or (not says_more and sign_of_more(reply.body))
+        if likely:
+            warn(f"{reply.url} has no {path!r}, so one page is read. Did you mean {likely!r}?")
     return None if value is ABSENT or value is False or value in ("", [], {}) else value
 
 
+def _likely_beside(body: Any, path: str) -> str | None:
+    beside = dig(body, path.rpartition(".")[0] or ".")
+    near = beside if isinstance(beside, dict) else body
+    for name, other in near.items() if isinstance(near, dict) else ():
+        if other and re.search("(?i)next|cursor|after", name) and not re.search("(?i)prev", name):
+            return str(name)
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FollowsLinks(Paginator):
+    #: The parameters to add to a link that lacks them. By default, all of `params`.
+    carry: Sequence[str] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.carry is None:
+            return
+        names = arguments.names("carry", self.carry) if self.carry else ()
+        if any(name.startswith("$") for name in names):
+            raise ValueError("carry cannot name a $ option: OData's next link is used as it is")
+        object.__setattr__(self, "carry", names)
+
+    def _own_settings(self) -> dict[str, Any]:
+        return {} if self.carry is None else {"carry": list(self.carry)}
+
+
 @dataclass(frozen=True)
-class LinkHeader(Paginator):
-    """Follows the `Link` header's `next`."""
+class LinkHeader(_FollowsLinks):
+    """Follows the `Link` header's `next`. `carry` names the parameters to add to each link."""
 
     def _onward(self, reply: Reply) -> Any:
         return reply.next_link
 
 
 @dataclass(frozen=True)
-class NextUrl(Paginator):
-    """Follows the link at `path` in the body."""
+class NextUrl(_FollowsLinks):
+    """Follows the link at `path` in the body. `carry` names the parameters to add to each link."""
 
     path: str
 
     def _own_settings(self) -> dict[str, Any]:
-        return {"path": self.path}
+        return {"path": self.path, **super()._own_settings()}
 
     def _onward(self, reply: Reply) -> Any:
-        return _pointer(reply, self.path)
+        return _pointer(reply, self.path, self._says_more(reply))
 
 
 @dataclass(frozen=True)
@@ -180,7 +212,7 @@ class Cursor(Paginator):
         return {"path": self.path, "param": self.param}
 
     def _onward(self, reply: Reply) -> Any:
-        return _pointer(reply, self.path)
+        return _pointer(reply, self.path, self._says_more(reply))
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,25 @@ def describe_answer(status: int, body: bytes, secrets: Iterable[str] = ()) -> st
     return f"status {status}: {clip(' '.join(text.split()), 500) or 'no body'}"
 
 
+def is_rate_limit(headers: Mapping[str, str]) -> bool:
+    """GitHub says so under status 403."""
+    return "Retry-After" in headers or headers.get("x-ratelimit-remaining") == "0"
+
+
+def _until_reset(headers: Mapping[str, str]) -> float:
+    """It is a moment in seconds since 1970 or, with some servers, a number of seconds."""
+    with suppress(ValueError):
+        if headers.get("x-ratelimit-remaining") == "0":
+            reset = float(headers.get("x-ratelimit-reset", ""))
+            return reset - time() if reset > 10**9 else reset
+    return 0
+
+
 def transient(problem: str, headers: Mapping[str, str]) -> Exception:
-    """The error for a status that may pass, with the wait that `Retry-After` asks for."""
+    """The error for a status that may pass, with the wait that the headers ask for."""
     from email.utils import parsedate_to_datetime
 
-    asked, wait = headers.get("Retry-After", ""), 0.0
+    asked, wait = headers.get("Retry-After", ""), _until_reset(headers)
     try:
         wait = float(asked)
     except ValueError:

@@ -9,12 +9,13 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import Any, TypeAlias
 
-from datafun.errors import DataError
+from datafun.errors import DataError, ServiceError
 from datafun.formats.json.decoder import decode_json
 from datafun.paginate import Reply
 from datafun.sources.rest.client import Answer
 from datafun.sources.rest.paging import FollowFunction, Pager
 from datafun.storage.atomic_file import AtomicFile, caching_in
+from datafun.util.page_signs import is_graphql_error
 from datafun.util.reprs import public_url
 
 Pages: TypeAlias = Generator[tuple[Any, Answer, Reply], None, None]
@@ -47,19 +48,26 @@ class Recording:
                         body = decode_json(content) if content.strip() else None
                         answer = Answer(page["url"], content, body, "")
                         yield page["position"], answer, self._pager.reply(answer, page["position"])
+            except ServiceError as error:
+                error.add_note(f"datafun: that answer is from the cache. Delete {self._path}.")
+                raise
             except ValueError:
                 raise DataError(f"The cache file {self._path} is damaged. Delete it.") from None
 
     def record(self, pages: Iterable[tuple[Any, Answer, Reply]]) -> Pages:
         with caching_in(self._folder):
             recording = AtomicFile(self._path)
+        has_errors = False
         with closing(recording):
             for position, answer, reply in pages:
+                has_errors = has_errors or is_graphql_error(answer.body)
                 url, size = public_url(answer.url), len(answer.content)
                 head = json.dumps({"position": position, "url": url, "bytes": size})
                 with caching_in(self._folder):
                     recording.file.write(head.encode() + b"\n" + answer.content)
                 yield position, answer, reply
+            if has_errors:
+                return
             with caching_in(self._folder):
                 recording.file.write(b'"end"\n')
                 recording.keep()

@@ -11,12 +11,14 @@ from datafun.formats.json.decoder import decode_json
 from datafun.serialize.digest import digest
 from datafun.storage.http_errors import (
     describe_answer,
+    is_rate_limit,
     is_transient,
     never_sent,
     persist,
     root_cause,
     transient,
 )
+from datafun.util.page_signs import has_only_errors
 from datafun.util.rate_limit import RateLimit
 from datafun.util.reprs import public_url
 
@@ -24,6 +26,10 @@ _MOST_REDIRECTS = 20
 #: Any other header may be a credential.
 _HARMLESS = ("accept", "accept-language", "content-type", "user-agent")
 _UNSAFE = ". It may have been carried out; if repeating it does no harm, give idempotent=True."
+
+
+class RefusedError(Exception):
+    """A status from 400 to 499. The pager may know what caused it."""
 
 
 @dataclass(frozen=True)
@@ -154,18 +160,22 @@ class Client:
             delimited = delimited or status != 200 or self._endpoint.method == "HEAD"
             try:
                 body = None if delimited and not content.strip() else decode_json(content)
-                return Answer(response.url, content, body, headers.get("link", ""))
             except (ValueError, RecursionError) as error:
                 problem = f"{asked} got no JSON ({error}), but {self._describe(response)}"
                 if content.lstrip()[:1] in b"[{":
                     raise self._failure(problem, {}, maybe_taken=True) from None
                 raise ServiceError(problem) from None
+            if is_rate_limit(headers) and has_only_errors(body):
+                raise self._failure(f"{asked} got {self._describe(response)}", headers, taken)
+            return Answer(response.url, content, body, headers.get("link", ""))
         problem = f"{asked} got {self._describe(response)}"
+        if status == 403 and is_rate_limit(headers):
+            raise self._failure(problem, headers, taken)
         if is_transient(status):
             raise self._failure(problem, headers, taken or status not in (408, 429))
         if status in (401, 403) and not self._endpoint.trusts(response.url):
             problem += ". Credentials are sent only to the origin of path=."
-        raise ServiceError(problem)
+        raise RefusedError(problem) if 400 <= status < 500 else ServiceError(problem)
 
     def _describe(self, response: Any) -> str:
         request = response.request

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
 
-from datafun.errors import DataError, warn
+from datafun.errors import DataError, ServiceError, warn
 from datafun.paginate import ABSENT, Offset, Paginator, Reply, dig
-from datafun.sources.rest.client import Answer, Client, Endpoint
-from datafun.util.reprs import public_url, shorten
+from datafun.sources.rest.client import Answer, Client, Endpoint, RefusedError
+from datafun.util.page_signs import has_only_errors, is_graphql_error, reported_error, sign_of_more
+from datafun.util.reprs import listing, public_url, shorten
 
 #: An empty page may lie between full ones, but some APIs give fresh cursors for ever.
 _MOST_EMPTY_PAGES = 20
@@ -29,6 +30,12 @@ def with_params(url: str, params: Mapping[str, Any]) -> str:
     kept = [pair for name, pair in _pairs(parts.query) if name not in params]
     added = urlencode({name: v for name, v in params.items() if v is not None}, doseq=True)
     return parts._replace(query="&".join(filter(None, [*kept, added]))).geturl()
+
+
+def _with_value(body: Any, path: list[str], value: Any) -> dict[str, Any]:
+    name, *rest = path
+    record = body or {}
+    return {**record, name: _with_value(record.get(name), rest, value) if rest else value}
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,15 @@ class Pager:
         return getattr(self.paginator, "param", None)
 
     @property
-    def _in_body(self) -> bool:
-        return isinstance(self.json, dict) and self._param in self.json
+    def _path_in_body(self) -> list[str]:
+        """Where `param` goes in the JSON body. Empty if it goes in the query."""
+        if not isinstance(self.json, dict) or not self._param:
+            return []
+        if self._param in self.json:
+            return [self._param]
+        first, *rest = self._param.split(".")
+        holder = self.json.get(first, {} if first == "variables" else ABSENT)
+        return [first, *rest] if rest and isinstance(holder, dict | None) else []
 
     @property
     def first(self) -> tuple[Any, int, int]:
@@ -73,22 +87,32 @@ class Pager:
             return None, 0, 0
         query = _pairs(urlsplit(with_params(self.endpoint.url, self.params)).query)
         given = {name: unquote_plus(pair.partition("=")[2]) for name, pair in query}
-        value = self.json[name] if self._in_body else given.get(name)
-        return getattr(self.paginator, "start", None) if value is None else value, 0, 0
+        value = dig(self.json, name) if self._path_in_body else given.get(name)
+        is_given = value is not None and value is not ABSENT
+        return value if is_given else getattr(self.paginator, "start", None), 0, 0
 
     def request(self, asked: Any) -> tuple[str, Any]:
         """The URL and the body that ask for a page."""
         url, name = self.endpoint.url, self._param
-        if name and self._in_body:
-            return with_params(url, self.params), {**self.json, name: asked}
+        if path := self._path_in_body:
+            return with_params(url, self.params), _with_value(self.json, path, asked)
         if name or asked is None:
             return with_params(url, {**self.params, **({name: asked} if name else {})}), self.json
         link, hidden = urlsplit(asked[0]), asked[1]
         own = _pairs(urlsplit(with_params(url, self.params)).query)
-        names = {name for name, _ in _pairs(link.query)}
-        wanted = {*hidden, *self.params} - names if self.endpoint.trusts(asked[0]) else hidden
+        wanted = {*hidden, *self._carried(asked)}
         query = [link.query, *(pair for name, pair in own if name in wanted)]
         return link._replace(query="&".join(filter(None, query))).geturl(), self.json
+
+    def _carried(self, asked: Any) -> list[str]:
+        """The parameters that are added to a link. OData's own link has all that it needs."""
+        if self._param or asked is None or not self.endpoint.trusts(asked[0]):
+            return []
+        link, hidden = asked
+        present = {*hidden, *(name for name, _ in _pairs(urlsplit(link).query))}
+        carry = getattr(self.paginator, "carry", None)
+        names = self.params if carry is None else carry
+        return [name for name in names if name not in present and not str(name).startswith("$")]
 
     def _link(self, base: str, link: Any) -> tuple[str, list[str]]:
         """A link less what it repeats of the user's query, which may be secret; and their names."""
@@ -108,7 +132,11 @@ class Pager:
     def reply(self, answer: Answer, position: Any) -> Reply:
         asked, pages, received = position
         records = answer.body if self.items is None else dig(answer.body, self.items)
-        if answer.body is None or (self.items and (records is None or answer.body == {})):
+        if (
+            answer.body is None
+            or (self.items and (records is None or answer.body == {}))
+            or (records is ABSENT and self._omits_empty_list(answer.body))
+        ):
             records = []
         listed = records if isinstance(records, list) else None
         if not pages and isinstance(self.paginator, Offset):
@@ -122,9 +150,33 @@ class Pager:
             pages + 1,
             received + len(listed or ()),
         )
+        if listed is not None or not self.items or is_graphql_error(answer.body):
+            self._check_for_error(reply)
         if self.items and listed is None:
             raise reply.lacks("items", self.items, "field" if records is ABSENT else "list")
         return reply
+
+    def _omits_empty_list(self, body: Any) -> bool:
+        """As Google's APIs do, on a page that has a cursor. Beside another list, it is a typo."""
+        path = getattr(self.paginator, "path", None)
+        if not path or (pointer := dig(body, path)) is ABSENT or not pointer:
+            return False
+        beside = dig(body, (self.items or "").rpartition(".")[0] or ".")
+        near = beside if isinstance(beside, dict) else body
+        return not any(isinstance(value, list) and value for value in near.values())
+
+    def _check_for_error(self, reply: Reply) -> None:
+        """Without `items` and a paginator, the answer is the element, and the user sees it."""
+        said = reported_error(reply.body)
+        if said is None:
+            return
+        place = f"{reply.url}, page {reply.pages}"
+        if self.items and not isinstance(dig(reply.body, self.items), list):
+            raise ServiceError(f"{place}: the server answered with an error: {said}")
+        if self.items and is_graphql_error(reply.body):
+            warn(f"{place}: its records may lack values, as the server also reports: {said}")
+        if not self.items and self.paginator and has_only_errors(reply.body):
+            raise ServiceError(f"{place}: the server answered with an error: {said}")
 
     def elements(self, reply: Reply) -> list[Any]:
         return reply.records or [] if self.items or reply.body is None else [reply.body]
@@ -134,6 +186,11 @@ class Pager:
         if self.paginator is None:
             if reply.next_link:
                 warn(f"{reply.url} has more pages. Give paginate=dfn.paginate.LinkHeader().")
+            elif sign := sign_of_more(reply.body):
+                warn(
+                    f"{reply.url} has more pages, by its field {sign!r}. Give paginate=, such as "
+                    "dfn.paginate.NextUrl or Cursor; for one page, next_url_f=lambda answer: None."
+                )
             return None, False
         onward, promised = self.paginator._next(reply)
         if onward is not None and not self._param:
@@ -145,11 +202,11 @@ class Pager:
     ) -> Generator[tuple[Any, Answer, Reply], None, None]:
         requests: set[int] = set()
         contents: set[int] = set()
-        empty = 0
+        empty, was_promised = 0, False
         while position:
             request = self.request(position[0])
             requests.add(hash(repr(request)))
-            answer = client.fetch(*request)
+            answer = self._fetch(client, request, position[0])
             reply = self.reply(answer, position)
             empty = empty + 1 if reply.records == [] else 0
             if self.paginator and not empty:
@@ -159,6 +216,7 @@ class Pager:
                 contents.add(content)
             try:  # before the user's steps can change the body
                 following, promised = self.following(answer, reply)
+                was_promised = self._promises_more(reply, was_promised and not following)
             except Exception:
                 yield position, answer, reply
                 raise
@@ -171,6 +229,29 @@ class Pager:
             if position and empty >= _MOST_EMPTY_PAGES and not promised:
                 warn(f"{reply.url} gave {empty} empty pages in a row, which is taken as its end")
                 return
+
+    def _fetch(self, client: Client, request: tuple[str, Any], asked: Any) -> Answer:
+        try:
+            return client.fetch(*request)
+        except RefusedError as error:
+            problem = str(error)
+        if carried := self._carried(asked):
+            problem += (
+                f". datafun added {listing(carried)} to the server's link. If the server takes its "
+                "links only as they are, give NextUrl or LinkHeader carry=[]."
+            )
+        raise ServiceError(problem)
+
+    def _promises_more(self, reply: Reply, ends_after_promise: bool) -> bool:
+        says_more = self.paginator._says_more(reply) if self.paginator else None
+        has_content = reply.records if self.items else reply.body
+        if ends_after_promise and says_more is None and not has_content:
+            raise ServiceError(
+                f"{reply.url}: page {reply.pages - 1} said that there is more, but page "
+                f"{reply.pages} has no records and does not say that it is the last: "
+                f"{shorten(reply.body)}. Run again."
+            )
+        return bool(says_more)
 
     def _repeats(self, reply: Reply, how: str) -> DataError:
         return DataError(

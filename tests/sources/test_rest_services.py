@@ -1,0 +1,182 @@
+import os
+import re
+import time
+
+import pytest
+
+import datafun as dfn
+from datafun.paginate import Cursor, LinkHeader, NextUrl, Page
+from tests.helpers import ROOT
+from tests.servers.web import Reply, in_turn
+
+RECORDS = [{"id": str(n)} for n in range(18)]
+
+
+def page(at):
+    at = int(at or 0)
+    return RECORDS[at : at + 5], at + 5 if at + 5 < len(RECORDS) else None
+
+
+def graphql(request):
+    nodes, after = page(request.json["variables"]["after"])
+    info = {"endCursor": str(after or len(RECORDS)), "hasNextPage": bool(after)}
+    return {"data": {"viewer": {"repositories": {"nodes": nodes, "pageInfo": info}}}}
+
+
+def odata(request):
+    if "$skiptoken" in request.query and len(request.query) > 1:
+        return Reply({"error": {"message": "The link was changed"}}, 400)
+    value, after = page(request.query.get("$skiptoken") or request.query.get("$skip"))
+    return {"value": value} | ({"@odata.nextLink": f"?$skiptoken={after}"} if after else {})
+
+
+def services(request):
+    query = request.query
+    if request.path.endswith("issues"):
+        records, after = page(query.get("after"))
+        return Reply(records, headers={"Link": f'<?after={after}>; rel="next"'} if after else {})
+    if request.path.endswith("charges"):
+        data, after = page(int(query.get("starting_after", -1)) + 1)
+        return {"object": "list", "data": data, "has_more": bool(after)}
+    if request.path.endswith("list"):
+        channels, after = page(query.get("cursor"))
+        metadata = {"next_cursor": str(after or "")}
+        return {"ok": True, "channels": channels, "response_metadata": metadata}
+    return odata(request) if request.path.endswith("users") else graphql(request)
+
+
+@pytest.mark.parametrize("recipe", ["issues", "charges", "channels", "users", "repositories"])
+def test_a_recipe_gives_every_record(serve, recipe):
+    server, names = serve(services), {"dfn": dfn}
+    text = re.sub(r"https://[\w.]+", server.url, (ROOT / "docs/paging.md").read_text())
+    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    assert (names[recipe].collect(), len(server.requests)) == (RECORDS, 4)
+
+
+def rest(server, **options):
+    return dfn.load("rest", path=server.url, **options)
+
+
+GRAPHQL = {
+    "method": "POST",
+    "json": {"query": "..."},
+    "items": "data.things.nodes",
+    "paginate": Cursor("data.things.pageInfo.endCursor", param="variables.after"),
+}
+FIRST = {"data": {"things": {"nodes": [1], "pageInfo": {"endCursor": "a", "hasNextPage": True}}}}
+FAILED = {"data": None, "errors": [{"message": "Timed out"}]}
+
+
+@pytest.mark.parametrize(
+    "answers, words",
+    [
+        ([FAILED], "page 1.*Timed out"),
+        ([FIRST, FAILED], "page 2.*Timed out"),
+        ([FIRST, {**FAILED, "data": {"things": None}}], "Timed out"),
+        ([FIRST, {"ok": False, "error": "invalid_cursor"}], "invalid_cursor"),
+        ([FIRST, {"data": None}], "page 1 said that there is more"),
+        ([FIRST, Reply(status=204)], "page 1 said that there is more"),
+    ],
+    ids=["first", "later", "nested", "slack", "null", "no body"],
+)
+def test_a_failure_under_a_good_status_raises_and_is_not_cached(serve, answers, words):
+    with pytest.raises(dfn.DatafunError, match=words):
+        rest(serve(in_turn(*answers)), **GRAPHQL, cache=True, download_path="c").collect()
+    assert os.listdir("c/rest-1") == []
+
+
+def test_errors_beside_records_warn(serve):
+    partial = {**FAILED, "data": {"things": {"nodes": [1, None], "pageInfo": {"endCursor": None}}}}
+    with pytest.warns(dfn.DatafunWarning, match="Timed out"):
+        assert rest(serve(lambda request: partial), **GRAPHQL).collect() == [1, None]
+
+
+def test_an_answer_that_is_the_element_may_hold_errors(serve):
+    assert rest(serve(lambda request: FAILED)).collect() == [FAILED]
+
+
+ODATA = {"items": "value", "paginate": NextUrl("@odata.nextLink")}
+
+
+def test_an_odata_option_is_not_added_again(serve):
+    assert rest(serve(odata), params={"$skip": 2}, **ODATA).collect() == RECORDS[2:]
+
+
+def test_a_refused_link_that_was_added_to_names_carry(serve):
+    with pytest.raises(dfn.ServiceError, match=r"400.*added 'key'.*carry=\[\]"):
+        rest(serve(odata), params={"key": "k"}, **ODATA).collect()
+
+
+def test_carry_names_the_parameters_to_add(serve):
+    server = serve(in_turn(Reply([1], headers={"Link": "<?p=2>; rel=next"}), [2]))
+    ds = rest(server, params={"key": "k", "q": 1}, items=".", paginate=LinkHeader(carry=["key"]))
+    assert (ds.collect(), server.requests[1].query) == ([1, 2], {"p": "2", "key": "k"})
+    with pytest.raises(ValueError, match=r"\$ option"):
+        NextUrl("next", carry=["$top"])
+
+
+@pytest.mark.parametrize("paginate", [None, Cursor("page.token")], ids=["none", "mistyped"])
+@pytest.mark.parametrize(
+    "sign",
+    [
+        {"next": "https://a.example/?p=2"},
+        {"@odata.nextLink": "?p=2"},
+        {"nextPageToken": "a"},
+        {"response_metadata": {"next_cursor": "a"}},
+        {"_links": {"next": {"href": "/2"}}},
+        {"pageInfo": {"hasNextPage": True}},
+    ],
+    ids=str,
+)
+def test_pages_that_are_left_unread_warn(serve, sign, paginate):
+    with pytest.warns(dfn.DatafunWarning, match=next(iter(sign))):
+        rest(serve(lambda request: {"data": [1], **sign}), items="data", paginate=paginate).count()
+
+
+def test_has_more_without_a_paginator_warns(serve):
+    with pytest.warns(dfn.DatafunWarning, match="has_more"):
+        rest(serve(lambda request: {"data": [1], "has_more": True}), items="data").count()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"next": None},
+        {"next": "Monday", "next_bill": "May"},
+        {"has_more": False, "next_cursor": "a"},
+    ],
+    ids=str,
+)
+def test_a_last_page_is_quiet(serve, answer):
+    assert rest(serve(lambda request: answer)).collect() == [answer]
+
+
+def test_a_page_with_a_cursor_may_omit_its_list(serve):
+    answers = {"nextPageToken": "a"}, {"files": [1], "nextPageToken": "b"}, {}
+    paginate = Cursor("nextPageToken", param="pageToken")
+    assert rest(serve(in_turn(*answers)), items="files", paginate=paginate).collect() == [1]
+    with pytest.raises(dfn.DataError, match="page 2: items='file'"):
+        rest(serve(in_turn(*answers)), items="file", paginate=paginate).collect()
+
+
+def test_a_page_number_reaches_into_the_body(serve):
+    server = serve(lambda request: [1] * (request.json["page"]["number"] == 3))
+    body = {"page": {"size": 9, "number": 3}}
+    rest(server, method="POST", json=body, items=".", paginate=Page("page.number")).collect()
+    assert [each.json["page"] for each in server.requests] == [
+        {"size": 9, "number": number} for number in (3, 4)
+    ]
+
+
+@pytest.mark.parametrize("status, body", [(403, {}), (429, {}), (200, FAILED)])
+def test_an_exhausted_rate_limit_is_waited_out(serve, status, body):
+    reset = time.time() + 0.3
+    limited = Reply(body, status, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": reset})
+    server = serve(lambda request: limited if time.time() < reset - 0.01 else [1])
+    assert rest(server, method="POST", items=".", retries=1).collect() == [1]
+
+
+def test_only_a_403_that_asks_for_a_wait_is_retried(serve):
+    assert rest(serve(in_turn(Reply({}, 403, {"Retry-After": "0"}), [1]))).collect() == [[1]]
+    with pytest.raises(dfn.ServiceError, match="403"):
+        rest(serve(in_turn(Reply({}, 403, {"X-RateLimit-Remaining": "9"}), [1]))).collect()
