@@ -56,6 +56,7 @@ class WriteElkMethods(Fluent[T]):
         api_key: str | tuple[str, str] | None = None,
         cloud_id: str | None = None,
         ca_certs: str | os.PathLike[str] | None = None,
+        auth: Callable[[Any], Any] | None = None,
         timeout: float = 60,
         retries: int = 5,
         checkpoint_every: float = 10,
@@ -84,6 +85,7 @@ class WriteElkMethods(Fluent[T]):
             api_key=api_key,
             cloud_id=cloud_id,
             ca_certs=ca_certs,
+            auth=auth,
             timeout=timeout,
             retries=retries,
         )

@@ -3,7 +3,7 @@
 import json
 import os
 from base64 import b64encode
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,6 +25,10 @@ USE_TIEBREAKER = 'Give tiebreaker="a_unique_field", which survives this.'
 _REMEDIES = {
     b"search_context_missing": f"The scroll expired: raise keep_alive=. Or: {USE_TIEBREAKER}",
     b"index_not_found": "No index matches. Check index=.",
+    b"on the _id field is disallowed": (
+        "Elasticsearch 8 and later do not sort on _id. Give tiebreaker= a unique keyword or number "
+        "field, or leave it out, to scroll."
+    ),
     b"Fielddata is disabled": "Sort by a keyword or number field, such as name.keyword.",
     b"Text fields are not": "Sort by a keyword or number field, such as name.keyword.",
 }
@@ -48,6 +52,10 @@ def _url(host: Any, port: Any) -> str:
     usual = 9200 if named else 443 if url.scheme == "https" else 80
     netloc = url.netloc if url.port else f"{url.netloc}:{int(port or usual)}"
     return f"{url.scheme}://{netloc}{url.path.rstrip('/')}"
+
+
+def _text(header: str | bytes) -> str:
+    return header.decode("latin-1") if isinstance(header, bytes) else header
 
 
 def _authorization(config: Any) -> str | None:
@@ -74,6 +82,8 @@ class Server:
     authorization: str | None = field(repr=False)
     timeout: float
     retries: int
+    #: Takes a `requests.PreparedRequest`, and gives it signed.
+    auth: Callable[[Any], Any] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, config: Any) -> "Server":
@@ -84,9 +94,13 @@ class Server:
         if config.ca_certs:
             options["ca_certs"] = os.path.expanduser(config.ca_certs)
         timeout = arguments.positive("timeout", config.timeout)
-        return cls(
-            options, _authorization(config), timeout, arguments.integer("retries", config.retries)
-        )
+        authorization, auth = _authorization(config), getattr(config, "auth", None)
+        if auth is not None:
+            arguments.function("auth", auth)
+            if authorization:
+                raise ValueError("Give auth, api_key, or username and password: only one")
+        retries = arguments.integer("retries", config.retries)
+        return cls(options, authorization, timeout, retries, auth)
 
     @property
     def address(self) -> str:
@@ -105,6 +119,7 @@ class Client:
         self._headers = HttpHeaders(
             {"accept": "application/json", "content-type": "application/json"}
         )
+        self._secrets = (server.authorization or "").split()
         if server.authorization:
             self._headers["authorization"] = server.authorization
 
@@ -123,7 +138,21 @@ class Client:
         return self.exchange(method, target, data, repeatable=repeatable)[1]
 
     def describe_answer(self, status: int, answer: bytes) -> str:
-        return describe_answer(status, answer, (self._server.authorization or "").split())
+        return describe_answer(status, answer, self._secrets)
+
+    def _signed(self, method: str, target: str, data: bytes | None) -> tuple[str, Any]:
+        """The target and the headers. Each try is signed anew, as a signature expires."""
+        from elastic_transport import HttpHeaders
+        from requests import Request
+
+        if self._server.auth is None:
+            return target, self._headers
+        url, own = self._node.base_url + target, dict(self._headers)
+        signed = Request(method, url, own, data=data, auth=self._server.auth).prepare()
+        headers = {name: _text(value) for name, value in signed.headers.items()}
+        added = (value for name, value in headers.items() if name not in own)
+        self._secrets = [word for value in added for word in value.split()]
+        return signed.path_url.removeprefix(self._node.path_prefix), HttpHeaders(headers)
 
     def exchange(
         self,
@@ -138,9 +167,10 @@ class Client:
 
         asked = self.describe(method, target)
         lost = f". Asking again could skip a page of the scroll. {USE_TIEBREAKER}"
+        target, headers = self._signed(method, target, data)
         try:
             meta, answer = self._node.perform_request(
-                method, target, data, self._headers, self._server.timeout
+                method, target, data, headers, self._server.timeout
             )
         except TlsError as error:
             raise ServiceError(
@@ -158,7 +188,7 @@ class Client:
         if remedy := next((text for sign, text in _REMEDIES.items() if sign in answer), None):
             raise ServiceError(f"{problem}. {remedy}")
         if meta.status in (401, 403):
-            raise ServiceError(f"{problem}. Check username and password, or api_key.")
+            raise ServiceError(f"{problem}. Check username and password, api_key or auth.")
         if is_transient(meta.status) and (repeatable or meta.status == 429):
             failure = transient(problem, meta.headers)
             if meta.status == 429 and isinstance(failure, TransientError):

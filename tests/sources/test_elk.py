@@ -3,6 +3,7 @@ import ssl
 import time
 from base64 import b64decode, b64encode
 from datetime import date, datetime, timedelta, timezone
+from hashlib import sha256
 
 import pytest
 import requests
@@ -230,3 +231,69 @@ def test_tls_and_credentials(url, serve):
     assert "hush" not in message(raised) + repr(wrong) + repr(wrong.config)
     with pytest.raises(dfn.DatafunError, match="ca_certs="):
         elk("127.0.0.1", port=at["port"]).collect()
+
+
+TIMES = [f"2024-05-01T{clock}Z" for clock in ("10:00:00", "10:00:00.900", "23:59:59.999999999")]
+
+
+@pytest.mark.parametrize(
+    "kind, span, expected",
+    [
+        ("date", {"end_isodate": TIMES[0]}, [0]),
+        ("date_nanos", {"end_isodate": datetime(2024, 5, 1, 10)}, [0]),
+        ("date_nanos", {"start_isodate": "2024-05-01", "end_isodate": "2024-05-01"}, [0, 1, 2]),
+        ("date_nanos", {"start_isodate": "2024-05-01T10:00:00.000000001Z"}, [1, 2]),
+    ],
+)
+def test_bounds_are_exact(url, kind, span, expected):
+    fill(url, "exact", [{"at": at} for at in TIMES], {"at": {"type": kind}})
+    assert ids(elk(url, index="exact", date_field="at", **span)) == expected
+
+
+@pytest.mark.parametrize("kind", ["text", "keyword"])
+def test_a_date_field_that_is_no_date_is_refused(url, kind):
+    fill(url, "worded", [{"at": at} for at in TIMES], {"at": {"type": kind}})
+    with pytest.raises(dfn.DataError, match=f"mapped as {kind}"):
+        elk(url, index="worded", date_field="at", start_isodate="2024-05-01").count()
+
+
+def test_dates_beside_knn_are_refused(url):
+    with pytest.raises(dfn.DataError, match="filter of 'knn'"):
+        elk(url, query={"knn": {"field": "v", "k": 1}}, end_isodate=day(1)).count()
+
+
+@pytest.mark.parametrize("kind", ["long", "keyword", "double", "date"])
+@pytest.mark.parametrize("order", ["asc", "desc"])
+def test_documents_that_lack_the_sort_field_come_too(url, kind, order):
+    documents = [{"n": n} | ({"v": n} if n % 3 else {}) for n in range(40)]
+    fill(url, "sparse", documents, {"v": {"type": kind}}, shards=3)
+    ds = elk(url, index="sparse", query={"sort": {"v": order}}, tiebreaker="n", page_size=2)
+    assert ids(ds) == list(range(40))
+
+
+def test_a_refusal_to_sort_on_id_names_the_remedy(serve):
+    reason = "Fielddata access on the _id field is disallowed, you can re-enable it"
+    server = serve(lambda request: Reply({"error": {"root_cause": [{"reason": reason}]}}, 400))
+    with pytest.raises(dfn.ServiceError, match=r"do not sort on _id.*unique keyword"):
+        elk(server.url, tiebreaker="_id").count()
+
+
+def test_each_request_is_signed(url, serve):
+    def signature(method, address, body):
+        return sha256(f"{method} {address}".encode() + (body or b"")).hexdigest()
+
+    def sign(request):
+        request.headers["Authorization"] = signature(request.method, request.url, request.body)
+        return request
+
+    def guarded(request):
+        address = f"http://{request.headers['host']}{request.target}"
+        if request.headers.get("authorization") != signature(request.method, address, request.body):
+            return Reply({}, 403)
+        return forward_to(url)(request)
+
+    host = serve(guarded).url
+    hits = elk(host, index="logs,logs", end_isodate=day(1), auth=sign)
+    assert hits.write_elk("signed", host=host, auth=sign).rows == 3
+    with pytest.raises(dfn.ServiceError, match=r"403.*auth"):
+        elk(host).count()

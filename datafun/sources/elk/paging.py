@@ -112,7 +112,9 @@ class Search:
 
             while True:
                 onward = {"search_after": key} if key else {}
-                page = fetch(sort=sort, size=size + 1, track_total_hits=total is None, **onward)
+                # Unless it counts, OpenSearch passes over the documents that lack a sort field.
+                counts = total is None or len(sort) > 1 or total - given <= size + 1
+                page = fetch(sort=sort, size=size + 1, track_total_hits=counts, **onward)
                 hits, total = page.hits(), page.total if total is None else total
                 beyond = hits.pop() if len(hits) > size else None
                 if beyond and _sort_key(beyond) == _sort_key(hits[-1]):

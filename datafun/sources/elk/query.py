@@ -14,6 +14,8 @@ from datafun.util.reprs import shorten
 Body = dict[str, Any]
 _DROPPED = ("size", "aggs", "aggregations", "track_total_hits", "from")
 _REFUSED = ("collapse", "terminate_after", "search_after", "slice", "pit")
+_BESIDE_THE_QUERY = ("knn", "retriever", "sub_searches")
+_NANOSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 # What Kibana's console has beyond JSON: a request line, comments and triple quotes.
 _CONSOLE = re.compile(
     r'"""(?P<long>.*?)"""|(?P<short>"(?:[^"\\\n]|\\.)*")|(?:^[ \t]*(?:GET|POST) |//|#)[^\n]*',
@@ -74,10 +76,23 @@ def _moment(name: str, given: Any, of_day: time) -> datetime | None:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def _to_the_nanosecond(moment: datetime, given: Any) -> str:
+    """A server fills the digits that an upper bound lacks with nines."""
+    text = given.strip() if isinstance(given, str) else given.isoformat()
+    if found := _NANOSECONDS.search(text):
+        digits = found[1].ljust(3, "0")
+    else:
+        is_end_of_day = len(text) <= 10 and moment.time() == time.max
+        digits = "999" if is_end_of_day else "000"
+    return moment.isoformat(timespec="microseconds").removesuffix("+00:00") + digits + "Z"
+
+
 @dataclass(frozen=True)
 class Span:
     field: str
+    #: Checkpoints know a body with these. It is sent with the exact ones.
     bounds: dict[str, str]
+    exact_bounds: dict[str, str]
 
     @classmethod
     def of(cls, field: str, start: Any, end: Any) -> Self | None:
@@ -85,9 +100,21 @@ class Span:
         last = _moment("end_isodate", end, time.max)
         if first and last and first > last:
             raise ValueError(f"start_isodate, {first}, is after end_isodate, {last}")
-        given = {"gte": first, "lte": last}
-        bounds = {side: moment.isoformat() for side, moment in given.items() if moment}
-        return cls(field, bounds) if bounds else None
+        bounds, exact = {}, {}
+        for side, moment, given in ("gte", first, start), ("lte", last, end):
+            if moment:
+                bounds[side], exact[side] = moment.isoformat(), _to_the_nanosecond(moment, given)
+        return cls(field, bounds, exact) if bounds else None
+
+    def made_exact(self, part: Any) -> Any:
+        """Of a body that `restrict` gave."""
+        if isinstance(part, list):
+            return list(map(self.made_exact, part))
+        if part == self._range:
+            return {"range": {self.field: part["range"][self.field] | self.exact_bounds}}
+        if isinstance(part, dict):
+            return {name: self.made_exact(value) for name, value in part.items()}
+        return part
 
     @property
     def parents(self) -> list[str]:
@@ -100,6 +127,12 @@ class Span:
 
     def restrict(self, body: Body, capabilities: Body) -> Body:
         """`capabilities` is what `_field_caps` says of the field and its parents."""
+        for name in _BESIDE_THE_QUERY:
+            if name in body:
+                raise DataError(
+                    f"The search has {name!r} beside its query, which start_isodate and "
+                    f"end_isodate cannot restrict. Put the range in the filter of {name!r}."
+                )
         ways = [self._range]
         for parent in self.parents:
             if nested := capabilities.get(parent, {}).get("nested"):

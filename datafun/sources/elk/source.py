@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import date
@@ -54,6 +54,7 @@ class ELKDatasetConfig(Config):
     slices: int = 1
     timeout: float = 60
     retries: int = 5
+    auth: Callable[[Any], Any] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,9 +102,18 @@ class _SearchSource(PartitionedSource[Body]):
                 f"The index {self.detail!r} has no field {span.field!r}, so no document could lie "
                 "between the dates. Name the right one in date_field=."
             )
+        for kind, where in found[span.field].items():
+            if kind not in ("date", "date_nanos", "date_range"):
+                index = shorten(where.get("indices", [self.detail])[0])
+                raise DataError(
+                    f"The field {span.field!r} of the index {index} is mapped as {kind}, so it "
+                    "does not compare as a time. Name a date field in date_field=, or put a range "
+                    "in the query."
+                )
         return found
 
     def read(self, partition: Body, start: Any, context: StepContext) -> RawBatches:
+        partition = self.span.made_exact(partition) if self.span else partition
         if self.tiebreaker:
             return ahead(self.search.after(partition, self.tiebreaker, start), 1)
         return ahead(self.search.scroll(partition, self.keep_alive), 1)
