@@ -3,10 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := $(VENV)/peers
 NEWEST := $(VENV)/newest
+LOWEST := $(VENV)/lowest
 
 SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
 
-.PHONY: demo test test-newest lint bench servers torch
+.PHONY: demo test test-newest test-lowest lint bench servers torch
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -19,6 +20,17 @@ test-newest:
 	test -x $(NEWEST)/bin/python || micromamba create -qy -p $(abspath $(NEWEST)) -c conda-forge python pip
 	$(NEWEST)/bin/python -m pip install -q -e . hypothesis pytest pytest-timeout pytest-xdist
 	$(NEWEST)/bin/python -m pytest -q tests/narrowing/test_explain.py tests/narrowing/test_same_result.py
+
+# A quick part of the suite, on the lowest version of each package that pyproject.toml allows.
+LOWEST_TESTS := datafun tests/formats/json tests/formats/test_parquet.py tests/sinks/test_drift.py
+LOWEST_TESTS += tests/sources/test_folders.py tests/sources/test_rest.py tests/sources/test_sql.py
+
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(PYTHON) tests/lowest_versions.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install -q -c $(LOWEST)/constraints.txt -e ".[avro,pandas,postgres]" \
+		hypothesis pytest pytest-timeout pytest-xdist
+	$(LOWEST)/bin/pytest -q -n auto --maxprocesses 4 -W ignore::DeprecationWarning -W ignore::FutureWarning $(LOWEST_TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
