@@ -53,11 +53,12 @@ bench: $(VENV)/.installed-dev $(if $(WITH_PEERS),$(PEERS)/.installed)
 torch: $(VENV)/.installed-dev
 	$(BIN)/pip install -q torch==2.13.0 torchdata
 
-# OpenSearch, PostgreSQL and MariaDB, without which their tests are skipped. Needs micromamba, and
-# root on Debian for MariaDB, whose server conda-forge lacks. Those packages start no service.
+# OpenSearch, PostgreSQL, MariaDB and PgBouncer, without which their tests are skipped. Needs micromamba,
+# and root on Debian for the last two, which conda-forge lacks.
 servers:
 	test -x $(SERVERS)/bin/initdb || micromamba create -qy -p $(SERVERS) -c conda-forge opensearch=2.19.1 openjdk=21 postgresql=17
 	PATH=$$PATH:/usr/sbin command -v mariadbd || { apt-get update -qq && apt-get install -qqy --no-install-recommends mariadb-server-core; }
+	PATH=$$PATH:/usr/sbin command -v pgbouncer || { apt-get update -qq && RUNLEVEL=1 apt-get install -qqy --no-install-recommends pgbouncer; }
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.helpers import unavailable
-from tests.servers import gcs, mariadb, opensearch, postgres, web
+from tests.servers import gcs, mariadb, opensearch, pgbouncer, postgres, web
 
 
 def pytest_itemcollected(item):
@@ -79,6 +79,15 @@ def mariadb_url():
         unavailable("MariaDB is not installed: run `make servers`")
     with mariadb.mariadb() as url:
         yield url
+
+
+@pytest.fixture
+def pooled(postgres_url):
+    """The URL of an empty database behind PgBouncer."""
+    if not pgbouncer.PROGRAM:
+        unavailable("PgBouncer is not installed: run `make servers`")
+    with pgbouncer.pgbouncer(postgres_url) as url:
+        yield postgres.new_database(postgres_url).replace(postgres_url, url)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -190,6 +190,7 @@ class Ledger:
                     .where(runs.c.id == self.run)
                     .values(state=state, updated=time(), **counts)
                 )
+                self._store.confirm_locks()
                 self._store.connection.commit()
             except BaseException:
                 self._store.connection.rollback()

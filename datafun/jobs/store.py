@@ -7,7 +7,7 @@ from time import sleep
 from typing import Any
 
 from sqlalchemy import Table, delete, func, insert, inspect, select, update
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from datafun.errors import DataError, RunError
 from datafun.jobs.reports import Status
@@ -24,6 +24,8 @@ class Store:
     def __init__(self, database: Database, connection: Any) -> None:
         self.database, self.connection = database, connection
         self.execute = connection.execute
+        #: In PostgreSQL, a connection whose open transaction holds the locks.
+        self._locking: Any = None
 
     @classmethod
     @contextmanager
@@ -77,21 +79,44 @@ class Store:
             with exclusively(path, refusal, timeout):
                 yield
             return
-        with self.database.explained():
-            schema = self.execute(select(func.current_schema())).scalar()
-            number = int(digest([schema, job])[:15], 16)
-            for wait in 0, timeout:
-                sleep(wait)
-                if self.execute(select(func.pg_try_advisory_lock(number))).scalar():
-                    break
-            else:
-                raise RunError(refusal)
-        try:
+        with ExitStack() as held:
+            with self.database.explained():
+                locking = self._locking or held.enter_context(self._connect_for_locks())
+                schema = locking.execute(select(func.current_schema())).scalar()
+                number = int(digest([schema, job])[:15], 16)
+                for wait in 0, timeout:
+                    sleep(wait)
+                    if locking.execute(select(func.pg_try_advisory_xact_lock(number))).scalar():
+                        break
+                else:
+                    raise RunError(refusal)
             yield
-        finally:
-            with suppress(Exception):  # a lost connection has released it
-                self.connection.rollback()
-                self.execute(select(func.pg_advisory_unlock(number)))
+
+    @contextmanager
+    def _connect_for_locks(self) -> Iterator[Any]:
+        """Behind a pooler, a session's lock would stay with whichever client came next."""
+        self.connection.rollback()
+        with self.database.connect() as connection:
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            self._locking = connection
+            try:
+                yield connection
+            finally:
+                self._locking = None
+                with suppress(DBAPIError):  # a lost connection has released them
+                    connection.rollback()
+
+    def confirm_locks(self) -> None:
+        """Before a commit, as another run may have begun if they were lost."""
+        if self._locking is None:
+            return
+        try:
+            self._locking.exec_driver_sql("SELECT 1")
+        except SQLAlchemyError:
+            raise RunError(
+                f"The connection that held the job's lock on {self.database} was lost, so another "
+                "run could have begun. Run the job again."
+            ) from None
 
     def rows(self, table: Table, job: str, *conditions: Any) -> Iterator[Any]:
         """In order, a page at a time, so that a slow reader holds no transaction open."""

@@ -31,6 +31,19 @@ def _wants_pymysql() -> bool:
     return bool(find_spec("pymysql") or not find_spec("MySQLdb"))
 
 
+@contextmanager
+def leaving_unread(connection: Any) -> Iterator[None]:
+    """PyMySQL would fetch the rest of a streamed result to close it, and has no way to say no."""
+    try:
+        yield
+    finally:
+        is_pymysql = connection.dialect.driver == "pymysql" and not connection.invalidated
+        result = connection.connection.dbapi_connection._result if is_pymysql else None
+        if result and result.unbuffered_active:
+            result.unbuffered_active = False
+            connection.invalidate()
+
+
 class Database:
     """A URL, or the path of a SQLite file. It holds no connection."""
 
@@ -51,6 +64,10 @@ class Database:
     def __str__(self) -> str:
         scheme, _, rest = (self._url or "").partition("://")
         return self.path or f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+
+    @property
+    def is_mysql(self) -> bool:
+        return (self._url or "").startswith(("mysql", "mariadb"))
 
     @property
     def _place(self) -> str:
@@ -106,6 +123,8 @@ class Database:
             elif url.drivername == "sqlite":
                 options = {"timeout": _CONNECT_TIMEOUT, "check_same_thread": False}
                 engine_options = {}
+            if url.drivername == "postgresql+psycopg":
+                options["prepare_threshold"] = None  # a pooler may change the server's connection
             engine = create_engine(
                 url,
                 poolclass=NullPool,
