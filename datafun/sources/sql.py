@@ -6,6 +6,7 @@ import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -18,8 +19,9 @@ from datafun.errors import DataError, NoFilesError
 from datafun.serialize.digest import digest
 from datafun.serialize.pickling import dumps
 from datafun.sources.base import BuiltIn
+from datafun.sources.sql_text import QueryText
 from datafun.sources.sql_types import arrow_type, described
-from datafun.storage.database import Database
+from datafun.storage.database import Database, leaving_unread
 from datafun.util.reprs import listing, shorten
 
 _ROWS = 1000
@@ -41,9 +43,13 @@ class _QuerySource(PartitionedSource[None]):
     query: str
     params: Mapping[str, Any]
 
-    @property
+    @cached_property
+    def _text(self) -> QueryText:
+        return QueryText(self.query, self.database.is_mysql)
+
+    @cached_property
     def traits(self) -> Traits:
-        if re.search(r"(?i)\border\s+by\b", self.query):
+        if self._text.is_ordered:
             return Traits()
         return Traits(why_not_resumable="its rows have no fixed order. Add ORDER BY a unique key.")
 
@@ -57,6 +63,11 @@ class _QuerySource(PartitionedSource[None]):
     def partitions(self, context: StepContext) -> Sequence[None]:
         if self.database.path and not os.path.exists(self.database.path):
             raise NoFilesError(f"There is no database at {self.database.path}. Check url=.")
+        if change := self._text.change:
+            raise DataError(
+                f"The query is a statement that changes the database ({change.upper()}), and a "
+                "dataset only reads. Run it through a connection of your own, or use write_sql."
+            )
         return [None]
 
     def known_fields(self, scope: Scope) -> KnownFields | None:
@@ -82,7 +93,8 @@ class _QuerySource(PartitionedSource[None]):
         ]
         with self.database.connect() as connection, self.database.explained():
             streaming = connection.execution_options(yield_per=_ROWS)
-            with streaming.execute(text(self.query).bindparams(*lists), self.params) as result:
+            query = text(self._text.for_sqlalchemy(self.params)).bindparams(*lists)
+            with streaming.execute(query, self.params) as result, leaving_unread(connection):
                 names = list(result.keys())
                 if twice := {name for name in names if names.count(name) > 1}:
                     raise DataError(f"The query gives {listing(twice)} twice. Rename one with AS.")
