@@ -12,8 +12,9 @@ SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
+# Without the tests that are marked slow, unless DATAFUN_TEST_EVERYTHING is set.
 test: lint
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(if $(DATAFUN_TEST_EVERYTHING),,-m "not slow")
 
 # Narrowing reads bytecode, which each Python changes. Needs micromamba.
 test-newest:

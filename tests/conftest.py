@@ -5,8 +5,21 @@ import pytest
 from tests.helpers import unavailable
 from tests.servers import gcs, mariadb, opensearch, pgbouncer, postgres, web
 
+#: The fixtures of the servers that are slow to start, and the parameters that stand for them.
+SLOW_SERVERS = {"search_url", "dask_client", "postgres_url", "mariadb_url", "s3"}
+SLOW_PARAMETERS = {"postgresql", "maria", "elk", "s3"}
+
+
+def needs_slow_server(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    is_named = any(isinstance(each, str) and each in SLOW_PARAMETERS for each in parameters)
+    is_used = not SLOW_SERVERS.isdisjoint(getattr(item, "fixturenames", ()))
+    return is_named or is_used or item.get_closest_marker("xdist_group")
+
 
 def pytest_itemcollected(item):
+    if needs_slow_server(item):
+        item.add_marker(pytest.mark.slow)
     # One worker takes all the tests of a slow server, so that it starts once.
     for name in "search_url", "dask_client":
         if name in getattr(item, "fixturenames", ()):

@@ -17,6 +17,7 @@ def run(*command):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.slow
 def test_it_installs_and_runs_outside_the_checkout(origin, tmp_path):
     if origin == "wheel":
         run("-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", ROOT)
@@ -46,6 +47,7 @@ def test_importing_loads_no_heavy_package():
     assert heavy.isdisjoint(name.partition(".")[0] for name in loaded)
 
 
+@pytest.mark.slow
 def test_types_flow_through_a_chain(monkeypatch):
     monkeypatch.setenv("MYPYPATH", str(ROOT))
     put(

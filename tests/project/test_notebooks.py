@@ -13,6 +13,7 @@ assert NOTEBOOKS
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_it_runs(path):
     if "opensearch" in path.read_text() and not opensearch.HOME.exists():
         unavailable("OpenSearch is not installed: run `make servers`")

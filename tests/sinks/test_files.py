@@ -36,6 +36,7 @@ CELLS = st.text(' \t\r\n,;|"#a1=:\ufeff\u2028\x00', max_size=6) | st.sampled_fro
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=1000)
 @given(
     st.data(),

@@ -85,6 +85,7 @@ def contents(folder):
     return files | {"dead.jsonl": [{**each, "traceback": ""} for each in files["dead.jsonl"]]}
 
 
+@pytest.mark.slow
 def test_killed_twenty_times():
     put("in.jsonl", "".join(f"{n}\n" if n % 50 else "{\n" for n in range(4000)))
     chance = Random(0)
