@@ -31,6 +31,8 @@ class FileSink(Sink):
     @classmethod
     def plain(cls, target: Target, partitions: PartitionPaths | None) -> Self:
         target = replace(target, token=new_token(target))
+        if not (target.has_parts or partitions):
+            target = replace(target, storage=target.storage.for_one_file(target.path))
         return cls(target=target, partitions=partitions, name="write")
 
     @property

@@ -89,6 +89,10 @@ class Storage(ABC):
         """Where writing to `path` must end up."""
         return path
 
+    def for_one_file(self, path: str) -> "Storage":
+        """Where to stage a write that makes only this file, and cannot be resumed."""
+        return self
+
     @abstractmethod
     def create(self, path: str) -> BinaryIO:
         """A new file, with any folders that it needs."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
-from datafun.errors import ServiceError
+from datafun.errors import NoFilesError, ServiceError
 from datafun.storage.http_errors import (
     describe_answer,
     is_transient,
@@ -77,7 +77,7 @@ class Connection:
         from google.auth.transport.requests import AuthorizedSession
         from google.cloud.storage import Client
 
-        self._options = options
+        self.options = options
         credentials = _credentials(options)
         self.session = AuthorizedSession(credentials)
         self.client = Client(options.project, credentials, _http=self.session)
@@ -87,11 +87,16 @@ class Connection:
         self.per_call = {"timeout": options.timeout, "retry": None}
 
     def bucket(self, name: str) -> Any:
-        return self.client.bucket(name, user_project=self._options.user_project)
+        return self.client.bucket(name, user_project=self.options.user_project)
+
+    def no_bucket(self, name: str) -> NoFilesError:
+        return NoFilesError(
+            f"The bucket {name!r} does not exist at {self.endpoint}. Check its name."
+        )
 
     def call(self, doing: str, request: Callable[[], T]) -> T:
         doing = f"{doing} at {self.endpoint}"
-        return persist(self._options.retries, lambda: self._once(doing, request))
+        return persist(self.options.retries, lambda: self._once(doing, request))
 
     def _once(self, doing: str, request: Callable[[], T]) -> T:
         from google.api_core.exceptions import GoogleAPICallError

@@ -26,6 +26,10 @@ class RemoteFile(File, ABC):
     def fetch(self, begin: int, end: int) -> Pieces:
         """A range of the stored bytes, unchecked."""
 
+    @abstractmethod
+    def expected_crc32c(self) -> str | None:
+        """Asked once the bytes are fetched, as they may bring what the listing lacks."""
+
 
 class _Check:
     def __init__(self, file: RemoteFile) -> None:
@@ -35,7 +39,8 @@ class _Check:
         self.update = self._sum.update
 
     def conclude(self) -> None:
-        if self._file.crc32c and self._sum.digest() != b64decode(self._file.crc32c):
+        expected = self._file.expected_crc32c()
+        if expected and self._sum.digest() != b64decode(expected):
             raise ServiceError(
                 f"{self._file.path} failed its crc32c check: it was damaged on the way, so the "
                 "records read from it may be wrong. Run again."
@@ -146,16 +151,22 @@ class RangedFile(RawIOBase):
         return len(data)
 
     def _fetch(self, begin: int, end: int) -> None:
-        self._copy.seek(begin)
-        with caching_in(self._downloads.folder or "the temporary folder"):
-            self._copy.writelines(self._file.fetch(begin, end))
-        self._fetched.append((begin, end))
+        """What is still missing of a range."""
+        if begin >= end:
+            return
+        touching = [each for each in self._fetched if each[0] <= end and each[1] >= begin]
+        reached = begin
+        for first, last in [*touching, (end, end)]:
+            if reached < first:
+                self._copy.seek(reached)
+                with caching_in(self._downloads.folder or "the temporary folder"):
+                    self._copy.writelines(self._file.fetch(reached, first))
+            reached = max(reached, last)
+        joined = min(begin, touching[0][0]) if touching else begin, reached
+        self._fetched = sorted({*self._fetched} - {*touching} | {joined})
 
     def confirm(self) -> None:
-        reached = 0
-        for begin, end in sorted([*self._fetched, (self._size, self._size)]):
-            self._fetch(reached, begin)
-            reached = max(reached, end)
+        self._fetch(0, self._size)
         check = _Check(self._file)
         self._copy.seek(0)
         while piece := self._copy.read(16 * BLOCK):

@@ -4,16 +4,18 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from io import BufferedRandom
 from typing import Any, BinaryIO, cast
 
-from datafun.errors import NoFilesError, ServiceError
+from datafun.errors import ServiceError
 from datafun.storage.base import File, Pieces, Storage
 from datafun.storage.gcs.client import Connection, GCSOptions, NotThereError
 from datafun.storage.gcs.download_cache import Downloads, RangedFile, RemoteFile
+from datafun.storage.gcs.upload import begin_upload, upload
 from datafun.storage.globs import MAGIC, Glob, split
+from datafun.storage.local_staging import LocalStaging
 
 _READ = 256 * 1024
 _MARK = "datafun-part"
@@ -29,6 +31,15 @@ def bucket_and_name(url: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class _Object(RemoteFile):
+    #: From a download's `x-goog-hash`. A listing has none under a customer-managed key.
+    hashes: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+    def expected_crc32c(self) -> str | None:
+        known = self.crc32c or self.hashes.get("crc32c")
+        if known or not self.size:
+            return known
+        return cast(GCSStorage, self.storage).crc32c_of(self)
+
     def fetch(self, begin: int, end: int) -> Pieces:
         return cast(GCSStorage, self.storage).fetch(self, begin, end)
 
@@ -37,7 +48,7 @@ class GCSStorage(Storage):
     lists_in_pages = True
 
     def __init__(self, given: object) -> None:
-        names = [field.name for field in fields(GCSOptions)]
+        names = [each.name for each in fields(GCSOptions)]
         self._options = GCSOptions(**{name: getattr(given, name) for name in names})
         self._options.check()
         folder = os.path.abspath(os.path.expanduser(self._options.download_path))
@@ -95,9 +106,7 @@ class GCSStorage(Storage):
                     f"Listing gs://{bucket}/{prefix}", partial(page, token)
                 )
             except NotThereError:
-                raise NoFilesError(
-                    f"The bucket {bucket!r} does not exist at {self._gcs.endpoint}. Check its name."
-                ) from None
+                raise self._gcs.no_bucket(bucket) from None
             yield from blobs
             if not token:
                 return
@@ -156,7 +165,13 @@ class GCSStorage(Storage):
         if begin and response.status_code != 206:
             response.close()
             raise ServiceError(f"{self._gcs.endpoint} ignored a range of {file.path}. Run again.")
+        hashes = re.findall(r"(\w+)=([^,\s]+)", response.headers.get("x-goog-hash", ""))
+        cast(_Object, file).hashes.update(hashes)
         return response
+
+    def crc32c_of(self, file: File) -> str | None:
+        blob = self._described(file.location)
+        return blob.crc32c if blob and blob.generation == file.version else None
 
     def stream(self, file: File, offset: int) -> Pieces:
         return self.downloads.stream(cast(RemoteFile, file), offset)
@@ -173,6 +188,15 @@ class GCSStorage(Storage):
         if not name or name.endswith("/"):
             raise ValueError(f"{path} is a folder. Name an object to write.")
         return f"gs://{bucket}/{name}"
+
+    def for_one_file(self, path: str) -> Storage:
+        """The object goes straight to its name, so the right to create it is enough."""
+        # A missing bucket or right fails before the work, not after it.
+        begin_upload(self._gcs, *bucket_and_name(path), {})
+        return LocalStaging(self._upload)
+
+    def _upload(self, content: BinaryIO, path: str, metadata: dict[str, str] | None = None) -> None:
+        upload(self._gcs, *bucket_and_name(path), content, metadata or {})
 
     def create(self, path: str) -> BinaryIO:
         self.names(path)  # a missing bucket or credential fails before the work, not after it
@@ -195,12 +219,8 @@ class GCSStorage(Storage):
         return blob.updated.timestamp() if blob and blob.updated else None
 
     def sync(self, opened: BinaryIO) -> None:
-        upload = cast(_Upload, opened)
-        path, blob = upload.path, self._blob(upload.path)
-        if upload.metadata:
-            blob.metadata = upload.metadata
-        send = partial(blob.upload_from_file, opened, rewind=True, size=opened.tell())
-        self._gcs.call(f"Writing {path}", partial(send, checksum="crc32c", **self._gcs.per_call))
+        gathered = cast(_Upload, opened)
+        self._upload(gathered, gathered.path, gathered.metadata)
 
     def rename(self, source: str, target: str) -> None:
         rewrite = partial(self._blob(target).rewrite, self._blob(source), **self._gcs.per_call)

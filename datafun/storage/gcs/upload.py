@@ -1,0 +1,113 @@
+"""A resumable upload. The object appears once it is whole and has passed its crc32c check.
+
+Not the client's own, which begins again after a failure and needs the right to delete.
+"""
+
+import os
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, BinaryIO
+
+from datafun.storage.base import BLOCK
+from datafun.storage.gcs.client import Connection, NotThereError
+
+#: A multiple of 256 KiB, as the service requires.
+CHUNK_BYTES = 8 * 1024**2
+_INCOMPLETE = 308
+
+
+def begin_upload(gcs: Connection, bucket: str, name: str, described: Mapping[str, Any]) -> str:
+    """Gives the address to send the content to. An upload that gets none changes nothing."""
+
+    def request() -> str:
+        response = gcs.session.post(
+            f"{gcs.endpoint}/upload/storage/v1/b/{bucket}/o",
+            params={"uploadType": "resumable", "userProject": gcs.options.user_project},
+            json={"name": name, **described},
+            headers={"X-Upload-Content-Type": "application/octet-stream"},
+            timeout=gcs.options.timeout,
+        )
+        response.raise_for_status()
+        return str(response.headers["Location"])
+
+    try:
+        return gcs.call(f"Writing gs://{bucket}/{name}", request)
+    except NotThereError:
+        raise gcs.no_bucket(bucket) from None
+
+
+def upload(
+    gcs: Connection, bucket: str, name: str, content: BinaryIO, metadata: Mapping[str, str]
+) -> None:
+    described: dict[str, Any] = {"crc32c": _crc32c(content)}
+    if metadata:
+        described["metadata"] = metadata
+    session = _Session(gcs, begin_upload(gcs, bucket, name, described), content)
+    while not session.is_complete:
+        gcs.call(f"Writing gs://{bucket}/{name}", session.advance)
+
+
+def _crc32c(content: BinaryIO) -> str:
+    import google_crc32c
+
+    checksum = google_crc32c.Checksum()
+    content.seek(0)
+    for piece in iter(partial(content.read, 16 * BLOCK), b""):
+        checksum.update(piece)
+    return b64encode(checksum.digest()).decode()
+
+
+class _Body:
+    """Sent in pieces, so that the time-out is for each of them and not for the whole."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (self._data[at : at + BLOCK] for at in range(0, len(self._data), BLOCK))
+
+
+class _Session:
+    def __init__(self, gcs: Connection, url: str, content: BinaryIO) -> None:
+        self._gcs, self._url, self._content = gcs, url, content
+        self._size = content.seek(0, os.SEEK_END)
+        self._stored = 0
+        #: After a failure, only the server knows how much of the chunk it has.
+        self._is_in_doubt = False
+        self.is_complete = False
+
+    def advance(self) -> None:
+        """Returns once the server has more than it had."""
+        before = self._stored
+        if self._is_in_doubt:
+            self._put(b"")
+        if not self.is_complete and self._stored <= before:
+            self._content.seek(self._stored)
+            self._put(self._content.read(CHUNK_BYTES))
+        if not self.is_complete and self._stored <= before:
+            raise EOFError("the server kept nothing of the chunk")
+
+    def _put(self, chunk: bytes) -> None:
+        span = f"{self._stored}-{self._stored + len(chunk) - 1}" if chunk else "*"
+        self._is_in_doubt = True
+        response = self._gcs.session.put(
+            self._url,
+            data=_Body(chunk) if chunk else b"",
+            headers={
+                "Content-Range": f"bytes {span}/{self._size}",
+                "Content-Type": "application/octet-stream",
+            },
+            allow_redirects=False,
+            timeout=self._gcs.options.timeout,
+        )
+        response.raise_for_status()
+        self._is_in_doubt = False
+        if response.status_code == _INCOMPLETE:
+            last = response.headers.get("Range", "").partition("-")[2]
+            self._stored = int(last) + 1 if last else 0
+        else:
+            self.is_complete = response.status_code in (200, 201)
