@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from io import RawIOBase
+from io import FileIO, RawIOBase
 from os import SEEK_END
 from typing import Any, BinaryIO, cast
 
@@ -52,16 +52,32 @@ def _explained(path: str) -> Iterator[None]:
         ) from None
 
 
-def _seekable(file: File, is_sparse: bool = False) -> AbstractContextManager[BinaryIO]:
+def _seekable(file: File) -> AbstractContextManager[BinaryIO]:
     if file.gzipped:  # the name says nothing: pandas' users call a plain file `a.parquet.gzip`
         return seekable(file, [GZIP])
-    return file.storage.open_sparse(file) if is_sparse else file.storage.open(file)
+    return file.storage.open_sparse(file)
+
+
+@contextmanager
+def _row_groups(file: File, opened: BinaryIO) -> Iterator[tuple[RowGroups, Prefetched | None]]:
+    is_on_disk = file.gzipped or isinstance(file.storage, LocalStorage) or type(opened) is FileIO
+    with _explained(file.path):
+        if is_on_disk:
+            yield RowGroups(opened, file.path), None
+            return
+        remote = Prefetched(opened, file)
+        try:
+            groups = RowGroups(cast(BinaryIO, remote), file.path)
+            remote.keep_footer()
+            yield groups, remote
+        finally:
+            remote.release()
 
 
 @contextmanager
 def _opened(file: File) -> Iterator[RowGroups]:
-    with _seekable(file) as opened, _explained(file.path):
-        yield RowGroups(opened, file.path)
+    with _seekable(file) as opened, _row_groups(file, opened) as (groups, _):
+        yield groups
 
 
 class _WholeRecords:
@@ -125,10 +141,7 @@ class ParquetReader(Reader[ParquetOptions]):
         if own_path := self.options.include_path:  # a record that has such a field is refused
             fields = union(fields, frozenset([path_field(own_path)]))
         is_narrow = not isinstance(fields, Everything)
-        is_sparse = (is_narrow or bool(columns)) and not isinstance(file.storage, LocalStorage)
-        with _seekable(file, is_sparse) as opened, _explained(path):
-            remote = Prefetched(opened) if is_sparse else None
-            groups = RowGroups(cast(BinaryIO, remote or opened), path)
+        with _seekable(file) as opened, _row_groups(file, opened) as (groups, remote):
             if not (start or part.begin) and groups.is_joined(opened.seek(0, SEEK_END)):
                 raise DataError(
                     f"{path} is several Parquet files joined end to end. "
@@ -144,7 +157,7 @@ class ParquetReader(Reader[ParquetOptions]):
             end = groups.metadata.num_row_groups if part.end is None else part.end
             for group in range(start or part.begin, end):
                 if remote:
-                    remote.fetch(groups.byte_ranges(group, fetched))
+                    remote.expect(groups.byte_ranges(group, fetched))
                 whole = _WholeRecords(groups.batches(group, columns), path)
                 done, total = 0, groups.metadata.row_group(group).num_rows
                 for batch in groups.batches(group, fetched if is_partial else columns, few_dicts):
