@@ -10,6 +10,12 @@ import datafun
 # Google's client would otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
+# And so would Amazon's. Hugging Face's is to stay off the network too.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_ACCESS_KEY_ID"] = os.environ["AWS_SECRET_ACCESS_KEY"] = "testing"
+os.environ["AWS_DEFAULT_REGION"] = "us-east-1"
+os.environ["AWS_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL_S3"] = "http://127.0.0.1:9"
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 collect_ignore = ["datafun/outputs/torch_dataset.py"]  # it imports torch, and has no examples
 

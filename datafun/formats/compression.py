@@ -8,6 +8,7 @@ from typing import Any
 
 from datafun.errors import DataError
 from datafun.storage.base import BLOCK, Pieces
+from datafun.storage.chained_urls import chain_of
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,16 @@ class Codec:
             raise DataError(f"{path} is truncated: its {self.name} data ends early. Get it again.")
 
 
+def _zstd_decompressor(zstd: Any) -> Any:
+    """By default a window of over 128 MiB, as `zstd --long=28` makes, is refused."""
+    window = zstd.DecompressionParameter.window_log_max
+    return zstd.ZstdDecompressor(options={window: window.bounds()[1]})
+
+
+def _zstd_compressor(zstd: Any) -> Any:
+    return zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
+
+
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 GZIP = Codec(
     "gzip",
@@ -52,7 +63,7 @@ GZIP = Codec(
     lambda m: m.igzip_lib.IgzipDecompressor(m.igzip_lib.DECOMP_GZIP),
     lambda m: m.isal_zlib.compressobj(wbits=31),
 )
-_ZSTANDARD = Codec("zstd", _ZSTD, lambda m: m.ZstdDecompressor(), lambda m: m.ZstdCompressor())
+_ZSTANDARD = Codec("zstd", _ZSTD, _zstd_decompressor, _zstd_compressor)
 CODECS = {
     "gz": GZIP,
     "gzip": GZIP,
@@ -65,5 +76,6 @@ CODECS = {
 
 def split_compression(path: str) -> tuple[str, Codec | None]:
     """The name in lower case, less its compression suffix; and that suffix's codec."""
-    stem, dot, suffix = path.lower().rpartition(".")
-    return (stem, CODECS[suffix]) if dot and suffix in CODECS else (path.lower(), None)
+    name = chain_of(path).own.lower()  # a member of an archive goes by its own
+    stem, dot, suffix = name.rpartition(".")
+    return (stem, CODECS[suffix]) if dot and suffix in CODECS else (name, None)

@@ -9,6 +9,7 @@ from glob import escape as escape_glob
 from typing import Any
 from urllib.parse import unquote
 
+from datafun.storage.chained_urls import chain_of
 from datafun.util.arrays import is_numpy_time
 from datafun.util.nan import is_missing
 
@@ -81,7 +82,7 @@ def is_field_folder(name: str) -> bool:
 
 def folders_of(path: str) -> list[tuple[str, str | None]]:
     """The name and the value of each `name=value` folder above a file, from the top."""
-    found = filter(None, map(_FOLDER.fullmatch, path.split("/")[:-1]))
+    found = filter(None, map(_FOLDER.fullmatch, chain_of(path).own.split("/")[:-1]))
     return [
         (_unescaped(each[1]), None if each[2] == NULL else _unescaped(each[2])) for each in found
     ]

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from datafun.errors import DatafunError
 from datafun.formats.compression import split_compression
 from datafun.storage.base import File, Storage
+from datafun.storage.chained_urls import chain_of
 from datafun.storage.globs import split
 from datafun.util.reprs import public_url
 
@@ -23,7 +24,7 @@ def is_marker(file: File, path: str) -> bool:
     """Whether a file that `path` found is bookkeeping or unfinished work, and not asked for."""
     if file.named:
         return False
-    *folders, name = file.location.split("/")
+    *folders, name = chain_of(file.location).own.split("/")
     markers = [folder for folder in folders if folder in MARKER_FOLDERS]
     if _MARKER_FILE.fullmatch(name):
         markers.append(name)

@@ -1,38 +1,43 @@
 """Any other URL, through fsspec."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from datetime import datetime
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from io import RawIOBase
 from typing import Any, BinaryIO, cast
 from zlib import crc32
 
-from datafun.errors import ServiceError
 from datafun.storage.base import BLOCK, File, Pieces, Storage, changed
-from datafun.storage.globs import Glob, split
-from datafun.util.reprs import public_url
-
-_VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "last_modified")
-#: Checkpoints store the first of those above, so that list cannot grow.
-_FINGERPRINT_FIELDS = (*_VERSION_FIELDS, "Last-Modified", "created")
+from datafun.storage.chained_urls import chain_of
+from datafun.storage.fsspec_systems import Systems
+from datafun.storage.globs import MAGIC, Glob, split
+from datafun.storage.versions import differs, fingerprint, version
 
 
-def _fingerprint(info: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The best field that changes with the content, and its value."""
-    for name in _FINGERPRINT_FIELDS:
-        if value := info.get(name):
-            return name, str(value.timestamp() if isinstance(value, datetime) else value)
-    return None
+@dataclass(frozen=True, kw_only=True)
+class _Listed(File):
+    """Its `location` only names it. It is opened by these."""
+
+    #: The URL that found it, which says what file system it is in.
+    pattern: str = field(compare=False, repr=False)
+    #: Its path there.
+    listed_path: str = field(compare=False, repr=False)
 
 
-def _differs(file: File, info: Mapping[str, Any]) -> bool:
-    sizes = file.size, info.get("size")
-    if None not in sizes and sizes[0] != sizes[1]:
-        return True
-    listed, now = file.fingerprint, _fingerprint(info)
-    return bool(listed and now and listed[0] == now[0] and listed != now)
+def _folder_url(url: str, levels: int) -> str:
+    """The URL as the user wrote it, less its last segments."""
+    for _ in range(levels):
+        url = url[: url.rstrip("/").rfind("/") + 1]
+    return url if url.endswith("/") else url + "/"
+
+
+def _folder_and_glob(system: Any, path: str) -> tuple[str, list[str]]:
+    folder, segments = split(path.rstrip("/"))
+    while len(segments) > 1 and "*" not in segments[0] and system.isdir(folder + segments[0]):
+        folder += segments.pop(0) + "/"  # a real folder, though it looks like a glob
+    return folder, segments
 
 
 class _CheckedAtEnd(RawIOBase):
@@ -67,46 +72,58 @@ class _CheckedAtEnd(RawIOBase):
 
 class FsspecStorage(Storage):
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = options
+        self._systems = Systems(options)
 
     def _locate(self, url: str) -> tuple[Any, str]:
-        from fsspec.core import url_to_fs
+        return self._systems.locate(url)
 
-        return cast(tuple[Any, str], url_to_fs(url, **self._options))
-
-    def _file(self, url: str, info: Mapping[str, Any], named: bool = False) -> File:
-        version = next((str(info[name]) for name in _VERSION_FIELDS if name in info), None)
-        return File(self, url, info.get("size"), version, named, fingerprint=_fingerprint(info))
+    def _file(self, url: str, pattern: str, path: str, info: Mapping[str, Any]) -> File:
+        return _Listed(
+            self,
+            url,
+            info.get("size"),
+            version(info),
+            named=url == pattern,
+            fingerprint=fingerprint(info),
+            pattern=pattern,
+            listed_path=path,
+        )
 
     def find(self, pattern: str) -> list[File]:
         system, path = self._locate(pattern)
         if system.isfile(path):
-            return [self._file(pattern, system.info(path), named=True)]
-        folder, segments = split(path)
-        if system.isdir(path):
-            folder, segments = posixpath.join(path, ""), ["*"]
+            return [self._file(pattern, pattern, path, system.info(path))]
+        before, own, after = chain_of(pattern)
+        if not path or system.isdir(path):
+            folder, segments, levels = posixpath.join(path, ""), ["*"], 0
+        elif MAGIC.search(path):
+            folder, segments = _folder_and_glob(system, path)
+            levels = len(segments)
+        else:
+            return []
         depth = None if "**" in segments else len(segments)
-        found = system.find(folder, maxdepth=depth, detail=True)
-        glob = Glob(segments)
-        # What the URL has around its path: a protocol, maybe a host, maybe an outer URL.
-        before, _, after = pattern.partition(path.lstrip("/"))
-        return [
-            self._file(before + name.lstrip("/") + after.lstrip("/"), info)
-            for name, info in found.items()
-            if glob.matches(name.removeprefix(folder))
-        ]
+        glob, folder_url, files = Glob(segments), before + _folder_url(own, levels), []
+        for name, info in system.find(folder, maxdepth=depth, detail=True).items():
+            below = name.lstrip("/").removeprefix(folder.lstrip("/"))
+            is_placeholder = not below or below.endswith("/")
+            if not is_placeholder and glob.matches(below):
+                files.append(self._file(folder_url + below + after, pattern, name, info))
+        return files
+
+    def _place_of(self, file: File) -> tuple[Any, str]:
+        listed = cast(_Listed, file)
+        return self._locate(listed.pattern)[0], listed.listed_path
 
     def _has_changed(self, file: File) -> bool:
-        system, path = self._locate(file.location)
-        system.invalidate_cache(path)
-        return _differs(file, system.info(path))
+        system, path = self._place_of(file)
+        return differs(file, system.info(path))
 
     def _check(self, file: File) -> None:
         if self._has_changed(file):
             raise changed(file)
 
     def _open(self, file: File) -> BinaryIO:
-        system, path = self._locate(file.location)
+        system, path = self._place_of(file)
         return cast(BinaryIO, system.open(path, "rb"))
 
     def open(self, file: File) -> BinaryIO:
@@ -114,12 +131,13 @@ class FsspecStorage(Storage):
         return cast(BinaryIO, _CheckedAtEnd(self._open(file), partial(self._check, file)))
 
     def open_sparse(self, file: File) -> BinaryIO:
-        from fsspec.caching import BaseCache, BytesCache, ReadAheadCache
+        from fsspec.caching import BaseCache
 
         opened = self.open(file)
         inner: Any = getattr(opened, "_opened", None)
         # Not by `cache_type=`, which not every file system takes.
-        if isinstance(cache := getattr(inner, "cache", None), ReadAheadCache | BytesCache):
+        cache: Any = getattr(inner, "cache", None)
+        if getattr(cache, "name", None) in ("readahead", "bytes", "adaptive"):
             inner.cache = BaseCache(cache.blocksize, cache.fetcher, cache.size)
         return opened
 
@@ -127,7 +145,11 @@ class FsspecStorage(Storage):
         with self._open(file) as opened:
             if offset:
                 opened.seek(offset)
-            yield from iter(partial(opened.read, BLOCK), b"")
+            try:
+                yield from iter(partial(opened.read, BLOCK), b"")
+            except OSError:  # a change may be the cause
+                self._check(file)
+                raise
 
     def stream(self, file: File, offset: int) -> Pieces:
         self._check(file)
@@ -152,16 +174,19 @@ class FsspecStorage(Storage):
         return checksum
 
     def create(self, path: str) -> BinaryIO:
+        self._systems.make_folder_for(path)
         system, path = self._locate(path)
-        system.makedirs(posixpath.dirname(path), exist_ok=True)
         return cast(BinaryIO, system.open(path, "wb"))
+
+    def read_bytes(self, path: str) -> bytes | None:
+        self._systems.check_bucket(path)
+        return super().read_bytes(path)
 
     def seal(self, path: str) -> str | None:
         system, path = self._locate(path)
-        system.invalidate_cache(path)
         info = system.info(path)
-        fingerprint = _fingerprint(info)
-        return f"{info.get('size')} {fingerprint[1]}" if fingerprint else None
+        found = fingerprint(info)
+        return f"{info.get('size')} {found[1]}" if found else None
 
     def modified(self, path: str) -> float | None:
         system, path = self._locate(path)
@@ -174,7 +199,7 @@ class FsspecStorage(Storage):
         system, path = self._locate(source)
         moved = self._locate(target)[1]
         if posixpath.dirname(moved) != posixpath.dirname(path):
-            system.makedirs(posixpath.dirname(moved), exist_ok=True)
+            self._systems.make_folder_for(target)
         # `mv` would read brackets in a name as a glob.
         try:
             system.cp_file(path, moved)
@@ -189,6 +214,7 @@ class FsspecStorage(Storage):
             system.rm_file(path)
 
     def names(self, folder: str) -> list[str]:
+        self._systems.check_bucket(folder)  # a write lists first, so it fails before the work
         system, path = self._locate(folder)
         found = system.ls(path, detail=False) if system.isdir(path) else []
         return [posixpath.basename(name) for name in found]
@@ -200,88 +226,3 @@ class FsspecStorage(Storage):
             for info in system.ls(path, detail=True)
             if info["name"].strip("/") != path.strip("/")
         ]
-
-
-class WebStorage(FsspecStorage):
-    """A web address names one file, which can only be read. Its `?` is no wildcard."""
-
-    def _locate(self, url: str) -> tuple[Any, str]:
-        from aiohttp import ClientTimeout
-        from fsspec.implementations.http import HTTPFileSystem
-
-        # aiohttp's default would cut off any download after five minutes.
-        timeout = ClientTimeout(total=None, sock_connect=30, sock_read=60)
-        client = {"timeout": timeout, **self._options.get("client_kwargs", {})}
-        return HTTPFileSystem(**{**self._options, "client_kwargs": client}), url
-
-    def find(self, pattern: str) -> list[File]:
-        system, url = self._locate(pattern)
-        with _explained(url):
-            try:
-                return [self._file(url, system.info(url), named=True)]
-            except FileNotFoundError as error:  # fsspec's word for any failure
-                if error.__cause__ and getattr(error.__cause__, "status", None) != 404:
-                    raise error.__cause__ from None
-        return []
-
-    def stream(self, file: File, offset: int) -> Pieces:
-        system, url = self._locate(file.location)
-        with _explained(url), system.open(url, "rb", block_size=0) as opened:
-            if _answer_differs(file, opened.r.headers):
-                raise changed(file)
-            while piece := opened.read(BLOCK):  # not every server takes ranges
-                if offset < len(piece):
-                    yield piece[offset:]
-                offset = max(offset - len(piece), 0)
-
-    def _has_changed(self, file: File) -> bool:
-        return [(now.size, now.fingerprint) for now in self.find(file.location)] != [
-            (file.size, file.fingerprint)
-        ]
-
-    def open(self, file: File) -> BinaryIO:
-        with _explained(file.location):
-            opened = self._open(file)
-            with suppress(ValueError):
-                opened.seek(-1, 2)
-                opened.read(1)
-                return cast(BinaryIO, _CheckedAtEnd(opened, partial(self._check, file)))
-        from tempfile import TemporaryFile
-
-        opened.close()
-        copy = TemporaryFile()  # noqa: SIM115 - the server takes no ranges
-        copy.writelines(self.stream(file, 0))
-        return copy
-
-    def first_names(self, folder: str) -> list[str]:
-        return []
-
-    def target(self, path: str) -> str:
-        raise ValueError(f"{public_url(path)} is a web address, which cannot be written to")
-
-
-def _answer_differs(file: File, headers: Mapping[str, str]) -> bool:
-    """An answer that is made or compressed for each request cannot be compared."""
-    is_made_now = "Date" in headers and headers.get("Last-Modified") == headers["Date"]
-    if not file.fingerprint or "Content-Encoding" in headers:
-        return False
-    if is_made_now and "ETag" not in headers:
-        return False
-    length = headers.get("Content-Length")
-    versions = {name: headers.get(name) for name in ("ETag", "Last-Modified")}
-    return _differs(file, {"size": int(length) if length else None, **versions})
-
-
-@contextmanager
-def _explained(url: str) -> Iterator[None]:
-    """aiohttp's own errors show the URL's query, which may be a signature."""
-    from aiohttp import ClientError, ClientResponseError
-
-    try:
-        yield
-    except (ClientError, TimeoutError) as error:
-        if isinstance(error, ClientResponseError):
-            answer = f"{error.status} {error.message}"
-        else:
-            answer = f"{type(error).__name__}: {error}".replace(url, public_url(url))
-        raise ServiceError(f"GET {public_url(url)} failed: {answer}") from None

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from datafun.storage.base import Storage
-from datafun.storage.fsspec_storage import FsspecStorage, WebStorage
+from datafun.storage.fsspec_storage import FsspecStorage
 from datafun.storage.gcs.client import GCSOptions
 from datafun.storage.gcs.storage import GCSStorage
 from datafun.storage.local import LocalStorage
+from datafun.storage.web.storage import WebStorage
 from datafun.util import arguments
 from datafun.util.reprs import shorten
 

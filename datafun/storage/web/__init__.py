@@ -1,0 +1,1 @@
+"""Files at web addresses."""

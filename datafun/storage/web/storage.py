@@ -1,0 +1,124 @@
+"""A web address names one file, which can only be read. Its `?` is no wildcard."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from io import BufferedReader, RawIOBase
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
+
+from datafun.storage.base import File, Pieces, Storage
+from datafun.storage.http_errors import persist
+from datafun.storage.versions import fingerprint, version
+from datafun.storage.web.download import Download
+from datafun.util import arguments
+from datafun.util.reprs import public_url
+
+if TYPE_CHECKING:
+    from datafun.storage.web.client import Client
+
+_READ_AHEAD = 4 * 1024**2
+
+
+class WebStorage(Storage):
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options = dict(options)
+        self._retries = arguments.integer("retries", self._options.pop("retries", 5))
+
+    def _client(self, url: str) -> "Client":
+        from datafun.storage.web.client import Client
+
+        return Client(url, self._options)
+
+    def find(self, pattern: str) -> list[File]:
+        info = persist(self._retries, self._client(pattern).info)
+        if info is None:
+            return []
+        size = info.get("size")
+        return [File(self, pattern, size, version(info), True, fingerprint=fingerprint(info))]
+
+    def _download(self, file: File, begin: int, end: int | None) -> Download:
+        return Download(self._client(file.location), self._retries, file, begin, end)
+
+    def stream(self, file: File, offset: int) -> Pieces:
+        return self._download(file, offset, None).pieces()
+
+    def open_sparse(self, file: File) -> BinaryIO:
+        return cast(BinaryIO, _RangedFile(file.size, partial(self._download, file)))
+
+    def open(self, file: File) -> BinaryIO:
+        ranged = _RangedFile(file.size, partial(self._download, file))
+        return BufferedReader(ranged, _READ_AHEAD)
+
+    def modified(self, path: str) -> None:
+        return None
+
+    def names(self, folder: str) -> list[str]:
+        return []
+
+    def target(self, path: str) -> NoReturn:
+        raise ValueError(f"{public_url(path)} is a web address, which cannot be written to")
+
+    def create(self, path: str) -> NoReturn:
+        self.target(path)
+
+    def rename(self, source: str, target: str) -> NoReturn:
+        self.target(target)
+
+    def remove(self, path: str) -> NoReturn:
+        self.target(path)
+
+
+class _RangedFile(RawIOBase):
+    """Each read is a request. Where the server takes no ranges, the first one copies the file."""
+
+    def __init__(self, size: int | None, download: Callable[[int, int | None], Download]) -> None:
+        self._download, self._size, self._place = download, size or 0, 0
+        self._copy: BinaryIO | None = None
+        if size is None:
+            self._keep(download(0, None))
+
+    def _keep(self, whole: Download) -> None:
+        from tempfile import TemporaryFile
+
+        copy = TemporaryFile()  # noqa: SIM115
+        try:
+            with closing(whole.pieces()) as pieces:
+                copy.writelines(pieces)
+        except BaseException:
+            copy.close()
+            raise
+        self._copy, self._size = copy, copy.tell()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._range(self._place, min(self._place + len(buffer), self._size))
+        buffer[: len(data)] = data
+        self._place += len(data)
+        return len(data)
+
+    def _range(self, begin: int, end: int) -> bytes:
+        if begin >= end:
+            return b""
+        if not self._copy:
+            download = self._download(begin, end)
+            if download.gets_a_range():
+                return b"".join(download.pieces())
+            self._keep(download)
+        assert self._copy
+        self._copy.seek(begin)
+        return self._copy.read(end - begin)
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy.close()
+        super().close()
