@@ -1,9 +1,11 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from uuid import uuid4
 
 import pytest
 
 from tests.helpers import unavailable
 from tests.servers import gcs, mariadb, opensearch, pgbouncer, postgres, web
+from tests.servers.s3 import Bucket, moto
 
 #: The fixtures of the servers that are slow to start, and the parameters that stand for them.
 SLOW_SERVERS = {"search_url", "dask_client", "postgres_url", "mariadb_url", "s3"}
@@ -21,7 +23,7 @@ def pytest_itemcollected(item):
     if needs_slow_server(item):
         item.add_marker(pytest.mark.slow)
     # One worker takes all the tests of a slow server, so that it starts once.
-    for name in "search_url", "dask_client":
+    for name in "search_url", "dask_client", "s3_client":
         if name in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.xdist_group(name))
             break
@@ -56,6 +58,22 @@ def emulator_url():
 @pytest.fixture
 def emulator(emulator_url, monkeypatch):
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator_url)
+
+
+@pytest.fixture(scope="session")
+def s3_client():
+    import boto3
+
+    with moto() as url, closing(boto3.client("s3", endpoint_url=url)) as client:
+        yield client
+
+
+@pytest.fixture
+def s3(s3_client, monkeypatch):
+    """An empty bucket, on the server that `s3://` leads to."""
+    for name in "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3":
+        monkeypatch.setenv(name, s3_client.meta.endpoint_url)
+    return Bucket(s3_client, uuid4().hex)
 
 
 @pytest.fixture(scope="session")

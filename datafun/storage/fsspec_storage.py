@@ -131,13 +131,12 @@ class FsspecStorage(Storage):
         return cast(BinaryIO, _CheckedAtEnd(self._open(file), partial(self._check, file)))
 
     def open_sparse(self, file: File) -> BinaryIO:
-        from fsspec.caching import BaseCache
+        from fsspec.caching import BaseCache, BytesCache, ReadAheadCache
 
         opened = self.open(file)
         inner: Any = getattr(opened, "_opened", None)
         # Not by `cache_type=`, which not every file system takes.
-        cache: Any = getattr(inner, "cache", None)
-        if getattr(cache, "name", None) in ("readahead", "bytes", "adaptive"):
+        if isinstance(cache := getattr(inner, "cache", None), ReadAheadCache | BytesCache):
             inner.cache = BaseCache(cache.blocksize, cache.fetcher, cache.size)
         return opened
 

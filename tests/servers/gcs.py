@@ -41,12 +41,19 @@ def emulator():
             process.kill()
 
 
+def _crc32c(data):
+    return b64encode(google_crc32c.Checksum(data).digest()).decode()
+
+
 class Bucket:
-    """A `respond` for the bucket `data`: listings in pages, generations, gzip transcoding."""
+    """A `respond` for the bucket `data`: paged listings, generations, gzip transcoding, uploads."""
 
     def __init__(self):
         self.objects = {}
         self._generations = count(1)
+        self._uploads = []
+        #: As under a customer-managed key, if not.
+        self.lists_checksums = True
 
     def put(self, name, content, gzipped=False):
         data = content.encode() if isinstance(content, str) else content
@@ -55,12 +62,14 @@ class Bucket:
             "name": name,
             "size": str(len(data)),
             "generation": str(next(self._generations)),
-            "crc32c": b64encode(google_crc32c.Checksum(data).digest()).decode(),
+            "crc32c": _crc32c(data),
         }
         self.objects[name] = described | ({"contentEncoding": "gzip"} if gzipped else {}), data
         return f"gs://data/{name}"
 
     def __call__(self, request):
+        if request.path == "/upload/storage/v1/b/data/o":
+            return self._begin_upload(request) if request.method == "POST" else self._chunk(request)
         found = re.fullmatch(r"(/download)?/storage/v1/b/data/o(?:/(.+))?", request.path)
         missing = Reply({"error": {"message": "Not Found"}}, 404)
         if not found:
@@ -75,6 +84,7 @@ class Bucket:
         headers = {"Content-Encoding": "gzip"} if "contentEncoding" in described else {}
         if headers and "gzip" not in request.headers.get("accept-encoding", ""):
             return Reply(gzip.decompress(data))
+        headers["x-goog-hash"] = f"crc32c={described['crc32c']},md5=1B2M2Y8AsgTpgAmY7PhCfg=="
         if "range" not in request.headers:
             return Reply(data, 200, headers)
         first, last = map(int, re.findall(r"\d+", request.headers["range"]))
@@ -91,4 +101,25 @@ class Bucket:
         more = {"nextPageToken": str(at + 2)} if names[at + 2 :] else {}
         if folders and not at:
             more["prefixes"] = sorted(folders)
-        return {"items": [self.objects[name][0] for name in names[at : at + 2]], **more}
+        items = [self.objects[name][0] for name in names[at : at + 2]]
+        if not self.lists_checksums:
+            items = [{key: each[key] for key in each.keys() - {"crc32c"}} for each in items]
+        return {"items": items, **more}
+
+    def _begin_upload(self, request):
+        session = f"http://{request.headers['host']}{request.path}?upload_id={len(self._uploads)}"
+        self._uploads.append((request.json, bytearray()))
+        return Reply(b"", 200, {"Location": session})
+
+    def _chunk(self, request):
+        described, stored = self._uploads[int(request.query["upload_id"])]
+        span = re.fullmatch(r"bytes (?:\*|(\d+)-\d+)/(\d+)", request.headers["content-range"])
+        if span[1] and int(span[1]) != len(stored):
+            return Reply({"error": {"message": "Invalid offset"}}, 400)
+        stored += request.body
+        if len(stored) < int(span[2]):
+            return Reply(b"", 308, {"Range": f"bytes=0-{len(stored) - 1}"} if stored else {})
+        if described.get("crc32c") not in (None, _crc32c(bytes(stored))):
+            return Reply({"error": {"message": "Provided CRC32C doesn't match"}}, 400)
+        self.put(described["name"], bytes(stored))
+        return self.objects[described["name"]][0]

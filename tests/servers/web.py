@@ -1,6 +1,7 @@
 """An HTTP server that answers with a function, and can misbehave on request."""
 
 import json
+import re
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -134,6 +135,23 @@ def flaky(respond, seed, share=0.2):
         return DROP if fault == "drop" else reply
 
     return spoiled
+
+
+def static(content, headers=None, ranges=True):
+    """A `respond` that serves one file, at any path."""
+
+    def respond(request):
+        asked = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))
+        if not (asked and ranges):
+            return Reply(content, 200, dict(headers or {}))
+        first, size = int(asked[1]), len(content)
+        if first >= size:
+            return Reply(b"", 416)
+        last = min(int(asked[2] or size), size - 1)
+        span = {"Content-Range": f"bytes {first}-{last}/{size}"}
+        return Reply(content[first : last + 1], 206, span | (headers or {}))
+
+    return respond
 
 
 def in_turn(*replies):

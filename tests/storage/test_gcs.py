@@ -256,3 +256,17 @@ def test_anonymous_needs_no_credentials(bucket, monkeypatch):
     monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
     assert dfn.load(bucket.put("a.txt", "x"), anonymous=True).collect() == ["x"]
     assert not any("authorization" in request.headers for request in bucket.server.requests)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_an_object_listed_without_a_checksum_is_checked(bucket, name):
+    dfn.load(RECORDS[:3]).write(f"gs://data/{name}")
+    bucket.lists_checksums = False
+    ds = dfn.load(f"gs://data/*{name}", cache=False)
+    assert ds.collect() == RECORDS[:3]
+    described, data = bucket.objects[name]
+    text = RECORDS[1]["text"].encode()[50:60]
+    bucket.objects[name] = described, data.replace(text, text[::-1])
+    with pytest.raises(dfn.DatafunError, match="failed its crc32c check"):
+        ds.collect()
+    assert not [each for each in bucket.server.requests if each.path.startswith("/storage/v1/b/data/o/")]

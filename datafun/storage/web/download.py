@@ -138,7 +138,8 @@ class Download:
             return
         self._validator, self._size = _validator(answer.headers), _span(answer)[1]
         self._takes_ranges = True
-        if self._size is None and self._validator and not answer.encoding:
+        is_chunked = "Transfer-Encoding" in answer.headers
+        if self._size is None and not (is_chunked or answer.encoding):
             self._size = self._file.size  # nothing else would show a cut
 
     def _pass_over(self, answer: "Answer", size: int) -> int:

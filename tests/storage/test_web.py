@@ -1,0 +1,139 @@
+import gzip
+from itertools import count
+from random import Random
+
+import pytest
+
+import datafun as dfn
+from tests.helpers import jsonl, message
+from tests.servers.web import DROP, Reply, flaky, static
+
+RECORDS = [{"n": n, "text": Random(n).randbytes(50).hex()} for n in range(3000)]
+CONTENT = jsonl(RECORDS).encode()
+TAGGED = {"ETag": '"1"'}
+SERVERS = {
+    "ranges": {"headers": TAGGED},
+    "no-ranges": {"headers": TAGGED, "ranges": False},
+    "no-version": {},
+    "weak-version": {"headers": {"ETag": 'W/"1"'}},
+}
+SIGNED = "/a%2Fb%7e%3D/x:y.jsonl?sig=a%2Fb%3d%2B+c&at=10%3A00&scope=a/b&list=[1]"
+
+
+def cut_once(before, after=None, **how):
+    """The first download is cut halfway, and `after` answers from then on."""
+    downloads = count()
+
+    def respond(request):
+        if request.method == "HEAD":
+            return before(request)
+        if next(downloads):
+            return (after or before)(request)
+        reply = before(request)
+        return Reply(reply.body, reply.status, reply.headers, cut=0.5, **how)
+
+    return respond
+
+
+def test_a_url_is_sent_as_given(serve):
+    server = serve(static(b"1\n"))
+    assert dfn.load(server.url + SIGNED).collect() == [1]
+    assert {each.target for each in server.requests} == {SIGNED}
+
+
+def test_a_redirect_is_followed_as_given(serve):
+    server = serve(static(b"1\n"))
+    front = serve(lambda request: Reply(b"", 302, {"Location": server.url + SIGNED}))
+    assert dfn.load(front.url + "/a.jsonl").collect() == [1]
+    assert {each.target for each in server.requests} == {SIGNED}
+
+
+def test_what_no_request_can_hold_is_escaped(serve):
+    server = serve(static(b"1\n"))
+    assert dfn.load(server.url + "/é 100%.jsonl").collect() == [1]
+    assert {each.target for each in server.requests} == {"/%C3%A9%20100%25.jsonl"}
+
+
+@pytest.mark.parametrize("is_exempt", [False, True], ids=["http_proxy", "no_proxy"])
+def test_the_environment_chooses_the_proxy(serve, monkeypatch, is_exempt):
+    origin, proxy = serve(static(b'"origin"\n')), serve(static(b'"proxy"\n'))
+    monkeypatch.setenv("http_proxy", proxy.url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1" if is_exempt else "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    assert dfn.load(origin.url + "/a.jsonl").collect() == ["origin" if is_exempt else "proxy"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"headers": {"Key": "k"}, "block_size": 0, "cache_type": "none"},
+        {"client_kwargs": {"headers": {"Key": "k"}, "trust_env": False}},
+        {"params": {"key": "k"}, "ssl": False, "timeout": 30},
+    ],
+    ids=["headers", "client_kwargs", "params"],
+)
+def test_the_options_of_fsspec_hold(serve, options):
+    def respond(request):
+        has_key = "key" in request.headers | request.query
+        return static(b"1\n")(request) if has_key else Reply(b"", 403)
+
+    assert dfn.load(serve(respond).url + "/a.jsonl", storage_options=options).collect() == [1]
+
+
+@pytest.mark.parametrize("kind", SERVERS.values(), ids=SERVERS)
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet", "a.arrow"])
+def test_faults_change_nothing(serve, name, kind):
+    dfn.load(RECORDS).write(name)
+    with open(name, "rb") as file:
+        server = serve(flaky(cut_once(static(file.read(), **kind)), seed=1, share=0.4))
+    ds = dfn.load(f"{server.url}/{name}", storage_options={"retries": 9})
+    assert ds.collect() == RECORDS
+
+
+def test_after_a_cut_only_the_rest_is_fetched(serve):
+    server = serve(cut_once(static(CONTENT, TAGGED)))
+    assert dfn.load(server.url + "/a.jsonl").collect() == RECORDS
+    assert server.requests[-1].headers["range"].startswith("bytes=")
+
+
+@pytest.mark.parametrize("kind", SERVERS.values(), ids=SERVERS)
+def test_a_cut_is_noticed_in_an_answer_with_no_length(serve, kind):
+    server = serve(cut_once(static(b"1\n" * 1000, **kind), declares_length=False))
+    assert dfn.load(server.url + "/a.jsonl").count() == 1000
+
+
+@pytest.mark.parametrize("kind", SERVERS.values(), ids=SERVERS)
+def test_two_versions_are_never_mixed(serve, kind):
+    headers = {name: tag.replace("1", "2") for name, tag in kind.get("headers", {}).items()}
+    new = static(CONTENT.replace(b"text", b"TEXT"), **kind | {"headers": headers})
+    old = cut_once(static(CONTENT, **kind), new, declares_length=False)
+    with pytest.raises(dfn.DatafunError, match="replaced or changed"):
+        dfn.load(serve(old).url + "/a.jsonl").collect()
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("a.jsonl.gz", gzip.compress(CONTENT)),
+        ("a.jsonl.gz", gzip.compress(gzip.compress(CONTENT))),
+        ("a.jsonl", gzip.compress(CONTENT)),
+    ],
+    ids=["repeats-the-name", "on-top-of-the-name", "plain-name"],
+)
+@pytest.mark.parametrize("is_cut", [False, True], ids=["whole", "cut"])
+def test_content_encoding(serve, name, body, is_cut):
+    whole = static(body, TAGGED | {"Content-Encoding": "gzip"})
+    server = serve(cut_once(whole, cut_once(whole)) if is_cut else whole)
+    assert dfn.load(f"{server.url}/{name}").collect() == RECORDS
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [(Reply(b"", 503), "503.*3 tries"), (DROP, "3 tries"), (Reply(b"", 403), "403")],
+    ids=["busy", "dropped", "forbidden"],
+)
+def test_an_error_names_the_file_and_not_its_signature(serve, reply, words):
+    url = serve(lambda request: reply).url + "/a.jsonl?sig=secret"
+    with pytest.raises(dfn.DatafunError, match=rf"a\.jsonl failed.*{words}") as raised:
+        dfn.load(url, storage_options={"retries": 2}).collect()
+    assert "secret" not in message(raised)
