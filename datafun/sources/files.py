@@ -51,7 +51,10 @@ class FileSource(PartitionedSource[Part]):
         return str(self.listing)
 
     def partitions(self, context: StepContext) -> Sequence[Part]:
-        return [Part(file) for file in self.listing.data_files(context.warn_once)]
+        files = self.listing.data_files(context.warn_once)
+        for storage in {file.storage for file in files}:
+            context.scope.resources.callback(storage.release)
+        return [Part(file) for file in files]
 
     def settings(self) -> dict[str, Any]:
         own = {name: as_setting(value) for name, value in self.reader.settings().items()}

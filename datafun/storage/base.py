@@ -81,6 +81,9 @@ class Storage(ABC):
     def confirm(self, opened: BinaryIO) -> None:  # noqa: B027
         """All that matters of an open file has been read: check it, where that is possible."""
 
+    def release(self) -> None:  # noqa: B027
+        """Close what it has kept open between files, such as an archive. It stays usable."""
+
     def where(self, path: str) -> str:
         """Words that say where a path was looked for."""
         return ""

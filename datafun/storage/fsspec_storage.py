@@ -77,6 +77,9 @@ class FsspecStorage(Storage):
     def _locate(self, url: str) -> tuple[Any, str]:
         return self._systems.locate(url)
 
+    def release(self) -> None:
+        self._systems.close_archives()
+
     def _file(self, url: str, pattern: str, path: str, info: Mapping[str, Any]) -> File:
         return _Listed(
             self,

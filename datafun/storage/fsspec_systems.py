@@ -51,6 +51,9 @@ class Systems:
         _forget_listings(system)
         return system, path
 
+    def close_archives(self) -> None:
+        self._archives.clear()
+
     @staticmethod
     def _prepare_last_link(url: str, options: dict[str, Any]) -> None:
         """It is where the bytes of a chain come from."""

@@ -269,4 +269,6 @@ def test_an_object_listed_without_a_checksum_is_checked(bucket, name):
     bucket.objects[name] = described, data.replace(text, text[::-1])
     with pytest.raises(dfn.DatafunError, match="failed its crc32c check"):
         ds.collect()
-    assert not [each for each in bucket.server.requests if each.path.startswith("/storage/v1/b/data/o/")]
+    assert not [
+        each for each in bucket.server.requests if each.path.startswith("/storage/v1/b/data/o/")
+    ]

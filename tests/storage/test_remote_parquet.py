@@ -42,7 +42,9 @@ def host(request, serve, monkeypatch):
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
-@pytest.mark.parametrize("arrange", [lambda ds: ds, lambda ds: ds.shard(1, 0)], ids=["plain", "shard"])
+@pytest.mark.parametrize(
+    "arrange", [lambda ds: ds, lambda ds: ds.shard(1, 0)], ids=["plain", "shard"]
+)
 def test_a_whole_read_fetches_the_file_once(host, shape, arrange):
     url, options, server = host(content := made(*shape))
     rows = arrange(dfn.load(url, **options)).collect()

@@ -56,7 +56,8 @@ def test_a_member_has_the_url_that_opens_it(archive):
 
 
 def test_a_member_gets_the_fields_of_its_folders(archive):
-    assert dfn.load("zip://lake/*/*.csv::data.zip").collect() == [{"n": "d", "day": "1"}]
+    ds = dfn.load("zip://lake/*/*.csv::data.zip", hive=True)
+    assert ds.collect() == [{"n": "d", "day": "1"}]
 
 
 def test_workers_read_members(archive):
@@ -113,7 +114,11 @@ class Hub:
         if "/paths-info/" in path:
             return [each for each in entries if each["path"].encode() in request.body]
         if "/tree/" in path:
-            return entries if path.endswith("/main") else Reply(b"", 404, {"X-Error-Code": "EntryNotFound"})
+            return (
+                entries
+                if path.endswith("/main")
+                else Reply(b"", 404, {"X-Error-Code": "EntryNotFound"})
+            )
         return {"id": "o/r"}
 
 
