@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from datafun.errors import DataError, warn
 from datafun.util import arguments
 from datafun.util.keys import field_path
-from datafun.util.page_signs import sign_of_more
+from datafun.util.page_signs import is_odata_option, sign_of_more
 from datafun.util.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
@@ -172,7 +172,7 @@ class _FollowsLinks(Paginator):
         if self.carry is None:
             return
         names = arguments.names("carry", self.carry) if self.carry else ()
-        if any(name.startswith("$") for name in names):
+        if any(map(is_odata_option, names)):
             raise ValueError("carry cannot name a $ option: OData's next link is used as it is")
         object.__setattr__(self, "carry", names)
 

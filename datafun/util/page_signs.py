@@ -14,6 +14,12 @@ _POINTER = re.compile(
 _ABOUT_PAGES = re.compile(r"(?i)_?(links?|meta(data)?|pag(es|ing|ination|e_?info)|cursors?|next)")
 _LINK = re.compile(r"(?i)https?://|[/?]")
 _DEEPEST = 6
+_ERROR = re.compile(r"(?i)errors?(_?(messages?|msg|description))?")
+_OUTCOME = re.compile(r"(?i)ok|success|status")
+_FAILED = ("false", "error", "fail", "failed", "failure")
+#: Some APIs fill their error's field in a good answer too.
+_ALL_IS_WELL = ("0", "200", "ok", "success", "none", "null", "false")
+_REMARK = re.compile(r"(?i)messages?|msg|details?|reason|fault|exception|status|code")
 
 
 def _fields(body: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -47,21 +53,44 @@ def sign_of_more(body: Any) -> str | None:
     return next((".".join(path) for path in pointers + raised), None)
 
 
-def reported_error(body: Any) -> str | None:
-    """GraphQL's, Slack's and others' way to fail under status 200."""
-    reported = (body.get("errors") or body.get("error")) if isinstance(body, dict) else None
-    if not reported:
+def _is_error(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(value.values()) and str(value.get("code", "")).lower() not in _ALL_IS_WELL
+    return bool(value) and str(value).lower() not in _ALL_IS_WELL
+
+
+def reported_error(body: Any, items: str | None = None) -> str | None:
+    """GraphQL's, Slack's and others' way to fail under status 200. `items` may list errors."""
+    if not isinstance(body, dict):
         return None
+    fields = {name: value for name, value in body.items() if name != (items or "").split(".")[0]}
+    errors = [each for name, each in fields.items() if _ERROR.fullmatch(name) and _is_error(each)]
+    outcomes = (str(each).lower() for name, each in fields.items() if _OUTCOME.fullmatch(name))
+    if not errors and not any(outcome in _FAILED for outcome in outcomes):
+        return None
+    reported = next((error for error in errors if not isinstance(error, int)), body)
     each = reported if isinstance(reported, list) else [reported]
-    said = [error.get("message", error) if isinstance(error, dict) else error for error in each]
+    said = [error.get("message") or error if isinstance(error, dict) else error for error in each]
     return clip("; ".join(text if isinstance(text, str) else shorten(text) for text in said), 500)
 
 
-def is_graphql_error(body: Any) -> bool:
-    if not isinstance(body, dict) or not body.keys() <= {"data", "errors", "extensions"}:
-        return False
-    return bool(body.get("errors")) and not isinstance(body.get("data"), list)
+def has_remark(body: dict[str, Any]) -> bool:
+    """Whether it has a field in which a server might say that it failed."""
+    return any(map(_REMARK.fullmatch, body))
+
+
+def lists_in(body: Any) -> list[list[Any]]:
+    """Those that could hold records, and so not a list of errors."""
+    fields = (value for path, value in _fields(body) if not _ERROR.fullmatch(path[0]))
+    return [value for value in fields if isinstance(value, list)]
+
+
+def is_odata_option(name: Any) -> bool:
+    """Socrata's `$$app_token` is not one."""
+    return str(name).startswith("$") and not str(name).startswith("$$")
 
 
 def has_only_errors(body: Any) -> bool:
-    return is_graphql_error(body) and not body.get("data")
+    if not isinstance(body, dict) or not body.keys() <= {"data", "errors", "extensions"}:
+        return False
+    return bool(body.get("errors")) and not body.get("data")

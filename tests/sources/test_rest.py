@@ -100,7 +100,8 @@ def test_empty_pages_end_a_cursor_that_does_not(serve):
         (Offset(total="n"), [{"data": [1], "n": 5}, {"data": [], "n": 5}], "1 of its 5"),
         (Offset(total="count"), [{"data": [1], "n": 5}], "total='count' finds no number"),
         (Cursor("c"), [{"data": [1], "has_more": True}], "says that there is more"),
-        (Page(), [{"data": [1]}, {"error": "quota"}], "items='data' finds no field.*quota"),
+        (Page(), [{"data": [1]}, {"error": "quota"}], "answered with an error: quota"),
+        (Page(), [{"data": [1]}, {"note": "quota"}], "items='data' finds no field.*quota"),
     ],
 )
 def test_what_would_lose_or_repeat_records_raises(serve, paginate, replies, problem):

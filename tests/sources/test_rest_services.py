@@ -180,3 +180,98 @@ def test_only_a_403_that_asks_for_a_wait_is_retried(serve):
     assert rest(serve(in_turn(Reply({}, 403, {"Retry-After": "0"}), [1]))).collect() == [[1]]
     with pytest.raises(dfn.ServiceError, match="403"):
         rest(serve(in_turn(Reply({}, 403, {"X-RateLimit-Remaining": "9"}), [1]))).collect()
+
+
+@pytest.mark.parametrize("paginate", [Cursor("next"), Page()], ids=["cursor", "page"])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"errors": [{"message": "Over quota"}]},
+        {"error": "Over quota"},
+        {"error": True, "message": "Over quota"},
+        {"success": False, "message": "Over quota"},
+        {"status": "DENIED", "error_message": "Over quota"},
+    ],
+    ids=str,
+)
+def test_an_error_beside_an_empty_list_raises_and_is_not_cached(serve, failure, paginate):
+    server = serve(in_turn({"data": [1], "next": "a"}, {"data": [], **failure}))
+    with pytest.raises(dfn.ServiceError, match=r"page 2.*Over quota"):
+        rest(server, items="data", paginate=paginate, cache=True, download_path="c").collect()
+    assert os.listdir("c/rest-1") == []
+
+
+def test_an_error_beside_an_empty_list_raises_without_items(serve):
+    server = serve(in_turn({"data": [1], "next": "a"}, {"data": [], "error": "Over quota"}))
+    with pytest.raises(dfn.ServiceError, match="Over quota"):
+        rest(server, paginate=Cursor("next")).collect()
+
+
+def test_an_error_beside_a_list_of_records_warns_and_is_not_cached(serve):
+    server = serve(lambda request: {"data": [1], "error": "Cut short"})
+    with pytest.warns(dfn.DatafunWarning, match="Cut short"):
+        assert rest(server, items="data", cache=True, download_path="c").collect() == [1]
+    assert os.listdir("c/rest-1") == []
+
+
+@pytest.mark.parametrize("error", [None, [], 0, "0", {"code": "ok", "log_id": "a"}], ids=str)
+def test_an_error_field_may_say_that_all_is_well(serve, error):
+    assert rest(serve(lambda request: {"data": [], "error": error}), items="data").collect() == []
+
+
+def test_the_records_may_be_errors(serve):
+    assert rest(serve(lambda request: {"errors": [1]}), items="errors").collect() == [1]
+
+
+GOOGLE = {"items": "files", "paginate": Cursor("nextPageToken", param="pageToken")}
+FILES = {"kind": "list", "files": [1], "nextPageToken": "a"}
+
+
+@pytest.mark.parametrize(
+    "answers, records",
+    [([FILES, {"kind": "list"}], [1]), ([FILES, {"prefixes": ["a/"]}], [1]), ([{"kind": "a"}], [])],
+    ids=["last", "beside another list", "only"],
+)
+def test_a_last_page_may_omit_its_list_and_its_cursor(serve, answers, records):
+    assert rest(serve(in_turn(*answers)), **GOOGLE).collect() == records
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [{"items": [1]}],
+        [{"items": []}],
+        [{"result": {"files": [1]}, "nextPageToken": "a"}, {"kind": "list"}],
+        [FILES, {"message": "Try later"}],
+    ],
+    ids=["mistyped", "mistyped and empty", "deeper", "a complaint"],
+)
+def test_an_omitted_list_hides_no_mistake(serve, answers):
+    with pytest.raises(dfn.DataError, match="items='files' finds no field"):
+        rest(serve(in_turn(*answers)), **GOOGLE).collect()
+
+
+@pytest.mark.parametrize("carry", [None, ["$$app_token"]])
+def test_socratas_token_is_carried(serve, carry):
+    server = serve(in_turn(Reply([1], headers={"Link": "<?p=2>; rel=next"}), [2]))
+    params = {"$$app_token": "t", "$skip": 1}
+    rest(server, params=params, items=".", paginate=LinkHeader(carry=carry)).collect()
+    assert server.requests[1].query == {"p": "2", "$$app_token": "t"}
+
+
+@pytest.mark.parametrize(
+    "param, body, params",
+    [
+        ("page.cursor", {"q": 1}, {}),
+        ("page.cursor", {"page": None}, {}),
+        ("page.cursor", {"page": {"size": 9}}, {"page.cursor": None}),
+        ("page.at.cursor", {"page": {"size": 9}}, {}),
+        ("variables.cursor", {"q": 1}, {}),
+    ],
+    ids=str,
+)
+def test_a_dotted_parameter_stays_in_the_query(serve, param, body, params):
+    server = serve(in_turn({"data": [1], "next": "a"}, {"data": [2]}))
+    paginate = Cursor("next", param=param)
+    rest(server, method="POST", json=body, params=params, items="data", paginate=paginate).count()
+    assert (server.requests[1].query, server.requests[1].json) == ({param: "a"}, body)

@@ -15,7 +15,7 @@ from datafun.paginate import Reply
 from datafun.sources.rest.client import Answer
 from datafun.sources.rest.paging import FollowFunction, Pager
 from datafun.storage.atomic_file import AtomicFile, caching_in
-from datafun.util.page_signs import is_graphql_error
+from datafun.util.page_signs import reported_error
 from datafun.util.reprs import public_url
 
 Pages: TypeAlias = Generator[tuple[Any, Answer, Reply], None, None]
@@ -60,7 +60,7 @@ class Recording:
         has_errors = False
         with closing(recording):
             for position, answer, reply in pages:
-                has_errors = has_errors or is_graphql_error(answer.body)
+                has_errors = has_errors or bool(reported_error(answer.body, self._pager.items))
                 url, size = public_url(answer.url), len(answer.content)
                 head = json.dumps({"position": position, "url": url, "bytes": size})
                 with caching_in(self._folder):

@@ -4,6 +4,7 @@ A position is the link or the parameter's value to ask for, and the pages and re
 """
 
 import marshal
+import re
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +13,19 @@ from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
 from datafun.errors import DataError, ServiceError, warn
 from datafun.paginate import ABSENT, Offset, Paginator, Reply, dig
 from datafun.sources.rest.client import Answer, Client, Endpoint, RefusedError
-from datafun.util.page_signs import has_only_errors, is_graphql_error, reported_error, sign_of_more
+from datafun.util.page_signs import (
+    has_only_errors,
+    has_remark,
+    is_odata_option,
+    lists_in,
+    reported_error,
+    sign_of_more,
+)
 from datafun.util.reprs import listing, public_url, shorten
 
 #: An empty page may lie between full ones, but some APIs give fresh cursors for ever.
 _MOST_EMPTY_PAGES = 20
+_GOOGLES_CURSOR = re.compile(r"(?i)(next_?)?page_?token")
 
 
 def _pairs(query: str) -> list[tuple[str, str]]:
@@ -77,9 +86,20 @@ class Pager:
             return []
         if self._param in self.json:
             return [self._param]
-        first, *rest = self._param.split(".")
-        holder = self.json.get(first, {} if first == "variables" else ABSENT)
-        return [first, *rest] if rest and isinstance(holder, dict | None) else []
+        query = _pairs(urlsplit(self.endpoint.url).query)
+        if self._param in self.params or self._param in dict(query):
+            return []
+        *parents, _ = path = self._param.split(".")
+        # GraphQL lets a request leave out the variables that have no value yet.
+        is_variable = path[0] == "variables" and isinstance(self.json.get("query"), str)
+        holder: Any = self.json
+        for name in parents:
+            holder = holder.get(name)
+            if holder is None and is_variable:
+                return path
+            if not isinstance(holder, dict):
+                return []
+        return path if parents else []
 
     @property
     def first(self) -> tuple[Any, int, int]:
@@ -112,7 +132,7 @@ class Pager:
         present = {*hidden, *(name for name, _ in _pairs(urlsplit(link).query))}
         carry = getattr(self.paginator, "carry", None)
         names = self.params if carry is None else carry
-        return [name for name in names if name not in present and not str(name).startswith("$")]
+        return [name for name in names if name not in present and not is_odata_option(name)]
 
     def _link(self, base: str, link: Any) -> tuple[str, list[str]]:
         """A link less what it repeats of the user's query, which may be secret; and their names."""
@@ -135,7 +155,7 @@ class Pager:
         if (
             answer.body is None
             or (self.items and (records is None or answer.body == {}))
-            or (records is ABSENT and self._omits_empty_list(answer.body))
+            or (records is ABSENT and self._omits_empty_list(answer.body, received))
         ):
             records = []
         listed = records if isinstance(records, list) else None
@@ -150,32 +170,36 @@ class Pager:
             pages + 1,
             received + len(listed or ()),
         )
-        if listed is not None or not self.items or is_graphql_error(answer.body):
-            self._check_for_error(reply)
+        self._check_for_error(reply)
         if self.items and listed is None:
             raise reply.lacks("items", self.items, "field" if records is ABSENT else "list")
         return reply
 
-    def _omits_empty_list(self, body: Any) -> bool:
-        """As Google's APIs do, on a page that has a cursor. Beside another list, it is a typo."""
+    def _omits_empty_list(self, body: Any, received: int) -> bool:
+        """As Google's APIs do. Until `items` has found a record, it may be mistyped instead."""
         path = getattr(self.paginator, "path", None)
-        if not path or (pointer := dig(body, path)) is ABSENT or not pointer:
+        if not path or not isinstance(body, dict):
             return False
-        beside = dig(body, (self.items or "").rpartition(".")[0] or ".")
-        near = beside if isinstance(beside, dict) else body
-        return not any(isinstance(value, list) and value for value in near.values())
+        pointer = dig(body, path)
+        if pointer is not ABSENT and pointer:
+            beside = dig(body, (self.items or "").rpartition(".")[0] or ".")
+            return bool(received) or not any(lists_in(beside if isinstance(beside, dict) else body))
+        if has_remark(body):
+            return False
+        return bool(received) or (bool(_GOOGLES_CURSOR.fullmatch(path)) and not lists_in(body))
 
     def _check_for_error(self, reply: Reply) -> None:
         """Without `items` and a paginator, the answer is the element, and the user sees it."""
-        said = reported_error(reply.body)
+        said = reported_error(reply.body, self.items)
         if said is None:
             return
         place = f"{reply.url}, page {reply.pages}"
-        if self.items and not isinstance(dig(reply.body, self.items), list):
-            raise ServiceError(f"{place}: the server answered with an error: {said}")
-        if self.items and is_graphql_error(reply.body):
-            warn(f"{place}: its records may lack values, as the server also reports: {said}")
-        if not self.items and self.paginator and has_only_errors(reply.body):
+        if self.items and reply.records:
+            warn(f"{place}: records or values may be missing, as the server also reports: {said}")
+            return
+        lists = lists_in(reply.body)
+        is_empty = has_only_errors(reply.body) or (lists and not any(lists))
+        if self.items or (self.paginator and is_empty):
             raise ServiceError(f"{place}: the server answered with an error: {said}")
 
     def elements(self, reply: Reply) -> list[Any]:
