@@ -15,6 +15,7 @@ from datafun.sinks.elk.resume import ResumableIndexSink
 from datafun.sinks.elk.sink import IndexSink
 from datafun.storage.elk_client import Server
 from datafun.util import arguments
+from datafun.util.long_numbers import keeps_long_numbers
 from datafun.util.reprs import shorten
 
 #: No index has such a name, and a server would read many of them as a pattern or another request.
@@ -98,5 +99,11 @@ class WriteElkMethods(Fluent[T]):
         }
         if arguments.flag("resume", resume):
             every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
-            return driver.write(self._plan, ResumableIndexSink(every=every, **options), progress)
-        return driver.write(self._plan, IndexSink(**options), progress)
+            sink: IndexSink = ResumableIndexSink(every=every, **options)
+        else:
+            sink = IndexSink(**options)
+        mark = keeps_long_numbers.set(True)
+        try:
+            return driver.write(self._plan, sink, progress)
+        finally:
+            keeps_long_numbers.reset(mark)

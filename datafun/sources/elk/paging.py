@@ -1,38 +1,69 @@
 """The two ways to page through a search. In neither does a short result look complete."""
 
+import json
+import re
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from secrets import token_hex
 from typing import Any
 
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
+from datafun.engine.steps import Block
 from datafun.errors import ServiceError
 from datafun.formats.json.decoder import JSONDecoder, decode_json
 from datafun.sources.elk.query import Body
 from datafun.storage.elk_client import USE_TIEBREAKER, Client, Server
 from datafun.storage.http_errors import describe_answer
+from datafun.util.long_numbers import exact_float
 from datafun.util.reprs import shorten
 from datafun.util.retry import TransientError
 
 #: The most hits that a server gives at once, by default.
 LARGEST_PAGE = 10_000
 _DECODE = JSONDecoder(None, "utf-8")
+_SURROGATE_ESCAPE = re.compile(rb"\\u(?=[dD][89a-fA-F])")
 
 
 @cache
 def _answer_decoder() -> Any:
     """Leaves the hits undecoded, so that each is made only when it is used."""
-    from msgspec import Raw, defstruct, json
+    from msgspec import Raw, defstruct
+    from msgspec.json import Decoder
 
     hits = defstruct("Hits", [("hits", list[Raw], []), ("total", Any, None)])
     flags = [(name, Any, None) for name in ("_scroll_id", "_shards", "_clusters", "timed_out")]
-    return json.Decoder(defstruct("Answer", [("hits", hits), *flags])).decode
+    return Decoder(defstruct("Answer", [("hits", hits), *flags])).decode
+
+
+def _decode_answer(data: bytes) -> Any:
+    try:
+        return _answer_decoder()(data)
+    except ValueError:
+        # msgspec cannot even pass over a lone surrogate, so the escapes are hidden from it.
+        mask = b"\\n" + token_hex(16).encode()
+        answer = _answer_decoder()(_SURROGATE_ESCAPE.sub(lambda _: mask, data))
+        answer.hits.hits = [bytes(hit).replace(mask, b"\\u") for hit in answer.hits.hits]
+        return answer
+
+
+def _decode_exactly(hits: Iterator[bytes], reject: Reject) -> Block:
+    from msgspec.json import Decoder
+
+    decode = Decoder(float_hook=exact_float).decode
+    for text in hits:
+        try:
+            hit = decode(text)
+        except ValueError:
+            hit = json.loads(text, parse_float=exact_float)
+        yield hit
 
 
 class _Page:
     def __init__(self, data: bytes, asked: str) -> None:
         try:
-            self._answer = _answer_decoder()(data)
+            self._answer = _decode_answer(data)
         except ValueError:
             problem = describe_answer(200, data)
             raise ServiceError(f"{asked} got no search result, but {problem}") from None
@@ -65,6 +96,11 @@ class Search:
     #: The index, as it stands in a URL.
     index: str
     page_size: int
+    keeps_long_numbers: bool = False
+
+    @property
+    def _decode(self) -> Decode:
+        return _decode_exactly if self.keeps_long_numbers else _DECODE
 
     @property
     def _target(self) -> str:
@@ -85,7 +121,7 @@ class Search:
                     if given + len(hits) > total or (given < total and not hits):
                         raise _short(asked, given + len(hits), total, USE_TIEBREAKER)
                     given += len(hits)
-                    yield RawBatch(hits, None, _DECODE, fraction=given / (total or 1))
+                    yield RawBatch(hits, None, self._decode, fraction=given / (total or 1))
                     if given == total:
                         return
                     more = {"scroll": keep_alive, "scroll_id": scroll_id}
@@ -124,7 +160,9 @@ class Search:
                     )
                 position = partial(_position, hits, given, total)
                 part = min((given + len(hits)) / (total or 1), 1)
-                yield RawBatch(hits, (key, given, total), _DECODE, fraction=part, after=position)
+                yield RawBatch(
+                    hits, (key, given, total), self._decode, fraction=part, after=position
+                )
                 if not beyond:
                     break
                 key, given, total = position(len(hits))

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from datafun.dataset import Config
@@ -25,6 +25,7 @@ from datafun.sources.listing import Listing
 from datafun.storage.elk_client import Client, Server
 from datafun.storage.routing import Paths, path_list, storage_for
 from datafun.util import arguments
+from datafun.util.long_numbers import keeps_long_numbers
 from datafun.util.reprs import shorten
 from datafun.workers.reader_thread import ahead
 
@@ -57,8 +58,14 @@ class ELKDatasetConfig(Config):
     auth: Callable[[Any], Any] | None = field(default=None, repr=False)
 
 
+class _Partition(NamedTuple):
+    body: Body
+    #: It travels with the body, as a worker does not know where its hits will go.
+    keeps_long_numbers: bool
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _SearchSource(PartitionedSource[Body]):
+class _SearchSource(PartitionedSource[_Partition]):
     search: Search
     queries: Listing | Body
     span: Span | None
@@ -78,10 +85,13 @@ class _SearchSource(PartitionedSource[Body]):
     def settings(self) -> dict[str, Any]:
         return {"index": self.detail, "tiebreaker": self.tiebreaker}
 
-    def identify(self, partition: Body) -> Any:
-        return "the query", digest(partition)
+    def identify(self, partition: _Partition) -> Any:
+        return "the query", digest(partition.body)
 
-    def partitions(self, context: StepContext) -> Sequence[Body]:
+    def partitions(self, context: StepContext) -> Sequence[_Partition]:
+        return [_Partition(body, keeps_long_numbers.get()) for body in self._bodies()]
+
+    def _bodies(self) -> list[Body]:
         queries = self.queries
         bodies = [*map(read_body, queries.files())] if isinstance(queries, Listing) else [queries]
         if self.span:
@@ -112,11 +122,12 @@ class _SearchSource(PartitionedSource[Body]):
                 )
         return found
 
-    def read(self, partition: Body, start: Any, context: StepContext) -> RawBatches:
-        partition = self.span.made_exact(partition) if self.span else partition
+    def read(self, partition: _Partition, start: Any, context: StepContext) -> RawBatches:
+        body = self.span.made_exact(partition.body) if self.span else partition.body
+        search = replace(self.search, keeps_long_numbers=partition.keeps_long_numbers)
         if self.tiebreaker:
-            return ahead(self.search.after(partition, self.tiebreaker, start), 1)
-        return ahead(self.search.scroll(partition, self.keep_alive), 1)
+            return ahead(search.after(body, self.tiebreaker, start), 1)
+        return ahead(search.scroll(body, self.keep_alive), 1)
 
 
 class ELKDataset(BuiltIn[dict[str, Any]]):
