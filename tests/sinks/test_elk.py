@@ -1,5 +1,7 @@
 """`write_elk` against OpenSearch."""
 
+import json
+from copy import deepcopy
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import count
@@ -196,3 +198,112 @@ def test_a_checkpoint_is_refused_once_its_index_is_deleted(index):
     index.ask("DELETE", index.name)
     with pytest.raises(dfn.DatafunError, match=r"is gone.*To start again, delete"):
         index.write(ds, resume=True)
+
+
+def block(index):
+    index.ask("PUT", index.name, {"settings": {**SETTINGS, "blocks.write": True}})
+
+
+def close(index):
+    index.ask("PUT", index.name, {"settings": SETTINGS})
+    index.ask("POST", f"{index.name}/_close")
+
+
+def misname(index):
+    index.name = index.name.upper()
+
+
+def leave_no_write_index(index):
+    aliases = {index.name: {"is_write_index": False}}
+    index.ask("PUT", f"{index.name}-1", {"settings": SETTINGS, "aliases": aliases})
+
+
+def name_a_pipeline(index):
+    index.ask("PUT", index.name, {"settings": {**SETTINGS, "default_pipeline": index.name}})
+
+
+def add_pipeline(index, *processors):
+    index.ask("PUT", f"_ingest/pipeline/{index.name}", {"processors": processors})
+    name_a_pipeline(index)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (block, "cluster_block"),
+        (close, "index_closed"),
+        (misname, "must be lowercase"),
+        (leave_no_write_index, "no write index"),
+        (name_a_pipeline, "does not exist"),
+    ],
+)
+def test_a_fault_of_the_index_is_not_skipped(index, spoil, words):
+    spoil(index)
+    with pytest.raises(dfn.ServiceError, match=words):
+        index.write(events(2), on_error="skip")
+
+
+def test_a_value_that_reads_like_a_fault_of_the_index_costs_only_itself(index):
+    values = 0, "no write index is defined", "only write ops with an op_type of create", "\ud800"
+    failures = []
+    assert index.write([{"n": n} for n in values], on_error=failures.append).rows == 1
+    assert len(failures) == 3
+
+
+def test_a_pipeline_may_refuse_one_document(index):
+    add_pipeline(index, {"fail": {"if": "ctx.n == 1", "message": "Not one"}})
+    failures = []
+    assert index.write(events(3), on_error=failures.append).rows == 2
+    assert ["Not one" in str(failure.error) for failure in failures] == [True]
+
+
+def test_documents_that_a_pipeline_drops_are_not_counted(index):
+    add_pipeline(index, {"drop": {"if": "ctx.n == 1"}})
+    with pytest.warns(dfn.DatafunWarning, match="drops some documents"):
+        assert index.write(events(3)).rows == 2
+    assert index.numbers() == [0, 2]
+
+
+@pytest.mark.parametrize("loses_a_reply", [False, True])
+def test_equal_hits_that_share_an_id_warn_in_a_data_stream(stream, serve, loses_a_reply):
+    [event] = events(1)
+    hits = [{"_index": f".ds-logs-{n}", "_id": "a", "_source": event} for n in (1, 2)]
+    host = serve(losing_a_reply(stream.url)).url if loses_a_reply else stream.url
+    with pytest.warns(dfn.DatafunWarning, match="Of hits that share an _id"):
+        stream.write(hits, host=host)
+    assert stream.numbers() == [0]
+
+
+NUMBERS = (
+    '"long":[0.12345678901234567890123,9007199254740993.0,1e400,-1E-400,0.5],'
+    '"whole":123456789012345678901234567890,"none":null'
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        pytest.param("a", lambda ds: ds, id="plain"),
+        pytest.param(r"\ud800 \\ud800", lambda ds: ds, id="lone surrogate"),
+        pytest.param("a", lambda ds: ds.map(deepcopy).prefetch(2), id="prefetch"),
+        pytest.param("a", lambda ds: ds.map(deepcopy).parallel(2), id="parallel"),
+    ],
+)
+def test_a_copy_changes_no_number_and_no_text(index, text, steps):
+    source, document = Target(index.url), f'{{{NUMBERS},"text":"{text}"}}'
+    for each in source, index:
+        each.ask("PUT", each.name, {"settings": SETTINGS, "mappings": {"enabled": False}})
+    kind = {"content-type": "application/json"}
+    requests.put(f"{source.url}/{source.name}/_doc/1?refresh=true", document, headers=kind)
+    assert index.write(steps(source.hits())).rows == 1
+    assert requests.get(f"{index.url}/{index.name}/_source/1").text == document
+    assert source.documents() == {"1": json.loads(document)}
+    assert {type(n) for n in source.documents()["1"]["long"]} == {float}
+
+
+@pytest.mark.parametrize("query", [{"_source": False}, {"stored_fields": "_none_"}], ids=str)
+def test_a_hit_without_its_source_is_refused(index, query):
+    index.write(events(1))
+    hits = dfn.load("elk", host=index.url, index=index.name, query=query)
+    with pytest.raises(dfn.DataError, match=r"lacks its _source.*out of the query"):
+        Target(index.url).write(hits)

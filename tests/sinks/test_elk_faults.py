@@ -1,6 +1,8 @@
 """`write_elk` against a server that misbehaves, and with records that cannot be written."""
 
 from base64 import b64encode
+from datetime import time
+from functools import reduce
 from threading import Barrier, Event
 
 import pytest
@@ -151,7 +153,7 @@ def test_a_record_that_cannot_be_a_document_costs_only_itself(write, index, reco
 def test_an_error_of_the_id_function_is_raised_after_the_records_before_it(write, index):
     with pytest.raises(ZeroDivisionError) as raised:
         write([{"n": 1}, {"n": 0}, {"n": 2}], id=lambda record: 2 // record["n"])
-    assert "'write_elk', on element {'n': 0}" in message(raised)
+    assert "'write_elk' (books), on element {'n': 0}" in message(raised)
     assert list(index.documents) == ["2"]
 
 
@@ -213,3 +215,18 @@ def test_a_bad_index_name_fails_at_the_call(serve, index, name):
 def test_a_bad_option_fails_at_the_call(write, option):
     with pytest.raises((TypeError, ValueError), match=f"^{next(iter(option))} "):
         write([{}], **option)
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"),
+    [(403, "security"), (404, "index_not_found"), (503, "unavailable_shards"), (500, "translog")],
+)
+def test_a_fault_of_the_server_is_not_skipped(write, status, kind):
+    answer = {"items": [{"index": {"status": status, "error": {"type": f"{kind}_exception"}}}]}
+    with pytest.raises(dfn.ServiceError, match=kind):
+        write([{}], lambda request: answer, on_error="skip")
+
+
+def test_a_deep_record_with_a_time_is_written(write, index):
+    record = reduce(lambda inner, _: {"a": inner}, range(500), {"at": time(12)})
+    assert write([record]).rows == 1

@@ -5,16 +5,15 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
-from datafun.errors import DataError
+from datafun.errors import DataError, ServiceError
 from datafun.sinks.elk.documents import Document
-from datafun.sinks.elk.index import Index, Item, TooLargeError
+from datafun.sinks.elk.index import CREATED, Index, Item, TooLargeError, comparable
+from datafun.sinks.elk.refusals import blames_index, is_from_data_stream
 from datafun.storage.elk_client import BusyError
 from datafun.storage.http_errors import persist
 from datafun.util.retry import TransientError
 
 _REQUEST_BYTES = 1024**2
-#: How a data stream refuses `index`. Unlike asking, this also finds one that a template is to make.
-_ONLY_CREATE = "op_type of create"
 
 
 @dataclass
@@ -35,7 +34,8 @@ def _canonical(source: Any) -> str:
 
 
 def _is_among(document: Document, sources: list[Any]) -> bool:
-    return _canonical(json.loads(document.source)) in map(_canonical, sources)
+    source = json.loads(document.source, parse_float=comparable)
+    return _canonical(source) in map(_canonical, sources)
 
 
 class Delivery:
@@ -45,8 +45,10 @@ class Delivery:
         self._destination, self._index = destination, destination.index
         self._waiting = [document for document in documents if document.error is None]
         self._has_lost_reply = False
-        #: Whether a document took the place of another with its id.
+        #: Whether a document took the place of another with its id, or was taken for an equal one.
         self.has_replaced = False
+        #: How many an ingest pipeline dropped.
+        self.dropped = 0
         #: Whether an earlier run wrote other content for a row, which stays.
         self.has_kept_earlier = False
 
@@ -73,6 +75,9 @@ class Delivery:
         except TransientError as error:
             self._has_lost_reply = not isinstance(error, BusyError)
             raise
+        if all(item is CREATED for item in items):
+            del self._waiting[: len(sent)]
+            return
         again = self._sort_out(action, sent, items)
         self._waiting[: len(sent)] = again
         if all(item.status == 429 for item in items):
@@ -104,7 +109,9 @@ class Delivery:
         # Backwards, as a document that is sent again must not replace a later one.
         written: set[tuple[str, str | None]] = set()
         for document, item in zip(reversed(sent), reversed(items), strict=True):
-            if item.status < 300 and item.failure_store != "used":
+            if item.result == "noop":
+                self.dropped += 1
+            elif item.status < 300 and item.failure_store != "used":
                 written.add((document.id, document.routing))
                 self.has_replaced |= item.status == 200
             elif item.status == 429:
@@ -114,9 +121,15 @@ class Delivery:
                     again.append(document)
             elif action == "create" and item.status == 409:
                 conflicts.append(document)
-            elif action == "index" and _ONLY_CREATE in str(item.error):
+            elif action == "index" and is_from_data_stream(item.error):
                 self._destination.is_data_stream = True
                 again.append(document)
+            elif blames_index(item.status, item.error):
+                raise ServiceError(
+                    f"The index {self._index.name!r} cannot be written to: "
+                    f"{self._index.describe(item)}. The fault is not in a record, so on_error "
+                    "does not apply. Mend the index, or name another."
+                )
             else:
                 document.error = DataError(
                     f"The index {self._index.name!r} refused the document with "
@@ -145,6 +158,7 @@ class Delivery:
     def _compare(self, document: Document, sources: list[Any]) -> None:
         """For a document whose id is taken, where it cannot replace another."""
         if _is_among(document, sources):
+            self.has_replaced |= not document.is_numbered
             return
         if document.is_numbered:
             # Within one run, only an ingest pipeline can have made the difference.

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass
 from decimal import Decimal
+from itertools import repeat
 from numbers import Integral
 from typing import Any, NoReturn, TypeAlias
 from uuid import UUID
@@ -12,6 +13,7 @@ from datafun.errors import DataError
 from datafun.formats.base import RecordWriteOptions
 from datafun.formats.json.lines import JSONLinesWriter
 from datafun.util.keys import missing_field
+from datafun.util.long_numbers import dumps_exactly, holds_long_number
 from datafun.util.origins import Origin
 from datafun.util.reprs import listing, shorten
 
@@ -38,10 +40,8 @@ class Document:
     source: bytes = b""
     #: Why it is refused, here or by the server.
     error: Exception | None = None
-
-    @property
-    def size(self) -> int:
-        return len(self.source) + len(self.id) + _ACTION_BYTES
+    #: What it adds to a request.
+    size: int = 0
 
 
 @dataclass
@@ -59,6 +59,12 @@ class Naming:
 class _SourceEncoder(JSONLinesWriter):
     def refusal(self, index: int, element: Any, problem: str) -> DataError:
         return DataError(f"The record cannot be a document: {problem}")
+
+    def _carefully(self, index: int, element: Any) -> bytes:
+        line = super()._carefully(index, element)
+        if not holds_long_number(element):
+            return line
+        return dumps_exactly(self._plain(element, 1)).encode(errors="backslashreplace") + b"\n"
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -95,6 +101,12 @@ def _source_of_hit(hit: Mapping[Any, Any]) -> Any:
     return hit["_source"]
 
 
+def _is_bare_hit(element: Any) -> bool:
+    if not isinstance(element, dict) or "_index" not in element:
+        return False
+    return "_id" in element or "_score" in element
+
+
 class DocumentMaker:
     def __init__(self, index: str, id: IdOption, naming: Naming) -> None:
         self._id, self._naming = id, naming
@@ -102,6 +114,37 @@ class DocumentMaker:
 
     def __call__(self, rows: list[Any], origins: list[Origin | None]) -> list[Document]:
         """One for each row. That of a row which cannot be written has its `error`."""
+        if (ids := self._ordinary_ids(rows)) is None:
+            documents = self._one_by_one(rows, origins)
+        else:
+            documents = list(map(Document, rows, origins, ids, repeat(self._id is None)))
+            self._encode(documents, rows)
+        self._naming.taken += len(rows)
+        return documents
+
+    def _ordinary_ids(self, rows: list[Any]) -> list[str] | None:
+        """All at once, if the rows are plain records and none needs a closer look."""
+        if callable(self._id) or set(map(type, rows)) != {dict}:
+            return None
+        if any("_id" in row or "_index" in row for row in rows):
+            return None
+        if self._id is None:
+            return self._numbered_ids(self._naming.taken, len(rows))
+        values = [row.get(self._id) for row in rows]
+        if not set(map(type, values)) <= {str, int}:
+            return None
+        try:
+            ids = list(map(str, values))
+            sizes = set(map(len, map(str.encode, ids)))
+        except ValueError:  # a lone surrogate, or a number too long to print
+            return None
+        return ids if min(sizes) > 0 and max(sizes) <= _MOST_ID_BYTES else None
+
+    def _numbered_ids(self, first: int, count: int) -> list[str]:
+        token = self._naming.token
+        return [token + str(number).zfill(12) for number in range(first, first + count)]
+
+    def _one_by_one(self, rows: list[Any], origins: list[Origin | None]) -> list[Document]:
         documents = list(map(Document, rows, origins))
         named, sources = [], []
         for number, document in enumerate(documents, self._naming.taken):
@@ -110,7 +153,6 @@ class DocumentMaker:
                 named.append(document)
             except Exception as error:  # also from the user's function
                 document.error = error
-        self._naming.taken += len(rows)
         if named:
             self._encode(named, sources)
         return documents
@@ -122,6 +164,11 @@ class DocumentMaker:
         if is_hit:
             source = _source_of_hit(element)
             document.routing = element.get("_routing") and _id_text(element["_routing"])
+        elif _is_bare_hit(element):
+            raise DataError(
+                "The hit lacks its _source or its _id, so it cannot be copied. Take _source: false "
+                "and stored_fields out of the query, or map each hit to a record."
+            )
         if not (isinstance(source, (dict, Mapping)) or is_dataclass(source)):
             raise DataError(f"A document is a dict, not {shorten(source)}. Map it to one first.")
 
@@ -131,7 +178,7 @@ class DocumentMaker:
             document.id = _id_text(element["_id"])
             self._notice_id_space((element.get("_index"), document.routing))
         elif self._id is None:
-            document.id, document.is_numbered = f"{self._naming.token}{number:012}", True
+            [document.id], document.is_numbered = self._numbered_ids(number, 1), True
         elif isinstance(source, (dict, Mapping)) and self._id in source:
             document.id = _id_text(source[self._id])
             if self._id == "_id":  # a server takes it only as the id
@@ -158,6 +205,7 @@ class DocumentMaker:
             return
         for document, line in zip(documents, lines, strict=True):
             document.source = line
+            document.size = len(line) + len(document.id) + _ACTION_BYTES
 
     def _lines(self, sources: list[Any]) -> list[bytes]:
         data = self._encoder.encode_lines(sources)

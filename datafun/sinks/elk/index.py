@@ -8,11 +8,13 @@ from urllib.parse import quote
 
 from datafun.errors import ServiceError
 from datafun.sinks.elk.documents import Document
+from datafun.sinks.elk.refusals import causes
 from datafun.storage.elk_client import Client, Server
 from datafun.storage.http_errors import persist
+from datafun.util.long_numbers import LongNumber, exact_float
 from datafun.util.reprs import shorten
 
-_BULK = "_bulk?filter_path=items.*.status,items.*.error,items.*.failure_store"
+_BULK = "_bulk?filter_path=items.*.status,items.*.result,items.*.error,items.*.failure_store"
 _SEARCH = "_search?ignore_unavailable=true&allow_partial_search_results=false"
 #: An id may be in several of a stream's indexes, and a search gives only so many hits.
 _IDS_PER_SEARCH, _MOST_HITS = 500, 10_000
@@ -30,6 +32,12 @@ class Item:
     error: Any = None
     #: "used" if Elasticsearch refused the document, and kept it aside under a good status.
     failure_store: str | None = None
+    #: "noop" if an ingest pipeline dropped it.
+    result: str | None = None
+
+
+#: Stands for each item of an answer in which all are new documents.
+CREATED = Item(201)
 
 
 @dataclass
@@ -44,15 +52,36 @@ def _codec() -> tuple[Any, Any]:
     return msgspec.json.Encoder().encode, msgspec.json.Decoder(_BulkAnswer).decode
 
 
+def _items(answer: bytes, count: int) -> list[Item]:
+    from msgspec import convert
+
+    # Quotes within text are escaped, so only a field can match.
+    if answer.count(b'"status":201}') == count and b'"failure_store"' not in answer:
+        return [CREATED] * count
+    _, decode = _codec()
+    try:
+        entries = decode(answer).items
+    except ValueError:  # an error may quote a lone surrogate, which only `json` takes
+        entries = convert(json.loads(answer), _BulkAnswer).items
+    return [item for entry in entries for item in entry.values()]
+
+
 def _bulk_body(action: str, documents: list[Document]) -> bytes:
     encode, _ = _codec()
-    lines: list[bytes] = []
+    opening = b'{"%b":{"_id":' % action.encode()
+    parts: list[bytes] = []
     for document in documents:
-        address = {"_id": document.id}
+        parts += opening, encode(document.id)
         if document.routing:
-            address["routing"] = document.routing
-        lines += encode({action: address}), document.source
-    return b"\n".join([*lines, b""])
+            parts += b',"routing":', encode(document.routing)
+        parts += b"}}\n", document.source, b"\n"
+    return b"".join(parts)
+
+
+def comparable(number: str) -> Any:
+    """A `parse_float` under which numbers differ that round to one float."""
+    value = exact_float(number)
+    return {"": number} if isinstance(value, LongNumber) else value
 
 
 class Index:
@@ -71,9 +100,8 @@ class Index:
         status, answer = self._client.exchange("POST", target, body, (200, 413))
         if status == 413:
             raise TooLargeError
-        _, decode = _codec()
         try:
-            items = [item for entry in decode(answer).items for item in entry.values()]
+            items = _items(answer, len(documents))
         except ValueError:
             items = []
         if len(items) != len(documents):
@@ -85,11 +113,8 @@ class Index:
 
     def describe(self, item: Item) -> str:
         error = item.error or "it is in the data stream's failure store"
-        causes = []
-        while isinstance(error, dict):
-            causes.append(f"{error.get('type')}: {error.get('reason')}")
-            error = error.get("caused_by")
-        text = "; ".join(causes) or str(error)
+        said = [f"{cause.get('type')}: {cause.get('reason')}" for cause in causes(error)]
+        text = "; ".join(said) or str(error)
         return self._client.describe_answer(item.status, text.encode(errors="replace"))
 
     def refresh(self) -> None:
@@ -109,7 +134,7 @@ class Index:
             query = {"ids": {"values": ids[at : at + _IDS_PER_SEARCH]}}
             body = {"query": query, "size": _MOST_HITS}
             answer = self._client.request("POST", f"/{self._quoted}/{_SEARCH}", body)
-            for hit in json.loads(answer)["hits"]["hits"]:
+            for hit in json.loads(answer, parse_float=comparable)["hits"]["hits"]:
                 found.setdefault(hit["_id"], []).append(hit.get("_source"))
         return found
 

@@ -16,6 +16,8 @@ from datafun.workers.read_ahead import Failed, Finished, Inputs, Pending, ReadAh
 _REQUESTS_AT_ONCE = 4
 #: These bound a batch of refused rows, which have no size, and the wait of rows that come slowly.
 _BATCH_DOCUMENTS, _BATCH_SECONDS = 5000, 1.0
+#: The first batch goes alone, and leaves most of a server idle, so it is kept short.
+_FIRST_BATCH_DOCUMENTS = 500
 
 
 @dataclass
@@ -72,7 +74,9 @@ class IndexWriter(SinkWriter):
             if document.error is not None and self._context.must_raise(document.error):
                 self.settle()
         is_old = monotonic() - self._gathering_since > _BATCH_SECONDS
-        if is_old or len(self._gathered) >= _BATCH_DOCUMENTS:
+        is_first = not (self._tally.written or self._under_way)
+        most = _FIRST_BATCH_DOCUMENTS if is_first else _BATCH_DOCUMENTS
+        if is_old or len(self._gathered) >= most:
             self._send()
         return total
 
@@ -100,9 +104,15 @@ class IndexWriter(SinkWriter):
         for _ in self._under_way.deliver():
             pass
         delivery: Delivery = batch.ticket.result()
-        self._tally.written += len(batch.inputs.values) - len(batch.wait())
+        self._tally.written += len(batch.inputs.values) - len(batch.wait()) - delivery.dropped
         self._tally.has_replaced |= delivery.has_replaced
         self.rows = self._tally.written
+        if delivery.dropped:
+            self._context.warn_once(
+                f"An ingest pipeline of {self._destination.index.name!r} drops some documents, "
+                "which .rows does not count. Filter them out first to avoid this warning.",
+                "dropped",
+            )
         if delivery.has_kept_earlier:
             self._context.warn_once(
                 f"{self._destination.index.name!r} keeps what the interrupted run wrote for some "
@@ -127,8 +137,8 @@ class IndexWriter(SinkWriter):
         self.settle()
         if self._naming.has_several_id_spaces and self._tally.has_replaced:
             self._context.warn_once(
-                "The hits come from several indexes or routings, and some replaced a document in "
-                f"{self._destination.index.name!r}. Of hits that share an _id, only the last "
+                "The hits come from several indexes or routings, and some found their _id taken in "
+                f"{self._destination.index.name!r}. Of hits that share an _id, only one "
                 """stays. To keep all, give id=lambda hit: f"{hit['_index']}/{hit['_id']}".""",
                 "shared ids",
             )
