@@ -141,6 +141,8 @@ class TableWriter(SinkWriter):
             table.clear()
         for chunk in self._chunks():
             loader.load(chunk)
+            if self._waiting is self._session.checkpoints:
+                loader.wait()  # the next chunk comes through the same connection
         loader.wait()
         table.columns.is_frozen = False
         self._session.spool.clear()
