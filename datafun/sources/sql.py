@@ -15,12 +15,12 @@ from datafun.engine.context import KnownFields, Scope, StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
-from datafun.errors import DataError, NoFilesError
+from datafun.errors import DataError, NoFilesError, warn
 from datafun.serialize.digest import digest
 from datafun.serialize.pickling import dumps
 from datafun.sources.base import BuiltIn
 from datafun.sources.sql_text import QueryText
-from datafun.sources.sql_types import arrow_type, described
+from datafun.sources.sql_types import arrow_type, described, is_sent_rounded
 from datafun.storage.database import Database, leaving_unread
 from datafun.util.reprs import listing, shorten
 
@@ -45,7 +45,7 @@ class _QuerySource(PartitionedSource[None]):
 
     @cached_property
     def _text(self) -> QueryText:
-        return QueryText(self.query, self.database.is_mysql)
+        return QueryText(self.query, self.database.dialect)
 
     @cached_property
     def traits(self) -> Traits:
@@ -92,16 +92,31 @@ class _QuerySource(PartitionedSource[None]):
             if re.search(rf"(?i)\bin\s+:{re.escape(name)}\b", self.query)
         ]
         with self.database.connect() as connection, self.database.explained():
+            if connection.dialect.driver == "psycopg":
+                from datafun.sources.sql_postgres import warn_of_changes
+
+                warn_of_changes(connection.connection.driver_connection, self.database.is_copied)
             streaming = connection.execution_options(yield_per=_ROWS)
             query = text(self._text.for_sqlalchemy(self.params)).bindparams(*lists)
             with streaming.execute(query, self.params) as result, leaving_unread(connection):
                 names = list(result.keys())
                 if twice := {name for name in names if names.count(name) > 1}:
                     raise DataError(f"The query gives {listing(twice)} twice. Rename one with AS.")
-                kinds = (described(connection.dialect.name, c) for c in result.cursor.description)
+                description = result.cursor.description
+                kinds = (described(connection.dialect.name, each) for each in description)
                 scope.declared[self] = dict(zip(names, kinds, strict=False))
+                if self.database.is_copied:
+                    _warn_of_short_floats(connection.dialect.name, description)
                 for rows in result.partitions(_ROWS):
                     yield [dict(zip(names, row, strict=False)) for row in rows]
+
+
+def _warn_of_short_floats(dialect: str, description: Sequence[Any]) -> None:
+    if names := [column[0] for column in description if is_sent_rounded(dialect, column)]:
+        warn(
+            f"The server sends only 6 digits of a FLOAT, so the copy of {listing(names)} may "
+            "differ. To have all, select it with CAST(... AS DOUBLE)."
+        )
 
 
 def _fetched_first(pages: _Pages) -> _Pages:

@@ -1,19 +1,28 @@
 """What a query's text shows outside its strings, quoted names and comments."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 
-_QUOTED = r"""
-    --[^\n]* | /\*.*?\*/ | "[^"]*" | `[^`]*`
+_STANDARD = r""" --[^\n]* | /\*.*?\*/ | "[^"]*" | `[^`]*` | '[^']*' """
+_POSTGRES = r"""
+    (?P<nesting>/\*) | --[^\n]* | "[^"]*" | `[^`]*`
     | (?<![\w$])\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$
     | (?<!\w)[Ee]'(?:[^'\\]|\\.|'')*' | '[^']*'
 """
-_STANDARD = re.compile(_QUOTED, re.VERBOSE | re.DOTALL)
-_MYSQL = re.compile(
-    r"""(?:--\s|\#)[^\n]* | /\*.*?\*/ | `[^`]*` | '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" """,
-    re.VERBOSE | re.DOTALL,
-)
+#: The server runs what follows `/*!`, so only that mark is left out.
+_MYSQL = r"""
+    /\*M?!\d* | (?:--\s|\#)[^\n]* | /\*.*?\*/ | `[^`]*` | '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*"
+"""
+#: Any other database is read as PostgreSQL is, but with comments that do not nest.
+_OTHER = rf"/\*.*?\*/ | {_POSTGRES}"
+_QUOTED = {
+    "sqlite": rf"{_STANDARD} | \[[^\]]*\]",
+    "mssql": rf"(?P<nesting>/\*) | {_STANDARD} | \[(?:[^\]]|\]\])*\]",
+    **dict.fromkeys(("postgres", "postgresql"), _POSTGRES),
+    **dict.fromkeys(("mysql", "mariadb"), _MYSQL),
+}
+_COMMENT_MARK = re.compile(r"/\*|\*/")
 #: What SQLAlchemy takes for a parameter, wherever it stands.
 _PARAMETER = re.compile(r"(?<![:\w$\\]):[\w$]+(?![:\w$])")
 _BEFORE_A_CAST = re.compile(r"(?<![:\w$\\]):(\w+)(?=::)")
@@ -25,10 +34,32 @@ _CHANGES = frozenset(
 )
 
 
+def _end_of_comment(text: str, begin: int) -> int:
+    depth = 0
+    for mark in _COMMENT_MARK.finditer(text, begin):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    return len(text)
+
+
+def _pieces(text: str, dialect: str) -> Iterator[tuple[str, str]]:
+    """Each stretch of code, with the string, quoted name or comment that follows it."""
+    quoted = re.compile(_QUOTED.get(dialect, _OTHER), re.VERBOSE | re.DOTALL)
+    at = 0
+    while found := quoted.search(text, at):
+        begin, end = found.span()
+        if found.lastgroup == "nesting":
+            end = _end_of_comment(text, begin)
+        yield text[at:begin], text[begin:end]
+        at = end
+    yield text[at:], ""
+
+
 class QueryText:
-    def __init__(self, text: str, is_mysql: bool) -> None:
-        self._text, self._quoted = text, _MYSQL if is_mysql else _STANDARD
-        self._tokens: list[str] = _TOKEN.findall(self._quoted.sub(" ", text).lower())
+    def __init__(self, text: str, dialect: str) -> None:
+        self._pieces = list(_pieces(text, dialect))
+        self._tokens: list[str] = _TOKEN.findall(" ".join(code for code, _ in self._pieces).lower())
 
     def for_sqlalchemy(self, parameters: Collection[str]) -> str:
         """With a colon in a string as text, and `:day::date` as a parameter and its cast."""
@@ -36,12 +67,10 @@ class QueryText:
         def spaced(found: re.Match[str]) -> str:
             return found[0] + " " * (found[1] in parameters)
 
-        pieces, at = [], 0
-        for quoted in self._quoted.finditer(self._text):
-            pieces.append(_BEFORE_A_CAST.sub(spaced, self._text[at : quoted.start()]))
-            pieces.append(_PARAMETER.sub(r"\\\g<0>", quoted[0]))
-            at = quoted.end()
-        return "".join([*pieces, _BEFORE_A_CAST.sub(spaced, self._text[at:])])
+        return "".join(
+            _BEFORE_A_CAST.sub(spaced, code) + _PARAMETER.sub(r"\\\g<0>", quoted)
+            for code, quoted in self._pieces
+        )
 
     @property
     def is_ordered(self) -> bool:

@@ -31,6 +31,7 @@ _MYSQL = {
     11: "duration[us]",
     246: "decimal",
 }
+_MYSQL_FLOAT = 4
 _BY_DIALECT = {"postgresql": _POSTGRES, "mysql": _MYSQL, "mariadb": _MYSQL}
 _DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
 
@@ -43,6 +44,10 @@ def described(dialect: str, column: Sequence[Any]) -> Any:
     precision, scale = column[4], column[5]
     is_bounded = precision and scale is not None and 0 <= scale <= precision <= _DECIMAL256_DIGITS
     return (precision, scale) if is_bounded else None
+
+
+def is_sent_rounded(dialect: str, column: Sequence[Any]) -> bool:
+    return _BY_DIALECT.get(dialect) is _MYSQL and column[1] == _MYSQL_FLOAT
 
 
 def arrow_type(description: Any) -> Any:

@@ -15,6 +15,8 @@ _CONNECT_TIMEOUT = 60
 #: By their places, the databases to which this process has a connection, and a resumable write.
 _connected: list[str] = []
 _committing: list[str] = []
+#: Those that the chain of a running `write_sql` reads.
+_copied: list[str] = []
 
 
 @contextmanager
@@ -66,8 +68,13 @@ class Database:
         return self.path or f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
 
     @property
-    def is_mysql(self) -> bool:
-        return (self._url or "").startswith(("mysql", "mariadb"))
+    def dialect(self) -> str:
+        """As the URL names it, without the driver."""
+        return (self._url or "sqlite").partition("://")[0].partition("+")[0]
+
+    @property
+    def gives_json_as_text(self) -> bool:
+        return self.dialect in ("sqlite", "mysql", "mariadb")
 
     @property
     def _place(self) -> str:
@@ -89,6 +96,14 @@ class Database:
     @property
     def is_committing(self) -> bool:
         return self._place in _committing
+
+    def copying(self) -> AbstractContextManager[None]:
+        """Held while its rows go into a table."""
+        return _listed(_copied, self._place)
+
+    @property
+    def is_copied(self) -> bool:
+        return self._place in _copied
 
     def _parsed(self) -> Any:
         from sqlalchemy import URL, make_url

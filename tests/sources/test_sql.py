@@ -113,3 +113,23 @@ def test_mariadb_is_not_drained(mariadb_url):
     query = r"select seq, 'it\'s :x' as note from seq_1_to_1000000000000"
     ds = dfn.load("sql", url=mariadb.new_database(mariadb_url), query=query)
     assert ds.take(3) == [{"seq": n, "note": "it's :x"} for n in (1, 2, 3)]
+
+
+def test_brackets_quote_a_name_in_sqlite():
+    query = "select 1 as [it's :a], :i as [it's]"
+    ds = dfn.load("sql", url="sqlite://", query=query, params={"i": 2})
+    assert ds.collect() == [{"it's :a": 1, "it's": 2}]
+
+
+def test_comments_nest_in_postgresql(postgres_url):
+    query = "/* a /* b */ delete, it's :x */ select (array[:i])[1] as i, 'c' as c"
+    ds = dfn.load("sql", url=f"{postgres_url}/postgres", query=query, params={"i": 2})
+    assert ds.collect() == [{"i": 2, "c": "c"}]
+
+
+def test_mariadb_runs_some_comments(mariadb_url):
+    url = mariadb.new_database(mariadb_url)
+    query = "select 1 /*! + :i */ /*M!100000 + :i */ /* + :x */ as n"
+    assert dfn.load("sql", url=url, query=query, params={"i": 2}).collect() == [{"n": 5}]
+    with pytest.raises(dfn.DataError, match="only reads"):
+        dfn.load("sql", url=url, query="/*!50000 drop table t */").collect()
