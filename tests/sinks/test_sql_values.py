@@ -8,8 +8,11 @@ import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
+from psycopg.types.multirange import Multirange
+from psycopg.types.range import Range
 
 import datafun as dfn
+from tests.helpers import put
 from tests.sinks.databases import only
 
 MOMENT = datetime(2024, 5, 1, 12, 30, 15, 123456)
@@ -86,6 +89,8 @@ SILENT = {
         ("json", 1.5, [10**30 + 1]),
         ("text", "007", [0.1 + 0.2]),
         ("decimal(10,2)", Decimal("1.5"), ["+1"]),
+        ("string", "a7", ["007", "7", "1.10", "1e5"]),
+        ("json text", ["NaN"], [[float("nan")], {"a": float("-inf")}]),
     ],
     "postgresql": [
         ("int", 2.0, [1.5, "007", 2**31]),
@@ -100,6 +105,17 @@ SILENT = {
         ("timestamptz", "2024-05-01T12:00Z", [MOMENT, "2024-05-01T12:00:00.1234567Z"]),
         ("timestamp", pandas.Timestamp(1000), [pandas.Timestamp(1), numpy.datetime64(1, "ns")]),
         ("time(0)", time(1), [time(1, 0, 0, 5), time(1, tzinfo=UTC)]),
+        ("cents[]", [1.25], [[1.255]]),
+        ("interval day", timedelta(-2), [timedelta(hours=25)]),
+        ("interval hour to minute", timedelta(minutes=61), [timedelta(seconds=61)]),
+        ("interval year to month", timedelta(0), [timedelta(30)]),
+        ('"char"', "a", ["ab", "é"]),
+        ("name", "é" * 31, ["é" * 32]),
+        ("daterange", "[2024-05-01,infinity)", ["[2024-05-01 12:00,)", Range(MOMENT, None)]),
+        ("tsrange", Range(MOMENT, None), [Range(AWARE, None), '["2024-05-01 12:00+02",)']),
+        ("tstzmultirange", '{["2024-05-01 12:00+02",)}', [Multirange([Range(MOMENT, None)])]),
+        ("int4range", "empty", [[1, 2]]),
+        ("jsonb", ["NaN"], [[float("nan")]]),
         ("inet", "127.0.0.1", ["x", {"a": 1}]),
     ],
     "maria": [
@@ -112,7 +128,12 @@ SILENT = {
         ("binary(2)", b"ab", [b"a"]),
         ("datetime", "2024-05-01 12:00", [MOMENT, AWARE.replace(microsecond=0)]),
         ("date", date(2024, 5, 1), [MOMENT]),
-        ("enum('a', 'b')", "a", [1, "c"]),
+        ("enum('a', 'b')", "a", [1, "c", "A", "1", "a "]),
+        (r"enum('It''s \\ (1)')", r"It's \ (1)", [r"it's \ (1)"]),
+        ("set('a', 'b')", "a,b", ["b,a", "a,a", "A", "3"]),
+        ("bit(8)", 255, [1.5, "a", -1, 256, b""]),
+        ("bit(9)", b"\1\0", [b"\1"]),
+        ("longtext", ["NaN"], [[float("nan")]]),
     ],
 }
 
@@ -127,7 +148,7 @@ def test_what_the_database_would_change_is_refused(db):
     failures = []
     db.write(good + bad, on_error=failures.append)
     assert repr([failure.element for failure in failures]) == repr(bad)
-    assert len(db.rows()) == len(good)
+    assert db.query("select count(*) as n from t").collect() == [{"n": len(good)}]
 
 
 @pytest.mark.parametrize("rare", ["", "\x01\b"], ids=["common escapes", "control characters"])
@@ -195,3 +216,18 @@ def test_a_source_hands_on_its_types(db):
     db.query("select * from t").write_sql(db.url, "copy")
     types = "select data_type from information_schema.columns where table_name = 'copy' order by 1"
     assert [row["data_type"] for row in db.query(types)] == ["bigint", "date"]
+
+
+def test_a_later_write_may_bring_more_digits(db):
+    values = [Decimal("1.5"), Decimal("12345.678")]
+    for value in values:
+        db.write([{"n": value}])
+    assert list(map(Decimal, db.column("n"))) == values
+
+
+def test_an_empty_cell_hints_at_types(sqlite):
+    sqlite.run("create table t (id int, n int)")
+    with pytest.raises(dfn.DataError, match="types="):
+        dfn.load(put("in.csv", "id,n\n1,\n")).write_sql(sqlite.url, "t")
+    dfn.load("in.csv", types={"n": int}).write_sql(sqlite.url, "t")
+    assert sqlite.rows() == [{"id": 1, "n": None}]

@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from datafun.errors import CheckpointError
+from datafun.errors import CheckpointError, ServiceError
 from datafun.serialize.pickling import dumps_by_name
 from datafun.sinks.sql.dialect import MARK, Dialect, TableName
 
@@ -30,18 +30,31 @@ class Checkpoints:
         dialect = self._dialect
         dialect.begin()
         if dialect.columns(self._name) is None:
-            dialect.lock_definition(self._name)
-            dialect.execute(
-                f"CREATE TABLE IF NOT EXISTS {self._table} (target {dialect.name_type}, "
-                f"number INTEGER, piece INTEGER, data {dialect.types['bytes']}, "
-                "PRIMARY KEY (target, number, piece))"
-            )
+            self._create()
         data = self._read(0)
         saved = _unpickled(data) if data else None
         self.count = saved["chunks"] if saved else 0
         self._delete(f"number > {self.count}")  # changing a table in MariaDB has committed them
         dialect.commit()
         return saved
+
+    def _create(self) -> None:
+        dialect = self._dialect
+        dialect.lock_definition(self._name)
+        statement = (
+            f"CREATE TABLE IF NOT EXISTS {self._table} (target {dialect.name_type}, "
+            f"number INTEGER, piece INTEGER, data {dialect.types['bytes']}, "
+            "PRIMARY KEY (target, number, piece))"
+        )
+        try:
+            dialect.execute(statement)
+        except dialect.connection.dialect.loaded_dbapi.Error as error:
+            said = str(error).partition("\n")[0]
+            raise ServiceError(
+                f"resume=True needs the table {TABLE}, which cannot be made: {said}. Write without "
+                f"resume, or have an administrator run {statement}, and grant you SELECT, INSERT "
+                "and DELETE on it."
+            ) from None
 
     def save(self, state: dict[str, Any]) -> None:
         self._delete("number = 0")

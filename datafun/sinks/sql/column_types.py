@@ -29,7 +29,8 @@ KINDS: dict[type, str] = {
 class ColumnType:
     """Checkpoints store its fields. A limit of `None` is no limit."""
 
-    #: One of `KINDS`; "array"; "unknown" before a first value; "other" if the database must judge.
+    #: One of `KINDS`; "array", "range", "enum", "set", "bits" or SQLite's "number"; "unknown"
+    #: before a first value; "other" if the database must judge.
     kind: str
     low: int = -(2**63)
     high: int = 2**63 - 1
@@ -37,6 +38,11 @@ class ColumnType:
     digits: int | None = None
     scale: int | None = None
     length: int | None = None
+    most_bytes: int | None = None
+    #: An interval is a whole number of these seconds. With 0, it is one of months.
+    unit: int | None = None
+    #: Those of an enum or a set.
+    members: tuple[str, ...] = ()
     #: Shorter values are padded, or lose their own padding.
     is_padded: bool = False
     is_single_precision: bool = False

@@ -5,9 +5,9 @@ from typing import Any
 
 from datafun.errors import DataError
 from datafun.formats.base import RecordWriteOptions
-from datafun.formats.json.encoder import JSONWriter
 from datafun.sinks.sql.column_types import UNKNOWN, ColumnType, type_of, widened
 from datafun.sinks.sql.dialect import Column, Dialect
+from datafun.sinks.sql.json_cells import EncodedJSON, JSONCells
 from datafun.sinks.sql.values import MisfitError, all_fit, coerced, fitted, plain
 from datafun.util.reprs import shorten
 
@@ -15,26 +15,21 @@ from datafun.util.reprs import shorten
 ABSENT: Any = object()
 
 
-class _JSONCells(JSONWriter):
-    def text(self, value: Any) -> str:
-        return self.encode_lines([value])[:-1].decode()
-
-    def write(self, elements: list[Any]) -> None:
-        """Cells go to no file."""
-
-    def refusal(self, index: int, element: Any, problem: str) -> Any:
-        return MisfitError(problem.partition(". ")[0])
-
-
 class Columns:
     def __init__(
-        self, dialect: Dialect, table: str, columns: list[Column], schema: dict[str, ColumnType]
+        self,
+        dialect: Dialect,
+        table: str,
+        columns: list[Column],
+        schema: dict[str, ColumnType],
+        encoded_json: EncodedJSON,
     ) -> None:
+        self._encoded_json = encoded_json
         self._dialect, self._table, self._schema = dialect, table, schema
         self._columns = {dialect.folded(column.name): column for column in columns}
         #: The one field that goes to each column, by the column's name.
         self._fields: dict[str, str] = {}
-        self._json = _JSONCells(RecordWriteOptions(path=table), lambda data: None)
+        self._json = JSONCells(RecordWriteOptions(path=table), lambda data: None)
         #: No column is added or changed while this is set.
         self.is_frozen = False
 
@@ -96,6 +91,8 @@ class Columns:
             kind = self._supported(column, wider)
             cell = self._cell_of_type(column, kind, value)
         column.type, column.is_empty = kind, False
+        if type(cell) is str and type(value) is not str:
+            column.spelled_type = type(value)
         return cell
 
     def _first_type(self, column: Column, value: Any) -> ColumnType:
@@ -115,8 +112,8 @@ class Columns:
 
     def _cell_of_type(self, column: Column, kind: ColumnType, value: Any) -> Any:
         if kind.kind == "json":
-            is_read_back = not column.is_ours and self._dialect.is_json_text(value)
-            return self._dialect.bound(value if is_read_back else self._json.text(value), kind)
+            is_encoded = self._is_encoded(column, value)
+            return self._dialect.bound(value if is_encoded else self._json.text(value), kind)
         if not column.is_inferred:
             if type(value) in (dict, list) and (kind.affinity or kind.kind == "text"):
                 value = self._json.text(value)
@@ -124,11 +121,20 @@ class Columns:
                 value = coerced(value, kind)
         return self._dialect.bound(value if kind.affinity else fitted(value, kind), kind)
 
+    def _is_encoded(self, column: Column, value: Any) -> bool:
+        if type(value) is not str or column.is_inferred:
+            return False
+        may_be_read_back = self._dialect.gives_json_as_text and not column.is_ours
+        return self._encoded_json.is_encoded(self._fields[column.name], value, may_be_read_back)
+
     def _error(self, column: Column, value: Any, misfit: MisfitError) -> DataError:
         declared = column.declared or self._dialect.sql_type(column)
         held = "" if column.type == UNKNOWN or not declared else f" ({declared})"
         remedy = "give the type in schema=" if column.is_inferred else "change the column's type"
+        is_blank = type(value) is str and not value
+        hint = " To read a CSV file's empty cells as None, give it types=." if is_blank else ""
         return DataError(
             f"The column {column.name!r}{held} of {self._table} cannot hold {shorten(value)}: "
             f"{str(misfit) or f'it is of type {type(value).__name__}'}. Convert it, or {remedy}."
+            + hint
         )

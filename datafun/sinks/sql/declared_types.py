@@ -26,22 +26,45 @@ _NAMES = {
 _KIND_NAMED = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _SPECIAL = {
     "money": ColumnType("decimal", digits=17, scale=2),
-    "name": ColumnType("text", length=63),
+    "name": ColumnType("text", most_bytes=63),
+    '"char"': ColumnType("text", most_bytes=1),
     "year": ColumnType("int", low=1901, high=2155),
-    # A number would be taken for a member's place.
-    "enum": ColumnType("text", is_padded=True),
-    "set": ColumnType("text", is_padded=True),
+    "oid": ColumnType("int", low=0, high=2**32 - 1),
 }
+#: The types of the bounds, by what comes before "range" or "multirange".
+_RANGES = {
+    "int4": "integer",
+    "int8": "bigint",
+    "num": "numeric",
+    "date": "date",
+    "ts": "timestamp",
+    "tstz": "timestamp with time zone",
+}
+#: By an interval's last field.
+_UNITS = {"year": 0, "month": 0, "day": 86400, "hour": 3600, "minute": 60}
+_MEMBER = re.compile(r"'((?:[^']|'')*)'")
+_ESCAPES = {"''": "'", r"\\": "\\", r"\n": "\n", r"\r": "\r", r"\0": "\0"}
+
+
+def _members(declared: str) -> tuple[str, ...]:
+    return tuple(
+        re.sub(r"''|\\.", lambda found: _ESCAPES.get(found[0], found[0]), member)
+        for member in _MEMBER.findall(declared)
+    )
 
 
 def from_sql(declared: str, second_digits: int = 6) -> ColumnType:
     """Of text such as `numeric(10,2)`. A time that names no precision has `second_digits`."""
+    if listed := re.match(r"(?i)(enum|set)\(", declared):
+        return ColumnType(listed[1].lower(), members=_members(declared))
     declared = declared.lower()
     if declared.endswith("[]"):
         return ColumnType("array", item=from_sql(declared[:-2], second_digits))
     name = re.split(r"[ (]", declared)[0]
     if name in _SPECIAL:
         return _SPECIAL[name]
+    if (ranged := re.fullmatch(r"(\w+?)(multi)?range", name)) and ranged[1] in _RANGES:
+        return ColumnType("range", item=from_sql(_RANGES[ranged[1]]))
     kind = _KIND_NAMED.get(name, "other")
     sizes = re.search(r"\((\d+)(?:, ?(-?\d+))?\)", declared)
     size = int(sizes[1]) if sizes else None
@@ -59,7 +82,8 @@ def from_sql(declared: str, second_digits: int = 6) -> ColumnType:
         return ColumnType(kind, length=size, is_padded=name in ("char", "binary"))
     if kind in ("timestamp", "time", "interval"):
         scale = second_digits if size is None else size
-        return ColumnType(kind, scale=scale, is_aware="with time zone" in declared)
+        unit = _UNITS.get(declared.split()[-1])
+        return ColumnType(kind, scale=scale, unit=unit, is_aware="with time zone" in declared)
     return ColumnType(kind)
 
 

@@ -1,6 +1,6 @@
 """What a write needs of a database, in standard SQL. Each database's file has what differs."""
 
-import json
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
@@ -40,6 +40,8 @@ class Column:
     #: Its type follows its values.
     is_inferred: bool = False
     is_empty: bool = False
+    #: The type of the values that went into it as text, as the database lacks that type.
+    spelled_type: builtins.type | None = None
 
 
 class Dialect(ABC):
@@ -49,12 +51,15 @@ class Dialect(ABC):
     has_transactional_ddl: ClassVar[bool] = True
     #: Whether it has upserts, checkpoints and `swap`.
     is_complete: ClassVar[bool] = True
+    gives_json_as_text: ClassVar[bool] = True
     types: ClassVar[dict[str, str]] = {}
     #: The type of a key that holds tables' names.
     name_type: ClassVar[str] = "TEXT"
     placeholder: ClassVar[str] = "%s"
     quote_mark: ClassVar[str] = '"'
     insert_verb: ClassVar[str] = "INSERT"
+    #: What lets an INSERT fill a column that the database would number itself.
+    overriding: ClassVar[str] = ""
     update_verb: ClassVar[str] = "UPDATE"
     temporary_schema: ClassVar[str | None] = None
 
@@ -69,6 +74,12 @@ class Dialect(ABC):
             else:
                 cursor.execute(statement)
             return list(cursor.fetchall()) if cursor.description else []
+
+    def change(self, statement: str) -> int:
+        """Gives the number of rows that it met."""
+        with closing(self.driver.cursor()) as cursor:
+            cursor.execute(statement)
+            return int(cursor.rowcount)
 
     def for_driver(self, statement: str) -> str:
         if self.placeholder == "%s":
@@ -143,6 +154,10 @@ class Dialect(ABC):
         """The other tables whose rows would change if this one's were deleted."""
         return []
 
+    def heirs(self, table: TableName) -> list[str]:
+        """The other tables whose rows count as this one's too. Its partitions are not others."""
+        return []
+
     def unique_keys(self, table: TableName) -> list[set[str]]:
         return []
 
@@ -196,29 +211,24 @@ class Dialect(ABC):
         """As the driver takes it. Raises `MisfitError` for what this database would change."""
         return value
 
-    def is_json_text(self, value: Any) -> bool:
-        """Whether it is what the driver gives for a JSON column, and so is encoded already."""
-        if type(value) is not str or not value.startswith(("{", "[", '"')):
-            return False
-        try:
-            json.loads(value)
-        except (ValueError, RecursionError):
-            return False
-        return True
-
     @abstractmethod
     def refusal(self, error: Exception) -> str | None:
         """What the database says, if the error is about a row and not about the whole write."""
 
     @abstractmethod
-    def insert(self, table: TableName, batch: "Batch") -> None: ...
+    def insert(self, table: TableName, batch: "Batch") -> int:
+        """Gives the number of rows that went in: a trigger may skip some."""
+
+    def clear(self, table: TableName) -> None:
+        """Not TRUNCATE, which commits in MariaDB, and locks readers out in PostgreSQL."""
+        self.execute(f"DELETE FROM {self.quoted(table)}")
 
     def send(self, table: TableName, batch: "Batch") -> bool:
-        """Begin an `insert` without waiting for it, if that can be done. `has_taken` comes next."""
+        """Begin an `insert` without waiting for it, if that can be done. `taken` comes next."""
         return False
 
-    def has_taken(self) -> bool:
-        """Whether all the rows that were sent went in. If not, none did."""
+    def taken(self) -> int | None:
+        """How many of the rows that were sent went in. `None` if an error kept all out."""
         raise NotImplementedError
 
     def insert_statement(self, table: TableName, names: list[str], rows: int) -> str:
@@ -227,8 +237,15 @@ class Dialect(ABC):
             f"{self.insert_verb} INTO {self.quoted(table)} ({self.listed(names)}) VALUES {values}"
         )
 
-    def upsert(self, table: TableName, batch: "Batch", key: list[Column]) -> None:
-        """Of rows with distinct keys.
+    def learn_keys(self, table: TableName, key: list[Column]) -> None:  # noqa: B027
+        """Comes before `respelled`, outside any savepoint."""
+
+    def respelled(self, batch: "Batch") -> "Batch":
+        """With each key as the table has it, where the database takes equal ones for different."""
+        return batch
+
+    def upsert(self, table: TableName, batch: "Batch", key: list[Column]) -> int:
+        """Of rows with distinct keys. Gives the number that went in.
 
         It updates and then inserts, where `ON CONFLICT` would ask every row for the required
         columns, and MariaDB's like of it would take a clash in any unique column for a match.
@@ -238,16 +255,24 @@ class Dialect(ABC):
             self.insert(scratch, batch)
             source = self.quoted(scratch)
             match = " AND ".join(map(self.key_match, key))
+            is_there = f"EXISTS (SELECT 1 FROM {target} AS t WHERE {match})"
             key_names = {column.name for column in key}
             if others := [self.quoted(name) for name in names if name not in key_names]:
-                self.execute(self.update_statement(target, source, others, match))
-            new = f"FROM {source} AS s WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {match})"
+                count = self.change(self.update_statement(target, source, others, match))
+            else:
+                [(count,)] = self.execute(f"SELECT count(*) FROM {source} AS s WHERE {is_there}")
+            new = f"FROM {source} AS s WHERE NOT {is_there}"
             # MariaDB asks for the required columns even if there is no row to insert.
             if self.execute(f"SELECT 1 {new} LIMIT 1"):
-                self.execute(
-                    f"{self.insert_verb} INTO {target} ({self.listed(names)}) "
-                    f"SELECT {self.listed(names, 's.')} {new}"
-                )
+                count += self.insert_selected(table, names, new)
+        return min(count, len(batch))
+
+    def insert_selected(self, table: TableName, names: list[str], from_clause: str) -> int:
+        """The clause calls its table `s`."""
+        return self.change(
+            f"{self.insert_verb} INTO {self.quoted(table)} ({self.listed(names)}) "
+            f"{self.overriding} SELECT {self.listed(names, 's.')} {from_clause}"
+        )
 
     @contextmanager
     def scratch_table(self, table: TableName, names: list[str]) -> Iterator[TableName]:

@@ -14,6 +14,7 @@ from datafun.sinks.sql.column_types import ColumnType
 from datafun.sinks.sql.declared_types import from_sql
 from datafun.sinks.sql.dialect import Column, Dialect, TableName
 
+_MOST_DIGITS, _USUAL_SCALE = 38, 10
 _TYPES: dict[str, Any] = {
     "unknown": sa.UnicodeText(),
     "bool": sa.Boolean(),
@@ -103,7 +104,10 @@ class Generic(Dialect):
         kind, aware = column.type, bool(column.type.is_aware)
         found = _TYPES.get(kind.kind)
         if kind.kind == "decimal":
-            found = sa.Numeric(38, 10 if kind.scale is None else kind.scale)
+            scale = _USUAL_SCALE if kind.scale is None else kind.scale
+            if column.is_inferred and (kind.digits or 0) <= _MOST_DIGITS - _USUAL_SCALE:
+                scale = max(scale, _USUAL_SCALE)  # a later write may bring more digits
+            found = sa.Numeric(_MOST_DIGITS, scale)
         elif kind.kind in ("timestamp", "time"):
             found = sa.DateTime(aware) if kind.kind == "timestamp" else sa.Time(aware)
         return None if found is None else str(found.compile(self._dialect))
@@ -116,7 +120,7 @@ class Generic(Dialect):
             return str(error.orig)
         return str(error) if isinstance(error, UnicodeEncodeError) else None
 
-    def insert(self, table: TableName, batch: Batch) -> None:
+    def insert(self, table: TableName, batch: Batch) -> int:
         # Parameters are named by number, as a column's name may hold anything.
         keys = [f"p{number}" for number in range(len(batch.names))]
         columns: list[Any] = [
@@ -125,3 +129,4 @@ class Generic(Dialect):
         target = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema)
         rows = [dict(zip(keys, row, strict=True)) for row in batch.rows()]
         self.connection.execute(target.insert(), rows)
+        return len(rows)  # not every driver counts them

@@ -16,9 +16,17 @@ Refuse = Callable[[Exception, Any, Origin | None], None]
 
 
 class Loader:
-    def __init__(self, dialect: Dialect, table: Table, options: Options, refuse: Refuse) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        table: Table,
+        options: Options,
+        refuse: Refuse,
+        skip: Callable[[int], None],
+    ) -> None:
+        """`skip` is told how many rows the table has passed over without an error."""
         self._dialect, self._table, self._options = dialect, table, options
-        self._refuse = refuse
+        self._refuse, self._skip = refuse, skip
         #: What the server is working on.
         self._sent: tuple[Chunk, Encoded] | None = None
 
@@ -46,15 +54,21 @@ class Loader:
 
     def wait(self) -> None:
         sent, self._sent = self._sent, None
-        if sent and not self._dialect.has_taken():
-            self._load_now(*sent)
+        if not sent:
+            return
+        chunk, encoded = sent
+        taken = self._dialect.taken()
+        if taken is None:
+            self._load_now(chunk, encoded)
+        elif taken < len(encoded.batch):
+            self._skip(len(encoded.batch) - taken)
 
     def abandon(self) -> None:
         """After an error elsewhere: free the connection for its rollback."""
         if self._sent:
             self._sent = None
             with suppress(Exception):
-                self._dialect.has_taken()
+                self._dialect.taken()
 
     def _load_now(self, chunk: Chunk, encoded: Encoded) -> None:
         early = sorted(encoded.refused.items(), reverse=True)
@@ -64,6 +78,8 @@ class Loader:
                 place, error = early.pop()
                 self._refuse(error, chunk.records[place], chunk.origins[place])
 
+        if self._options.key and encoded.places:
+            self._dialect.learn_keys(self._table.name, self._table.key)
         for row, said in self._refused_rows(encoded.batch, 0):
             place = encoded.places[row]
             refuse_before(place)
@@ -87,19 +103,24 @@ class Loader:
     def _try(self, batch: Batch) -> str | None:
         try:
             with self._dialect.savepoint():
-                self._write(batch)
+                skipped = self._write(batch)
         except Exception as error:
             if said := self._dialect.refusal(error):
                 return said
             raise
+        if skipped:
+            self._skip(skipped)
         return None
 
-    def _write(self, batch: Batch) -> None:
-        name = self._table.name
+    def _write(self, batch: Batch) -> int:
+        """Gives the number of rows that the table skipped."""
+        dialect, name = self._dialect, self._table.name
         if key := self._table.key:
-            latest = batch.latest([column.name for column in key])
-            for alike in latest.without_gaps(keeps_order=False):
-                self._dialect.upsert(name, alike, key)
+            batch = dialect.respelled(batch).latest([column.name for column in key])
+            parts = batch.without_gaps(keeps_order=False)
+            taken = sum(dialect.upsert(name, alike, key) for alike in parts)
         else:
-            for alike in batch.without_gaps(keeps_order=True):
-                self._dialect.insert(name, alike)
+            taken = sum(
+                dialect.insert(name, alike) for alike in batch.without_gaps(keeps_order=True)
+            )
+        return max(len(batch) - taken, 0)

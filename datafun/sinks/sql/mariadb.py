@@ -61,6 +61,8 @@ class MariaDB(Dialect):
         self.execute("SET SESSION default_storage_engine = InnoDB")
         # The stricter levels lock gaps, so that writes to other tables' checkpoints would wait.
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        # The cache gives a key the answer for another that its collation takes for the same.
+        self.execute("SET SESSION optimizer_switch = 'subquery_cache=off'")
         [(self._packet_bytes,)] = self.execute("SELECT @@max_allowed_packet")
 
     def folded(self, name: str) -> str:
@@ -118,6 +120,8 @@ class MariaDB(Dialect):
             kind = from_sql(declared, second_digits=0)
             if (f"json_valid({self.quoted(name)})",) in checks:
                 kind = ColumnType("json")
+            elif declared.startswith("bit("):
+                kind = ColumnType("bits", low=0, high=2 ** int(declared[4:-1]) - 1)
             elif comment == NO_TYPE_YET:
                 kind = UNKNOWN
             elif comment == "UTC" and declared.startswith("datetime"):
@@ -169,8 +173,11 @@ class MariaDB(Dialect):
             return None if column.is_inferred else f"DECIMAL({_MOST_DIGITS},{_MOST_SCALE})"
         if kind.digits + kind.scale > _MOST_DIGITS or kind.scale > _MOST_SCALE:
             return None
-        digits = _MOST_DIGITS if column.is_inferred else kind.digits + kind.scale
-        return f"DECIMAL({digits},{kind.scale})"
+        if not column.is_inferred:
+            return f"DECIMAL({kind.digits + kind.scale},{kind.scale})"
+        # A later write may bring more digits on either side of the point.
+        scale = _MOST_SCALE if kind.digits + _MOST_SCALE <= _MOST_DIGITS else kind.scale
+        return f"DECIMAL({_MOST_DIGITS},{scale})"
 
     def retype(self, table: TableName, changed: list[Column], columns: list[Column]) -> None:
         changes = ", ".join(f"MODIFY {self.definition(column)}" for column in changed)
@@ -220,7 +227,31 @@ class MariaDB(Dialect):
             return str(error.args[1])
         return str(error) if isinstance(error, _RefusedError | UnicodeEncodeError) else None
 
-    def insert(self, table: TableName, batch: Batch) -> None:
+    def clear(self, table: TableName) -> None:
+        """InnoDB checks row by row, so rows that refer to each other could not be deleted."""
+        referring: dict[tuple[TableName, str], list[str]] = {}
+        for schema, name, constraint, column in self.execute(
+            "SELECT table_schema, table_name, constraint_name, column_name "
+            "FROM information_schema.key_column_usage "
+            f"WHERE referenced_table_schema = {MARK} AND referenced_table_name = {MARK}",
+            table,
+        ):
+            referring.setdefault((TableName(schema, name), constraint), []).append(column)
+        if all(other != table for other, _ in referring):
+            super().clear(table)
+            return
+        self.execute(f"SET STATEMENT foreign_key_checks = 0 FOR DELETE FROM {self.quoted(table)}")
+        for (other, _), names in referring.items():
+            refers = " AND ".join(f"{self.quoted(name)} IS NOT NULL" for name in names)
+            if self.execute(
+                f"SELECT 1 FROM {self.quoted(other)} WHERE {refers} LIMIT 1 LOCK IN SHARE MODE"
+            ):
+                raise DataError(
+                    f"The rows of table {table.name!r} cannot be replaced, as rows of "
+                    f'{other.name!r} refer to them. Use mode="upsert".'
+                )
+
+    def insert(self, table: TableName, batch: Batch) -> int:
         template = self.for_driver(self.insert_statement(table, batch.names, len(batch)))
         with closing(self.driver.cursor()) as cursor:
             statement = cursor.mogrify(template, batch.cells)
@@ -232,6 +263,7 @@ class MariaDB(Dialect):
         for _, code, text in warnings:
             if code == _TRUNCATED:  # even the strict mode only notes that it has cut spaces
                 raise _RefusedError(text)
+        return len(batch)  # its triggers cannot skip a row
 
     @contextmanager
     def scratch_table(self, table: TableName, names: list[str]) -> Iterator[TableName]:

@@ -6,6 +6,7 @@ behind a pooler that hands the connection on after each one.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from time import monotonic, sleep
 from typing import Any, ClassVar
 
@@ -16,25 +17,33 @@ from datafun.sinks.sql.batches import Batch
 from datafun.sinks.sql.column_types import UNKNOWN
 from datafun.sinks.sql.declared_types import from_sql
 from datafun.sinks.sql.dialect import MARK, NO_TYPE_YET, Column, Dialect, TableName
-from datafun.sinks.sql.postgres_copy import CSV_OPTIONS, UnansweredWriter, as_csv, has_succeeded
+from datafun.sinks.sql.postgres_copy import CSV_OPTIONS, UnansweredWriter, as_csv, copied_rows
 
 #: How long the server may take to notice that a killed run has gone.
 _LOCK_TIMEOUT = 2
 _NAME_BYTES = 63
 #: Data, constraints, a view's check, a trigger's RAISE, and a row or key that is too large.
 _ROW_STATES = ("22", "23", "44", "P0001", "54000")
-#: A domain stands for the type that it is made of.
+#: A domain stands for the type that it is made of, also as the item of an array.
 _COLUMNS = f"""
 WITH RECURSIVE found AS (
-    SELECT attnum, attname, atttypid AS type, atttypmod AS size,
+    SELECT attnum, attname, atttypid AS type, atttypmod AS size, '' AS brackets, 0 AS depth,
         atthasdef OR attidentity <> '' AS has_default, col_description(attrelid, attnum) AS comment
     FROM pg_attribute WHERE attrelid = to_regclass({MARK}) AND attnum > 0 AND NOT attisdropped
     UNION ALL
-    SELECT attnum, attname, typbasetype, typtypmod, has_default OR typdefault IS NOT NULL, comment
-    FROM found JOIN pg_type t ON t.oid = type WHERE typtype = 'd'
+    SELECT attnum, attname, d.typbasetype, d.typtypmod,
+        CASE WHEN d.oid = type THEN brackets ELSE '[]' END, depth + 1,
+        has_default OR d.typdefault IS NOT NULL, comment
+    FROM found JOIN pg_type t ON t.oid = type
+    JOIN pg_type d ON d.oid = CASE WHEN t.typtype = 'd' THEN t.oid ELSE t.typelem END
+    WHERE d.typtype = 'd'
 )
-SELECT attname, format_type(type, size), has_default, comment
-FROM found JOIN pg_type t ON t.oid = type WHERE typtype <> 'd' ORDER BY attnum
+SELECT DISTINCT ON (attnum) attname, format_type(type, size) || brackets, has_default, comment
+FROM found ORDER BY attnum, depth DESC
+"""
+#: COPY passes over a table's rules, and refuses views and row-level security.
+_NEEDS_INSERT = f"""
+SELECT 1 FROM pg_class WHERE oid = to_regclass({MARK}) AND (relhasrules OR row_security_active(oid))
 """
 _IS_BARE = f"""
 SELECT relkind = 'r' AND relpersistence = 'p' AND relacl IS NULL AND reloptions IS NULL
@@ -57,6 +66,8 @@ def _lock_number(table: TableName, purpose: str) -> int:
 
 class PostgreSQL(Dialect):
     temporary_schema = "pg_temp"
+    gives_json_as_text = False
+    overriding = "OVERRIDING SYSTEM VALUE"
     types: ClassVar[dict[str, str]] = {
         "unknown": "character varying",
         "bool": "boolean",
@@ -80,6 +91,7 @@ class PostgreSQL(Dialect):
         self.driver.autocommit, self.driver.prepare_threshold = True, None
         #: While a resumable write runs: the query that takes its lock, and what to say if it fails.
         self._run_lock: tuple[str, str] | None = None
+        self._takes_copy = cache(self._finds_copy_usable)
 
     def why_not_a_name(self, name: Any) -> str | None:
         problem = super().why_not_a_name(name)
@@ -146,6 +158,14 @@ class PostgreSQL(Dialect):
         )
         return [name for (name,) in found]
 
+    def heirs(self, table: TableName) -> list[str]:
+        found = self.execute(
+            "SELECT relname FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid "
+            f"WHERE inhparent = to_regclass({MARK}) AND NOT relispartition",
+            [self.quoted(table)],
+        )
+        return [name for (name,) in found]
+
     def unique_keys(self, table: TableName) -> list[set[str]]:
         found = self.execute(
             "SELECT array(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid "
@@ -187,31 +207,40 @@ class PostgreSQL(Dialect):
             self._comment(table, column)
         self.execute(f"ALTER TABLE {self.quoted(table)} {', '.join(changes)}")
 
-    def is_json_text(self, value: Any) -> bool:
-        return False
-
     def refusal(self, error: Exception) -> str | None:
         if isinstance(error, psycopg.Error) and error.sqlstate:
             said = error.diag.message_primary, error.diag.message_detail
-            return ". ".join(filter(None, said)) if error.sqlstate.startswith(_ROW_STATES) else None
+            # A policy's refusal shares its state with a missing privilege.
+            is_by_policy = error.diag.source_function == "ExecWithCheckOptions"
+            is_about_row = is_by_policy or error.sqlstate.startswith(_ROW_STATES)
+            return ". ".join(filter(None, said)) if is_about_row else None
         by_driver = psycopg.DataError, psycopg.ProgrammingError, UnicodeEncodeError
         return str(error) if isinstance(error, by_driver) else None
 
     def _copy(self, table: TableName, batch: Batch) -> str:
         return f"COPY {self.quoted(table)} ({self.listed(batch.names)}) FROM STDIN"
 
-    def insert(self, table: TableName, batch: Batch) -> None:
+    def _finds_copy_usable(self, table: TableName) -> bool:
+        return not self.execute(_NEEDS_INSERT, [self.quoted(table)])
+
+    def insert(self, table: TableName, batch: Batch) -> int:
+        if not self._takes_copy(table):
+            with self.scratch_table(table, batch.names) as scratch:
+                self.insert(scratch, batch)
+                return self.insert_selected(table, batch.names, f"FROM {self.quoted(scratch)} AS s")
         data = as_csv(batch)
         statement = f"{self._copy(table, batch)} {CSV_OPTIONS if data else ''}"
-        with self.driver.cursor() as cursor, cursor.copy(statement) as copy:
-            if data:
-                copy.write(data)
-            else:
-                for row in batch.rows():
-                    copy.write_row(row)
+        with self.driver.cursor() as cursor:
+            with cursor.copy(statement) as copy:
+                if data:
+                    copy.write(data)
+                else:
+                    for row in batch.rows():
+                        copy.write_row(row)
+            return int(cursor.rowcount)
 
     def send(self, table: TableName, batch: Batch) -> bool:
-        if not (data := as_csv(batch)):
+        if not self._takes_copy(table) or not (data := as_csv(batch)):
             return False
         self.execute("SAVEPOINT datafun")
         statement = f"{self._copy(table, batch)} {CSV_OPTIONS}"
@@ -222,17 +251,17 @@ class PostgreSQL(Dialect):
             copy.write(data)
         return True
 
-    def has_taken(self) -> bool:
-        is_taken = has_succeeded(self.driver.pgconn)
-        if not is_taken:
+    def taken(self) -> int | None:
+        count = copied_rows(self.driver.pgconn)
+        if count is None:
             self.execute("ROLLBACK TO SAVEPOINT datafun")
         self.execute("RELEASE SAVEPOINT datafun")
-        return is_taken
+        return count
 
-    def upsert(self, table: TableName, batch: Batch, key: list[Column]) -> None:
+    def upsert(self, table: TableName, batch: Batch, key: list[Column]) -> int:
         # Left to itself, the planner may read the whole table for each batch.
         self.execute("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off")
-        super().upsert(table, batch, key)
+        return super().upsert(table, batch, key)
 
     @contextmanager
     def scratch_table(self, table: TableName, names: list[str]) -> Iterator[TableName]:

@@ -38,7 +38,7 @@ def _wait(pgconn: Any, events: int) -> None:
 
 
 class UnansweredWriter(LibpqWriter):
-    """Ends the COPY, but leaves the server's answer to `has_succeeded`."""
+    """Ends the COPY, but leaves the server's answer to `copied_rows`."""
 
     def finish(self, exc: BaseException | None = None) -> None:
         if exc:
@@ -51,12 +51,13 @@ class UnansweredWriter(LibpqWriter):
             _wait(pgconn, EVENT_READ | EVENT_WRITE)
 
 
-def has_succeeded(pgconn: Any) -> bool:
-    statuses: list[int] = []
+def copied_rows(pgconn: Any) -> int | None:
+    """`None` if the COPY has failed."""
+    counts: list[int | None] = []
     while True:
         while pgconn.is_busy():
             _wait(pgconn, EVENT_READ)
         result = pgconn.get_result()
         if result is None:
-            return statuses == [ExecStatus.COMMAND_OK]
-        statuses.append(result.status)
+            return counts[0] if len(counts) == 1 else None
+        counts.append(result.command_tuples if result.status == ExecStatus.COMMAND_OK else None)

@@ -30,10 +30,13 @@ def write_table(
     checkpoint_every: float | None,
     progress: bool | None,
 ) -> Written:
-    is_read = any(database.is_same(getattr(step, "database", None)) for step in plan.walk())
-    with connected(database) as dialect, TemporaryFile() as file:
+    found = (getattr(step, "database", None) for step in plan.walk())
+    sources = [each for each in found if isinstance(each, Database)]
+    with connected(database) as dialect, TemporaryFile() as file, ExitStack() as copying:
+        for source in sources:
+            copying.enter_context(source.copying())
         _check(dialect, database, options)
-        session = Session(database, dialect, options, Spool(file), is_read)
+        session = Session(database, dialect, options, Spool(file), sources)
         sink = SQLSink(session=session, every=checkpoint_every, name="write_sql", on_error=on_error)
         return driver.write(plan, sink, progress)
 

@@ -4,6 +4,7 @@ import os
 import re
 import sqlite3
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any, ClassVar
@@ -12,6 +13,7 @@ from uuid import UUID
 from datafun.sinks.sql.batches import Batch
 from datafun.sinks.sql.column_types import ColumnType
 from datafun.sinks.sql.dialect import MARK, Column, Dialect, TableName
+from datafun.sinks.sql.sqlite_keys import Spellings, spelled_kind
 from datafun.sinks.sql.values import MisfitError, coerced, fitted
 from datafun.storage.file_lock import exclusively
 
@@ -25,14 +27,30 @@ _AFFINITIES = {
     "bytes": "BLOB|^$",
     "float": "REAL|FLOA|DOUB",
 }
+#: Of the names that SQLite does not know, those that do mean numbers.
+_MEANS_NUMBERS = re.compile("NUM|DEC|BOOL|BIT|MONEY|SERIAL|YEAR")
+#: A STRICT table knows only a few names. The others of ours hold text.
+_IN_STRICT = {
+    "unknown": "ANY",
+    "bool": "INTEGER",
+    "int": "INTEGER",
+    "float": "REAL",
+    "bytes": "BLOB",
+}
+_HEX_DIGITS = 32
 
 
-def _type_of(declared: str) -> ColumnType:
+def _type_of(declared: str, is_strict: bool) -> ColumnType:
     declared = declared.upper()
+    if is_strict and declared == "ANY":
+        return ColumnType("other", affinity="bytes")
+    if declared == f"CHAR({_HEX_DIGITS})":  # as SQLAlchemy declares a UUID
+        return ColumnType("text", length=_HEX_DIGITS, affinity="text")
     found = next((kind for kind, words in _AFFINITIES.items() if re.search(words, declared)), None)
     if declared == "DECIMAL TEXT":  # an earlier write made it
         return ColumnType("decimal")
-    return ColumnType("json" if "JSON" in declared else found or "other", affinity=found or "int")
+    kind = found or ("number" if _MEANS_NUMBERS.search(declared) else "other")
+    return ColumnType("json" if "JSON" in declared else kind, affinity=found or "int")
 
 
 def _under_affinity(value: Any, kind: str, affinity: str) -> Any:
@@ -43,7 +61,8 @@ def _under_affinity(value: Any, kind: str, affinity: str) -> Any:
     if affinity == "text":
         return fitted(value, ColumnType("text"))
     if type(value) is str and _LOOKS_NUMERIC.fullmatch(value):
-        value = coerced(value, ColumnType(affinity))
+        if kind != "other":
+            value = coerced(value, ColumnType(affinity))
         if type(value) is str:
             raise MisfitError("it would become a number")
     if type(value) is str and kind in ("int", "float"):
@@ -83,6 +102,7 @@ class SQLite(Dialect):
         self._path = self.execute("PRAGMA database_list")[0][2]
         if not self._path:
             raise ValueError("A database in memory would be gone after the write. Name a file.")
+        self._spellings: Spellings | None = None
         # Renaming a table then leaves the views and keys that name it alone.
         self.execute("PRAGMA legacy_alter_table = ON")
         # SQLite's own text for a float has only 15 digits.
@@ -113,9 +133,20 @@ class SQLite(Dialect):
             [table.name],
         )
 
+    def _is_strict(self, table: TableName) -> bool:
+        if sqlite3.sqlite_version_info < (3, 37):
+            return False
+        query = f"SELECT 1 FROM pragma_table_list({MARK}) WHERE strict"
+        return bool(self.execute(query, [table.name]))
+
+    def _is_view(self, table: TableName) -> bool:
+        query = f"SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = {MARK} COLLATE NOCASE"
+        return bool(self.execute(query, [table.name]))
+
     def columns(self, table: TableName) -> list[Column] | None:
+        is_strict = self._is_strict(table)
         return [
-            Column(name, _type_of(declared), declared, bool(has_default))
+            Column(name, _type_of(declared, is_strict), declared, bool(has_default))
             for name, declared, has_default, _ in self._described(table)
         ] or None
 
@@ -149,14 +180,21 @@ class SQLite(Dialect):
             keys.setdefault(index, set()).add(name)
         return list(keys.values())
 
+    def add_column(self, table: TableName, column: Column) -> None:
+        declared = self.sql_type(column)
+        if self._is_strict(table):
+            declared = _IN_STRICT.get(column.type.kind, "TEXT")
+        self.execute(f"ALTER TABLE {self.quoted(table)} ADD {self.quoted(column.name)} {declared}")
+
     def retype(self, table: TableName, changed: list[Column], columns: list[Column]) -> None:
         """SQLite cannot change a column's type, so the values move to a new table or column."""
+        self._spellings = None
         if all(column.is_ours for column in columns):
             self._rebuild(table, changed, columns)
             return
         target, spare = self.quoted(table), table.beside("column").name
         for column in changed:
-            self.execute(f"ALTER TABLE {target} ADD {spare} {self.sql_type(column)}")
+            self.add_column(table, replace(column, name=spare))
             self.execute(
                 f"UPDATE {target} SET {spare} = {self._converted(column)} "
                 f"WHERE {self.quoted(column.name)} IS NOT NULL"
@@ -189,6 +227,8 @@ class SQLite(Dialect):
             raise MisfitError("SQLite would store NULL for it")
         if type(value) is int:
             fitted(value, ColumnType("int"))
+        if type(value) is UUID and column.length == _HEX_DIGITS:
+            value = value.hex
         if type(value) in (Decimal, date, datetime, time, UUID):
             value = str(value)
         return _under_affinity(value, column.kind, column.affinity) if column.affinity else value
@@ -197,17 +237,28 @@ class SQLite(Dialect):
         about_rows = sqlite3.IntegrityError, sqlite3.DataError, UnicodeEncodeError, OverflowError
         return str(error) if isinstance(error, about_rows) else None
 
-    def insert(self, table: TableName, batch: Batch) -> None:
+    def insert(self, table: TableName, batch: Batch) -> int:
         width, cells = len(batch.names), batch.cells
         rows = max(_CELLS_AT_ONCE // width, 1)
         whole = len(batch) // rows * rows
+        count = 0
         if whole:
             statement = self.for_driver(self.insert_statement(table, batch.names, rows))
             step = rows * width
             groups = (cells[begin : begin + step] for begin in range(0, whole * width, step))
-            self.driver.executemany(statement, groups)
+            count = self.driver.executemany(statement, groups).rowcount
         statement = self.for_driver(self.insert_statement(table, batch.names, 1))
-        self.driver.executemany(statement, batch.slice(whole, len(batch)).rows())
+        count += self.driver.executemany(statement, batch.slice(whole, len(batch)).rows()).rowcount
+        # What a view's trigger does with a row is never counted.
+        return len(batch) if count < len(batch) and self._is_view(table) else count
+
+    def learn_keys(self, table: TableName, key: list[Column]) -> None:
+        kinds = [spelled_kind(column) for column in key]
+        if any(kinds) and not (self._spellings and self._spellings.kinds == kinds):
+            self._spellings = Spellings(self, table, key)
+
+    def respelled(self, batch: Batch) -> Batch:
+        return self._spellings.respelled(batch) if self._spellings else batch
 
     def key_match(self, column: Column) -> str:
         match = super().key_match(column)

@@ -12,6 +12,7 @@ from datafun.sinks.sql.column_types import UNKNOWN, ColumnType
 from datafun.sinks.sql.columns import Columns
 from datafun.sinks.sql.declared_types import from_arrow, from_sql
 from datafun.sinks.sql.dialect import Column, Dialect, TableName
+from datafun.sinks.sql.json_cells import EncodedJSON
 from datafun.util.reprs import listing
 
 
@@ -36,6 +37,7 @@ class Table:
         dialect: Dialect,
         options: Options,
         known_fields: Callable[[], KnownFields | None],
+        encoded_json: EncodedJSON,
         saved: list[dict[str, Any]],
     ) -> None:
         self._dialect, self._options, self._known_fields = dialect, options, known_fields
@@ -52,7 +54,7 @@ class Table:
         elif found and options.mode == "replace":
             self._check_cascades()
         self._has_key = not options.key
-        self.columns = Columns(dialect, options.shown, found or [], options.schema)
+        self.columns = Columns(dialect, options.shown, found or [], options.schema, encoded_json)
         self._restore(saved)
         for column in found or ():
             if column.type == UNKNOWN or column.is_empty:
@@ -79,6 +81,11 @@ class Table:
             raise DataError(
                 f"Replacing the rows of {self._options.shown} would delete or change rows of "
                 f'{listing(others)}, whose foreign keys refer to it. Use mode="upsert".'
+            )
+        if heirs := self._dialect.heirs(self._final):
+            raise DataError(
+                f"Replacing the rows of {self._options.shown} would delete those of "
+                f'{listing(heirs)}, which inherit from it. Use mode="upsert".'
             )
 
     def _take_up_if_empty(self, column: Column) -> None:
@@ -211,9 +218,8 @@ class Table:
         self._has_key = True
 
     def clear(self) -> None:
-        """Not TRUNCATE, which commits in MariaDB, and locks readers out in PostgreSQL."""
         if self._was_there and (self.name == self._final or not self._exists):
-            self._dialect.execute(f"DELETE FROM {self._dialect.quoted(self._final)}")
+            self._dialect.clear(self._final)
 
     def finish(self) -> None:
         """The commit that follows shows readers the result, if this has not."""

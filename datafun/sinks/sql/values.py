@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
@@ -20,6 +20,7 @@ _NUMBERS = (int, float, Decimal)
 #: With no padding, plus sign or leading zero, which a number would not keep.
 _NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
 _NANOSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
+_BETWEEN_BOUNDS = re.compile(r"[\[\](){},]")
 _TIMES: dict[str, Any] = {"date": datetime, "timestamp": datetime, "time": time}
 
 
@@ -85,6 +86,8 @@ def coerced(value: Any, column: ColumnType) -> Any:
 
 
 def _parsed(text: str, kind: str) -> Any:
+    if kind == "bits":
+        return _parsed(text, "int")
     if kind in ("int", "float", "decimal") and _NUMERAL.fullmatch(text):
         return coerced(Decimal(text), ColumnType(kind))
     if kind in _TIMES:
@@ -99,7 +102,7 @@ def _parsed(text: str, kind: str) -> Any:
 def fitted(value: Any, column: ColumnType) -> Any:
     """Raises `MisfitError` unless the column would give back its equal."""
     kinds, fit = _RULES.get(column.kind, ((), None))
-    if column.kind != "other" and type(value) not in kinds:
+    if column.kind not in ("other", "range") and type(value) not in kinds:
         raise MisfitError
     return fit(value, column) if fit else value
 
@@ -154,6 +157,8 @@ def _decimal(value: Any, column: ColumnType) -> Decimal:
 def _sized(value: str | bytes, column: ColumnType) -> str | bytes:
     if column.length is not None and len(value) > column.length:
         raise MisfitError("it is too long")
+    if column.most_bytes and len(str(value).encode(errors="replace")) > column.most_bytes:
+        raise MisfitError("it is too long")
     if column.is_padded and isinstance(value, str) and value.endswith(" "):
         raise MisfitError("it would lose the spaces at its end")
     if column.is_padded and isinstance(value, bytes) and len(value) != column.length:
@@ -170,6 +175,8 @@ def _time(value: Any, column: ColumnType) -> Any:
     microseconds = value.microseconds if is_span else value.microsecond
     if column.scale is not None and microseconds % 10 ** max(6 - column.scale, 0):
         raise MisfitError("its seconds would be rounded")
+    if column.unit is not None and (value % timedelta(0, column.unit) if column.unit else value):
+        raise MisfitError("it would be cut to the column's smallest unit")
     return value
 
 
@@ -185,6 +192,45 @@ def _array(values: list[Any], column: ColumnType) -> list[Any]:
     return items
 
 
+def _range(value: Any, column: ColumnType) -> Any:
+    """Of a range or multirange: its text, or the driver's object."""
+    assert column.item
+    if type(value) is str:
+        bounds = [bound.strip(' "') or None for bound in _BETWEEN_BOUNDS.split(value)]
+    else:
+        ranges = value if isinstance(value, Sequence) else [value]
+        if type(value) is list or not all(hasattr(each, "lower_inc") for each in ranges):
+            raise MisfitError
+        bounds = [plain(bound) for each in ranges for bound in (each.lower, each.upper)]
+    for bound in bounds:
+        if bound not in (None, "empty", "infinity", "-infinity"):
+            fitted(coerced(bound, column.item), column.item)
+    return value
+
+
+def _enum(value: str, column: ColumnType) -> str:
+    """The database would ignore case, and take a numeral for a member's place."""
+    if value not in column.members:
+        raise MisfitError("it is not exactly one of the members")
+    return value
+
+
+def _set(value: str, column: ColumnType) -> str:
+    chosen = value.split(",")
+    if value != ",".join(member for member in column.members if member in chosen):
+        raise MisfitError("it is not exactly some of the members, in their order")
+    return value
+
+
+def _bits(value: int | bytes, column: ColumnType) -> int:
+    """They are read back as bytes."""
+    if isinstance(value, bytes):
+        if len(value) != (column.high.bit_length() + 7) // 8:
+            raise MisfitError("it is of another length")
+        value = int.from_bytes(value, "big")
+    return _int(int(value), column)
+
+
 _RULES: dict[str, tuple[tuple[type, ...], Callable[[Any, ColumnType], Any] | None]] = {
     "bool": ((bool,), None),
     "int": ((int,), _int),
@@ -198,6 +244,10 @@ _RULES: dict[str, tuple[tuple[type, ...], Callable[[Any, ColumnType], Any] | Non
     "interval": ((timedelta,), _time),
     "uuid": ((UUID,), None),
     "array": ((list,), _array),
+    "range": ((), _range),
+    "enum": ((str,), _enum),
+    "set": ((str,), _set),
+    "bits": ((bool, int, bytes), _bits),
 }
 
 
@@ -209,12 +259,14 @@ def all_fit(values: list[Any], column: ColumnType) -> bool:
         values = [value for value in values if value is not None]
     if not kinds:
         return True
+    if column.kind == "enum" and kinds == {str}:
+        return set(values) <= set(column.members)
     if len(kinds) > 1 or KINDS.get(kinds.pop()) != column.kind:
         return False
     if column.kind == "int":
         return bool(column.low <= min(values) and max(values) <= column.high)
     if column.kind == "float":
         return not column.is_single_precision and column.scale is None and isfinite(sum(values))
-    if column.kind in ("text", "bytes") and not column.is_padded:
+    if column.kind in ("text", "bytes") and not column.is_padded and not column.most_bytes:
         return column.length is None or max(map(len, values)) <= column.length
     return column.kind == "bool"

@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.errors import warn
 from datafun.sinks.base import Receipt, RunState, SinkWriter
 from datafun.sinks.sql.checkpoints import Checkpoints
 from datafun.sinks.sql.dialect import Dialect
+from datafun.sinks.sql.json_cells import EncodedJSON
 from datafun.sinks.sql.loader import Loader
 from datafun.sinks.sql.spool import Chunk, Spool
 from datafun.sinks.sql.table import Options, Table
@@ -29,8 +31,8 @@ class Session:
     dialect: Dialect
     options: Options
     spool: Spool
-    #: Whether a step of the chain queries the same database.
-    is_read: bool
+    #: The databases that steps of the chain query.
+    sources: list[Database]
     checkpoints: Checkpoints | None = None
     writer: "TableWriter | None" = None
 
@@ -53,7 +55,7 @@ class TableWriter(SinkWriter):
         self._table: Table | None = None
         self._loader: Loader | None = None
         self._is_waiting: bool | None = None
-        self._in_transaction = self._is_complete = False
+        self._in_transaction = self._is_complete = self._has_skipped = False
         self._replaces = self._options.mode == "replace"
 
     def write_located(self, rows: list[Any], origins: list[Origin | None]) -> int:
@@ -72,6 +74,15 @@ class TableWriter(SinkWriter):
         self.rows -= 1
         self._context.refuse(error, record, origin)
 
+    def _skip(self, count: int) -> None:
+        self.rows -= count
+        if not self._has_skipped:
+            self._has_skipped = True
+            warn(
+                f"A trigger, rule or policy of {self._options.shown} has skipped rows, or sent "
+                "them elsewhere. They are not counted in .rows."
+            )
+
     def _must_wait(self) -> bool:
         """Whether an open transaction would be in the way until the input, or a stretch, ends.
 
@@ -79,7 +90,8 @@ class TableWriter(SinkWriter):
         connections, which the input may need. In MariaDB, a late field would commit it.
         """
         session = self._session
-        is_shared = session.is_read or session.database.connections > 1
+        is_read = any(map(session.database.is_same, session.sources))
+        is_shared = is_read or session.database.connections > 1
         return self._replaces or is_shared or not self._dialect.has_transactional_ddl
 
     @property
@@ -111,10 +123,13 @@ class TableWriter(SinkWriter):
         self._begin()
         if self._table is None or self._loader is None:
             known, saved = self._context.known_fields, self._saved
-            self._table = Table(self._dialect, self._options, known, saved["columns"])
+            encoded_json = EncodedJSON(self._session.sources, known)
+            self._table = Table(self._dialect, self._options, known, encoded_json, saved["columns"])
             if saved["rows"] and not self._replaces:
                 self._table.check_still_there()
-            self._loader = Loader(self._dialect, self._table, self._options, self._refuse)
+            self._loader = Loader(
+                self._dialect, self._table, self._options, self._refuse, self._skip
+            )
         return self._table, self._loader
 
     def _flush(self) -> None:
