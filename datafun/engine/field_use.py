@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from datafun.engine.wanted import Everything, Needs
 from datafun.util.coroutines import unchecked
+from datafun.util.field_paths import outer_names
 from datafun.util.keys import Fields, identity
 from datafun.util.reprs import function_name
 
@@ -70,7 +71,7 @@ def _of_function(f: object, position: int) -> Needs:
     if type(f) is MethodType:
         return _of_function(f.__func__, position + 1)
     if type(f) is Fields:
-        return frozenset(f.names)
+        return outer_names(f.names)
     if type(f) is partial:
         return _of_function(f.func, position + len(f.args))
     if type(f) is itemgetter:

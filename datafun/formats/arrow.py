@@ -24,7 +24,7 @@ from datafun.formats.base import (
     Reader,
     SchemaWriteOptions,
     check_columns,
-    stored_columns,
+    holding_columns,
 )
 from datafun.formats.compression import split_compression
 from datafun.formats.content import codecs_of, seekable
@@ -254,7 +254,7 @@ class ArrowReader(Reader[ArrowOptions]):
     """A batch starts at a record batch's place, and a row of it."""
 
     options_class = ArrowOptions
-    narrows = True
+    narrows = declares_nested = True
 
     def settings(self) -> dict[str, Any]:
         return {"columns": self.options.columns, "include_path": self.options.include_path}
@@ -286,7 +286,7 @@ class ArrowReader(Reader[ArrowOptions]):
         with _opened(part.file, whole=not (columns or start or part.end)) as source:
             schema = _open_reader(source).schema
             index = _range_index(part.file, schema, columns)
-            columns = stored_columns(part.file, field_names(schema, index), columns)
+            columns = holding_columns(part.file, field_names(schema, index), columns)
             check_columns(source.path, field_names(schema, index), columns)
             stored = [name for name in columns or () if name in schema.names]
             for batch in _batches(source, stored, place, part.end):

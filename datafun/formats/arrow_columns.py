@@ -13,6 +13,7 @@ import pyarrow as arrow
 from pyarrow import types
 
 from datafun.util.arrays import has_labels, is_numpy_time, unpacked
+from datafun.util.records import as_record
 
 SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": bytes}
 _MISFITS = (arrow.ArrowException, ValueError, TypeError, OverflowError)
@@ -89,7 +90,7 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value)) if value.ndim else arrow.array(value.reshape(1))[0].as_py()
     if hasattr(value, "tolist") and (items := unpacked(value)) is not value:
         return _plain(items)
-    return value
+    return value if (fields := as_record(value)) is None else _plain(fields)
 
 
 def _infer(values: list[Any]) -> Any:

@@ -32,7 +32,7 @@ from datafun.formats.base import (
     SchemaWriteOptions,
     Writer,
     check_columns,
-    stored_columns,
+    holding_columns,
 )
 from datafun.formats.compression import CODECS
 from datafun.formats.content import Content, codecs_of
@@ -41,6 +41,8 @@ from datafun.storage.base import BLOCK, File
 from datafun.util.arrays import has_labels, is_numpy_time, unpacked
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.extras import require
+from datafun.util.field_paths import outer_names
+from datafun.util.records import as_record
 from datafun.util.reprs import clip, describe_error, shorten
 
 #: Fixed, so that shards and checkpoints mean the same on every machine. It is less than for
@@ -294,9 +296,9 @@ class _RecordDecoder:
         self._read = _fastavro().schemaless_reader
         self._converting = cache(partial(_for_reading, header.schema))
         with _decoding(path, "the schema"):
-            self._schema = self._converting(columns)
+            self._schema = self._converting(columns and outer_names(columns))
             self._names = [field["name"] for field in _top_record(self._schema)["fields"]]
-        self._columns = stored_columns(file, self._names, columns)
+        self._columns = holding_columns(file, self._names, columns)
         check_columns(path, self._names, self._columns)
 
     def decode(self, block: BytesIO, size: int) -> RawBatch:
@@ -338,6 +340,7 @@ class AvroReader(Reader[AvroOptions]):
     """A batch starts at its block's offset. A block belongs to the range in which it begins."""
 
     options_class = AvroOptions
+    declares_nested = True
 
     def settings(self) -> dict[str, Any]:
         return {"columns": self.options.columns, "include_path": self.options.include_path}
@@ -418,7 +421,7 @@ def _plain(value: Any) -> Any:
         return value
     if hasattr(value, "tolist") and (items := unpacked(value)) is not value:
         return _plain(items)
-    return value
+    return value if (fields := as_record(value)) is None else _plain(fields)
 
 
 def _infer_record(

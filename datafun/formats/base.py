@@ -13,6 +13,7 @@ from datafun.errors import DataError, warn
 from datafun.storage.base import File
 from datafun.util import arguments
 from datafun.util.arrays import loses_labels
+from datafun.util.field_paths import outermost
 from datafun.util.reprs import listing, shorten
 
 Extensions = str | Sequence[str] | None
@@ -69,6 +70,14 @@ def stored_columns(
     return [name for name in columns if name not in given] or names[:1]
 
 
+def holding_columns(
+    file: File, names: Sequence[str], columns: Sequence[str] | None
+) -> Sequence[str] | None:
+    """`stored_columns`, for a format that `declares_nested`: a path needs the column it lies in."""
+    stored = stored_columns(file, names, columns)
+    return stored and outermost(names, stored)
+
+
 def path_field(include_path: bool | str) -> str:
     return include_path if isinstance(include_path, str) else "path"
 
@@ -104,6 +113,8 @@ class Reader(ABC, Generic[Options]):
     fills_columns: ClassVar[bool] = False
     #: Its writers leave the fields that folders hold out of the files.
     has_folder_fields: ClassVar[bool] = False
+    #: Its files declare nested columns. It reads those that hold the paths in `columns=`.
+    declares_nested: ClassVar[bool] = False
     #: Its batches have block decoders.
     narrows: ClassVar[bool] = False
 

@@ -17,13 +17,21 @@ from datafun.formats.arrow_batches import to_records
 from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.arrow_types import always_converts, has_empty_struct
-from datafun.formats.base import Extensions, Part, Reader, check_columns, path_field, stored_columns
+from datafun.formats.base import (
+    Extensions,
+    Part,
+    Reader,
+    check_columns,
+    holding_columns,
+    path_field,
+)
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
 from datafun.formats.parquet_groups import RowGroups
 from datafun.formats.prefetched import Prefetched
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
+from datafun.util.field_paths import outer_names
 
 _SAMPLE_ROWS = 8192
 #: In a footer: the types of the fields that the folders above the file hold.
@@ -100,7 +108,7 @@ class _WholeRecords:
 
 class ParquetReader(Reader[ParquetOptions]):
     options_class = ParquetOptions
-    narrows = has_folder_fields = True
+    narrows = has_folder_fields = declares_nested = True
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -138,6 +146,8 @@ class ParquetReader(Reader[ParquetOptions]):
     def _read(self, part: Part, start: Any, wanted: Wanted, for_tables: bool) -> RawBatches:
         file, path, columns = part.file, part.file.path, self.options.columns
         fields = WHOLE_RECORDS.fields if wanted.is_late or for_tables else wanted.fields
+        if not isinstance(fields, Everything):
+            fields = outer_names(fields)
         if own_path := self.options.include_path:  # a record that has such a field is refused
             fields = union(fields, frozenset([path_field(own_path)]))
         is_narrow = not isinstance(fields, Everything)
@@ -147,7 +157,7 @@ class ParquetReader(Reader[ParquetOptions]):
                     f"{path} is several Parquet files joined end to end. "
                     "Keep each in a file of its own."
                 )
-            columns = stored_columns(file, groups.names, columns)
+            columns = holding_columns(file, groups.names, columns)
             check_columns(path, groups.names, columns)
             has_int96 = bool(groups.int96_fields(columns))
             is_narrow = is_narrow and not (has_int96 or groups.has_periods)

@@ -19,6 +19,7 @@ from datafun.incremental.window import Identity, Window, check_comparable
 from datafun.serialize.canonical_keys import canonical
 from datafun.serialize.content import content_hash
 from datafun.serialize.digest import digest
+from datafun.util.field_paths import find, replaced
 from datafun.util.keys import Fields, key_names
 
 #: How many more records are remembered before those that `lag` has left behind are forgotten.
@@ -133,7 +134,8 @@ class NewRecords(Node):
         if self.key:
             return blake2b(canonical(key).encode(), digest_size=12).hexdigest()
         if isinstance(self.by, Fields):  # the position stands for it, in whatever form it comes
-            record = {**record, self.by.names[0]: None}
+            found = find(record, self.by.names[0])
+            record = replaced(record, found.steps, None) if found else record
         try:
             text = canonical(_without_nulls(record))
         except TypeError:  # it holds an object of the user's

@@ -1,7 +1,7 @@
 """Steps that reshape dict records. Each makes new dicts."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
@@ -17,8 +17,17 @@ from datafun.operators.map import Map
 from datafun.util import arguments
 from datafun.util.about_record import ListOfFields
 from datafun.util.coroutines import refuse
-from datafun.util.keys import missing_field
+from datafun.util.field_paths import (
+    NOT_THERE,
+    fields_of,
+    find_all,
+    is_path,
+    outer_names,
+    picked,
+    without,
+)
 from datafun.util.reprs import listing, shorten
+from datafun.util.snapshots import IMMUTABLE, snapshot
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -28,10 +37,12 @@ _KEEPS_VALUES = replace(PER_ELEMENT, keeps_values=True)
 _RESHAPES = replace(_KEEPS_VALUES, passes_records=True, reshapes=True)
 
 
-class _Reshaping(Map):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reshaping(Map):
     """`f` is a partial, whose first argument says which fields."""
 
     traits = PER_ELEMENT
+    missing_ok: bool = False
 
     @property
     def argument(self) -> Any:
@@ -42,15 +53,24 @@ class _Reshaping(Map):
         return ", ".join(map(str, self.argument))
 
     def settings(self) -> dict[str, Any]:
+        return self._own_settings() | ({"missing_ok": True} if self.missing_ok else {})
+
+    def _own_settings(self) -> dict[str, Any]:
         return {"fields": self.detail}
 
 
-class Select(_Reshaping):
+def untyped(fields: KnownFields, changed: Iterable[str]) -> KnownFields:
+    """Without the types of these fields, or of those that they lie in."""
+    outer = outer_names(changed)
+    return {name: None if name in outer else kind for name, kind in fields.items()}
+
+
+class Select(Reshaping):
     kind = "Select"
     traits = _KEEPS_VALUES
 
     def needs(self, wanted: Needs) -> Needs:
-        return frozenset(self.argument)
+        return outer_names(self.argument)
 
     def fields_after(self, before: KnownFields) -> KnownFields:
         return {name: before.get(name) for name in self.argument}
@@ -59,41 +79,44 @@ class Select(_Reshaping):
         return batch.select(self.argument) if _has(batch, self.argument) else None
 
 
-class Drop(_Reshaping):
+class Drop(Reshaping):
     kind = "Drop"
     traits = _RESHAPES
 
     def needs(self, wanted: Needs) -> Needs:
-        return union(wanted, frozenset(self.argument))  # it raises if one is missing
+        return union(wanted, outer_names(self.argument))  # it raises if one is missing
 
     def recaller(self, before: Recall) -> Recall:
-        return partial(_recalled, before, {}, self.argument)
+        return partial(recalled, before, {}, self.argument)
 
     def fields_after(self, before: KnownFields) -> KnownFields:
-        return {name: kind for name, kind in before.items() if name not in self.argument}
+        kept = {name: kind for name, kind in before.items() if name not in self.argument}
+        return untyped(kept, self.argument)
 
     def on_table(self, batch: Any) -> Any:
         kept = [name for name in batch.schema.names if name not in self.argument]
         return batch.select(kept) if _has(batch, self.argument) else None
 
 
-class Rename(_Reshaping):
+class Rename(Reshaping):
     kind = "Rename"
     traits = _RESHAPES
 
-    def settings(self) -> dict[str, Any]:
+    def _own_settings(self) -> dict[str, Any]:
         return {"mapping": self.argument}
 
     def needs(self, wanted: Needs) -> Needs:
         names = [*self.argument, *self.argument.values()]  # a new name may be taken already
         if not all(type(name) is str for name in names):
             return Everything("renames a key that is not text")
-        return union(wanted, frozenset(names))
+        return union(wanted, outer_names(names))
 
     def recaller(self, before: Recall) -> Recall:
-        return partial(_recalled, before, self.argument, ())
+        return partial(recalled, before, self.argument, ())
 
     def fields_after(self, before: KnownFields) -> KnownFields:
+        nested = [name for name in self.argument if is_path(name) and name not in before]
+        before = untyped(before, nested) | ({} if self.missing_ok else dict.fromkeys(nested))
         return {self.argument.get(name, name): kind for name, kind in before.items()}
 
     def on_table(self, batch: Any) -> Any:
@@ -103,7 +126,7 @@ class Rename(_Reshaping):
         return batch.rename_columns(names)
 
 
-class Assign(_Reshaping):
+class Assign(Reshaping):
     kind = "Assign"
     traits = replace(CALLS_SERIALLY, passes_records=True)
 
@@ -123,7 +146,7 @@ def _has(batch: Any, fields: Iterable[str]) -> bool:
     return set(batch.schema.names).issuperset(fields)
 
 
-def _recalled(before: Recall, renamed: dict[str, str], dropped: tuple[str, ...]) -> Record | None:
+def recalled(before: Recall, renamed: dict[str, str], dropped: tuple[str, ...]) -> Record | None:
     """It lacks the fields that `assign` has added, so a missing one is no error here."""
     record = before()
     if type(record) is not dict:
@@ -134,23 +157,34 @@ def _recalled(before: Recall, renamed: dict[str, str], dropped: tuple[str, ...])
 def _select(fields: tuple[str, ...], record: Any) -> Record:
     try:
         return {name: record[name] for name in fields}
-    except (KeyError, TypeError, IndexError):
-        raise missing_field(record, fields) from None
+    except NOT_THERE:
+        pass
+    return _select_any(fields, False, record)
 
 
-def _drop(fields: tuple[str, ...], record: Any) -> Record:
+def _select_any(fields: tuple[str, ...], missing_ok: bool, record: Any) -> Record:
+    selected = picked(fields, record)
+    may_be_missing = any(value is None for value in selected.values())
+    if may_be_missing and not (missing_ok and type(record) is dict):
+        find_all(record, fields, missing_ok)
+    return selected
+
+
+def _drop(fields: tuple[str, ...], missing_ok: bool, record: Any) -> Record:
     try:
         kept = {**record}
         for name in fields:
             del kept[name]
     except (KeyError, TypeError):
-        raise missing_field(record, fields) from None
-    return kept
+        pass
+    else:
+        return kept
+    return without(record, find_all(record, fields, missing_ok).values())
 
 
-def _rename(mapping: dict[Any, Any], record: Any) -> Record:
-    if not isinstance(record, dict | Mapping) or not mapping.keys() <= record.keys():
-        raise missing_field(record, mapping)
+def _rename(mapping: dict[Any, Any], missing_ok: bool, record: Any) -> Record:
+    if type(record) is not dict or not mapping.keys() <= record.keys():
+        record = _with_nested_lifted(fields_of(record), mapping, missing_ok)
     renamed: dict[Any, Any] = {mapping.get(name, name): value for name, value in record.items()}
     if len(renamed) < len(record):
         taken = (name for name in mapping.values() if name in record and name not in mapping)
@@ -158,11 +192,27 @@ def _rename(mapping: dict[Any, Any], record: Any) -> Record:
     return renamed
 
 
+def _with_nested_lifted(record: Record, names: Iterable[Any], missing_ok: bool) -> Record:
+    """Each of the nested ones becomes a last field, which is named by its path."""
+    found = find_all(record, names, missing_ok)
+    nested = {name: each for name, each in found.items() if name not in record}
+    return without(record, nested.values()) | {name: each.value for name, each in nested.items()}
+
+
+@dataclass(frozen=True)
+class _Constant:
+    value: Any
+
+    def __call__(self, record: Record) -> Any:
+        """Each record gets a list or a dict of its own."""
+        return self.value if type(self.value) in IMMUTABLE else snapshot(self.value)
+
+
 def _assign(functions: dict[str, Callable[[Any], Any]], record: Any) -> Record:
     try:
         made = {**record}
     except TypeError:
-        raise missing_field(record, ()) from None
+        made = fields_of(record)
     for name, f in functions.items():
         try:
             made[name] = value = f(made)
@@ -179,24 +229,34 @@ def _field_names(given: tuple[Any, ...]) -> tuple[str, ...]:
 
 
 class FieldMethods(Fluent[T]):
-    def select(self, *fields: str, name: str = "select") -> "Dataset[Record]":
-        """Keep these fields, in this order.
+    def select(
+        self, *fields: str, name: str = "select", missing_ok: bool = False
+    ) -> "Dataset[Record]":
+        """Keep these fields, in this order. With `missing_ok`, one that is not there is `None`.
 
-        >>> dfn.load([{"a": 1, "b": 2}]).select("b").collect()
-        [{'b': 2}]
+        >>> dfn.load([{"a": 1, "b": {"c": 2}}]).select("b.c", "a").collect()
+        [{'b.c': 2, 'a': 1}]
         """
-        return self._then(Select(f=partial(_select, _field_names(fields)), name=name))
+        names, missing_ok = _field_names(fields), arguments.flag("missing_ok", missing_ok)
+        if missing_ok or any(map(is_path, names)):
+            f = partial(_select_any, names, missing_ok)
+        else:
+            f = partial(_select, names)
+        return self._then(Select(f=f, missing_ok=missing_ok, name=name))
 
-    def drop(self, *fields: str, name: str = "drop") -> "Dataset[Record]":
+    def drop(self, *fields: str, name: str = "drop", missing_ok: bool = False) -> "Dataset[Record]":
         """Leave out these fields.
 
         >>> dfn.load([{"a": 1, "b": 2}]).drop("b").collect()
         [{'a': 1}]
         """
-        return self._then(Drop(f=partial(_drop, _field_names(fields)), name=name))
+        f = partial(_drop, _field_names(fields), arguments.flag("missing_ok", missing_ok))
+        return self._then(Drop(f=f, missing_ok=missing_ok, name=name))
 
-    def rename(self, mapping: Mapping[str, str], name: str = "rename") -> "Dataset[Record]":
-        """Give fields new names, in their old places.
+    def rename(
+        self, mapping: Mapping[str, str], name: str = "rename", *, missing_ok: bool = False
+    ) -> "Dataset[Record]":
+        """Give fields new names, in their old places. A nested one moves to the record's end.
 
         >>> dfn.load([{"a": 1, "b": 2}]).rename({"a": "c"}).collect()
         [{'c': 1, 'b': 2}]
@@ -205,14 +265,22 @@ class FieldMethods(Fluent[T]):
             raise TypeError(f'mapping must be like {{"old": "new"}}, not {shorten(mapping)}')
         if mapping:
             arguments.names("The new names", mapping.values())
-        return self._then(Rename(f=partial(_rename, dict(mapping)), name=name))
+        f = partial(_rename, dict(mapping), arguments.flag("missing_ok", missing_ok))
+        return self._then(Rename(f=f, missing_ok=missing_ok, name=name))
 
-    def assign(self, /, **functions: Callable[[Any], Any]) -> "Dataset[Record]":
-        """Set each field to what its function makes of the record. Later ones see earlier ones.
+    def assign(self, /, **functions: Callable[[Any], Any] | object) -> "Dataset[Record]":
+        """Set each field to a constant, or to what its function makes of the record.
 
-        >>> dfn.load([{"a": 1}]).assign(b=lambda row: row["a"] + 1).collect()
-        [{'a': 1, 'b': 2}]
+        Later functions see the earlier fields.
+
+        >>> dfn.load([{"a": 1}]).assign(b=lambda row: row["a"] + 1, source="api").collect()
+        [{'a': 1, 'b': 2, 'source': 'api'}]
         """
-        for field, f in functions.items():
-            arguments.function(field, f)
-        return self._then(Assign(f=partial(_assign, functions), name="assign"))
+        for field, given in functions.items():
+            if isinstance(given, Fluent | Iterator):
+                raise TypeError(
+                    f"{field} must be a function or a constant, not {shorten(given)}. To pair "
+                    "records with other values, use zip or enumerate."
+                )
+        made = {field: f if callable(f) else _Constant(f) for field, f in functions.items()}
+        return self._then(Assign(f=partial(_assign, made), name="assign"))

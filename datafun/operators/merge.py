@@ -1,6 +1,6 @@
 """`merge`: joined rows, in the left side's order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -13,6 +13,7 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block
 from datafun.errors import DataError
+from datafun.operators.merge_validation import VALIDATIONS, RepeatCheck
 from datafun.operators.spilling import USE_TYPES, Streaming, StreamingState, WaitingInput
 from datafun.spill import memory as sizes
 from datafun.spill.disk_join import DiskMatcher, Row, usable
@@ -20,6 +21,7 @@ from datafun.spill.external_sort import Spill
 from datafun.spill.memory import Budget
 from datafun.util import arguments
 from datafun.util.codegen import define
+from datafun.util.field_paths import NOT_THERE, fields_of, is_path
 from datafun.util.key_kinds import (
     KeyKind,
     is_text_against_numbers,
@@ -34,9 +36,10 @@ from datafun.util.keys import (
     Key,
     key_function,
     key_names,
-    missing_field,
+    reading,
     tuple_hint,
 )
+from datafun.util.records import as_record
 from datafun.util.reprs import function_name, shorten
 from datafun.util.snapshots import ReuseWatch
 
@@ -53,8 +56,10 @@ class _Sides(StreamingState):
 
     probe: Callable[[Block], Block]
 
-    def __init__(self, spill: Spill, saved: Any) -> None:
+    def __init__(self, spill: Spill, saved: Any, validate: str) -> None:
         self.spill, self.is_built = spill, False
+        self.left_check = RepeatCheck("left", validate, spill) if validate[0] == "1" else None
+        self.right_check = RepeatCheck("right", validate, spill) if validate[-1] == "1" else None
         #: An earlier run has read the right side, and reported its failures.
         self.was_built: bool = bool(saved and saved["was_built"])
         #: The left row that has several matches, and those of them that are still to come.
@@ -84,6 +89,7 @@ class Merge(Streaming):
     right_key: Callable[[Any], Any]
     how: str
     suffix: str
+    validate: str
 
     @property
     def detail(self) -> str:
@@ -91,7 +97,8 @@ class Merge(Streaming):
 
     def settings(self) -> dict[str, Any]:
         keys = {"left_on": key_names(self.left_key), "right_on": key_names(self.right_key)}
-        return {**keys, "how": self.how, "suffix": self.suffix}
+        checks = {} if self.validate == "m:m" else {"validate": self.validate}
+        return {**keys, "how": self.how, "suffix": self.suffix, **checks}
 
     @property
     def _shared(self) -> list[str]:
@@ -104,12 +111,12 @@ class Merge(Streaming):
         return self.how in ("right", "outer")
 
     def start(self, context: StepContext, saved: Any) -> _Sides:
-        return _Sides(self.spill(context), saved)
+        return _Sides(self.spill(context), saved, self.validate)
 
     def must_replay(self, state: _Sides) -> bool:
         """If not, a resumed run reads the right side again, and seeks on the left."""
         is_random = any(step.traits.is_random for step in self.inputs[0].walk())
-        return self._keeps_right or state.disk is not None or is_random
+        return bool(self._keeps_right or state.disk or state.left_check or is_random)
 
     def save(self, state: _Sides, context: StepContext) -> Any:
         rest = list(copy(state.rest))
@@ -124,17 +131,23 @@ class Merge(Streaming):
     ) -> Block:
         """Each row's key is added to `keys`. Pairs would cost the garbage collector more."""
         get, only_keys = _reader(self.right_key), self.how in ("semi", "anti")
+        check = sides.right_check
         for row in ReuseWatch(context.warn_of_reuse).first_few(side.elements()):
             try:
-                key = get(row)
+                try:
+                    key = get(row)
+                except NOT_THERE:
+                    key = _read_slowly(self.right_key, row)
+                if check:
+                    check.add(key)
                 if type(key) not in PLAIN_KEYS:
                     given, key = key, usable(key)
                     if key is not None:
                         sides.right_kinds.add(kind_of(given))
                 if only_keys or type(row) is not dict:
-                    row = _NO_FIELDS if only_keys else _as_dict(row)
+                    row = _NO_FIELDS if only_keys else fields_of(row)
             except Exception as error:
-                _blame(error, self.right_key, row, context, side)
+                context.blame(error, row, side.locate())
                 raise
             keys.append(key)
             yield row
@@ -160,6 +173,8 @@ class Merge(Streaming):
                     if budget.exceeded(table, (keys[-1], chunk[-1])):
                         self._move_to_disk(sides)
                 keys.clear()
+        if sides.right_check:
+            sides.right_check.finish(context)
         table.pop(None, None)
         if sides.disk:
             sides.waiting = WaitingInput(sides.spill, context)
@@ -215,25 +230,39 @@ class Merge(Streaming):
     @staticmethod
     def _noting_fields(rows: Block, fields: Row) -> Block:
         for row in rows:
-            if isinstance(row, dict | Mapping) and not row.keys() <= fields.keys():
-                fields |= dict.fromkeys(row)
+            record = row if isinstance(row, dict) else as_record(row)
+            if record and not record.keys() <= fields.keys():
+                fields |= dict.fromkeys(record)
             yield row
 
     def _left_keys(self, rows: Block, sides: _Sides, context: StepContext) -> Block:
-        get, checked = _reader(self.left_key), sides.checked_types
+        get, checked = self.left_key, sides.checked_types
         for row in rows:
             try:
                 key = get(row)
+                if sides.left_check:
+                    sides.left_check.add(key)
                 if type(key) not in checked:
                     key = self._unfound(key, sides)
             except Exception as error:
-                _blame(error, self.left_key, row, context)
+                context.blame(error, row)
                 raise
             yield key, row
 
     def _probe(self, sides: _Sides, context: StepContext) -> Callable[[Block], Block]:
         """The loop over left rows. It is generated, to keep up with one written by hand."""
-        shared, names = self._shared, key_names(self.left_key) or []
+        shared = self._shared
+        read_key, named = reading(self.left_key, "key", "left", "get")
+        join = [
+            "try: row = {**left, **right}",
+            "except TypeError: row = joined(left, right, shared)",
+            "else:",
+            f"    if len(row) + {len(shared)} != len(left) + len(right):",
+            "        row = joined(left, right, shared)",
+            *(f"    row[k{at}] = left[k{at}]" for at in range(len(shared))),
+        ]
+        if any(map(is_path, shared)):  # the rows may have no such field of their own
+            join = ["row = joined(left, right, shared)"]
         on_miss = {"left": "yield joined(left, absent, ())", "anti": "yield left"}
         on_match = {"semi": ["yield left"], "anti": ["pass"]}.get(self.how) or [
             *["matched(key)"] * self._keeps_right,
@@ -243,16 +272,14 @@ class Merge(Streaming):
             "else:",
             "    matches = (matches,)",
             "for right in matches:",
-            "    row = {**left, **right}",
-            f"    if len(row) + {len(shared)} != len(left) + len(right):",
-            "        row = joined(left, right, shared)",
-            *(f"    row[k{names.index(name)}] = left[k{names.index(name)}]" for name in shared),
+            *(f"    {line}" for line in join),
             "    yield row",
         ]
         body = [
             "for left in rows:",
             "    try:",
-            f"        key = {', '.join(f'left[k{i}]' for i in range(len(names))) or 'get(left)'}",
+            *(f"        {line}" for line in read_key),
+            *["        sides.left_check.add(key)"] * bool(sides.left_check),
             "        try: matches = find(key)",
             "        except TypeError: matches = None",
             "        if matches is None and (",
@@ -263,12 +290,12 @@ class Merge(Streaming):
             "        sides.can_match = True",
             *(f"        {line}" for line in on_match),
             "    except Exception as error:",
-            "        blame(error, get, left, context)",
+            "        context.blame(error, left)",
             "        raise",
         ]
         values = {
-            **{f"k{i}": name for i, name in enumerate(names)},
-            "get": self.left_key,
+            **{f"k{at}": name for at, name in enumerate(shared)},
+            **named,
             "sides": sides,
             "find": sides.table.get,
             "checked": sides.checked_types,
@@ -277,18 +304,16 @@ class Merge(Streaming):
             "joined": self._joined,
             "absent": sides.right_fields,
             "shared": shared,
-            "blame": _blame,
             "context": context,
         }
         return define("rows", body, values)
 
     def _joined(self, left: Any, right: Row, shared: list[str]) -> Row:
-        row = {**left}
+        row = fields_of(left)
+        keys = {name: row[name] for name in shared if name in row}
         names = _names_beside(tuple(row), tuple(right), tuple(shared), self.suffix)
         row.update(zip(names, right.values(), strict=True))
-        for name in shared:
-            if name in left:
-                row[name] = left[name]
+        row.update(keys)
         return row
 
     def _outputs(self, left: Any, matches: Iterable[Row], shared: list[str], absent: Row) -> Block:
@@ -305,6 +330,8 @@ class Merge(Streaming):
     def finish(self, state: _Sides, context: StepContext) -> Block:
         if not state.is_built and not state.was_built:
             self._build(state, context)
+        if state.left_check:
+            state.left_check.finish(context)
         unmatched: Iterable[Row] = (row for key, row in state.in_order if key not in state.matched)
         shared = self._shared
         if state.disk and state.waiting:
@@ -312,14 +339,15 @@ class Merge(Streaming):
                 try:
                     yield from self._outputs(left, matches, shared, state.right_fields)
                 except Exception as error:
-                    _blame(error, self.left_key, left, context)
+                    context.blame(error, left)
                     raise
             unmatched = state.disk.unmatched()
         if state.mismatch and not state.can_match:
             context.annotate(mismatch := DataError(state.mismatch))
             raise mismatch
         for right in unmatched:
-            yield self._joined(state.left_fields | {k: right[k] for k in shared}, right, shared)
+            keys = {name: right[name] for name in shared if name in right}
+            yield self._joined(state.left_fields | keys, right, shared)
 
 
 @lru_cache(maxsize=64)
@@ -367,26 +395,14 @@ def _index(table: dict[Any, Any], keys: list[Any], rows: list[Row]) -> None:
 
 
 def _reader(key: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return key.get if isinstance(key, Fields) else key
+    return key.get if isinstance(key, Fields) and not key.has_paths else key
 
 
-def _as_dict(row: Any) -> Row:
-    if not isinstance(row, Mapping):
-        raise missing_field(row, ())
-    return dict(row)
-
-
-def _blame(
-    error: Exception, key: Any, row: Any, context: StepContext, side: Pass | None = None
-) -> None:
-    place = side.locate() if side else context.locate()
-    try:
-        if isinstance(key, Fields):
-            key(row)
-    except Exception as clearer:
-        context.blame(clearer, row, place)
-        raise clearer from None
-    context.blame(error, row, place)
+def _read_slowly(key: Callable[[Any], Any], row: Any) -> Any:
+    """While an error from `_reader` is handled. A user's function is not called twice."""
+    if not isinstance(key, Fields):
+        raise
+    return key(row)
 
 
 class MergeMethods(Fluent[T]):
@@ -400,9 +416,12 @@ class MergeMethods(Fluent[T]):
         suffix: str = "_right",
         name: str = "merge",
         *,
+        validate: Literal["1:1", "1:m", "m:1", "m:m"] | None = None,
         memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[dict[str, Any]]":
         """Join dict rows, in this side's order. It streams while `other` fits in `memory`.
+
+        With `validate`, a key that repeats on a side that is marked 1 raises.
 
         >>> orders = dfn.load([{"shop": 1, "amount": 5}, {"shop": 2, "amount": 7}])
         >>> orders.merge([{"shop": 1, "town": "Ely"}], on="shop", how="left").collect()
@@ -432,6 +451,7 @@ class MergeMethods(Fluent[T]):
             right_key=right,
             how=how,
             suffix=suffix,
+            validate=arguments.one_of("validate", validate or "m:m", VALIDATIONS),
             memory=sizes.in_bytes(memory),
             name=name,
         )

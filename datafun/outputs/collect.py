@@ -18,6 +18,7 @@ from datafun.runtime.progress import watched_pass
 from datafun.util import arguments
 from datafun.util.counting import Counted
 from datafun.util.extras import require
+from datafun.util.records import plain_records
 
 
 class _Count(Reducing):
@@ -98,6 +99,7 @@ class CollectMethods(Fluent[T]):
         with watched_pass(self._plan, "collect", progress, rows.__len__) as current:
             for block in current.blocks_to_hold():
                 rows.extend(block)
+        rows = plain_records(rows)
         if not all(isinstance(row, Mapping) for row in rows):
             return _frame_of_values(pandas, rows)
         names = dict.fromkeys(chain.from_iterable(rows))
@@ -123,7 +125,7 @@ def _rounds(values: list[Any]) -> bool:
 
 
 def _frame_of_values(pandas: Any, rows: list[Any]) -> Any:
-    """For elements that are not all records: single values, tuples, dataclasses."""
+    """For elements that are not all records: single values, or tuples."""
     frame = pandas.DataFrame(rows)
     floats = frame.select_dtypes("float")
     if (floats.abs() >= 2**53).any(axis=None):

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Step
 from datafun.engine.tables import Table
+from datafun.util.field_paths import with_paths
 from datafun.util.origins import Origin
+from datafun.util.records import plain_records
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,16 @@ class Sink(Step):
     @property
     def takes_tables(self) -> bool:
         return False
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The paths among the fields that it names. Its rows get a field for each."""
+        return ()
+
+    def prepared(self, elements: list[Any]) -> list[Any]:
+        """As its writers take them."""
+        rows, paths = plain_records(elements), self.paths
+        return [with_paths(paths, row) for row in rows] if paths else rows
 
     @property
     def checkpoint_every(self) -> float | None:

@@ -46,8 +46,8 @@ def write(plan: Plan, sink: Sink, progress: bool | None) -> Written:
 class _Chunk:
     """The rows on their way to a writer. If there is `locate`, each with its origin."""
 
-    def __init__(self, writer: SinkWriter, locate: Locate | None) -> None:
-        self._writer, self._locate = writer, locate
+    def __init__(self, sink: Sink, writer: SinkWriter, locate: Locate | None) -> None:
+        self._sink, self._writer, self._locate = sink, writer, locate
         self.rows: list[Any] = []
         self._origins: list[Origin | None] = []
 
@@ -64,15 +64,16 @@ class _Chunk:
         rows, origins, self.rows, self._origins = self.rows, self._origins, [], []
         if not rows:
             return 0
+        rows = self._sink.prepared(rows)
         return self._writer.write_located(rows, origins) if origins else self._writer.write(rows)
 
 
 def _feed(
-    blocks: Iterable[Block | Table], writer: SinkWriter, locate: Locate | None = None
+    blocks: Iterable[Block | Table], sink: Sink, writer: SinkWriter, locate: Locate | None = None
 ) -> Iterator[None]:
     """Write in chunks, which stay small for large or slow rows. Yields whenever none is held."""
     size = ChunkSize(most_items=_CHUNK_ROWS, most_bytes=_CHUNK_BYTES, most_seconds=_CHUNK_SECONDS)
-    chunk, began = _Chunk(writer, locate), monotonic()
+    chunk, began = _Chunk(sink, writer, locate), monotonic()
     for number, block in enumerate(blocks):
         if isinstance(block, Table):
             chunk.write()
@@ -103,9 +104,9 @@ def write_table(table: Table, writer: SinkWriter) -> None:
 
 
 def _write_all(
-    blocks: Iterable[Block | Table], writer: SinkWriter, locate: Locate | None = None
+    blocks: Iterable[Block | Table], sink: Sink, writer: SinkWriter, locate: Locate | None = None
 ) -> Receipt:
-    for _ in _feed(blocks, writer, locate):
+    for _ in _feed(blocks, sink, writer, locate):
         pass
     return writer.finish()
 
@@ -142,7 +143,7 @@ class _WritePartition(Reducing):
         self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
     ) -> Block:
         with closing(self.sink.open(context, None, partition)) as writer:
-            yield _write_all(blocks, writer)
+            yield _write_all(blocks, self.sink, writer)
 
 
 def _write_once(plan: Plan, sink: Sink, progress: bool | None, refusals: Reporter) -> list[Receipt]:
@@ -163,7 +164,7 @@ def _write_once(plan: Plan, sink: Sink, progress: bool | None, refusals: Reporte
             context = _context_of(sink, plan, current, refusals)
             locate = current.locate if sink.refuses_rows else None
             with closing(sink.open(context, None, None)) as writer:
-                receipts.append(_write_all(current.blocks_or_tables(), writer, locate))
+                receipts.append(_write_all(current.blocks_or_tables(), sink, writer, locate))
     return receipts
 
 
@@ -211,7 +212,7 @@ class _ResumableWrite:
             self._commit(run, writer)
             due = monotonic() + self._every
             with bar(self._sink.name, progress, lambda: writer.rows, run.current.fraction):
-                for _ in _feed(run.current.blocks_to_hold(), writer, locate):
+                for _ in _feed(run.current.blocks_to_hold(), self._sink, writer, locate):
                     if (began := monotonic()) >= due and writer.can_commit():
                         self._commit(run, writer)
                         spent = monotonic() - began

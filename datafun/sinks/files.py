@@ -17,6 +17,7 @@ from datafun.sinks.partition_paths import PartitionPaths
 from datafun.sinks.partitioned import PartitionedWriter
 from datafun.sinks.publishing import Publication
 from datafun.storage.file_lock import exclusively
+from datafun.util.field_paths import is_path
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,7 +51,11 @@ class FileSink(Sink):
 
     @property
     def takes_tables(self) -> bool:
-        return self.target.format.writer.takes_tables
+        return self.target.format.writer.takes_tables and not self.paths
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(filter(is_path, getattr(self.target.options, "columns", None) or ()))
 
     @contextmanager
     def lock(self) -> Iterator[None]:

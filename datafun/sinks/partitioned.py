@@ -11,6 +11,8 @@ from datafun.sinks.file_writer import FileWriter, unseen_among
 from datafun.sinks.partition_paths import NoPartitionError, PartitionPaths, Partitions
 from datafun.sinks.partition_spool import RowSpool, TableSpool
 from datafun.util.arrow_rows import dicts_of
+from datafun.util.field_paths import ABSENT, is_path, value_of
+from datafun.util.keys import Fields
 from datafun.util.reprs import listing
 
 _CHUNK_ROWS = 256
@@ -46,11 +48,11 @@ class PartitionedWriter(SinkWriter):
     def _number_of(self, row: Any, index: int) -> int:
         """Slower, but its errors name the row."""
         refusal = self.files.writer.refusal
-        if missing := [name for name in self._fields if name not in row]:
+        if missing := [name for name in self._fields if value_of(row, name) is ABSENT]:
             problem = f"the path names {listing(missing)}, but its fields are {listing(row)}."
             raise MissingFieldError(str(refusal(index, row, f"{problem} Add that with assign.")))
         try:
-            return self.partitions.number_of(tuple(row[name] for name in self._fields))
+            return self.partitions.number_of(tuple(value_of(row, name) for name in self._fields))
         except NoPartitionError as error:
             raise refusal(index, row, str(error)) from None
 
@@ -106,4 +108,4 @@ class PartitionedWriter(SinkWriter):
 
 
 def _column(name: str, rows: list[dict[str, Any]]) -> list[Any]:
-    return [row[name] for row in rows]
+    return list(map(Fields(name), rows)) if is_path(name) else [row[name] for row in rows]

@@ -28,6 +28,7 @@ from datafun.sources.path_fields import PathFields
 from datafun.storage.base import File, Storage
 from datafun.storage.local_file import used_pipe
 from datafun.storage.routing import Paths, path_list, storage_for
+from datafun.util.field_paths import is_path
 
 T = TypeVar("T", covariant=True)
 #: Comparing files' types opens each once more.
@@ -124,7 +125,8 @@ class FileSource(PartitionedSource[Part]):
         if columns:
             of_folders = {name: value for name, value in of_folders.items() if name in columns}
         include_path = reader.options.include_path
-        if not (include_path or of_folders):
+        has_paths = reader.declares_nested and any(map(is_path, columns or ()))
+        if not (include_path or of_folders or has_paths):
             return None
         if include_path and path_field(include_path) in of_folders:
             raise DataError(
@@ -136,7 +138,7 @@ class FileSource(PartitionedSource[Part]):
             path_field(include_path) if include_path else None,
             of_folders,
             reader.lone_field,
-            columns if of_folders else None,
+            columns if of_folders or has_paths else None,
             is_none_absent=reader.fills_columns,
         )
 

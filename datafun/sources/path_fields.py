@@ -1,4 +1,7 @@
-"""Fields that each record gets from its file's path: `include_path=`, and `name=value` folders."""
+"""Fields that each record gets from its file's path: `include_path=`, and `name=value` folders.
+
+As it puts them among `columns=`, it also picks the nested ones that are named there.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +13,14 @@ from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import Decode, RawBatch, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
+from datafun.util.field_paths import (
+    ABSENT,
+    is_past_a_list,
+    is_path,
+    missing_field,
+    outer_names,
+    value_of,
+)
 
 
 @dataclass(frozen=True)
@@ -42,17 +53,30 @@ class PathFields:
             yield self.completed(record)
 
     def completed_names(self, known: KnownFields) -> KnownFields:
-        return {name: known.get(name) for name in self.completed(dict(known))}
+        names = self.completed(dict.fromkeys([*known, *filter(is_path, self.columns or ())]))
+        return {name: known.get(name) for name in names}
 
     def completed(self, record: dict[str, Any]) -> dict[str, Any]:
         for name, value in self.of_folders.items():
             if name not in record or (self.is_none_absent and record[name] is None):
                 record[name] = value
         if self.columns:
-            record = {name: record[name] for name in self.columns if name in record}
+            record = {
+                name: record[name] if name in record else self._nested(record, name)
+                for name in self.columns
+                if name in record or not outer_names([name]).isdisjoint(record)
+            }
         if self.path_name:
             record[self.path_name] = self.path
         return record
+
+    def _nested(self, record: dict[str, Any], name: str) -> Any:
+        """Lists differ in length, but a struct that lacks a member never has it."""
+        if (value := value_of(record, name)) is not ABSENT:
+            return value
+        if is_past_a_list(record, name):
+            return None
+        raise DataError(f"{self.path}: columns= names {name!r}. {missing_field(record, [name])}")
 
 
 class _WithPathFields(BlockDecoder):
@@ -68,13 +92,18 @@ class _WithPathFields(BlockDecoder):
         if fields is not None:  # an unread field of the record's own must not seem absent
             wanted = {name: value for name, value in added.of_folders.items() if name in fields}
             added = replace(added, of_folders=wanted)
+        if fields is not None and added.columns and not added.is_none_absent:
+            fields = tuple(outer_names(fields))
         decoded = self._inner.rows(items, fields)
         if decoded is None:
             return None
         rows = list(decoded)
         if not all(type(row) is dict and path_name not in row for row in rows):
             return None
-        return list(map(added.completed, rows))
+        try:
+            return list(map(added.completed, rows))
+        except DataError:  # raised again in its turn
+            return None
 
     def whole(self, items: Sequence[Any], index: int) -> Any:
         return self._added.completed(self._inner.whole(items, index))
@@ -89,7 +118,8 @@ class _WithPathFields(BlockDecoder):
             if batch is not None and name not in batch.schema.names:
                 batch = _with_constant(batch, name, value)
         if batch is not None and added.columns:
-            batch = batch.select(list(added.columns))
+            has_all = set(added.columns) <= set(batch.schema.names)
+            batch = batch.select(list(added.columns)) if has_all else None
         if batch is not None and added.path_name:
             batch = _with_constant(batch, added.path_name, added.path)
         return batch

@@ -1,13 +1,10 @@
-"""Where each key first occurs, among more keys than fit in memory."""
+"""Where each key first or last occurs, among more keys than fit in memory."""
 
 from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.spill.external_sort import Spill, check_survives
-
-if TYPE_CHECKING:
-    pass
 
 
 class FirstPlaces:
@@ -32,7 +29,34 @@ class FirstPlaces:
                 seen.append(key)
                 yield place
 
+    def repeated(self) -> Iterator[Any]:
+        """The keys that occur again, in no order."""
+        for _, entries in self._by_hash.groups():
+            seen: list[Any] = []
+            for _, _, key in entries:
+                if key in seen:
+                    yield key
+                else:
+                    seen.append(key)
+
     def in_order(self) -> Iterator[int]:
         places = self._spill.sorter(0.5)
         places.extend((place,) for place in self.unordered() if place >= 0)
+        return (place for (place,) in places.sorted())
+
+
+class LastPlaces:
+    def __init__(self, spill: Spill) -> None:
+        self._spill, self._by_hash, self._places = spill, spill.sorter(0.5), count()
+
+    def extend(self, keys: Iterable[Any]) -> None:
+        self._by_hash.extend((hash(key), next(self._places), key) for key in keys)
+
+    def _unordered(self) -> Iterator[int]:
+        for _, entries in self._by_hash.groups():
+            yield from {key: place for _, place, key in entries}.values()
+
+    def in_order(self) -> Iterator[int]:
+        places = self._spill.sorter(0.5)
+        places.extend((place,) for place in self._unordered())
         return (place for (place,) in places.sorted())

@@ -1,44 +1,53 @@
 """Keys: how a step is told what to compare elements by, and how any value becomes hashable."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Hashable, Mapping, Set
 from datetime import datetime
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, TypeAlias, TypeVar, cast
 
-from datafun.errors import MissingFieldError
 from datafun.util import arguments
-from datafun.util.about_record import ListOfFields
 from datafun.util.coroutines import refusing_coroutines
+from datafun.util.field_paths import ABSENT, NOT_THERE, is_path, missing_field, value_of
 from datafun.util.instants import unambiguous
 from datafun.util.nan import is_nan
-from datafun.util.reprs import listing, shorten
+from datafun.util.reprs import shorten
 
 T = TypeVar("T")
 Key: TypeAlias = Callable[[T], Any] | str | tuple[str, ...] | list[str]
 
 
 class Fields:
-    """A key function that reads one field, or a tuple of them."""
+    """A key function that reads one field, or a tuple of them. Each may be a path."""
 
     def __init__(self, given: str | tuple[str, ...]) -> None:
         self.names = (given,) if isinstance(given, str) else given
+        self.has_paths = any(map(is_path, self.names))
         self.get = itemgetter(*self.names)
         self.__name__ = ", ".join(self.names)
 
     def __call__(self, record: Any) -> Any:
-        try:
-            return self.get(record)
-        except (KeyError, TypeError, IndexError):
-            raise missing_field(record, self.names) from None
+        if not self.has_paths:
+            try:
+                return self.get(record)
+            except NOT_THERE:
+                pass
+        values = []
+        for name in self.names:
+            if (value := value_of(record, name)) is ABSENT:
+                raise missing_field(record, self.names)
+            values.append(value)
+        return values[0] if len(values) == 1 else tuple(values)
 
-
-def missing_field(record: object, wanted: Iterable[object]) -> Exception:
-    if not isinstance(record, Mapping):
-        return TypeError(f"Fields are read from dict records, but this is {shorten(record)}")
-    missing = [name for name in wanted if name not in record]
-    lacks = f"The record has no field {listing(missing)}. Its fields are: "
-    return MissingFieldError(ListOfFields(lacks, record, "."))
+    def source(self, target: str, record: str, prefix: str) -> tuple[list[str], dict[str, Any]]:
+        """For a generated loop: lines that assign its value to `target`, and what they name."""
+        slowly = f"{target} = {prefix}({record})"
+        if self.has_paths:
+            return [slowly], {prefix: self}
+        names = {f"{prefix}_{at}": name for at, name in enumerate(self.names)}
+        quickly = f"{target} = {', '.join(f'{record}[{name}]' for name in names)}"
+        lines = [f"try: {quickly}", f"except not_there: {slowly}"]
+        return lines, {**names, prefix: self, "not_there": NOT_THERE}
 
 
 def identity(value: T) -> T:
@@ -148,3 +157,12 @@ def field_path(name: str, value: Any) -> tuple[str, ...]:
     if value != "." and not all(names):
         raise ValueError(f'{name} must be a path such as "data.rows", or ".", not {value!r}')
     return () if value == "." else names
+
+
+def reading(
+    key: Callable[[Any], Any], target: str, record: str, prefix: str
+) -> tuple[list[str], dict[str, Any]]:
+    """`Fields.source`, for any key function."""
+    if isinstance(key, Fields):
+        return key.source(target, record, prefix)
+    return [f"{target} = {prefix}({record})"], {prefix: key}

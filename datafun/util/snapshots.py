@@ -3,14 +3,15 @@
 A generator may yield one dict again and again, changed. A loop sees each state; a list does not.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy, deepcopy
-from dataclasses import is_dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
+
+from datafun.util.records import as_record
 
 IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None), date, datetime, time, Decimal})
 _all_immutable = IMMUTABLE.issuperset
@@ -69,9 +70,9 @@ def _copied(value: Any) -> Any:
     package = type(value).__module__.partition(".")[0]
     if package == "numpy" or (package == "torch" and hasattr(value, "clone")):
         return value.clone() if package == "torch" else copy(value)
-    if is_dataclass(value) and not isinstance(value, type):
+    if not isinstance(value, tuple | Mapping) and (fields := as_record(value)) is not None:
         with suppress(Exception):
-            return deepcopy(value)
+            return copy(value) if _all_immutable(map(type, fields.values())) else deepcopy(value)
     return value
 
 

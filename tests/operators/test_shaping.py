@@ -121,7 +121,7 @@ def test_equal_keys_stay_together_and_a_part_splits_again():
         (lambda d: d.batch(0), "size"),
         (lambda d: d.sort(memory="lots"), "512MB"),
         (lambda d: d.interleave([], weights=[1]), "needs 2"),
-        (lambda d: d.assign(a=1), "function"),
+        (lambda d: d.assign(a=d), "function"),
         (lambda d: d.group_by("a").agg(n=("b", "summ")), "Did you mean 'sum'"),
         (lambda d: d.group_by("a").agg(a="count"), "name of the key"),
         (lambda d: d.merge([]), "left_on"),

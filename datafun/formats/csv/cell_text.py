@@ -3,15 +3,16 @@
 import json
 from collections import UserString
 from collections.abc import Collection, Iterator, Set
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from datetime import date, time
 from enum import Enum
 from numbers import Number
-from typing import Any
+from typing import Any, cast
 
 from datafun.serialize.plain_json import ATOMS, all_plain
 from datafun.util.arrays import is_numpy_time, unpacked
 from datafun.util.nan import is_missing, may_be_missing
+from datafun.util.records import as_record, record_reader
 
 _SINGLE = (str, bytes, bytearray, UserString, Number, date, time, Enum)
 
@@ -25,6 +26,8 @@ def _may_hold_several(kind: type) -> bool:
         return False
     if is_dataclass(kind):
         return kind.__str__ is object.__str__  # else its author chose its text
+    if record_reader(cast(Any, kind)):
+        return True
     return issubclass(kind, Collection) or hasattr(kind, "tolist") or hasattr(kind, "to_pylist")
 
 
@@ -47,7 +50,7 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, Enum):
         return _plain(value.value)
-    if hasattr(value, "items") and not _is_unlabelled_series(value):
+    if callable(getattr(value, "items", None)) and not _is_unlabelled_series(value):
         return _record(list(value.items()))
     if hasattr(value, "to_pylist"):  # Arrow
         return _plain(value.to_pylist())
@@ -55,8 +58,8 @@ def _plain(value: Any) -> Any:
         return _array(value)
     if not _may_hold_several(type(value)):
         return str(value)
-    if is_dataclass(value):
-        return _record([(field.name, getattr(value, field.name)) for field in fields(value)])
+    if not isinstance(value, tuple) and (fields := as_record(value)) is not None:
+        return _record(list(fields.items()))
     items = list(map(_plain, value))
     if isinstance(value, Set):  # whose own order differs from one process to the next
         numbers = all(isinstance(item, int | float) for item in items)

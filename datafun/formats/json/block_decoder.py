@@ -4,13 +4,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from types import NoneType
 from typing import Annotated, Any, NoReturn, TypedDict
 
 from datafun.engine.narrowed import BlockDecoder
 from datafun.formats.json.decoder import MAX_DEPTH, JSONDecoder
+from datafun.util.field_paths import is_path, outer_names, picked
 
 _DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 _ARROW_TYPES = {str: "string", int: "int64", float: "double", bool: "bool", NoneType: "null"}
@@ -148,6 +149,9 @@ def _filled(lines: Sequence[bytes], columns: tuple[str, ...]) -> list[dict[str, 
     """With every column, in order."""
     from msgspec.structs import asdict
 
+    if any(map(is_path, columns)):
+        outer = _decoder_of(tuple(sorted(outer_names(columns))))
+        return list(map(partial(picked, columns), map(outer, lines)))
     if decode := _struct_decoder_of(columns):
         return list(map(asdict, map(decode, lines)))
     return list(map(dict.fromkeys(columns).__or__, map(_decoder_of(columns), lines)))

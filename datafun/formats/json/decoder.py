@@ -3,13 +3,14 @@
 import gc
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from datafun.engine.partitions import Decode, Reject
 from datafun.engine.steps import Block
 from datafun.formats.content import raw_text, undecodable
 from datafun.util.codegen import define
+from datafun.util.field_paths import find, is_path, outer_names, picked
 
 #: Python cannot compare, pickle or print values that are nested much deeper.
 MAX_DEPTH = 512
@@ -56,7 +57,7 @@ class JSONDecoder:
                     "To read the elements of a JSON array, give items=."
                 )
             else:
-                yield {name: value.get(name) for name in self._columns} if self._columns else value
+                yield picked(self._columns, value) if self._columns else value
                 return
         reject(problem, raw_text(text))
 
@@ -85,14 +86,20 @@ def fields_among(texts: Iterable[bytes], wanted: set[str]) -> set[str] | None:
             continue
         if isinstance(value, dict):
             is_first = found is None
-            found = (found or set()) | (wanted & value.keys())
+            found = (found or set()) | {name for name in wanted if _has(value, name)}
             if found == wanted:
                 break
             # A name is there as it is, or with an escape in it.
-            spellings = [b"\\", *(name.encode(errors="replace") for name in wanted - found)]
+            outer = outer_names(wanted - found)
+            spellings = [b"\\", *(name.encode(errors="replace") for name in outer)]
             if is_first and not any(map(whole.__contains__, spellings)):
                 break
     return found
+
+
+def _has(record: dict[str, Any], name: str) -> bool:
+    found = find(record, name)
+    return bool(found and found.is_reached)
 
 
 def malformed(error: ValueError) -> str:
@@ -111,7 +118,10 @@ def _fast_loop(columns: tuple[str, ...]) -> Decode:
 
     values: dict[str, Any] = {"too_deep": _too_deep, "decode": msgspec.json.Decoder().decode}
     pick = []
-    if columns:
+    if any(map(is_path, columns)):
+        values["pick"] = partial(picked, columns)
+        pick = ["        if type(x) is not dict: raise ValueError", "        x = pick(x)"]
+    elif columns:
         keys = {f"k{i}": name for i, name in enumerate(columns)}
         values |= keys
         try:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Set
-from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -16,6 +15,7 @@ from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
 from datafun.serialize.plain_json import ATOMS, all_plain
 from datafun.util.arrays import has_labels, is_numpy_time, unpacked
 from datafun.util.nan import is_missing
+from datafun.util.records import as_record
 from datafun.util.reprs import shorten
 
 _WRITTEN_ALIKE = ATOMS | {date, Decimal}
@@ -109,9 +109,8 @@ class JSONWriter(Writer[RecordWriteOptions]):
             return self._changed(value, str(value))
         if isinstance(value, Enum):
             return self._changed(value, self._plain(value.value, depth))
-        if is_dataclass(value) and not isinstance(value, type):
-            record = {field.name: getattr(value, field.name) for field in fields(value)}
-            return self._changed(value, self._plain(record, depth))
+        if (fields := as_record(value)) is not None:
+            return self._changed(value, self._plain(fields, depth))
         raise TypeError(f"JSON has no {type(value).__name__}. Map it to text, a list or a dict.")
 
     def _key(self, key: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import repeat
 from numbers import Integral
@@ -12,9 +12,10 @@ from uuid import UUID
 from datafun.errors import DataError
 from datafun.formats.base import RecordWriteOptions
 from datafun.formats.json.lines import JSONLinesWriter
-from datafun.util.keys import missing_field
+from datafun.util.field_paths import ABSENT, missing_field, value_of
 from datafun.util.long_numbers import dumps_exactly, holds_long_number
 from datafun.util.origins import Origin
+from datafun.util.records import is_record, plain_records
 from datafun.util.reprs import listing, shorten
 
 IdOption: TypeAlias = str | Callable[[Any], Any] | None
@@ -169,8 +170,11 @@ class DocumentMaker:
                 "The hit lacks its _source or its _id, so it cannot be copied. Take _source: false "
                 "and stored_fields out of the query, or map each hit to a record."
             )
-        if not (isinstance(source, (dict, Mapping)) or is_dataclass(source)):
-            raise DataError(f"A document is a dict, not {shorten(source)}. Map it to one first.")
+        if not isinstance(source, dict):
+            if not is_record(source):
+                problem = f"A document is a dict, not {shorten(source)}."
+                raise DataError(f"{problem} Map it to one first.")
+            [source] = plain_records([source])
 
         if callable(self._id):
             document.id = _id_text(self._id(element))
@@ -179,8 +183,8 @@ class DocumentMaker:
             self._notice_id_space((element.get("_index"), document.routing))
         elif self._id is None:
             [document.id], document.is_numbered = self._numbered_ids(number, 1), True
-        elif isinstance(source, (dict, Mapping)) and self._id in source:
-            document.id = _id_text(source[self._id])
+        elif (value := value_of(source, self._id)) is not ABSENT:
+            document.id = _id_text(value)
             if self._id == "_id":  # a server takes it only as the id
                 return {name: value for name, value in source.items() if name != "_id"}
         else:

@@ -56,3 +56,7 @@ class IndexSink(Sink):
 
     def discard(self) -> None:
         """A document that has been replaced cannot be brought back."""
+
+    def prepared(self, elements: list[Any]) -> list[Any]:
+        """A function in `id=` takes them as they are."""
+        return elements

@@ -20,6 +20,7 @@ from datafun.sinks.sql.spool import Spool
 from datafun.sinks.sql.table import Options
 from datafun.sinks.sql.writer import Session, TableWriter
 from datafun.storage.database import Database
+from datafun.util.field_paths import is_path
 
 
 def write_table(
@@ -60,6 +61,10 @@ class SQLSink(Sink):
     kind = "SQLSink"
     session: Session
     every: float | None
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(filter(is_path, self.session.options.key))
 
     @property
     def detail(self) -> str:

@@ -4,7 +4,6 @@ import re
 import struct
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -15,6 +14,7 @@ from uuid import UUID
 from datafun.sinks.sql.column_types import KINDS, ColumnType, as_decimal, digits_of
 from datafun.util.arrays import is_numpy_time, unpacked
 from datafun.util.nan import is_missing
+from datafun.util.records import as_record
 
 _NUMBERS = (int, float, Decimal)
 #: With no padding, plus sign or leading zero, which a number would not keep.
@@ -51,8 +51,8 @@ def plain(value: Any) -> Any:
         return dict(value)
     if isinstance(value, list | tuple | Set):
         return list(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    if (fields := as_record(value)) is not None:
+        return fields
     return next((kind(value) for kind in (str, int, float) if isinstance(value, kind)), value)
 
 

@@ -1,0 +1,75 @@
+"""Objects that count as records: dataclasses, named tuples, pydantic models and msgspec structs.
+
+Neither pydantic nor msgspec is imported here: an object of theirs shows that they are.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+Record = dict[str, Any]
+_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+def _attributes(names: tuple[str, ...], value: Any) -> Record:
+    return {name: getattr(value, name) for name in names}
+
+
+def _of_named_tuple(value: Any) -> Record:
+    return dict(zip(value._fields, value, strict=True))
+
+
+def _of_model(value: Any) -> Record:
+    return dict(iter(value))  # with its extra fields
+
+
+@lru_cache(maxsize=1024)
+def record_reader(kind: type) -> Callable[[Any], Record] | None:
+    """What makes a new dict of such an object's fields, if it is a record."""
+    if issubclass(kind, Mapping):
+        return dict
+    if issubclass(kind, tuple):
+        return _of_named_tuple if hasattr(kind, "_fields") else None
+    if is_dataclass(kind):
+        return partial(_attributes, tuple(field.name for field in fields(kind)))
+    if hasattr(kind, "__struct_fields__"):
+        return partial(_attributes, kind.__struct_fields__)
+    bases = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
+    return _of_model if ("pydantic", "BaseModel") in bases else None
+
+
+def as_record(value: Any) -> Record | None:
+    """A new dict of its fields, whose values are as they were. `None` if it is no record."""
+    kind: type = type(value)
+    read = record_reader(kind)
+    return read(value) if read else None
+
+
+def is_record(value: Any) -> bool:
+    kind: type = type(value)
+    return record_reader(kind) is not None
+
+
+def plain_records(elements: list[Any]) -> list[Any]:
+    """With dicts for the objects that are records, and for those that they hold."""
+    kinds: set[Any] = {kind for kind in set(map(type, elements)) if not issubclass(kind, dict)}
+    readers = {kind: read for kind in kinds if (read := record_reader(kind))}
+    if not readers:
+        return elements
+    return [
+        _with_dicts(readers[type(each)](each)) if type(each) in readers else each
+        for each in elements
+    ]
+
+
+def _with_dicts(value: Any) -> Any:
+    """A named tuple inside a record stays a tuple."""
+    if type(value) is list:
+        return value if _ATOMS.issuperset(map(type, value)) else list(map(_with_dicts, value))
+    if type(value) is dict:
+        if _ATOMS.issuperset(map(type, value.values())):
+            return value
+        return dict(zip(value, map(_with_dicts, value.values()), strict=True))
+    record = None if isinstance(value, tuple | dict) else as_record(value)
+    return value if record is None else _with_dicts(record)
