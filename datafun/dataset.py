@@ -1,9 +1,10 @@
 """`Dataset`, and what a source of your own builds on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from inspect import signature
+from itertools import islice
 from types import FunctionType
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,14 +15,18 @@ from datafun.engine.passes import iterate
 from datafun.engine.plan import Plan
 from datafun.engine.steps import PipeGroup, Source, open_groups
 from datafun.engine.user_sources import GeneratedSource, IterableSource
+from datafun.formats.frames import table_source
 from datafun.operators.aggregate import AggregateMethods
 from datafun.operators.arithmetic import ArithmeticMethods
 from datafun.operators.batch import BatchMethods
 from datafun.operators.cache import CacheMethods
+from datafun.operators.cast import CastMethods
 from datafun.operators.concat import ConcatMethods
 from datafun.operators.custom import CustomMethods, DatasetNode
+from datafun.operators.explode import ExplodeMethods
 from datafun.operators.fields import FieldMethods
-from datafun.operators.group_by import GroupByMethods
+from datafun.operators.flatten import FlattenMethods
+from datafun.operators.grouped import GroupByMethods
 from datafun.operators.interleave import InterleaveMethods
 from datafun.operators.join import JoinMethods
 from datafun.operators.map import MapMethods
@@ -67,12 +72,15 @@ class Dataset(
     ArithmeticMethods[T],
     BatchMethods[T],
     CacheMethods[T],
+    CastMethods[T],
     CollectMethods[T],
     ConcatMethods[T],
     CustomMethods[T],
     DaskMethods[T],
     DisplayMethods[T],
+    ExplodeMethods[T],
     FieldMethods[T],
+    FlattenMethods[T],
     ForkMethods[T],
     GroupByMethods[T],
     InterleaveMethods[T],
@@ -108,9 +116,16 @@ class Dataset(
     def _plan_of(self, name: str, other: Iterable[Any]) -> Plan:
         if isinstance(other, Dataset):
             return other._plan
+        step: dict[str, Any] = {"name": "iterable", "class_name": "IterableDataset"}
+        if table := table_source(other, **step):
+            return Plan(table)
         if not isinstance(other, Iterable):
             raise TypeError(f"{name} must be a dataset or an iterable, not {shorten(other)}")
-        return Plan(IterableSource(data=other, name="iterable", class_name="IterableDataset"))
+        return Plan(IterableSource(data=other, **step))
+
+    @staticmethod
+    def _one_shot(take: Callable[[], Iterator[Any]]) -> "Dataset[Any]":
+        return _OneShot(take)
 
     @property
     def name(self) -> str:
@@ -137,6 +152,32 @@ class Dataset(
 
     def __bool__(self) -> bool:
         return self._plan.length() != 0
+
+
+class _OneShot(Dataset[T]):
+    """Made for each group, so reading it straight must not cost the start of a pass."""
+
+    def __init__(self, take: Callable[[], Iterator[T]]) -> None:
+        self._take = take
+
+    @cached_property
+    def _plan(self) -> Plan:  # type: ignore[override]
+        return Plan(IterableSource(data=self._take, name="group", class_name="IterableDataset"))
+
+    def __iter__(self) -> Iterator[T]:
+        return self._take()
+
+    def __len__(self) -> int:
+        raise TypeError("A group's length is not known without reading it. Use collect().")
+
+    def _first(self, n: int) -> list[T]:
+        return list(islice(self._take(), arguments.integer("n", n)))
+
+    def collect(self, progress: bool | None = None) -> list[T]:
+        return list(self._take())
+
+    def count(self, progress: bool | None = None) -> int:
+        return sum(1 for _ in self._take())
 
 
 @dataclass

@@ -9,6 +9,7 @@ import gzip
 import json
 import os
 import sqlite3
+from collections import Counter
 from contextlib import closing
 from operator import itemgetter
 from random import Random
@@ -163,6 +164,16 @@ def group_sums(xs):
     return [sum(x for x in xs if x % 5 == key) for key in dict.fromkeys(x % 5 for x in xs)]
 
 
+def in_groups(xs):
+    return [x for key in dict.fromkeys(x % 5 for x in xs) for x in sorted(xs) if x % 5 == key]
+
+
+def sample_of(xs):
+    chance = Random("sample 0")
+    lots = sorted((chance.random(), place) for place in range(len(xs)))
+    return [xs[place] for place in sorted(place for _, place in lots[:5])]
+
+
 async def is_odd(x):
     return x % 2
 
@@ -207,6 +218,17 @@ OPERATORS = {
     "spilled group_by": (lambda d: d.group_by(lambda x: x % 5, memory=500).aggregate(int, int.__add__).map(itemgetter(1)), group_sums),
     "merge": (lambda d: rows(d).merge(RECORDS, "n").map(N), lambda xs: [x for x in xs for n in NUMBERS if n == x]),
     "spilled merge": (lambda d: rows(d).merge(RECORDS, "n", "right", memory=500).map(N), lambda xs: [x for x in xs for n in NUMBERS if n == x] + [n for n in NUMBERS if n not in xs]),
+    "nested": (lambda d: d.map(lambda n: {"a": {"b": [str(n)] * (n % 3)}}).explode("a.b").cast({"a.b": int}).flatten("_").map(itemgetter("a_b")), lambda xs: [x for x in xs for _ in range(x % 3)]),
+    "unpivot": (lambda d: rows(d).assign(m=1).unpivot(["n", "m"]).map(itemgetter("value")), lambda xs: [y for x in xs for y in (x, 1)]),
+    "pivot": (lambda d: d.group_by(lambda x: x % 5).pivot(lambda x: "n", int).map(N), group_sums),
+    "map_groups": (lambda d: d.group_by(lambda x: x % 5).map_groups(lambda _, xs: xs, int), in_groups),
+    "spilled map_groups": (lambda d: d.group_by(lambda x: x % 5, memory=500).map_groups(lambda _, xs: xs.map(int), int), in_groups),
+    "agg": (lambda d: d.agg(n=(int, "p100")).map(lambda r: int(r["n"] or 0)), lambda xs: [max(xs, default=0)]),
+    "value_counts": (lambda d: d.value_counts().map(itemgetter("key")), lambda xs: [x for x, _ in Counter(xs).most_common()]),
+    "last unique": (lambda d: d.unique(keep="last", memory=500), lambda xs: list(dict.fromkeys(xs[::-1]))[::-1]),
+    "sort both ways": (lambda d: d.sort(lambda x: (x % 3 or None, x), (True, False), nulls="last"), lambda xs: sorted(xs, key=lambda x: (-(x % 3), x))),
+    "validated merge": (lambda d: rows(d.unique()).merge([{"n": 3}], "n", "left", validate="1:1").map(N), lambda xs: list(dict.fromkeys(xs))),
+    "sample": (lambda d: d.sample(5), sample_of),
     "threads": (lambda d: d.map(lambda x: 60 // (x % 4), workers=3, on_error=bool), lambda xs: [60 // (x % 4) for x in xs if x % 4]),
     "async filter": (lambda d: d.filter(is_odd, workers=2), lambda xs: [x for x in xs if x % 2]),
     "processes": (lambda d: d.flat_map(twice, workers=2, using="processes"), lambda xs: [y for x in xs for y in twice(x)]),
@@ -221,7 +243,7 @@ SIZED = {
     "list", "tuple", "parallel list",
     "map", "zip", "limit", "cache", "repeat", "scalar", "d + d", "skip", "enumerate", "tap", "reshaping", "batch",
     "full batches", "window", "concat", "interleave", "shard", "sort", "spilled sort", "prefetch", "progress", "pipe",
-    "aggregate", "shuffle", "full shuffle", "weighted interleave",
+    "aggregate", "shuffle", "full shuffle", "weighted interleave", "agg", "sample", "sort both ways",
 }
 
 #: Operators whose order a list model would only restate. Each gives its input, reordered.

@@ -1,7 +1,7 @@
 """What every family of methods builds on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -28,6 +28,11 @@ class Fluent(ABC, Generic[T]):
     @abstractmethod
     def _plan_of(self, name: str, other: Iterable[Any]) -> Plan:
         """The plan of an argument that is a dataset or any other iterable."""
+
+    @staticmethod
+    @abstractmethod
+    def _one_shot(take: Callable[[], Iterator[Any]]) -> "Dataset[Any]":
+        """A dataset of the elements that a function gives, and refuses to give again."""
 
     def _then(self, node: Node) -> "Dataset[Any]":
         return self._derive(self._plan.then(node))

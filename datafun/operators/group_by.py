@@ -1,33 +1,34 @@
-"""`group_by`: a result for each key, in order of first appearance."""
+"""The node of `group_by`: a result for each key, in order of first appearance."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal, getcontext
 from functools import partial
 from itertools import chain, count, islice
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Reducing
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
-from datafun.operators.group_by_measures import Folded, GroupState, GroupTable, Measures, Named
+from datafun.operators.group_by_measures import (
+    Folded,
+    GroupState,
+    GroupTable,
+    Measures,
+    Named,
+    no_key,
+)
+from datafun.operators.group_by_spread import ManyNumbers
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.operators.stray_field import possible_field, stray_fields, warning_of_field
-from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter, Spill, check_survives
 from datafun.spill.first_places import FirstPlaces
 from datafun.spill.memory import Budget
-from datafun.util import arguments
-from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, settled
+from datafun.util.keys import PLAIN_KEYS, key_names, settled
 from datafun.util.reprs import function_name
 
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
-S = TypeVar("S")
 _NOTHING = object()
 #: Distinct values that a group on disk keeps in a plain set.
 _FEW = 1000
@@ -85,7 +86,7 @@ class GroupBy(Spilling, Reducing):
 
     @property
     def detail(self) -> str:
-        return function_name(self.measures.key)
+        return "" if self.measures.key is no_key else function_name(self.measures.key)
 
     @property
     def can_combine(self) -> bool:
@@ -103,8 +104,6 @@ class GroupBy(Spilling, Reducing):
 
     def _fail(self, context: StepContext, error: Exception, element: Any, values: Any) -> None:
         try:
-            for fields in self.measures.code.fields if values is not element else ():
-                fields(element)
             self.measures.explain(error, values or ())
         except Exception as clearer:
             context.blame(clearer, element)
@@ -190,8 +189,8 @@ class GroupBy(Spilling, Reducing):
                     self._add(group, rest[1], context)
                 elif group is not rest:
                     self._guarded(code.combine, context, group, rest)
-                if seen % _FEW == 0:
-                    self._spill_large_sets(group, state.spill)
+                if is_state or seen % _FEW == 0:
+                    self._spill_large_slots(group, state.spill)
             for key, group in groups.items():
                 yield places[key], self._guarded(code.result, context, group)
 
@@ -204,11 +203,14 @@ class GroupBy(Spilling, Reducing):
             self._fail(context, error, values, values)
             raise
 
-    def _spill_large_sets(self, group: GroupState, spill: Spill) -> None:
-        if isinstance(self.measures, Named):
-            for slot in self.measures.set_slots:
-                if type(group[slot]) is set and len(group[slot]) > _FEW:
-                    group[slot] = _ManyValues(spill, group[slot])
+    def _spill_large_slots(self, group: GroupState, spill: Spill) -> None:
+        slots = self.measures.growing_slots if isinstance(self.measures, Named) else []
+        for slot in slots:
+            held = group[slot]
+            if type(held) is set and len(held) > _FEW:
+                group[slot] = _ManyValues(spill, held)
+            elif type(held) is list and len(held) > _FEW:
+                group[slot] = ManyNumbers(spill, held, 0.25 / len(slots))
 
     def finish(self, state: _Groups, context: StepContext) -> Block:
         results: Iterator[Any]
@@ -249,6 +251,8 @@ class GroupBy(Spilling, Reducing):
 
     def _from_table(self, table: GroupTable, context: StepContext) -> Block:
         result = self.measures.code.result
+        if not table and self.measures.key is no_key:
+            table = {None: self.measures.code.new(None)}
         for group in table.values():
             try:
                 made = result(group)
@@ -257,57 +261,5 @@ class GroupBy(Spilling, Reducing):
                 raise
             yield made
 
-
-class Grouped(Generic[T]):
-    """What `group_by` gives. `agg` or `aggregate` makes a dataset of it."""
-
-    def __init__(
-        self, dataset: Fluent[T], key: Callable[[Any], Any], memory: int, name: str
-    ) -> None:
-        self._dataset, self._key, self._memory, self._name = dataset, key, memory, name
-
-    def __repr__(self) -> str:
-        return f"<{self._dataset!r} grouped by {function_name(self._key)}: call agg or aggregate>"
-
-    def agg(self, /, **results: str | tuple[Key[T], str]) -> "Dataset[dict[str, Any]]":
-        """A dict for each group. Each result is "count", or a field and a measure.
-
-        The measures are count, sum, mean, min, max, first, last, list and nunique. They leave
-        out `None`; with no other value, all but count, list and nunique give `None`.
-        min and max pass over NaN, unless the group has nothing else.
-        """
-        measures = Named.checked(self._key, results)
-        return self._dataset._then(GroupBy(measures=measures, memory=self._memory, name=self._name))
-
-    def aggregate(
-        self,
-        init: Callable[[], S],
-        agg: Callable[[T, S], S],
-        reduce: Callable[[S], Any] | None = None,
-        name: str | None = None,
-        *,
-        combine: Callable[[S, S], S] | None = None,
-    ) -> "Dataset[tuple[Any, Any]]":
-        """`(key, result)` for each group, folded as `Dataset.aggregate` does."""
-        measures = Folded(
-            self._key,
-            arguments.plain_function("init", init),
-            arguments.plain_function("agg", agg),
-            arguments.plain_function("reduce", identity if reduce is None else reduce),
-            combine and arguments.plain_function("combine", combine),
-        )
-        node = GroupBy(measures=measures, memory=self._memory, name=name or self._name)
-        return self._dataset._then(node)
-
-
-class GroupByMethods(Fluent[T]):
-    def group_by(
-        self, key: Key[T], name: str = "group_by", *, memory: str | int = sizes.DEFAULT
-    ) -> Grouped[T]:
-        """Group by a field, several fields or a function; on disk past `memory`.
-
-        >>> sales = dfn.load([{"shop": "a", "amount": 2}, {"shop": "a", "amount": 3}])
-        >>> sales.group_by("shop").agg(n="count", total=("amount", "sum")).collect()
-        [{'shop': 'a', 'n': 2, 'total': 5}]
-        """
-        return Grouped(self, key_function("key", key), sizes.in_bytes(memory), name)
+    def length(self, before: int | None) -> int | None:
+        return 1 if self.measures.key is no_key else None

@@ -5,18 +5,19 @@ A group's state is a list: its key, then the slots of each measure.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from textwrap import indent
-from typing import Any
+from typing import Any, Self
 
 from datafun.errors import DataError
+from datafun.operators.group_by_spread import add_value, deviation, percentile, share_of
 from datafun.operators.spilling import USE_TYPES
 from datafun.util import arguments
 from datafun.util.codegen import define
 from datafun.util.instants import by_instant
-from datafun.util.keys import PLAIN_KEYS, Fields, key_function, key_names, settled
+from datafun.util.keys import PLAIN_KEYS, key_function, key_names, reading, settled
 from datafun.util.nan import is_nan
 from datafun.util.reprs import shorten
 
@@ -88,6 +89,31 @@ _KINDS = {
         "len({a})",
     ),
 }
+_ADD_NUMBER = """if type({v}) is int or (type({v}) is float and {v} == {v}): {a}.append({v})
+else: add_value({a}, {v})"""
+#: These two call {f} on a group's values.
+_OF_NUMBERS = _Kind(("[]",), _ADD_NUMBER, "{a} += {c}", "{f}({a})")
+_OF_VALUES = replace(_KINDS["list"], result="{f}({a})")
+
+Measure = str | Callable[[list[Any]], Any]
+
+
+def _kind_of(measure: Measure) -> tuple[_Kind, Callable[[Any], Any] | None]:
+    if callable(measure):
+        return _OF_VALUES, measure
+    if measure == "std":
+        return _OF_NUMBERS, deviation
+    if (share := share_of(measure)) is not None:
+        return _OF_NUMBERS, partial(percentile, share=share)
+    return _KINDS[measure], None
+
+
+def checked_measure(name: str, measure: Any) -> Measure:
+    if callable(measure):
+        return arguments.plain_function(name, measure)  # type: ignore[no-any-return]
+    if share_of(measure) is not None:
+        return str(measure)
+    return arguments.one_of(name, measure, [*_KINDS, "median", "std", "p95"])
 
 
 def _summable(value: Any) -> Any:
@@ -159,23 +185,23 @@ class _Code:
             "settled": settled,
             "summable": _summable,
             "datetime": datetime,
+            "add_value": add_value,
         }
         bound |= {"least": _least, "greatest": _greatest, **source.bound}
 
-        def reading(name: str, getter: Any) -> str:
-            if isinstance(getter, Fields):
-                bound.update({f"{name}_{i}": field for i, field in enumerate(getter.names)})
-                return f"({', '.join(f'x[{name}_{i}]' for i in range(len(getter.names)))})"
-            bound[f"{name}_f"] = getter
-            return f"{name}_f(x)" if getter else "x"
+        def lines_for(target: str, getter: Callable[[Any], Any] | None) -> list[str]:
+            if getter is None:
+                return [f"{target} = x"]
+            lines, named = reading(getter, target, "x", f"{target}_f")
+            bound.update(named)
+            return lines
 
-        reads = [f"v{i} = {reading(f'v{i}', each)}" for i, each in enumerate(source.getters)]
-        values = f"({''.join(f'v{i}, ' for i in range(len(reads)))})"
-        key_text, empty = reading("key", key), f"[key, {', '.join(source.empty)}]"
-        self.fields = [each for each in (key, *source.getters) if isinstance(each, Fields)]
+        reads = [line for i, each in enumerate(source.getters) for line in lines_for(f"v{i}", each)]
+        values = f"({''.join(f'v{i}, ' for i in range(len(source.getters)))})"
+        read_key, empty = lines_for("key", key), f"[key, {', '.join(source.empty)}]"
         self.new = define("key", [f"return {empty}"], bound)
         #: An element's key and values, and adding those values to a group.
-        self.project = define("x", [*reads, f"return {key_text}, {values}"], bound)
+        self.project = define("x", [*read_key, *reads, f"return key, {values}"], bound)
         self.add = define("s, values", [f"{values} = values", *source.add], bound)
         self.combine = define("s, o", [*source.combine, "return s"], bound)
         self.result = define("s", [f"return {source.result}"], bound)
@@ -183,7 +209,7 @@ class _Code:
             "x, get = nothing, table.get",
             "for x in rows:",
             "    try:",
-            f"        key = {key_text}",
+            *(f"        {line}" for line in read_key),
             "        try: s = get(key)",
             "        except TypeError: s = None",
             "        if s is None:",
@@ -195,7 +221,7 @@ class _Code:
             "        raise",
             "return x",
         ]
-        unset = [f"v{i} = None" for i in range(len(reads))]
+        unset = [f"v{i} = None" for i in range(len(source.getters))]
         #: Adds rows to a table, and gives the last row, or `nothing`.
         self.fold = define(
             "rows, table, fail, nothing",
@@ -204,22 +230,30 @@ class _Code:
         )
 
 
+def no_key(record: Any) -> None:
+    """The whole dataset is one group."""
+
+
+def _key_fields(key: Callable[[Any], Any]) -> list[str]:
+    return [] if key is no_key else key_names(key) or ["key"]
+
+
 @dataclass(frozen=True)
 class Named(Measures):
     """The results of `agg`: for each name, what to read and the kind of measure."""
 
-    results: Mapping[str, tuple[Callable[[Any], Any] | None, str]]
+    results: Mapping[str, tuple[Callable[[Any], Any] | None, Measure]]
 
     @classmethod
-    def checked(cls, key: Callable[[Any], Any], given: Mapping[str, Any]) -> "Named":
+    def checked(cls, key: Callable[[Any], Any], given: Mapping[str, Any]) -> Self:
         results: dict[str, Any] = {}
         for name, spec in given.items():
-            if name in (key_names(key) or ["key"]):
+            if name in _key_fields(key):
                 raise ValueError(f"{name!r} is the name of the key. Give the result another.")
             if spec == "count":
                 results[name] = None, "count"
             elif isinstance(spec, tuple | list) and len(spec) == 2 and spec[0] is not None:
-                kind = arguments.one_of(f"The measure of {name}", spec[1], _KINDS)
+                kind = checked_measure(f"The measure of {name}", spec[1])
                 results[name] = key_function(f"The field of {name}", spec[0]), kind
             else:
                 raise TypeError(
@@ -228,15 +262,24 @@ class Named(Measures):
         return cls(key, results)
 
     def settings(self) -> Any:
-        return [(name, key_names(getter), kind) for name, (getter, kind) in self.results.items()]
+        return [
+            (name, key_names(getter), "a function" if callable(measure) else measure)
+            for name, (getter, measure) in self.results.items()
+        ]
 
     def readers(self) -> list[Callable[..., Any]]:
         return [self.key, *(getter for getter, _ in self.results.values() if getter)]
 
-    @property
-    def set_slots(self) -> list[int]:
-        empty = [slot for _, kind in self.results.values() for slot in _KINDS[kind].empty]
-        return [at for at, slot in enumerate(empty, 1) if slot == "set()"]
+    @cached_property
+    def growing_slots(self) -> list[int]:
+        """Those that hold a set or numbers, which can move to disk."""
+        slots, at = [], 1
+        for _, measure in self.results.values():
+            kind, _ = _kind_of(measure)
+            if kind is _OF_NUMBERS or kind is _KINDS["nunique"]:
+                slots.append(at)
+            at += len(kind.empty)
+        return slots
 
     def explain(self, error: Exception, values: Iterable[Any]) -> None:
         kinds = [kind for getter, kind in self.results.values() if getter]
@@ -246,10 +289,11 @@ class Named(Measures):
 
     def _source(self) -> _CodeText:
         source = _CodeText({}, [], [], [], [], "")
-        names = key_names(self.key) or ["key"]
+        names = _key_fields(self.key)
         shown = [(name, f"s[0][{i}]" if len(names) > 1 else "s[0]") for i, name in enumerate(names)]
-        for name, (getter, kind_name) in self.results.items():
-            kind, slot, v = _KINDS[kind_name], len(source.empty) + 1, f"v{len(source.getters)}"
+        for name, (getter, measure) in self.results.items():
+            slot, v = len(source.empty) + 1, f"v{len(source.getters)}"
+            kind, source.bound[f"m{slot}"] = _kind_of(measure)
             slots = {
                 "a": f"s[{slot}]",
                 "b": f"s[{slot + 1}]",
@@ -263,8 +307,8 @@ class Named(Measures):
             source.empty += kind.empty
             source.add += add.splitlines()
             source.combine += kind.combine.format(**slots).splitlines()
-            shown.append((name, kind.result.format(**slots)))
-        source.bound = {f"n{i}": name for i, (name, _) in enumerate(shown)}
+            shown.append((name, kind.result.format(f=f"m{slot}", **slots)))
+        source.bound |= {f"n{i}": name for i, (name, _) in enumerate(shown)}
         source.result = "{" + ", ".join(f"n{i}: {text}" for i, (_, text) in enumerate(shown)) + "}"
         return source
 

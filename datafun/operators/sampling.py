@@ -1,6 +1,8 @@
-"""`sampling`: each element kept by chance."""
+"""`sampling`, which keeps each element by chance, and `sample`, which keeps so many."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +10,10 @@ from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
+from datafun.operators.spilling import Spilling
+from datafun.spill import memory as sizes
+from datafun.spill.external_sort import Spill
+from datafun.spill.leaders import Leaders
 from datafun.util import arguments
 
 if TYPE_CHECKING:
@@ -45,6 +51,60 @@ class Sampling(Node):
         return state.getstate()
 
 
+@dataclass
+class _Draw:
+    #: Of a random lot, a place and an element. Those with the lowest lots are the sample.
+    leaders: Leaders
+    spill: Spill
+    lots: Iterator[float]
+    places: Iterator[int]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sample(Spilling):
+    kind = "Sample"
+    n: int
+    seed: int | None
+
+    @property
+    def traits(self) -> Traits:
+        is_random = self.seed is None
+        return Traits(
+            passes_records=True,
+            holds_records=True,
+            buffers=True,
+            delays=True,
+            is_random=is_random,
+            why_not_resumable="it differs on each pass. Give it a seed." if is_random else None,
+        )
+
+    @property
+    def detail(self) -> str:
+        return str(self.n)
+
+    def settings(self) -> dict[str, Any]:
+        return {"n": self.n, "seed": self.seed}
+
+    def start(self, context: StepContext, saved: Any) -> _Draw:
+        spill = Spill(self.memory / 2, context.resources)
+        # Not the draws of `sampling` or `shuffle` with that seed, which may come before it.
+        chance = Random(None if self.seed is None else f"sample {self.seed}")
+        return _Draw(Leaders(spill, self.n, False), spill, iter(chance.random, None), count())
+
+    def process(self, elements: Block, state: _Draw, context: StepContext) -> Block:
+        drawn = zip(elements, state.lots, state.places, strict=False)
+        state.leaders.extend((lot, place, element) for element, lot, place in drawn)
+        yield from ()
+
+    def finish(self, state: _Draw, context: StepContext) -> Block:
+        by_place = state.spill.sorter()
+        by_place.extend(entry[1:] for entry in islice(state.leaders.sorted(), self.n))
+        yield from (element for _, element in by_place.sorted())
+
+    def length(self, before: int | None) -> int | None:
+        return None if before is None else min(before, self.n)
+
+
 class SamplingMethods(Fluent[T]):
     def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> "Dataset[T]":
         """Keep each element with probability `p`; the same ones on each pass, unless `seed=None`.
@@ -56,3 +116,21 @@ class SamplingMethods(Fluent[T]):
             raise ValueError(f"p must be between 0 and 1, not {p}")
         Random(seed)  # refuses a seed of the wrong type now
         return self._then(Sampling(p=p, seed=seed, name=name))
+
+    def sample(
+        self,
+        n: int,
+        seed: int | None = 0,
+        name: str = "sample",
+        *,
+        memory: str | int = sizes.DEFAULT,
+    ) -> "Dataset[T]":
+        """`n` elements, or all if there are fewer, drawn uniformly in one pass and kept in order.
+
+        >>> len(dfn.load(range(1000)).sample(3).collect())
+        3
+        """
+        if isinstance(n, float) and 0 < n < 1:
+            raise TypeError(f"n must be a whole number, not {n}. For a share, use sampling({n}).")
+        n, seed = arguments.integer("n", n), None if seed is None else arguments.seed(seed)
+        return self._then(Sample(n=n, seed=seed, memory=sizes.in_bytes(memory), name=name))

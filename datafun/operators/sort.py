@@ -1,10 +1,10 @@
 """`sort`: stable, and on disk past its memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
@@ -12,28 +12,20 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
-from datafun.errors import DataError
+from datafun.operators.sort_order import PLACE_NULLS, Order, orderable
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
 from datafun.spill.leaders import Leaders
-from datafun.util import arguments
-from datafun.util.instants import by_instant
-from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, tuple_hint
-from datafun.util.nan import has_nan
-from datafun.util.reprs import function_name, shorten
+from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names
+from datafun.util.reprs import function_name
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 _SECOND = itemgetter(1)
 _KEYS_LOOKED_AT = 100
-
-
-def _orderable(key: Any) -> Any:
-    if has_nan(key):
-        raise DataError(f"The key {shorten(key)} has no order. Filter out NaN.")
-    return by_instant(key)
+_NO_ORDER = 'give by= keys of one type; for None, nulls="last" or a key like (value is None, value)'
 
 
 @dataclass
@@ -51,14 +43,14 @@ class Sort(Spilling):
         passes_records=True, holds_records=True, buffers=True, keeps_first=True, delays=True
     )
     by: Callable[[Any], Any]
-    reverse: bool
+    order: Order
 
     @property
     def detail(self) -> str:
         return "" if self.by is identity else function_name(self.by)
 
     def settings(self) -> dict[str, Any]:
-        return {"by": key_names(self.by), "reverse": self.reverse}
+        return {"by": key_names(self.by), **self.order.settings()}
 
     def needs(self, wanted: Needs) -> Needs:
         return union(fields_used(self.by), wanted)
@@ -66,8 +58,8 @@ class Sort(Spilling):
     def start(self, context: StepContext, saved: Any) -> _Sorting:
         spill, most_taken = self.spill(context), context.demand.most_taken
         if most_taken:
-            return _Sorting(Leaders(spill, most_taken, self.reverse))
-        return _Sorting(spill.sorter(reverse=self.reverse))
+            return _Sorting(Leaders(spill, most_taken, self.order.is_reversed))
+        return _Sorting(spill.sorter(reverse=self.order.is_reversed))
 
     def process(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
         with self._comparing(state, context):
@@ -76,18 +68,21 @@ class Sort(Spilling):
 
     def _keyed(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
         by, wanted = self.by, _KEYS_LOOKED_AT - len(state.first_keys)
+        arranged = None if self.order.is_plain else self.order.arranged
         try:
             for element in elements:
                 try:
-                    key = by(element)
-                    if type(key) not in PLAIN_KEYS and (type(key) is not float or key != key):
-                        key = _orderable(key)
+                    key = given = by(element)
+                    if arranged:
+                        key = arranged(key)
+                    elif type(key) not in PLAIN_KEYS and (type(key) is not float or key != key):
+                        key = orderable(key, PLACE_NULLS)
                 except Exception as error:
                     context.blame(error, element)
                     raise
                 if wanted:
                     wanted -= 1
-                    state.first_keys.append(key)
+                    state.first_keys.append(given)
                 yield key, element
         except TypeError as error:
             state.passing = error
@@ -99,8 +94,7 @@ class Sort(Spilling):
             yield
         except TypeError as error:
             if error is not state.passing:
-                remedy = "give by= keys of one type; for None, as in (value is None, value)"
-                context.annotate(error, f", the keys cannot be compared: {remedy}")
+                context.annotate(error, f", the keys cannot be compared: {_NO_ORDER}")
             raise
 
     def finish(self, state: _Sorting, context: StepContext) -> Block:
@@ -120,16 +114,20 @@ class SortMethods(Fluent[T]):
     def sort(
         self,
         by: Key[T] | None = None,
-        reverse: bool = False,
+        reverse: bool | Sequence[bool] = False,
         name: str = "sort",
         *,
+        nulls: Literal["first", "last"] | None = None,
         memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[T]":
         """A stable sort, on disk past `memory`.
 
-        >>> dfn.load([{"n": 2}, {"n": 1}]).sort("n").collect()
-        [{'n': 1}, {'n': 2}]
+        `reverse` may give a direction for each part of the key. `nulls` places `None` and NaN,
+        whatever the direction; without it they raise.
+
+        >>> dfn.load([{"n": None}, {"n": 2}, {"n": 1}]).sort("n", nulls="last").collect()
+        [{'n': 1}, {'n': 2}, {'n': None}]
         """
         key, limit = key_function("by", by), sizes.in_bytes(memory)
-        reverse = arguments.flag("reverse", reverse, tuple_hint(key, reverse))
-        return self._then(Sort(by=key, reverse=reverse, memory=limit, name=name))
+        order = Order.checked(key, reverse, nulls)
+        return self._then(Sort(by=key, order=order, memory=limit, name=name))

@@ -15,7 +15,8 @@ _RECORDS_LOOKED_AT = 20
 def possible_field(key: object, name: str, default: str) -> str | None:
     """The step's name, if the user may have meant it as a part of the key."""
     names = key_names(key)
-    return name if names and name != default and name not in names else None
+    is_default = name in (default, "value_counts")
+    return name if names and not is_default and name not in names else None
 
 
 def stray_fields(key: object, name: str, default: str) -> frozenset[str]:

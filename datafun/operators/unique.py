@@ -1,8 +1,9 @@
-"""`unique`: the first element with each key."""
+"""`unique`: the first or the last element with each key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal
 
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
@@ -10,12 +11,13 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
-from datafun.operators.spilling import Streaming, StreamingState, WaitingInput
+from datafun.operators.spilling import Spilling, Streaming, StreamingState, WaitingInput
 from datafun.operators.stray_field import possible_field, stray_fields, warning_of_field
 from datafun.spill import memory as sizes
-from datafun.spill.external_sort import Spill, Tape
-from datafun.spill.first_places import FirstPlaces
+from datafun.spill.external_sort import Spill, Tape, check_survives
+from datafun.spill.first_places import FirstPlaces, LastPlaces
 from datafun.spill.memory import Budget
+from datafun.util import arguments
 from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
 
 if TYPE_CHECKING:
@@ -54,7 +56,8 @@ class Unique(Streaming):
         if not state.waiting:
             yield from self._in_memory(elements, state, context)
         if state.waiting:
-            self._to_disk(state.waiting.taking(self._keyed(elements, context)), state)
+            keyed = state.waiting.taking(_keyed(self.by, elements, context))
+            _to_disk(keyed, state.later, state.firsts.extend, state.budget.step)
 
     def _in_memory(self, elements: Block, state: _Seen, context: StepContext) -> Block:
         """Until the elements end, or the keys outgrow their memory."""
@@ -81,42 +84,9 @@ class Unique(Streaming):
                 room = state.budget.step
         state.room = room
 
-    def _keyed(self, elements: Block, context: StepContext) -> Block:
-        by = self.by
-        for element in elements:
-            try:
-                key = by(element)
-                if type(key) not in PLAIN_KEYS:
-                    key = settled(key)
-            except Exception as error:
-                context.blame(error, element)
-                raise
-            yield key, element
-
-    def _to_disk(self, keyed: Block, state: _Seen) -> None:
-        keys: list[Any] = []
-        most_keys = state.budget.step
-
-        def noting_keys() -> Block:
-            for key, element in keyed:
-                keys.append(key)
-                yield element
-                if len(keys) >= most_keys:
-                    state.firsts.extend(keys)
-                    keys.clear()
-
-        state.later.extend(noting_keys())
-        state.firsts.extend(keys)
-
     def finish(self, state: _Seen, context: StepContext) -> Block:
-        if not state.waiting:
-            return
-        firsts = state.firsts.in_order()
-        wanted = next(firsts, None)
-        for place, element in enumerate(state.waiting.in_turn(state.later)):
-            if place == wanted:
-                yield element
-                wanted = next(firsts, None)
+        if state.waiting:
+            yield from _at_places(state.waiting.in_turn(state.later), state.firsts.in_order)
 
     def must_replay(self, state: _Seen) -> bool:
         return state.waiting is not None
@@ -125,16 +95,109 @@ class Unique(Streaming):
         return state.keys
 
 
+class _Latest:
+    """A table, in the order of the places, while it fits. Then all elements wait on disk."""
+
+    def __init__(self, spill: Spill) -> None:
+        self.spill, self.budget = spill, Budget(spill.memory)
+        self.table: dict[Any, Any] = {}
+        self.elements: Tape | None = None
+        self.places = LastPlaces(spill)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UniqueLast(Spilling):
+    kind = "UniqueLast"
+    traits = Traits(passes_records=True, holds_records=True, buffers=True, delays=True)
+    by: Callable[[Any], Any]
+
+    def settings(self) -> dict[str, Any]:
+        return {"by": key_names(self.by)}
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(fields_used(self.by), stray_fields(self.by, self.name, "unique"), wanted)
+
+    def start(self, context: StepContext, saved: Any) -> _Latest:
+        return _Latest(self.spill(context))
+
+    def process(self, elements: Block, state: _Latest, context: StepContext) -> Block:
+        stray = possible_field(self.by, self.name, "unique")
+        pairs = _keyed(self.by, warning_of_field(elements, self.by, stray, context), context)
+        table = state.table
+        while state.elements is None and (chunk := list(islice(pairs, state.budget.step))):
+            for key, element in chunk:
+                table.pop(key, None)
+                table[key] = element
+            if state.budget.exceeded(table, chunk[-1]):
+                check_survives(table)
+                state.elements = state.spill.tape()
+                state.elements.extend(table.values())
+                state.places.extend(table)
+                table.clear()
+        if state.elements is not None:
+            _to_disk(pairs, state.elements, state.places.extend, state.budget.step)
+        yield from ()
+
+    def finish(self, state: _Latest, context: StepContext) -> Block:
+        if state.elements is None:
+            return iter(state.table.values())
+        return _at_places(state.elements, state.places.in_order)
+
+
+def _keyed(by: Callable[[Any], Any], elements: Block, context: StepContext) -> Block:
+    for element in elements:
+        try:
+            key = by(element)
+            if type(key) not in PLAIN_KEYS:
+                key = settled(key)
+        except Exception as error:
+            context.blame(error, element)
+            raise
+        yield key, element
+
+
+def _to_disk(keyed: Block, tape: Tape, add_keys: Callable[[list[Any]], None], step: int) -> None:
+    keys: list[Any] = []
+
+    def noting_keys() -> Block:
+        for key, element in keyed:
+            keys.append(key)
+            yield element
+            if len(keys) >= step:
+                add_keys(keys)
+                keys.clear()
+
+    tape.extend(noting_keys())
+    add_keys(keys)
+
+
+def _at_places(elements: Iterable[Any], find_places: Callable[[], Iterator[int]]) -> Block:
+    places = find_places()
+    wanted = next(places, None)
+    for place, element in enumerate(elements):
+        if place == wanted:
+            yield element
+            wanted = next(places, None)
+
+
 class UniqueMethods(Fluent[T]):
     def unique(
-        self, by: Key[T] | None = None, name: str = "unique", *, memory: str | int = sizes.DEFAULT
+        self,
+        by: Key[T] | None = None,
+        name: str = "unique",
+        *,
+        keep: Literal["first", "last"] = "first",
+        memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[T]":
-        """Keep the first element with each key. Dicts and lists are keys too.
+        """Keep the first or the last element with each key, at its own place.
 
-        Once the keys outgrow `memory`, the later elements wait on disk for the input's end.
+        Dicts and lists are keys too. With `keep="last"`, or once the keys outgrow `memory`,
+        elements wait for the input's end.
 
         >>> dfn.load([{"a": 1}, {"a": 1}, {"a": 2}]).unique().collect()
         [{'a': 1}, {'a': 2}]
         """
-        node = Unique(by=key_function("by", by), memory=sizes.in_bytes(memory), name=name)
-        return self._then(node)
+        kind = (
+            Unique if arguments.one_of("keep", keep, ("first", "last")) == "first" else UniqueLast
+        )
+        return self._then(kind(by=key_function("by", by), memory=sizes.in_bytes(memory), name=name))

@@ -1,0 +1,130 @@
+"""pandas, Polars and Arrow tables as sources of records."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import RawBatches
+from datafun.engine.steps import Source
+from datafun.engine.user_sources import IterableSource
+from datafun.errors import DataError
+from datafun.formats.arrow_batches import RangeIndex, slice_rows, to_records
+from datafun.util.arrays import is_row_numbers
+from datafun.util.reprs import listing, shorten
+
+_SLICE = 1024
+_TABLE, _REMEDY = "The table", "Drop it, or cast it, first."
+
+
+def table_source(data: object, **step: Any) -> Source | None:
+    """`None` if it is no table."""
+    refuse_lazy_frame(data)
+    for kind in _kinds(data):
+        if rows := _TABLES.get(kind):
+            source = _PandasSource if rows is _pandas_rows else _TableSource
+            return source(data=partial(rows, data), table=data, **step)
+    return None
+
+
+def refuse_lazy_frame(data: object) -> None:
+    if ("polars", "LazyFrame") in _kinds(data):
+        raise TypeError("A Polars LazyFrame has no rows yet. Give the frame's .collect().")
+
+
+def _kinds(data: object) -> list[tuple[str, str]]:
+    """The package and name of its class, and of each base."""
+    return [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _TableSource(IterableSource):
+    table: Any
+
+    @property
+    def detail(self) -> str:
+        return type(self.table).__name__
+
+    def length(self) -> int:
+        return len(self.table)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _PandasSource(_TableSource):
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        _check_distinct(list(self.table.columns))
+        if len(self.table) and (lost := _lost_index(self.table)):
+            context.warn_once(
+                f"The frame's index is left out of the records where {lost}. To keep it, load "
+                "frame.reset_index(), with names= if a column has its name; to leave it out, "
+                "frame.reset_index(drop=True)."
+            )
+        return super().read(partition, start, context)
+
+
+def _lost_index(frame: Any) -> str | None:
+    """Why a level of the index that holds data is no field."""
+    for number, name in enumerate(frame.index.names):
+        if name is not None and name not in frame.columns:
+            continue
+        level = frame.index.get_level_values(number)
+        if name is None and not is_row_numbers(level):
+            return f"it has no name (it begins with {shorten(level[0])})"
+        if name is not None and not _has_same_values(level, frame[name]):
+            return f"a column has its name, {name!r}, and other values"
+    return None
+
+
+def _has_same_values(level: Any, column: Any) -> bool:
+    return bool(column.ndim == 1 and level.equals(import_module("pandas").Index(column)))
+
+
+def _check_distinct(names: list[Any]) -> None:
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise DataError(f"The table has {listing(twice)} twice, and a dict holds one. Rename it.")
+
+
+def _pandas_rows(frame: Any) -> Iterator[Any]:
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    for at in range(0, len(frame), _SLICE):
+        rows = frame.iloc[at : at + _SLICE]
+        if named:
+            rows = rows.reset_index(named)
+        records = rows.to_dict("records")
+        names = list(rows.columns)
+        for row, column in zip(*rows.isna().to_numpy(dtype=bool).nonzero(), strict=True):
+            records[row][names[column]] = None
+        yield from records
+
+
+def _arrow_rows(table: Any) -> Iterator[Any]:
+    _check_distinct(table.schema.names)
+    index = RangeIndex.of(table.schema)
+    if index and len(index.values) == len(table):
+        table = index.add_to(table, 0)
+    step = slice_rows(table)
+    for at in range(0, len(table), step):
+        yield from to_records(table.slice(at, step), _TABLE, _REMEDY)
+
+
+def _polars_rows(frame: Any) -> Iterator[Any]:
+    # Polars cuts nanoseconds off its rows, and Arrow keeps them.
+    fine = [name for name, kind in frame.schema.items() if re.search(r"'ns'|\bTime\b", str(kind))]
+    if not fine:
+        yield from frame.iter_rows(named=True)
+        return
+    for rows in frame.iter_slices(_SLICE):
+        exact_rows = to_records(rows[fine].to_arrow(), _TABLE, _REMEDY)
+        for record, exact in zip(rows.iter_rows(named=True), exact_rows, strict=True):
+            yield record | {name: value for name, value in exact.items() if value != record[name]}
+
+
+_TABLES = {
+    ("pandas", "DataFrame"): _pandas_rows,
+    ("polars", "DataFrame"): _polars_rows,
+    ("pyarrow", "Table"): _arrow_rows,
+    ("pyarrow", "RecordBatch"): _arrow_rows,
+}

@@ -1,0 +1,197 @@
+"""`cast`: fields converted to the types that the user names, where nothing is lost."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from numbers import Number
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from datafun.engine.context import KnownFields
+from datafun.engine.failures import OnError
+from datafun.engine.fluent import Fluent, T
+from datafun.engine.traits import CALLS_SERIALLY
+from datafun.engine.wanted import Needs, union
+from datafun.errors import DataError
+from datafun.formats.base import as_setting
+from datafun.formats.csv.cell_types import CellError, TypeOptions, converter, is_built_in
+from datafun.operators.fields import untyped
+from datafun.operators.map import Map
+from datafun.util import arguments
+from datafun.util.field_paths import fields_of, find_all, outer_names, replaced
+from datafun.util.nan import is_missing, is_nan
+from datafun.util.records import Record
+from datafun.util.reprs import function_name, shorten
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+
+def _exactly(value: Any, made: Any) -> Any:
+    if made != value:
+        raise ValueError("It would change")
+    return made
+
+
+def _from_number(value: Any, kind: Any) -> Any:
+    if is_nan(value) and kind in (int, bool):
+        raise ValueError(f"If it means no value, list {str(value)!r} in null_values=")
+    if kind is Decimal:
+        return Decimal(repr(value) if type(value) is float else value)  # 0.1 is what it shows
+    if kind is float and isinstance(value, Decimal) and value.is_finite():
+        _exactly(value, Decimal(repr(float(value))))
+        return float(value)
+    return kind(value) if is_nan(value) else _exactly(value, kind(value))
+
+
+def _from_time(value: date, kind: Any) -> Any:
+    if not isinstance(value, datetime):
+        return datetime.combine(value, time()) if kind is datetime else value
+    if kind is datetime:
+        return value
+    if value.time() != time() or getattr(value, "nanosecond", 0) != 0:
+        raise ValueError("Its time would be lost")
+    return value.date()
+
+
+def _from_value(value: Any, kind: Any) -> Any:
+    """For one that is not text, and a built-in type."""
+    if isinstance(value, Number) and kind in (int, float, Decimal, bool):
+        return _from_number(value, kind)
+    if isinstance(value, date) and kind in (date, datetime):
+        return _from_time(value, kind)
+    if kind is str and isinstance(value, date | time):
+        return value.isoformat()
+    if kind is str and isinstance(value, Number | UUID):
+        return str(value)
+    if isinstance(value, Number):
+        raise ValueError('For digits such as 20240115, give date_format="%Y%m%d"')
+    raise ValueError("Only text, numbers and times convert")
+
+
+class _FieldCaster:
+    def __init__(self, name: str, kind: Any, options: TypeOptions) -> None:
+        self._name, self._kind = name, kind
+        self._from_text: Any = converter(name, options)
+        self._nulls = frozenset(options.null_values)
+        formats = options.date_format
+        has_format = name in formats if isinstance(formats, Mapping) else bool(formats)
+        self._reads_digits = has_format and kind in (date, datetime)
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, str) or (self._reads_digits and type(value) is int):
+            try:
+                return self._from_text(value.value if isinstance(value, Enum) else str(value))
+            except CellError as error:
+                raise DataError(f"The field{str(error).removeprefix('column')}") from None
+        if value is None or is_missing(value):
+            return None
+        if self._nulls and isinstance(value, Number) and str(value) in self._nulls:
+            return None
+        if not is_built_in(self._kind):
+            return self._kind(value)
+        return value if type(value) is self._kind else self._converted(value)
+
+    def _converted(self, value: Any) -> Any:
+        is_numpy_scalar = getattr(value, "ndim", None) == 0 and hasattr(value, "item")
+        try:
+            return _from_value(_of_numpy(value) if is_numpy_scalar else value, self._kind)
+        except (ValueError, TypeError, ArithmeticError) as error:
+            raise DataError(
+                f"The field {self._name!r} holds {shorten(value)}, which does not convert to "
+                f"{function_name(self._kind)}. {error}. To round or clean it, give a function."
+            ) from None
+
+
+def _of_numpy(scalar: Any) -> Any:
+    """Its `item` would be a bare number for a time in nanoseconds."""
+    if getattr(scalar.dtype, "kind", None) in ("M", "m"):
+        return _exactly(scalar, scalar.astype(f"{scalar.dtype.kind}8[us]")).item()
+    return scalar.item()
+
+
+@dataclass
+class _Caster:
+    options: TypeOptions
+    missing_ok: bool
+
+    @cached_property
+    def _casters(self) -> dict[str, _FieldCaster]:
+        types = self.options.types or {}
+        return {name: _FieldCaster(name, kind, self.options) for name, kind in types.items()}
+
+    def __call__(self, record: Any) -> Record:
+        made = fields_of(record)
+        for name, cast in self._casters.items():
+            if name in made:
+                made[name] = cast(made[name])
+                continue
+            for found in find_all(made, [name], self.missing_ok).values():
+                if found.is_reached:
+                    made = replaced(made, found.steps, cast(found.value))
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Caster, (self.options, self.missing_ok)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cast(Map):
+    kind = "Cast"
+    traits = replace(CALLS_SERIALLY, passes_records=True)
+    f: _Caster
+
+    @property
+    def _names(self) -> list[str]:
+        return list(self.f.options.types or ())
+
+    @property
+    def detail(self) -> str:
+        return ", ".join(self._names)
+
+    def settings(self) -> dict[str, Any]:
+        return as_setting({**vars(self.f.options), "missing_ok": self.f.missing_ok})  # type: ignore[no-any-return]
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(wanted, outer_names(self._names))
+
+    def fields_after(self, before: KnownFields) -> KnownFields:
+        return untyped(before, self._names)
+
+
+class CastMethods(Fluent[T]):
+    def cast(
+        self,
+        types: Mapping[str, Callable[[Any], Any]],
+        name: str = "cast",
+        *,
+        decimal: str = ".",
+        thousands: str | None = None,
+        date_format: str | Mapping[str, str] | None = None,
+        null_values: Collection[str] = (),
+        missing_ok: bool = False,
+        on_error: OnError = "raise",
+    ) -> "Dataset[Record]":
+        """Convert fields, in their places, as CSV's `types=` does; also from numbers and times.
+
+        >>> from datetime import date
+        >>> dfn.load([{"day": "2024-01-15", "n": 3.0}]).cast({"day": date, "n": int}).collect()
+        [{'day': datetime.date(2024, 1, 15), 'n': 3}]
+        """
+        if not isinstance(types, Mapping):
+            raise TypeError(f'types must be like {{"amount": float}}, not {shorten(types)}')
+        if types:
+            arguments.names("The fields of types", types)
+        options = TypeOptions(
+            types=dict(types),
+            decimal=decimal,
+            thousands=thousands,
+            date_format=date_format,
+            null_values=null_values,
+        )
+        options.check_types()
+        caster = _Caster(options, arguments.flag("missing_ok", missing_ok))
+        return self._then(Cast(f=caster, on_error=arguments.error_policy(on_error), name=name))

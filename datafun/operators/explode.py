@@ -1,0 +1,146 @@
+"""One record to several: `explode`, for the items of a list, and `unpivot`, for some fields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from datafun.engine.context import KnownFields, StepContext
+from datafun.engine.fluent import Fluent, T
+from datafun.engine.narrowed import Recall, overlaid
+from datafun.engine.traits import PER_ELEMENT
+from datafun.engine.wanted import Needs, union
+from datafun.errors import DataError
+from datafun.operators.fields import recalled, untyped
+from datafun.operators.map import FlatMap
+from datafun.util import arguments
+from datafun.util.field_paths import fields_of, find_all, outer_names, replaced, without
+from datafun.util.nan import is_nan
+from datafun.util.records import Record
+from datafun.util.reprs import listing, shorten
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Expanding(FlatMap):
+    """Each output has the other fields of its input."""
+
+    fields: tuple[str, ...]
+
+    @property
+    def detail(self) -> str:
+        return ", ".join(self.fields)
+
+    def save(self, state: Any, context: StepContext) -> Any:
+        """What was narrowed is saved whole, as a resumed run could not recall it."""
+        saved = super().save(state, context)
+        if saved and (whole := self.recaller(context.recall)()) is not None:
+            return {"rest": [overlaid(whole, record) for record in saved["rest"]]}
+        return saved
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Explode(_Expanding):
+    kind = "Explode"
+    traits = replace(PER_ELEMENT, passes_records=True)
+    keep_empty: bool
+
+    def settings(self) -> dict[str, Any]:
+        return {"field": self.detail, "keep_empty": self.keep_empty}
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(wanted, outer_names(self.fields))
+
+    def fields_after(self, before: KnownFields) -> KnownFields:
+        return untyped(before, self.fields)
+
+
+def _explode(field: str, keep_empty: bool, record: Any) -> list[Record]:
+    if type(record) is dict and type(items := record.get(field)) is list and items:
+        return [{**record, field: item} for item in items]
+    [found] = find_all(record, [field], None).values()
+    if items := _items_of(field, found.value):
+        return [replaced(record, found.steps, item) for item in items]
+    return [replaced(record, found.steps, None)] if keep_empty else []
+
+
+def _items_of(field: str, value: Any) -> list[Any]:
+    if value is None or is_nan(value):
+        return []
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
+        return list(value)
+    raise DataError(
+        f"Field {field!r} holds {shorten(value)}, which is no list. Make it one with assign."
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unpivot(_Expanding):
+    kind = "Unpivot"
+    traits = replace(PER_ELEMENT, passes_records=True, reshapes=True)
+    #: The fields for each one's name and for its value.
+    made: tuple[str, str]
+
+    def settings(self) -> dict[str, Any]:
+        return {"fields": list(self.fields), "name_to": self.made[0], "value_to": self.made[1]}
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(wanted, outer_names(self.fields), frozenset(self.made))  # they may be taken
+
+    def recaller(self, before: Recall) -> Recall:
+        return partial(recalled, before, {}, self.fields)
+
+    def fields_after(self, before: KnownFields) -> KnownFields:
+        kept = {name: kind for name, kind in before.items() if name not in self.fields}
+        return untyped(kept, self.fields) | dict.fromkeys(self.made)
+
+
+def _unpivot(fields: tuple[str, ...], name_to: str, value_to: str, record: Any) -> list[Record]:
+    kept = fields_of(record)
+    if all(map(kept.__contains__, fields)):
+        values = list(map(kept.pop, fields))
+    else:
+        found = find_all(record, fields, None).values()
+        kept, values = without(record, found), [each.value for each in found]
+    if name_to in kept or value_to in kept:
+        taken = listing(name for name in (name_to, value_to) if name in kept)
+        raise DataError(f"The record has a field {taken} already. Give name_to= or value_to=.")
+    pairs = zip(fields, values, strict=True)
+    return [{**kept, name_to: name, value_to: value} for name, value in pairs]
+
+
+class ExplodeMethods(Fluent[T]):
+    def explode(
+        self, field: str, keep_empty: bool = False, name: str = "explode"
+    ) -> "Dataset[Record]":
+        """A record for each item of a list, with the item in the list's place.
+
+        An empty list or `None` gives no record or, with `keep_empty`, one that has `None` there.
+
+        >>> dfn.load([{"id": 1, "tags": ["a", "b"]}]).explode("tags").collect()
+        [{'id': 1, 'tags': 'a'}, {'id': 1, 'tags': 'b'}]
+        """
+        if not isinstance(field, str):
+            raise TypeError(f"field must be one name, not {shorten(field)}. Explode each in turn.")
+        keep_empty = arguments.flag("keep_empty", keep_empty, "Explode each field in turn.")
+        f = partial(_explode, field, keep_empty)
+        return self._then(Explode(f=f, fields=(field,), keep_empty=keep_empty, name=name))
+
+    def unpivot(
+        self,
+        fields: Sequence[str],
+        name_to: str = "name",
+        value_to: str = "value",
+        name: str = "unpivot",
+    ) -> "Dataset[Record]":
+        """Wide to long: a record for each of these fields, with its name and its value.
+
+        >>> dfn.load([{"shop": "a", "q1": 5, "q2": 7}]).unpivot(["q1", "q2"]).collect()
+        [{'shop': 'a', 'name': 'q1', 'value': 5}, {'shop': 'a', 'name': 'q2', 'value': 7}]
+        """
+        names = arguments.names("fields", fields)
+        arguments.names("name_to and value_to", [name_to, value_to])
+        f = partial(_unpivot, names, name_to, value_to)
+        return self._then(Unpivot(f=f, fields=names, made=(name_to, value_to), name=name))
