@@ -20,6 +20,7 @@ AREAS = [
     "engines",
     "remote",
     "operators",
+    "records",
     "parallel",
     "resume",
     "jobs",
