@@ -1,103 +1,89 @@
-"""`describe`: each field's values, summed up in one pass and bounded memory."""
+"""`describe`: each path's values, summed up in one pass and bounded memory."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from datetime import date, time, timedelta
-from decimal import Decimal
-from numbers import Real
+import math
+from collections.abc import Iterable
 from typing import Any
 
-from datafun.display.tables import Table, Tabular
+from datafun.display.field_summary import FieldSummary
+from datafun.display.paths import Paths, key_text
+from datafun.display.shapes import shape_text
+from datafun.display.tables import Bars, Table, Tabular
 from datafun.errors import warn
-from datafun.util.nan import is_nan
 from datafun.util.reprs import clip, shorten
 
-_MOST_FIELDS, _MOST_VALUES, _LONGEST_VALUE, _SHOWN = 1000, 1000, 100, 3
-
-
-class _Field:
-    def __init__(self) -> None:
-        self.types: Counter[str] = Counter()
-        self._numbers, self._total = 0, 0.0
-        self._ends: dict[str, tuple[Any, Any]] = {}
-        self._values: Counter[Any] = Counter()
-        self._is_exact = True
-
-    def add(self, value: Any) -> None:
-        if value is None or is_nan(value):
-            return
-        self.types[type(value).__name__] += 1
-        if isinstance(value, int | float | Decimal | Real) and not isinstance(value, bool):
-            with suppress(OverflowError):
-                self._numbers, self._total = self._numbers + 1, self._total + float(value)
-            self._stretch("numbers", value)
-        elif isinstance(value, date | time | timedelta):
-            self._stretch("times", value)
-        elif isinstance(value, str | bool):
-            if isinstance(value, str):
-                self._stretch("text", value := clip(value, _LONGEST_VALUE))
-            self._values[value] += 1
-            if len(self._values) > 2 * _MOST_VALUES:
-                self._values, self._is_exact = (
-                    Counter(dict(self._values.most_common(_MOST_VALUES))),
-                    False,
-                )
-
-    def _stretch(self, kind: str, value: Any) -> None:
-        least, most = self._ends.setdefault(kind, (value, value))
-        with suppress(TypeError):  # a date among datetimes
-            if value < least or value > most:
-                self._ends[kind] = min(least, value), max(most, value)
-
-    def summary(self, elements: int) -> dict[str, Any]:
-        kind = next((each for each in ("numbers", "times", "text") if each in self._ends), "")
-        least, most = self._ends.get(kind, (None, None))
-        return {
-            "types": dict(self.types.most_common()),
-            "missing": elements - self.types.total(),
-            "min": least,
-            "max": most,
-            "mean": self._total / self._numbers if self._numbers else None,
-            "most_common": self._values.most_common(_SHOWN),
-            "counts_are_exact": self._is_exact,
-        }
+_MOST_FIELDS, _LONGEST_FIGURE = 1000, 24
+_HEADINGS = (
+    *("field", "types", "shape", "count", "missing", "distinct"),
+    *("min", "max", "mean", "histogram", "most common", "notes"),
+)
+#: For what a description that release 1.0 pickled does not have.
+_NOT_KNOWN: dict[str, Any] = {
+    **dict.fromkeys(("distinct", "numbers_as_text", "lengths")),
+    **dict.fromkeys(("histogram", "shapes", "dtypes", "notes"), ()),
+}
 
 
 class Description(Tabular, dict[Any, dict[str, Any]]):
     def __init__(self, elements: Iterable[Any]) -> None:
-        fields: dict[Any, _Field] = {}
-        count, has_more = 0, False
+        paths = Paths(FieldSummary, _MOST_FIELDS)
         for element in elements:
-            count += 1
-            for name, value in (
-                element.items() if isinstance(element, dict | Mapping) else [("(element)", element)]
-            ):
-                if name in fields or len(fields) < _MOST_FIELDS:
-                    (fields.get(name) or fields.setdefault(name, _Field())).add(value)
-                else:
-                    has_more = True
-        if has_more:
+            paths.add(element)
+        if paths.lacks_fields:
             warn(f"describe() covers the first {_MOST_FIELDS:,} fields. Pick others with select.")
-        super().__init__({name: field.summary(count) for name, field in fields.items()})
+        for name, node, chances in paths.found():
+            self[name] = node.tally.summary(chances)
+            self[name]["notes"] += node.notes
 
     def _table(self) -> Table:
-        rows = []
-        for name, field in self.items():
-            about = "" if field["counts_are_exact"] else "at least "
-            common = ", ".join(f"{shorten(v, 20)} ({about}{n:,})" for v, n in field["most_common"])
-            figures = (_figure(field[each]) for each in ("min", "max", "mean"))
-            rows.append(
-                (name, ", ".join(field["types"]), f"{field['missing']:,}", *figures, common)
-            )
-        return Table(["field", "types", "missing", "min", "max", "mean", "most common"], rows)
+        rows = [_row(name, _NOT_KNOWN | field) for name, field in self.items()]
+        return Table(_HEADINGS, rows).without_empty_columns()
+
+
+def _row(name: Any, field: dict[str, Any]) -> tuple[object, ...]:
+    as_text = field["numbers_as_text"]
+    shows_text = as_text and isinstance(field["min"], str)
+    figures = as_text if shows_text else field
+    about = "" if field["counts_are_exact"] else "at least "
+    bars = [(f"{_figure(low)} to {_figure(high)}", n) for low, high, n in field["histogram"]]
+    return (
+        key_text(name),
+        ", ".join(_type_text(kind, count, as_text) for kind, count in field["types"].items()),
+        shape_text(field["lengths"], field["shapes"], field["dtypes"]),
+        f"{sum(field['types'].values()):,}",
+        f"{field['missing']:,}",
+        _distinct_text(field),
+        *(_figure(figures[each]) for each in ("min", "max", "mean")),
+        Bars(bars) if bars else "",
+        ", ".join(f"{shorten(value, 20)} ({about}{n:,})" for value, n in field["most_common"]),
+        "; ".join([*field["notes"], *([_range_of(as_text)] if as_text and not shows_text else [])]),
+    )
+
+
+def _type_text(kind: str, count: int, as_text: dict[str, Any] | None) -> str:
+    if not as_text or kind not in ("str", "str_"):
+        return kind
+    if as_text["count"] >= count:
+        return f"{kind} (numbers as text)"
+    return f"{kind} ({as_text['count']:,} numbers as text)"
+
+
+def _range_of(as_text: dict[str, Any]) -> str:
+    return f"as text, {_figure(as_text['min'])} to {_figure(as_text['max'])}"
+
+
+def _distinct_text(field: dict[str, Any]) -> str:
+    count = field["distinct"]
+    if count is None:
+        return ""
+    return f"{count:,}" if field["distinct_is_exact"] else f"~{round(count, 3 - len(str(count))):,}"
 
 
 def _figure(value: Any) -> str:
-    return (
-        ""
-        if value is None
-        else f"{value:.6g}"
-        if isinstance(value, float)
-        else clip(str(value), 24)
-    )
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, int) and abs(value) >= 10 ** (_LONGEST_FIGURE - 1):
+        exponent, fraction = divmod(math.log10(abs(value)), 1)  # `str` refuses a huge one
+        return f"{'-' * (value < 0)}{10**fraction:.6g}e+{exponent:.0f}"
+    return clip(str(value), _LONGEST_FIGURE)

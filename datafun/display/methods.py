@@ -5,6 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from datafun.display.values import Schema, Shown, Summary, Trace
+from datafun.engine.demand import Demand
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.messages import Message
 from datafun.engine.passes import iterate
@@ -17,8 +18,6 @@ from datafun.util.reprs import clip
 
 if TYPE_CHECKING:
     from datafun.display.diagrams import Diagram
-
-SCHEMA_SAMPLE = 100
 
 
 class DisplayMethods(Fluent[T]):
@@ -49,15 +48,19 @@ class DisplayMethods(Fluent[T]):
 
         return explain(self._plan)
 
-    def schema(self) -> dict[str, Any]:
-        """The type of each field in the first 100 elements. A missing field counts as `None`.
+    def schema(self, n: int = 100) -> dict[str, Any]:
+        """The type of each field in the first `n` elements. A missing field counts as `None`.
+
+        It prints as a table, which adds nested paths, how often each occurs, and arrays' shapes.
 
         >>> dfn.load([{"a": 1, "b": "x"}, {"a": 2}]).schema()
         {'features': {'a': <class 'int'>, 'b': str | None}}
         """
+        demand = Demand(origins=False, most_taken=arguments.integer("n", n))
         if uses_up_input(self._plan):
             raise RunError("schema() would use up a one-shot iterator. Call cache() first.")
-        return Schema(self._first(SCHEMA_SAMPLE))
+        with closing(iterate(self._plan, demand=demand)) as elements:
+            return Schema(islice(elements, n))
 
     def trace(self, n: int = 5) -> list[Message]:
         """The messages that a real run passes until `n` elements are out. Prints as a table."""
@@ -74,10 +77,12 @@ class DisplayMethods(Fluent[T]):
         return Profile(self._plan, None if n is None else arguments.integer("n", n))
 
     def describe(self, n: int | None = None) -> dict[Any, dict[str, Any]]:
-        """Each field's types, missing count, min, max, and mean or most common values.
+        """For each field and nested path: types, counts, range, histogram and commonest values.
 
         >>> dfn.load([{"a": 1}, {"a": 2}, {}]).describe()["a"]["mean"]
         1.5
+        >>> dfn.load([{"a": {"b": "x"}}, {"a": {"b": "y"}}]).describe()["a.b"]["distinct"]
+        2
         """
         from datafun.display.describe import Description
 

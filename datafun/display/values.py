@@ -1,11 +1,15 @@
 """Results that equal a plain list, dict or string, and also print and display readably."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import chain, islice
 from operator import or_
+from types import NoneType
 from typing import Any, Self
 
+from datafun.display.paths import ELEMENT, Found, Paths, key_text
+from datafun.display.shapes import Shapes, shape_text
 from datafun.display.tables import Table, Tabular
 from datafun.engine.messages import Message, Stream
 from datafun.engine.plan import Plan
@@ -59,25 +63,49 @@ def type_name(kind: Any) -> str:
 
 
 class Schema(Tabular, dict[str, Any]):
+    """Its value has the top-level fields of mappings. Its table has every path of every record."""
+
+    #: Release 1.0 pickled no `_rows`, and `_others` for the elements that were no mappings.
+    _rows: Sequence[tuple[str, ...]] | None = None
+    _others: Sequence[tuple[str, str]] = ()
+
     def __init__(self, sample: Iterable[Any]) -> None:
-        elements = list(sample)
-        records = [element for element in elements if isinstance(element, Mapping)]
-        features = {
-            name: _union(record.get(name) for record in records)
-            for name in dict.fromkeys(chain.from_iterable(records))
-        }
-        super().__init__({"features": features})
-        others = [element for element in elements if not isinstance(element, Mapping)]
-        self._others = [("(element)", type_name(_union(others)))] if others else []
+        paths, mappings = Paths(Shapes), 0
+        kinds: defaultdict[Any, Counter[type]] = defaultdict(Counter)
+        for element in sample:
+            paths.add(element)
+            if isinstance(element, Mapping):
+                mappings += 1
+                for name, value in element.items():
+                    kinds[name][type(value)] += 1
+        super().__init__(features={name: _union(seen, mappings) for name, seen in kinds.items()})
+        self._rows = [_schema_row(found) for found in paths.found()]
 
     def _table(self) -> Table:
-        rows = [(name, type_name(kind)) for name, kind in self["features"].items()]
-        return Table(["field", "type"], rows + self._others)
+        if self._rows is None:
+            rows = [(name, type_name(kind)) for name, kind in self["features"].items()]
+            return Table(["field", "type"], [*rows, *self._others])
+        headings = ["field", "type", "occurs", "shape", "notes"]
+        return Table(headings, self._rows).without_empty_columns()
 
 
-def _union(values: Iterable[Any]) -> Any:
-    kinds = sorted(dict.fromkeys(map(type, values)), key=lambda kind: kind is type(None))
-    return reduce(or_, kinds)
+def _union(seen: Counter[type], records: int) -> Any:
+    kinds = [kind for kind in seen if kind is not NoneType]
+    may_be_none = NoneType in seen or seen.total() < records
+    return reduce(or_, kinds + [NoneType] * may_be_none)
+
+
+def _schema_row(found: Found) -> tuple[str, ...]:
+    name, node, chances = found
+    shapes: Shapes = node.tally
+    values = node.occurrences if name == ELEMENT else chances
+    return (
+        key_text(name),
+        " | ".join([*shapes.types, *["None"] * (shapes.types.total() < values)]),
+        f"{node.occurrences:,} of {chances:,}",
+        shape_text(shapes.lengths, shapes.extents, shapes.dtypes),
+        "; ".join(node.notes),
+    )
 
 
 class Info(Tabular, dict[str, Any]):
