@@ -1,0 +1,113 @@
+"""The input of a command: the readers' flags, and the dataset that they stand for."""
+
+import os
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import datafun as dfn
+from datafun.cli.streams import DASH, INPUT, Streams
+from datafun.errors import warn
+from datafun.formats.registry import format_of, known_extensions
+from datafun.util.reprs import public_url
+
+_TYPES = {kind.__name__.lower(): kind for kind in (int, float, bool, str, Decimal, date, datetime)}
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _types(text: str) -> dict[str, type] | str:
+    if text.strip() == "infer":
+        return "infer"
+    pairs = [pair.rpartition("=") for pair in _names(text)]
+    if not all(name and kind.strip().lower() in _TYPES for name, _, kind in pairs):
+        raise ArgumentTypeError(
+            f"must be infer, or like amount=float,day=date, with {', '.join(_TYPES)}"
+        )
+    return {name.strip(): _TYPES[kind.strip().lower()] for name, _, kind in pairs}
+
+
+READER_FLAGS: dict[str, dict[str, Any]] = {
+    "encoding": {"help": "such as cp1252; utf-8 by default"},
+    "delimiter": {"type": lambda text: text.replace("\\t", "\t"), "help": "of a CSV file"},
+    "quotechar": {"metavar": "CHAR", "help": "of a CSV file; none if quotes are plain text"},
+    "escapechar": {"metavar": "CHAR", "help": "of a CSV file, such as a backslash"},
+    "columns": {"type": _names, "metavar": "A,B", "help": "keep only these"},
+    "header": {"type": _names, "metavar": "A,B", "help": "names for a CSV file that has none"},
+    "skip_rows": {"type": int, "metavar": "N", "help": "lines above a CSV file's header"},
+    "types": {"type": _types, "metavar": "A=int,B=date", "help": "convert CSV columns; or infer"},
+    "decimal": {"help": "the decimal mark in typed columns"},
+    "thousands": {"help": "the thousands mark in typed columns"},
+    "date_format": {"metavar": "FORMAT", "help": "such as %%d/%%m/%%Y"},
+    "null_values": {"type": _names, "metavar": "A,B", "help": "typed cells that mean no value"},
+    "items": {"metavar": "PATH", "help": "where a JSON file's array is; . for the top"},
+    "multiple": {"action": "store_const", "const": True, "help": "JSON values follow each other"},
+    "on_error": {"choices": ["raise", "skip"], "help": "what to do with a malformed record"},
+}
+
+
+_JSON_FLAGS = {"items", "multiple"}
+_CSV_FLAGS = {
+    *("delimiter", "quotechar", "escapechar", "header", "skip_rows"),
+    *("types", "decimal", "thousands", "date_format", "null_values"),
+}
+
+
+def dataset(given: Namespace, streams: Streams) -> "dfn.Dataset[Any]":
+    if given.paths.count(DASH) > 1:
+        raise ValueError(f"{INPUT} can be read only once. Give {DASH} once.")
+    options = {name: value for name in READER_FLAGS if (value := getattr(given, name)) is not None}
+    if options.get("quotechar") in ("", "none", "None"):
+        options["quotechar"] = None
+    format = given.format or _format_by_extension(given.paths)
+    if format is None:
+        format = streams.assumed_format = _format_by_flags(set(options))
+    if not given.format or not any(map(os.path.isdir, given.paths)):
+        options["allowed_extensions"] = None
+    is_read_twice = options.get("types") == "infer"
+    paths = [streams.input(format, is_read_twice) if path == DASH else path for path in given.paths]
+    records = dfn.load(format, paths, **options)
+    # One more step would not fit the checkpoint of a conversion that is under way.
+    if format != "json" or options.keys() & _JSON_FLAGS or getattr(given, "resume", False):
+        return records
+    return records.tap(_hinting_at_items(paths))
+
+
+def _format_by_extension(paths: list[str]) -> str | None:
+    """`None` if there is only standard input."""
+    named = [path for path in paths if path != DASH]
+    formats = set(map(format_of, named))
+    if None in formats or len(formats) > 1:
+        raise ValueError(
+            f"Give --format, as no one of the extensions {known_extensions()} fits {_shown(named)}"
+        )
+    return formats.pop() if formats else None
+
+
+def _format_by_flags(flags: set[str]) -> str:
+    if flags & _CSV_FLAGS:
+        return "csv"
+    return "json" if flags & _JSON_FLAGS else "jsonl"
+
+
+def _shown(paths: list[str]) -> str:
+    return ", ".join(map(public_url, paths[:3]))
+
+
+def _hinting_at_items(paths: list[str]) -> Callable[[Any], None]:
+    has_hinted = False
+
+    def look_at(document: Any) -> None:
+        nonlocal has_hinted
+        if isinstance(document, list) and not has_hinted:
+            has_hinted = True
+            warn(
+                f"{_shown(paths)}: a file that is one array is read as one record. "
+                "For a record for each of its elements, give --items ."
+            )
+
+    return look_at
