@@ -51,6 +51,7 @@ class WriteMethods(Fluent[T]):
         spreadsheet: bool = False,
         delimiter: str | None = None,
         encoding: str | None = None,
+        decimal: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
         progress: bool | None = None,
     ) -> Written:
@@ -74,6 +75,7 @@ class WriteMethods(Fluent[T]):
             spreadsheet=True if spreadsheet else None,
             delimiter=delimiter,
             encoding=encoding,
+            decimal=decimal,
         )
         partitions = PartitionPaths.of(target.path)
         if partitions:

@@ -5,8 +5,11 @@ import csv
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
 from io import StringIO, TextIOWrapper
 from itertools import chain, islice
+from numbers import Real
 from typing import Any, BinaryIO, ClassVar
 
 from datafun.errors import warn
@@ -20,14 +23,23 @@ from datafun.util.reprs import shorten
 #: A field that first comes after this many rows, or this much text, costs a rewrite.
 _HEADER_ROWS, _HEADER_TEXT = 1000, 8 * 1024 * 1024
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBERS = {
+    mark: re.compile(rf"[-+]?(\d+[.{mark}]?\d*|[.{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"
+}
 
 
-def _is_formula(cell: Any) -> bool:
+def _is_formula(decimal: str, cell: Any) -> bool:
     if cell is None or isinstance(cell, int | float):
         return False
-    text = str(cell)
-    return text.lstrip(" ").startswith(_FORMULA_START) and not _NUMBER.fullmatch(text.strip(" "))
+    text = str(cell).strip(" ")
+    return text.startswith(_FORMULA_START) and not _NUMBERS[decimal].fullmatch(text)
+
+
+def _use_decimal_comma(rows: list[list[Any]]) -> None:
+    present = set(map(type, chain.from_iterable(rows)))
+    kinds = {kind for kind in present if issubclass(kind, Real | Decimal)} - {int, bool}
+    for row in rows if kinds else ():
+        row[:] = [str(cell).replace(".", ",") if type(cell) in kinds else cell for cell in row]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +47,18 @@ class CSVWriteOptions(RecordWriteOptions):
     spreadsheet: bool = False
     delimiter: str | None = None
     encoding: str | None = None
+    decimal: str = "."
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_delimiter(self.delimiter)
         check_encoding(self.encoding or "utf-8")
+        if self.decimal not in (".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {shorten(self.decimal)}")
 
     def settings(self) -> dict[str, Any]:
         return {
+            **({} if self.decimal == "." else {"decimal": self.decimal}),
             "columns": self.columns,
             "spreadsheet": self.spreadsheet,
             "delimiter": self.delimiter,
@@ -58,14 +74,18 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
     def __init__(self, options: CSVWriteOptions, emit: Callable[[bytes], None]) -> None:
         super().__init__(options, emit)
         self._delimiter = options.delimiter or default_delimiter(options.path)
+        if options.decimal == self._delimiter == "," and not options.delimiter:
+            self._delimiter = ";"  # as spreadsheets expect, where a comma is in numbers
+        self._is_formula = partial(_is_formula, options.decimal)
         self._columns: list[Any] | None = list(options.columns) if options.columns else None
         self._held: list[dict[Any, Any]] = []
         self._held_text = 0
         self._warned = False
         between = re.escape(self._delimiter)
+        number = rf"[\d.{options.decimal}]+"
         # Both find every true case in the encoded text, so that few rows are looked at by cell.
         self._maybe_formula = re.compile(
-            rf'[\n{between}]"? *(?:[=@]|[-+](?![\d.]+[\r{between}]))|[\n{between}]"? *\t|"\r[^\n]'
+            rf'[\n{between}]"? *(?:[=@]|[-+](?!{number}[\r{between}]))|[\n{between}]"? *\t|"\r[^\n]'
         )
         self._maybe_blank = re.compile(rf"\n[\s{between}]*?\r\n")
 
@@ -115,6 +135,8 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
             self.emit_text(self._encode([names], quote_all=not plain), [names])
         rows = [list(map(record.get, columns)) for record in records]
         self._convert_collections(rows, records, first)
+        if self.options.decimal == ",":
+            _use_decimal_comma(rows)
         text = "\n" + self._encode(rows, quote_all=len(columns) == 1)
         suspect = self.options.spreadsheet or (
             not self._warned and self._maybe_formula.search(text)
@@ -158,8 +180,8 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
 
     def _guarded(self, row: list[Any]) -> list[Any]:
         if self.options.spreadsheet:
-            return [f"'{cell}" if _is_formula(cell) else cell for cell in row]
-        if not self._warned and (cell := next(filter(_is_formula, row), None)):
+            return [f"'{cell}" if self._is_formula(cell) else cell for cell in row]
+        if not self._warned and (cell := next(filter(self._is_formula, row), None)):
             self._warned = True
             warn(
                 f"{self.options.path}: a spreadsheet would run {shorten(cell)} as a formula. "

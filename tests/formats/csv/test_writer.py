@@ -3,7 +3,7 @@ from collections import deque
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -86,3 +86,16 @@ def test_a_missing_value_is_an_empty_cell(value):
 def test_an_iterator_is_refused(value):
     with pytest.raises(dfn.DataError, match=r"iterator.*Make a list"):
         written(value)
+
+
+@pytest.mark.parametrize("spreadsheet", [False, True])
+def test_a_decimal_comma(spreadsheet):
+    records = [{"a": -1.5, "b": Decimal("2.50"), "c": "v1.2", "d": [0.5], "e": -3}, {"late": 0.5}]
+    dfn.load(records).write("{part}.csv", rows_per_file=1, decimal=",", spreadsheet=spreadsheet)
+    lines = Path("000000.csv").read_text("utf-8-sig").splitlines()
+    assert lines == ["a;b;c;d;e;late", "-1,5;2,50;v1.2;[0.5];-3;"]
+
+
+def test_a_decimal_comma_between_commas_is_quoted():
+    dfn.load([{"a": -1.5, "b": 2}]).write("a.csv", decimal=",", delimiter=",")
+    assert dfn.load("a.csv", types="infer", decimal=",").collect() == [{"a": -1.5, "b": 2}]
