@@ -26,6 +26,8 @@ class Part:
     file: File
     begin: int = 0
     end: int | None = None
+    #: What its reader learnt from all the files, which travels with it to any worker.
+    inferred: tuple[Any, ...] = ()
 
 
 @dataclass
@@ -154,6 +156,10 @@ class Reader(ABC, Generic[Options]):
     def folder_types(self, file: File) -> Mapping[str, str]:
         """What `Writer.begin_partition` was given, if the file keeps that."""
         return {}
+
+    def parts(self, files: Sequence[File]) -> list[Part]:
+        """A whole part for each of a pass's files, before shards or `Incremental` pick any."""
+        return [Part(file) for file in files]
 
     def divide(self, file: File) -> list[Part]:
         """The file in parts of bounded size, where the format allows."""

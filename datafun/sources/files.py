@@ -55,7 +55,7 @@ class FileSource(PartitionedSource[Part]):
         files = self.listing.data_files(context.warn_once)
         for storage in {file.storage for file in files}:
             context.scope.resources.callback(storage.release)
-        return [Part(file) for file in files]
+        return self.reader.parts(files)
 
     def settings(self) -> dict[str, Any]:
         own = {name: as_setting(value) for name, value in self.reader.settings().items()}
@@ -68,7 +68,8 @@ class FileSource(PartitionedSource[Part]):
         return partition.end is not None
 
     def divide(self, partition: Part) -> Sequence[Part]:
-        return self.reader.divide(partition.file)
+        pieces = self.reader.divide(partition.file)
+        return [replace(piece, inferred=partition.inferred) for piece in pieces]
 
     def can_read_again(self, partition: Part) -> bool:
         return not partition.file.is_pipe

@@ -55,7 +55,8 @@ class Folders:
         #: A reader's own `types=` is for its columns too.
         self._shares_types = isinstance(reader.options, TypeOptions)
         date_format = getattr(reader.options, "date_format", None)
-        self._types = TypeOptions(types=getattr(config, "types", None), date_format=date_format)
+        types = getattr(reader.options if self._shares_types else config, "types", None)
+        self._types = TypeOptions(types=types, date_format=date_format)
         self._types.check_types()
 
     def settings(self) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def _best_delimiter(tables: dict[str, list[TextRow]], default: str) -> str:
     return max(split, key=score, default=default)
 
 
-def _names(cells: Sequence[str]) -> tuple[str, ...]:
+def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
     """Empty and repeated names made distinct, as pandas names them."""
     names = [cell or f"Unnamed: {i}" for i, cell in enumerate(cells)]
     taken, repeats = set(names), Counter[str]()
@@ -139,7 +139,9 @@ def literal_header(
     cells = next(filter(None, reader), None)
     if cells is None:
         return None
-    return Header(_names(cells), delimiter, reader.line_num, raw="".join(lines[: reader.line_num]))
+    return Header(
+        distinct_names(cells), delimiter, reader.line_num, raw="".join(lines[: reader.line_num])
+    )
 
 
 def clean_header(
@@ -229,4 +231,4 @@ def _read_header(rows: list[TextRow], delimiter: str, quoting: Quoting) -> Heade
     used = max(row.extent for row in rows)
     spare = 0 if cells[-1] else max(len(cells) - max(used, 1), 0)
     padded = _is_padded(header, delimiter, quoting)
-    return Header(_names(cells), delimiter, header.end, padded, spare, header.raw)
+    return Header(distinct_names(cells), delimiter, header.end, padded, spare, header.raw)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from datafun.formats.base import DecodingOptions, Extensions
-from datafun.formats.csv.cell_types import TypeOptions
+from datafun.formats.csv.columns import TableOptions
 
 
 @dataclass
-class CSVOptions(TypeOptions, DecodingOptions):
+class CSVOptions(TableOptions, DecodingOptions):
     allowed_extensions: Extensions = ("csv",)
     delimiter: str | None = None
     _: KW_ONLY
@@ -18,3 +18,4 @@ class CSVOptions(TypeOptions, DecodingOptions):
     clean: bool = True
     quotechar: str | None = '"'
     escapechar: str | None = None
+    skip_footer: int = 0

@@ -192,3 +192,11 @@ def may_differ_from_1_0(rows: Sequence[Row], at: int) -> bool:
         return at > 0 or not row.is_identifiers or _heads_numbers(below[head:])
     gap = next((i for i, each in enumerate(below[:10]) if each.after_gap), None)
     return gap is not None and not row.is_identifiers and _heads_numbers(below[gap:])
+
+
+def title_warning(path: str, line: int, shown: str, header_line: int) -> str:
+    return (
+        f"{path}, line {line}: {shown} is dropped as a title, and line {header_line} is taken as "
+        f"the header. Give skip_rows={header_line - 1} if that is right, or skip_rows={line - 1} "
+        f"if line {line} is the header."
+    )

@@ -1,27 +1,31 @@
 """`csv`: a dict a row."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import CheckpointError, DataError, warn
-from datafun.formats.base import Part, Reader, stored_columns
+from datafun.formats.base import Part, Reader
 from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
 from datafun.formats.csv.block_decoder import CSVBlockDecoder
+from datafun.formats.csv.columns import for_file
 from datafun.formats.csv.empty_rows import noticing_empty_rows
+from datafun.formats.csv.footer import without_footer
 from datafun.formats.csv.header import (
     DELIMITERS,
     Header,
     clean_header,
     literal_header,
 )
+from datafun.formats.csv.inference import Inference, refuse_pipes, with_inferred
 from datafun.formats.csv.large_blocks import in_large_blocks
 from datafun.formats.csv.options import CSVOptions
-from datafun.formats.csv.preamble import Row
+from datafun.formats.csv.preamble import Row, title_warning
 from datafun.formats.csv.quoting import (
     QUOTE_REMEDIES,
     Quoting,
@@ -36,7 +40,6 @@ from datafun.formats.csv.splitter import RecordSplitter
 from datafun.formats.csv.stored_block import stored
 from datafun.formats.lines import Chunk, line_chunks, too_long
 from datafun.storage.base import File
-from datafun.util import arguments
 from datafun.util.reprs import shorten
 
 #: A third item in a position, where 1.0 may have found another header, and so other positions.
@@ -63,7 +66,11 @@ class CSVReader(Reader[CSVOptions]):
     def __init__(self, config: object) -> None:
         super().__init__(config)
         options = self.options
-        options.check_types()
+        given_types: object = options.types
+        self._infers = isinstance(given_types, str) and given_types == "infer"
+        if self._infers:
+            options.types = None
+        options.check_table()
         check_delimiter(options.delimiter)
         self._quoting.check(options.delimiter or DELIMITERS)
         if options.escapechar and any(
@@ -73,10 +80,6 @@ class CSVReader(Reader[CSVOptions]):
                 "escapechar is dropped from cells, so null_values that hold it would never match. "
                 "Leave out escapechar=."
             )
-        if options.skip_rows is not None:
-            arguments.integer("skip_rows", options.skip_rows)
-        if options.header is not None:
-            options.header = arguments.names("header", options.header)
 
     @property
     def _quoting(self) -> Quoting:
@@ -86,7 +89,7 @@ class CSVReader(Reader[CSVOptions]):
         settings: dict[str, Any] = {
             "encoding": self.options.encoding,
             "include_path": self.options.include_path,
-            "types": self.options.types,
+            "types": "infer" if self._infers else self.options.types,
             "decimal": self.options.decimal,
             "thousands": self.options.thousands,
             "date_format": self.options.date_format,
@@ -101,7 +104,33 @@ class CSVReader(Reader[CSVOptions]):
             settings["quotechar"] = self.options.quotechar
         if self.options.escapechar:
             settings["escapechar"] = self.options.escapechar
+        if self.options.skip_footer:
+            settings["skip_footer"] = self.options.skip_footer
         return settings
+
+    def parts(self, files: Sequence[File]) -> list[Part]:
+        if not self._infers:
+            return super().parts(files)
+        refuse_pipes(files)
+        inference = Inference(self.options)
+        as_text = CSVReader(replace(self.options, date_format=None))
+        for file in files:
+            # The pass that follows gives the warnings.
+            batches = as_text._read(Part(file), None, _ignore, begun_by_1_0=False, packs=False)
+            with closing(batches):
+                inference.add_file(batches, partial(self._delimiter_of, file))
+        columns = inference.columns()
+        return [Part(file, inferred=columns) for file in files]
+
+    def _delimiter_of(self, file: File) -> str | None:
+        with closing(Content(Part(file), self.options.encoding).pieces(0)) as pieces:
+            header = self._find_header(self._sample(pieces), file.path, _ignore)
+        return header.delimiter if header else None
+
+    def _sample(self, pieces: Iterator[bytes]) -> Sample:
+        options = self.options
+        chunks = line_chunks(pieces, 0, options.max_record_bytes)
+        return take_sample(chunks, options.skip_rows or 0, options.clean)
 
     def read(self, part: Part, start: Any) -> RawBatches:
         return self._read(part, start, warn, begun_by_1_0=False, packs=False)
@@ -118,9 +147,7 @@ class CSVReader(Reader[CSVOptions]):
         options, path = self.options, part.file.path
         content, limit = Content(part, options.encoding), options.max_record_bytes
         with closing(content.pieces(0)) as pieces:
-            sample = take_sample(
-                line_chunks(pieces, 0, limit), options.skip_rows or 0, options.clean
-            )
+            sample = self._sample(pieces)
             header = self._find_header(sample, path, warn)
             if header is None:
                 return
@@ -129,11 +156,11 @@ class CSVReader(Reader[CSVOptions]):
                 _check_resumed(start, line, path, warn)
             if not start:
                 rest = sample.chunks_after(header.lines)
-                yield from self._batches(header, rest, line, content, part.file, warn, packs)
+                yield from self._batches(header, rest, line, content, part, warn, packs)
                 return
         with closing(content.pieces(start[0])) as pieces:
             chunks = line_chunks(pieces, start[0], limit)
-            yield from self._batches(header, chunks, start[1], content, part.file, warn, packs)
+            yield from self._batches(header, chunks, start[1], content, part, warn, packs)
 
     def _batches(
         self,
@@ -141,16 +168,21 @@ class CSVReader(Reader[CSVOptions]):
         chunks: Iterator[Chunk],
         line: int,
         content: Content,
-        file: File,
+        part: Part,
         warn: Warn,
         packs: bool,
     ) -> RawBatches:
-        options, path = self.options, file.path
-        rows = RowDecoder(header, _for_file(options, header, file), path)
+        file, path = part.file, part.file.path
+        options = for_file(self.options, header.names, file)
+        if self._infers:
+            options = with_inferred(options, part.inferred, header.names)
+        rows = RowDecoder(header, options, path)
         splitter = RecordSplitter(
             path, header, self._quoting, options.encoding, options.max_record_bytes, packs
         )
         split = splitter.split(chunks, line)
+        if options.skip_footer:
+            split = without_footer(split, options.skip_footer, header.delimiter, options.clean)
         if options.clean or len(header.names) == 1:
             split = noticing_empty_rows(split, header, path, warn)
         # What a pipe has given must not wait for more.
@@ -209,12 +241,7 @@ class CSVReader(Reader[CSVOptions]):
         place = f"{path}, line {line}: {shorten(header.dropped.raw)}"
         if header.names:
             begins = sample.first + header.lines - len(physical_lines(header.raw))
-            warn(
-                f"{place} is dropped as a title, and line {begins} is taken as the header. Give "
-                f"skip_rows={begins - 1} if that is right, or skip_rows={line - 1} if line {line} "
-                "is the header.",
-                "header",
-            )
+            warn(title_warning(path, line, shorten(header.dropped.raw), begins), "header")
             return header
         if sample.is_whole or sample.oversize:
             warn(
@@ -232,17 +259,8 @@ class CSVReader(Reader[CSVOptions]):
         return header and replace(header, may_differ_from_1_0=True)
 
 
-def _for_file(options: CSVOptions, header: Header, file: File) -> CSVOptions:
-    """Without the names that only the file's folders give."""
-    given = dict(file.folder_fields).keys() - header.names
-    if not given:
-        return options
-    types = {name: kind for name, kind in (options.types or {}).items() if name not in given}
-    formats = options.date_format
-    if isinstance(formats, Mapping):
-        formats = {name: form for name, form in formats.items() if name not in given}
-    columns = stored_columns(file, header.names, options.columns)
-    return replace(options, types=types, date_format=formats, columns=columns)
+def _ignore(message: str, topic: str) -> None:
+    pass
 
 
 def _is_under_empty_names(header: Header, sample: Sample) -> bool:

@@ -48,3 +48,9 @@ class RecordBlock(Sequence[str]):
 
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(block._records for block in [self])
+
+    def first(self, count: int) -> "RecordBlock":
+        """Fewer than all of its records."""
+        next_line = self.lines[count]
+        rest = self.data.split(b"\n", next_line - self.lines[0])[-1]
+        return RecordBlock(self.data[: -len(rest)], self.lines[:count], next_line)

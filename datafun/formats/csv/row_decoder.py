@@ -1,22 +1,20 @@
 """A CSV file's records made into dicts one by one, which defines what they hold."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import tee
 from typing import Any, NamedTuple
 
 from datafun.engine.partitions import Decode, Reject
 from datafun.engine.steps import Block
-from datafun.errors import DataError
 from datafun.formats.csv.cell_types import CellError, converter, is_built_in
+from datafun.formats.csv.columns import column_index, typed_columns
 from datafun.formats.csv.header import Header
 from datafun.formats.csv.options import CSVOptions
 from datafun.formats.csv.quoting import Quoting
 from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.splitter import Records
-from datafun.util import arguments
 from datafun.util.codegen import define
-from datafun.util.reprs import listing
 
 
 class Field(NamedTuple):
@@ -37,12 +35,12 @@ class RowDecoder:
         self._width = len(header.names)
         kept = self._width - header.spare
         self.spare = () if options.columns else range(kept, self._width)
-        typed = {self._index(name, "types"): name for name in options.types or ()}
-        if isinstance(options.date_format, Mapping):
-            for name in options.date_format:
-                arguments.one_of("A column of date_format", name, options.types or ())
+        typed = typed_columns(header.names, options, path)
         if options.columns:
-            picked = [(name, self._index(name, "columns")) for name in options.columns]
+            picked = [
+                (name, column_index(header.names, name, "columns", path))
+                for name in options.columns
+            ]
         else:
             picked = list(zip(header.names, range(kept), strict=False))
         self.fields = [Field(name, i, converter(typed.get(i), options)) for name, i in picked]
@@ -52,19 +50,6 @@ class RowDecoder:
     def __reduce__(self) -> tuple[Any, ...]:
         """Generated loops are slow to pickle, and a worker may need none."""
         return RowDecoder, (self.header, self._options, self._path)
-
-    def _index(self, wanted: str, option: str) -> int:
-        names = self.header.names
-        if wanted in names:
-            return names.index(wanted)
-        folded = str(wanted).strip().casefold()
-        found = [i for i, name in enumerate(names) if name.strip().casefold() == folded]
-        if len(found) != 1:
-            raise DataError(
-                f"{self._path}: {option}= names {wanted!r}, which matches "
-                f"{'several columns' if found else 'no column'}. The header is: {listing(names)}."
-            )
-        return found[0]
 
     def decoder(self, records: Records) -> Decode:
         if records.faulty:
