@@ -17,6 +17,7 @@ from datafun.sources.find_format import find_format
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.gcs.client import GCSOptions
 from datafun.storage.routing import Path, Paths, path_list, scheme, storage_for
+from datafun.storage.zip_archives import is_zip
 from datafun.util import arguments
 from datafun.util.reprs import public_url, shorten
 
@@ -88,8 +89,8 @@ def load(dataset_name_or_iterable: Callable[[], Iterable[T]], *, name: str = ...
 def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) -> Dataset[Any]:
     """A dataset from an id and its options, a path or URL, an iterable or a generator function.
 
-    Nothing is read until the dataset is iterated. A path with no extension is listed at once, to
-    find the format of its files.
+    Nothing is read until the dataset is iterated. A zip, or a path with no extension, is listed at
+    once, to find the format of its files.
 
     >>> dfn.load(range(3)).collect()
     [0, 1, 2]
@@ -124,10 +125,13 @@ def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) 
 
 def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     may_be_folder = _FOLDER_OR_GLOB.search(path) and scheme(path) not in ("http", "https")
-    if not (format_of(path) or may_be_folder or os.path.isdir(path)) or "path" in options:
+    if (
+        not (format_of(path) or is_zip(path) or may_be_folder or os.path.isdir(path))
+        or "path" in options
+    ):
         raise UnrecognizedDatasetError(
             f"{public_url(path)!r} is no dataset's id. {arguments.nearest(path, list_datasets())} "
-            f"A path alone needs one of the extensions {known_extensions()}; "
+            f"A path alone needs one of the extensions {known_extensions()} or .zip; "
             'else load("csv", path=...).'
         )
     return _by_files({**options, "path": path})

@@ -269,7 +269,7 @@ class ArrowReader(Reader[ArrowOptions]):
 
     def divide(self, file: File) -> list[Part]:
         """A file of huge record batches stays whole, as a piece's rows travel in one lot."""
-        if codecs_of(file):
+        if codecs_of(file) or not file.storage.seeks_cheaply:
             return [Part(file)]
         with _opened(file) as source:
             if source.magic == _FILE_MAGIC:

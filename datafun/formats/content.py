@@ -8,6 +8,7 @@ from typing import BinaryIO
 from datafun.errors import DataError
 from datafun.formats.base import Part
 from datafun.formats.compression import GZIP, Codec, split_compression
+from datafun.formats.signatures import other_format
 from datafun.storage.base import File, Pieces
 
 # Bytes that the encoding refuses become a byte that UTF-8 refuses, so that they cost only
@@ -59,6 +60,15 @@ def raw_text(data: bytes) -> str:
     return data.decode(errors="surrogateescape").rstrip("\r\n")
 
 
+def _refusing_other_formats(pieces: Iterator[bytes], path: str) -> Pieces:
+    for first in pieces:
+        if problem := other_format(first):
+            raise DataError(f"{path} is {problem}")
+        yield first
+        break
+    yield from pieces
+
+
 class Content:
     def __init__(self, part: Part, encoding: str) -> None:
         self._part, self._encoding = part, encoding
@@ -79,6 +89,8 @@ class Content:
             pieces = self._measured(stored)
             for codec in codecs_of(file):
                 pieces = codec.decompress(pieces, file.path)
+            if not self._stored_offset:
+                pieces = _refusing_other_formats(pieces, file.path)
             if not _is_utf8(self._encoding):
                 pieces = self._transcoded(pieces)
             for piece in pieces:

@@ -68,7 +68,8 @@ def _seekable(file: File) -> AbstractContextManager[BinaryIO]:
 
 @contextmanager
 def _row_groups(file: File, opened: BinaryIO) -> Iterator[tuple[RowGroups, Prefetched | None]]:
-    is_on_disk = file.gzipped or isinstance(file.storage, LocalStorage) or type(opened) is FileIO
+    is_copy = file.gzipped or not file.storage.seeks_cheaply
+    is_on_disk = is_copy or isinstance(file.storage, LocalStorage) or type(opened) is FileIO
     with _explained(file.path):
         if is_on_disk:
             yield RowGroups(opened, file.path), None
@@ -133,6 +134,8 @@ class ParquetReader(Reader[ParquetOptions]):
         return dict(stored.get("types", {}))
 
     def divide(self, file: File) -> list[Part]:
+        if not file.storage.seeks_cheaply:
+            return [Part(file)]
         with _opened(file) as groups:
             return [Part(file, group, group + 1) for group in range(groups.metadata.num_row_groups)]
 

@@ -16,6 +16,7 @@ from datafun.sources.files import FileSource
 from datafun.sources.gcs import _DownloadSource
 from datafun.storage.base import File, Storage
 from datafun.storage.local import LocalStorage
+from datafun.storage.zip_archives import Member
 
 #: By each file's name: text that changes when the file does, if its storage has any.
 Versions: TypeAlias = dict[str, str | None]
@@ -25,6 +26,8 @@ _MOST_UNLISTED = 10_000
 
 
 def _name(file: File) -> str:
+    if isinstance(file, Member):
+        return f"zip://{file.name}::{_name(file.archive)}"
     if isinstance(file.storage, LocalStorage):
         return os.path.abspath(file.location)
     query = file.location.partition("?")[2]

@@ -8,6 +8,7 @@ from datafun.formats.registry import format_of, known_extensions
 from datafun.sources.listing import Listing
 from datafun.storage.base import File, Storage
 from datafun.storage.local import LocalStorage
+from datafun.storage.zip_archives import is_zip
 from datafun.util.reprs import listing
 
 
@@ -34,8 +35,11 @@ def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], h
     unknown = examples.pop(None, None)
     shown = Listing(paths, storage_for)
     if not examples:
+        example = f", such as {unknown}," if unknown else ""
+        archives = "For archives, give a path that ends with .zip. " * is_zip(unknown or "")
         raise UnrecognizedDatasetError(
-            f"No file of {shown} has one of the extensions {known_extensions()}. "
+            f"No file of {shown}{example} has one of the extensions {known_extensions()}. "
+            f"{archives}"
             'Name the format, as in load("csv", path=..., allowed_extensions=None).'
         )
     if len(examples) > 1:

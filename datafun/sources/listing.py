@@ -1,5 +1,6 @@
 """Which files a source's `path` stands for."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from posixpath import splitext
@@ -11,7 +12,9 @@ from datafun.formats.hive import glob_of
 from datafun.sources.subfolders import data_below, has_field_folder
 from datafun.sources.table_folders import is_bare_part, is_marker, table_warning
 from datafun.storage.base import File, Storage
+from datafun.storage.chained_urls import chain_of
 from datafun.storage.globs import MAGIC
+from datafun.storage.zip_archives import Member, ZipStorage, is_zip
 from datafun.util import arguments
 from datafun.util.reprs import listing, public_url
 
@@ -35,6 +38,12 @@ def _endings_of(files: list[File]) -> tuple[str, ...]:
 def _is_folder(path: str, found: list[File]) -> bool:
     is_chained_url = "::" in path
     return not (MAGIC.search(path) or is_chained_url or any(file.named for file in found))
+
+
+def _members(path: str, archives: list[File], storage: Storage) -> list[File]:
+    zipped = ZipStorage(storage)
+    members = (member for archive in archives for member in zipped.members(archive))
+    return [member for member in members if not is_marker(member, path)]
 
 
 def _every(files: list[File], pattern: str) -> list[File]:
@@ -73,10 +82,16 @@ class Listing:
             data = [file for file in found if not is_marker(file, path)]
             below = self._in_field_folders(path, data, storage)
             found, data = found + below, data + [f for f in below if not is_marker(f, path)]
-            files += self.pick(self._allowed(path, data, storage), path)
+            are_archives = is_zip(path) and not _is_folder(path, data)
+            members = _members(path, data, storage) if are_archives else []
+            unpacked = members if are_archives else data
+            if data and not unpacked and not self.missing_ok:
+                raise NoFilesError(f"{data[0].path} is an archive with no files in it.")
+            files += self.pick(self._allowed(path, unpacked, storage), path)
             doubts += [
-                table_warning(path, found, storage),
-                self._passed_over(path, data),
+                table_warning(path, found + members, storage),
+                self._passed_over(path, unpacked) or self._members_passed_over(path, members),
+                self._archives_passed_over(path, unpacked),
                 self._passed_over_below(path, data, storage, has_field_folders=bool(below)),
             ]
         if any(doubts):
@@ -92,19 +107,21 @@ class Listing:
     def _matches(self) -> Iterator[tuple[str, list[File], Storage]]:
         if not self.paths and not self.missing_ok:
             raise NoFilesError("path is an empty list. To allow that, give missing_ok=True.")
-        storages: dict[str, Storage] = {}
+        storages: dict[tuple[str, ...], Storage] = {}
         for path in self.paths:
-            scheme = path.rpartition("://")[0]
-            storage = storages[scheme] = storages.get(scheme) or self.storage_for(path)
+            links = chain_of(path).before, *re.findall(r"[\w+.-]+://", path)
+            storage = storages[links] = storages.get(links) or self.storage_for(path)
             yield path, storage.find(path), storage
 
     def _allowed(self, path: str, found: list[File], storage: Storage) -> list[File]:
-        allowed = sorted(filter(self._allows, found), key=lambda file: file.location)
+        allowed = sorted(filter(self._allows, found), key=lambda file: file.order)
         if not allowed and not self.missing_ok:
             raise NoFilesError(self._nothing_at(path, found, storage))
         return allowed
 
     def _allows(self, file: File) -> bool:
+        if isinstance(file, Member) and file.is_hidden:
+            return False
         return file.named or self.endings is None or _ends_with(file.path, self.endings)
 
     def _is_of_format(self, path: str) -> bool:
@@ -123,6 +140,38 @@ class Listing:
             f"{public_url(path)}: {len(missed):,} file(s), such as {min(missed)}, are passed over, "
             f"as they do not end with {listing(self.endings or ())}. To read them too, give "
             f"allowed_extensions={every}; to leave them out, list only the others there."
+        )
+
+    def _members_passed_over(self, path: str, members: list[File]) -> str | None:
+        """The user named the whole archive, and may never have looked into it."""
+        refused = [member for member in members if not self._allows(member)]
+        is_wanted = self.endings is None or self.format_endings
+        missed = [
+            member.path
+            for member in refused
+            if is_wanted or _ends_with(member.path, self.endings or ())
+        ]
+        if not missed:
+            return None
+        kept = [ending[1:] for ending in self.endings or ()]
+        reason = f" or do not end with {listing(self.endings)}" if self.endings else ""
+        remedy = f"allowed_extensions={kept} or " if kept else ""
+        return (
+            f"{public_url(path)}: {len(missed):,} member(s), such as {min(missed)}, are passed "
+            f"over, as they are hidden{reason}. To say that this is right, give {remedy}a path "
+            f"such as zip://**/*{(self.endings or ('',))[0]}::{public_url(path)}."
+        )
+
+    def _archives_passed_over(self, path: str, found: list[File]) -> str | None:
+        if not self.format_endings or is_zip(path):
+            return None
+        missed = [file.path for file in found if not self._allows(file) and is_zip(file.path)]
+        if not missed:
+            return None
+        return (
+            f"{public_url(path)}: {len(missed):,} archive(s), such as {min(missed)}, are passed "
+            "over. To read them too, add a path that ends with *.zip; to leave them out, give "
+            f"allowed_extensions={[ending[1:] for ending in self.endings or ()]}."
         )
 
     def _passed_over_below(
@@ -148,6 +197,11 @@ class Listing:
 
     def _nothing_at(self, path: str, refused: list[File], storage: Storage) -> str:
         shown = public_url(path)
+        if refused and not is_zip(path) and all(is_zip(file.path) for file in refused):
+            return (
+                f"{shown} matches only archives, such as {refused[0].path}. To read their members, "
+                "give a path that ends with *.zip."
+            )
         if refused:
             return (
                 f"{shown} matches {len(refused):,} file(s), such as {refused[0].path}, but none "

@@ -41,6 +41,11 @@ class File:
         return public_url(self.location) if "://" in self.location else self.location
 
     @property
+    def order(self) -> tuple[str, ...]:
+        """A listing is sorted by this."""
+        return (self.location,)
+
+    @property
     def identity(self) -> tuple[Any, ...]:
         return self.path, self.size, self.version
 
@@ -55,6 +60,8 @@ def changed(file: File) -> RunError:
 class Storage(ABC):
     #: Several readers can each seek to their own range of a file, at no cost.
     divisible: ClassVar[bool] = False
+    #: `open` does not copy the whole file, so each of its pieces may open it.
+    seeks_cheaply: ClassVar[bool] = True
     #: `first_names` costs little, however much the folder holds.
     lists_in_pages: ClassVar[bool] = False
 

@@ -7,16 +7,19 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from datafun.storage.base import Storage
+from datafun.storage.chained_urls import chain_of
 from datafun.storage.fsspec_storage import FsspecStorage
 from datafun.storage.gcs.client import GCSOptions
 from datafun.storage.gcs.storage import GCSStorage
 from datafun.storage.local import LocalStorage
 from datafun.storage.web.storage import WebStorage
+from datafun.storage.zip_archives import ZipStorage
 from datafun.util import arguments
 from datafun.util.reprs import shorten
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]
+_FOR_FSSPEC = frozenset({"zip", "target_options", "gs", "gcs"})
 
 
 def path_text(path: Any) -> str:
@@ -49,5 +52,16 @@ def storage_for(path: str, options: Mapping[str, Any] | None, for_writing: bool 
             return GCSStorage(replace(given, cache=False) if for_writing else given)
         case "http" | "https":
             return WebStorage(options or {})
+        case "zip" if archive := _plain_archive(path, options or {}):
+            # As in fsspec, a link's options may stand under its protocol.
+            own = (options or {}).get(scheme(archive), options)
+            return ZipStorage(storage_for(archive, own))
         case _:
             return FsspecStorage(options or {})
+
+
+def _plain_archive(url: str, options: Mapping[str, Any]) -> str | None:
+    """Where the zip is, unless the chain has more links, or options, that only fsspec knows."""
+    archive = chain_of(url).after.removeprefix("::")
+    is_for_fsspec = "::" in archive or not _FOR_FSSPEC.isdisjoint(options)
+    return None if is_for_fsspec else archive

@@ -1,0 +1,243 @@
+"""The members of zip archives as files, wherever the archive is stored."""
+
+import os
+import re
+import struct
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from io import BufferedReader
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
+
+from datafun.errors import DataError, DatafunError
+from datafun.storage.base import BLOCK, File, Pieces, Storage
+from datafun.storage.chained_urls import chain_of
+from datafun.storage.globs import Glob, split
+from datafun.util.reprs import public_url
+
+if TYPE_CHECKING:
+    from zipfile import ZipInfo
+
+#: What file managers add to an archive.
+_CLUTTER = re.compile(r"(?i)(^|/)(__MACOSX/|(\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)$)")
+#: Its signature, and the lengths of the name and the extra field that come before the data.
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ENCRYPTED = 1
+_READ_AHEAD = 1024**2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member(File):
+    """It carries its entry in the archive's index, so that no reader needs the index again."""
+
+    archive: File = field(compare=False, repr=False)
+    name: str = field(compare=False, repr=False)
+    entry: "ZipInfo" = field(compare=False, repr=False)
+    #: A name in its path begins with a dot, and no pattern has asked for that.
+    is_hidden: bool = field(compare=False)
+
+    @property
+    def path(self) -> str:
+        return f"zip://{self.name}::{self.archive.path}"
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        return self.archive.location, self.name
+
+
+def is_zip(path: str) -> bool:
+    return chain_of(public_url(path)).own.lower().endswith(".zip")
+
+
+class _OpenArchive:
+    def __init__(self, archive: File, read_ahead: int = _READ_AHEAD) -> None:
+        from gzip import GzipFile
+
+        self.archive, stack = archive, ExitStack()
+        # A worker's copy of a storage is dropped, not released.
+        self.close = weakref.finalize(self, _close, stack)
+        self.file: Any = stack.enter_context(archive.storage.open_sparse(archive))
+        if not archive.storage.divisible:  # one request then serves many small members
+            self.file = BufferedReader(self.file, read_ahead)
+            stack.callback(self.file.detach)
+        if archive.gzipped:
+            self.file = stack.enter_context(GzipFile(fileobj=self.file, mode="rb"))
+
+
+def _close(stack: ExitStack) -> None:
+    with suppress(DatafunError, OSError):  # each member that was read has passed its checksum
+        stack.close()
+
+
+class ZipStorage(Storage):
+    """It finds URLs such as `zip://in/*.csv::data.zip`, whose last link is in `outer`."""
+
+    seeks_cheaply = False
+
+    def __init__(self, outer: Storage) -> None:
+        self._outer = outer
+        #: The latest pattern's archives, each with its members by name.
+        self._indexed: tuple[str, list[dict[str, Member]]] | None = None
+        #: A remote archive that no one is reading, by process.
+        self._idle: dict[int, _OpenArchive] = {}
+        #: A worker's copy has not, and may read a single member.
+        self._has_listed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ZipStorage, (self._outer,)
+
+    def release(self) -> None:
+        self._indexed = None
+        self._close_idle()
+        self._outer.release()
+
+    def _close_idle(self) -> None:
+        if idle := self._idle.pop(os.getpid(), None):
+            idle.close()
+
+    def members(self, archive: File) -> list[Member]:
+        """All its files but the clutter."""
+        from zipfile import BadZipFile, ZipFile
+
+        if archive.is_pipe:
+            raise DataError(f"{archive.path} is a pipe, and a zip is read from its end. Save it.")
+        try:
+            with closing(_OpenArchive(archive)) as opened, ZipFile(opened.file) as zipped:
+                entries = zipped.infolist()
+        except (BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
+            raise DataError(
+                f"{archive.path} is not a whole zip archive ({error}). If it is damaged or cut "
+                "short, get it again; if it is no archive, rename it."
+            ) from None
+        self._has_listed = True
+        members: dict[str, Member] = {}
+        for entry in entries:
+            name = re.sub(r"^(\.?/)+", "", entry.filename.replace("\\", "/"))
+            if not name or name.endswith("/") or _CLUTTER.search(name):
+                continue
+            if name in members:
+                raise DataError(
+                    f"{archive.path} has two members named {name}, and one may be an old version "
+                    "of the other. Unpack the one that you want."
+                )
+            members[name] = Member(
+                self,
+                f"zip://{name}::{archive.location}",
+                entry.file_size,
+                entry.CRC,
+                archive=archive,
+                name=name,
+                entry=entry,
+                is_hidden="/." in "/" + name,
+            )
+        return list(members.values())
+
+    def find(self, pattern: str) -> list[File]:
+        _, own, after = chain_of(pattern)
+        if not self._indexed or self._indexed[0] != after:
+            archives = self._outer.find(after.removeprefix("::"))
+            indexes = [{each.name: each for each in self.members(file)} for file in archives]
+            self._indexed = after, indexes
+        inside = own.removeprefix("zip://").lstrip("/")
+        return [member for index in self._indexed[1] for member in _matches(index, inside)]
+
+    @contextmanager
+    def _borrowed(self, member: Member) -> Iterator[BinaryIO]:
+        archive = member.archive
+        needed = _READ_AHEAD if self._has_listed else member.entry.compress_size + BLOCK
+        opened = self._idle.pop(os.getpid(), None)
+        if opened and opened.archive != archive:
+            opened.close()
+            opened = None
+        opened = opened or _OpenArchive(archive, min(needed, _READ_AHEAD))
+        try:
+            yield opened.file
+        except BaseException:
+            opened.close()
+            raise
+        is_local = archive.storage.divisible  # and so opens again at no cost
+        if is_local or self._idle.setdefault(os.getpid(), opened) is not opened:
+            opened.close()
+
+    def stream(self, file: File, offset: int) -> Pieces:
+        """It unpacks from the start whatever the offset, so the checksum covers all."""
+        member = cast(Member, file)
+        with self._borrowed(member) as opened:
+            for piece in _unpacked(member, opened):
+                if offset < len(piece):
+                    yield piece[offset:]
+                offset = max(offset - len(piece), 0)
+
+    def open(self, file: File) -> BinaryIO:
+        """A copy, as each step back in a member would unpack it again."""
+        from tempfile import TemporaryFile
+
+        with ExitStack() as on_error, closing(self.stream(file, 0)) as pieces:
+            copy = on_error.enter_context(TemporaryFile())
+            copy.writelines(pieces)
+            copy.seek(0)
+            on_error.pop_all()
+        return copy
+
+    def where(self, path: str) -> str:
+        return self._outer.where(chain_of(path).after.removeprefix("::"))
+
+    def modified(self, path: str) -> None:
+        return None
+
+    def names(self, folder: str) -> list[str]:
+        return []
+
+    def target(self, path: str) -> NoReturn:
+        raise ValueError(f"{public_url(path)} is in a zip archive, which cannot be written to")
+
+    def create(self, path: str) -> NoReturn:
+        self.target(path)
+
+    def rename(self, source: str, target: str) -> NoReturn:
+        self.target(target)
+
+    def remove(self, path: str) -> NoReturn:
+        self.target(path)
+
+
+def _matches(index: dict[str, Member], pattern: str) -> list[Member]:
+    if pattern in index:
+        return [_asked_for(index[pattern], named=True)]
+    folder, segments = split(pattern)
+    glob = Glob([*folder.split("/")[:-1], *segments])
+    return [_asked_for(each, named=False) for name, each in index.items() if glob.matches(name)]
+
+
+def _asked_for(member: Member, named: bool) -> Member:
+    """Checkpoints of release 1.0 know a member that a URL finds, and store no version of it."""
+    return replace(member, named=named, is_hidden=False, version=None, fingerprint=member.version)
+
+
+def _unpacked(member: Member, archive: BinaryIO) -> Pieces:
+    from lzma import LZMAError
+    from zipfile import BadZipFile, ZipExtFile
+
+    if member.entry.flag_bits & _ENCRYPTED:
+        raise DataError(f"{member.path} is encrypted. Unpack it with its password first.")
+    try:
+        archive.seek(member.entry.header_offset)
+        signature, *lengths = _LOCAL_HEADER.unpack(archive.read(_LOCAL_HEADER.size))
+        if signature != b"PK\x03\x04":
+            raise BadZipFile("it is not where the index says")
+        archive.read(sum(lengths))
+        with ZipExtFile(archive, "r", member.entry) as unpacking:
+            while piece := unpacking.read(BLOCK):
+                yield piece
+    except NotImplementedError:
+        raise DataError(
+            f"{member.path} is packed by a method that Python lacks, such as Deflate64. "
+            "Unpack it first."
+        ) from None
+    except (BadZipFile, EOFError, struct.error, zlib.error, LZMAError) as error:
+        raise DataError(
+            f"{member.path} is damaged ({str(error) or 'it ends early'}), or the archive changed "
+            "while it was read. Get it again."
+        ) from None

@@ -1,0 +1,167 @@
+import gzip
+import os
+import pickle
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import datafun as dfn
+from tests.helpers import open_files, put
+from tests.servers.web import Reply, static
+
+MEMBERS = {"b.csv": "n\n3\n", "a/x.csv": "n\n1\n2\n", "c.csv.gz": gzip.compress(b"n\n4\n", mtime=0)}
+CLUTTER = {"__MACOSX/a/._x.csv": "\0", "a/.DS_Store": "\0", "Thumbs.db": "\0", "a/": ""}
+
+
+def zipped(members, path="a.zip", method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+def numbers(ds):
+    return [int(record["n"]) for record in ds]
+
+
+@pytest.mark.parametrize("place", ["local", "fsspec", "gcs", "gzipped gcs", "web", "no ranges"])
+def test_members_are_files_on_every_storage(place, request, serve):
+    content = Path(zipped(MEMBERS | CLUTTER)).read_bytes()
+    if "gcs" in place:
+        url = request.getfixturevalue("bucket").put("a.zip", content, gzipped=place != "gcs")
+    elif place in ("web", "no ranges"):
+        respond = static(content) if place == "web" else lambda request: Reply(content)
+        url = serve(respond).url + "/a.zip?key=secret"
+    else:
+        url = "a.zip" if place == "local" else "local://a.zip"
+    ds = dfn.load(url, include_path=True)
+    assert numbers(ds) == [1, 2, 3, 4]
+    assert ds.take(1)[0]["path"] == f"zip://a/x.csv::{url.partition('?')[0]}"
+    assert numbers(dfn.load(f"zip://b.csv::{url}")) == [3]
+    assert open_files() == []
+
+
+def test_a_glob_reads_archive_after_archive():
+    zipped({"b.csv": "n\n1\n"}, "1.zip"), zipped({"a.csv": "n\n2\n"}, "2.zip")
+    assert numbers(dfn.load("csv", path="*.zip")) == numbers(dfn.load("*.zip")) == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["m.parquet", "m.arrow", "m.avro", "m.xlsx", "m.jsonl"])
+def test_members_of_any_format(name):
+    dfn.load([{"n": 1}]).write(name)
+    ds = dfn.load(zipped({name: Path(name).read_bytes()}))
+    assert numbers(ds) == numbers(ds.shard(1, 0)) == [1]
+
+
+def test_shards_workers_and_resuming():
+    ds = dfn.load(zipped(MEMBERS))
+    assert sorted(numbers(ds.shard(2, 0)) + numbers(ds.shard(2, 1))) == [1, 2, 3, 4]
+    assert numbers(ds.parallel(2)) == [1, 2, 3, 4]
+    assert ds.parallel(2).write("out/{part}.csv").rows == 4
+    with ds.open() as run:
+        next(run)
+        state = pickle.dumps(run.state_dict())
+    with ds.open(pickle.loads(state)) as run:
+        assert numbers(run) == [2, 3, 4]
+    zipped(MEMBERS | {"a/x.csv": "n\n5\n6\n"})
+    with pytest.raises(dfn.CheckpointError, match=r"x\.csv"):
+        list(ds.open(pickle.loads(state)))
+
+
+def test_incremental_reads_the_members_that_are_new_or_changed():
+    def delivered(path):
+        with dfn.Incremental("state.json") as new:
+            return numbers(dfn.load(path).pipe(new))
+
+    assert delivered(zipped(MEMBERS)) == [1, 2, 3, 4]
+    assert delivered(os.path.abspath("a.zip")) == []
+    assert delivered(zipped(MEMBERS | {"b.csv": "n\n5\n", "d.csv": "n\n6\n"})) == [5, 6]
+
+
+@pytest.mark.parametrize(
+    "path", ["a.zip", [f"zip://{n}.csv::a.zip" for n in range(200)]], ids=["whole", "listed"]
+)
+def test_the_index_is_read_once_a_pass(path, monkeypatch):
+    zipped({f"{n}.csv": "n\n1\n" for n in range(200)})
+    opened, real = [], zipfile.ZipFile
+    monkeypatch.setattr(zipfile, "ZipFile", lambda file: opened.append(file) or real(file))
+    assert dfn.load("csv", path=path).count() == 200
+    assert len(opened) == 1
+
+
+def test_small_members_share_a_request(serve):
+    content = Path(zipped({f"{n}.csv": "n\n1\n" for n in range(200)})).read_bytes()
+    requests, respond = [], static(content)
+    server = serve(lambda request: requests.append(request) or respond(request))
+    assert dfn.load("csv", path=server.url + "/a.zip").count() == 200
+    assert len(requests) < 15
+
+
+def test_an_error_names_the_member():
+    with pytest.raises(dfn.DataError, match=r"zip://b\.csv::a\.zip, line 2"):
+        dfn.load(zipped({"b.csv": "n\nx\n"}), types={"n": int}).collect()
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"a.csv": "", "b.jsonl": ""}, r"several formats, such as .*a\.csv.*b\.jsonl"),
+        ({"a.pdf": ""}, r"such as zip://a\.pdf::a\.zip, has one of the extensions"),
+        (CLUTTER, "no files in it"),
+    ],
+)
+def test_a_zip_of_several_formats_or_none(members, words):
+    with pytest.raises(dfn.UnrecognizedDatasetError, match=words):
+        dfn.load(zipped(members))
+
+
+@pytest.mark.parametrize("other", ["notes.pdf", "b.tsv", "inner.zip", ".old/b.csv"])
+def test_a_member_that_is_passed_over_warns(other):
+    path = zipped({"a.csv": "n\n1\n", other: ""})
+    with pytest.warns(dfn.DatafunWarning, match=f"such as zip://{other}::a.zip, are passed over"):
+        assert numbers(dfn.load("csv", path=path)) == [1]
+    assert numbers(dfn.load("zip://**/*.csv::a.zip")) == [1]
+
+
+def test_an_archive_in_a_folder_is_passed_over_with_a_warning():
+    put("in/a.csv", "n\n1\n"), zipped(MEMBERS, "in/backup.zip")
+    with pytest.warns(dfn.DatafunWarning, match=r"such as in/backup\.zip"):
+        assert numbers(dfn.load("csv", path="in")) == [1]
+    assert numbers(dfn.load("csv", path="in", allowed_extensions=["csv"])) == [1]
+
+
+def with_index_field(content, at, value):
+    place = content.index(b"PK\x01\x02") + at
+    return content[:place] + bytes([value]) + content[place + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda content: content[:-10], "a.zip is not a whole zip archive"),
+        (lambda content: content.replace(b"n\n1", b"n\n2"), "b.csv::a.zip is damaged"),
+        (lambda content: with_index_field(content, 8, 1), "b.csv::a.zip is encrypted"),
+        (lambda content: with_index_field(content, 10, 9), "Deflate64"),
+        (lambda content: content.replace(b"c.csv", b"b.csv"), "two members named b.csv"),
+    ],
+)
+def test_an_archive_that_cannot_be_read(damage, words):
+    zipped({"b.csv": "n\n1\n", "c.csv": ""}, method=zipfile.ZIP_STORED)
+    put("a.zip", damage(Path("a.zip").read_bytes()))
+    with pytest.raises(dfn.DataError, match=words):
+        dfn.load("csv", path="a.zip").collect()
+    assert open_files() == []
+
+
+@pytest.mark.parametrize("reader", ["text", "csv", "json", "jsonl"])
+@pytest.mark.parametrize(
+    ("kind", "words"), [("zip", "a zip archive"), ("xlsx", "a workbook"), ("parquet", "a Parquet")]
+)
+def test_a_binary_file_is_named_to_a_text_reader(reader, kind, words):
+    if kind == "zip":
+        zipped(MEMBERS, "data")
+    else:
+        dfn.load([{"n": 1}]).write("data", kind)
+    with pytest.raises(dfn.DataError, match=f"data is {words}"):
+        dfn.load(reader, path="data", on_error="skip").collect()
