@@ -8,6 +8,7 @@ A source gives `NUMBERS`. An operator takes and gives integers, and comes with i
 import gzip
 import json
 import os
+import shutil
 import sqlite3
 from collections import Counter
 from contextlib import closing
@@ -122,6 +123,9 @@ SOURCES = {
     "parquet": lambda: dfn.load(written("a.parquet")).map(N),
     "arrow": lambda: dfn.load(written("a.arrow")).map(N),
     "avro": lambda: dfn.load(written("a.avro")).map(N),
+    "xlsx": lambda: dfn.load(written("a.xlsx")).map(N),
+    "zip archive": lambda: dfn.load("text", path=shutil.make_archive("a", "zip", several_files())).map(int),
+    "inferred csv with a footer": lambda: dfn.load(put("a.csv", "n\n" + lines(NUMBERS) + "all\n"), types="infer", skip_footer=1).map(N),
     "fsspec": lambda: dfn.load("local://" + put("a.jsonl", jsonl(NUMBERS))),
     "parallel folder": lambda: dfn.load("text", path=several_files()).map(int).parallel(2),
     "parallel csv": lambda: SOURCES["quoted csv"]().parallel(2),

@@ -14,6 +14,8 @@ from datafun.formats.json.document import JSONArrayWriter, JSONReader
 from datafun.formats.json.lines import JSONLinesReader, JSONLinesWriter
 from datafun.formats.parquet import ParquetReader, ParquetWriter
 from datafun.formats.text import TextReader, TextWriter
+from datafun.formats.xlsx.reader import XlsxReader
+from datafun.formats.xlsx.writer import XlsxWriter
 from datafun.util import arguments
 from datafun.util.extras import Extra
 from datafun.util.reprs import public_url
@@ -91,6 +93,15 @@ _ENTRIES = [
         AvroWriter,
         extra=Extra("avro", ("fastavro",)),
         compressible=False,
+    ),
+    Format(
+        "xlsx",
+        (".xlsx", ".xlsm", ".xls", ".ods"),
+        XlsxReader,
+        XlsxWriter,
+        extra=Extra("xlsx", ("python_calamine", "xlsxwriter")),
+        compressible=False,
+        appendable=False,
     ),
 ]
 FORMATS = {entry.name: entry for entry in _ENTRIES}

@@ -15,6 +15,7 @@ from datafun.util.reprs import public_url
 MARKER_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log"}
 _MARKER_FILE = re.compile(
     r"_SUCCESS|_metadata|_common_metadata|_(started|committed)_(vacuum)?\d+|.*_\$folder\$"
+    r"|~\$.*\.xls[xm]?"  # Excel's lock on a workbook that is open
 )
 _BARE_PART = re.compile(r"\d{6}_\d+(_copy_\d+)?|part-([mr]-)?\d{5}")
 _PARTITION_FOLDERS = re.compile(r"(?<=/)([^/=]+=[^/]*/)+$")

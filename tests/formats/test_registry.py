@@ -72,6 +72,7 @@ TABLE = {"columns": None, "include_path": False}
 TEXT = {"encoding": "utf-8", "include_path": False}
 CSV = dict.fromkeys(["types", "thousands", "date_format", "delimiter", "header", "skip_rows"])
 CSV |= {"decimal": ".", "null_values": [], "clean": True}
+SHEET = {name: CSV[name] for name in CSV.keys() - {"delimiter"}} | {"sheet": None, "skip_footer": 0}
 
 
 @pytest.mark.parametrize("prefix", ["", "GCS"], ids=["local", "gcs"])
@@ -85,6 +86,7 @@ CSV |= {"decimal": ".", "null_values": [], "clean": True}
         pytest.param("parquet", "ParquetDataset", TABLE, id="parquet"),
         pytest.param("arrow", "ArrowDataset", TABLE, id="arrow"),
         pytest.param("avro", "AvroDataset", TABLE, id="avro"),
+        pytest.param("xlsx", "XlsxDataset", TABLE | SHEET, id="xlsx"),
     ],
 )
 def test_what_a_checkpoint_stores_of_a_source(prefix, id, kind, settings, bucket):

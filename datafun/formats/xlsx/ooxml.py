@@ -1,0 +1,134 @@
+"""Surveys `.xlsx` and `.xlsm`: a zip of XML parts (ECMA-376)."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from xml.etree.ElementTree import Element, fromstring, iterparse
+from zipfile import ZipFile
+
+from datafun.formats.xlsx.survey import NEGATIVE, UNCALCULATED, Cell, Survey, Surveyor, error_cell
+
+WORKBOOK = "xl/workbook.xml"
+_PIECE = 1024**2
+#: Calamine holds these as well as the sheet.
+_SHARED_PARTS = WORKBOOK, "xl/_rels/workbook.xml.rels", "xl/sharedstrings.xml", "xl/styles.xml"
+_FILLED_CELL = re.compile(rb' r="([A-Z]+)\d+"[^>/]*>(?!</)')
+_ROW_NUMBER = re.compile(rb'<row r="(\d+)"')
+#: Each has a literal start, for speed. They find errors, formulas with no value, and odd XML.
+_NEEDS_PARSING = [
+    re.compile(rb't="e"'),
+    re.compile(rb"</f>(?!<v>[^<])"),
+    re.compile(rb"<f(?: [^>]*)?/>(?!<v>[^<])"),
+    re.compile(rb'<c(?! r=")[\s>]'),
+    re.compile(rb'<row(?! r=")[\s>]'),
+]
+_FROZEN_TOP = re.compile(rb'<pane [^>]*ySplit="1"[^>]*state="frozen"')
+
+
+@lru_cache(maxsize=1024)
+def _column_index(letters: str) -> int:
+    before = _column_index(letters[:-1]) + 1 if len(letters) > 1 else 0
+    return before * 26 + ord(letters[-1]) - ord("A")
+
+
+def _local(name: str) -> str:
+    return name.rpartition("}")[2]
+
+
+class OOXMLSurveyor(Surveyor):
+    is_read_whole = False
+
+    def __init__(self, zipped: ZipFile, path: str, limit: int) -> None:
+        super().__init__(path, limit)
+        self._zipped = zipped
+        self._entries = {each.filename.lower().replace("\\", "/"): each for each in zipped.filelist}
+        shared = (self._entries[name] for name in _SHARED_PARTS if name in self._entries)
+        self._shared_bytes = sum(entry.file_size for entry in shared)
+        self.check_size("the text that its sheets share", self._shared_bytes)
+        workbook = self._parsed(WORKBOOK)
+        calculation = workbook.find("{*}calcPr[@fullCalcOnLoad='1']")
+        self._wants_calculating = calculation is not None
+        links = self._parsed("xl/_rels/workbook.xml.rels")
+        targets = {link.get("Id"): link.get("Target", "") for link in links}
+        self._parts: dict[str, str] = {}
+        for sheet in workbook.iterfind("{*}sheets/{*}sheet"):
+            link_id = next((value for key, value in sheet.items() if _local(key) == "id"), None)
+            target = targets.get(link_id, "")
+            part = target if target.startswith(("/", "xl/")) else f"xl/{target}"
+            self._parts[sheet.get("name", "")] = posixpath.normpath(part).lstrip("/").lower()
+
+    def _parsed(self, part: str) -> Element:
+        return fromstring(self._zipped.read(self._entries[part]))
+
+    def sheet_names(self) -> list[str]:
+        return list(self._parts)
+
+    def survey(self, sheet: str) -> Survey:
+        size = self._entries[self._parts[sheet]].file_size
+        self.check_size(f"sheet {sheet!r}", size + self._shared_bytes)
+        survey, needs_parsing = Survey(), False
+        for at, text in enumerate(self._runs_of_rows(sheet)):
+            if not at:
+                survey.has_frozen_top = bool(_FROZEN_TOP.search(text))
+                needs_parsing = b"<sheetData>" not in text  # such as with a prefix
+            needs_parsing = needs_parsing or any(each.search(text) for each in _NEEDS_PARSING)
+            survey.may_have_negatives |= b"<v>-" in text
+            survey.has_placeholders |= self._wants_calculating and b"</f><v>0</v>" in text
+            if not needs_parsing:
+                _add_range(text, survey)
+        if needs_parsing:
+            survey.add(self.cells(sheet))
+        self.check_range(sheet, survey)
+        return survey
+
+    def _runs_of_rows(self, sheet: str) -> Iterator[bytes]:
+        """A look at the text costs a fifth of a parse, and is enough for most sheets."""
+        with self._zipped.open(self._entries[self._parts[sheet]]) as opened:
+            held = b""
+            while piece := opened.read(_PIECE):
+                rows, end, held = (held + piece).rpartition(b"row>")
+                if end:
+                    yield rows + end
+            yield held
+
+    def cells(self, sheet: str) -> Iterator[Cell]:
+        row = -1
+        with self._zipped.open(self._entries[self._parts[sheet]]) as opened:
+            for _, element in iterparse(opened):
+                if element.tag.endswith("}row"):
+                    row = int(element.get("r", row + 2)) - 1
+                    yield from _cells_of(element, row)
+                    element.clear()
+
+
+def _add_range(text: bytes, survey: Survey) -> None:
+    columns = set(_FILLED_CELL.findall(text))
+    if not columns:
+        return
+    survey.columns |= {_column_index(letters.decode()) for letters in columns}
+    rows = text.split(b"</row>")
+    for in_order in rows, rows[::-1]:
+        # Empty rows, which close themselves, may come before the one with the cell.
+        filled = next(filter(_FILLED_CELL.search, in_order))
+        survey.rows |= {int(number) - 1 for number in _ROW_NUMBER.findall(filled)[-1:]}
+
+
+def _cells_of(element: Element, row: int) -> Iterator[Cell]:
+    namespace, column = element.tag.removesuffix("row"), -1
+    value_tag, formula_tag = namespace + "v", namespace + "f"
+    for cell in element:
+        place = cell.get("r")
+        column = _column_index(place.rstrip("0123456789")) if place else column + 1
+        if not len(cell):
+            continue
+        kind, value = cell.get("t"), cell.findtext(value_tag)
+        if kind == "e":
+            yield row, column, error_cell(value or "#N/A")
+        elif value:
+            yield row, column, NEGATIVE if value[0] == "-" else None
+        elif kind == "inlineStr":
+            yield row, column, None
+        elif cell.find(formula_tag) is not None:
+            is_empty_text = kind == "str" and value is not None
+            yield row, column, None if is_empty_text else UNCALCULATED
