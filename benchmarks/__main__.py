@@ -26,6 +26,7 @@ AREAS = [
     "jobs",
     "flows",
     "lakes",
+    "spreadsheets",
     "loading_elk",
     "loading_sql",
 ]
