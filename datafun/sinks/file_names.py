@@ -65,6 +65,10 @@ class Target:
         """An empty file that says a plain write has come since the checkpoint."""
         return self.checkpoint_path + ".old"
 
+    def renames_path(self, token: str) -> str:
+        """It is there while that write's staged files are needed to make the output whole."""
+        return f"{self.folder}.{self.name.replace(PART, 'part')}.{token}.renames"
+
     def existing(self) -> set[str]:
         """The paths in the output's folder."""
         return {self.folder + name for name in self.storage.names(self.folder)}
@@ -83,14 +87,19 @@ class Target:
         """The paths that any write of this output has staged, by its token."""
         name = re.escape(self.name).replace(re.escape(PART), "[0-9]{6,}")
         pattern = re.compile(rf"\.{name}\.(\w+)\.tmp(?:{REWRITTEN}|{WAITING})?")
+        renames = re.compile(
+            rf"\.{re.escape(self.name.replace(PART, 'part'))}\.(\w+)\.renames(?:\.tmp)?"
+        )
         paths: dict[str, list[str]] = {}
-        for found in filter(None, map(pattern.fullmatch, hidden_names)):
-            paths.setdefault(found[1], []).append(self.folder + found[0])
+        for hidden in hidden_names:
+            if found := pattern.fullmatch(hidden) or renames.fullmatch(hidden):
+                paths.setdefault(found[1], []).append(self.folder + hidden)
         return paths
 
     def discard(self) -> None:
-        """Remove this write's staged files."""
+        """Remove this write's staged files, unless it has begun to rename them."""
         with suppress(Exception):  # the error that stopped the write matters more
-            staged = self.staged_files(self.storage.hidden_names(self.folder))
-            for path in staged.get(self.token, []):
-                self.storage.remove(path)
+            staged = self.staged_files(self.storage.hidden_names(self.folder)).get(self.token, [])
+            if self.renames_path(self.token) not in staged:
+                for path in staged:
+                    self.storage.remove(path)

@@ -98,7 +98,7 @@ class FileSink(Sink):
     def _carry_out(self, publication: Publication) -> None:
         if self.partitions and self.is_incremental:
             publication.refuse_to_replace()
-        publication.carry_out()
+        publication.carry_out(is_resumable=self.checkpoint_every is not None)
 
     def _written(self, receipts: list[Receipt], publication: Publication) -> Written:
         if self.partitions and self.partitions.are_folders and not self.is_incremental:

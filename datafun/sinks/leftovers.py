@@ -12,6 +12,7 @@ from time import time
 from datafun.errors import RunError
 from datafun.serialize.digest import digest
 from datafun.sinks.file_names import Target
+from datafun.sinks.renames import finish_renames
 from datafun.storage.file_lock import exclusively
 
 #: The machine, if the output is remote, and a random number.
@@ -55,17 +56,26 @@ def remove_leftovers(target: Target, hidden_names: list[str]) -> None:
     locked = {found[1] for found in map(_LOCK_NAME.fullmatch, hidden_names) if found}
     for token in {*staged, *locked} - {target.token}:
         paths = staged.get(token, [])
+        # Another machine's write cannot be seen to live, but its renames do not take a week.
+        is_dead = target.renames_path(token) in paths and _is_of_another_machine(token)
         with suppress(OSError, NotImplementedError):  # such as another user's
-            if _is_dead(target, token, paths):
+            is_dead = is_dead or _is_dead(target, token, paths)
+        if is_dead and paths:
+            finish_renames(target, token, paths)
+            with suppress(OSError, NotImplementedError):
                 for path in paths:
                     target.storage.remove(path)
 
 
-def _is_dead(target: Target, token: str, paths: list[str]) -> bool:
+def _is_of_another_machine(token: str) -> bool:
     found = _TOKEN.fullmatch(token)
-    if not found:  # a resumable write's
+    return bool(found and found[1] and found[1] != _machine())
+
+
+def _is_dead(target: Target, token: str, paths: list[str]) -> bool:
+    if not _TOKEN.fullmatch(token):  # a resumable write's
         return False
-    if found[1] and found[1] != _machine():
+    if _is_of_another_machine(token):
         times = map(target.storage.modified, paths)
         return all(each is not None and time() - each > _IDLE_SECONDS for each in times)
     lock = _lock_path(target, token)

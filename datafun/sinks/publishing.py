@@ -1,17 +1,18 @@
 """Staged files become the output: all get the same fields, and then their names."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from datafun.errors import CheckpointError, DataError, warn
+from datafun.errors import CheckpointError, DataError, ServiceError, warn
 from datafun.formats.registry import format_of
 from datafun.sinks.base import StagedPart
 from datafun.sinks.file_names import REWRITTEN, Target
 from datafun.sinks.file_writer import FileWriter
+from datafun.sinks.renames import store_renames
 from datafun.sinks.stale_parts import StaleParts, find_stale_parts, write_manifest
-from datafun.util.reprs import public_url
+from datafun.util.reprs import describe_error, public_url
 
 
 class _Move(NamedTuple):
@@ -36,6 +37,7 @@ class Publication:
             moves.append(_Move(part, output, len(moves)))
         self._all = [move for moves in self._outputs.values() for move in moves]
         self._left = self._all
+        self._renamed = 0
         self._stale: list[StaleParts] = []
 
     @property
@@ -79,21 +81,81 @@ class Publication:
                 )
                 return
 
-    def carry_out(self) -> None:
-        storage = self._target.storage
+    def carry_out(self, is_resumable: bool) -> None:
+        target = self._target
         rewritten = self._rewrite()
         counted = [(moves[0].output, len(moves)) for moves in self._outputs.values()]
         self._stale = [find_stale_parts(output, count) for output, count in counted]
+        renames = {}
         for move in self._left:
-            staged = self._target.staged(move.part.number)
-            if move.part.number in rewritten:
-                storage.rename(staged + REWRITTEN, move.final)
-                storage.remove(staged)
-            else:
-                storage.rename(staged, move.final)
+            suffix = REWRITTEN if move.part.number in rewritten else ""
+            renames[target.staged(move.part.number) + suffix] = move.final
+        if is_resumable:
+            with self._explained("Mend the cause, and make the same call again to finish it."):
+                self._rename(renames, counted)
+        elif len(renames) > 1 or any(stale.ours for stale in self._stale):
+            self._rename_in_stored_steps(renames, counted)
+        else:
+            self._rename_in_one_step(renames, counted)
+
+    def _rename_in_one_step(
+        self, renames: dict[str, str], counted: list[tuple[Target, int]]
+    ) -> None:
+        try:
+            self._rename(renames, counted)
+        except PermissionError as error:
+            error.add_note(
+                f"datafun: {self._target.options.path} is whole, with either its earlier content "
+                "or the new. Writing it needs the rights to create, copy and delete files there."
+            )
+            raise
+
+    def _rename_in_stored_steps(
+        self, renames: dict[str, str], counted: list[tuple[Target, int]]
+    ) -> None:
+        target, path = self._target, self._target.renames_path(self._target.token)
+        try:
+            store_renames(target, renames, {output.path: count for output, count in counted})
+        except OSError as error:
+            error.add_note(
+                f"datafun: {target.options.path} is as it was. Writing it needs the rights to "
+                "create, copy and delete files there. The next write may first finish this one."
+            )
+            raise
+        remedy = (
+            f"Keep the staged files, which {public_url(path)} lists with their final names. "
+            "Mend the cause; the next write of this path then finishes this one before it reads "
+            "its input."
+        )
+        with self._explained(remedy):
+            self._rename(renames, counted)
+            target.storage.remove(path)
+
+    def _rename(self, renames: dict[str, str], counted: list[tuple[Target, int]]) -> None:
+        storage = self._target.storage
+        self._renamed = len(self._all) - len(renames)
+        for staged, final in renames.items():
+            storage.rename(staged, final)
+            if staged.endswith(REWRITTEN):
+                storage.remove(staged.removesuffix(REWRITTEN))
+            self._renamed += 1
         for stale, (output, count) in zip(self._stale, counted, strict=True):
             stale.remove()
             write_manifest(output, count)
+
+    @contextmanager
+    def _explained(self, remedy: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            state = (
+                f"{self._target.options.path} may be a mix of earlier and new files: the write "
+                f"stopped with {self._renamed:,} of its {len(self._all):,} renamed"
+            )
+            if isinstance(error, OSError) and not self._target.is_local:
+                raise ServiceError(f"{state} ({describe_error(error)}). {remedy}") from error
+            error.add_note(f"datafun: {state}. {remedy}")
+            raise
 
     def _rewrite(self) -> set[int]:
         """Before any is renamed, as their values may prove to have no type in common."""

@@ -168,3 +168,34 @@ def test_half_published_parts_are_not_mixed_with_a_later_write():
     dfn.load(["a", "b"]).write("out/e-{part}.jsonl", rows_per_file=1)
     write("out/", 3, resume=True)
     assert (dfn.load("out/*.jsonl").collect(), names("out/")) == ([0, 1, 2], parts(3))
+
+
+@pytest.mark.parametrize("pattern", ["out/{part}.jsonl", "out/k={k}/{part}.jsonl"])
+def test_the_next_write_finishes_the_renames_that_one_began(pattern):
+    rows = [{"k": "a", "n": n} for n in range(3)]
+    paths = dfn.load(rows).write(pattern, rows_per_file=1).paths
+
+    def block(row):  # once the input has been read
+        if row["n"] == 2:
+            os.remove(paths[1])
+            os.mkdir(paths[1])
+        return row
+
+    with pytest.raises(IsADirectoryError, match="may be a mix"):
+        dfn.load(pattern).sort("n", reverse=True).map(block).write(pattern, rows_per_file=1)
+    os.rmdir(paths[1])
+    with pytest.warns(dfn.DatafunWarning, match="now finished"):
+        dfn.load(pattern).write(pattern, rows_per_file=1)
+    assert dfn.load(pattern).collect() == rows[::-1]
+    assert not [name for name in os.listdir("out") if name.endswith((".tmp", ".renames"))]
+
+
+def test_stored_renames_of_format_1_are_finished():
+    token = "0123456789ab"
+    stored = ROOT / "tests/fixtures/renames-1.json"
+    put(f"out/.part.jsonl.{token}.renames", stored.read_text())
+    put("out/000000.jsonl", "1\n")
+    put(f"out/.000001.jsonl.{token}.tmp", "2\n")
+    with pytest.warns(dfn.DatafunWarning, match="now finished"):
+        dfn.load("out/*.jsonl").write("out/{part}.jsonl", rows_per_file=1)
+    assert dfn.load("out/*.jsonl").collect() == [1, 2]
