@@ -163,7 +163,31 @@ def check_inputs(state: dict[str, Any], scope: Scope) -> None:
                 difference = f"{old[0]} is gone"
             else:
                 difference = f"{new[0]} is new" if new else "it has other partitions"
-            raise CheckpointError(
-                f"The input of step {scope.labels[step]!r} is not what the checkpoint was made "
-                f"from: {difference}. Restore it, or start again."
+            raise _other_input(scope.labels[step], difference)
+
+
+def _other_input(label: str, difference: str) -> CheckpointError:
+    return CheckpointError(
+        f"The input of step {label!r} is not what the checkpoint was made from: {difference}. "
+        "Restore it, or start again."
+    )
+
+
+def fingerprints_of(scope: Scope) -> dict[int, dict[str, str | None]]:
+    found = enumerate(map(scope.fingerprints.get, scope.steps))
+    return {number: each for number, each in found if each}
+
+
+def check_fingerprints(state: dict[str, Any], scope: Scope) -> None:
+    """After `check_inputs`. Release 1.0 stored none."""
+    for number, now in fingerprints_of(scope).items():
+        then = state.get("fingerprints", {}).get(number, {})
+        for name, fingerprint in now.items():
+            if fingerprint and then.get(name) not in (None, fingerprint):
+                raise _other_input(scope.labels[scope.steps[number]], f"{name} has changed")
+        if unknown := [name for name in now if not (now[name] and then.get(name, True))]:
+            warn(
+                f"{unknown[0]} has no time or version that would show a change since the "
+                "checkpoint. If it has changed, records are now missed or repeated: start again, "
+                "or read a copy."
             )

@@ -46,6 +46,8 @@ class Scope:
     warned: set[tuple["Step", str]] = field(default_factory=set)
     #: What identifies the partitions of each source, as they were last listed.
     inputs: dict["Step", list[Any]] = field(default_factory=dict)
+    #: By name, for those of them whose identity may miss a change: what shows one, if anything.
+    fingerprints: dict["Step", dict[str, str | None]] = field(default_factory=dict)
     #: The fields that each source, by its label, has looked for in its records and found.
     fields_found: dict[str, set[str]] = field(default_factory=dict)
     #: The whole partitions of each source, as they were last listed.

@@ -144,6 +144,10 @@ class PartitionedSource(Source, Generic[P]):
         """Builtins that change when a whole partition's content does: a name, then any others."""
         return None
 
+    def fingerprints(self, partitions: Sequence[P]) -> dict[str, str | None]:
+        """By name, for those that `identify` cannot vouch for: text that can, if there is any."""
+        return {}
+
     def can_read_again(self, partition: P) -> bool:
         """Whether reading it a second time, from a position, does no harm. It is then hashable."""
         return False
@@ -164,6 +168,7 @@ class PartitionedSource(Source, Generic[P]):
         if self.picker:
             partitions = self.picker.pick(partitions, context)
         context.scope.inputs[self] = list(map(self.identify, partitions))
+        context.scope.fingerprints[self] = self.fingerprints(partitions)
         context.scope.listed[self] = partitions
         return partitions
 

@@ -56,6 +56,7 @@ class Checkpointed:
         checkpoints.check_resumable(self._scope)
         self._scope.reading.restore(state, steps)
         checkpoints.check_inputs(state, self._scope)
+        checkpoints.check_fingerprints(state, self._scope)
         checkpoints.warn_of_attributes(state, self._scope)
         for step, tally in zip(steps, state["skipped"], strict=True):
             if tally:
@@ -97,6 +98,8 @@ class Checkpointed:
             "skipped": [self._reporter.skipped.get(scope.labels[step]) for step in scope.steps],
             "cached_failures": self._cached_failures(),
         }
+        if fingerprints := checkpoints.fingerprints_of(scope):
+            state["fingerprints"] = fingerprints
         if has_listeners(scope.steps):
             state["reading"] = scope.reading.save(scope.steps)
         return state

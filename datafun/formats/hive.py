@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from datafun.storage.chained_urls import chain_of
 from datafun.util.arrays import is_numpy_time
 from datafun.util.nan import is_missing
+from datafun.util.reprs import public_url
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 PART = "{part}"
@@ -82,7 +83,9 @@ def is_field_folder(name: str) -> bool:
 
 def folders_of(path: str) -> list[tuple[str, str | None]]:
     """The name and the value of each `name=value` folder above a file, from the top."""
-    found = filter(None, map(_FOLDER.fullmatch, chain_of(path).own.split("/")[:-1]))
+    own = chain_of(path).own
+    own = public_url(own) if "://" in own else own  # a query holds no folders, and may be secret
+    found = filter(None, map(_FOLDER.fullmatch, own.split("/")[:-1]))
     return [
         (_unescaped(each[1]), None if each[2] == NULL else _unescaped(each[2])) for each in found
     ]

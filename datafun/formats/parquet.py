@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from io import FileIO, RawIOBase
 from os import SEEK_END
@@ -28,7 +28,7 @@ from datafun.formats.base import (
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
 from datafun.formats.parquet_groups import RowGroups
-from datafun.formats.prefetched import Prefetched
+from datafun.formats.prefetched import Prefetched, keep_footer_of, kept_footer
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
 from datafun.util.field_paths import outer_names
@@ -44,6 +44,12 @@ class ParquetOptions:
     _: KW_ONLY
     columns: Sequence[str] | None = None
     include_path: bool | str = False
+
+
+@dataclass(frozen=True)
+class _RowGroup(Part):
+    #: Of a remote file, so that no worker fetches it again.
+    footer: bytes = field(default=b"", compare=False, repr=False)
 
 
 @contextmanager
@@ -137,7 +143,8 @@ class ParquetReader(Reader[ParquetOptions]):
         if not file.storage.seeks_cheaply:
             return [Part(file)]
         with _opened(file) as groups:
-            return [Part(file, group, group + 1) for group in range(groups.metadata.num_row_groups)]
+            numbers = range(groups.metadata.num_row_groups)
+        return [_RowGroup(file, group, group + 1, footer=kept_footer(file)) for group in numbers]
 
     def read(self, part: Part, start: Any) -> RawBatches:
         return self._read(part, start, WHOLE_RECORDS, False)
@@ -154,6 +161,8 @@ class ParquetReader(Reader[ParquetOptions]):
         if own_path := self.options.include_path:  # a record that has such a field is refused
             fields = union(fields, frozenset([path_field(own_path)]))
         is_narrow = not isinstance(fields, Everything)
+        if isinstance(part, _RowGroup) and part.footer:
+            keep_footer_of(file, part.footer)
         with _seekable(file) as opened, _row_groups(file, opened) as (groups, remote):
             if not (start or part.begin) and groups.is_joined(opened.seek(0, SEEK_END)):
                 raise DataError(
@@ -180,7 +189,11 @@ class ParquetReader(Reader[ParquetOptions]):
                         done += rows.num_rows
                         fraction = (group - part.begin + done / total) / (end - part.begin)
                         yield raw_batch(decoder, group, path, fraction)
-            if not (columns or start or part.end or is_partial):
+            if not set(fetched).issuperset(groups.names):
+                return
+            if part.end:
+                file.storage.confirm_piece(opened, part.begin, groups.metadata.num_row_groups)
+            elif not start:
                 file.storage.confirm(opened)
 
 

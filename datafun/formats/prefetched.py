@@ -38,6 +38,15 @@ class _Footers:
 _footers: WeakKeyDictionary[Storage, _Footers] = WeakKeyDictionary()
 
 
+def kept_footer(file: File) -> bytes:
+    footers = _footers.get(file.storage)
+    return footers.by_version.get(_key(file), b"") if footers else b""
+
+
+def keep_footer_of(file: File, footer: bytes) -> None:
+    _footers.setdefault(file.storage, _Footers()).add(file, footer)
+
+
 class Prefetched:
     """As much of a file as pyarrow asks for."""
 
@@ -48,9 +57,8 @@ class Prefetched:
 
         self._opened, self._file, self._place = opened, file, 0
         self._size = opened.seek(0, os.SEEK_END)
-        self._footers = _footers.setdefault(file.storage, _Footers())
         #: The file's last bytes. pyarrow guesses the footer's size, so they may hold rows too.
-        self._tail = self._footers.by_version.get(_key(file), b"")
+        self._tail = kept_footer(file)
         self._is_at_rows = False
         self._requests: list[tuple[int, int]] = []
         #: By where a fetched request begins in the file, where it does in `_held`.
@@ -64,7 +72,7 @@ class Prefetched:
     def keep_footer(self) -> None:
         """It has been read."""
         self._is_at_rows = True
-        self._footers.add(self._file, self._tail)
+        keep_footer_of(self._file, self._tail)
 
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
         """These, each a beginning and an end, are read next. Nothing is fetched until then."""

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
+from weakref import ref
 
 from datafun.dataset import Config
 from datafun.engine.context import KnownFields, Scope, StepContext
@@ -36,6 +37,12 @@ _MOST_COMPARED = 100
 _READS_WHOLE, _NARROWS = Traits(portable=True), Traits(portable=True, narrows=True)
 
 
+def _release(held: "ref[Storage]") -> None:
+    """It is held weakly, or each pass of a `repeat` would keep its copies until the run ends."""
+    if storage := held():
+        storage.release()
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FileSource(PartitionedSource[Part]):
     listing: Listing
@@ -54,7 +61,7 @@ class FileSource(PartitionedSource[Part]):
     def partitions(self, context: StepContext) -> Sequence[Part]:
         files = self.listing.data_files(context.warn_once)
         for storage in {file.storage for file in files}:
-            context.scope.resources.callback(storage.release)
+            context.scope.resources.callback(_release, ref(storage))
         return self.reader.parts(files)
 
     def settings(self) -> dict[str, Any]:
@@ -63,6 +70,11 @@ class FileSource(PartitionedSource[Part]):
 
     def identify(self, partition: Part) -> Any:
         return partition.file.identity
+
+    def fingerprints(self, partitions: Sequence[Part]) -> dict[str, str | None]:
+        files = (partition.file for partition in partitions)
+        unversioned = (file for file in files if file.version is None and not file.is_pipe)
+        return {file.path: file.lasting_fingerprint for file in unversioned}
 
     def is_bounded(self, partition: Part) -> bool:
         return partition.end is not None

@@ -207,9 +207,8 @@ class Listing:
                 f"{shown} matches {len(refused):,} file(s), such as {refused[0].path}, but none "
                 f"ends with {listing(self.endings or ())}. Change allowed_extensions=."
             )
-        depth = (
-            "" if MAGIC.search(shown) else f" (a folder's subfolders need {shown.rstrip('/')}/**)"
-        )
+        is_no_folder = MAGIC.search(shown) or shown.lower().startswith(("http://", "https://"))
+        depth = "" if is_no_folder else f" (a folder's subfolders need {shown.rstrip('/')}/**)"
         return (
             f"No file matches {shown}{storage.where(path)}. Check the path{depth}, "
             "or give missing_ok=True to read nothing."

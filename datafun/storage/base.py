@@ -5,7 +5,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar, TypeAlias
 
-from datafun.errors import RunError
+from datafun.errors import RunError, ServiceError
 from datafun.util.reprs import public_url
 
 #: How much is read and decoded at a time. Larger blocks fall out of the CPU's cache.
@@ -27,7 +27,7 @@ class File:
     named: bool = False
     #: The stored bytes are gzipped, whatever the name says.
     gzipped: bool = False
-    #: What else its storage needs to know this version again. Checkpoints do not store it.
+    #: What else its storage needs to know this version again. Not part of `identity`.
     fingerprint: Any = field(default=None, repr=False, kw_only=True)
     #: Reading it uses it up.
     is_pipe: bool = field(default=False, kw_only=True)
@@ -48,6 +48,15 @@ class File:
     @property
     def identity(self) -> tuple[Any, ...]:
         return self.path, self.size, self.version
+
+    @property
+    def lasting_fingerprint(self) -> str | None:
+        """One that a later run can compare."""
+        return str(self.fingerprint) if self.fingerprint else None
+
+
+class DamagedError(ServiceError):
+    """A check at a file's end has failed, so the records already given may be wrong."""
 
 
 def changed(file: File) -> RunError:
@@ -87,6 +96,9 @@ class Storage(ABC):
 
     def confirm(self, opened: BinaryIO) -> None:  # noqa: B027
         """All that matters of an open file has been read: check it, where that is possible."""
+
+    def confirm_piece(self, opened: BinaryIO, number: int, count: int) -> None:  # noqa: B027
+        """As `confirm`, for one of `count` pieces, which several processes may read."""
 
     def release(self) -> None:  # noqa: B027
         """Close what it has kept open between files, such as an archive. It stays usable."""

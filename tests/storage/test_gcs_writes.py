@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import cycle
 from random import Random
 
 import pytest
@@ -91,3 +92,18 @@ def test_a_failed_upload_leaves_the_earlier_object(bucket, is_damaged):
         dfn.load(LINES).write(url)
     assert list(bucket.objects) == ["a.txt"]
     assert content(bucket, "a.txt") == "old\n"
+
+
+@pytest.mark.parametrize("ranges", [[None], ["bytes=0-0", None]], ids=["stuck", "to-and-fro"])
+def test_an_upload_that_gets_no_further_gives_up(bucket, ranges):
+    stored = cycle(ranges)
+
+    def respond(request):
+        if request.method != "PUT":
+            return bucket(request)
+        kept = next(stored) if request.body else None
+        return Reply(b"", 308, {"Range": kept} if kept else {})
+
+    bucket.server.respond = respond
+    with pytest.raises(dfn.ServiceError, match=r"kept nothing.*Gave up after 6"):
+        dfn.load(["some text"]).write("gs://data/a.txt")

@@ -1,3 +1,4 @@
+import gzip
 from io import BytesIO
 from pathlib import Path
 from random import Random
@@ -8,7 +9,7 @@ from pyarrow import parquet
 
 import datafun as dfn
 from tests.helpers import peak_megabytes
-from tests.servers.web import static
+from tests.servers.web import Reply, static
 
 
 def made(columns, rows, groups, width=8):
@@ -71,3 +72,42 @@ def test_a_large_row_group_is_not_held_in_memory(serve):
     url = serve(static(Path("a.parquet").read_bytes())).url + "/a.parquet"
     read = "import aiohttp, requests; assert sum(1 for _ in dfn.load({!r})) == 200_000".format
     assert peak_megabytes(read(url)) < peak_megabytes(read("a.parquet")) + 120
+
+
+IN_PIECES = {
+    "shuffle": lambda ds: ds.shuffle(10),
+    "parallel": lambda ds: ds.map(dict).parallel(2),
+}
+
+
+@pytest.mark.parametrize("arrange", IN_PIECES.values(), ids=IN_PIECES)
+@pytest.mark.parametrize("kind", ["ranges", "no-ranges", "encoded"])
+def test_pieces_fetch_the_file_once(serve, arrange, kind):
+    content, headers = made(2, 1000, 10, 200), {"ETag": '"1"'}
+    if kind == "encoded":
+        content, headers = gzip.compress(content, 1), headers | {"Content-Encoding": "gzip"}
+    whole = static(content, headers, ranges=kind == "ranges")
+
+    def respond(request):  # the look-up hangs up once it has the headers
+        is_look_up = kind == "encoded" and request.headers["accept-encoding"] == "identity"
+        return Reply(b"", 200, headers) if is_look_up else whole(request)
+
+    server = serve(respond)
+    assert len({row["c0"] for row in arrange(dfn.load(server.url + "/a.parquet"))}) == 1000
+    assert server.sent <= 1.2 * len(content)
+
+
+WHOLE_READS = IN_PIECES | {"select": lambda ds: ds.select("c0", "c1")}
+
+
+@pytest.mark.parametrize("arrange", WHOLE_READS.values(), ids=WHOLE_READS)
+def test_every_whole_read_of_an_object_is_checked(bucket, arrange):
+    url = bucket.put("a.parquet", content := made(2, 1000, 5, 200))
+    ds = arrange(dfn.load(url, columns=["c1", "c0"], cache=False))
+    assert len(ds.collect()) == 1000
+    assert bucket.server.sent <= 1.2 * len(content)
+    value = parquet.read_table(BytesIO(content))["c0"][300].as_py()
+    damaged = content.replace(value[50:60], bytes(10))
+    bucket.objects["a.parquet"] = bucket.objects["a.parquet"][0], damaged
+    with pytest.raises(dfn.ServiceError, match="crc32c"):
+        ds.collect()

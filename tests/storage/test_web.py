@@ -1,4 +1,7 @@
 import gzip
+import sys
+import zlib
+from importlib import import_module
 from itertools import count
 from random import Random
 
@@ -137,3 +140,82 @@ def test_an_error_names_the_file_and_not_its_signature(serve, reply, words):
     with pytest.raises(dfn.DatafunError, match=rf"a\.jsonl failed.*{words}") as raised:
         dfn.load(url, storage_options={"retries": 2}).collect()
     assert "secret" not in message(raised)
+
+
+def zstd(data):
+    module = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+    return import_module(module).compress(data)
+
+
+ENCODERS = {
+    "gzip": ("gzip", gzip.compress),
+    "x-gzip": ("x-gzip", gzip.compress),
+    "members": ("gzip", lambda data: gzip.compress(data[:999]) + gzip.compress(data[999:])),
+    "deflate": ("deflate", zlib.compress),
+    "bare-deflate": ("deflate", lambda data: zlib.compress(data, wbits=-15)),
+    "zstd": ("zstd", zstd),
+}
+
+
+@pytest.mark.parametrize(("encoding", "encode"), ENCODERS.values(), ids=ENCODERS)
+def test_an_encoded_body_that_ends_early_is_never_taken_for_the_file(serve, encoding, encode):
+    body, headers = encode(CONTENT), TAGGED | {"Content-Encoding": encoding}
+    server = serve(cut_once(cut_once(static(body, headers), declares_length=False)))
+    ds = dfn.load(server.url + "/a.jsonl", storage_options={"retries": 2})
+    assert ds.collect() == RECORDS
+    for end in len(body) // 2, -1:
+        server.respond = static(body[:end], headers)
+        with pytest.raises(dfn.ServiceError, match="data ends early"):
+            ds.collect()
+
+
+@pytest.mark.parametrize("status", [202, 302, 304])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_an_answer_that_is_not_the_file_raises(serve, name, status):
+    url = serve(lambda request: Reply(b"", status)).url
+    with pytest.raises(dfn.ServiceError, match=f"{status} .* not the file"):
+        dfn.load(f"{url}/{name}", missing_ok=True).collect()
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (Reply(b"", 302, {"Location": "/a.jsonl"}), "redirects without end"),
+        (Reply(b"", 404), "Check the path, or"),
+    ],
+    ids=["loop", "absent"],
+)
+def test_the_advice_fits_a_web_address(serve, reply, words):
+    with pytest.raises(dfn.DatafunError, match=words):
+        dfn.load(serve(lambda request: reply).url + "/a.jsonl").collect()
+
+
+def test_a_query_gives_no_field(serve):
+    url = serve(static(b'{"n": 1}\n')).url + "/day=1/a.jsonl?sig=secret/x=y/z"
+    assert dfn.load(url, hive=True).collect() == [{"n": 1, "day": "1"}]
+
+
+def after_one(ds):
+    with ds.open() as run:
+        next(run)
+        return run.state_dict()
+
+
+def test_resuming_a_file_with_no_version_warns(serve):
+    ds = dfn.load(serve(static(b"1\n2\n")).url + "/a.jsonl")
+    state = after_one(ds)
+    with pytest.warns(dfn.DatafunWarning, match="no time or version"), ds.open(state) as run:
+        assert list(run) == [2]
+
+
+def test_a_checkpoint_knows_a_file_by_its_time(serve):
+    server = serve(static(b"1\n2\n", {"Last-Modified": "Wed, 01 May 2024 00:00:00 GMT"}))
+    ds = dfn.load(server.url + "/a.jsonl")
+    state = after_one(ds)
+    as_of_release_1 = {key: value for key, value in state.items() if key != "fingerprints"}
+    for each in state, as_of_release_1:
+        with ds.open(each) as run:
+            assert list(run) == [2]
+    server.respond = static(b"2\n1\n", {"Last-Modified": "Thu, 02 May 2024 00:00:00 GMT"})
+    with pytest.raises(dfn.CheckpointError, match=r"a\.jsonl has changed"):
+        ds.open(state)

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from io import RawIOBase
 from typing import Any, BinaryIO, cast
 
-from datafun.errors import ServiceError
 from datafun.storage.atomic_file import AtomicFile, caching_in
-from datafun.storage.base import BLOCK, File, Pieces
+from datafun.storage.base import BLOCK, DamagedError, File, Pieces
+from datafun.storage.gcs.fetched_ranges import FetchedRanges, Range, crc32c_of
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,17 @@ class RemoteFile(File, ABC):
         """Asked once the bytes are fetched, as they may bring what the listing lacks."""
 
 
-class _Check:
-    def __init__(self, file: RemoteFile) -> None:
-        import google_crc32c
+def _damaged(file: RemoteFile) -> DamagedError:
+    return DamagedError(
+        f"{file.path} failed its crc32c check: it was damaged on the way, so the records read "
+        "from it may be wrong. Run again."
+    )
 
-        self._file, self._sum = file, google_crc32c.Checksum()
-        self.update = self._sum.update
 
-    def conclude(self) -> None:
-        expected = self._file.expected_crc32c()
-        if expected and self._sum.digest() != b64decode(expected):
-            raise ServiceError(
-                f"{self._file.path} failed its crc32c check: it was damaged on the way, so the "
-                "records read from it may be wrong. Run again."
-            )
+def _check(file: RemoteFile, checksum: int) -> None:
+    expected = file.expected_crc32c()
+    if expected and checksum != int.from_bytes(b64decode(expected)):
+        raise _damaged(file)
 
 
 class Downloads:
@@ -97,35 +94,36 @@ class Downloads:
 
     def _checked(self, file: RemoteFile, pieces: Iterable[bytes]) -> Pieces:
         """The last piece waits for the check, so a small object never gives a wrong record."""
-        check, left, piece = _Check(file), file.size or 0, b""
+        checksum, left, piece = 0, file.size or 0, b""
         with ExitStack() as stack:
             if download := self.download(file):
                 stack.callback(download.close)
             for piece in pieces:
-                check.update(piece)
+                checksum = crc32c_of([piece], checksum)
                 if download:
                     with caching_in(self.folder or ""):
                         download.file.write(piece)
                 if left := left - len(piece):
                     yield piece
-            check.conclude()
+            _check(file, checksum)
             if download:
                 self.keep(file, download)
         yield piece
 
-    def open(self, file: RemoteFile) -> BinaryIO:
-        return self.kept(file) or cast(BinaryIO, RangedFile(file, self))
+    def open(self, file: RemoteFile, of_pass: FetchedRanges) -> BinaryIO:
+        return self.kept(file) or cast(BinaryIO, RangedFile(file, self, of_pass))
 
 
 class RangedFile(RawIOBase):
     """Fetches only what is read, and notes it in a sparse file that `confirm` completes."""
 
-    def __init__(self, file: RemoteFile, downloads: Downloads) -> None:
+    def __init__(self, file: RemoteFile, downloads: Downloads, of_pass: FetchedRanges) -> None:
         from tempfile import TemporaryFile
 
         self._file, self._downloads, self._size = file, downloads, file.size or 0
-        self._at = 0
+        self._at, self._of_pass = 0, of_pass
         self._fetched: list[tuple[int, int]] = []
+        self._own_ranges: set[Range] = set()
         self._closing = ExitStack()
         self._download = downloads.download(file)
         self._copy = self._download.file if self._download else TemporaryFile()  # noqa: SIM115
@@ -158,22 +156,38 @@ class RangedFile(RawIOBase):
         reached = begin
         for first, last in [*touching, (end, end)]:
             if reached < first:
-                self._copy.seek(reached)
-                with caching_in(self._downloads.folder or "the temporary folder"):
-                    self._copy.writelines(self._file.fetch(reached, first))
+                self._fetch_anew(reached, first)
             reached = max(reached, last)
         joined = min(begin, touching[0][0]) if touching else begin, reached
         self._fetched = sorted({*self._fetched} - {*touching} | {joined})
 
+    def _fetch_anew(self, begin: int, end: int) -> None:
+        checksum = 0
+        self._copy.seek(begin)
+        with caching_in(self._downloads.folder or "the temporary folder"):
+            for piece in self._file.fetch(begin, end):
+                self._copy.write(piece)
+                checksum = crc32c_of([piece], checksum)
+        self._own_ranges.add(fetched := Range(begin, end, checksum))
+        self._of_pass.add(fetched)
+
+    def _crc32c(self, begin: int, end: int) -> int:
+        self._copy.seek(begin)
+        return crc32c_of(self._copy.read(min(BLOCK, end - at)) for at in range(begin, end, BLOCK))
+
     def confirm(self) -> None:
         self._fetch(0, self._size)
-        check = _Check(self._file)
-        self._copy.seek(0)
-        while piece := self._copy.read(16 * BLOCK):
-            check.update(piece)
-        check.conclude()
+        _check(self._file, self._crc32c(0, self._size))
+        # Rows may have come with a footer that was fetched earlier.
+        for begin, end, checksum in set(self._of_pass.ranges()) - self._own_ranges:
+            if self._crc32c(begin, end) != checksum:
+                raise _damaged(self._file)
         if self._download:
             self._downloads.keep(self._file, self._download)
+
+    def confirm_piece(self, number: int, count: int) -> None:
+        if self._of_pass.is_last_piece(number, count):
+            _check(self._file, self._of_pass.whole_crc32c(self._size, self._file.fetch))
 
     def close(self) -> None:
         self._closing.close()

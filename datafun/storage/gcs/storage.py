@@ -13,9 +13,11 @@ from datafun.errors import ServiceError
 from datafun.storage.base import File, Pieces, Storage
 from datafun.storage.gcs.client import Connection, GCSOptions, NotThereError
 from datafun.storage.gcs.download_cache import Downloads, RangedFile, RemoteFile
+from datafun.storage.gcs.fetched_ranges import FetchedRanges
 from datafun.storage.gcs.upload import begin_upload, upload
 from datafun.storage.globs import MAGIC, Glob, split
 from datafun.storage.local_staging import LocalStaging
+from datafun.storage.scratch import Scratch
 
 _READ = 256 * 1024
 _MARK = "datafun-part"
@@ -47,15 +49,16 @@ class _Object(RemoteFile):
 class GCSStorage(Storage):
     lists_in_pages = True
 
-    def __init__(self, given: object) -> None:
+    def __init__(self, given: object, scratch: Scratch | None = None) -> None:
         names = [each.name for each in fields(GCSOptions)]
         self._options = GCSOptions(**{name: getattr(given, name) for name in names})
         self._options.check()
         folder = os.path.abspath(os.path.expanduser(self._options.download_path))
         self.downloads = Downloads(folder if self._options.cache else None)
+        self._scratch = scratch or Scratch()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GCSStorage, (self._options,)
+        return GCSStorage, (self._options, self._scratch)
 
     def fresh(self) -> "GCSStorage":
         """The same storage with no connection yet, so that each pass has its own."""
@@ -74,10 +77,17 @@ class GCSStorage(Storage):
         if name and not name.endswith("/") and "*" not in name:
             get = partial(self._gcs.bucket(bucket).get_blob, name, **self._gcs.per_call)
             if blob := self._gcs.call(f"Looking up {pattern}", get):
-                return [self._file(bucket, blob, named=True)]
+                inside = [] if blob.size else self._below_marker(bucket, name)
+                return inside or [self._file(bucket, blob, named=True)]
             if MAGIC.search(name) and (inside := self._matches(bucket, name + "/", ["*"])):
                 return inside  # a real folder, though it looks like a glob
         return self._matches(bucket, *split(name))
+
+    def _below_marker(self, bucket: str, name: str) -> list[File]:
+        """Some tools mark a folder with an empty object of its name."""
+        with suppress(ServiceError):  # the user may be allowed only the object
+            return self._matches(bucket, name + "/", ["*"])
+        return []
 
     def _matches(self, bucket: str, folder: str, segments: list[str]) -> list[File]:
         glob, prefix = Glob(segments), folder + MAGIC.split(segments[0])[0]
@@ -177,11 +187,18 @@ class GCSStorage(Storage):
         return self.downloads.stream(cast(RemoteFile, file), offset)
 
     def open(self, file: File) -> BinaryIO:
-        return self.downloads.open(cast(RemoteFile, file))
+        return self.downloads.open(cast(RemoteFile, file), FetchedRanges(self._scratch.path(file)))
 
     def confirm(self, opened: BinaryIO) -> None:
         if isinstance(opened, RangedFile):
             opened.confirm()
+
+    def confirm_piece(self, opened: BinaryIO, number: int, count: int) -> None:
+        if isinstance(opened, RangedFile):
+            opened.confirm_piece(number, count)
+
+    def release(self) -> None:
+        self._scratch.clear()
 
     def target(self, path: str) -> str:
         bucket, name = bucket_and_name(path)

@@ -75,14 +75,14 @@ class _Session:
     def __init__(self, gcs: Connection, url: str, content: BinaryIO) -> None:
         self._gcs, self._url, self._content = gcs, url, content
         self._size = content.seek(0, os.SEEK_END)
-        self._stored = 0
+        self._stored = self._most_stored = 0
         #: After a failure, only the server knows how much of the chunk it has.
         self._is_in_doubt = False
         self.is_complete = False
 
     def advance(self) -> None:
-        """Returns once the server has more than it had."""
-        before = self._stored
+        """Returns once the server has more than it has ever had."""
+        before = self._most_stored = max(self._most_stored, self._stored)
         if self._is_in_doubt:
             self._put(b"")
         if not self.is_complete and self._stored <= before:

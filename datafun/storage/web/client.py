@@ -1,7 +1,7 @@
 """Requests for a web file, through fsspec's session, whose options users give."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from string import punctuation
 from typing import Any, cast
@@ -14,6 +14,7 @@ from aiohttp import (
     ClientSSLError,
     ClientTimeout,
     InvalidURL,
+    TooManyRedirects,
 )
 from fsspec.asyn import sync
 from fsspec.implementations.http import HTTPFileSystem
@@ -22,10 +23,13 @@ from yarl import URL
 
 from datafun.errors import ServiceError
 from datafun.storage.http_errors import is_transient, root_cause, transient
+from datafun.storage.web.decoding import ENCODINGS, Decoded
 from datafun.util.reprs import public_url
 from datafun.util.retry import TransientError
 
 _SENT_AS_IS = re.sub('["<>]', "", punctuation)
+#: Answers that hold the file, or some of it. A range past the end (416) says that it has changed.
+_OF_THE_FILE = (200, 203, 204, 206, 416)
 _LONE_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 
 
@@ -71,6 +75,11 @@ def _explained(url: str) -> Iterator[None]:
     failed = f"GET {public_url(url)} failed"
     try:
         yield
+    except TooManyRedirects:
+        raise ServiceError(
+            f"{failed}: it redirects without end. If the server wants a login or a cookie, give "
+            'that as in storage_options={"headers": {"Cookie": ...}}.'
+        ) from None
     except ClientResponseError as error:
         problem = f"{failed}: {error.status} {error.message}"
         if is_transient(error.status):
@@ -84,21 +93,40 @@ def _explained(url: str) -> Iterator[None]:
         raise TransientError(f"{failed}: {root_cause(error)}") from None
 
 
+def _check_status(url: str, response: Any) -> None:
+    if response.status in _OF_THE_FILE:
+        return
+    response.raise_for_status()
+    response.release()
+    raise ServiceError(
+        f"GET {public_url(url)} failed: the answer is {response.status} {response.reason}, and not "
+        "the file. Check the address or, if the file is still being made, run again later."
+    )
+
+
 class Answer:
     """A response whose body is yet to be read."""
 
-    def __init__(self, url: str, loop: Any, response: Any) -> None:
+    def __init__(self, url: str, loop: Any, response: Any, decodes: bool) -> None:
         self._url, self._loop, self._response = url, loop, response
         self._peeked = b""
         self.status: int = response.status
         self.headers: Mapping[str, str] = response.headers
         #: Its `Content-Encoding`, or nothing.
-        self.encoding = self.headers.get("Content-Encoding", "").lower().replace("identity", "")
+        named = self.headers.get("Content-Encoding", "").lower()
+        self.encoding = named.replace("identity", "").replace("x-gzip", "gzip")
+        self._read: Callable[[int], bytes] = self._read_as_sent
+        is_empty = self.status == 204 or self.headers.get("Content-Length") == "0"
+        if decodes and self.encoding in ENCODINGS and not is_empty:
+            self._read = Decoded(self.encoding, self._read_as_sent, public_url(url)).read
 
     def read(self, most: int) -> bytes:
         if self._peeked:
             piece, self._peeked = self._peeked[:most], self._peeked[most:]
             return piece
+        return self._read(most)
+
+    def _read_as_sent(self, most: int) -> bytes:
         with _explained(self._url):
             return cast(bytes, sync(self._loop, self._response.content.read, most))
 
@@ -119,29 +147,41 @@ class Client:
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url = url
-        self._system = HTTPFileSystem(**system_options(options))
+        own = {name: value for name, value in options.items() if name != "raise_for_status"}
+        self._system = HTTPFileSystem(**system_options(own))
 
     def info(self) -> Mapping[str, Any] | None:
+        """fsspec's, and the answer's `Date`."""
+        dated = {}
+
+        async def check(response: Any) -> None:
+            _check_status(self._url, response)
+            dated["Date"] = response.headers.get("Date")
+
         with _explained(self._url):
             try:
-                return cast(Mapping[str, Any], self._system.info(self._url))
+                return {**self._system.info(self._url, raise_for_status=check), **dated}
             except FileNotFoundError as error:  # fsspec's word for any failure
                 if error.__cause__ and getattr(error.__cause__, "status", None) != 404:
                     raise error.__cause__ from None
         return None
 
     def get(self, headers: Mapping[str, str], decodes: bool) -> Answer:
+        loop = self._system.loop
         with _explained(self._url):
-            response = sync(self._system.loop, self._get, headers, decodes)
-        return Answer(self._url, self._system.loop, response)
+            response = sync(loop, self._get, headers, False)
+            # Sent unasked. aiohttp decodes it, if Brotli is installed.
+            if decodes and response.headers.get("Content-Encoding") == "br":
+                loop.call_soon_threadsafe(response.release)
+                response = sync(loop, self._get, headers, True)
+        return Answer(self._url, loop, response, decodes)
 
-    async def _get(self, headers: Mapping[str, str], decodes: bool) -> Any:
-        options = dict(self._system.kwargs)
-        options["headers"] = {**options.get("headers", {}), **headers}
-        if not decodes:
-            options["auto_decompress"] = False
+    async def _get(self, headers: Mapping[str, str], auto_decompress: bool) -> Any:
         session = await self._system.set_session()
+        options = {**self._system.kwargs, "auto_decompress": auto_decompress}
+        options["headers"] = {**options.get("headers", {}), **headers}
+        if "accept-encoding" not in map(str.lower, [*options["headers"], *session.headers]):
+            options["headers"]["Accept-Encoding"] = ", ".join(ENCODINGS)
         response = await session.get(self._system.encode_url(self._url), **options)
-        if response.status != 416:  # a range past the end says that the file has changed
-            response.raise_for_status()
+        _check_status(self._url, response)
         return response

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from io import BufferedReader, RawIOBase
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
+from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import File, Pieces, Storage
 from datafun.storage.http_errors import persist
+from datafun.storage.scratch import Scratch
 from datafun.storage.versions import fingerprint, version
 from datafun.storage.web.download import Download
 from datafun.util import arguments
@@ -18,12 +20,23 @@ if TYPE_CHECKING:
     from datafun.storage.web.client import Client
 
 _READ_AHEAD = 4 * 1024**2
+#: With less than this left, a copy goes as soon as it is closed.
+_SPARE_DISK = 1024**3
+
+
+class _MadeForEachRequest(File):
+    """Its `Last-Modified` is the time of the answer."""
+
+    @property
+    def lasting_fingerprint(self) -> None:
+        return None
 
 
 class WebStorage(Storage):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = dict(options)
         self._retries = arguments.integer("retries", self._options.pop("retries", 5))
+        self._scratch = Scratch()
 
     def _client(self, url: str) -> "Client":
         from datafun.storage.web.client import Client
@@ -34,8 +47,9 @@ class WebStorage(Storage):
         info = persist(self._retries, self._client(pattern).info)
         if info is None:
             return []
+        kind = _MadeForEachRequest if info.get("Last-Modified", "") == info["Date"] else File
         size = info.get("size")
-        return [File(self, pattern, size, version(info), True, fingerprint=fingerprint(info))]
+        return [kind(self, pattern, size, version(info), True, fingerprint=fingerprint(info))]
 
     def _download(self, file: File, begin: int, end: int | None) -> Download:
         return Download(self._client(file.location), self._retries, file, begin, end)
@@ -43,12 +57,21 @@ class WebStorage(Storage):
     def stream(self, file: File, offset: int) -> Pieces:
         return self._download(file, offset, None).pieces()
 
+    def _ranged(self, file: File) -> "_RangedFile":
+        return _RangedFile(file.size, partial(self._download, file), self._scratch.path(file))
+
     def open_sparse(self, file: File) -> BinaryIO:
-        return cast(BinaryIO, _RangedFile(file.size, partial(self._download, file)))
+        return cast(BinaryIO, self._ranged(file))
 
     def open(self, file: File) -> BinaryIO:
-        ranged = _RangedFile(file.size, partial(self._download, file))
-        return BufferedReader(ranged, _READ_AHEAD)
+        return BufferedReader(self._ranged(file), _READ_AHEAD)
+
+    def confirm(self, opened: BinaryIO) -> None:
+        if isinstance(ranged := getattr(opened, "raw", opened), _RangedFile):
+            ranged.drop_copy()
+
+    def release(self) -> None:
+        self._scratch.clear()
 
     def modified(self, path: str) -> None:
         return None
@@ -70,25 +93,41 @@ class WebStorage(Storage):
 
 
 class _RangedFile(RawIOBase):
-    """Each read is a request. Where the server takes no ranges, the first one copies the file."""
+    """Each read is a request. Where the server takes no ranges, the first one copies the file.
 
-    def __init__(self, size: int | None, download: Callable[[int, int | None], Download]) -> None:
+    The copy stays for the rest of the pass, which may open the file once for each of its pieces.
+    """
+
+    def __init__(
+        self, size: int | None, download: Callable[[int, int | None], Download], copy_path: str
+    ) -> None:
         self._download, self._size, self._place = download, size or 0, 0
+        self._copy_path = copy_path
         self._copy: BinaryIO | None = None
-        if size is None:
+        with suppress(FileNotFoundError):
+            self._open_copy()
+        if size is None and not self._copy:
             self._keep(download(0, None))
 
-    def _keep(self, whole: Download) -> None:
-        from tempfile import TemporaryFile
+    def _open_copy(self) -> None:
+        self._copy = open(self._copy_path, "rb")  # noqa: SIM115
+        self._size = self._copy.seek(0, os.SEEK_END)
 
-        copy = TemporaryFile()  # noqa: SIM115
-        try:
-            with closing(whole.pieces()) as pieces:
-                copy.writelines(pieces)
-        except BaseException:
-            copy.close()
-            raise
-        self._copy, self._size = copy, copy.tell()
+    def _keep(self, whole: Download) -> None:
+        from shutil import disk_usage
+
+        with closing(AtomicFile(self._copy_path)) as copy, closing(whole.pieces()) as pieces:
+            copy.file.writelines(pieces)
+            copy.keep()
+        self._open_copy()
+        disk = disk_usage(os.path.dirname(self._copy_path))
+        if disk.free < self._size + _SPARE_DISK:
+            self.drop_copy()
+
+    def drop_copy(self) -> None:
+        """Those who have it open can still read it."""
+        with suppress(OSError):
+            os.remove(self._copy_path)
 
     def readable(self) -> bool:
         return True
