@@ -153,6 +153,9 @@ class Sink(Step):
     def load_checkpoint(self) -> WriteCheckpoint | None:
         return None
 
+    def spoil_checkpoint(self) -> None:
+        """Its rows may be wrong, so no later run may go on from it."""
+
     @abstractmethod
     def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter: ...
 

@@ -21,6 +21,7 @@ from datafun.engine.tables import Table
 from datafun.errors import CheckpointError
 from datafun.runtime.progress import bar, watched_pass
 from datafun.sinks.base import Receipt, RunState, Sink, SinkWriter, WriteCheckpoint, Written
+from datafun.storage.base import DamagedError
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.origins import Locate, Origin
 
@@ -186,7 +187,11 @@ class _ResumableWrite:
         if saved and saved.receipt:
             report_earlier_run(self._plan, saved.run_state.run)
         receipt = saved.receipt if saved else None
-        receipt = receipt or self._write(saved, progress)
+        try:
+            receipt = receipt or self._write(saved, progress)
+        except DamagedError:
+            self._sink.spoil_checkpoint()
+            raise
         with self._refusing():
             return self._sink.publish([receipt])
 

@@ -249,6 +249,10 @@ class ResumableFileSink(FileSink):
         self._check_staged(existing, saved)
         return WriteCheckpoint(run_state, saved, None)
 
+    def spoil_checkpoint(self) -> None:
+        self.target.storage.remove(self.target.checkpoint_path)
+        self.target.discard()
+
     def _check_staged(self, existing: set[str], saved: dict[str, Any]) -> None:
         staged = self.target.staged
         if self.partitions:

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -272,3 +273,36 @@ def test_an_object_listed_without_a_checksum_is_checked(bucket, name):
     assert not [
         each for each in bucket.server.requests if each.path.startswith("/storage/v1/b/data/o/")
     ]
+
+
+def damaged_once(bucket):
+    """Gives a dataset whose first record is damaged, and what mends that."""
+    good = jsonl({"n": n, "text": "good" * 250} for n in range(1000)).encode()
+    url = bucket.put("a.jsonl", good)
+    described = bucket.objects["a.jsonl"][0]
+    bucket.objects["a.jsonl"] = described, good.replace(b"good", b"EVIL", 1)
+    return dfn.load(url), lambda: bucket.objects.update({"a.jsonl": (described, good)})
+
+
+def test_a_failed_check_discards_the_checkpoint(bucket):
+    ds, mend = damaged_once(bucket)
+    with pytest.raises(dfn.ServiceError, match="crc32c"):
+        ds.write("out.jsonl", resume=True, checkpoint_every=0)
+    mend()
+    assert ds.write("out.jsonl", resume=True).rows == 1000
+    assert "EVIL" not in Path("out.jsonl").read_text()
+
+
+def test_a_table_is_not_continued_after_a_failed_check(bucket):
+    ds, mend = damaged_once(bucket)
+    write = partial(ds.write_sql, url="sqlite:///a.db", table="t", resume=True, checkpoint_every=0)
+    with pytest.raises(dfn.ServiceError, match="crc32c"):
+        write()
+    mend()
+    with pytest.raises(dfn.CheckpointError, match=r"damaged on the way.*To start again"):
+        write()
+
+
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(bucket):
+    bucket.put("mk/a.jsonl", "1\n")
+    assert dfn.load("jsonl", bucket.put("mk", "")).collect() == [1]

@@ -69,6 +69,10 @@ class ResumableIndexSink(IndexSink):
         finally:
             resumable_output.reset(mark)
 
+    def spoil_checkpoint(self) -> None:
+        """The next run writes every document again, under the same id."""
+        self.checkpoint_path.unlink(missing_ok=True)
+
     def load_checkpoint(self) -> WriteCheckpoint | None:
         if not self.checkpoint_path.exists():
             return None

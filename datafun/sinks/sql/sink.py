@@ -101,12 +101,27 @@ class SQLSink(Sink):
                 session.checkpoints = Checkpoints(dialect, table)
             yield
 
+    def spoil_checkpoint(self) -> None:
+        """It stays, since starting again would append its rows twice."""
+        checkpoints, dialect = self.session.checkpoints, self.session.dialect
+        assert checkpoints
+        with self.session.explained():
+            dialect.rollback()
+            if saved := checkpoints.load():
+                dialect.begin()
+                checkpoints.save({**saved, "is_spoiled": True})
+                dialect.commit()
+
     def load_checkpoint(self) -> WriteCheckpoint | None:
         assert self.session.checkpoints
         with self.session.explained():
             saved = self.session.checkpoints.load()
         if saved is None:
             return None
+        if saved.get("is_spoiled"):
+            raise CheckpointError(
+                "The write read a file that was damaged on the way, so its rows may be wrong."
+            )
         if difference := differing_setting(saved["settings"], self.session.settings()):
             name, then, _ = difference
             begun = "another schema" if name == "schema" else f"{name}={then}"
