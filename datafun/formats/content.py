@@ -15,6 +15,7 @@ from datafun.storage.base import File, Pieces
 # their own record, by the same path as in a UTF-8 file.
 _MARK = "datafun.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 def codecs_of(file: File) -> list[Codec]:
@@ -99,7 +100,14 @@ class Content:
                 skip = max(skip - len(piece), 0)
 
     def _measured(self, pieces: Iterable[bytes]) -> Pieces:
+        file = self._part.file
         for piece in pieces:
+            is_gzip = not self._stored_offset and piece.startswith(_GZIP_MAGIC)
+            if is_gzip and is_plain(file, self._encoding):
+                raise DataError(
+                    f"{file.path} is gzip data, but its name does not say so. Give it a name that "
+                    "ends with .gz, or decompress it."
+                )
             self._stored_offset += len(piece)
             yield piece
 

@@ -1,7 +1,7 @@
 """Any other URL, through fsspec."""
 
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,9 +11,12 @@ from zlib import crc32
 
 from datafun.storage.base import BLOCK, File, Pieces, Storage, changed
 from datafun.storage.chained_urls import chain_of
+from datafun.storage.fsspec_caches import drop_stale_copy
+from datafun.storage.fsspec_lookups import Info, entries, look_up, walk
 from datafun.storage.fsspec_systems import Systems
 from datafun.storage.globs import MAGIC, Glob, split
 from datafun.storage.versions import differs, fingerprint, version
+from datafun.util.reprs import public_url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,24 +97,34 @@ class FsspecStorage(Storage):
 
     def find(self, pattern: str) -> list[File]:
         system, path = self._locate(pattern)
-        if system.isfile(path):
-            return [self._file(pattern, pattern, path, system.info(path))]
         before, own, after = chain_of(pattern)
-        if not path or system.isdir(path):
+        found = look_up(system, path, public_url(pattern), self._systems.has_buckets(pattern))
+        if found and found["type"] != "directory":
+            return [self._file(pattern, pattern, path, found)]
+        if found:
             folder, segments, levels = posixpath.join(path, ""), ["*"], 0
         elif MAGIC.search(path):
             folder, segments = _folder_and_glob(system, path)
             levels = len(segments)
         else:
             return []
-        depth = None if "**" in segments else len(segments)
         glob, folder_url, files = Glob(segments), before + _folder_url(own, levels), []
-        for name, info in system.find(folder, maxdepth=depth, detail=True).items():
+        for info in self._below(pattern, folder, segments):
+            name = info["name"]
             below = name.lstrip("/").removeprefix(folder.lstrip("/"))
             is_placeholder = not below or below.endswith("/")
             if not is_placeholder and glob.matches(below):
                 files.append(self._file(folder_url + below + after, pattern, name, info))
         return files
+
+    def _below(self, pattern: str, folder: str, segments: list[str]) -> Iterable[Info]:
+        system = self._locate(pattern)[0]
+        depth = None if "**" in segments else len(segments)
+        is_one_listing = depth is None and self._systems.has_buckets(pattern)
+        if is_one_listing or chain_of(pattern).after:
+            return cast(Iterable[Info], system.find(folder, maxdepth=depth, detail=True).values())
+        glob = Glob(segments)
+        return walk(system, folder, glob, glob.start)
 
     def _place_of(self, file: File) -> tuple[Any, str]:
         listed = cast(_Listed, file)
@@ -127,6 +140,7 @@ class FsspecStorage(Storage):
 
     def _open(self, file: File) -> BinaryIO:
         system, path = self._place_of(file)
+        drop_stale_copy(system, path, file)
         return cast(BinaryIO, system.open(path, "rb"))
 
     def open(self, file: File) -> BinaryIO:
@@ -218,8 +232,7 @@ class FsspecStorage(Storage):
     def names(self, folder: str) -> list[str]:
         self._systems.check_bucket(folder)  # a write lists first, so it fails before the work
         system, path = self._locate(folder)
-        found = system.ls(path, detail=False) if system.isdir(path) else []
-        return [posixpath.basename(name) for name in found]
+        return [posixpath.basename(info["name"]) for info in entries(system, path)]
 
     def first_names(self, folder: str) -> list[str]:
         system, path = self._locate(folder)

@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Mapping
+from contextlib import suppress
 from threading import get_ident
 from typing import Any
 
@@ -45,7 +46,11 @@ class Systems:
         options = dict(self._options)
         if before or after:
             self._prepare_last_link(url.rpartition("::")[2], options)
-        system, path = url_to_fs(url, **options)
+        if not before and self.has_buckets(url) and "://" not in url.partition("::")[2]:
+            system = url_to_fs(url.partition("::")[0], **options)[0]  # `::` is part of the key
+            path = system._strip_protocol(url)
+        else:
+            system, path = url_to_fs(url, **options)
         if isinstance(system, AbstractArchiveFileSystem) or (before and after):
             self._archives[key] = system
         _forget_listings(system)
@@ -67,23 +72,27 @@ class Systems:
         elif protocol != "file":
             _forget_listings(url_to_fs(url, **options.get(protocol, {}))[0])
 
-    def _has_buckets(self, url: str) -> bool:
+    def has_buckets(self, url: str) -> bool:
         return _protocol(chain_of(url).own) in _WITH_BUCKETS
 
     def check_bucket(self, url: str) -> None:
-        if not self._has_buckets(url):
+        if not self.has_buckets(url):
             return
         system, path = self.locate(url)
         bucket = path.lstrip("/").partition("/")[0]
-        if bucket not in self._found_buckets and not system.exists(bucket):
+        if bucket in self._found_buckets:
+            return
+        try:
+            with suppress(PermissionError):  # the user's rights may cover only a prefix
+                system.info(bucket)
+        except FileNotFoundError:
             raise NoFilesError(
-                f"The bucket {bucket!r} does not exist, or these credentials cannot see it. "
-                "Check its name, or create it."
-            )
+                f"The bucket {bucket!r} does not exist. Check its name, or create it."
+            ) from None
         self._found_buckets.add(bucket)
 
     def make_folder_for(self, url: str) -> None:
-        if self._has_buckets(url):
+        if self.has_buckets(url):
             self.check_bucket(url)
         else:
             system, path = self.locate(url)

@@ -1,7 +1,11 @@
 """S3: moto, in this process."""
 
 import logging
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+from tests.servers.web import Reply
 
 
 @contextmanager
@@ -32,3 +36,25 @@ class Bucket:
     def keys(self):
         listing = self.client.list_objects_v2(Bucket=self.name)
         return [each["Key"] for each in listing.get("Contents", [])]
+
+
+class Gate:
+    """A `respond` in front of S3, which answers 403 to the requests that `denies` picks."""
+
+    def __init__(self, url):
+        self._netloc = urlsplit(url).netloc
+        self.allow_all()
+
+    def allow_all(self):
+        self.denies = lambda request: False
+
+    def __call__(self, request):
+        if self.denies(request):
+            return Reply(b"<Error><Code>AccessDenied</Code><Message>No</Message></Error>", 403)
+        sent = {name: value for name, value in request.headers.items() if name != "expect"}
+        with closing(HTTPConnection(self._netloc, timeout=60)) as connection:
+            connection.request(request.method, request.target, request.body, sent)
+            answer = connection.getresponse()
+            own = ("connection", "transfer-encoding", "date", "server")
+            headers = {k.title(): v for k, v in answer.getheaders() if k.lower() not in own}
+            return Reply(answer.read(), answer.status, headers)

@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 import datafun as dfn
@@ -129,3 +131,38 @@ def test_incremental(s3):
     s3.put("in/c.jsonl", "4\n")
     assert run() == [3, 4]
     assert run() == []
+
+
+@pytest.mark.parametrize("path", ["mk", "mk/"])
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(s3, path):
+    s3.put("mk", "")
+    s3.put("mk/a.jsonl", "1\n")
+    assert dfn.load(f"{s3.url}/{path}").collect() == [1]
+    assert dfn.load(s3.put("empty.jsonl", "")).collect() == []
+
+
+def test_a_key_may_hold_two_colons(s3):
+    dfn.load([1]).write(s3.url + "/c::d.jsonl")
+    assert s3.keys() == ["c::d.jsonl"]
+    assert dfn.load(s3.url + "/c::d.jsonl").collect() == [1]
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_cached_copy_of_an_earlier_version_is_not_read(s3, cache):
+    def run():
+        options = {cache: {"cache_storage": "copies"}}
+        with dfn.Incremental("a.state") as new:
+            ds = dfn.load(f"{cache}::{s3.url}/*.jsonl", storage_options=options)
+            return ds.pipe(new).collect()
+
+    s3.put("a.jsonl", "1\n")
+    assert run() == [1]
+    s3.put("a.jsonl", "2\n")
+    assert [run(), run()] == [[2], []]
+
+
+def test_gzip_under_a_plain_name_is_named(s3):
+    body = gzip.compress(b"1\n")
+    s3.client.put_object(Bucket=s3.name, Key="a.jsonl", Body=body, ContentEncoding="gzip")
+    with pytest.raises(dfn.DataError, match=r"is gzip data.*\.gz"):
+        dfn.load(s3.url + "/a.jsonl").collect()
