@@ -30,6 +30,7 @@ from datafun.util.retry import TransientError
 _SENT_AS_IS = re.sub('["<>]', "", punctuation)
 #: Answers that hold the file, or some of it. A range past the end (416) says that it has changed.
 _OF_THE_FILE = (200, 203, 204, 206, 416)
+_SET_HERE = ("raise_for_status", "auto_decompress")
 _LONE_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 
 
@@ -147,7 +148,7 @@ class Client:
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url = url
-        own = {name: value for name, value in options.items() if name != "raise_for_status"}
+        own = {name: value for name, value in options.items() if name not in _SET_HERE}
         self._system = HTTPFileSystem(**system_options(own))
 
     def info(self) -> Mapping[str, Any] | None:
@@ -160,7 +161,8 @@ class Client:
 
         with _explained(self._url):
             try:
-                return {**self._system.info(self._url, raise_for_status=check), **dated}
+                found = self._system.info(self._url, raise_for_status=check, auto_decompress=False)
+                return {**found, **dated}
             except FileNotFoundError as error:  # fsspec's word for any failure
                 if error.__cause__ and getattr(error.__cause__, "status", None) != 404:
                     raise error.__cause__ from None
