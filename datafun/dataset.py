@@ -30,6 +30,7 @@ from datafun.operators.grouped import GroupByMethods
 from datafun.operators.interleave import InterleaveMethods
 from datafun.operators.join import JoinMethods
 from datafun.operators.map import MapMethods
+from datafun.operators.map_batches import MapBatchesMethods
 from datafun.operators.merge import MergeMethods
 from datafun.operators.parallel import ParallelMethods
 from datafun.operators.prefetch import PrefetchMethods
@@ -46,6 +47,7 @@ from datafun.operators.zip import ZipMethods
 from datafun.outputs.collect import CollectMethods
 from datafun.outputs.fork import ForkMethods
 from datafun.outputs.open import OpenMethods
+from datafun.outputs.to_arrow import ArrowMethods
 from datafun.outputs.to_dask import DaskMethods
 from datafun.outputs.write import WriteMethods
 from datafun.outputs.write_elk import WriteElkMethods
@@ -70,6 +72,7 @@ T = TypeVar("T", covariant=True)
 class Dataset(
     AggregateMethods[T],
     ArithmeticMethods[T],
+    ArrowMethods[T],
     BatchMethods[T],
     CacheMethods[T],
     CastMethods[T],
@@ -85,6 +88,7 @@ class Dataset(
     GroupByMethods[T],
     InterleaveMethods[T],
     JoinMethods[T],
+    MapBatchesMethods[T],
     MapMethods[T],
     MergeMethods[T],
     OpenMethods[T],

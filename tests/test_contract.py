@@ -79,6 +79,19 @@ def assert_resumes_everywhere(ds, expected):
             assert list(ds.open(again)) == expected[at + 1 :]
 
 
+@pytest.mark.parametrize("at", [0, 3, 100])
+def test_stats_count_each_element_once_though_the_run_is_resumed(case, at):
+    ds, expected = case
+    with ds.open() as run:
+        assert len(list(islice(run, at))) == run.stats[-1]["out"]
+        state = run.state_dict()
+    with ds.open(state) as resumed, ds.open() as whole:
+        list(resumed), list(whole)
+    assert resumed.stats[-1]["out"] == len(expected)
+    if not any(row["step"] == "cache" for row in whole.stats):  # a full one runs no step before it
+        assert resumed.stats == whole.stats
+
+
 def test_resumes_at_every_position(case):
     assert_resumes_everywhere(*case)
 

@@ -21,6 +21,8 @@ from datafun.util.reprs import describe_error, shorten
 if TYPE_CHECKING:
     from datafun.engine.meter import Meter
     from datafun.engine.steps import Step
+    from datafun.engine.tables import Offer
+    from datafun.engine.tally import Tally
 
 #: Of the rules that fix the order of elements, and of the states that steps save.
 REVISION = 2
@@ -66,6 +68,8 @@ class Scope:
     #: By their numbers, how to read again the partitions whose records carry their positions.
     rereaders: dict[int, Callable[[Any, int], Any]] = field(default_factory=dict)
     meter: "Meter | None" = None
+    #: Set where the run has `stats`.
+    tally: "Tally | None" = None
     reading: Reading = field(default_factory=Reading)
 
     def step_labelled(self, label: str) -> "Step":
@@ -92,6 +96,8 @@ class StepContext:
     recall: Recall = nowhere
     #: How much of the source has been read.
     fraction: Callable[[], float | None] = nowhere
+    #: For a node that `takes_tables`: the one that stands for its latest block, if there is one.
+    take_offer: Callable[[], "Offer | None"] = nowhere
     #: For a sink: the fields that its input is declared to have.
     known_fields: Callable[[], KnownFields | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.

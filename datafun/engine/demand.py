@@ -1,6 +1,7 @@
 """What the planner asks of a step, on behalf of the steps after it."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.wanted import WHOLE_RECORDS, Wanted
@@ -9,6 +10,8 @@ if TYPE_CHECKING:
     from datafun.engine.plan import Plan
     from datafun.engine.steps import Node, Reducing, Step
     from datafun.engine.tables import TableSteps
+
+_LEAST_TASK, _BATCHES_AFTER_A_FILTER = 64, 16
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,16 @@ class WorkerCut:
     in_caller: "Plan | None"
     in_workers: tuple["Node", ...]
 
+    @property
+    def task_size(self) -> int | None:
+        """Where workers make batches, their tasks are cut alike in every run, never by time."""
+        for at, node in enumerate(self.in_workers):
+            if size := node.traits.batch_size:
+                keeps_count = all(each.length(1) == 1 for each in self.in_workers[:at])
+                batches = ceil(_LEAST_TASK / size) if keeps_count else _BATCHES_AFTER_A_FILTER
+                return size * batches
+        return None
+
 
 @dataclass(slots=True, eq=False)  # never changed, but a frozen one is slow to make
 class Demand:
@@ -40,7 +53,9 @@ class Demand:
     #: The fields that are asked of its outputs, and those that it asks of its input.
     wanted: Wanted = WHOLE_RECORDS
     of_inputs: Wanted = WHOLE_RECORDS
-    #: The pass's reader can take Arrow batches in place of records.
+    #: The run's reader will ask for its `stats`.
+    stats: bool = False
+    #: The pass's reader can take Arrow batches in place of records. For a node: it is to give them.
     takes_tables: bool = False
     #: For a source that is to offer them: the steps that they pass.
     tables: "TableSteps | None" = None

@@ -91,6 +91,8 @@ class Reporter:
         self._policies = policies
         #: For each step, how many records it has skipped, and the first cause.
         self.skipped: dict[str, tuple[int, str]] = {}
+        #: For each step, how many failures it has had, skipped or handled.
+        self.failures: Counter[str] = Counter()
         #: For each cache, how many of its failures have been reported, in any of its fillings.
         self.cached: Counter[Step] = Counter()
 
@@ -101,6 +103,7 @@ class Reporter:
             failure = Failure(
                 failure.error, failure.element, failure.step, failure.path, failure.line
             )
+        self.failures[failure.step] += 1
         policy = self._policies[failure.step]
         if callable(policy):
             if type(result := policy(failure)) is CoroutineType:

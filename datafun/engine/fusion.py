@@ -16,7 +16,10 @@ from datafun.util.reprs import function_name
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inline(Node):
-    """A node that is one statement about the element `x` and its function's `{result}`."""
+    """A node that is one statement about the element `x` and its function's `{result}`.
+
+    It leaves an element out with `continue`, at the statement's end.
+    """
 
     statement: ClassVar[str]
     f: Callable[[Any], Any]
@@ -34,24 +37,28 @@ class Inline(Node):
 class Fused:
     nodes: Sequence[Inline]
 
-    def compile(self, contexts: Sequence[StepContext]) -> Callable[[Block], Block]:
+    def compile(
+        self, contexts: Sequence[StepContext], left_out: list[int] | None
+    ) -> Callable[[Block], Block]:
+        """The loop adds to `left_out`, if that is given, for each step."""
         body = ["for x in elements:"]
         values: dict[str, Any] = {"type": type, "Coroutine": CoroutineType, "refuse": refuse}
         for i, (node, context) in enumerate(zip(self.nodes, contexts, strict=True)):
             values |= {f"f{i}": node.f, f"absorbs{i}": context.absorbs}
             call = f"f{i}(x)"
+            leave_out = "continue" if left_out is None else f"left_out[{i}] += 1; continue"
             body.append("    try:")
             if may_return_coroutine(node.f):
                 body.append(f"        result = {call}")
                 body.append("        if type(result) is Coroutine: refuse(result)")
                 call = "result"
             body += [
-                f"        {node.statement.format(result=call)}",
+                f"        {node.statement.format(result=call).replace('continue', leave_out)}",
                 "    except Exception as error:",
-                f"        if absorbs{i}(error, x): continue",
+                f"        if absorbs{i}(error, x): {leave_out}",
                 "        raise",
             ]
             if context.demand.widens:
                 values |= {f"recall{i}": context.recall, "overlaid": overlaid}
                 body.append(f"    if (whole := recall{i}()) is not None: x = overlaid(whole, x)")
-        return define("elements", [*body, "    yield x"], values)
+        return define("elements", [*body, "    yield x"], values | {"left_out": left_out})

@@ -1,5 +1,6 @@
 """What a step that reads ahead holds, as a checkpoint stores it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from datafun.engine.context import Scope
@@ -40,8 +41,12 @@ def save_held(queue: ReadAhead, scope: Scope) -> list[Any]:
             stored.append(("failure", pack_failure(part.failure, scope)))
         elif part.values:
             kind = "inputs" if isinstance(part, Inputs) else "outputs"
-            stored.append((kind, part.values, [_place(each) for each in part.origins or ()]))
+            stored.append((kind, part.values, saved_origins(part.origins or ())))
     return stored
+
+
+def saved_origins(origins: Iterable[Origin | None]) -> list[Origin | None]:
+    return list(map(_place, origins))
 
 
 def _place(origin: Origin | None) -> Origin | None:

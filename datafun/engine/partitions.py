@@ -19,7 +19,7 @@ from datafun.engine.tables import Offer, Table
 from datafun.engine.wanted import Everything
 from datafun.util.arrow_rows import dicts_of
 from datafun.util.counting import Counted
-from datafun.util.origins import Origin
+from datafun.util.origins import LinesBefore, Origin
 
 P = TypeVar("P")
 
@@ -99,6 +99,19 @@ class OpenBatch:
             return None
         line = batch.lines[self.items.count - 1] if batch.lines else None
         return batch.path, line, batch.lines_before
+
+    def offer_rest(self, table: Table) -> Offer:
+        """All of its items count as taken from now on."""
+        batch, taken = self.batch, self.items.count
+        self.items = Counted((), taken=len(table))
+        origin_of = partial(_origin_of, batch.path, batch.lines, batch.lines_before, taken)
+        return Offer(table.slice(taken) if taken else table, None, origin_of)
+
+
+def _origin_of(
+    path: str | None, lines: Sequence[int] | None, lines_before: LinesBefore, first: int, row: int
+) -> Origin | None:
+    return None if path is None else (path, lines[first + row] if lines else None, lines_before)
 
 
 class Picker(Protocol):
@@ -207,7 +220,8 @@ class PartitionCursor(Cursor):
         chosen = self._context.demand.partitions
         partitions = self._list() if chosen is None or chosen.pieces is None else chosen.pieces
         self._partitions = partitions
-        if self._tables and not self._source.can_give_tables(partitions):
+        is_for_sink = self._tables and not self._tables.is_for_a_node
+        if is_for_sink and not self._source.can_give_tables(partitions):
             self._tables = None
         weights = [self._source.weight(partition) for partition in partitions]
         self._weight_read, self._weight_total = sum(weights[: self._index]), sum(weights)
@@ -255,14 +269,16 @@ class PartitionCursor(Cursor):
         steps = self._tables
         if steps is None:
             return None
-        decode = decoder.table if steps.picks_rows else decoder.table_to_write
+        decode = (
+            decoder.table if steps.picks_rows or steps.is_for_a_node else decoder.table_to_write
+        )
         if (batch := decode(opened.batch.items)) is None:  # type: ignore[arg-type]
             return None
         if (columns := steps.columns_of(batch)) is None:
             return None
         table = Table(columns, decoder.declares_types)
         if not steps.picks_rows:
-            self._offer = Offer(table, None)
+            self._offer = opened.offer_rest(table)
             return iter(())
         opened.give(list(dicts_of(batch, self._fields)), is_narrowed=True)
         self._offer = Offer(table, opened.items.iterator)

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, Self, TypeAlias
 
@@ -21,8 +23,9 @@ from datafun.engine.planner.check import may_reuse_elements
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.replay import Replayable, ReplayStage
 from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
-from datafun.engine.steps import Block, Node, Source
-from datafun.engine.tables import Table
+from datafun.engine.steps import Block, Node, Source, Step
+from datafun.engine.tables import Offer, Table
+from datafun.engine.tally import Counts, Gauge, Stats, Tally, along, stats_of
 from datafun.errors import CheckpointError
 from datafun.util.origins import Locate
 from datafun.util.snapshots import snapshots
@@ -53,6 +56,8 @@ class Pass:
         #: Its elements are the partial results of the `reducer` that was asked for.
         self.is_reduced = bool(demand.reducer and physical[0].demands[0].reducer is demand.reducer)
         self._stages = _stages_of(physical, scope)
+        #: Its last step gives tables and lists of elements, for `blocks_or_tables`.
+        self._gives_tables = physical[-1].demands[-1].takes_tables
         self._receivers = [self._receiver(stage, observer) for stage in self._stages]
         #: Where the last element came from.
         self.locate: Locate = nowhere
@@ -67,10 +72,24 @@ class Pass:
 
     def _receiver(self, stage: Stage, observer: Observer | None) -> Receive:
         receive = observer(stage, stage.receive) if observer else stage.receive
+        if stage.tally:
+            receive = self._counting(stage, stage.tally, receive)
         if not self.scope.pauses or stage is self._stages[-1]:
             return receive
         # A fused stage's block is no longer than its input's.
         return receive if isinstance(stage, FusedStage) else Pausing(receive)
+
+    def _counting(self, stage: Stage, tally: Tally, receive: Receive) -> Receive:
+        steps = [context.step for context in stage.contexts]
+        after = self._stages[self._stages.index(stage) + 1 :]
+        steps += (later.contexts[0].step for later in after[:1])
+        demand = stage.contexts[-1].demand
+        if demand.cut and demand.reducer:  # it gives partial results, and its workers count
+            return receive
+        tally.watch(partial(_counts_of, steps, stage), stage.contexts[0].resources)
+        if isinstance(stage, FusedStage) or demand.takes_tables:
+            return receive
+        return partial(_gauged, receive, stage.gauge)
 
     def _start(self) -> None:
         """Carry `StartOfStream` forward: each stage makes or restores its state."""
@@ -78,6 +97,8 @@ class Pass:
         for stage, receive in zip(self._stages, self._receivers, strict=True):
             for context in stage.contexts:
                 context.locate, context.fraction = self.locate, self.fraction
+                if context.step.traits.takes_tables and stage.before is self._stages[0]:
+                    context.take_offer = self._take_offer
                 if context.demand.of_inputs.is_narrow:
                     self._link_recall(context)
             message = receive(message)
@@ -123,10 +144,24 @@ class Pass:
 
     def blocks_or_tables(self) -> Iterator[Block | Table]:
         """`blocks_to_hold`, for a reader that `takes_tables`."""
-        first = self._stages[0]
+        if self._gives_tables:
+            for made in self.elements():
+                self._stages[-1].gauge.add(len(made))
+                yield made if isinstance(made, Table) else snapshots(made)
+            return
+        is_for_a_node = any(node.traits.takes_tables for node in self._plan.nodes)
         for block in self.blocks_to_hold():
-            offer = first.cursor.take_offer() if isinstance(first, SourceStage) else None
+            offer = None if is_for_a_node else self._take_offer(through=len(self._stages))
             yield offer.picked_by(block) if offer else block
+
+    def _take_offer(self, through: int = 1) -> Offer | None:
+        """Its rows count as given by so many stages, unless they pass through those one by one."""
+        first = self._stages[0]
+        offer = first.cursor.take_offer() if isinstance(first, SourceStage) else None
+        if offer and offer.rows is None:
+            for stage in self._stages[:through]:
+                stage.gauge.add(len(offer.table))
+        return offer
 
     def elements_and_pauses(self) -> Iterator[Any]:
         """For a step that takes elements one by one. It ends its own block at each `PAUSE`."""
@@ -178,6 +213,15 @@ class Pass:
         self.close()
 
 
+def _counts_of(steps: list[Step], stage: Stage) -> Counts:
+    return along(steps, stage.given())
+
+
+def _gauged(receive: Receive, gauge: Gauge, message: Message) -> Message:
+    answer = receive(message)
+    return Stream(gauge.counting(answer.data)) if isinstance(answer, Stream) else answer
+
+
 def _stages_of(physical: list[PhysicalStep], scope: Scope) -> list[Stage]:
     """Made from the last to the first, as a stage may take the failures of those before it."""
     stages: list[Stage] = []
@@ -221,16 +265,15 @@ def _check_repeatable(plan: Plan, scope: Scope) -> None:
 
 
 @contextmanager
-def run_scope(plan: Plan, epoch: int = 0) -> Iterator[Scope]:
+def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scope]:
     """The scope of a whole run, which ends by warning of the records that were skipped."""
     labels = plan.labels()
     reporter = Reporter({label: step.on_error for step, label in labels.items()})
     try:
         with ExitStack() as resources:
             optimizes = os.environ.get("DATAFUN_OPTIMIZE") != "0"
-            yield Scope(
-                labels, list(labels), reporter, epoch, resources=resources, optimizes=optimizes
-            )
+            scope = Scope(labels, list(labels), reporter, epoch, resources=resources)
+            yield replace(scope, optimizes=optimizes, tally=Tally() if counts else None)
     finally:
         reporter.warn_of_skipped()
 
@@ -239,7 +282,7 @@ def run_scope(plan: Plan, epoch: int = 0) -> Iterator[Scope]:
 def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
     """A whole run. However it ends, everything is released."""
     with (
-        run_scope(plan) as scope,
+        run_scope(plan, counts=demand.stats) as scope,
         reporting(plan, scope.steps, scope.reading, demand),
         Pass(plan, scope, demand=demand) as current,
     ):
@@ -253,3 +296,10 @@ def iterate(
         # Not through `elements`: one more iterator for each element would show in a cheap chain.
         for block in current.blocks_to_hold() if to_hold else current.blocks():
             yield from block
+
+
+def run_stats(scope: Scope) -> Stats:
+    """For the outermost scope of a run that counts."""
+    assert scope.tally
+    assert isinstance(scope.report, Reporter)
+    return stats_of(scope.tally.counts(), scope.labels, scope.report.failures)

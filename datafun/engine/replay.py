@@ -14,6 +14,7 @@ from datafun.engine.messages import Message, Stream
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.stages import NodeStage
 from datafun.engine.steps import Block, Node
+from datafun.engine.tally import Tally
 from datafun.util.counting import Counted
 
 
@@ -54,7 +55,13 @@ class ReplayStage(NodeStage):
         saved = physical.saved or {"recomputed": False, "sent": 0, "failures": {}, "state": None}
         self._replays: bool = saved["recomputed"]
         self._tally = _FailureTally(scope, saved["failures"], self._replays)
-        super().__init__(node, physical, replace(scope, report=self._tally))
+        #: Of the work that a replay does again.
+        self._counts = scope.tally and Tally(scope.tally)
+        if scope.tally and self._counts:
+            take_up = scope.tally.take_back if self._replays else self._counts.restore
+            take_up(saved.get("counts", ()), scope.steps)
+        super().__init__(node, physical, replace(scope, report=self._tally, tally=self._counts))
+        self.tally = scope.tally
         self.saved = saved["state"]
         self._to_skip: int = saved["sent"] if self._replays else 0
         self._sent: int = 0 if self._replays else saved["sent"]
@@ -83,6 +90,7 @@ class ReplayStage(NodeStage):
         [state] = [None] if self.is_replayed else super().save()
         sent = max(self._sent + self._block.count, self._to_skip)
         failures = dict(self._tally.reported)
-        return [
-            {"recomputed": self.is_replayed, "sent": sent, "failures": failures, "state": state}
-        ]
+        saved = {"recomputed": self.is_replayed, "sent": sent, "failures": failures, "state": state}
+        if self._counts:
+            saved["counts"] = self._counts.save(self.scope_before.steps)
+        return [saved]

@@ -11,8 +11,9 @@ from datafun.engine import checkpoints
 from datafun.engine.delivery import has_listeners, reporting
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Reporter
-from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope
+from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope, run_stats
 from datafun.engine.plan import Plan
+from datafun.engine.tally import Stats, Tally, stats_of
 from datafun.errors import CheckpointError
 from datafun.serialize.pickling import copied
 
@@ -37,7 +38,9 @@ class Checkpointed:
         self._why_no_state: str | None = None
         with ExitStack() as stack:
             self._scope = replace(
-                stack.enter_context(run_scope(plan, epoch)), pauses=pauses, takes_checkpoints=True
+                stack.enter_context(run_scope(plan, epoch, counts=True)),
+                pauses=pauses,
+                takes_checkpoints=True,
             )
             assert isinstance(self._scope.report, Reporter)
             self._reporter = self._scope.report
@@ -61,6 +64,10 @@ class Checkpointed:
         for step, tally in zip(steps, state["skipped"], strict=True):
             if tally:
                 self._reporter.skipped[self._scope.labels[step]] = tally
+        assert self._scope.tally
+        self._scope.tally.restore(state.get("counts", ()), steps)
+        for step, count in zip(steps, state.get("failures", ()), strict=False):
+            self._reporter.failures[self._scope.labels[step]] = count
         for number, reported in state.get("cached_failures", {}).items():
             self._reporter.cached[steps[number]] = reported
 
@@ -86,6 +93,7 @@ class Checkpointed:
         if self._why_no_state:
             raise CheckpointError(f"The run cannot make a checkpoint, as {self._why_no_state}")
         scope = self._scope
+        assert scope.tally
         state = {
             "format": checkpoints.FORMAT,
             "revision": scope.revision,
@@ -97,6 +105,8 @@ class Checkpointed:
             "inputs": checkpoints.inputs_of(scope),
             "skipped": [self._reporter.skipped.get(scope.labels[step]) for step in scope.steps],
             "cached_failures": self._cached_failures(),
+            "counts": scope.tally.save(scope.steps),
+            "failures": [self._reporter.failures[scope.labels[step]] for step in scope.steps],
         }
         if fingerprints := checkpoints.fingerprints_of(scope):
             state["fingerprints"] = fingerprints
@@ -104,12 +114,23 @@ class Checkpointed:
             state["reading"] = scope.reading.save(scope.steps)
         return state
 
+    def stats(self) -> Stats:
+        return run_stats(self._scope)
+
     def _cached_failures(self) -> dict[int, int]:
         return {
             number: max(self._reporter.cached[step], step.failures_reported)
             for number, step in enumerate(self._scope.steps)
             if step.traits.keeps_input
         }
+
+
+def stats_in(state: dict[str, Any], plan: Plan) -> Stats:
+    """Those of the run that made the checkpoint."""
+    steps, labels = checkpoints.stored_steps(plan, checkpoints.revision_of(state)), plan.labels()
+    (tally := Tally()).restore(state.get("counts", ()), steps)
+    failures = dict(zip(map(labels.__getitem__, steps), state.get("failures", ()), strict=False))
+    return stats_of(tally.counts(), labels, failures)
 
 
 if TYPE_CHECKING:
@@ -136,6 +157,11 @@ class Run(_Chain[T]):
     def state_dict(self) -> dict[str, Any]:
         """A picklable state, from which `Dataset.open` gives exactly the elements yet to come."""
         return self._checkpointed.state()
+
+    @property
+    def stats(self) -> Stats:
+        """A dict for each step so far: its "step", elements "in" and "out", and "failures"."""
+        return self._checkpointed.stats()
 
     def close(self) -> None:
         """Release the run's files, threads and workers."""

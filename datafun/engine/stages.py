@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NoReturn, TypeAlias
 
 from datafun.engine.cancellation import current_cancellation
@@ -13,6 +14,7 @@ from datafun.engine.fusion import Fused
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.steps import Block, Cursor, Node, Source
+from datafun.engine.tally import Gauge
 from datafun.util.origins import Locate
 from datafun.util.snapshots import ReuseWatch
 
@@ -33,6 +35,8 @@ class Stage(ABC):
         self.scope_before = scope
         self.before: Stage | None = None
         self.ended = False
+        #: Counts its outputs, if the run has a tally.
+        self.gauge, self.tally = Gauge(), scope.tally
 
     @abstractmethod
     def receive(self, message: Message) -> Message: ...
@@ -44,6 +48,10 @@ class Stage(ABC):
     def locator(self, before: Locate) -> Locate:
         """What tells later stages where the last output came from."""
         return before
+
+    def given(self) -> list[int]:
+        """How many outputs each of its declared steps has given."""
+        return [self.gauge()]
 
     @property
     def is_replayed(self) -> bool:
@@ -120,18 +128,23 @@ class FusedStage(Stage):
     def __init__(self, fused: Fused, physical: PhysicalStep, scope: Scope) -> None:
         super().__init__(physical, scope)
         self._fused = fused
+        self._left_out = [0] * len(self.contexts) if scope.tally else None
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
             return Stream(self._process(message.data))
         if isinstance(message, StartOfStream):
-            self._process = self._fused.compile(self.contexts)
+            self._process = self._fused.compile(self.contexts, self._left_out)
         elif isinstance(message, EndOfStream):
             self.ended = True
         return message
 
     def save(self) -> list[Any]:
         return [None] * len(self.contexts)
+
+    def given(self) -> list[int]:
+        taken = self.before.given()[-1] if self.before else 0
+        return [taken - left_out for left_out in accumulate(self._left_out or ())]
 
 
 class NodeStage(Stage):

@@ -1,8 +1,10 @@
 """Arrow batches that go from a source to a sink beside the steps, which only pick their rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
+
+from datafun.util.origins import Origin
 
 if TYPE_CHECKING:
     from datafun.engine.steps import Block, Node
@@ -28,6 +30,8 @@ class TableSteps:
     nodes: tuple["Node", ...]
     #: Some of them leave rows out, and so must see each.
     picks_rows: bool
+    #: A node takes the tables, not a sink.
+    is_for_a_node: bool = False
 
     def columns_of(self, batch: Any) -> Any:
         """The batch with the columns that the steps would leave, or `None` if it takes rows."""
@@ -44,6 +48,8 @@ class Offer:
 
     table: Table
     rows: Iterator[Any] | None
+    #: Where the row with that number came from.
+    origin_of: Callable[[int], Origin | None] = lambda row: None
 
     def picked_by(self, outputs: "Block") -> Table:
         """No step holds a record, so each output is of the row that was taken last."""

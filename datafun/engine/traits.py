@@ -41,6 +41,12 @@ class Traits:
     reshapes: bool = False
     #: It only picks rows, or picks or renames fields, as its `on_table` does for a whole table.
     keeps_values: bool = False
+    #: Straight after the source, it takes that one's Arrow batches in place of records.
+    takes_tables: bool = False
+    #: As the last step, it can hand Arrow batches to a sink.
+    gives_tables: bool = False
+    #: It works on so many elements at once. In workers, its batches end with each task.
+    batch_size: int | None = None
     #: It may still have a record when the source has gone on to the next.
     holds_records: bool = False
     #: It gives out elements as it took them, but later.

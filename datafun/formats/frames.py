@@ -27,7 +27,30 @@ def table_source(data: object, **step: Any) -> Source | None:
         if rows := _TABLES.get(kind):
             source = _PandasSource if rows is _pandas_rows else _TableSource
             return source(data=partial(rows, data), table=data, **step)
-    return None
+    if not _is_arrow_stream(data):
+        return None
+    is_one_shot = hasattr(data, "read_next_batch")
+    rows_of_stream = _streamed_rows(data) if is_one_shot else partial(_streamed_rows, data)
+    return IterableSource(data=rows_of_stream, **step)
+
+
+def table_rows(data: object) -> Iterator[Any] | None:
+    rows = next(filter(None, map(_TABLES.get, _kinds(data))), None)
+    return rows(data) if rows else None
+
+
+def _is_arrow_stream(data: object) -> bool:
+    """A column or a dataset has that protocol too, but gives its own elements."""
+    is_reader = ("pyarrow", "RecordBatchReader") in _kinds(data)
+    return is_reader or (hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__iter__"))
+
+
+def _streamed_rows(stream: Any) -> Iterator[Any]:
+    from pyarrow import RecordBatchReader
+
+    with RecordBatchReader.from_stream(stream) as batches:
+        for batch in batches:
+            yield from _arrow_rows(batch)
 
 
 def refuse_lazy_frame(data: object) -> None:

@@ -155,7 +155,9 @@ class Merge(Streaming):
     def _build(self, sides: _Sides, context: StepContext) -> None:
         sides.is_built, budget, table = True, Budget(self.memory), sides.table
         keys: list[Any] = []
-        scope = replace(context.scope, report=_ignore) if sides.was_built else context.scope
+        scope = context.scope
+        if sides.was_built:
+            scope = replace(scope, report=_ignore, tally=None)
         with Pass(self.inputs[0], scope) as side:
             rows = self._right_rows(side, keys, sides, context)
             while chunk := list(islice(rows, budget.step)):

@@ -13,6 +13,7 @@ from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.passes import Pass
 from datafun.engine.pauses import PAUSE, PAUSE_SECONDS
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.tally import TallyAhead
 from datafun.engine.traits import Traits
 from datafun.util import arguments
 from datafun.util.origins import Origin
@@ -52,7 +53,8 @@ class _PrefetchCursor(Cursor):
         self._queue = ReadAhead(context.scope.report, n if self._chunk == 1 else _CHUNKS - 2)
         restore_held(self._queue, held, context.scope)
         self._thread = ReaderThread(self._queue)
-        scope = replace(context.scope, report=self._thread.hold)
+        self._tally = context.scope.tally and TallyAhead(context.scope.tally, context.resources)
+        scope = replace(context.scope, report=self._thread.hold, tally=self._tally)
         # So that the thread stops between two inputs, and not only when it has an output.
         self._cancellation = Cancellation(current_cancellation.get())
         self._on_thread = context_with(self._cancellation)
@@ -91,7 +93,10 @@ class _PrefetchCursor(Cursor):
     def save(self) -> Any:
         with self._thread.standing_still():
             held = save_held(self._queue, self._context.scope)
-            return self._pass.save(), self._context.snapshot(held)
+            saved = self._pass.save(), self._context.snapshot(held)
+            if self._tally:
+                self._tally.pin()
+            return saved
 
     def locate(self) -> Origin | None:
         return self._queue.locate()

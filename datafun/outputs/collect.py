@@ -1,10 +1,8 @@
 """Running a dataset into a list, a number or a table."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
-from itertools import chain
-from numbers import Integral
 from typing import Any
 
 from datafun.engine.context import StepContext
@@ -13,12 +11,12 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import iterate
 from datafun.engine.steps import Block, Reducing
 from datafun.engine.wanted import NO_FIELDS, Needs
+from datafun.formats.pandas_frame import frame_of
 from datafun.operators.map import Map
 from datafun.runtime.progress import watched_pass
 from datafun.util import arguments
 from datafun.util.counting import Counted
 from datafun.util.extras import require
-from datafun.util.records import plain_records
 
 
 class _Count(Reducing):
@@ -94,45 +92,9 @@ class CollectMethods(Fluent[T]):
 
     def to_pandas(self, progress: bool | None = None) -> Any:
         """A DataFrame with a row for each element. No integer is rounded."""
-        pandas = require("pandas", "pandas")
+        require("pandas", "pandas")
         rows: list[Any] = []
         with watched_pass(self._plan, "collect", progress, rows.__len__) as current:
             for block in current.blocks_to_hold():
                 rows.extend(block)
-        rows = plain_records(rows)
-        if not all(isinstance(row, Mapping) for row in rows):
-            return _frame_of_values(pandas, rows)
-        names = dict.fromkeys(chain.from_iterable(rows))
-        columns = {name: _series(pandas, [row.get(name) for row in rows]) for name in names}
-        return pandas.DataFrame(columns, index=range(len(rows)))
-
-
-def _series(pandas: Any, values: list[Any]) -> Any:
-    """pandas makes floats of integers that are beside a `None` or a float, whatever their size."""
-    kinds = set(map(type, values))
-    if kinds == {int, type(None)}:
-        fits = all(-(2**63) <= value < 2**63 for value in filter(None, values))
-        return pandas.Series(values, dtype="Int64" if fits else "O")
-    series = pandas.Series(values)
-    has_integers = any(issubclass(kind, Integral) for kind in kinds)
-    if has_integers and series.dtype.kind == "f" and _rounds(values):
-        return pandas.Series(values, dtype="O")
-    return series
-
-
-def _rounds(values: list[Any]) -> bool:
-    return any(isinstance(value, Integral) and int(value) != float(value) for value in values)
-
-
-def _frame_of_values(pandas: Any, rows: list[Any]) -> Any:
-    """For elements that are not all records: single values, or tuples."""
-    frame = pandas.DataFrame(rows)
-    floats = frame.select_dtypes("float")
-    if (floats.abs() >= 2**53).any(axis=None):
-        if pandas.api.types.is_scalar(rows[0]):  # pandas converts these before it looks at dtype
-            rows = [(row,) for row in rows]
-        given = pandas.DataFrame(rows, dtype="O")
-        for name in floats:
-            if _rounds(values := given[name].tolist()):
-                frame[name] = _series(pandas, values)
-    return frame
+        return frame_of(rows)

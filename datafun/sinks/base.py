@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Step
 from datafun.engine.tables import Table
+from datafun.engine.tally import Stats
 from datafun.util.field_paths import with_paths
 from datafun.util.origins import Origin
 from datafun.util.records import plain_records
@@ -19,6 +20,16 @@ class Written:
 
     rows: int
     paths: list[str]
+
+    @property
+    def stats(self) -> Stats:
+        """A dict for each step: its "step", its elements "in" and "out", and its "failures"."""
+        return vars(self).get("_stats", [])  # type: ignore[no-any-return]
+
+    def _with_stats(self, stats: Stats) -> Self:
+        """No field holds them, so that they take no part in comparing or unpacking it."""
+        vars(self)["_stats"] = stats
+        return self
 
 
 class StagedPart(NamedTuple):

@@ -13,11 +13,12 @@ from datafun.engine.context import StepContext
 from datafun.engine.delivery import delivering, report_earlier_run
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Journal, Reporter
-from datafun.engine.passes import Pass
+from datafun.engine.passes import Pass, run_stats
 from datafun.engine.plan import Plan
-from datafun.engine.runs import Checkpointed
+from datafun.engine.runs import Checkpointed, stats_in
 from datafun.engine.steps import Block, Reducing
 from datafun.engine.tables import Table
+from datafun.engine.tally import Stats
 from datafun.errors import CheckpointError
 from datafun.runtime.progress import bar, watched_pass
 from datafun.sinks.base import Receipt, RunState, Sink, SinkWriter, WriteCheckpoint, Written
@@ -38,10 +39,16 @@ def write(plan: Plan, sink: Sink, progress: bool | None) -> Written:
         if sink.checkpoint_every is not None:
             return _ResumableWrite(plan, sink, sink.checkpoint_every, refusals).run(progress)
         try:
-            return sink.publish(_write_once(plan, sink, progress, refusals))
+            receipts, stats = _write_once(plan, sink, progress, refusals)
+            return _with_stats(sink.publish(receipts), sink, stats, refusals.failures[sink.name])
         except BaseException:
             sink.discard()
             raise
+
+
+def _with_stats(written: Written, sink: Sink, stats: Stats, refused: int) -> Written:
+    own = {"step": sink.name, "in": stats[-1]["out"], "out": written.rows, "failures": refused}
+    return written._with_stats([*stats, own])
 
 
 class _Chunk:
@@ -147,7 +154,9 @@ class _WritePartition(Reducing):
             yield _write_all(blocks, self.sink, writer)
 
 
-def _write_once(plan: Plan, sink: Sink, progress: bool | None, refusals: Reporter) -> list[Receipt]:
+def _write_once(
+    plan: Plan, sink: Sink, progress: bool | None, refusals: Reporter
+) -> tuple[list[Receipt], Stats]:
     reducer = _WritePartition(sink=sink, name=sink.name) if sink.writes_partitions else None
     receipts: list[Receipt] = []
     writer: SinkWriter | None = None
@@ -155,7 +164,9 @@ def _write_once(plan: Plan, sink: Sink, progress: bool | None, refusals: Reporte
     def so_far() -> int:
         return writer.rows if writer else sum(receipt.rows for receipt in receipts)
 
-    asked = Demand(origins=sink.refuses_rows, reducer=reducer, takes_tables=sink.takes_tables)
+    asked = Demand(
+        origins=sink.refuses_rows, reducer=reducer, takes_tables=sink.takes_tables, stats=True
+    )
     with watched_pass(plan, sink.name, progress, so_far, asked) as current:
         if current.is_reduced:
             receipts += current.elements()
@@ -166,7 +177,7 @@ def _write_once(plan: Plan, sink: Sink, progress: bool | None, refusals: Reporte
             locate = current.locate if sink.refuses_rows else None
             with closing(sink.open(context, None, None)) as writer:
                 receipts.append(_write_all(current.blocks_or_tables(), sink, writer, locate))
-    return receipts
+    return receipts, run_stats(current.scope)
 
 
 class _ResumableWrite:
@@ -184,16 +195,20 @@ class _ResumableWrite:
                 checkpoints.check_chain(saved.run_state.run, self._plan)
         if saved and saved.run_state.skipped:
             self._refusals.skipped[self._sink.name] = saved.run_state.skipped
+        if saved:
+            self._refusals.failures[self._sink.name] = saved.run_state.run.get("refused", 0)
         if saved and saved.receipt:
             report_earlier_run(self._plan, saved.run_state.run)
-        receipt = saved.receipt if saved else None
-        try:
-            receipt = receipt or self._write(saved, progress)
-        except DamagedError:
-            self._sink.spoil_checkpoint()
-            raise
+            receipt, stats = saved.receipt, stats_in(saved.run_state.run, self._plan)
+        else:
+            try:
+                receipt, stats = self._write(saved, progress)
+            except DamagedError:
+                self._sink.spoil_checkpoint()
+                raise
         with self._refusing():
-            return self._sink.publish([receipt])
+            written = self._sink.publish([receipt])
+        return _with_stats(written, self._sink, stats, self._refusals.failures[self._sink.name])
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -202,7 +217,7 @@ class _ResumableWrite:
         except CheckpointError as error:
             raise CheckpointError(f"{error} {self._sink.how_to_start_again}") from None
 
-    def _write(self, saved: WriteCheckpoint | None, progress: bool | None) -> Receipt:
+    def _write(self, saved: WriteCheckpoint | None, progress: bool | None) -> tuple[Receipt, Stats]:
         with self._refusing():
             state, locates = saved.run_state.run if saved else None, self._sink.refuses_rows
             run = Checkpointed(self._plan, state, pauses=True, demand=Demand(origins=locates))
@@ -224,7 +239,7 @@ class _ResumableWrite:
                         due = monotonic() + max(self._every, spent / _CHECKPOINT_SHARE)
                 receipt = writer.finish()
             self._commit(run, writer)
-        return receipt
+        return receipt, run.stats()
 
     def _rewind_journals(self, sizes: dict[str, int]) -> None:
         for path, size in sizes.items():
@@ -233,6 +248,6 @@ class _ResumableWrite:
 
     def _commit(self, run: Checkpointed, writer: SinkWriter) -> None:
         writer.settle()
-        state = run.state()
+        state = run.state() | {"refused": self._refusals.failures[self._sink.name]}
         sizes = {path: journal._mark() for path, journal in self._journals.items()}
         writer.commit(RunState(state, sizes, self._refusals.skipped.get(self._sink.name)))

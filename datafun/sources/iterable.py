@@ -19,7 +19,8 @@ class IterableDataset(DatasetSource[T]):
     """Streams an iterable, a generator function's elements, or a table's rows."""
 
     def __init__(self, data: Iterable[T] | Callable[[], Iterable[T]], **kwargs: Any) -> None:
-        if not (callable(data) or hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
+        ways_to_read = "__call__", "__iter__", "__getitem__", "__arrow_c_stream__"
+        if not any(hasattr(data, way) for way in ways_to_read):
             raise TypeError(
                 "load needs a dataset's id, a path, an iterable or a generator function, "
                 f"not {shorten(data)}"

@@ -12,15 +12,16 @@ T = TypeVar("T")
 class Counted(Generic[T]):
     """`iterator` gives the items, and `count` says at any moment how many it has given."""
 
-    def __init__(self, items: Iterable[T]) -> None:
+    def __init__(self, items: Iterable[T], taken: int = 0) -> None:
+        """It counts on from `taken`."""
         self._gauge: Iterator[object]
         self.iterator: Iterator[T]
         if type(items) is list or (type(items) is range and not items[sys.maxsize :]):
-            self._total = len(items)
+            self._total = taken + len(items)
             self._gauge = self.iterator = iter(items)
         else:
             self._total = sys.maxsize
-            self._gauge = repeat(True, self._total)
+            self._gauge = repeat(True, self._total - taken)
             self.iterator = compress(items, self._gauge)
 
     @property

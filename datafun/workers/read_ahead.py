@@ -165,7 +165,9 @@ class ReadAhead:
         if self._chunks_put % _MEASURE_EVERY == 0:
             self._input_bytes = live_size(inputs.values)
         assert self._submit
-        pending = self._submit(inputs)
+        self.put_call(self._submit(inputs))
+
+    def put_call(self, pending: Pending) -> None:
         self.put(pending)
         if (finished := self._finished) is not None:
             pending.ticket.add_done_callback(lambda _: finished.put(pending))

@@ -14,7 +14,7 @@ from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.planner.choose_partitions import choose_partitions
 from datafun.engine.planner.cut_for_workers import cut_for_workers
 from datafun.engine.planner.fuse import fuse
-from datafun.engine.planner.hand_on_tables import hand_on_tables
+from datafun.engine.planner.hand_on_tables import hand_on_tables, tables_for_first_node
 from datafun.engine.planner.keep_first import most_taken
 from datafun.engine.planner.narrow_fields import can_narrow, narrow_fields, wanted_by
 from datafun.engine.planner.physical import PhysicalStep
@@ -65,6 +65,11 @@ def plan_run(
         if plan.source.traits.passes_records:
             of_inputs = wanted_by(plan.source, wanted[0], scope)
 
+    is_watched = shows_records or scope.meter is not None
+    if scope.optimizes and not is_watched:
+        tables = tables or tables_for_first_node(plan)
+    last_gives_tables = demand.takes_tables and bool(nodes) and nodes[-1].traits.gives_tables
+
     taken = most_taken(nodes, demand.most_taken) if scope.optimizes else [None] * len(nodes)
 
     origins = demand.origins or bool(nodes)
@@ -78,10 +83,11 @@ def plan_run(
             wanted=wanted[at],
             of_inputs=wanted[at - 1],
             most_taken=taken[at - 1],
+            takes_tables=last_gives_tables and at == len(nodes),
         )
         physical.append(PhysicalStep(node, (declared,), (of_node,), states[at]))
     # Steps before one that has ended take no part in a restored pass.
-    return fuse(physical[ended or 0 :], joins=not (shows_records or scope.meter))
+    return fuse(physical[ended or 0 :], joins=not is_watched)
 
 
 def _implementation(node: Node, saved: Any, reducer: Reducing | None) -> Node:

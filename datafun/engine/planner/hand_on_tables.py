@@ -16,3 +16,9 @@ def hand_on_tables(plan: Plan, implementations: list[Node]) -> TableSteps | None
         return None
     picks_rows = any(each.drops_records or not each.per_element for each in traits)
     return TableSteps(plan.nodes, picks_rows)
+
+
+def tables_for_first_node(plan: Plan) -> TableSteps | None:
+    """The same for a step that takes them, straight after the source."""
+    is_taken = plan.source.traits.narrows and plan.nodes and plan.nodes[0].traits.takes_tables
+    return TableSteps((), picks_rows=False, is_for_a_node=True) if is_taken else None

@@ -1,21 +1,30 @@
 """One pass of `parallel`: tasks go out, and their results come back in order."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from shutil import rmtree
 from tempfile import gettempdir
-from typing import Any
+from typing import Any, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.demand import WorkerCut
 from datafun.engine.failures import Failure
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.steps import Block, Cursor, Step
+from datafun.engine.steps import Block, Cursor, Node, Step
+from datafun.engine.tally import Counts, along
 from datafun.errors import RunError
-from datafun.runtime.parallel.feeds import ElementFeed, Feed, PartitionFeed, Share, share_of
+from datafun.runtime.parallel.feeds import (
+    BatchFeed,
+    ElementFeed,
+    Feed,
+    PartitionFeed,
+    Share,
+    share_of,
+)
 from datafun.runtime.parallel.results import TaskResult, take_segment
 from datafun.runtime.parallel.task import ChainWorker, Portion, without_handler
 from datafun.serialize.exceptions import unpack_error
@@ -90,6 +99,10 @@ class ParallelCursor(Cursor):
         self._overflow_folder = self._name_overflow_folder()
         self._tasks_sent = 0
         self._fraction: float | None = None
+        #: Of the task that is part delivered, which a resumed run does again.
+        self._unsettled: Counts = Counter()
+        if context.scope.tally:
+            context.scope.tally.watch(self._unsettled.copy, context.resources, saved=Counter)
         steps: list[Step] = [self._source, *cut.in_workers]
         self._labels = [context.scope.labels[step] for step in steps]
         if self._reducer:
@@ -97,7 +110,8 @@ class ParallelCursor(Cursor):
 
     def _open_feed(self, position: Any) -> Feed:
         if self._cut.in_caller:
-            return ElementFeed(self._cut.in_caller, self._queue, self._context, position)
+            feed = BatchFeed if self._cut.task_size else ElementFeed
+            return feed(self._cut.in_caller, self._queue, self._context, position)
         assert isinstance(self._source, PartitionedSource)
         context = replace(self._context, step=self._source)
         return PartitionFeed(self._source, context, position, is_on_this_machine(self._executor))
@@ -120,6 +134,7 @@ class ParallelCursor(Cursor):
             context.scope.revision,
             locates=context.demand.origins,
             optimizes=context.scope.optimizes,
+            counts=context.scope.tally is not None,
             overflow_folder=self._overflow_folder,
         )
         try:
@@ -146,6 +161,8 @@ class ParallelCursor(Cursor):
                 entry.ticket.add_done_callback(lambda _: rmtree(folder, ignore_errors=True))
 
     def _size(self) -> int:
+        if self._cut.task_size:
+            return self._cut.task_size
         return fixed_size(self._tasks_sent) if self._reducer else self._pool.chunk_size
 
     def _submit(self, share: Share, inputs: Inputs) -> _Task:
@@ -187,9 +204,33 @@ class ParallelCursor(Cursor):
         parts: list[Finished] = [
             Stored(partial(self._load, task.skipped, each)) for each in result.segments
         ]
+        if result.given:
+            self._unsettled.update(self._counts_of(result.given))
+            parts.append(Stored(self._settle_counts))
         if result.packed_error:
             parts.append(Raised(unpack_error(result.packed_error)))
         return parts
+
+    def _counts_of(self, given: list[int]) -> Counts:
+        """A shard whose work the planner has done passes on all that it takes."""
+        in_caller, parallel = self._cut.in_caller, self._context.step
+        steps = list(parallel.inputs[0].steps[len(in_caller.nodes) if in_caller else 0 :])
+        of_nodes = dict(zip(self._cut.in_workers, given[1:], strict=True))
+        of_steps = given[:1]
+        for node in steps[1:]:
+            of_steps.append(of_nodes.get(cast(Node, node), of_steps[-1]))
+        counts = along(steps, of_steps)
+        if in_caller:  # which counts for itself
+            del counts[steps[0], "out"]
+        if self._reducer:
+            counts.update(along([parallel, self._reducer], of_steps[-1:]))
+        return counts
+
+    def _settle_counts(self) -> list[Finished]:
+        assert self._context.scope.tally
+        self._context.scope.tally.add(self._unsettled)
+        self._unsettled.clear()
+        return []
 
     def _load(self, skipped: _Counts, stored: bytes | str) -> list[Finished]:
         """It is not given the task, as that cycle would keep each result until a collection."""

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from math import inf
 from time import monotonic
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.held_failures import restore_held, save_held
+from datafun.engine.held_failures import restore_held, save_held, saved_origins
 from datafun.engine.partitions import OpenBatch, PartitionCursor, PartitionedSource, RawBatch
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
@@ -73,6 +74,7 @@ class PartitionFeed(PartitionCursor, Feed):
         super().__init__(source, replace(context, demand=demand), saved)
         self._reducer = context.demand.reducer
         self._shares_files, self._items_sent = shares_files, 0
+        self._has_fixed_tasks = bool(context.demand.cut and context.demand.cut.task_size)
 
     def _list(self) -> Sequence[Any]:
         return self._source.list_pieces(self._context)
@@ -83,6 +85,8 @@ class PartitionFeed(PartitionCursor, Feed):
             yield Share([WholePartition(partition, self._index)], position=start)
         else:
             yield from self._batches(partition)
+            if self._has_fixed_tasks:
+                yield Share()  # which ends the task
 
     def _exhausted(self) -> None:
         """Workers are still reading."""
@@ -97,10 +101,11 @@ class PartitionFeed(PartitionCursor, Feed):
             return True
         if len(self._partitions) == 1:  # it would keep one worker busy, and the others idle
             return False
-        return self._reducer is not None or self._source.is_bounded(partition)
+        return bool(self._reducer or self._has_fixed_tasks) or self._source.is_bounded(partition)
 
     def shares(self, size: Callable[[], int]) -> Iterator[Share]:
         share, deadline = Share(), 0.0
+        patience = inf if self._has_fixed_tasks else _GATHER_SECONDS
         found, copies = self.blocks(), self._source.traits.may_reuse_elements
         self._context.resources.callback(found.close)
         try:
@@ -109,11 +114,12 @@ class PartitionFeed(PartitionCursor, Feed):
                     if share.items:
                         yield share
                         share = Share()
-                    yield each
+                    if each.parts:
+                        yield each
                     continue
                 while True:
                     if not share.items:
-                        share.position, deadline = self.save(), monotonic() + _GATHER_SECONDS
+                        share.position, deadline = self.save(), monotonic() + patience
                     if self._goes_whole(each, size()):
                         _add_whole(each, share, self._shares_files)
                         if self._has_room(share):
@@ -133,7 +139,7 @@ class PartitionFeed(PartitionCursor, Feed):
 
     def _goes_whole(self, opened: OpenBatch, size: int) -> bool:
         """A packed batch does, unless it is so much of the work that other workers would idle."""
-        if not opened.batch.is_packed or opened.items.count:
+        if not opened.batch.is_packed or opened.items.count or self._has_fixed_tasks:
             return False
         return len(opened.batch.items) <= 2 * max(size, self._packed_size)  # type: ignore[arg-type]
 
@@ -215,3 +221,37 @@ class ElementFeed(Feed):
 
     def fraction(self) -> float | None:
         return self._pass.fraction()
+
+
+class BatchFeed(ElementFeed):
+    """Its tasks are all of one size. Neither time, a failure nor a checkpoint ends one."""
+
+    def __init__(self, plan: Plan, queue: ReadAhead, context: StepContext, saved: Any) -> None:
+        position, values, origins = saved or (None, [], [])
+        super().__init__(plan, queue, context, position)
+        self._values: list[Any] = values
+        self._origins: list[Any] = origins
+
+    def shares(self, size: Callable[[], int]) -> Iterator[None]:
+        restore_held(self._queue, self._held, self._context.scope)
+        self._held = []
+        yield None
+        for block in self._pass.blocks_to_hold():
+            for element in block:
+                self._values.append(element)
+                self._origins.append(self._pass.locate())
+                if len(self._values) == size():
+                    self._send()
+                    yield None
+            if self._context.scope.pauses:
+                yield None
+        self._send()
+
+    def _send(self) -> None:
+        if self._values:
+            self._queue.restore([Inputs(self._values, self._origins)])
+            self._values, self._origins = [], []
+
+    def position(self, first_undelivered: Share | None) -> Any:
+        values = self._context.snapshot(self._values)
+        return super().position(first_undelivered), values, saved_origins(self._origins)

@@ -35,6 +35,8 @@ class TaskResult:
     segments: list[bytes | str] = field(default_factory=list)
     warnings: list[tuple[str, str]] = field(default_factory=list)
     fields_found: dict[str, set[str]] = field(default_factory=dict)
+    #: How many elements its source and each of its nodes gave, if the run counts.
+    given: list[int] = field(default_factory=list)
     packed_error: Any = None
 
 

@@ -14,6 +14,7 @@ from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.engine.planner.narrow_fields import wanted_of_reducer
 from datafun.engine.steps import Block, Node, Reducing, Step
+from datafun.engine.tally import Tally
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import collecting_warnings
 from datafun.runtime.parallel.results import ResultWriter, TaskResult
@@ -74,6 +75,7 @@ class ChainWorker(Worker):
     #: The caller wants to know where each output came from.
     locates: bool
     optimizes: bool
+    counts: bool
     #: Where large results go, if the caller can read this machine's files.
     overflow_folder: str | None
 
@@ -87,6 +89,7 @@ class ChainWorker(Worker):
 
         labels = dict(zip(steps, self.labels, strict=True))
         scope = Scope(labels, steps, report, self.epoch, self.revision, optimizes=self.optimizes)
+        scope = replace(scope, tally=Tally() if self.counts else None)
         results.result.fields_found = scope.fields_found
         demand = Demand(
             origins=self.locates,
@@ -103,6 +106,9 @@ class ChainWorker(Worker):
                 results.add_outputs(self._outputs(current, _number(inputs)), locate)
         except Exception as error:
             results.result.packed_error = pack_error(error)
+        if scope.tally:
+            counts = scope.tally.counts()
+            results.result.given = [counts[step, "out"] for step in plan.steps]
         return results.finish()
 
     def _outputs(self, current: Pass, partition: int | None) -> Block:

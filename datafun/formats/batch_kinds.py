@@ -1,0 +1,137 @@
+"""A batch as a function of `map_batches` takes it, and the rows of what that gives."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from datafun.errors import DataError
+from datafun.formats.arrow_batches import to_records
+from datafun.formats.frames import table_rows
+from datafun.formats.pandas_frame import frame_of
+from datafun.util.arrays import is_numpy_time
+from datafun.util.arrow_rows import rows_of
+from datafun.util.extras import require
+from datafun.util.field_paths import missing_field
+from datafun.util.records import is_record, plain_records
+from datafun.util.reprs import listing, shorten
+from datafun.util.snapshots import snapshots
+
+_PLAIN_ARRAYS = {int: "int64", float: "float64", bool: "bool"}
+
+
+def is_arrow(value: Any) -> bool:
+    kind = type(value)
+    return kind.__module__.startswith("pyarrow") and kind.__name__ in ("Table", "RecordBatch")
+
+
+def _columns(rows: list[Any]) -> dict[str, list[Any]]:
+    """A field that a record lacks is `None` there."""
+    records = plain_records(rows)
+    for record in records:
+        if not isinstance(record, dict):
+            raise missing_field(record, ())
+    names = dict.fromkeys(chain.from_iterable(records))
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def _numpy(rows: list[Any]) -> Any:
+    if not is_record(rows[0]):
+        return _array(rows)
+    return {name: _array(values) for name, values in _columns(rows).items()}
+
+
+def _array(values: list[Any]) -> Any:
+    """Of objects, unless numbers of one shape hold the values as they are."""
+    numpy, kinds = require("numpy", "pandas"), set(map(type, values))
+    with suppress(ValueError, OverflowError):  # ragged, or too large
+        if len(kinds) == 1 and (dtype := _PLAIN_ARRAYS.get(type(values[0]))):
+            return numpy.array(values, dtype)
+        if all(issubclass(kind, numpy.ndarray | numpy.generic) for kind in kinds):
+            if len({value.dtype for value in values}) == 1:
+                return numpy.stack(values)
+        elif kinds <= {int, float, list}:
+            array = numpy.array(values)
+            if array.size and array.dtype.kind in "biuf" and array.tolist() == values:
+                return array
+    return numpy.fromiter(values, object, len(values))
+
+
+def arrow_of(rows: list[Any]) -> Any:
+    import pyarrow
+
+    from datafun.formats.arrow_columns import exact_column
+
+    columns = {name: exact_column(values) for name, values in _columns(rows).items()}
+    if misfits := [name for name, column in columns.items() if column is None]:
+        raise DataError(
+            f"The values of {listing(misfits)} fit no one Arrow type. Convert them with cast, or "
+            'give format="columns".'
+        )
+    return pyarrow.table(columns)
+
+
+#: Each makes something new, so that a function which changes it leaves the batch for a next try.
+KINDS: dict[str, Callable[[list[Any]], Any]] = {
+    "rows": list,
+    "columns": _columns,
+    "numpy": _numpy,
+    "arrow": arrow_of,
+    "pandas": frame_of,
+}
+
+
+def as_kind(kind: str, batch: Any) -> Any:
+    """The batch is a list or, only for "arrow", a table."""
+    return KINDS[kind](batch) if type(batch) is list else batch
+
+
+def settled_result(result: Any) -> Any:
+    """A list of the rows, or an Arrow table, whose rows may never have to be made."""
+    if type(result) is list:
+        return result.copy()
+    if is_arrow(result):
+        if len(set(names := result.schema.names)) < len(names):
+            raise DataError(f"The function's table has a name twice: {listing(names)}. Rename one.")
+        return result
+    if isinstance(result, Mapping):
+        return _rows_of_columns(result)
+    if (rows := table_rows(result)) is not None:
+        return list(rows)
+    return _values("The function's result", result)
+
+
+def result_rows(result: Any) -> list[Any]:
+    return (
+        result if type(result) is list else to_records(result, "The function's table", "Cast it.")
+    )
+
+
+def _rows_of_columns(result: Mapping[Any, Any]) -> list[Any]:
+    columns = {name: _values(f"The column {name!r}", column) for name, column in result.items()}
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise DataError(f"The function's columns differ in length: {shorten(lengths)}.")
+    return list(rows_of(tuple(columns), list(columns.values()), 0))
+
+
+def _values(what: str, column: Any) -> list[Any]:
+    if type(column) is list:
+        return column
+    if hasattr(column, "to_pylist"):  # Arrow
+        return list(column.to_pylist())
+    dimensions = getattr(column, "ndim", None)
+    if dimensions == 1 and not is_numpy_time(column):
+        return list(column.tolist())
+    if dimensions:  # a copy, as the function may fill the same array again
+        return list(column.clone() if hasattr(column, "clone") else column.copy())
+    if (
+        dimensions == 0
+        or isinstance(column, str | bytes | Mapping)
+        or not isinstance(column, Iterable)
+    ):
+        raise TypeError(
+            f"{what} must hold a value for each row, but is {shorten(column)}. A function of "
+            "map_batches gives a list, a dict of columns, an array or a table."
+        )
+    return list(snapshots(column) if isinstance(column, Generator) else column)

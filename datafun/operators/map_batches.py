@@ -1,0 +1,259 @@
+"""`map_batches`: a function of many elements at once."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from datafun.engine.context import StepContext
+from datafun.engine.failures import Failure
+from datafun.engine.fluent import Fluent, T
+from datafun.engine.held_failures import restore_held, save_held
+from datafun.engine.steps import Block, Node
+from datafun.engine.tables import Table
+from datafun.engine.traits import CALLS_SERIALLY, Traits
+from datafun.errors import RunError
+from datafun.formats.batch_kinds import KINDS, as_kind, result_rows, settled_result
+from datafun.operators.gathering import Batch, Gatherer, Stretch
+from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
+from datafun.runtime.concurrent.workers import FunctionWorker, error_of
+from datafun.util import arguments
+from datafun.util.coroutines import refuse
+from datafun.util.origins import Locate, Place
+from datafun.util.reprs import function_name
+from datafun.util.snapshots import snapshot
+from datafun.workers.read_ahead import (
+    Failed,
+    Finished,
+    Inputs,
+    Outputs,
+    Pending,
+    Raised,
+    ReadAhead,
+)
+from datafun.workers.worker import Pool, Ticket
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+_BATCHES_PER_WORKER = 2
+
+
+@dataclass(frozen=True)
+class _OnBatch:
+    func: Callable[[Any], Any]
+    kind: str
+    #: A failed call is made again, so what it has changed in its rows must not last.
+    copies: bool
+
+    def _argument(self, batch: Any) -> Any:
+        return as_kind(self.kind, snapshot(batch) if self.copies else batch)
+
+    def __call__(self, batch: Any) -> Any:
+        if type(result := self.func(self._argument(batch))) is CoroutineType:
+            refuse(result)
+        return settled_result(result)
+
+
+class _AsyncOnBatch(_OnBatch):
+    async def __call__(self, batch: Any) -> Any:
+        made = self.func(self._argument(batch))
+        if hasattr(made, "__anext__"):
+            return [snapshot(row) async for row in made]
+        return settled_result(await made)
+
+
+class _Serial(Pool):
+    width = 1
+
+    def __init__(self, f: Callable[[Any], Any]) -> None:
+        self._worker = FunctionWorker(f, packs_errors=False)
+
+    def submit(self, inputs: list[Any]) -> Ticket:
+        done: Future[Any] = Future()
+        done.set_result(self._worker(inputs))
+        return done
+
+    def close(self) -> None:
+        pass
+
+
+class _Call(Pending):
+    def __init__(self, batch: Batch, pool: Pool, context: StepContext, travels: bool) -> None:
+        data = batch.data(travels)
+        super().__init__(Inputs([data]), pool.submit([data]))
+        self._batch, self._pool, self._context, self._travels = batch, pool, context, travels
+
+    def unpack(self, result: Any) -> list[Finished]:
+        [(packed, made)] = result
+        batch, context = self._batch, self._context
+        try:
+            if packed is None:
+                return [self._outputs(made)]
+            error = error_of(packed)
+        except Exception as unfit:  # a table that Python's values cannot hold
+            error = unfit
+        if context.must_raise(error):
+            return [Raised(self._blamed(error), Inputs(batch.rows(), batch.origins()))]
+        if len(batch) == 1:
+            rows, origins = batch.rows(), batch.origins()
+            return [Failed(context.failure(error, rows[0], origins[0]), Inputs(rows, origins))]
+        alone = [_Call(each, self._pool, context, self._travels) for each in batch.singles()]
+        return [part for call in alone for part in call.wait()]
+
+    def _outputs(self, made: Any) -> Outputs:
+        if not self._context.demand.takes_tables:
+            return Outputs(result_rows(made))
+        if type(made) is list:
+            return Outputs([made])
+        batches = made.to_batches() if hasattr(made, "to_batches") else [made]
+        return Outputs([Table(batch, has_declared_types=True) for batch in batches])
+
+    def _blamed(self, error: Exception) -> Exception:
+        origin, context = self._batch.origin, self._context
+        place = f" that begins at {Place(*origin)}" if origin else ""
+        where = f" ({context.step.detail}), on a batch of {len(self._batch):,}{place}"
+        try:
+            context.annotate(error, f"{where}. With on_error=, each would be tried alone")
+        except RunError as in_its_place:
+            return in_its_place
+        return error
+
+
+@dataclass
+class _UnderWay:
+    gatherer: Gatherer
+    queue: ReadAhead
+    call: Callable[[Batch], _Call]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MapBatches(Node):
+    kind = "MapBatches"
+    f: Callable[[Any], Any]
+    calls: Calls
+    size: int
+    format: str
+
+    @cached_property
+    def traits(self) -> Traits:
+        calls = self.calls
+        why = None if calls.ordered else "its order differs on each pass. Drop ordered=False."
+        return replace(
+            CALLS_SERIALLY,
+            calls_serially=not self._is_concurrent,
+            stays_in_caller=calls.is_elsewhere or calls.rate is not None,
+            why_not_resumable=why,
+            buffers=True,
+            delays=True,
+            holds_records=True,
+            holds_failures=True,
+            takes_tables=self.format == "arrow",
+            gives_tables=True,
+            batch_size=self.size,
+        )
+
+    @property
+    def _is_concurrent(self) -> bool:
+        return self.calls.is_concurrent or is_async(self.f)
+
+    @property
+    def detail(self) -> str:
+        return function_name(self.f)
+
+    def settings(self) -> dict[str, Any]:
+        return {"size": self.size, "format": self.format}
+
+    def _open_pool(self, context: StepContext) -> Pool:
+        from datafun.runtime.concurrent.pools import open_pool
+
+        may_call_again = self.on_error != "raise" or self.calls.retries > 0
+        copies = may_call_again and self.format in ("rows", "columns")
+        f = (_AsyncOnBatch if is_async(self.f) else _OnBatch)(self.f, self.format, copies)
+        if self._is_concurrent:
+            return open_pool(f, self.calls, context.label, context.resources)
+        return _Serial(self.calls.guarded(f))
+
+    def start(self, context: StepContext, saved: Any) -> _UnderWay:
+        pool, saved = self._open_pool(context), saved or {"gathered": [], "held": []}
+
+        def call(batch: Batch) -> _Call:
+            return _Call(batch, pool, context, travels=self.calls.is_elsewhere)
+
+        def call_again(inputs: Inputs) -> _Call:
+            return call(Batch([Stretch.of_rows(inputs.values, list(inputs.origins or ()))]))
+
+        most = pool.width * _BATCHES_PER_WORKER if self._is_concurrent else 1
+        queue = ReadAhead(context.scope.report, most, pool.width, call_again, self.calls.ordered)
+        restore_held(queue, saved["held"], context.scope)
+        gatherer = Gatherer(self.size, saved["gathered"], locates_each=self.on_error != "raise")
+        return _UnderWay(gatherer, queue, call)
+
+    def hold(self, failure: Failure, state: _UnderWay, context: StepContext) -> None:
+        state.queue.hold(failure)
+
+    def locator(self, state: _UnderWay, before: Locate) -> Locate:
+        return state.queue.locate
+
+    def process(self, elements: Block, state: _UnderWay, context: StepContext) -> Block:
+        if offer := context.take_offer():  # now, so that no checkpoint misses it
+            state.gatherer.add_table(offer)
+        return chain.from_iterable(self._blocks(elements, state, context))
+
+    def _blocks(self, elements: Block, state: _UnderWay, context: StepContext) -> Iterator[Block]:
+        gatherer, queue = state.gatherer, state.queue
+        while True:
+            while queue.is_full or queue.is_ready:
+                yield from queue.deliver()
+            try:
+                if not gatherer.is_full:
+                    gatherer.fill(elements, context.locate)
+            except Exception as error:
+                queue.put(Raised(error))
+                yield from queue.deliver_all()
+            if not gatherer.is_full:
+                return
+            queue.put_call(state.call(gatherer.take()))
+
+    def finish(self, state: _UnderWay, context: StepContext) -> Block:
+        while state.gatherer.count:
+            state.queue.put_call(state.call(state.gatherer.take()))
+        for block in state.queue.deliver_all():
+            yield from block
+
+    def save(self, state: _UnderWay, context: StepContext) -> Any:
+        return {"gathered": state.gatherer.save(), "held": save_held(state.queue, context.scope)}
+
+
+class MapBatchesMethods(Fluent[T]):
+    def map_batches(
+        self,
+        f: Callable[[Any], Any],
+        size: int = 1024,
+        *,
+        format: Literal["rows", "columns", "numpy", "arrow", "pandas"] = "rows",
+        name: str = "map_batches",
+        **options: Unpack[CallOptions],
+    ) -> "Dataset[Any]":
+        """Call `f` on `size` elements at a time, and pass on the rows of what it gives.
+
+        `f` takes a list or, by `format`, a dict of lists, a dict of arrays, an Arrow table or a
+        DataFrame. It gives any of those, of any length. Takes the options of `map`; when a batch
+        fails under `on_error`, its elements are tried alone.
+
+        >>> rows = dfn.load([{"n": 1}, {"n": 2}])
+        >>> rows.map_batches(lambda batch: {"m": batch["n"] * 10}, format="numpy").collect()
+        [{'m': 10}, {'m': 20}]
+        """
+        node = MapBatches(
+            f=f,
+            calls=Calls.checked(f, options),
+            size=arguments.integer("size", size, 1),
+            format=arguments.one_of("format", format, KINDS),
+            on_error=options.get("on_error", "raise"),
+            name=name,
+        )
+        return self._then(node)
