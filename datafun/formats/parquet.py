@@ -21,6 +21,7 @@ from datafun.formats.base import (
     Extensions,
     Part,
     Reader,
+    SchemaWriteOptions,
     check_columns,
     holding_columns,
     path_field,
@@ -31,9 +32,11 @@ from datafun.formats.parquet_groups import RowGroups
 from datafun.formats.prefetched import Prefetched, keep_footer_of, kept_footer
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
+from datafun.util import arguments
 from datafun.util.field_paths import outer_names
 
 _SAMPLE_ROWS = 8192
+_CODECS = "snappy", "zstd", "gzip", "brotli", "lz4", "none"
 #: In a footer: the types of the fields that the folders above the file hold.
 _FOLDERS_KEY, _FOLDERS_FORMAT = b"datafun.folders", 1
 
@@ -208,10 +211,21 @@ def _needed(groups: RowGroups, columns: Sequence[str] | None, fields: Needs) -> 
     ]
 
 
+@dataclass(frozen=True, kw_only=True)
+class ParquetWriteOptions(SchemaWriteOptions):
+    compression: str = "snappy"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        arguments.one_of("compression", self.compression, _CODECS)
+
+
 class ParquetWriter(TableWriter):
     """Each table is a row group."""
 
     title = "Parquet"
+    options_class = ParquetWriteOptions
+    options: ParquetWriteOptions
     takes_tables = True
     _metadata: dict[bytes, str] | None = None
 
@@ -223,7 +237,12 @@ class ParquetWriter(TableWriter):
         from pyarrow import parquet
 
         schema = first.schema.with_metadata(self._metadata) if self._metadata else first.schema
-        return parquet.ParquetWriter(sink, schema, use_dictionary=_worth_a_dictionary(first))
+        return parquet.ParquetWriter(
+            sink,
+            schema,
+            use_dictionary=_worth_a_dictionary(first),
+            compression=self.options.compression,
+        )
 
     def read_back(self, opened: BinaryIO) -> Iterator[Any]:
         groups = RowGroups(opened, self.options.path)

@@ -53,6 +53,7 @@ class WriteMethods(Fluent[T]):
         encoding: str | None = None,
         decimal: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        compression: str | None = None,
         progress: bool | None = None,
     ) -> Written:
         """Write every element, in the format and compression that the extension names.
@@ -70,6 +71,7 @@ class WriteMethods(Fluent[T]):
             format,
             rows_per_file,
             storage_options,
+            compression=compression,
             columns=columns,
             schema=schema,
             spreadsheet=True if spreadsheet else None,

@@ -1,0 +1,149 @@
+"""`to_arrow`, and Arrow's stream protocol. Both learn the schema from all the records first."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from io import RawIOBase
+from time import monotonic
+from typing import Any, BinaryIO
+from weakref import WeakKeyDictionary, finalize
+
+from datafun.engine.context import StepContext, nowhere
+from datafun.engine.fluent import Fluent, T
+from datafun.engine.plan import Plan
+from datafun.engine.tables import Table
+from datafun.formats.arrow_builder import TableBuilder
+from datafun.formats.arrow_tables import TableWriter
+from datafun.formats.base import SchemaWriteOptions
+from datafun.sinks import driver
+from datafun.sinks.base import Receipt, Sink, SinkWriter, Written
+from datafun.spill.external_sort import Tape
+from datafun.util.arrow_rows import dicts_of
+
+
+class _Tables(TableWriter):
+    """Hands on each table, in the schema so far, where a format would encode it."""
+
+    title = "Arrow"
+
+    def __init__(self, options: SchemaWriteOptions, keep: Callable[[Any], None]) -> None:
+        super().__init__(options, lambda data: None)
+        self._keep = keep
+
+    def open_file(self, sink: RawIOBase, first: Any) -> Any:
+        return RawIOBase()
+
+    def write_table(self, file: Any, table: Any) -> None:
+        self._keep(table)
+
+    def read_back(self, opened: BinaryIO) -> Iterator[Any]:
+        raise AssertionError("Nothing is rewritten")
+
+
+class _Writer(SinkWriter):
+    def __init__(self, tables: _Tables) -> None:
+        self._tables = tables
+
+    @property
+    def rows(self) -> int:  # type: ignore[override]
+        return self._tables.written
+
+    def write(self, rows: list[Any]) -> int:
+        self._tables.write(rows)
+        self._tables.written += len(rows)
+        return self._tables.taken_bytes or 0
+
+    def write_arrow(self, table: Table) -> None:
+        if self._tables.write_arrow(table):
+            self._tables.written += len(table)
+        else:
+            self.write(list(dicts_of(table.batch)))
+
+    def finish(self) -> Receipt:
+        self._tables.end_file()
+        return Receipt(self.rows)
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ArrowSink(Sink):
+    kind = "Arrow"
+    tables: _Tables
+
+    @property
+    def takes_tables(self) -> bool:
+        return True
+
+    def lock(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter:
+        self.tables.known_fields = context.known_fields
+        return _Writer(self.tables)
+
+    def publish(self, receipts: list[Receipt]) -> Written:
+        return Written(receipts[0].rows, [])
+
+    def discard(self) -> None:
+        pass
+
+
+def _run(
+    plan: Plan, keep: Callable[[Any], None], schema: Any, progress: bool | None
+) -> TableBuilder:
+    tables = _Tables(SchemaWriteOptions(path="to_arrow", schema=schema), keep)
+    driver.write(plan, _ArrowSink(tables=tables, name="to_arrow"), progress)
+    tables.known_fields = nowhere  # which would keep the plan alive
+    return tables.builder
+
+
+class _Spool:
+    """One pass's tables, on disk."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._tape = tape = Tape()
+        finalize(self, tape.close)
+        self._builder = _run(plan, lambda table: tape.write([table]), None, None)
+        self.schema, self.made_at = self._builder.schema, monotonic()
+
+    def batches(self) -> Iterator[Any]:
+        for table in self._tape:
+            yield from self._builder.conformed(table).to_batches()
+
+
+#: DuckDB asks for up to three streams for one query, and reads only the last. So that the
+#: dataset runs once, a pass that nothing has read serves again for a moment.
+_latest: "WeakKeyDictionary[Plan, _Spool]" = WeakKeyDictionary()
+_FRESH_SECONDS = 5
+
+
+def _stream_of(plan: Plan) -> Any:
+    from pyarrow import RecordBatchReader
+
+    spool = _latest.get(plan)
+    if spool is None or monotonic() > spool.made_at + _FRESH_SECONDS:
+        spool = _latest[plan] = _Spool(plan)
+
+    def batches() -> Iterator[Any]:
+        _latest.pop(plan, None)
+        yield from spool.batches()
+
+    return RecordBatchReader.from_batches(spool.schema, batches())
+
+
+class ArrowMethods(Fluent[T]):
+    def to_arrow(self, progress: bool | None = None, *, schema: Any = None) -> Any:
+        """A `pyarrow.Table` of the records, with the types that `write` would give them.
+
+        >>> dfn.load([{"n": 1}, {"n": 2.5, "late": "a"}]).to_arrow().to_pydict()
+        {'n': [1.0, 2.5], 'late': [None, 'a']}
+        """
+        tables: list[Any] = []
+        builder = _run(self._plan, tables.append, schema, progress)
+        return builder.joined(tables)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """A stream's schema comes first, so the records wait in a temporary file for the last."""
+        return _stream_of(self._plan).__arrow_c_stream__(requested_schema)
