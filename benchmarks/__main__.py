@@ -21,6 +21,7 @@ AREAS = [
     "remote",
     "operators",
     "records",
+    "batches",
     "parallel",
     "resume",
     "jobs",
