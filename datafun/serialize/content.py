@@ -16,7 +16,7 @@ _packed = msgspec.msgpack.Encoder(order="sorted").encode
 
 def content_hash(item: Any) -> str:
     plain = plain_content_hashes([item])
-    return plain[0] if plain else _described_hash(item, _parts)
+    return plain[0] if plain else _described_hash(item, object_parts)
 
 
 def plain_content_hashes(items: list[Any]) -> list[str] | None:
@@ -64,7 +64,7 @@ def _described(value: Any, parts_of: Callable[[Any], Any]) -> str:
     return f"{type(value).__name__}({','.join(inner)})"
 
 
-def _parts(value: Any) -> list[Any] | None:
+def object_parts(value: Any) -> list[Any] | None:
     """What an object consists of, with no trace of how it was built or lies in memory."""
     kind = type(value)
     package = kind.__module__.partition(".")[0]

@@ -1,0 +1,236 @@
+"""A hash of values and code that is the same in every process, wherever their lines stand."""
+
+import random
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from functools import cached_property
+from hashlib import sha256
+from inspect import CO_NESTED
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import msgspec
+
+from datafun.serialize.code_origin import (
+    is_users_file,
+    is_users_module,
+    named_by,
+    names_in,
+    release_of,
+)
+from datafun.serialize.content import object_parts
+from datafun.serialize.plain_json import ATOMS, all_plain
+
+_packed = msgspec.msgpack.Encoder().encode
+_PACKED_AT_ONCE = 1024
+#: Their objects serve a function, and have no say in its results.
+_INERT_PACKAGES = frozenset(
+    {"_abc", "_asyncio", "_contextvars", "_queue", "_thread", "_weakrefset", "asyncio"}
+    | {"concurrent", "filelock", "logging", "multiprocessing", "queue", "threading", "tqdm"}
+    | {"weakref"}
+)
+_METHODS = FunctionType | staticmethod | classmethod | property
+#: The others with two underscores are Python's notes on a class, such as its first line.
+_DECLARATIONS = ("__annotations__", "__pydantic_fields__")
+
+
+class Fingerprinter:
+    """Follows the user's code to all that it names. A library's code goes by name and version.
+
+    Args:
+        stand_in: gives what counts in a value's place, or the value itself.
+    """
+
+    def __init__(self, stand_in: Callable[[Any], Any]) -> None:
+        self._stand_in = stand_in
+        #: The types of the objects that it could not look into.
+        self.opaque: set[str] = set()
+        #: By id. Each value is held, so that no other takes its id.
+        self._known: dict[int, tuple[Any, bytes]] = {}
+
+    def of(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind is int:
+            return _hash("int", [hex(value).encode()])
+        if kind in ATOMS:
+            return _hash(kind.__name__, [str(value).encode(errors="surrogatepass")])
+        if kind is bytes or kind is bytearray:
+            return _hash(kind.__name__, [value])
+        if id(value) not in self._known:
+            self._known[id(value)] = value, b"itself"
+            try:
+                found = _hash(kind.__name__, self._parts(self._stand_in(value)))
+            except Exception:  # it does not pickle, or is too deep
+                self.opaque.add(kind.__qualname__)
+                found = _hash(kind.__name__, [])
+            self._known[id(value)] = value, found
+        return self._known[id(value)][1]
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        kind = type(value)
+        if kind is list or kind is tuple:
+            return self._items(value)
+        if kind is dict or kind is MappingProxyType:
+            return [*self._items(list(value)), *self._items(list(value.values()))]
+        if isinstance(value, set | frozenset):
+            are_text = set(map(type, value)) == {str}
+            return self._items(sorted(value)) if are_text else sorted(map(self.of, value))
+        if (data := _array_bytes(value)) is not None:
+            return [self.of([str(value.dtype), list(value.shape)]), data]
+        return map(self.of, _code_parts(value) or _object_parts(value))
+
+    def _items(self, items: list[Any] | tuple[Any, ...]) -> Iterable[bytes]:
+        for at in range(0, len(items), _PACKED_AT_ONCE):
+            some = list(items[at : at + _PACKED_AT_ONCE])
+            yield _plain_hash(some) or _hash("items", map(self.of, some))
+
+
+def _hash(kind: str, parts: Iterable[Any]) -> bytes:
+    hashed = sha256(kind.encode() + b"\0")
+    for part in parts:
+        hashed.update(len(part).to_bytes(8))
+        hashed.update(part)
+    return hashed.digest()
+
+
+def _plain_hash(items: list[Any]) -> bytes | None:
+    with suppress(OverflowError, ValueError):  # a huge integer, or a lone surrogate
+        if all_plain(items, depth=8):
+            return _hash("plain", [_packed(items)])
+    return None
+
+
+def _package_of(value: Any) -> str:
+    return str(type(value).__module__).partition(".")[0]
+
+
+def _array_bytes(value: Any) -> Any:
+    """A tensor's pickle holds its address, and an array's depends on how it lies in memory."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+    if numpy and type(value) in (numpy.ndarray, numpy.memmap) and not value.dtype.hasobject:
+        return numpy.ascontiguousarray(value).reshape(-1).view("u1").data
+    return None
+
+
+def _code_parts(value: Any) -> list[Any] | None:
+    if isinstance(value, CodeType):
+        counts = [value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount]
+        program = [value.co_code, value.co_exceptiontable, value.co_flags & ~CO_NESTED]
+        names = [value.co_names, value.co_varnames, value.co_freevars]
+        return [sys.implementation.cache_tag, counts, *program, *names, value.co_consts]
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, type):
+        return _class_parts(value)
+    if isinstance(value, ModuleType):
+        return [value.__name__, release_of(value.__name__)]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, BuiltinFunctionType):
+        return [value.__qualname__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, cached_property):
+        return [value.func]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    return None
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    code = function.__code__
+    cells = dict(zip(code.co_freevars, map(_held_by, function.__closure__ or ()), strict=True))
+    own = [code, function.__defaults__, function.__kwdefaults__]
+    if not is_users_file(code.co_filename):
+        module = function.__globals__.get("__name__")
+        return [*own, cells, module, code.co_qualname, release_of(module)]
+    names = names_in(code)
+    outside = named_by(function) | cells
+    used = {name: _used_of(value, names) for name, value in outside.items()}
+    return [*own, used, vars(function)]
+
+
+def _held_by(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # its name is not bound yet
+        return None
+
+
+def _used_of(value: Any, names: list[str], above: tuple[ModuleType, ...] = ()) -> Any:
+    """Of a module of the user's, only the attributes that a function names count."""
+    if not isinstance(value, ModuleType) or value in above or not is_users_module(value.__name__):
+        return value
+    members = vars(value)
+    return {
+        name: _used_of(members[name], names, (*above, value)) for name in names if name in members
+    }
+
+
+def _class_parts(kind: type) -> list[Any]:
+    if not is_users_module(kind.__module__):
+        # datafun's own classes may move from release to release.
+        is_ours = kind.__module__.partition(".")[0] == "datafun"
+        return [
+            kind.__qualname__,
+            None if is_ours else kind.__module__,
+            release_of(kind.__module__),
+        ]
+    members = {
+        name: member
+        for name, member in sorted(vars(kind).items())
+        if not name.startswith("__")
+        or isinstance(member, _METHODS)
+        or (name in _DECLARATIONS and member)
+    }
+    return [kind.__name__, kind.__bases__, members]
+
+
+def _object_parts(value: Any) -> list[Any]:
+    kind = type(value)
+    if _is_inert(value):
+        return []
+    if isinstance(value, Enum):
+        return [kind, value.name, value.value]
+    is_wrapper = callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
+    if is_wrapper and not is_users_module(kind.__module__):  # such as `functools.cache`
+        return [kind, value.__wrapped__]
+    if _package_of(value) == "datafun" and is_dataclass(value):
+        return [
+            kind,
+            {each.name: getattr(value, each.name) for each in fields(value) if each.compare},
+        ]
+    parts = object_parts(value)
+    if parts is None:
+        return [kind, getattr(value, "__name__", None) or value.__reduce_ex__(4)]
+    return [kind, *(_without_cached(part, kind) for part in parts)]
+
+
+def _is_inert(value: Any) -> bool:
+    is_stream = any(value is each for each in (sys.stdout, sys.stderr))
+    is_shared_chance = value is getattr(random.random, "__self__", None)
+    return is_stream or is_shared_chance or _package_of(value) in _INERT_PACKAGES
+
+
+def _without_cached(state: Any, kind: type) -> Any:
+    """What a `cached_property` holds depends on whether it has been used."""
+    if type(state) is not dict:
+        return state
+    return {
+        name: value
+        for name, value in state.items()
+        if not any(isinstance(vars(base).get(name), cached_property) for base in kind.__mro__)
+    }
