@@ -14,6 +14,7 @@ from collections import Counter
 from contextlib import closing
 from operator import itemgetter
 from random import Random
+from uuid import uuid4
 
 import datafun as dfn
 from tests.helpers import jsonl, put
@@ -133,6 +134,7 @@ SOURCES = {
     "parallel csv": lambda: SOURCES["quoted csv"]().parallel(2),
     "parallel list": lambda: dfn.load(NUMBERS).parallel(2),
     "parallel custom": lambda: Partitioned().parallel(2),
+    "parallel disk cache": lambda: SOURCES["jsonl"]().cache(path="kept").parallel(2),
     "sql": from_table,
     "job results": job_results,
     "dead letters": dead_letters,
@@ -202,6 +204,7 @@ OPERATORS = {
     "join": (lambda d: d.join([3], key=int).flat_map(sorted), lambda xs: sorted({*xs, 3})),
     "limit": (lambda d: d.limit(5), lambda xs: xs[:5]),
     "cache": (lambda d: d.cache(), list),
+    "disk cache": (lambda d: d.cache(path="kept", version=uuid4().hex), list),
     "repeat": (lambda d: d.repeat(2), lambda xs: xs * 2),
     "endless repeat": (lambda d: d.repeat().limit(15), lambda xs: (xs * 15)[:15]),
     "scalar": (lambda d: 1 - d * 2, lambda xs: [1 - x * 2 for x in xs]),

@@ -27,7 +27,8 @@ class Explanation(str):
 
 def explain(plan: Plan) -> Explanation:
     with run_scope(plan) as scope:
-        return Explanation("\n".join(_of_plan(plan, scope, Demand(origins=False))))
+        shown = replace(scope, only_explains=True)
+        return Explanation("\n".join(_of_plan(plan, shown, Demand(origins=False))))
 
 
 def _of_plan(plan: Plan, scope: Scope, demand: Demand) -> Iterator[str]:

@@ -63,6 +63,8 @@ class Scope:
     #: Blocks end every so often, with or without elements, so that a checkpoint can go by time.
     pauses: bool = False
     takes_checkpoints: bool = False
+    #: The plan is only shown, so listing a source must run no step.
+    only_explains: bool = False
     #: Off, every record is decoded whole, one by one. That is the definition of the result.
     optimizes: bool = True
     #: By their numbers, how to read again the partitions whose records carry their positions.

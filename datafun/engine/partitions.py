@@ -50,6 +50,8 @@ class RawBatch:
     is_packed: bool = False
     #: Packed items that pickle as their place in a file, for a worker on this machine.
     stored_items: Sequence[Any] | None = None
+    #: In place of `path`, where each item has its own.
+    paths: Sequence[str | None] | None = None
 
 
 RawBatches: TypeAlias = Generator[RawBatch, None, None]
@@ -95,10 +97,11 @@ class OpenBatch:
 
     def origin(self) -> Origin | None:
         batch = self.batch
-        if batch.path is None:
+        path = batch.paths[self.items.count - 1] if batch.paths else batch.path
+        if path is None:
             return None
         line = batch.lines[self.items.count - 1] if batch.lines else None
-        return batch.path, line, batch.lines_before
+        return path, line or None, batch.lines_before
 
     def offer_rest(self, table: Table) -> Offer:
         """All of its items count as taken from now on."""

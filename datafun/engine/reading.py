@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Reading:
-    #: What each step that has a listener has read, in builtins.
+    #: What each step that has a listener, or is a cache on disk, has read, in builtins.
     progress: dict["Step", Any] = field(default_factory=dict)
     #: The nodes that ended before their input did.
     stopped: set["Step"] = field(default_factory=set)

@@ -110,7 +110,7 @@ class Checkpointed:
         }
         if fingerprints := checkpoints.fingerprints_of(scope):
             state["fingerprints"] = fingerprints
-        if has_listeners(scope.steps):
+        if has_listeners(scope.steps) or scope.reading.progress:
             state["reading"] = scope.reading.save(scope.steps)
         return state
 

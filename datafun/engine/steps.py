@@ -155,6 +155,19 @@ class Source(Step):
         first, *others = (plan.known_fields(scope) for plan in self.inputs)
         return first if all(each == first for each in others) else first and dict.fromkeys(first)
 
+    def recipe(self) -> Any:
+        """For a cache on disk: the code and options, beside `settings`, that make its elements."""
+        return None
+
+    @property
+    def has_data_versions(self) -> bool:
+        """Whether `data_versions` shows every change of its data."""
+        return False
+
+    def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
+        """Each input's name, and a value that changes when it does, or `None` if none would."""
+        return []
+
     def can_reduce(self, saved: Any) -> bool:
         """Whether, from this position, its workers can send a reducer's partial results."""
         return False

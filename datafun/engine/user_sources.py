@@ -51,6 +51,16 @@ class IterableSource(PartitionedSource[None]):
     def identify(self, partition: None) -> Any:
         return "its length", self.length()
 
+    def recipe(self) -> Any:
+        return None if self.has_data_versions or self.traits.one_shot else self.data
+
+    @property
+    def has_data_versions(self) -> bool:
+        return self.length() is not None
+
+    def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
+        return [("its content", self.data)] if self.has_data_versions else []
+
     def length(self) -> int | None:
         # Another object's `len` may itself read all the data.
         if type(self.data).__module__ in ("builtins", "collections", "numpy"):
@@ -89,6 +99,7 @@ def _is_iterable(data: Any) -> bool:
 
 class Owner(Protocol):
     config: Any
+    _arguments: Any
 
     def partitions(self) -> Sequence[Any]: ...
     def read_partition(self, partition: Any) -> Iterable[Any]: ...
@@ -107,6 +118,9 @@ class GeneratedSource(PartitionedSource[Any]):
 
     def attributes(self) -> Attributes:
         return Attributes(plain_attributes(self.owner.config))
+
+    def recipe(self) -> Any:
+        return type(self.owner), self.owner.config, self.owner._arguments
 
     def is_bounded(self, partition: Any) -> bool:
         return True  # their size is the user's choice

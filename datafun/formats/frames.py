@@ -71,6 +71,9 @@ class _TableSource(IterableSource):
     def detail(self) -> str:
         return type(self.table).__name__
 
+    def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
+        return [("its content", self.table)]
+
     def length(self) -> int:
         return len(self.table)
 

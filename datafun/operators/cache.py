@@ -16,6 +16,7 @@ from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.errors import warn
+from datafun.operators.cache_disk import disk_cache
 from datafun.operators.cache_store import CacheStore, Fill, Kept
 from datafun.util.counting import Counted
 from datafun.util.origins import Origin
@@ -149,16 +150,35 @@ class _CacheCursor(Cursor):
 
 
 class CacheMethods(Fluent[T]):
-    def cache(self, name: str = "cache") -> "Dataset[T]":
-        """Keep the elements in memory, for later passes and for every branch after this step.
+    def cache(
+        self,
+        name: str = "cache",
+        *,
+        path: str | PathLike[str] | None = None,
+        version: str | int | None = None,
+    ) -> "Dataset[T]":
+        """Keep the elements, for later passes and for every branch after this step.
+
+        Args:
+            name: the step's name.
+            path: a local folder. The elements are kept there, not in memory, for other processes
+                too, until the chain, its input files, a function's code or `version` changes.
+            version: stands for whatever else the elements depend on. A source that cannot show a
+                change, such as a query or a generator, needs one.
 
         >>> once = dfn.load(iter([1, 2])).cache()
         >>> once.collect(), once.collect()
         ([1, 2], [1, 2])
+        >>> dfn.load(range(3)).map(str).cache(path="texts").collect()
+        ['0', '1', '2']
         """
+        if path is not None:
+            return self._from(disk_cache(self._plan, path, version, name))
+        if version is not None:
+            raise ValueError("version= is for a cache on disk. Give path= too.")
         if isinstance(name, PathLike) or _PATH.search(str(name)):
             warn(
                 f"cache() keeps its elements in memory, and {str(name)!r} is only the step's name. "
-                "To keep them on disk, write(path) them and load(path) that."
+                f"To keep them on disk, give path={str(name)!r}."
             )
         return self._from(Cache(inputs=(self._plan,), name=name))

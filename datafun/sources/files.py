@@ -76,6 +76,16 @@ class FileSource(PartitionedSource[Part]):
         unversioned = (file for file in files if file.version is None and not file.is_pipe)
         return {file.path: file.lasting_fingerprint for file in unversioned}
 
+    def recipe(self) -> Any:
+        return vars(self.reader.options), self.folders.types
+
+    @property
+    def has_data_versions(self) -> bool:
+        return True
+
+    def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
+        return [file.data_version for file in self.listing.data_files(context.warn_once)]
+
     def is_bounded(self, partition: Part) -> bool:
         return partition.end is not None
 

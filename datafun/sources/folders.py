@@ -59,6 +59,10 @@ class Folders:
         self._types = TypeOptions(types=types, date_format=date_format)
         self._types.check_types()
 
+    @property
+    def types(self) -> Mapping[str, Any] | None:
+        return self._types.types
+
     def settings(self) -> dict[str, Any]:
         """Not `where`, as the files that it picks are compared."""
         given = {"hive": self.hive, "types": None if self._shares_types else self._types.types}

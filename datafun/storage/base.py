@@ -1,5 +1,6 @@
 """What every storage provides."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -53,6 +54,15 @@ class File:
     def lasting_fingerprint(self) -> str | None:
         """One that a later run can compare."""
         return str(self.fingerprint) if self.fingerprint else None
+
+    @property
+    def data_version(self) -> tuple[str, list[Any] | None]:
+        """Its name, and all that would show a change, if anything would."""
+        version = self.lasting_fingerprint if self.version is None else self.version
+        if version is None or self.is_pipe:
+            return self.path, None
+        place = self.location if "://" in self.location else os.path.abspath(self.location)
+        return self.path, [place, self.size, str(version), str(self.folder_fields)]
 
 
 class DamagedError(ServiceError):

@@ -121,7 +121,7 @@ class ParallelCursor(Cursor):
         whole = None
         if not self._cut.in_caller and source.traits.portable:
             assert isinstance(source, PartitionedSource)
-            whole = without_handler(source)
+            whole = without_handler(replace(source, inputs=()))  # a full cache needs none
         portion = without_handler(Portion(whole=whole, name=source.name, on_error=source.on_error))
         nodes = tuple(map(without_handler, self._cut.in_workers))
         new_worker = partial(

@@ -179,9 +179,9 @@ def _add(opened: OpenBatch, share: Share, most: int, deadline: float, copies: bo
     finally:
         if items:
             lines = batch.lines and (batch.lines[first:] if first else batch.lines)
-            share.parts.append(
-                replace(batch, items=items, lines=lines, start=None, after=None, stored_items=None)
-            )
+            paths = batch.paths and batch.paths[first : first + len(items)]
+            part = replace(batch, items=items, lines=lines, paths=paths)
+            share.parts.append(replace(part, start=None, after=None, stored_items=None))
             share.items += len(items)
     return bool(items)
 

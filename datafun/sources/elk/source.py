@@ -85,6 +85,12 @@ class _SearchSource(PartitionedSource[_Partition]):
     def settings(self) -> dict[str, Any]:
         return {"index": self.detail, "tiebreaker": self.tiebreaker}
 
+    def recipe(self) -> Any:
+        return self.search.server.address
+
+    def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
+        return [self.identify(partition) for partition in self.partitions(context)]
+
     def identify(self, partition: _Partition) -> Any:
         return "the query", digest(partition.body)
 
