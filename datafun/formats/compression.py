@@ -72,10 +72,13 @@ CODECS = {
     "zst": _ZSTANDARD,
     "zstd": _ZSTANDARD,
 }
+_SHORT_FOR_TAR = {"tgz": "gz", "tbz": "bz2", "tbz2": "bz2", "txz": "xz", "tzst": "zst"}
 
 
 def split_compression(path: str) -> tuple[str, Codec | None]:
     """The name in lower case, less its compression suffix; and that suffix's codec."""
     name = chain_of(path).own.lower()  # a member of an archive goes by its own
     stem, dot, suffix = name.rpartition(".")
+    if dot and suffix in _SHORT_FOR_TAR:
+        return f"{stem}.tar", CODECS[_SHORT_FOR_TAR[suffix]]
     return (stem, CODECS[suffix]) if dot and suffix in CODECS else (name, None)

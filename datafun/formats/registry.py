@@ -13,6 +13,8 @@ from datafun.formats.csv.writer import CSVWriter
 from datafun.formats.json.document import JSONArrayWriter, JSONReader
 from datafun.formats.json.lines import JSONLinesReader, JSONLinesWriter
 from datafun.formats.parquet import ParquetReader, ParquetWriter
+from datafun.formats.tar.reader import TarReader
+from datafun.formats.tar.writer import TarWriter
 from datafun.formats.text import TextReader, TextWriter
 from datafun.formats.xlsx.reader import XlsxReader
 from datafun.formats.xlsx.writer import XlsxWriter
@@ -103,6 +105,8 @@ _ENTRIES = [
         compressible=False,
         appendable=False,
     ),
+    # A checkpoint ends a compressed stream, and the webdataset package reads only a file's first.
+    Format("tar", (".tar",), TarReader, TarWriter, appendable=False),
 ]
 FORMATS = {entry.name: entry for entry in _ENTRIES}
 

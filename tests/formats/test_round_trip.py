@@ -11,7 +11,10 @@ from tests.servers.web import Reply
 
 RECORDS = [{"id": str(n), "text": f'é, "{n}"'} for n in range(4)]
 #: Only for a format that does not hold those records, or needs options to read its own output.
-ELEMENTS = {"text": [f"line {n}" for n in range(4)]}
+ELEMENTS = {
+    "text": [f"line {n}" for n in range(4)],
+    "tar": [{"__key__": f"é{n}", "jpg": bytes(n), "json": b"{}"} for n in range(4)],
+}
 READ_OPTIONS = {"json": {"items": "."}}
 
 

@@ -1,0 +1,152 @@
+"""A record for each run of members whose names agree up to the first dot."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import RawBatch, RawBatches, Reject
+from datafun.engine.steps import Block
+from datafun.errors import warn
+from datafun.formats.base import Extensions, Part, Reader
+from datafun.formats.content import Content
+from datafun.formats.lines import too_long
+from datafun.formats.tar.members import Member, TarStream
+from datafun.util import arguments
+
+KEY = "__key__"
+_BATCH_BYTES = 256 * 1024
+#: A key that comes back is noticed after at least so many others.
+_KEYS_REMEMBERED = 100_000
+
+
+@dataclass
+class TarOptions:
+    allowed_extensions: Extensions = ("tar",)
+    _: KW_ONLY
+    include_path: bool | str = False
+    max_record_bytes: int = 128 * 1024 * 1024
+
+
+class _Refused(NamedTuple):
+    problem: str
+    key: str
+
+
+def _decode(items: Iterator[Any], reject: Reject) -> Block:
+    for item in items:
+        if isinstance(item, _Refused):
+            reject(item.problem, item.key)
+        else:
+            yield item
+
+
+class _Records:
+    """Gives each record, or why there is none, with the offset that follows it."""
+
+    def __init__(self, path: str, most_bytes: int, warn: Callable[[str, str], None]) -> None:
+        self._path, self._most_bytes, self._warn = path, most_bytes, warn
+        self._recent: set[str] = set()
+        self._older: set[str] = set()
+
+    def of(self, members: Iterator[Member]) -> Iterator[tuple[Any, int]]:
+        record: dict[str, Any] = {}
+        key, problem, size, end = "", None, 0, 0
+        for name, data, member_end, member_problem in members:
+            while name.startswith("./"):
+                name = name[2:]
+            begin = name.rfind("/") + 1
+            dot = name.find(".", begin)
+            if dot <= begin:
+                self._pass_over(name)
+                continue
+            if name[:dot] != key:
+                if key:
+                    yield _Refused(problem, key) if problem else record, end
+                key, problem, size = name[:dot], None, 0
+                record = {KEY: key}
+                self._remember(key)
+            field, size, end = name[dot + 1 :], size + len(data), member_end
+            if problem:
+                continue
+            if member_problem:
+                problem = f"its member {name} {member_problem}"
+            elif field in record:
+                problem = f"it has {name} twice. Pack it again with only the one that is right."
+            elif size > self._most_bytes:
+                problem = f"at its member {name}, {too_long(self._most_bytes)}"
+            else:
+                record[field] = data
+        if key:
+            yield _Refused(problem, key) if problem else record, end
+
+    def _pass_over(self, name: str) -> None:
+        self._warn(
+            f"{self._path}: members such as {name} are passed over, as their names are not of the "
+            "form key.field. Rename them, or pack it without them.",
+            "no key",
+        )
+
+    def _remember(self, key: str) -> None:
+        if key in self._recent or key in self._older:
+            self._warn(
+                f"{self._path}: the members of keys such as {key!r} are not next to each other, so "
+                "each run of them makes a record of its own. Pack it with tar --sort=name.",
+                "scattered",
+            )
+        if len(self._recent) == _KEYS_REMEMBERED:
+            self._older, self._recent = self._recent, set()
+        self._recent.add(key)
+
+
+def _after(starts: list[int], taken: int) -> int:
+    return starts[taken]
+
+
+def _batch(items: list[Any], starts: list[int], path: str, fraction: float | None) -> RawBatch:
+    decode = _decode if _Refused in map(type, items) else None
+    return RawBatch(
+        items, starts[0], decode, path, fraction=fraction, after=partial(_after, starts)
+    )
+
+
+class TarReader(Reader[TarOptions]):
+    """A position is the offset of a record's first header."""
+
+    options_class = TarOptions
+
+    def __init__(self, config: object) -> None:
+        super().__init__(config)
+        arguments.integer("max_record_bytes", self.options.max_record_bytes, 1)
+
+    def settings(self) -> dict[str, Any]:
+        return {"include_path": self.options.include_path}
+
+    def read(self, part: Part, start: Any) -> RawBatches:
+        return self._read(part, start or 0, warn)
+
+    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
+        return self._read(part, start or 0, context.warn_once)
+
+    def _read(self, part: Part, start: int, warn: Callable[[str, str], None]) -> RawBatches:
+        path, most_bytes = part.file.path, self.options.max_record_bytes
+        content = Content(part, "utf-8")
+        items: list[Any] = []
+        starts = [start]
+        with closing(content.pieces(start)) as pieces:
+            stream = TarStream(pieces, start, path, lambda message: warn(message, "joined"))
+            try:
+                for item, end in _Records(path, most_bytes, warn).of(stream.members(most_bytes)):
+                    items.append(item)
+                    starts.append(end)
+                    if end - starts[0] >= _BATCH_BYTES:
+                        yield _batch(items, starts, path, content.fraction)
+                        items, starts = [], [end]
+            except Exception:
+                if items:  # the records before the damage are still given
+                    yield _batch(items, starts, path, content.fraction)
+                raise
+        if items:
+            yield _batch(items, starts, path, content.fraction)
