@@ -15,6 +15,7 @@ from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.sources import by_format, elk, gcs, rest, sql
 from datafun.sources.find_format import find_format
 from datafun.sources.iterable import IterableDataset
+from datafun.sources.whole_files import WholeFilesDataset
 from datafun.storage.gcs.client import GCSOptions
 from datafun.storage.routing import Path, Paths, path_list, scheme, storage_for
 from datafun.storage.zip_archives import is_zip
@@ -28,6 +29,7 @@ Maker = TypeVar("Maker", bound=Callable[..., Dataset[Any]])
 DATASETS: dict[str, Callable[..., Dataset[Any]]] = {
     **by_format.PUBLIC,
     **by_format.DERIVED,
+    "files": WholeFilesDataset,
     "gcs": gcs.GCSDataset,
     "elk": elk.ELKDataset,
     "rest": rest.RESTDataset,
@@ -42,8 +44,9 @@ def _config_beside(kind: Any) -> Any:
 CONFIGS: dict[str, type] = {id: _config_beside(kind) for id, kind in DATASETS.items()}
 _BUILT_IN = dict(DATASETS)
 _BUILT_IN_CONFIGS = dict(CONFIGS)
-#: A newer format's id is not among them: a program may have used it for a source of its own.
-_RESERVED = _BUILT_IN.keys() - by_format.DERIVED.keys()
+#: A program may have used such an id for a source of its own, or a folder.
+_NEWER = {*by_format.DERIVED, "files"}
+_RESERVED = _BUILT_IN.keys() - _NEWER
 
 
 def register(id: str) -> Callable[[Maker], Maker]:
@@ -111,7 +114,7 @@ def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) 
     id = os.fspath(what)
     if id not in DATASETS and not format_of(id) and (point := _installed().get(id)):
         DATASETS[id] = point.load()
-    if id not in DATASETS:
+    if id not in DATASETS or _is_folder_named_as_id(id, options):
         id, options = _by_extension(id, options)
     maker = DATASETS[id]
     if isinstance(maker, type) and issubclass(maker, DatasetSource):
@@ -121,6 +124,11 @@ def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) 
     if not isinstance(made, Dataset):
         raise TypeError(f"The function of {id!r} must return a dataset, not {shorten(made)}")
     return made
+
+
+def _is_folder_named_as_id(id: str, options: dict[str, Any]) -> bool:
+    is_newer = id in _NEWER and DATASETS[id] is _BUILT_IN[id]
+    return is_newer and options.keys().isdisjoint({"path", "config"}) and os.path.isdir(id)
 
 
 def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -193,7 +201,7 @@ def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any])
 def _listed_config(id: str, kind: type) -> Any:
     """A source that took over a newer format's id does not take that format's options."""
     config = CONFIGS.get(id)
-    is_taken_over = id in by_format.DERIVED and kind is not _BUILT_IN[id]
+    is_taken_over = id in _NEWER and kind is not _BUILT_IN[id]
     return None if is_taken_over and config is _BUILT_IN_CONFIGS[id] else config
 
 

@@ -40,6 +40,18 @@ def written(path):
     return path
 
 
+def a_file_each():
+    for at, n in enumerate(NUMBERS):
+        put(f"each/{at:02}.bin", str(n))
+    return "each/*.bin"
+
+
+def shards(path, size):
+    records = [{"__key__": str(at), "n": b"%d" % n} for at, n in enumerate(NUMBERS)]
+    dfn.load(records).write(path, rows_per_file=size if "{" in path else None)
+    return path.replace("{part}", "{000000..000002}")
+
+
 def dead_letters():
     dead = dfn.DeadLetters("dead.jsonl")
     dfn.load(NUMBERS).map(len, on_error=dead).collect()
@@ -129,12 +141,19 @@ SOURCES = {
     "inferred csv with a footer": lambda: dfn.load(put("a.csv", "n\n" + lines(NUMBERS) + "all\n"), types="infer", skip_footer=1).map(N),
     "arrow batches": lambda: dfn.load(written("a.parquet")).map_batches(lambda table: table["n"], 5, format="arrow"),
     "parallel batches": lambda: dfn.load(NUMBERS).map_batches(list, 5).parallel(2),
+    "tar": lambda: dfn.load(shards("a.tar", 12)).map(lambda r: int(r["n"])),
+    "tar shards": lambda: dfn.load(shards("{part}.tgz", 5)).map(lambda r: int(r["n"])),
+    "files": lambda: dfn.load("files", path=a_file_each()).map(lambda r: int(r["bytes"])),
+    "fetched files": lambda: dfn.load("files", path="local://" + a_file_each()).map(lambda r: int(r["bytes"])),
+    "parallel tar": lambda: SOURCES["tar shards"]().parallel(2),
+    "parallel files": lambda: SOURCES["files"]().parallel(2),
+    "parallel fetched files": lambda: SOURCES["fetched files"]().parallel(2),
     "fsspec": lambda: dfn.load("local://" + put("a.jsonl", jsonl(NUMBERS))),
     "parallel folder": lambda: dfn.load("text", path=several_files()).map(int).parallel(2),
     "parallel csv": lambda: SOURCES["quoted csv"]().parallel(2),
     "parallel list": lambda: dfn.load(NUMBERS).parallel(2),
     "parallel custom": lambda: Partitioned().parallel(2),
-    "parallel disk cache": lambda: SOURCES["jsonl"]().cache(path="kept").parallel(2),
+    "parallel disk cache": lambda: dfn.load(put("a.jsonl", jsonl(RECORDS))).cache(path="kept").map(N).parallel(2),
     "sql": from_table,
     "job results": job_results,
     "dead letters": dead_letters,

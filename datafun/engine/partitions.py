@@ -164,6 +164,13 @@ class PartitionedSource(Source, Generic[P]):
         """By name, for those that `identify` cannot vouch for: text that can, if there is any."""
         return {}
 
+    def identify_all(self, partitions: Sequence[P]) -> list[Any]:
+        return list(map(self.identify, partitions))
+
+    def bundle(self, pieces: Sequence[P], for_workers: bool) -> Sequence[P]:
+        """What is read, given the chosen pieces: small ones may be read together."""
+        return pieces
+
     def can_read_again(self, partition: P) -> bool:
         """Whether reading it a second time, from a position, does no harm. It is then hashable."""
         return False
@@ -183,7 +190,7 @@ class PartitionedSource(Source, Generic[P]):
         partitions = self.partitions(context)
         if self.picker:
             partitions = self.picker.pick(partitions, context)
-        context.scope.inputs[self] = list(map(self.identify, partitions))
+        context.scope.inputs[self] = self.identify_all(partitions)
         context.scope.fingerprints[self] = self.fingerprints(partitions)
         context.scope.listed[self] = partitions
         return partitions
@@ -201,6 +208,7 @@ class PartitionCursor(Cursor):
     _index: int
     _start: Any
     _count: int
+    _is_for_workers = False
 
     def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
         self._source, self._context = source, context
@@ -222,7 +230,7 @@ class PartitionCursor(Cursor):
     def blocks(self) -> Generator[Any, None, None]:
         chosen = self._context.demand.partitions
         partitions = self._list() if chosen is None or chosen.pieces is None else chosen.pieces
-        self._partitions = partitions
+        partitions = self._partitions = self._source.bundle(partitions, self._is_for_workers)
         is_for_sink = self._tables and not self._tables.is_for_a_node
         if is_for_sink and not self._source.can_give_tables(partitions):
             self._tables = None

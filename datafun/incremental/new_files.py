@@ -14,6 +14,7 @@ from datafun.incremental.tracker import Tracker
 from datafun.serialize.digest import digest
 from datafun.sources.files import FileSource
 from datafun.sources.gcs import _DownloadSource
+from datafun.sources.whole_files import WholeFiles
 from datafun.storage.base import File, Storage
 from datafun.storage.local import LocalStorage
 from datafun.storage.zip_archives import Member
@@ -104,7 +105,7 @@ def _sparing(storage_for: Callable[[str], Storage], delivered: Versions, path: s
 
 def of_new_files(plan: Plan, new_picker: Callable[[Source], NewFiles]) -> Plan:
     source = plan.source
-    if isinstance(source, FileSource | _DownloadSource) and source.picker is None:
+    if isinstance(source, FileSource | WholeFiles | _DownloadSource) and source.picker is None:
         picker = new_picker(source)
         storage_for = partial(_sparing, source.listing.storage_for, picker.delivered)
         listing = replace(source.listing, storage_for=storage_for)

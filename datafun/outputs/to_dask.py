@@ -34,7 +34,7 @@ class DaskMethods(Fluent[T]):
         plans, source = [plan], plan.source
         if is_portable(plan) and isinstance(source, PartitionedSource):
             with run_scope(plan) as scope:
-                pieces = source.list_pieces(StepContext(source, scope))
+                pieces = source.bundle(source.list_pieces(StepContext(source, scope)), True)
             portion = Portion(whole=source, name=source.name, on_error=source.on_error)
             shares = [[WholePartition(piece, number)] for number, piece in enumerate(pieces)]
             plans = [Plan(replace(portion, share=share), plan.nodes) for share in shares or [[]]]

@@ -1,6 +1,6 @@
 """File sources: a storage times a format."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
@@ -43,6 +43,16 @@ def _release(held: "ref[Storage]") -> None:
         storage.release()
 
 
+def release_after_run(files: Iterable[File], scope: Scope) -> None:
+    for storage in {file.storage for file in files}:
+        scope.resources.callback(_release, ref(storage))
+
+
+def fingerprints_of(files: Iterable[File]) -> dict[str, str | None]:
+    unversioned = (file for file in files if file.version is None and not file.is_pipe)
+    return {file.path: file.lasting_fingerprint for file in unversioned}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FileSource(PartitionedSource[Part]):
     listing: Listing
@@ -60,8 +70,7 @@ class FileSource(PartitionedSource[Part]):
 
     def partitions(self, context: StepContext) -> Sequence[Part]:
         files = self.listing.data_files(context.warn_once)
-        for storage in {file.storage for file in files}:
-            context.scope.resources.callback(_release, ref(storage))
+        release_after_run(files, context.scope)
         return self.reader.parts(files)
 
     def settings(self) -> dict[str, Any]:
@@ -72,9 +81,7 @@ class FileSource(PartitionedSource[Part]):
         return partition.file.identity
 
     def fingerprints(self, partitions: Sequence[Part]) -> dict[str, str | None]:
-        files = (partition.file for partition in partitions)
-        unversioned = (file for file in files if file.version is None and not file.is_pipe)
-        return {file.path: file.lasting_fingerprint for file in unversioned}
+        return fingerprints_of(partition.file for partition in partitions)
 
     def recipe(self) -> Any:
         return vars(self.reader.options), self.folders.types

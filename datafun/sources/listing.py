@@ -14,6 +14,8 @@ from datafun.sources.table_folders import is_bare_part, is_marker, table_warning
 from datafun.storage.base import File, Storage
 from datafun.storage.chained_urls import chain_of
 from datafun.storage.globs import MAGIC
+from datafun.storage.ranges import RANGE, expanded
+from datafun.storage.routing import scheme
 from datafun.storage.zip_archives import Member, ZipStorage, is_zip
 from datafun.util import arguments
 from datafun.util.reprs import listing, public_url
@@ -46,6 +48,17 @@ def _members(path: str, archives: list[File], storage: Storage) -> list[File]:
     return [member for member in members if not is_marker(member, path)]
 
 
+def _with_ranges_expanded(path: str, storage: Storage) -> Iterator[tuple[str, list[File], Storage]]:
+    has_range = RANGE.search(path)
+    # An address holds no braces of its own, and some servers answer for any name.
+    found = [] if has_range and scheme(path) in ("http", "https") else storage.find(path)
+    if found or not has_range:
+        yield path, found, storage
+        return
+    for each in expanded(path):
+        yield each, storage.find(each), storage
+
+
 def _every(files: list[File], pattern: str) -> list[File]:
     return files
 
@@ -70,6 +83,15 @@ class Listing:
     def files(self) -> list[File]:
         """All that the paths match."""
         return [file for match in self._matches() for file in self._allowed(*match)]
+
+    def whole_files(self, warn: Callable[[str], None]) -> list[File]:
+        """As `files`, with a warning of the subfolders that a folder leaves out."""
+        files: list[File] = []
+        for path, found, storage in self._matches():
+            files += self._allowed(path, found, storage)
+            if doubt := self._passed_over_below(path, found, storage, has_field_folders=False):
+                warn(doubt)
+        return files
 
     def data_files(self, warn: Callable[[str], None]) -> list[File]:
         """Those that hold records. `warn` is called at most once."""
@@ -111,7 +133,7 @@ class Listing:
         for path in self.paths:
             links = chain_of(path).before, *re.findall(r"[\w+.-]+://", path)
             storage = storages[links] = storages.get(links) or self.storage_for(path)
-            yield path, storage.find(path), storage
+            yield from _with_ranges_expanded(path, storage)
 
     def _allowed(self, path: str, found: list[File], storage: Storage) -> list[File]:
         allowed = sorted(filter(self._allows, found), key=lambda file: file.order)

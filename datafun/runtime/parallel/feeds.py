@@ -66,6 +66,8 @@ class Feed(ABC):
 class PartitionFeed(PartitionCursor, Feed):
     """Gives partitions that workers read, and reads the others itself, leaving them undecoded."""
 
+    _is_for_workers = True
+
     def __init__(
         self, source: PartitionedSource[Any], context: StepContext, saved: Any, shares_files: bool
     ) -> None:
