@@ -223,7 +223,7 @@ OPERATORS = {
     "join": (lambda d: d.join([3], key=int).flat_map(sorted), lambda xs: sorted({*xs, 3})),
     "limit": (lambda d: d.limit(5), lambda xs: xs[:5]),
     "cache": (lambda d: d.cache(), list),
-    "disk cache": (lambda d: d.cache(path="kept", version=uuid4().hex), list),
+    "disk cache": (lambda d: d.cache(path=f"kept/{uuid4()}", version=1).skip(0), list),  # skip hides its pieces from a shard
     "repeat": (lambda d: d.repeat(2), lambda xs: xs * 2),
     "endless repeat": (lambda d: d.repeat().limit(15), lambda xs: (xs * 15)[:15]),
     "scalar": (lambda d: 1 - d * 2, lambda xs: [1 - x * 2 for x in xs]),

@@ -157,7 +157,7 @@ class Source(Step):
 
     def recipe(self) -> Any:
         """For a cache on disk: the code and options, beside `settings`, that make its elements."""
-        return None
+        return self.detail
 
     @property
     def has_data_versions(self) -> bool:

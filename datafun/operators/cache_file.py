@@ -142,7 +142,8 @@ class CacheFile:
 
     def _write(self, offset: int, *parts: bytes) -> int:
         self.opened.seek(offset)
-        for part in map(memoryview, parts):
+        for whole in parts:
+            part = memoryview(whole)
             while part:
                 part = part[self.opened.write(part) :]
         return self.opened.tell()

@@ -4,11 +4,8 @@ Records that share their fields are kept a column at a time. That is the fastest
 pass decodes only the columns that it uses.
 """
 
-import pickle
-import sys
 from array import array
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, repeat
 from typing import Any
@@ -18,37 +15,16 @@ import msgspec
 from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import RawBatch
 from datafun.errors import DataError
+from datafun.operators.cache_columns import array_bytes, array_of, decode_column, encode_column
 from datafun.serialize.pickling import dumps
-from datafun.serialize.plain_json import ATOMS, all_plain
 from datafun.util.arrow_rows import rows_of
 from datafun.util.origins import Place, Trail
 from datafun.util.reprs import describe_error, shorten
 
-_PACKED_KINDS = ATOMS | {bytes}
-#: A pickle begins with this, and no packed list does.
-_PICKLE = 0x80
 #: Wider records are data in themselves, such as counts of words.
 _MOST_COLUMNS = 512
-_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+_pack = msgspec.msgpack.Encoder().encode
 _sections = msgspec.msgpack.Decoder(list[memoryview]).decode
-
-
-def _encoded(values: list[Any]) -> bytes:
-    with suppress(OverflowError, ValueError):  # a huge integer, or a lone surrogate
-        if all_plain(values, _PACKED_KINDS, depth=8):
-            return _pack(values)
-    return dumps(values)
-
-
-def _decoded(data: memoryview) -> list[Any]:
-    try:
-        values: list[Any] = pickle.loads(data) if data[0] == _PICKLE else _unpack(data)
-    except Exception as error:
-        raise DataError(
-            f"The cache holds elements that no longer load ({describe_error(error)}). If their "
-            "class has moved, give the cache another version=."
-        ) from error
-    return values
 
 
 def _shared_fields(elements: list[Any]) -> list[str] | None:
@@ -64,7 +40,7 @@ def encode_frame(elements: list[Any], origins: Trail, failures: list[Any]) -> by
     names = _shared_fields(elements)
     columns = [elements] if names is None else [[row[name] for row in elements] for name in names]
     try:
-        stored = list(map(_encoded, columns))
+        stored = list(map(encode_column, columns))
     except Exception as error:
         raise _unstorable(elements, origins, error) from error
     paths, counts, lines = [], [], array("q")
@@ -74,14 +50,8 @@ def encode_frame(elements: list[Any], origins: Trail, failures: list[Any]) -> by
         if own_lines and lines_before:
             own_lines = list(map(lines_before().__add__, own_lines))
         lines.extend(own_lines or repeat(0, end - begin))
-    head = _encoded([len(elements), names, paths, counts])
-    return _pack([head, _little_endian(lines).tobytes(), _encoded(failures), *stored])
-
-
-def _little_endian(numbers: "array[int]") -> "array[int]":
-    if sys.byteorder == "big":
-        numbers.byteswap()
-    return numbers
+    head = encode_column([len(elements), names, paths, counts])
+    return _pack([head, array_bytes(lines), encode_column(failures), *stored])
 
 
 def _unstorable(elements: list[Any], origins: Trail, error: Exception) -> DataError:
@@ -103,38 +73,30 @@ def can_store(value: Any) -> bool:
 
 class Frame:
     def __init__(self, data: bytes) -> None:
-        self._data = data
         head, self._lines, self._failures, *self._columns = _sections(data)
-        self.length, self._names, self._paths, self._counts = _decoded(head)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Frame, (self._data,)
+        self.length, self._names, self._paths, self._counts = decode_column(head)
 
     def failures(self) -> list[Any]:
-        return _decoded(self._failures)
+        return list(decode_column(self._failures))
 
-    def elements(self, span: range, fields: tuple[str, ...] | None = None) -> Iterator[Any]:
+    def elements(self, span: range, fields: tuple[str, ...] | None = None) -> Iterable[Any]:
         cut = slice(span.start, span.stop)
         if self._names is None:
-            return iter(_decoded(self._columns[0])[cut])
-        wanted = {
-            name: column
+            return decode_column(self._columns[0], cut)
+        wanted: dict[str, Any] = {
+            name: decode_column(column, cut)
             for name, column in zip(self._names, self._columns, strict=True)
             if fields is None or name in fields
         }
-        columns = list(map(_decoded, wanted.values()))
-        if len(span) < self.length:
-            columns = [column[cut] for column in columns]
-        return rows_of(tuple(wanted), columns, len(span))
+        return rows_of(tuple(wanted), list(wanted.values()), len(span))
 
     def batch(self, span: range, first: int) -> RawBatch:
         """`first` is the number of the span's first element in the cache."""
-        cut, lines = slice(span.start, span.stop), array("q")
-        lines.frombytes(self._lines)
+        cut = slice(span.start, span.stop)
         batch = RawBatch(
-            _Stored(self, span),
+            _Stored(self, span) if self._names else self.elements(span),
             first,
-            lines=_little_endian(lines)[cut],
+            lines=array_of("q", self._lines)[cut],
             after=first.__add__,
             block_decoder=_Columns() if self._names else None,
         )
@@ -142,8 +104,6 @@ class Frame:
             [batch.path] = self._paths
         else:
             batch.paths = list(chain.from_iterable(map(repeat, self._paths, self._counts)))[cut]
-        if not self._names:
-            batch.items = list(self.elements(span))
         return batch
 
 
@@ -168,7 +128,7 @@ class _Stored(Sequence[Any]):
 
 
 class _Columns(BlockDecoder):
-    def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> Iterator[Any] | None:
+    def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
         # Those that the caller of `parallel` has read are whole already.
         return items.frame.elements(items.span, fields) if isinstance(items, _Stored) else None
 

@@ -132,7 +132,7 @@ class Visit:
         fill = _fills.get(self.folder.path)
         if not (fill and fill.join()):
             claim = self.folder.claim()
-            fill = claim and self._begin(claim, context)
+            fill = self._begin(claim, context) if claim else None
         if not fill:
             return None
         self._fill = fill

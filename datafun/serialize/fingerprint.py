@@ -40,7 +40,7 @@ _INERT_PACKAGES = frozenset(
     | {"concurrent", "filelock", "logging", "multiprocessing", "queue", "threading", "tqdm"}
     | {"weakref"}
 )
-_METHODS = FunctionType | staticmethod | classmethod | property
+_METHODS = FunctionType, staticmethod, classmethod, property
 #: The others with two underscores are Python's notes on a class, such as its first line.
 _DECLARATIONS = ("__annotations__", "__pydantic_fields__")
 

@@ -52,6 +52,9 @@ class _DownloadSource(PartitionedSource[File]):
     def partitions(self, context: StepContext) -> Sequence[File]:
         return self.listing.files()
 
+    def recipe(self) -> Any:
+        return self.listing.paths
+
     def identify(self, partition: File) -> Any:
         return partition.identity
 

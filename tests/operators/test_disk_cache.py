@@ -21,9 +21,13 @@ from tests.servers.web import Reply
 
 RECORDS = [{"id": n, "text": f"é{n}", "tags": [n]} for n in range(3000)]
 VALUES = [
+    *([n] * 20 for n in (1, -1, 2**40, 2**63, 2**70, 0.5, True)),
+    [1, 1.0] * 10,
     *(None, True, 1, 2**70, -0.0, "\udcff", b"a", (1, [2]), {1: 2}, {3}, {}, OrderedDict(a=1)),
     *({"a": 1, "b": 2}, {"b": 2, "a": 1}, Decimal("1.10"), datetime(2020, 1, 1, tzinfo=UTC)),
 ]
+#: The fixture has each form of frame and of column.
+STORED = [(1, b"a"), *[{"id": n, "tokens": [n] * 20, "tags": ["a"]} for n in range(20)]]
 FIXTURE = ROOT / "tests/fixtures/disk-cache-1"
 
 
@@ -332,13 +336,13 @@ def stored_chain(folder, heard):
     """No function's bytecode is in it, so its name is the same under every Python."""
     elements = ["1", "x", "3"]
     numbers = dfn.load(elements).map(int, on_error=heard.append)
-    return numbers.concat(RECORDS[:20], [(1, b"a")]).cache(path=folder)
+    return numbers.concat(STORED).cache(path=folder)
 
 
 def test_a_cache_of_format_1_is_read():
     shutil.copytree(FIXTURE, "kept")
     before, heard = kept(), []
-    assert stored_chain("kept", heard).collect() == [1, 3, *RECORDS[:20], (1, b"a")]
+    assert stored_chain("kept", heard).collect() == [1, 3, *STORED]
     assert (heard, kept()) == ([], before)
 
 
