@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.narrowed import BlockDecoder
@@ -21,6 +21,7 @@ from datafun.sources.files import AnyStorageConfig, FileDataset, fingerprints_of
 from datafun.sources.listing import Listing
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
+from datafun.storage.local_file import unchanged_content
 from datafun.storage.zip_archives import Member
 from datafun.util.counting import chunks
 
@@ -51,6 +52,8 @@ def _is_remote(file: File) -> bool:
 
 def _content(file: File) -> bytes:
     if isinstance(file.storage, LocalStorage):
+        if data := unchanged_content(file):
+            return data
         with file.storage.open(file) as opened:
             return opened.read()
     with closing(file.storage.stream(file, 0)) as pieces:
@@ -126,6 +129,9 @@ class WholeFiles(PartitionedSource[Any]):
     def detail(self) -> str:
         return str(self.listing)
 
+    def recipe(self) -> None:
+        """Its files say it all."""
+
     @property
     def has_data_versions(self) -> bool:
         return True
@@ -178,7 +184,7 @@ class WholeFiles(PartitionedSource[Any]):
             with closing(batches(list(files))) as each:
                 for batch in each:
                     batch.start, batch.after = at, at.__add__
-                    at += len(batch.items)  # type: ignore[arg-type]
+                    at += len(cast(list[Any], batch.items))
                     batch.fraction = at / len(partition)
                     yield batch
 

@@ -12,6 +12,11 @@ MAGIC = re.compile(r"[*?[]")
 States: TypeAlias = frozenset[int]
 
 
+def _fits(name: str, segment: str) -> bool:
+    visible = segment.startswith(".") or not name.startswith(".")
+    return visible and (name == segment or fnmatchcase(name, segment))
+
+
 class Glob:
     """Matches a path one name at a time. As in a shell, wildcards pass over hidden names."""
 
@@ -29,10 +34,13 @@ class Glob:
         following = set()
         for i in states - {len(self._segments)}:
             segment = self._segments[i]
-            visible = segment.startswith(".") or not name.startswith(".")
-            if visible and (name == segment or fnmatchcase(name, segment)):
+            if _fits(name, segment):
                 following.add(i if segment == "**" else i + 1)
         return self._reachable(following)
+
+    def ends_with(self, states: States, name: str) -> bool:
+        """Whether `advance` would have `matched`. It is faster, for folders of many files."""
+        return len(self._segments) - 1 in states and _fits(name, self._segments[-1])
 
     def matched(self, states: States) -> bool:
         return len(self._segments) in states

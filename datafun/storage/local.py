@@ -148,9 +148,8 @@ def _walk(folder: str, glob: Glob, states: States, above: frozenset[str]) -> Ite
     with os.scandir(folder or ".") as scan:
         entries = list(scan)
     for entry in entries:
-        following = glob.advance(states, entry.name)
         if not entry.is_dir():
-            if glob.matched(following):
+            if glob.ends_with(states, entry.name):
                 yield folder + entry.name
-        elif glob.goes_deeper(following):
+        elif glob.goes_deeper(following := glob.advance(states, entry.name)):
             yield from _walk(f"{folder}{entry.name}/", glob, following, above | {real})

@@ -11,6 +11,7 @@ from datafun.errors import RunError
 from datafun.storage.base import File, changed
 
 _SAMPLE_BYTES = 2048
+_SMALL_BYTES = 1024**2
 #: An append changes the file's time a moment before its size.
 _APPEND_SECONDS = 0.05
 #: The inodes of the pipes without a name that this process has opened.
@@ -105,3 +106,19 @@ class ListedFile(FileIO):
             return looks_same
         has_grown = size > listed_size and inode == listed.inode
         return (looks_same or has_grown) and _checksum_of_ends(self, listed_size) == listed.ends
+
+
+def unchanged_content(file: File) -> bytes | None:
+    """A small file in the fewest calls, if it is just as it was listed."""
+    if not file.size or file.size > _SMALL_BYTES:
+        return None
+    descriptor = os.open(file.location, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        data = os.read(descriptor, file.size)
+        status = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    listed = file.size, file.size, file.version, file.fingerprint.inode
+    return (
+        data if (len(data), status.st_size, status.st_mtime_ns, status.st_ino) == listed else None
+    )

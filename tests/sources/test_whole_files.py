@@ -161,3 +161,9 @@ def test_a_folder_or_a_source_named_files_is_still_that():
         assert dfn.load("files").collect() == [1]
     finally:
         dfn.DATASETS["files"] = own
+
+
+def test_a_file_that_is_rewritten_during_the_pass_raises():
+    images(2)
+    with pytest.raises(dfn.DataError, match=r"0001\.png was replaced or changed"):
+        load().tap(lambda record: put("img/00/0001.png", "other")).collect()
