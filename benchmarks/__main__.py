@@ -27,6 +27,7 @@ AREAS = [
     "jobs",
     "flows",
     "lakes",
+    "media",
     "spreadsheets",
     "loading_elk",
     "loading_sql",
