@@ -23,9 +23,7 @@ def _library_folders() -> tuple[str, ...]:
 
 
 @cache
-def is_users_file(path: str) -> bool:
-    if path.startswith("<"):  # a prompt, a notebook's cell or `python -c`
-        return not path.startswith(("<frozen ", "<datafun>"))
+def _is_users_file(path: str) -> bool:
     real = os.path.realpath(path)
     return not (real.startswith(_library_folders()) or "site-packages" in real.split(os.sep))
 
@@ -35,7 +33,14 @@ def is_users_module(name: str | None) -> bool:
     if module is None or name in ("__main__", "__mp_main__"):
         return True
     places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
-    return any(is_users_file(place) for place in places if place)
+    return any(_is_users_file(place) for place in places if place)
+
+
+def is_users_function(function: FunctionType) -> bool:
+    path = function.__code__.co_filename
+    if path.startswith("<"):  # it was typed in, generated, or sent by another process
+        return is_users_module(function.__globals__.get("__name__"))
+    return _is_users_file(path)
 
 
 def release_of(module: str | None) -> str | None:
@@ -94,7 +99,7 @@ def _users_import(name: str, level: int, taken: Any, package: str | None) -> Mod
             spec = find_spec(name.partition(".")[0])
             assert spec
             places = [spec.origin] if spec.has_location else spec.submodule_search_locations
-            if not any(is_users_file(place) for place in places or () if place):
+            if not any(_is_users_file(place) for place in places or () if place):
                 return None
         module = import_module("." * level + name, package)
         return __import__(module.__name__, fromlist=taken or ["__name__"])

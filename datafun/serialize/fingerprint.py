@@ -23,7 +23,7 @@ from typing import Any
 import msgspec
 
 from datafun.serialize.code_origin import (
-    is_users_file,
+    is_users_function,
     is_users_module,
     named_by,
     names_in,
@@ -135,6 +135,8 @@ def _code_parts(value: Any) -> list[Any] | None:
         return _function_parts(value)
     if isinstance(value, type):
         return _class_parts(value)
+    if isinstance(value, ModuleType) and is_users_module(value.__name__):
+        return [{name: each for name, each in vars(value).items() if not name.startswith("__")}]
     if isinstance(value, ModuleType):
         return [value.__name__, release_of(value.__name__)]
     if isinstance(value, MethodType):
@@ -154,7 +156,7 @@ def _function_parts(function: FunctionType) -> list[Any]:
     code = function.__code__
     cells = dict(zip(code.co_freevars, map(_held_by, function.__closure__ or ()), strict=True))
     own = [code, function.__defaults__, function.__kwdefaults__]
-    if not is_users_file(code.co_filename):
+    if not is_users_function(function):
         module = function.__globals__.get("__name__")
         return [*own, cells, module, code.co_qualname, release_of(module)]
     names = names_in(code)
@@ -172,7 +174,11 @@ def _held_by(cell: CellType) -> Any:
 
 def _used_of(value: Any, names: list[str], above: tuple[ModuleType, ...] = ()) -> Any:
     """Of a module of the user's, only the attributes that a function names count."""
-    if not isinstance(value, ModuleType) or value in above or not is_users_module(value.__name__):
+    if not isinstance(value, ModuleType) or not is_users_module(value.__name__):
+        return value
+    if value in above:
+        return None
+    if "getattr" in names or "vars" in names:  # it may use any
         return value
     members = vars(value)
     return {

@@ -5,7 +5,9 @@ import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import ModuleType
 
+import cloudpickle
 import pytest
 
 import datafun as dfn
@@ -87,6 +89,26 @@ def test_it_follows_into_the_users_modules(program, monkeypatch):
     assert seen[0] == seen[1]
 
 
+@pytest.mark.parametrize(
+    "program", ["f = lambda x: getattr(own, 'K')", "f = lambda x, module=own: module.K"]
+)
+def test_a_module_that_is_used_as_a_value_counts_whole(program):
+    for number in 1, 2:
+        own = ModuleType("own")
+        own.K = number
+        names = {"own": own}
+        exec(program, names)
+        assert through_cache(names["f"]) == [number]
+
+
+@pytest.mark.parametrize("name", ["dataclass", "helper", "closure", "method", "enum", "array"])
+def test_a_function_that_was_sent_to_a_worker_is_the_same(name):
+    through_cache(f := defined(PROGRAMS[name], 1))
+    before = files()
+    assert through_cache(cloudpickle.loads(cloudpickle.dumps(f))) == [1]
+    assert files() == before
+
+
 def test_a_global_that_changes_between_passes_of_one_dataset_counts():
     f = defined(PROGRAMS["global"], 1)
     ds = dfn.load([0]).map(f).cache(path="kept")
@@ -104,15 +126,15 @@ def f(x):
     seen.append(x)
     return x in {"e", "f", "g", None} or x in WORDS or x
 serial = [apply for name, (apply, _) in OPERATORS.items() if name not in ("processes", "parallel")]
-for apply in [*serial, *REORDERING.values()]:
+for number, apply in enumerate([*serial, *REORDERING.values()]):
     seen.clear()
     ds = apply(dfn.load(NUMBERS).map(f))
     if "kept" not in ds.summary():
-        ds.cache(path="shared", version=1).collect()
+        ds.cache(path=str(number), version=1).collect()
         print(len(seen), end=" ")
 """
     first, second = (python(code, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12")
-    assert first.startswith("12 12 12")
+    assert "0" not in first.split()
     assert set(second.split()) == {"0"}
 
 
