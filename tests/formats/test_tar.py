@@ -1,5 +1,5 @@
-import gzip
 import io
+import lzma
 import os
 import shutil
 import subprocess
@@ -159,8 +159,8 @@ def test_a_damaged_header_raises():
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(gzip.compress(packed("a.x")), r"End its name with \.tar\.gz"), (b"a,b\n" * 500, "not a tar")],
-    ids=["gzip", "text"],
+    [(lzma.compress(packed("a.x")), r"End its name with \.tar\.xz"), (b"a,b\n" * 500, "not a tar")],
+    ids=["xz", "text"],
 )
 def test_another_kind_of_file_is_named(content, words):
     with pytest.raises(dfn.DataError, match=words):

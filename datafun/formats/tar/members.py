@@ -17,7 +17,7 @@ _EMPTY = frozenset(b"123456")
 _LONG_NAME, _PAX, _SOLARIS_PAX, _SPARSE = b"LxXS"
 _LINKS = frozenset(b"12")
 _MOST_EXTENDED_BYTES = 1024**2
-_COMPRESSED = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst"}
+_COMPRESSED = {b"BZh": "bz2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst"}
 
 
 class Member(NamedTuple):
