@@ -7,7 +7,7 @@ LOWEST := $(VENV)/lowest
 
 SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
 
-.PHONY: demo test test-newest test-lowest lint bench servers torch
+.PHONY: demo test test-newest test-lowest lint bench servers torch models
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -53,6 +53,13 @@ bench: $(VENV)/.installed-dev $(if $(WITH_PEERS),$(PEERS)/.installed)
 # PyTorch and torchdata, without which the tests of to_torch are skipped. They are large.
 torch: $(VENV)/.installed-dev
 	$(BIN)/pip install -q torch==2.13.0 torchdata
+
+# Real models, and the loaders that datafun works with, without which their tests are skipped. What is
+# installed keeps its version, so that pip neither searches nor replaces torch or fsspec.
+models: torch
+	$(BIN)/pip freeze --exclude-editable | grep == > $(VENV)/installed.txt
+	$(BIN)/pip install -q -c $(VENV)/installed.txt transformers==5.27.1 datasets==5.2.0 webdataset==1.0.2
+	$(BIN)/python tests/models.py
 
 # OpenSearch, PostgreSQL, MariaDB and PgBouncer, without which their tests are skipped. Needs micromamba,
 # and root on Debian for the last two, which conda-forge lacks.
