@@ -16,8 +16,11 @@ os.environ["AWS_ACCESS_KEY_ID"] = os.environ["AWS_SECRET_ACCESS_KEY"] = "testing
 os.environ["AWS_DEFAULT_REGION"] = "us-east-1"
 os.environ["AWS_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL_S3"] = "http://127.0.0.1:9"
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Where `make models` put them. Each test has another home folder.
+_CACHES = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+os.environ.setdefault("HF_HUB_CACHE", os.environ.get("HF_HOME", f"{_CACHES}/huggingface") + "/hub")
 
-collect_ignore = ["datafun/outputs/torch_dataset.py"]  # it imports torch, and has no examples
+collect_ignore_glob = ["datafun/outputs/torch_*.py"]  # they import torch, and have no examples
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

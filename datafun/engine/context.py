@@ -11,6 +11,7 @@ from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Failure
 from datafun.engine.narrowed import POSITION, Recall, overlaid
 from datafun.engine.reading import Reading
+from datafun.engine.seats import Seat
 from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.serialize.pickling import dumps_by_name
 from datafun.util.about_record import restate
@@ -64,6 +65,8 @@ class Scope:
     #: By their numbers, how to read again the partitions whose records carry their positions.
     rereaders: dict[int, Callable[[Any, int], Any]] = field(default_factory=dict)
     meter: "Meter | None" = None
+    #: The seat of a loader whose share this pass reads, if that is not the plan's own.
+    stand_in: Seat | None = None
     reading: Reading = field(default_factory=Reading)
 
     def step_labelled(self, label: str) -> "Step":
@@ -101,7 +104,7 @@ class StepContext:
 
     def whole(self, element: Any) -> Any:
         """The step's input with the fields that narrowing left out."""
-        record = self.recall()
+        element, record = self.step.own_input(element), self.recall()
         if record is not None:
             return overlaid(record, element)
         if self.demand.of_inputs.is_narrow and type(element) is dict and POSITION in element:
@@ -177,6 +180,7 @@ class StepContext:
         self.scope.report(self.failure(error, raw, origin))
 
     def failure(self, error: Exception, element: Any, origin: Origin | None) -> Failure:
+        element = self.step.own_input(element)
         if origin is None:
             return Failure(error, element, self.label)
         place = Place(*origin)

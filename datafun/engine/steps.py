@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from datafun.engine.context import KnownFields, Scope, StepContext, nowhere
 from datafun.engine.failures import Failure, OnError
 from datafun.engine.narrowed import Recall
+from datafun.engine.seats import Seat
 from datafun.engine.tables import Offer, Table
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.engine.wanted import Everything, Needs
@@ -83,6 +84,14 @@ class Step(ABC):
     def needs(self, wanted: Needs) -> Needs:
         """The fields that it needs of its input records, given those wanted of its outputs."""
         return wanted if self.traits.passes_records else _WHOLE
+
+    def own_input(self, element: Any) -> Any:
+        """The user's element, for a step whose inputs come wrapped. Errors show that."""
+        return element
+
+    def seated(self, seat: Seat) -> Self:
+        """This step as it runs on one seat's share of a loader's input."""
+        return self
 
     def attributes(self) -> "Attributes | None":
         """For a step that is made of a user's own object, which has no `settings`."""
@@ -168,7 +177,7 @@ class Node(Step):
         """The node that runs for this one, from this state."""
         return self
 
-    def arrange(self, pieces: list[Any], epoch: int) -> list[Any] | None:
+    def arrange(self, pieces: list[Any], scope: Scope) -> list[Any] | None:
         """The source's partitions as this node would have them read; `None` if it cannot."""
         return None
 

@@ -11,6 +11,17 @@ class Traits:
     buffers: bool = False
     #: Run on each shard of its input, it gives what a user would take for shards of its output.
     shardable: bool = False
+    #: It is shardable, but was not in release 1.0.
+    became_shardable: bool = False
+    #: It gives its input in a random order, which each epoch changes.
+    shuffles: bool = False
+    #: It passes over its input more than once; and for ever.
+    repeats: bool = False
+    is_endless: bool = False
+    #: It ends as soon as one of its inputs does.
+    ends_with_first: bool = False
+    #: It numbers elements for the next step, which can then run in workers.
+    numbers_elements: bool = False
     #: A later step may still select among the source's partitions, and reorder them.
     passes_partitions: bool = False
     #: It passes them on, but did not in release 1.0.

@@ -1,14 +1,14 @@
 """Sources whose elements come from the user's own objects."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import count
-from typing import Any, Protocol
+from functools import cached_property, partial
+from itertools import chain, count
+from typing import Any, Protocol, TypeAlias
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import RunError
@@ -27,8 +27,22 @@ def _closed_after(elements: Iterable[Any]) -> Iterator[Iterable[Any]]:
             elements.close()
 
 
+#: Takes what begins a pass over a user's elements, and gives those that the source is to have.
+Through: TypeAlias = Callable[[Callable[[], Iterable[Any]], StepContext], Iterable[Any]]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class IterableSource(PartitionedSource[None]):
+class UserSource(PartitionedSource[P]):
+    #: Set by `to_torch`, as the user's code may look at which of a loader's workers it is in.
+    through: Through | None = None
+
+    def _batch(self, begin: Callable[[], Iterable[Any]], context: StepContext) -> RawBatches:
+        with _closed_after(self.through(begin, context) if self.through else begin()) as elements:
+            yield RawBatch(elements)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IterableSource(UserSource[None]):
     """An iterable, or a function that gives one."""
 
     data: Any
@@ -67,14 +81,20 @@ class IterableSource(PartitionedSource[None]):
                 f"Step {context.label!r} reads a one-shot iterator, which an earlier pass has "
                 "used. Add cache() after it, or give load the generator function, uncalled."
             )
-        if self.traits.one_shot or type(self.data) in (list, range):
+        if self.traits.one_shot and self.through:
+            # Through `chain`, so that the user's generator is not closed with the pass.
+            yield from self._batch(partial(chain, self.data), context)
+        elif self.traits.one_shot or type(self.data) in (list, range):
             yield RawBatch(self.data)
-            return
+        else:
+            yield from self._batch(self._begin, context)
+
+    def _begin(self) -> Iterator[Any]:
         made = self.data if _is_iterable(self.data) else self.data()
         if not _is_iterable(made):
             raise TypeError(f"{self.detail} must yield or return elements, not {shorten(made)}")
-        with _closed_after(iter(made)) as elements:
-            yield RawBatch(elements)
+        elements: Iterator[Any] = iter(made)
+        return elements
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_passes"}
@@ -95,7 +115,7 @@ class Owner(Protocol):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GeneratedSource(PartitionedSource[Any]):
+class GeneratedSource(UserSource[Any]):
     """A `DatasetSource` of the user's."""
 
     owner: Owner
@@ -118,5 +138,4 @@ class GeneratedSource(PartitionedSource[Any]):
         return list(self.owner.partitions())
 
     def read(self, partition: Any, start: Any, context: StepContext) -> RawBatches:
-        with _closed_after(self.owner.read_partition(partition)) as elements:
-            yield RawBatch(elements)
+        return self._batch(partial(self.owner.read_partition, partition), context)

@@ -24,6 +24,9 @@ U = TypeVar("U")
 class InSequence(Source):
     """Runs one pass after another."""
 
+    #: An endless one ends after so many in a row.
+    most_empty_rounds: int = 1
+
     @property
     @abstractmethod
     def rounds(self) -> int | None: ...
@@ -65,6 +68,7 @@ class _SequenceCursor(Cursor):
         context.resources.callback(lambda: self._pass.close() if self._pass else None)
 
     def blocks(self) -> Iterator[Block]:
+        empty_rounds = 0
         while self._rounds is None or self._round < self._rounds:
             gave_any = self._pass is not None or self._rounds is not None  # a restored round has
             self._pass = self._pass or self._source.open_round(self._round, self._context, None)
@@ -76,7 +80,8 @@ class _SequenceCursor(Cursor):
                     yield counted.iterator
                     gave_any = counted.count > 0
             self._round, self._pass = self._round + 1, None
-            if not gave_any:
+            empty_rounds = 0 if gave_any else empty_rounds + 1
+            if empty_rounds == self._source.most_empty_rounds:
                 return
 
     def save(self) -> Any:

@@ -32,6 +32,9 @@ class DatasetNode(ABC):
     [1, 3, 6]
     """
 
+    #: Each of a loader's workers may run it on its own share of the input.
+    shardable: bool = False
+
     def start(self, message: StartOfStream) -> Any:
         """The mutable state of one pass."""
         return {}
@@ -56,10 +59,19 @@ class _NodeState:
 class UserNode(Node):
     """Adapts a `DatasetNode` to blocks."""
 
-    traits = Traits(buffers=True, may_reuse_elements=True)  # it may, for all we know
     node: DatasetNode
     #: As they were when it was added, since a run may change a counter among them.
     node_attributes: Attributes
+
+    @property
+    def traits(self) -> Traits:
+        shardable = self.node.shardable is True
+        return Traits(
+            buffers=True,
+            may_reuse_elements=True,  # it may, for all we know
+            shardable=shardable,
+            became_shardable=shardable,
+        )
 
     def attributes(self) -> Attributes:
         return self.node_attributes

@@ -3,13 +3,14 @@
 from bisect import bisect
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.pauses import PAUSE
+from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.operators.concat import total_length
@@ -27,18 +28,27 @@ U = TypeVar("U")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Interleave(Source):
     kind = "InterleaveDatasetSource"
-    traits = Traits(passes_records=True, shardable=True)
     weights: tuple[float, ...] | None
     seed: int
+    stop: str = "all"
+    seat: Seat | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(passes_records=True, shardable=True, ends_with_first=self.stop == "first")
 
     def settings(self) -> dict[str, Any]:
-        return {"weights": self.weights, "seed": self.seed}
+        stop = {} if self.stop == "all" else {"stop": self.stop}
+        return {"weights": self.weights, "seed": self.seed, **stop}
+
+    def seated(self, seat: Seat) -> Self:
+        return replace(self, seat=seat)
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return _InterleaveCursor(self, context, saved)
 
     def length(self) -> int | None:
-        return total_length(self.inputs)
+        return total_length(self.inputs) if self.stop == "all" else None
 
 
 class _InterleaveCursor(Cursor):
@@ -47,7 +57,9 @@ class _InterleaveCursor(Cursor):
         self._passes, self._weights = open_inputs(context, inner, context.scope), source.weights
         #: The inputs that have not ended; the next in turn is first.
         self._turns: deque[int] = deque(turns)
-        self._chance = seeded(source.seed, context.scope.epoch, chance)
+        self._ends_with_first = source.traits.ends_with_first
+        stream = stream_of(source.seat, context.scope)
+        self._chance = seeded(source.seed, context.scope.epoch, chance, stream)
         #: The input whose turn it is; and whether a pause came before it gave its element.
         self._current: int = paused_in[0] if paused_in else 0
         self._is_paused = bool(paused_in)
@@ -72,6 +84,8 @@ class _InterleaveCursor(Cursor):
             element = next(sides[self._current], end)
             if element is end:
                 turns.remove(self._current)
+                if self._ends_with_first:
+                    turns.clear()
                 return
             if element is PAUSE:
                 self._is_paused = True
@@ -96,8 +110,11 @@ class InterleaveMethods(Fluent[T]):
         weights: Sequence[float] | None = None,
         seed: int = 0,
         name: str = "interleave",
+        stop: Literal["all", "first"] = "all",
     ) -> "Dataset[T | U]":
         """An element of each in turn, or at random by weight, until all are used up.
+
+        With `stop="first"`, it ends when an input has no element for its turn.
 
         >>> dfn.load([1, 2, 3]).interleave("a").collect()
         [1, 'a', 2, 3]
@@ -111,4 +128,5 @@ class InterleaveMethods(Fluent[T]):
         if shares is not None and len(shares) != len(plans):
             raise ValueError(f"weights needs {len(plans)} numbers, this dataset's first")
         seed = arguments.seed(seed)
-        return self._from(Interleave(inputs=plans, weights=shares, seed=seed, name=name))
+        arguments.one_of("stop", stop, ("all", "first"))
+        return self._from(Interleave(inputs=plans, weights=shares, seed=seed, stop=stop, name=name))

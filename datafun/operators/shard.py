@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import StepContext
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.fluent import Fluent, T
+from datafun.engine.seats import Deal
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.util import arguments
@@ -43,8 +44,11 @@ class Shard(Node):
     def settings(self) -> dict[str, Any]:
         return {"count": self.count, "index": self.index, "by_element": self.by_element}
 
-    def arrange(self, pieces: list[Any], epoch: int) -> list[Any] | None:
-        return pieces[self.index :: self.count] if len(pieces) >= self.count else None
+    def _index_in(self, scope: Scope) -> int:
+        return self.index
+
+    def arrange(self, pieces: list[Any], scope: Scope) -> list[Any] | None:
+        return pieces[self._index_in(scope) :: self.count] if len(pieces) >= self.count else None
 
     def start(self, context: StepContext, saved: Any) -> _ShardState:
         if saved:
@@ -54,10 +58,12 @@ class Shard(Node):
         return _ShardState(by_partition=is_done or self.count == 1)
 
     def process(self, elements: Block, state: _ShardState, context: StepContext) -> Block:
-        return elements if state.by_partition else self._every_nth(elements, state)
+        if state.by_partition:
+            return elements
+        return self._every_nth(elements, state, self._index_in(context.scope))
 
-    def _every_nth(self, elements: Block, state: _ShardState) -> Block:
-        count, index = self.count, self.index
+    def _every_nth(self, elements: Block, state: _ShardState, index: int) -> Block:
+        count = self.count
         for at, element in enumerate(elements, state.seen):
             state.seen = at + 1
             if at % count == index:
@@ -69,6 +75,49 @@ class Shard(Node):
     def length(self, before: int | None) -> int | None:
         # A source whose length is known has one partition.
         return None if before is None else len(range(self.index, before, self.count))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoaderShard(Shard):
+    """A rank's share, or a worker's share of that."""
+
+    kind = "LoaderShard"
+    deal: Deal
+    is_of_ranks: bool
+    #: The source has made the division. The step is then only there for checkpoints to compare.
+    is_made: bool
+
+    def _index_in(self, scope: Scope) -> int:
+        hand = self.deal.hand(scope)
+        return hand.rank if self.is_of_ranks else hand.worker
+
+    def arrange(self, pieces: list[Any], scope: Scope) -> list[Any] | None:
+        return super().arrange(self.deal.deck(pieces, scope.epoch), scope)
+
+    def start(self, context: StepContext, saved: Any) -> _ShardState:
+        return _ShardState(by_partition=True) if self.is_made else super().start(context, saved)
+
+    def length(self, before: int | None) -> int | None:
+        return None if self.deal.turns else super().length(before)
+
+
+def loader_shards(deal: Deal, is_made: bool) -> tuple[LoaderShard, ...]:
+    """Two steps, so that a rank with fewer partitions than workers still reads only its own."""
+    seat = deal.seat
+    levels = (seat.ranks, seat.rank, True), (seat.workers, seat.worker, False)
+    return tuple(
+        LoaderShard(
+            count=count,
+            index=index,
+            by_element=False,
+            deal=deal,
+            is_of_ranks=is_of_ranks,
+            is_made=is_made,
+            name="to_torch",
+        )
+        for count, index, is_of_ranks in levels
+        if count > 1
+    )
 
 
 class ShardMethods(Fluent[T]):

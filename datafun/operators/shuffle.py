@@ -1,12 +1,13 @@
 """`shuffle`: through a buffer, or in full."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from datafun.engine.context import StepContext
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.fluent import Fluent, T
+from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.operators.spilling import Spilling
@@ -41,10 +42,12 @@ class Shuffle(Node):
         buffers=True,
         delays=True,
         shardable=True,
+        shuffles=True,
         arranges_partitions=True,
     )
     buffer: int
     seed: int
+    seat: Seat | None = None
 
     @property
     def detail(self) -> str:
@@ -53,13 +56,18 @@ class Shuffle(Node):
     def settings(self) -> dict[str, Any]:
         return {"buffer": self.buffer, "seed": self.seed}
 
-    def arrange(self, pieces: list[Any], epoch: int) -> list[Any]:
-        draw = seeded(self.seed, epoch, purpose=":partitions").random
+    def seated(self, seat: Seat) -> Self:
+        return replace(self, seat=seat)
+
+    def arrange(self, pieces: list[Any], scope: Scope) -> list[Any]:
+        purpose = ":partitions" + stream_of(self.seat, scope)
+        draw = seeded(self.seed, scope.epoch, purpose=purpose).random
         return sorted(pieces, key=lambda _: draw())
 
     def start(self, context: StepContext, saved: Any) -> _Buffer:
         held, chance = saved or ([], None)
-        return _Buffer(held, seeded(self.seed, context.scope.epoch, chance))
+        stream = stream_of(self.seat, context.scope)
+        return _Buffer(held, seeded(self.seed, context.scope.epoch, chance, stream))
 
     def process(self, elements: Block, state: _Buffer, context: StepContext) -> Block:
         held, draw, size = state.held, state.chance.random, self.buffer
@@ -97,15 +105,25 @@ class FullShuffle(Spilling):
 
     kind = "FullShuffle"
     traits = Traits(
-        passes_records=True, holds_records=True, buffers=True, delays=True, shardable=True
+        passes_records=True,
+        holds_records=True,
+        buffers=True,
+        delays=True,
+        shardable=True,
+        shuffles=True,
     )
     seed: int
+    seat: Seat | None = None
 
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
 
+    def seated(self, seat: Seat) -> Self:
+        return replace(self, seat=seat)
+
     def start(self, context: StepContext, saved: Any) -> _RandomOrder:
-        return _RandomOrder(self.spill(context).sorter(), seeded(self.seed, context.scope.epoch))
+        chance = seeded(self.seed, context.scope.epoch, purpose=stream_of(self.seat, context.scope))
+        return _RandomOrder(self.spill(context).sorter(), chance)
 
     def process(self, elements: Block, state: _RandomOrder, context: StepContext) -> Block:
         draw = state.chance.random

@@ -9,6 +9,7 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.pauses import PAUSE
 from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.util.origins import Origin
 
@@ -31,6 +32,7 @@ def open_inputs(context: StepContext, saved: Any, scope: Scope) -> list[Pass]:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Zip(Source):
     kind = "ZipDatasetSource"
+    traits = Traits(ends_with_first=True)
     #: The arithmetic that the pairs are for, which needs equal lengths.
     symbol: str | None = None
 

@@ -1,5 +1,6 @@
 """Training goes on from a state of release 1.0."""
 
+from copy import deepcopy
 from importlib.util import find_spec
 
 import pytest
@@ -30,3 +31,11 @@ def test_a_dataset_resumes(name):
 def test_a_stateful_loader_resumes(name, workers):
     state, rest = stored.load("training", (name, workers))
     assert training.resume_loader(name, workers, state) == rest
+
+
+def test_the_pass_after_a_resumed_one_follows_the_new_rules():
+    state, rest = stored.load("training", ("shuffle", 2))
+    resumed = training.loader("shuffle", 2, epoch=1)
+    resumed.load_state_dict(deepcopy(state))
+    assert list(resumed) == rest
+    assert list(resumed) == list(training.loader("shuffle", 2, epoch=1))

@@ -131,3 +131,12 @@ def test_equal_keys_stay_together_and_a_part_splits_again():
 def test_mistakes_fail_at_the_call(step, problem):
     with pytest.raises((TypeError, ValueError), match=problem):
         step(dfn.load([]))
+
+
+def test_interleave_can_stop_with_the_first_input_to_end():
+    endless = dfn.load(["a", "b"]).repeat()
+    assert dfn.load([1, 2]).interleave(endless, stop="first").collect() == [1, "a", 2, "b"]
+    mixed = dfn.load(range(50)).interleave(endless, weights=[1, 3], stop="first").collect()
+    assert [each for each in mixed if type(each) is int] == list(range(50))
+    with pytest.raises(ValueError, match="The choices are: all, first"):
+        endless.interleave([], stop="first_exhausted")

@@ -18,7 +18,7 @@ def choose_partitions(plan: Plan, scope: Scope) -> PartitionChoice | None:
         if traits.arranges_partitions:
             if pieces is None:
                 pieces = source.list_pieces(StepContext(source, scope))
-            arranged = node.arrange(pieces, scope.epoch)
+            arranged = node.arrange(pieces, scope)
             if arranged is None:
                 break
             pieces = arranged

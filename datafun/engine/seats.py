@@ -1,0 +1,77 @@
+"""A loader's processes, and which share of the input each of them gets."""
+
+from dataclasses import dataclass
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from datafun.engine.context import Scope
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One worker of one rank."""
+
+    ranks: int = 1
+    rank: int = 0
+    workers: int = 1
+    worker: int = 0
+
+    @property
+    def count(self) -> int:
+        return self.ranks * self.workers
+
+    @property
+    def index(self) -> int:
+        """Ranks come first, so that a few parts go to several ranks and not to one's workers."""
+        return self.worker * self.ranks + self.rank
+
+    @property
+    def within_rank(self) -> "Seat":
+        return Seat(workers=self.workers, worker=self.worker)
+
+    def at(self, index: int) -> "Seat":
+        worker, rank = divmod(index % self.count, self.ranks)
+        return Seat(self.ranks, rank, self.workers, worker)
+
+
+def stream_of(seat: Seat | None, scope: "Scope") -> str:
+    """What a step adds to its seed, so that its draws are independent of other seats'."""
+    return f":seat {(scope.stand_in or seat).index}" if seat else ""
+
+
+@dataclass(frozen=True)
+class Deal:
+    """How one input is divided among the seats.
+
+    It depends on the epoch, and on no seed: ranks that are given different seeds stay disjoint.
+    """
+
+    seat: Seat
+    #: The seats' lengths are known, and are to be the same in every epoch.
+    is_fixed: bool = False
+    is_shuffled: bool = False
+    is_repeated: bool = False
+
+    @property
+    def turns(self) -> bool:
+        return (self.is_shuffled or self.is_repeated) and not self.is_fixed
+
+    def hand(self, scope: "Scope") -> Seat:
+        """Whose share this seat takes in this epoch or round. It comes to each in turn."""
+        seat = scope.stand_in or self.seat
+        if not self.turns:
+            return seat
+        laps, steps = divmod(scope.epoch, seat.ranks)
+        rank, worker = (seat.rank + steps) % seat.ranks, (seat.worker + laps) % seat.workers
+        return Seat(seat.ranks, rank, seat.workers, worker)
+
+    def deck(self, pieces: list[Any], epoch: int) -> list[Any]:
+        """The partitions in the order in which they are dealt."""
+        if not self.is_shuffled:
+            return pieces
+        # Seats go through rounds at their own pace. That is fair if each has had every share of
+        # one deal before the next.
+        number = epoch // self.seat.count if self.is_repeated else epoch
+        draw = Random(f"deal {number}").random
+        return sorted(pieces, key=lambda _: draw())
