@@ -31,9 +31,11 @@ from datafun.operators.interleave import InterleaveMethods
 from datafun.operators.join import JoinMethods
 from datafun.operators.map import MapMethods
 from datafun.operators.merge import MergeMethods
+from datafun.operators.pack import PackMethods
 from datafun.operators.parallel import ParallelMethods
 from datafun.operators.prefetch import PrefetchMethods
 from datafun.operators.progress import ProgressMethods
+from datafun.operators.random_map import RandomMapMethods
 from datafun.operators.repeat import RepeatMethods
 from datafun.operators.sampling import SamplingMethods
 from datafun.operators.shard import ShardMethods
@@ -88,9 +90,11 @@ class Dataset(
     MapMethods[T],
     MergeMethods[T],
     OpenMethods[T],
+    PackMethods[T],
     ParallelMethods[T],
     PrefetchMethods[T],
     ProgressMethods[T],
+    RandomMapMethods[T],
     RepeatMethods[T],
     SamplingMethods[T],
     ShardMethods[T],

@@ -174,6 +174,11 @@ def sample_of(xs):
     return [xs[place] for place in sorted(place for _, place in lots[:5])]
 
 
+def packed(xs):
+    tokens = [x for x in xs for _ in range(x % 8)]
+    return [sum(tokens[at : at + 3]) for at in range(0, len(tokens), 3)]
+
+
 async def is_odd(x):
     return x % 2
 
@@ -210,6 +215,10 @@ OPERATORS = {
     "window": (lambda d: d.window(3, 2).map(sum), lambda xs: [sum(xs[i : i + 3]) for i in range(0, len(xs) - 2, 2)]),
     "concat": (lambda d: d.concat([], d, [1]), lambda xs: [*xs, *xs, 1]),
     "interleave": (lambda d: d.interleave([1, 2]), lambda xs: [x for i in range(len(xs) + 2) for x in xs[i : i + 1] + [1, 2][i : i + 1]]),
+    "interleave to the first end": (lambda d: d.interleave([1, 2], stop="first"), lambda xs: [x for pair in zip(xs, [[1], [2], []], strict=False) for x in (pair[0], *pair[1])]),
+    "pack": (lambda d: d.map(lambda x: [x] * (x % 8)).pack(3).map(sum), lambda xs: packed(xs)[: sum(x % 8 for x in xs) // 3]),
+    "pack a field": (lambda d: d.map(lambda x: {"t": (x,) * (x % 8)}).pack(3, "t", drop_last=False).map(sum), packed),
+    "random_map": (lambda d: d.random_map(lambda x, rng: x + int(rng.integers(1, 2))), lambda xs: [x + 1 for x in xs]),
     "shard": (lambda d: d.shard(3, 1, by_element=True), lambda xs: xs[1::3]),
     "sort": (lambda d: d.sort(lambda x: x % 4, True), lambda xs: sorted(xs, key=lambda x: x % 4, reverse=True)),
     "spilled sort": (lambda d: d.sort(memory=300), sorted),
@@ -244,6 +253,7 @@ SIZED = {
     "map", "zip", "limit", "cache", "repeat", "scalar", "d + d", "skip", "enumerate", "tap", "reshaping", "batch",
     "full batches", "window", "concat", "interleave", "shard", "sort", "spilled sort", "prefetch", "progress", "pipe",
     "aggregate", "shuffle", "full shuffle", "weighted interleave", "agg", "sample", "sort both ways",
+    "random_map",
 }
 
 #: Operators whose order a list model would only restate. Each gives its input, reordered.

@@ -9,7 +9,7 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
-from datafun.engine.planner.cut_for_workers import place_workers
+from datafun.engine.planner.cut_for_workers import place_earlier_workers, place_workers
 from datafun.engine.steps import Block, Cursor, Node, Source, Step
 from datafun.engine.traits import Traits
 from datafun.errors import warn
@@ -111,7 +111,11 @@ class ParallelMethods(Fluent[T]):
 
         check_executor(executor)
         workers = None if workers is None else arguments.integer("workers", workers, 1)
-        plan, cut = self._plan, place_workers(self._plan)
+        plan = self._plan
+        if earlier := place_earlier_workers(plan):
+            first = self._derive(Plan(plan.source, plan.nodes[:earlier]))
+            plan = Plan(first.parallel(workers, executor, name)._plan.source, plan.nodes[earlier:])
+        cut = place_workers(plan)
         head, tail = Plan(plan.source, plan.nodes[:cut]), plan.nodes[cut:]
         _warn_of_serial_steps(head, tail)
         source = Parallel(

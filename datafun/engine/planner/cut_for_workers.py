@@ -18,10 +18,21 @@ def is_portable(plan: Plan) -> bool:
 
 def place_workers(plan: Plan) -> int:
     """How many of a plan's nodes can come before its workers' end. The caller runs the rest."""
+    is_numbered = False
     for at, node in enumerate(plan.nodes):
-        if not runs_in_workers(node) and not node.traits.is_shard:
+        if node.traits.numbers_elements and runs_in_workers(plan.nodes[at + 1]):
+            is_numbered = True
+        # After that, a shard goes by element, so it would keep every earlier step in the caller.
+        elif not runs_in_workers(node) and (is_numbered or not node.traits.is_shard):
             return at
     return len(plan.nodes)
+
+
+def place_earlier_workers(plan: Plan) -> int | None:
+    """The caller numbers elements, so steps before that need workers of their own: how many."""
+    nodes = plan.nodes[: place_workers(plan)]
+    last = max((at for at, node in enumerate(nodes) if node.traits.numbers_elements), default=0)
+    return last if any(node.traits.calls_serially for node in nodes[:last]) else None
 
 
 def cut_for_workers(

@@ -1,0 +1,142 @@
+"""`random_map`: a `map` whose function also gets a generator of the element's own.
+
+One step gives each element a key, in order. The other is a `map`, and so can run anywhere.
+"""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+
+from datafun.engine.context import StepContext
+from datafun.engine.field_use import fields_used
+from datafun.engine.fluent import Fluent, T
+from datafun.engine.seats import Seat, stream_of
+from datafun.engine.steps import Block
+from datafun.engine.traits import Traits
+from datafun.engine.wanted import Needs
+from datafun.operators.map import Map, _fields_of
+from datafun.operators.slice import Counting, _Count
+from datafun.runtime.concurrent.options import CallOptions, is_async
+from datafun.util import arguments
+from datafun.util.extras import require
+from datafun.util.snapshots import snapshot
+
+if TYPE_CHECKING:
+    from datafun.dataset import Dataset
+
+U = TypeVar("U")
+#: Leads a tuple of itself, a key and an element. Checkpoints hold those, so they are builtins.
+_KEYED = "datafun: keyed"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RandomKeys(Counting):
+    kind = "RandomKeys"
+    # The records pass whole or narrowed as they are, though inside tuples.
+    traits = Traits(passes_records=True, shardable=True, numbers_elements=True)
+    seed: int
+    #: Tells it from the chain's other such steps, and from itself in another shard.
+    stream: str
+    seat: Seat | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return {"seed": self.seed}
+
+    def seated(self, seat: Seat) -> Self:
+        return replace(self, seat=seat)
+
+    def process(self, elements: Block, state: _Count, context: StepContext) -> Block:
+        scope = context.scope
+        prefix = f"{self.seed}:{scope.epoch}:{self.stream}{stream_of(self.seat, scope)}"
+        for element in elements:
+            state.taken += 1
+            yield _KEYED, f"{prefix}:{state.taken}", element
+
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        return most_taken
+
+    def length(self, before: int | None) -> int | None:
+        return before
+
+
+@dataclass(frozen=True)
+class _Drawing:
+    """Each try has a new generator, so a retry draws the same numbers."""
+
+    func: Callable[[Any, Any], Any]
+
+    @cached_property
+    def _generator_of(self) -> Callable[[str], Any]:
+        from datafun.util.generators import generator_of
+
+        return generator_of
+
+    def __call__(self, keyed: tuple[str, str, Any]) -> Any:
+        _, key, element = keyed
+        return self.func(element, self._generator_of(key))
+
+
+class _AsyncDrawing(_Drawing):
+    async def __call__(self, keyed: tuple[str, str, Any]) -> Any:
+        made = super().__call__(keyed)
+        return [snapshot(item) async for item in made] if hasattr(made, "__anext__") else await made
+
+
+class RandomMap(Map):
+    kind = "RandomMap"
+
+    def needs(self, wanted: Needs) -> Needs:
+        assert isinstance(self.f, _Drawing)
+        return fields_used(self.f.func)
+
+    def own_input(self, element: Any) -> Any:
+        is_keyed = type(element) is tuple and len(element) == 3 and type(element[0]) is str
+        return element[2] if is_keyed and element[0] == _KEYED else element
+
+
+class RandomMapMethods(Fluent[T]):
+    @overload
+    def random_map(
+        self,
+        f: Callable[[T, Any], Coroutine[Any, Any, U]],
+        seed: int = ...,
+        name: str = ...,
+        **options: Unpack[CallOptions],
+    ) -> "Dataset[U]": ...
+    @overload
+    def random_map(
+        self,
+        f: Callable[[T, Any], U],
+        seed: int = ...,
+        name: str = ...,
+        **options: Unpack[CallOptions],
+    ) -> "Dataset[U]": ...
+    def random_map(
+        self,
+        f: Callable[[T, Any], Any],
+        seed: int = 0,
+        name: str = "random_map",
+        **options: Unpack[CallOptions],
+    ) -> "Dataset[Any]":
+        """Replace each element with `f(element, rng)`. Takes the options of `map`.
+
+        `rng` is a NumPy generator that depends only on the seed, the epoch or round, and the
+        element's place in its shard.
+
+        >>> ds = dfn.load(range(3)).random_map(lambda n, rng: n + rng.random())
+        >>> ds.collect() == ds.collect()
+        True
+        """
+        arguments.function("f", f)
+        require("numpy", "pandas")
+        drawing = _AsyncDrawing(f) if is_async(f) else _Drawing(f)
+        node = RandomMap(name=name, **_fields_of(drawing, options))
+        keys = RandomKeys(seed=arguments.seed(seed), stream=self._stream(), name=f"{name} seeds")
+        return self._derive(self._plan.then(keys).then(node))
+
+    def _stream(self) -> str:
+        steps = self._plan.walk()
+        earlier = sum(step.traits.numbers_elements for step in steps)
+        shards = (s.settings() for s in steps if s.traits.is_shard and not s.traits.does_nothing)
+        return str(earlier) + "".join(f":{each['index']} of {each['count']}" for each in shards)
