@@ -47,7 +47,7 @@ BENCH_OPTIONS += $(if $(QUICK),--quick)
 BENCH_OPTIONS += $(if $(BESIDE),--beside $(BESIDE))
 BENCH_OPTIONS += $(if $(REPEAT),--repeat $(REPEAT))
 
-bench: $(VENV)/.installed-dev $(if $(WITH_PEERS),$(PEERS)/.installed)
+bench: $(VENV)/.installed-tokenizer $(if $(WITH_PEERS),$(PEERS)/.installed)
 	$(BIN)/python -m benchmarks $(strip $(BENCH_OPTIONS) $(AREAS))
 
 # PyTorch and torchdata, without which the tests of to_torch are skipped. They are large.
@@ -75,6 +75,12 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+# The version is that in benchmarks/peers.txt.
+$(VENV)/.installed-tokenizer: $(VENV)/.installed-dev
+	$(BIN)/pip install -q tokenizers==0.23.3
+	$(BIN)/python tests/models.py distilbert/distilgpt2
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers.txt

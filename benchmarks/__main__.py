@@ -23,6 +23,7 @@ AREAS = [
     "records",
     "parallel",
     "resume",
+    "training",
     "jobs",
     "flows",
     "lakes",

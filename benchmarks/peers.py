@@ -173,6 +173,64 @@ def dlt_merge(path, url):
     return merge
 
 
+def _encoder(vocabulary):
+    from tokenizers import Tokenizer
+
+    encode = Tokenizer.from_file(vocabulary).encode
+    return lambda text: encode(text).ids
+
+
+def _summary(sequences):
+    return sum(place * int(tokens[0] + tokens[-1]) for place, tokens in enumerate(sequences, 1))
+
+
+def _packed(token_lists, length, held):
+    """For those that have no such step of their own."""
+    for tokens in token_lists:
+        held += tokens
+        while len(held) >= length:
+            yield held[:length]
+            del held[:length]
+
+
+def hugging_face_pack(path, vocabulary, length):
+    import datasets
+
+    encode, held = _encoder(vocabulary), []
+
+    def pack(batch):
+        return {"ids": list(_packed(map(encode, batch["text"]), int(length), held))}
+
+    ds = datasets.load_dataset("json", data_files=path, split="train", streaming=True)
+    packed = ds.map(pack, batched=True, remove_columns=["id", "text"])
+    return lambda: _summary(row["ids"] for row in packed)
+
+
+def webdataset_pack(path, vocabulary, length):
+    import webdataset
+
+    encode = _encoder(vocabulary)
+    ds = webdataset.WebDataset(path, shardshuffle=False).map(lambda r: encode(r["txt"].decode()))
+    return lambda: _summary(ds.compose(lambda tokens: _packed(tokens, int(length), [])))
+
+
+def grain_pack(path, vocabulary, length):
+    """It has no reader of JSON Lines, so it is given the lines in memory."""
+    import grain
+    import numpy as np
+
+    encode = _encoder(vocabulary)
+    with open(path) as file:
+        lines = grain.MapDataset.source(file.readlines())
+    tokens = lines.map(lambda line: {"ids": np.array(encode(json.loads(line)["text"]))})
+    in_turn = tokens.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
+    packed = grain.experimental.ConcatThenSplitIterDataset(
+        in_turn, length_struct={"ids": int(length)}
+    )
+    # It pads the last one.
+    return lambda: _summary(row["ids"] for row in packed if row["ids_segment_ids"][-1])
+
+
 def _timed(name, *arguments):
     work = globals()[name](*arguments)  # anew each round: petl keeps what it has sorted
     began = perf_counter()

@@ -20,8 +20,10 @@ def needs_model(name):
 
 
 if __name__ == "__main__":
+    import sys
+
     from huggingface_hub import hf_hub_download
 
-    for model, files in FILES.items():
-        for each in files:
+    for model in sys.argv[1:] or FILES:
+        for each in FILES[model]:
             hf_hub_download(model, each)
