@@ -27,6 +27,7 @@ AREAS = [
     "jobs",
     "flows",
     "lakes",
+    "spreadsheets",
     "loading_elk",
     "loading_sql",
 ]

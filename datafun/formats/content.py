@@ -8,12 +8,14 @@ from typing import BinaryIO
 from datafun.errors import DataError
 from datafun.formats.base import Part
 from datafun.formats.compression import GZIP, Codec, split_compression
+from datafun.formats.signatures import other_format
 from datafun.storage.base import File, Pieces
 
 # Bytes that the encoding refuses become a byte that UTF-8 refuses, so that they cost only
 # their own record, by the same path as in a UTF-8 file.
 _MARK = "datafun.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 def codecs_of(file: File) -> list[Codec]:
@@ -59,6 +61,15 @@ def raw_text(data: bytes) -> str:
     return data.decode(errors="surrogateescape").rstrip("\r\n")
 
 
+def _refusing_other_formats(pieces: Iterator[bytes], path: str) -> Pieces:
+    for first in pieces:
+        if problem := other_format(first):
+            raise DataError(f"{path} is {problem}")
+        yield first
+        break
+    yield from pieces
+
+
 class Content:
     def __init__(self, part: Part, encoding: str) -> None:
         self._part, self._encoding = part, encoding
@@ -79,6 +90,8 @@ class Content:
             pieces = self._measured(stored)
             for codec in codecs_of(file):
                 pieces = codec.decompress(pieces, file.path)
+            if not self._stored_offset:
+                pieces = _refusing_other_formats(pieces, file.path)
             if not _is_utf8(self._encoding):
                 pieces = self._transcoded(pieces)
             for piece in pieces:
@@ -87,7 +100,14 @@ class Content:
                 skip = max(skip - len(piece), 0)
 
     def _measured(self, pieces: Iterable[bytes]) -> Pieces:
+        file = self._part.file
         for piece in pieces:
+            is_gzip = not self._stored_offset and piece.startswith(_GZIP_MAGIC)
+            if is_gzip and is_plain(file, self._encoding):
+                raise DataError(
+                    f"{file.path} is gzip data, but its name does not say so. Give it a name that "
+                    "ends with .gz, or decompress it."
+                )
             self._stored_offset += len(piece)
             yield piece
 

@@ -5,7 +5,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar, TypeAlias
 
-from datafun.errors import RunError
+from datafun.errors import RunError, ServiceError
 from datafun.util.reprs import public_url
 
 #: How much is read and decoded at a time. Larger blocks fall out of the CPU's cache.
@@ -27,7 +27,7 @@ class File:
     named: bool = False
     #: The stored bytes are gzipped, whatever the name says.
     gzipped: bool = False
-    #: What else its storage needs to know this version again. Checkpoints do not store it.
+    #: What else its storage needs to know this version again. Not part of `identity`.
     fingerprint: Any = field(default=None, repr=False, kw_only=True)
     #: Reading it uses it up.
     is_pipe: bool = field(default=False, kw_only=True)
@@ -41,8 +41,22 @@ class File:
         return public_url(self.location) if "://" in self.location else self.location
 
     @property
+    def order(self) -> tuple[str, ...]:
+        """A listing is sorted by this."""
+        return (self.location,)
+
+    @property
     def identity(self) -> tuple[Any, ...]:
         return self.path, self.size, self.version
+
+    @property
+    def lasting_fingerprint(self) -> str | None:
+        """One that a later run can compare."""
+        return str(self.fingerprint) if self.fingerprint else None
+
+
+class DamagedError(ServiceError):
+    """A check at a file's end has failed, so the records already given may be wrong."""
 
 
 def changed(file: File) -> RunError:
@@ -55,6 +69,8 @@ def changed(file: File) -> RunError:
 class Storage(ABC):
     #: Several readers can each seek to their own range of a file, at no cost.
     divisible: ClassVar[bool] = False
+    #: `open` does not copy the whole file, so each of its pieces may open it.
+    seeks_cheaply: ClassVar[bool] = True
     #: `first_names` costs little, however much the folder holds.
     lists_in_pages: ClassVar[bool] = False
 
@@ -80,6 +96,9 @@ class Storage(ABC):
 
     def confirm(self, opened: BinaryIO) -> None:  # noqa: B027
         """All that matters of an open file has been read: check it, where that is possible."""
+
+    def confirm_piece(self, opened: BinaryIO, number: int, count: int) -> None:  # noqa: B027
+        """As `confirm`, for one of `count` pieces, which several processes may read."""
 
     def release(self) -> None:  # noqa: B027
         """Close what it has kept open between files, such as an archive. It stays usable."""
