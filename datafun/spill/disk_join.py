@@ -83,8 +83,12 @@ class DiskMatcher:
     def matches(self) -> Iterator[tuple[Any, Iterable[Row]]]:
         """Each left row, with the right rows that it matches."""
         by_place = self._spill.sorter(0.4)
+        # Not lazily: this also finds the unmatched rows, and there may be no left row.
         by_place.extend(self._pairs())
-        groups = groupby(by_place.sorted(), FIRST)
+        return self._with_left_rows(by_place.sorted())
+
+    def _with_left_rows(self, pairs: Iterable[Any]) -> Iterator[tuple[Any, Iterable[Row]]]:
+        groups = groupby(pairs, FIRST)
         group = next(groups, None)
         for place, row in enumerate(self._left_rows):
             if group and group[0] == place:

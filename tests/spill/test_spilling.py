@@ -237,3 +237,9 @@ def test_failures_and_an_error_come_in_their_turn_after_spilling(step, ending):
 
     assert story(1) == story("1GB")
     assert ("map", 9) in story(1)
+
+
+@pytest.mark.parametrize("how", ["right", "outer"])
+def test_a_spilled_merge_with_no_left_rows_gives_every_right_row(how):
+    right = [{"n": n} for n in range(50)]
+    assert dfn.load([]).merge(right, "n", how, memory=500).collect() == right
