@@ -45,6 +45,7 @@ def written(files):
 KEEP_PARTITIONS = {
     *("map", "filter", "flat_map", "lazy flat_map", "on_error", "scalar", "tap", "reshaping"),
     *("threads", "async filter", "processes", "prefetch", "progress", "parallel", "pipe"),
+    *("nested", "unpivot"),
 }
 SHARDS = {"first of 2": (2, 0), "second of 3": (3, 1)}
 
