@@ -50,7 +50,11 @@ KEEP_PARTITIONS = {
 SHARDS = {"first of 2": (2, 0), "second of 3": (3, 1)}
 
 
-def modelled(ds, parts, name):
+#: The most rounds that each makes, and the most elements that it gives.
+REPEATS = {"repeat": (2, None), "endless repeat": (15, 15)}
+
+
+def modelled(ds, parts, name, is_reordered):
     """The next dataset, and its elements by partition."""
     flat = list(chain.from_iterable(parts))
     if name in SHARDS:
@@ -63,6 +67,10 @@ def modelled(ds, parts, name):
         assert sorted(reordered) == sorted(flat)
         return ds, [reordered]
     apply, model = OPERATORS[name]
+    if name in REPEATS and is_reordered:  # each round has the order of its own epoch
+        rounds, most = REPEATS[name]
+        later = (element for epoch in range(1, rounds) for element in ds.open(epoch=epoch))
+        return apply(ds), [list(islice(chain(flat, later), most))]
     return apply(ds), list(map(model, parts)) if name in KEEP_PARTITIONS else [model(flat)]
 
 
@@ -74,10 +82,10 @@ STEPS = [*OPERATORS, *REORDERING, *[*SHARDS] * 5, *["shuffle"] * 3]
 def test_any_chain_over_files_equals_its_list_model_also_when_resumed(files, names, at):
     ds = dfn.load(written(files), on_error=bool)
     parts = [[line for line in lines if line != BROKEN] for lines in files]
-    for name in names:
-        ds, parts = modelled(ds, parts, name)
-    expected = list(chain.from_iterable(parts))
     try:
+        for done, name in enumerate(names):
+            ds, parts = modelled(ds, parts, name, not REORDERING.keys().isdisjoint(names[:done]))
+        expected = list(chain.from_iterable(parts))
         assert ds.collect() == expected
     except dfn.RunError as error:
         assert "zip would pair" in str(error)
