@@ -24,6 +24,7 @@ AREAS = [
     "batches",
     "parallel",
     "resume",
+    "training",
     "jobs",
     "flows",
     "lakes",
