@@ -80,6 +80,8 @@ if TYPE_CHECKING:
         RESTDataset as RESTDataset,
         RESTDatasetConfig as RESTDatasetConfig,
     )
+    from datafun.workers.per_worker import per_worker as per_worker
+    from datafun.workers.workplace import worker_index as worker_index
 else:
     _module_of: dict[str, str] = {}
 

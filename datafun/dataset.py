@@ -43,6 +43,7 @@ from datafun.operators.sort import SortMethods
 from datafun.operators.split import SplitMethods
 from datafun.operators.unique import UniqueMethods
 from datafun.operators.zip import ZipMethods
+from datafun.outputs.async_iteration import AsyncMethods
 from datafun.outputs.collect import CollectMethods
 from datafun.outputs.fork import ForkMethods
 from datafun.outputs.open import OpenMethods
@@ -70,6 +71,7 @@ T = TypeVar("T", covariant=True)
 class Dataset(
     AggregateMethods[T],
     ArithmeticMethods[T],
+    AsyncMethods[T],
     BatchMethods[T],
     CacheMethods[T],
     CastMethods[T],

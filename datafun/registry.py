@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from inspect import Parameter, signature
 from types import SimpleNamespace
@@ -85,6 +85,10 @@ def load(dataset_name_or_iterable: Path, path: Any = ..., **options: Any) -> Dat
 def load(dataset_name_or_iterable: Iterable[T], *, name: str = ...) -> Dataset[T]: ...
 @overload
 def load(dataset_name_or_iterable: Callable[[], Iterable[T]], *, name: str = ...) -> Dataset[T]: ...
+@overload
+def load(
+    dataset_name_or_iterable: AsyncIterable[T] | Callable[[], AsyncIterable[T]], *, name: str = ...
+) -> Dataset[T]: ...
 def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) -> Dataset[Any]:
     """A dataset from an id and its options, a path or URL, an iterable or a generator function.
 

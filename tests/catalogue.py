@@ -11,8 +11,10 @@ import os
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from operator import itemgetter
 from random import Random
+from time import sleep
 
 import datafun as dfn
 from tests.helpers import jsonl, put
@@ -54,6 +56,17 @@ def job_results():
     job = type("Copy", (dfn.Job,), {"key": itemgetter(0)})("a.db")
     job.run(enumerate(NUMBERS))
     return job.results().map(itemgetter(1))
+
+
+async def numbers_in_time():
+    for n in NUMBERS:
+        yield n
+
+
+def numbers_with_waits():
+    for n in NUMBERS:
+        sleep(0.004 * (n == 0))
+        yield n
 
 
 class Generated(dfn.DatasetSource):
@@ -109,6 +122,10 @@ SOURCES = {
     "list": lambda: dfn.load(NUMBERS),
     "tuple": lambda: dfn.load(tuple(NUMBERS)),
     "generator function": lambda: dfn.load(lambda: (n for n in NUMBERS)),
+    "async generator function": lambda: dfn.load(numbers_in_time),
+    "parallel async generator": lambda: dfn.load(numbers_in_time).parallel(2),
+    "waiting generator": lambda: dfn.load(numbers_with_waits).map(int, workers=2),
+    "timed batches": lambda: dfn.load(numbers_with_waits).batch(5, timeout=600).flat_map(),
     "custom": Generated,
     "custom in partitions": Partitioned,
     "text": lambda: dfn.load(put("a.txt", lines(NUMBERS))).map(int),
@@ -178,6 +195,16 @@ async def is_odd(x):
     return x % 2
 
 
+def by_weight(xs):
+    sums = []
+    for x in xs:
+        if sums and sums[-1][1] < 3 and sums[-1][0] + abs(x) <= 15:
+            sums[-1] = sums[-1][0] + abs(x), sums[-1][1] + 1
+        else:
+            sums.append((abs(x), 1))
+    return [total for total, _ in sums]
+
+
 def twice(x):
     yield from (x, x + 1)
 
@@ -207,6 +234,7 @@ OPERATORS = {
     "reshaping": (lambda d: rows(d).assign(m=lambda r: r["n"] + 1).drop("n").rename({"m": "n"}).select("n").map(N), lambda xs: [x + 1 for x in xs]),
     "batch": (lambda d: d.batch(5).map(sum), lambda xs: [sum(xs[i : i + 5]) for i in range(0, len(xs), 5)]),
     "full batches": (lambda d: d.batch(5, drop_last=True).map(sum), lambda xs: [sum(xs[i : i + 5]) for i in range(0, len(xs) - 4, 5)]),
+    "weighed batch": (lambda d: d.map(abs).batch(3, max_weight=15, weight=int).map(sum), by_weight),
     "window": (lambda d: d.window(3, 2).map(sum), lambda xs: [sum(xs[i : i + 3]) for i in range(0, len(xs) - 2, 2)]),
     "concat": (lambda d: d.concat([], d, [1]), lambda xs: [*xs, *xs, 1]),
     "interleave": (lambda d: d.interleave([1, 2]), lambda xs: [x for i in range(len(xs) + 2) for x in xs[i : i + 1] + [1, 2][i : i + 1]]),
@@ -232,6 +260,8 @@ OPERATORS = {
     "threads": (lambda d: d.map(lambda x: 60 // (x % 4), workers=3, on_error=bool), lambda xs: [60 // (x % 4) for x in xs if x % 4]),
     "async filter": (lambda d: d.filter(is_odd, workers=2), lambda xs: [x for x in xs if x % 2]),
     "processes": (lambda d: d.flat_map(twice, workers=2, using="processes"), lambda xs: [y for x in xs for y in twice(x)]),
+    "per_worker": (lambda d: d.map(dfn.per_worker(partial, max, 4), workers=2), lambda xs: [max(4, x) for x in xs]),
+    "timeout": (lambda d: d.filter(bool, timeout=600), lambda xs: [x for x in xs if x]),
     "prefetch": (lambda d: d.prefetch(3), list),
     "progress": (lambda d: d.progress(), list),
     "parallel": (lambda d: d.prefetch(1).flat_map(twice).parallel(2), lambda xs: [y for x in xs for y in twice(x)]),
@@ -244,6 +274,7 @@ SIZED = {
     "map", "zip", "limit", "cache", "repeat", "scalar", "d + d", "skip", "enumerate", "tap", "reshaping", "batch",
     "full batches", "window", "concat", "interleave", "shard", "sort", "spilled sort", "prefetch", "progress", "pipe",
     "aggregate", "shuffle", "full shuffle", "weighted interleave", "agg", "sample", "sort both ways",
+    "per_worker",
 }
 
 #: Operators whose order a list model would only restate. Each gives its input, reordered.

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -11,12 +11,14 @@ from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Failure
 from datafun.engine.narrowed import POSITION, Recall, overlaid
 from datafun.engine.reading import Reading
+from datafun.engine.traits import Urgency
 from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.serialize.pickling import dumps_by_name
 from datafun.util.about_record import restate
-from datafun.util.coroutines import NotAwaitedError
+from datafun.util.fatal import is_fatal
 from datafun.util.origins import Locate, Origin, Place
 from datafun.util.reprs import describe_error, shorten
+from datafun.workers.workplace import Workplace
 
 if TYPE_CHECKING:
     from datafun.engine.meter import Meter
@@ -42,6 +44,7 @@ class Scope:
     revision: int = REVISION
     #: Closed when the whole run ends.
     resources: ExitStack = field(default_factory=ExitStack)
+    workplace: Workplace = field(default_factory=Workplace)
     #: The steps that have given their warning.
     warned: set[tuple["Step", str]] = field(default_factory=set)
     #: What identifies the partitions of each source, as they were last listed.
@@ -58,6 +61,8 @@ class Scope:
     is_zipped: bool = False
     #: Blocks end every so often, with or without elements, so that a checkpoint can go by time.
     pauses: bool = False
+    #: Of the later steps. With any, an idle source gives empty blocks if it can.
+    urgency: Urgency = Urgency.NONE
     takes_checkpoints: bool = False
     #: Off, every record is decoded whole, one by one. That is the definition of the result.
     optimizes: bool = True
@@ -65,6 +70,10 @@ class Scope:
     rereaders: dict[int, Callable[[Any, int], Any]] = field(default_factory=dict)
     meter: "Meter | None" = None
     reading: Reading = field(default_factory=Reading)
+
+    def hurried(self, urgency: Urgency) -> "Scope":
+        """For the steps before one that must get control though no element comes."""
+        return replace(self, pauses=True, urgency=max(self.urgency, urgency))
 
     def step_labelled(self, label: str) -> "Step":
         return next(step for step, own in self.labels.items() if own == label)
@@ -150,7 +159,7 @@ class StepContext:
         error.add_note(note)
 
     def must_raise(self, error: Exception) -> bool:
-        return self.step.on_error == "raise" or isinstance(error, NotAwaitedError)
+        return self.step.on_error == "raise" or is_fatal(error)
 
     def absorbs(self, error: Exception, element: Any) -> bool:
         """Hand an error to the step's `on_error`. If that is "raise", note it and say no."""

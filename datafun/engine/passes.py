@@ -26,6 +26,7 @@ from datafun.engine.tables import Table
 from datafun.errors import CheckpointError
 from datafun.util.origins import Locate
 from datafun.util.snapshots import snapshots
+from datafun.workers.exits import closed_at_exit
 
 #: Takes a stage and its way to receive, and gives one that also watches the messages.
 Observer: TypeAlias = Callable[[Stage, Receive], Receive]
@@ -67,7 +68,8 @@ class Pass:
 
     def _receiver(self, stage: Stage, observer: Observer | None) -> Receive:
         receive = observer(stage, stage.receive) if observer else stage.receive
-        if not self.scope.pauses or stage is self._stages[-1]:
+        scope = self.scope if observer else stage.contexts[0].scope
+        if not scope.pauses or stage is self._stages[-1]:
             return receive
         # A fused stage's block is no longer than its input's.
         return receive if isinstance(stage, FusedStage) else Pausing(receive)
@@ -216,7 +218,8 @@ def _check_repeatable(plan: Plan, scope: Scope) -> None:
         if step.traits.is_random:
             raise CheckpointError(
                 f"Step {scope.labels[plan.steps[-1]]!r} resumes by running its input again, but "
-                f"step {scope.labels[step]!r} differs on each pass. Give that a seed."
+                f"step {scope.labels[step]!r} differs on each pass. Give that a seed, or "
+                "no timeout."
             )
 
 
@@ -228,9 +231,11 @@ def run_scope(plan: Plan, epoch: int = 0) -> Iterator[Scope]:
     try:
         with ExitStack() as resources:
             optimizes = os.environ.get("DATAFUN_OPTIMIZE") != "0"
-            yield Scope(
+            scope = Scope(
                 labels, list(labels), reporter, epoch, resources=resources, optimizes=optimizes
             )
+            resources.enter_context(scope.workplace)
+            yield scope
     finally:
         reporter.warn_of_skipped()
 
@@ -249,7 +254,12 @@ def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
 def iterate(
     plan: Plan, to_hold: bool = False, demand: Demand = ELEMENTS_ONLY
 ) -> Generator[Any, None, None]:
+    return closed_at_exit(_iterate(plan, to_hold, demand))
+
+
+def _iterate(plan: Plan, to_hold: bool, demand: Demand) -> Generator[Any, None, None]:
     with running(plan, demand) as current:
+        current.scope.workplace.follow_generator()
         # Not through `elements`: one more iterator for each element would show in a cheap chain.
         for block in current.blocks_to_hold() if to_hold else current.blocks():
             yield from block

@@ -15,6 +15,7 @@ from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.errors import CheckpointError
 from datafun.serialize.pickling import copied
+from datafun.workers.exits import closed_at_exit
 
 T = TypeVar("T")
 
@@ -68,7 +69,9 @@ class Checkpointed:
 
     def elements(self) -> Generator[Any, None, None]:
         try:
+            self._scope.workplace.follow_generator()
             yield None  # so that `finally` runs even if no element is asked for
+            self._scope.workplace.enter()  # this may be another thread
             for block in self.current.blocks():
                 yield from block
         except GeneratorExit:
@@ -125,7 +128,7 @@ class Run(_Chain[T]):
 
     @classmethod
     def _of(cls, checkpointed: Checkpointed) -> Self:
-        next(elements := checkpointed.elements())
+        next(elements := closed_at_exit(checkpointed.elements()))
         run = cls(elements)
         run._checkpointed, run._elements = checkpointed, elements
         return run

@@ -145,6 +145,8 @@ class NodeStage(Stage):
         self._watch = ReuseWatch(self._context.warn_of_reuse) if node.traits.delays else None
         if node.traits.holds_failures:
             self.scope_before = replace(scope, report=self._hold)
+        if node.traits.urgency:
+            self.scope_before = self.scope_before.hurried(node.traits.urgency)
 
     def _hold(self, failure: Failure) -> None:
         self._node.hold(failure, self.state, self._context)

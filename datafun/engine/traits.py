@@ -1,6 +1,17 @@
 """What a step tells the planner about itself. Nothing else tests a step's kind or class."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
+
+
+class Urgency(IntEnum):
+    """Why a step must get control while its source is idle."""
+
+    NONE = 0
+    #: It may have finished results. A source that is sure to work on another thread is read there.
+    RESULTS = 1
+    #: It has a timeout. A source is read on another thread, unless it is sure not to work there.
+    DEADLINE = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +42,7 @@ class Traits:
     may_reuse_elements: bool = False
     #: It takes the failures of earlier steps, through `hold`, to report them in turn.
     holds_failures: bool = False
+    urgency: Urgency = Urgency.NONE
     #: This source can decode only some fields.
     narrows: bool = False
     #: Its outputs are its input records, with any fields that it does not know of.

@@ -1,13 +1,14 @@
 """Sources whose elements come from the user's own objects."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from typing import Any, Protocol
 
 from datafun.engine.context import StepContext
+from datafun.engine.idle_sources import batches_of, is_async_iterable
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import NO_TRAITS, Traits
@@ -16,15 +17,6 @@ from datafun.serialize.attributes import plain_attributes
 from datafun.serialize.digest import digest
 from datafun.serialize.plain_json import is_json
 from datafun.util.reprs import function_name, shorten
-
-
-@contextmanager
-def _closed_after(elements: Iterable[Any]) -> Iterator[Iterable[Any]]:
-    try:
-        yield elements
-    finally:
-        if isinstance(elements, Generator):
-            elements.close()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +28,7 @@ class IterableSource(PartitionedSource[None]):
 
     @cached_property
     def traits(self) -> Traits:
-        if isinstance(self.data, Iterator):
+        if isinstance(self.data, Iterator | AsyncIterator):
             why = "it reads a one-shot iterator. Give load the generator function, uncalled."
             return Traits(one_shot=True, may_reuse_elements=True, why_not_resumable=why)
         if isinstance(self.data, set | frozenset):
@@ -67,14 +59,13 @@ class IterableSource(PartitionedSource[None]):
                 f"Step {context.label!r} reads a one-shot iterator, which an earlier pass has "
                 "used. Add cache() after it, or give load the generator function, uncalled."
             )
-        if self.traits.one_shot or type(self.data) in (list, range):
+        if type(self.data) in (list, range):
             yield RawBatch(self.data)
             return
         made = self.data if _is_iterable(self.data) else self.data()
         if not _is_iterable(made):
             raise TypeError(f"{self.detail} must yield or return elements, not {shorten(made)}")
-        with _closed_after(iter(made)) as elements:
-            yield RawBatch(elements)
+        yield from batches_of(made, context, closes=not self.traits.one_shot)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_passes"}
@@ -84,7 +75,8 @@ class IterableSource(PartitionedSource[None]):
 
 
 def _is_iterable(data: Any) -> bool:
-    return hasattr(type(data), "__iter__") or hasattr(type(data), "__getitem__")
+    kind = type(data)
+    return hasattr(kind, "__iter__") or hasattr(kind, "__getitem__") or is_async_iterable(data)
 
 
 class Owner(Protocol):
@@ -118,5 +110,4 @@ class GeneratedSource(PartitionedSource[Any]):
         return list(self.owner.partitions())
 
     def read(self, partition: Any, start: Any, context: StepContext) -> RawBatches:
-        with _closed_after(self.owner.read_partition(partition)) as elements:
-            yield RawBatch(elements)
+        yield from batches_of(self.owner.read_partition(partition), context)

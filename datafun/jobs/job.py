@@ -16,7 +16,7 @@ from datafun.runtime.concurrent.options import Calls
 from datafun.serialize.values import decode_exactly
 from datafun.storage.database import Database
 from datafun.util import arguments
-from datafun.util.retry import Errors
+from datafun.util.retry import RetryOn
 
 
 class RunOptions(TypedDict, total=False):
@@ -27,7 +27,7 @@ class RunOptions(TypedDict, total=False):
     executor: Any
     rate: float | None
     retries: int
-    retry_on: Errors
+    retry_on: RetryOn
 
 
 class Job:

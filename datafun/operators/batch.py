@@ -1,15 +1,19 @@
 """Neighbouring elements, gathered: `batch` and `window`."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from numbers import Real
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
-from datafun.engine.traits import Traits
+from datafun.engine.traits import Traits, Urgency
 from datafun.util import arguments
+from datafun.util.reprs import shorten
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -56,6 +60,93 @@ class Batch(Node):
             else (before + (0 if self.drop_last else self.size - 1)) // self.size
         )
 
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        return None if most_taken is None else most_taken * self.size
+
+
+@dataclass
+class _Filling:
+    held: list[Any] = field(default_factory=list)
+    weight: float = 0
+    #: When the first of them came.
+    began: float = 0
+
+    def take(self) -> list[Any]:
+        batch, self.held, self.weight = self.held, [], 0
+        return batch
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BoundedBatch(Node):
+    """A batch that also ends by its weight, or by time."""
+
+    kind = "Batch"
+    size: int
+    drop_last: bool
+    max_weight: float | None
+    weight: Callable[[Any], Any]
+    timeout: float | None
+
+    @property
+    def traits(self) -> Traits:
+        if self.timeout is None:
+            return Batch.traits
+        return replace(Batch.traits, is_random=True, urgency=Urgency.DEADLINE)
+
+    @property
+    def detail(self) -> str:
+        return str(self.size)
+
+    def settings(self) -> dict[str, Any]:
+        bounds = {"max_weight": self.max_weight, "timeout": self.timeout}
+        given = {name: value for name, value in bounds.items() if value is not None}
+        return {"size": self.size, "drop_last": self.drop_last, **given}
+
+    def start(self, context: StepContext, saved: Any) -> _Filling:
+        held, weight = saved or ([], 0)
+        return _Filling(held, weight, monotonic())
+
+    def process(self, elements: Block, state: _Filling, context: StepContext) -> Block:
+        for element in elements:
+            weight = 0 if self.max_weight is None else self._weigh(element, context)
+            is_over = self.max_weight is not None and state.weight + weight > self.max_weight
+            ended = state.take() if is_over or self._is_due(state) else None
+            if not state.held:
+                state.began = monotonic()
+            state.held.append(element)
+            state.weight += weight
+            if ended:
+                yield ended
+            if len(state.held) == self.size:
+                yield state.take()
+        if self._is_due(state):
+            yield state.take()
+
+    def _is_due(self, state: _Filling) -> bool:
+        if self.timeout is None or not state.held:
+            return False
+        return monotonic() - state.began >= self.timeout
+
+    def _weigh(self, element: Any, context: StepContext) -> float:
+        try:
+            weight = self.weight(element)
+            if type(weight) is not int and not isinstance(weight, Real):
+                raise TypeError(f"weight must give a number, not {shorten(weight)}")
+            if not float(weight) >= 0:
+                raise ValueError(f"weight must give 0 or more, not {weight}")
+        except Exception as error:
+            context.blame(error, element)
+            raise
+        return float(weight)
+
+    def finish(self, state: _Filling, context: StepContext) -> Block:
+        is_full = self.max_weight is not None and state.weight >= self.max_weight
+        if state.held and (is_full or not self.drop_last):
+            yield state.take()
+
+    def save(self, state: _Filling, context: StepContext) -> Any:
+        return state.held, state.weight
+
 
 @dataclass
 class _Sliding:
@@ -98,15 +189,41 @@ class Window(Node):
 
 
 class BatchMethods(Fluent[T]):
-    def batch(self, size: int, drop_last: bool = False, name: str = "batch") -> "Dataset[list[T]]":
+    def batch(
+        self,
+        size: int,
+        drop_last: bool = False,
+        name: str = "batch",
+        *,
+        max_weight: float | None = None,
+        weight: Callable[[Any], float] = len,
+        timeout: float | None = None,
+    ) -> "Dataset[list[T]]":
         """Lists of `size` elements. The last may be shorter.
+
+        A list also ends before the sum of `weight(element)` passes `max_weight`, so a heavier
+        element goes alone; or `timeout` seconds after its first element came.
 
         >>> dfn.load(range(5)).batch(2).collect()
         [[0, 1], [2, 3], [4]]
+        >>> dfn.load(["a", "bc", "de", "f"]).batch(10, max_weight=3).collect()
+        [['a', 'bc'], ['de', 'f']]
         """
         size = arguments.integer("size", size, 1)
         drop_last = arguments.flag("drop_last", drop_last, "To name the step, give name=.")
-        return self._then(Batch(size=size, drop_last=drop_last, name=name))
+        if max_weight is None and weight is not len:
+            raise ValueError("weight does nothing without max_weight. Give both.")
+        if max_weight is None and timeout is None:
+            return self._then(Batch(size=size, drop_last=drop_last, name=name))
+        node = BoundedBatch(
+            size=size,
+            drop_last=drop_last,
+            max_weight=None if max_weight is None else arguments.positive("max_weight", max_weight),
+            weight=arguments.plain_function("weight", weight),
+            timeout=None if timeout is None else arguments.positive("timeout", timeout),
+            name=name,
+        )
+        return self._then(node)
 
     def window(self, size: int, step: int = 1, name: str = "window") -> "Dataset[tuple[T, ...]]":
         """Sliding tuples of `size` elements, `step` apart. Only full ones are given.

@@ -75,13 +75,26 @@ class _Calling(Node):
     def _is_concurrent(self) -> bool:
         return self.calls.is_concurrent or is_async(self.f)
 
+    @property
+    def _is_one_to_one(self) -> bool:
+        return self.length(1) == 1 and self.calls.ordered
+
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        return most_taken if self._is_one_to_one else None
+
     def implementation(self, saved: Any) -> Node:
         calls = self.calls
         # Only the concurrent node can take up the calls that a checkpoint left under way.
         if self._is_concurrent or (saved and "held" in saved):
             f = self.f if is_async(self.f) else self._in_worker(self.f)
-            return Concurrent(f=f, calls=calls, outputs_of=self._outputs, name=self.name)
-        if calls.retries or calls.rate:
+            return Concurrent(
+                f=f,
+                calls=calls,
+                outputs_of=self._outputs,
+                is_one_to_one=self._is_one_to_one,
+                name=self.name,
+            )
+        if calls.has_guards:
             return replace(self, f=calls.guarded(self.f))
         return self
 
@@ -150,6 +163,9 @@ class Tap(Inline):
 
     def needs(self, wanted: Needs) -> Needs:
         return union(fields_used(self.f), wanted)
+
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        return most_taken
 
 
 def outputs_of(result: Any) -> Iterator[Any]:
@@ -278,8 +294,9 @@ class MapMethods(Fluent[T]):
     ) -> "Dataset[Any]":
         """Replace each element with `f(element)`.
 
-        `retries=` calls `f` again, with backoff, after the errors in `retry_on=`. Then
-        `on_error=` applies: "raise", "skip", or a function that takes a `Failure`.
+        `retries=` calls `f` again, with backoff, after the errors that `retry_on=` lists or holds
+        for. A call that takes over `timeout=` seconds is a `TimeoutError`. Then `on_error=`
+        applies: "raise", "skip", or a function that takes a `Failure`.
 
         `workers=` makes that many calls at once: on threads, `using="processes"`, on an
         `executor=`, or for an `async def` on an event loop. `ordered=False` gives results as

@@ -1,6 +1,7 @@
 """`prefetch`: the earlier steps on a thread of their own."""
 
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -13,12 +14,13 @@ from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.passes import Pass
 from datafun.engine.pauses import PAUSE, PAUSE_SECONDS
 from datafun.engine.steps import Block, Cursor, Source
-from datafun.engine.traits import Traits
+from datafun.engine.traits import Traits, Urgency
 from datafun.util import arguments
 from datafun.util.origins import Origin
 from datafun.util.snapshots import ReuseWatch
 from datafun.workers.read_ahead import ReadAhead
 from datafun.workers.reader_thread import ReaderThread
+from datafun.workers.workplace import Workplace
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -52,10 +54,12 @@ class _PrefetchCursor(Cursor):
         self._queue = ReadAhead(context.scope.report, n if self._chunk == 1 else _CHUNKS - 2)
         restore_held(self._queue, held, context.scope)
         self._thread = ReaderThread(self._queue)
-        scope = replace(context.scope, report=self._thread.hold)
+        scope = replace(context.scope, report=self._thread.hold, urgency=Urgency.NONE)
         # So that the thread stops between two inputs, and not only when it has an output.
         self._cancellation = Cancellation(current_cancellation.get())
         self._on_thread = context_with(self._cancellation)
+        self._workplace = Workplace()
+        self._on_thread.run(self._workplace.enter)
         plan, demand = context.step.inputs[0], context.demand.of_input()
         self._pass = self._on_thread.run(Pass, plan, scope, inner, demand)
         context.resources.callback(self._close)
@@ -64,13 +68,14 @@ class _PrefetchCursor(Cursor):
         self._cancellation.cancel()
         self._thread.close()
         if not self._thread.has_started:  # else the thread closes it, as it may be inside a call
-            self._pass.close()
+            with closing(self._workplace):
+                self._pass.close()
 
     def _fetch(self) -> Generator[None, None, None]:
         """Where it yields, the thread queues what is loose, and waits for room."""
         watch, thread = ReuseWatch(self._context.warn_of_reuse), self._thread
         loose, locate = thread.loose, self._pass.locate
-        with self._pass:
+        with closing(self._workplace), self._pass:
             yield  # so that the pass is closed even if nothing is asked for
             for element in self._pass.elements_and_pauses():
                 if element is not PAUSE:

@@ -96,6 +96,9 @@ class Enumerate(Counting):
             state.taken += 1
             yield pair
 
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        return most_taken
+
     def length(self, before: int | None) -> int | None:
         return before
 

@@ -1,6 +1,6 @@
 """Python's own iterables, and pandas, Polars and Arrow tables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,8 +18,13 @@ T = TypeVar("T", covariant=True)
 class IterableDataset(DatasetSource[T]):
     """Streams an iterable, a generator function's elements, or a table's rows."""
 
-    def __init__(self, data: Iterable[T] | Callable[[], Iterable[T]], **kwargs: Any) -> None:
-        if not (callable(data) or hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
+    def __init__(
+        self,
+        data: Iterable[T] | AsyncIterable[T] | Callable[[], Iterable[T] | AsyncIterable[T]],
+        **kwargs: Any,
+    ) -> None:
+        is_iterable = any(hasattr(data, name) for name in ("__iter__", "__getitem__", "__aiter__"))
+        if not (callable(data) or is_iterable):
             raise TypeError(
                 "load needs a dataset's id, a path, an iterable or a generator function, "
                 f"not {shorten(data)}"

@@ -1,17 +1,14 @@
 """What every HTTP source makes of a failed request: try again, or say what happened."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from time import time
 from typing import TypeVar
 
 from datafun.errors import ServiceError
 from datafun.util.reprs import clip
 from datafun.util.retry import Retry, TransientError
+from datafun.util.retry_after import LONGEST_RETRY_AFTER, wait_in_headers
 
 T = TypeVar("T")
-#: A server that asks for a longer wait is not waited for.
-LONGEST_RETRY_AFTER = 3600
 
 
 def is_transient(status: int) -> bool:
@@ -30,28 +27,12 @@ def is_rate_limit(headers: Mapping[str, str]) -> bool:
     return "Retry-After" in headers or headers.get("x-ratelimit-remaining") == "0"
 
 
-def _until_reset(headers: Mapping[str, str]) -> float:
-    """It is a moment in seconds since 1970 or, with some servers, a number of seconds."""
-    with suppress(ValueError):
-        if headers.get("x-ratelimit-remaining") == "0":
-            reset = float(headers.get("x-ratelimit-reset", ""))
-            return reset - time() if reset > 10**9 else reset
-    return 0
-
-
 def transient(problem: str, headers: Mapping[str, str]) -> Exception:
     """The error for a status that may pass, with the wait that the headers ask for."""
-    from email.utils import parsedate_to_datetime
-
-    asked, wait = headers.get("Retry-After", ""), _until_reset(headers)
-    try:
-        wait = float(asked)
-    except ValueError:
-        with suppress(ValueError):
-            wait = parsedate_to_datetime(asked).timestamp() - time()
+    wait = wait_in_headers(headers)
     if wait > LONGEST_RETRY_AFTER:
         return ServiceError(f"{problem}. It asks for a wait of over an hour. Run again later.")
-    return TransientError(problem, wait if wait > 0 else 0)
+    return TransientError(problem, wait)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

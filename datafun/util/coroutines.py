@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dis import opname
 from functools import lru_cache, partial
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, isasyncgenfunction, iscoroutinefunction
 from operator import attrgetter, itemgetter
 from types import (
     BuiltinFunctionType,
@@ -26,6 +27,13 @@ class NotAwaitedError(TypeError):
     """A mistake in the program, not in a record, so no `on_error` takes it."""
 
 
+def is_async(f: Any) -> bool:
+    if type(f) is FunctionType and not f.__dict__:  # the usual case; an attribute may mark one
+        return bool(f.__code__.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR))
+    either = f, type(f).__call__
+    return any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in either)
+
+
 def may_return_coroutine(f: object) -> bool:
     """Those that cannot, as they call nothing, are spared the check of each result."""
     if isinstance(f, FunctionType):
@@ -42,7 +50,8 @@ def refuse(coroutine: "CoroutineType[Any, Any, Any]") -> NoReturn:
     coroutine.close()
     raise NotAwaitedError(
         f"The function returned a coroutine of {coroutine.__name__}, which nothing would await. "
-        "Give map, filter or flat_map an `async def` that awaits it; other steps take none."
+        "Give map, filter or flat_map an `async def` that awaits it; other steps take none. With "
+        "per_worker, make the factory an `async def`."
     )
 
 

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, TypeAlias, TypeVar
 
+from datafun.util.fatal import as_fatal, is_fatal
+from datafun.util.retry_after import LONGEST_RETRY_AFTER, wait_in_error
+
 T = TypeVar("T")
 Errors: TypeAlias = type[Exception] | tuple[type[Exception], ...]
+RetryOn: TypeAlias = Errors | Callable[[Any], object]
 
 FIRST_WAIT, GROWTH, LONGEST_WAIT = 0.1, 3, 30.0
 _jitter = Random()  # not the global generator, which the user may have seeded
@@ -20,11 +24,14 @@ class TransientError(Exception):
         self.retry_after = retry_after
 
 
+def _asked_wait(error: Exception) -> float:
+    return error.retry_after if isinstance(error, TransientError) else wait_in_error(error)
+
+
 def _wait(attempt: Any) -> float:
     error = attempt.outcome.exception()
     backoff = min(FIRST_WAIT * GROWTH ** min(attempt.attempt_number - 1, 10), LONGEST_WAIT)
-    asked = error.retry_after if isinstance(error, TransientError) else 0
-    return max(float(backoff) * _jitter.uniform(0.5, 1), asked)
+    return max(float(backoff) * _jitter.uniform(0.5, 1), _asked_wait(error))
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,32 @@ class Retry:
     """Calls a function again, at most `retries` times, and then lets its last error out."""
 
     retries: int
-    on: Errors = TransientError
+    on: RetryOn = TransientError
+
+    def _is_worth_a_retry(self, error: BaseException) -> bool:
+        if not isinstance(error, Exception) or is_fatal(error):
+            return False
+        on = self.on
+        if not (isinstance(error, on) if isinstance(on, type | tuple) else self._holds(error)):
+            return False
+        if _asked_wait(error) > LONGEST_RETRY_AFTER:
+            error.add_note("datafun: not retried, as the server asks for a wait of over an hour")
+            return False
+        return True
+
+    def _holds(self, error: Exception) -> bool:
+        try:
+            return bool(self.on(error))  # type: ignore[operator]
+        except Exception as mistake:  # else on_error would take it for the record's
+            raise as_fatal(mistake, "a retry_on that takes every error") from error
 
     def call(self, f: Callable[..., T], *args: Any) -> T:
         # tenacity costs microseconds a call, so it takes over only after a first failure.
         try:
             return f(*args)
-        except self.on as error:
-            if not self.retries:
+        except Exception as error:
+            is_of_other_class = isinstance(self.on, type | tuple) and not isinstance(error, self.on)
+            if not self.retries or is_of_other_class:
                 raise
             first = [error]
 
@@ -61,10 +86,10 @@ class Retry:
         return await AsyncRetrying(**self._policy())(attempt)
 
     def _policy(self) -> dict[str, Any]:
-        from tenacity import retry_if_exception_type, stop_after_attempt
+        from tenacity import retry_if_exception, stop_after_attempt
 
         return {
-            "retry": retry_if_exception_type(self.on),
+            "retry": retry_if_exception(self._is_worth_a_retry),
             "stop": stop_after_attempt(self.retries + 1),
             "wait": _wait,
             "reraise": True,

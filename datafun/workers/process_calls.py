@@ -3,7 +3,7 @@
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import (
     BrokenExecutor,
     Executor,
@@ -12,9 +12,11 @@ from concurrent.futures import (
     ThreadPoolExecutor,
     wait,
 )
+from contextlib import suppress
 from dataclasses import dataclass
+from shutil import rmtree
 from threading import RLock
-from time import perf_counter
+from time import monotonic, perf_counter, sleep
 from typing import Any, NamedTuple
 
 from datafun.errors import RunError
@@ -24,15 +26,19 @@ from datafun.util import arguments
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, shorten
 from datafun.workers.processes import Processes, cores
-from datafun.workers.worker import Pool, Worker
+from datafun.workers.visits import Visit, claims_folder, process_name
+from datafun.workers.worker import Pool
 
 _MOST_DEATHS = 3
 #: A worker that pickles larger than this is sent only to processes that turn out to lack it.
 _LARGE = 256 * 1024
 _TASK_SECONDS, _TASK_BYTES = 0.03, 2 * 1024**2
 
-#: In a worker's process: its `Worker` for each of the latest pools.
-_workers: dict[str, Worker] = {}
+#: How long workers that have something to close are given to end their calls, and to be found.
+_GRACE_SECONDS = 5.0
+
+#: In a worker's process: what it keeps for each of the latest pools.
+_visits: dict[str, Visit] = {}
 _MOST_KEPT = 4
 
 
@@ -84,24 +90,39 @@ class _Answer(NamedTuple):
     pickled: bytes = b""
     seconds: float = 0
     packed_error: dict[str, Any] | None = None
+    #: The process, if it now has something to close.
+    keeper: Hashable = None
 
 
 def _call(token: str, new_worker: bytes | None, inputs: bytes) -> _Answer | None:
     """In the other process. `None` means that it needs `new_worker`."""
+    visit = _visits.get(token)
     try:
-        worker = _workers.get(token)
-        if worker is None:
+        if visit is None:
             if new_worker is None:
                 return None
-            worker = _workers[token] = _loaded(new_worker)()
-            for old in list(_workers)[:-_MOST_KEPT]:
-                if dropped := _workers.pop(old, None):
-                    dropped.close()
+            visit = _visits.setdefault(token, Visit(token, _loaded(new_worker)()))
+            for old in list(_visits)[:-_MOST_KEPT]:
+                if old in _visits and not _visits[old].is_used:  # else its pool ends it
+                    _visits.pop(old).close()
         began = perf_counter()
-        result = worker(_loaded(inputs))
-        return _Answer(pickled_result(result), perf_counter() - began)
+        result = visit(_loaded(inputs))
+        answer = _Answer(pickled_result(result), perf_counter() - began)
     except Exception as error:
-        return _Answer(packed_error=pack_error(error))
+        answer = _Answer(packed_error=pack_error(error))
+    return answer._replace(keeper=process_name()) if visit and visit.is_used else answer
+
+
+def _end_visit(token: str) -> _Answer:
+    """In the other process."""
+    if (visit := _visits.pop(token, None)) is None:
+        sleep(0.02)  # so that the next such call goes to another process
+        return _Answer(keeper=process_name())
+    try:
+        visit.close()
+    except Exception as error:
+        return _Answer(packed_error=pack_error(error), keeper=process_name())
+    return _Answer(keeper=process_name())
 
 
 def _loaded(data: bytes) -> Any:
@@ -151,7 +172,10 @@ class ProcessPool(Pool):
         self._new_worker, self._token = new_worker, os.urandom(8).hex()
         self.width, self._label = width, label
         self._is_owned = executor is None
-        if _is_dask(executor):
+        self._client = executor if _is_dask(executor) else None
+        #: The processes that have something to close.
+        self._keepers: set[Hashable] = set()
+        if self._client:
             executor = executor.get_executor(pure=False)
         self._executor: Any = Processes.start(width, label) if self._is_owned else executor
         self._unread: dict[_ProcessCall, None] = {}
@@ -162,6 +186,10 @@ class ProcessPool(Pool):
     @property
     def chunk_size(self) -> int:
         return self._chunk_size.items
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self._keepers)
 
     def submit(self, inputs: list[Any], items: int | None = None) -> _ProcessCall:
         """`items` is the number of elements, where each input is not one."""
@@ -189,6 +217,8 @@ class ProcessPool(Pool):
     def result(self, call: _ProcessCall) -> Any:
         answer = self._answer(call)
         del self._unread[call]
+        if answer.keeper:
+            self._keepers.add(answer.keeper)
         if answer.packed_error:
             raise unpack_error(answer.packed_error)
         if call.items:
@@ -220,7 +250,7 @@ class ProcessPool(Pool):
                 raise error
             if call.executor is not self._executor:  # another thread has sent it again
                 return
-            self._executor.kill()
+            self._kill()
             self._executor = Processes.start(self.width, self._label)
             for each in list(self._unread):
                 if not each.future.done() or each.future.exception():
@@ -236,10 +266,45 @@ class ProcessPool(Pool):
         with self._lock:
             self._is_closed = True
             futures = [call.future for call in list(self._unread)]
-        if not self._is_owned:
-            for future in futures:
-                future.cancel()
-        elif wait(futures, 0.1).not_done or any(future.exception() for future in futures):
-            self._executor.kill()
-        else:
-            self._executor.shutdown()
+        self._note_keepers(futures)
+        if not self._is_owned:  # loky cannot kill a pool that holds a cancelled call
+            futures = [future for future in futures if not future.cancel()]
+        if self._keepers or self._is_owned:
+            wait(futures, _GRACE_SECONDS if self._keepers else 0.1)
+            self._note_keepers(futures)
+        is_idle = all(future.done() and not future.exception() for future in futures)
+        try:
+            self._end_visits(is_idle)
+        finally:
+            if self._is_owned and is_idle and not self._keepers:
+                self._executor.shutdown()
+            elif self._is_owned:
+                self._kill()
+
+    def _kill(self) -> None:
+        self._executor.kill()
+        self._keepers.clear()
+        rmtree(claims_folder(self._token), ignore_errors=True)
+
+    def _note_keepers(self, futures: "list[Future[_Answer | None]]") -> None:
+        for future in futures:
+            if future.done() and not future.cancelled() and not future.exception():
+                answer = future.result()
+                self._keepers.update([answer.keeper] if answer and answer.keeper else [])
+
+    def _end_visits(self, is_idle: bool) -> None:
+        """No executor can address one process, so calls go out until each keeper has had one."""
+        answers: list[_Answer] = []
+        deadline = monotonic() + _GRACE_SECONDS
+        with suppress(RuntimeError, OSError):  # it is broken, or the interpreter is exiting
+            if self._keepers and self._client:
+                answers += self._client.run(_end_visit, self._token).values()
+                self._keepers.clear()
+            while self._keepers and monotonic() < deadline:
+                sent = [self._executor.submit(_end_visit, self._token) for _ in range(self.width)]
+                done = wait(sent, None if is_idle and self._is_owned else _GRACE_SECONDS).done
+                answers += (future.result() for future in done)
+                self._keepers -= {answer.keeper for answer in answers}
+        for answer in answers:
+            if answer.packed_error:
+                raise unpack_error(answer.packed_error)

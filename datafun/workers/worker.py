@@ -35,6 +35,11 @@ class Pool(ABC):
         """How many inputs make a call that is worth its journey."""
         return 1
 
+    @property
+    def is_used(self) -> bool:
+        """Whether its workers keep something that was costly to make."""
+        return False
+
     @abstractmethod
     def submit(self, inputs: list[Any]) -> Ticket: ...
 

@@ -20,6 +20,7 @@ from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, listing, shorten
 from datafun.util.sizes import live_size
 from datafun.util.snapshots import IMMUTABLE, snapshots, snapshots_if_reused
+from datafun.workers.workplace import Workplace
 
 _BLOCK_BYTES = 512 * 1024
 
@@ -96,6 +97,10 @@ class Branch(Party):
         self.cancellation.cancel()
 
     def work(self) -> None:
+        with Workplace():
+            self._work()
+
+    def _work(self) -> None:
         if isinstance(made := self.call(), Coroutine):
             made.close()
             raise TypeError("A step cannot be async. Give its dataset's map an async function.")

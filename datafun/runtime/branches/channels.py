@@ -13,6 +13,7 @@ from typing import Any
 
 from datafun.engine.cancellation import Cancelled
 from datafun.engine.context import StepContext
+from datafun.engine.pauses import PAUSE_SECONDS
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.errors import RunError
@@ -98,14 +99,17 @@ class Inbox:
         self._load = 0
         self._changed.notify_all()
 
-    def get(self) -> Block | None:
+    def get(self, timeout: float | None = None) -> Block | None:
+        """The next block: an empty one if none comes in time, and `None` at the end."""
         with self._changed:
             self.is_awaited = True
             self._changed.notify_all()  # a waiting producer may now be in a circle
-            self._changed.wait_for(
-                lambda: not self.is_empty or not self.producers or self.is_closed
+            has_news = self._changed.wait_for(
+                lambda: not self.is_empty or not self.producers or self.is_closed, timeout
             )
             self.is_awaited = False
+            if not has_news:
+                return iter(())
             if self._is_cancelled:
                 raise Cancelled
             if self.is_closed:
@@ -164,15 +168,15 @@ class Inlet(Source):
                 "used. Call fork() on it for several results, or cache()."
             )
         context.resources.callback(self.inbox.close)
-        return _InletCursor(self.inbox)
+        return _InletCursor(self.inbox, PAUSE_SECONDS if context.scope.urgency else None)
 
 
 class _InletCursor(Cursor):
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox = inbox
+    def __init__(self, inbox: Inbox, timeout: float | None) -> None:
+        self._inbox, self._timeout = inbox, timeout
 
     def blocks(self) -> Iterator[Block]:
-        return iter(self._inbox.get, None)
+        return iter(lambda: self._inbox.get(self._timeout), None)
 
     def save(self) -> None:
         return None

@@ -8,7 +8,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.steps import Block, Node
-from datafun.engine.traits import Traits
+from datafun.engine.traits import Traits, Urgency
 from datafun.errors import RunError
 from datafun.runtime.concurrent.options import Calls
 from datafun.runtime.concurrent.workers import CallResult, error_of
@@ -35,12 +35,32 @@ _CALLS_PER_THREAD, _CHUNKS_PER_PROCESS = 16, 4
 OutputsOf = Callable[[Any, Any], Iterable[Any]]
 
 
+@dataclass
+class _Quota:
+    """For a step of whose outputs only the first few will be taken."""
+
+    outputs: int
+    #: How many calls beyond those may be made, in case some give nothing.
+    spare: int
+    under_way: int = 0
+
+    @property
+    def room(self) -> int:
+        return max(self.outputs, 1) + self.spare - self.under_way
+
+    def settle(self, calls: int, outputs: int) -> None:
+        self.under_way -= calls
+        self.outputs -= outputs
+        self.spare += max(calls - outputs, 0)  # or a rare match would be sought a few at a time
+
+
 class _ChunkOfCalls(Pending):
     def __init__(
         self, inputs: Inputs, ticket: Ticket, outputs_of: OutputsOf, context: StepContext
     ) -> None:
         super().__init__(inputs, ticket)
         self._outputs_of, self._context = outputs_of, context
+        self.quota: _Quota | None = None
         #: How many of its outputs a serial `flat_map` gave before a checkpoint.
         self.skip = 0
 
@@ -61,6 +81,9 @@ class _ChunkOfCalls(Pending):
                 parts += self._failed(error_of(error), element, origin), Outputs(values, origins)
         if self.skip and isinstance(parts[0], Outputs):
             parts[0] = outputs_between(parts[0], self.skip)
+        if self.quota:
+            outputs = sum(len(part.values) for part in parts if isinstance(part, Outputs))
+            self.quota.settle(len(result), outputs)
         return parts
 
     def _failed(self, error: Exception, element: Any, origin: Origin | None) -> Failed | Raised:
@@ -81,6 +104,7 @@ class _UnderWay:
     pool: Pool
     queue: ReadAhead
     watch: ReuseWatch
+    quota: _Quota | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,23 +112,36 @@ class Concurrent(Node):
     """Runs for a `map`, `filter` or `flat_map`, whose checkpoints it shares."""
 
     kind = "Concurrent"
-    traits = Traits(holds_failures=True, holds_records=True)
+    traits = Traits(holds_failures=True, holds_records=True, urgency=Urgency.RESULTS)
     f: Callable[[Any], Any]
     calls: Calls
     outputs_of: OutputsOf
+    #: Each input gives one output, in order.
+    is_one_to_one: bool = False
+
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        return most_taken if self.is_one_to_one else None
 
     def start(self, context: StepContext, saved: Any) -> _UnderWay:
-        from datafun.runtime.concurrent.pools import LocalPool, open_pool
+        from datafun.runtime.concurrent.pools import Lease, LocalPool
 
-        pool = open_pool(self.f, self.calls, context.label, context.resources)
+        lease = Lease(context.step, self.f, self.calls, context.label)
+        pool, quota = lease.pool, None
+        if context.demand.most_taken is not None:
+            quota = _Quota(context.demand.most_taken, 0 if self.is_one_to_one else pool.width - 1)
 
         def submit(inputs: Inputs) -> _ChunkOfCalls:
-            return _ChunkOfCalls(inputs, pool.submit(inputs.values), self.outputs_of, context)
+            chunk = _ChunkOfCalls(inputs, pool.submit(inputs.values), self.outputs_of, context)
+            if quota:
+                chunk.quota = quota
+                quota.under_way += len(inputs.values)
+            return chunk
 
         each = _CALLS_PER_THREAD if isinstance(pool, LocalPool) else _CHUNKS_PER_PROCESS
         queue = ReadAhead(
             context.scope.report, pool.width * each, pool.width, submit, self.calls.ordered
         )
+        context.resources.callback(lambda: lease.end(is_idle=not queue))
         match saved:
             case {"held": held}:
                 restore_held(queue, held, context.scope)
@@ -115,7 +152,7 @@ class Concurrent(Node):
                 begun = submit(Inputs([element]))
                 begun.skip = sent
                 queue.put(begun)
-        return _UnderWay(pool, queue, ReuseWatch(context.warn_of_reuse))
+        return _UnderWay(pool, queue, ReuseWatch(context.warn_of_reuse), quota)
 
     def hold(self, failure: Failure, state: _UnderWay, context: StepContext) -> None:
         state.queue.hold(failure)
@@ -125,8 +162,9 @@ class Concurrent(Node):
 
     def process(self, elements: Block, state: _UnderWay, context: StepContext) -> Block:
         pool, queue, locate, end = state.pool, state.queue, context.locate, object()
+        quota, is_empty = state.quota, True
         while True:
-            while queue.is_full or queue.is_ready:
+            while queue.is_full or queue.is_ready or (quota and queue and quota.room <= 0):
                 for block in queue.deliver():
                     yield from block
             try:
@@ -136,13 +174,17 @@ class Concurrent(Node):
                 queue.put(Raised(error))
                 break
             if element is end:
+                if is_empty:  # the source is idle
+                    queue.send()
                 return
+            is_empty = False
             if element is IDLE:
                 queue.send()
                 continue
             state.watch.see(element)
             queue.gather(element, locate())
-            if len(queue.gathered) >= pool.chunk_size or queue.chunks < pool.width:
+            size = min(pool.chunk_size, quota.room) if quota else pool.chunk_size
+            if len(queue.gathered) >= size or queue.chunks < pool.width:
                 queue.send()
         yield from self.finish(state, context)
 

@@ -2,23 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, isasyncgenfunction, iscoroutinefunction
 from time import sleep
-from types import FunctionType
 from typing import Any, Literal, Self, TypedDict
 
 from datafun.engine.failures import OnError
 from datafun.util import arguments
+from datafun.util.coroutines import is_async as is_async
 from datafun.util.rate_limit import RateLimit
 from datafun.util.reprs import shorten
-from datafun.util.retry import Errors, Retry
+from datafun.util.retry import Retry, RetryOn
 from datafun.util.snapshots import snapshot
+
+#: Timers take no infinity.
+_LONGEST_TIMEOUT = 10**6
 
 
 class CallOptions(TypedDict, total=False):
     on_error: OnError
     retries: int
-    retry_on: Errors
+    retry_on: RetryOn
+    timeout: float | None
     rate: float | None
     workers: int | None
     using: Literal["threads", "processes"]
@@ -26,40 +29,58 @@ class CallOptions(TypedDict, total=False):
     ordered: bool
 
 
-def is_async(f: Any) -> bool:
-    if type(f) is FunctionType and not f.__dict__:  # the usual case; an attribute may mark one
-        return bool(f.__code__.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR))
-    either = f, type(f).__call__
-    return any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in either)
-
-
 @dataclass(frozen=True)
 class Guarded:
-    """A function with its retries. Each try waits for its turn."""
+    """A function with its retries. Each try waits for its turn, and then has `timeout` seconds."""
 
     func: Callable[[Any], Any]
     retry: Retry
     rate_limit: RateLimit | None
+    timeout: float | None = None
 
     def __call__(self, element: Any) -> Any:
-        return self.retry.call(self._paced if self.rate_limit else self.func, element)
+        is_plain = self.rate_limit is None and self.timeout is None
+        return self.retry.call(self.func if is_plain else self._try, element)
 
-    def _paced(self, element: Any) -> Any:
-        sleep(self.rate_limit.delay() if self.rate_limit else 0)
-        return self.func(element)
+    def _try(self, element: Any) -> Any:
+        if self.rate_limit:
+            sleep(self.rate_limit.delay())
+        if self.timeout is None:
+            return self.func(element)
+        from datafun.workers.timeouts import call_within
+
+        return call_within(self.timeout, self.func, element)
 
     async def call_async(self, element: Any) -> Any:
         if self.retry.retries:
-            return await self.retry.call_async(self._paced_async, element)
-        return await self._paced_async(element)
+            return await self.retry.call_async(self._try_async, element)
+        return await self._try_async(element)
 
-    async def _paced_async(self, element: Any) -> Any:
-        import asyncio
-
+    async def _try_async(self, element: Any) -> Any:
         if self.rate_limit:
+            import asyncio
+
             await asyncio.sleep(self.rate_limit.delay())
+        if self.timeout is None:
+            return await self._awaited(element)
+        from datafun.workers.timeouts import await_within
+
+        return await await_within(self.timeout, self._awaited, element)
+
+    async def _awaited(self, element: Any) -> Any:
         made = self.func(element)
         return [snapshot(item) async for item in made] if hasattr(made, "__anext__") else await made
+
+
+def _check_retry_on(retry_on: object) -> None:
+    if callable(retry_on) and not isinstance(retry_on, type) and not is_async(retry_on):
+        return
+    for kind in retry_on if isinstance(retry_on, tuple) else (retry_on,):
+        if not (isinstance(kind, type) and issubclass(kind, Exception)):
+            raise TypeError(
+                "retry_on must be an exception class, a tuple of them, or a plain function that "
+                f"takes the error, not {shorten(kind)}"
+            )
 
 
 @dataclass(frozen=True)
@@ -67,7 +88,7 @@ class Calls:
     """The options but for `on_error`, whose function stays in the caller."""
 
     retries: int = 0
-    retry_on: Errors = Exception
+    retry_on: RetryOn = Exception
     rate: float | None = None
     workers: int | None = None
     using: str = "threads"
@@ -75,6 +96,7 @@ class Calls:
     ordered: bool = True
     #: One for the step, so that it holds from one pass to the next, as in the rounds of `repeat`.
     rate_limit: RateLimit | None = field(default=None, compare=False)
+    timeout: float | None = None
 
     @classmethod
     def checked(cls, f: object, options: CallOptions) -> Self:
@@ -97,11 +119,10 @@ class Calls:
             check_executor(calls.executor)
         if calls.is_elsewhere and is_async(f):
             raise ValueError("An async function runs on an event loop. Drop using= and executor=.")
-        kinds = calls.retry_on if isinstance(calls.retry_on, tuple) else (calls.retry_on,)
-        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
-            raise TypeError(
-                f"retry_on must be an exception class or a tuple of them, not {shorten(kinds[0])}"
-            )
+        _check_retry_on(calls.retry_on)
+        if calls.timeout is not None:
+            seconds = min(arguments.positive("timeout", calls.timeout), _LONGEST_TIMEOUT)
+            calls = replace(calls, timeout=seconds)
         return calls
 
     @property
@@ -112,5 +133,10 @@ class Calls:
     def is_concurrent(self) -> bool:
         return self.workers is not None or self.is_elsewhere
 
+    @property
+    def has_guards(self) -> bool:
+        """Whether a serial step must call its function through `guarded`."""
+        return bool(self.retries or self.rate or self.timeout)
+
     def guarded(self, f: Callable[[Any], Any]) -> Guarded:
-        return Guarded(f, Retry(self.retries, self.retry_on), self.rate_limit)
+        return Guarded(f, Retry(self.retries, self.retry_on), self.rate_limit, self.timeout)

@@ -1,18 +1,23 @@
 """Where a concurrent step's calls run: on threads, an event loop or processes."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from contextvars import copy_context
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from threading import get_ident
 from typing import Any
 
 from datafun.runtime.concurrent.options import Calls, is_async
 from datafun.runtime.concurrent.workers import AsyncFunctionWorker, FunctionWorker, error_of
 from datafun.util.reprs import function_name
-from datafun.workers.executors import EventLoop, Threads
+from datafun.workers.executors import Threads
 from datafun.workers.process_calls import ProcessPool, shipped, width_of
+from datafun.workers.reader_thread import JOIN_TIMEOUT
 from datafun.workers.worker import NewWorker, Pool, Worker
+from datafun.workers.workplace import Workplace, current_workplace
 
 
 class LocalPool(Pool):
@@ -27,13 +32,30 @@ class LocalPool(Pool):
         #: These know their waiting calls. For any other executor, the pool keeps track.
         self._own_threads = executor if isinstance(executor, Threads) else None
         self._unfinished: set[Future[Any]] = set()
+        #: For the threads of a user's executor, which have none of their own.
+        self._workplaces: dict[int, Workplace] = {}
+        self._indexes = count()
+
+    @property
+    def is_used(self) -> bool:
+        if self._own_threads:
+            return self._own_threads.is_used
+        return any(each.is_used for each in list(self._workplaces.values()))
 
     def submit(self, inputs: list[Any]) -> "Future[Any]":
-        future = self._executor.submit(self._call, inputs)
+        future = self._executor.submit(self._call if self._is_owned else self._visit, inputs)
         if not self._own_threads:
             self._unfinished.add(future)
             future.add_done_callback(self._unfinished.discard)
         return future
+
+    def _visit(self, inputs: list[Any]) -> Any:
+        thread = get_ident()
+        if thread not in self._workplaces:
+            self._workplaces[thread] = Workplace(partial(int, next(self._indexes)))
+        context = copy_context()
+        context.run(self._workplaces[thread].enter)
+        return context.run(self._call, inputs)
 
     def _call(self, inputs: list[Any]) -> Any:
         thread = get_ident()
@@ -49,10 +71,57 @@ class LocalPool(Pool):
 
     def close(self) -> None:
         self.cancel()
-        if self._is_owned:
-            self._executor.shutdown()
-        for worker in list(self._workers.values()):
-            worker.close()
+        with ExitStack() as closing:
+            for worker in list(self._workers.values()):
+                closing.callback(worker.close)
+            if self._is_owned:
+                self._executor.shutdown()
+            else:
+                self._leave_executor(closing)
+
+    def _leave_executor(self, closing: ExitStack) -> None:
+        """A workplace is not closed under a call."""
+        running = self._unfinished.copy()
+        if self.is_used:
+            running = wait(running, JOIN_TIMEOUT).not_done
+        if not running:
+            closing.callback(self._close_workplaces)
+        for future in running:
+            future.add_done_callback(self._close_after_last)
+
+    def _close_after_last(self, future: "Future[Any]") -> None:
+        if not self._unfinished:
+            self._close_workplaces()
+
+    def _close_workplaces(self) -> None:
+        with ExitStack() as closing:
+            for workplace in list(self._workplaces.values()):
+                closing.callback(workplace.close)
+
+
+class Lease:
+    """A step's pool for one pass. Workers that have loaded something stay for its next in the run.
+
+    That is the next round of `repeat`, or the next task of `parallel`.
+    """
+
+    def __init__(self, key: object, f: Callable[[Any], Any], calls: Calls, label: str) -> None:
+        self._key, self._f, self._workplace = key, f, current_workplace()
+        earlier: Lease | None = self._workplace.take_back(key)
+        if earlier and earlier._f == f:
+            self.pool: Pool = earlier.pool
+            self._resources: ExitStack = earlier._resources
+            return
+        if earlier:
+            earlier._resources.close()
+        self._resources = ExitStack()
+        self.pool = open_pool(f, calls, label, self._resources)
+
+    def end(self, is_idle: bool) -> None:
+        if is_idle and self.pool.is_used:
+            self._workplace.offer(self._key, self, self._resources.close)
+        else:
+            self._resources.close()
 
 
 def open_pool(f: Callable[[Any], Any], calls: Calls, label: str, resources: ExitStack) -> Pool:
@@ -61,14 +130,15 @@ def open_pool(f: Callable[[Any], Any], calls: Calls, label: str, resources: Exit
         local = _local_pool(f, calls, calls.executor, width)
         resources.callback(local.close)
         return local
-    new_worker = partial(FunctionWorker, f if calls.rate else calls.guarded(f), packs_errors=True)
+    in_process = Calls(timeout=calls.timeout) if calls.rate else calls
+    new_worker = partial(FunctionWorker, in_process.guarded(f), packs_errors=True)
     pickled = shipped(new_worker, f"The function {function_name(f)} of step {label!r}")
     processes = ProcessPool(pickled, width, calls.executor, label)
     if not calls.rate:
         resources.callback(processes.close)
         return processes
     # A rate is kept in one place: threads here wait their turn, then call a process.
-    threads = _local_pool(partial(_call_in, processes), calls, None, width)
+    threads = _local_pool(partial(_call_in, processes), replace(calls, timeout=None), None, width)
     for last_first in threads.close, processes.close, threads.cancel:
         resources.callback(last_first)
     return threads
@@ -79,6 +149,8 @@ def _local_pool(
 ) -> LocalPool:
     guarded = calls.guarded(f)
     if is_async(f):
+        from datafun.workers.event_loop import EventLoop
+
         return LocalPool(partial(AsyncFunctionWorker, guarded), EventLoop(width), width, True)
     new_worker = partial(FunctionWorker, guarded, packs_errors=False)
     return LocalPool(new_worker, executor or Threads(width), width, is_owned=executor is None)

@@ -161,9 +161,10 @@ class ParallelCursor(Cursor):
         with closing(self._pool):
             for _ in self._sending():
                 # Unless it is full, each worker has its next task before the caller takes one.
-                while queue.is_full or (queue.chunks > self._width and queue.is_ready):
+                least = 0 if self._feed.is_idle else self._width + 1
+                while queue.is_full or (queue.chunks >= least and queue.is_ready):
                     yield from queue.deliver()
-                if self._cut.in_caller and self._context.scope.pauses:
+                if (self._cut.in_caller or self._feed.is_idle) and self._context.scope.pauses:
                     yield iter(())
             yield from queue.deliver_all()
         self._feed.all_delivered()

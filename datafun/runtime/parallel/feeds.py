@@ -7,11 +7,13 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from datafun.engine.context import StepContext
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.held_failures import restore_held, save_held
+from datafun.engine.idle_sources import NOTHING_YET
 from datafun.engine.partitions import OpenBatch, PartitionCursor, PartitionedSource, RawBatch
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
+from datafun.engine.traits import Urgency
 from datafun.engine.wanted import WHOLE_RECORDS
 from datafun.runtime.parallel.task import WholePartition
 from datafun.util.counting import Counted
@@ -47,7 +49,15 @@ def share_of(inputs: Inputs) -> Share:
     return share
 
 
+def _hurried(context: StepContext) -> Scope:
+    """A reducer gives nothing before the end, so an idle source holds nothing back."""
+    return context.scope if context.demand.reducer else context.scope.hurried(Urgency.RESULTS)
+
+
 class Feed(ABC):
+    #: The source had nothing when it was last asked.
+    is_idle = False
+
     @abstractmethod
     def shares(self, size: Callable[[], int]) -> Iterator[Share | None]:
         """Each task's share, of about `size()` items. `None` only lets the caller deliver."""
@@ -70,7 +80,7 @@ class PartitionFeed(PartitionCursor, Feed):
     ) -> None:
         # What is wanted of the workers' outputs says nothing of what they need.
         demand = replace(context.demand, wanted=WHOLE_RECORDS)
-        super().__init__(source, replace(context, demand=demand), saved)
+        super().__init__(source, replace(context, demand=demand, scope=_hurried(context)), saved)
         self._reducer = context.demand.reducer
         self._shares_files, self._items_sent = shares_files, 0
 
@@ -99,17 +109,18 @@ class PartitionFeed(PartitionCursor, Feed):
             return False
         return self._reducer is not None or self._source.is_bounded(partition)
 
-    def shares(self, size: Callable[[], int]) -> Iterator[Share]:
+    def shares(self, size: Callable[[], int]) -> Iterator[Share | None]:
         share, deadline = Share(), 0.0
         found, copies = self.blocks(), self._source.traits.may_reuse_elements
         self._context.resources.callback(found.close)
         try:
             for each in found:
-                if isinstance(each, Share):
+                self.is_idle = isinstance(each, OpenBatch) and each.batch is NOTHING_YET
+                if isinstance(each, Share) or self.is_idle:
                     if share.items:
                         yield share
                         share = Share()
-                    yield each
+                    yield None if self.is_idle else each
                     continue
                 while True:
                     if not share.items:
@@ -188,7 +199,7 @@ class ElementFeed(Feed):
         # What a checkpoint held waits here, as the workers start with the first pull.
         inner, held = saved or (None, [])
         self._held: list[Any] = held
-        scope = replace(context.scope, report=queue.hold)
+        scope = replace(_hurried(context), report=queue.hold)
         # The workers' steps may ask for origins, even where no later step does.
         demand = replace(context.demand.of_input(), origins=True)
         self._pass = context.resources.enter_context(Pass(plan, scope, inner, demand))
@@ -200,13 +211,17 @@ class ElementFeed(Feed):
         yield None
         most, deadline = size(), monotonic() + _GATHER_SECONDS
         for block in self._pass.blocks_to_hold():
+            self.is_idle = True
             for element in block:
+                self.is_idle = False
                 queue.gather(element, locate())
                 if len(queue.gathered) >= most or monotonic() > deadline or queue.is_full:
                     queue.send()
                     yield None
                     most, deadline = size(), monotonic() + _GATHER_SECONDS
-            if self._context.scope.pauses:
+            if self.is_idle and not self._context.demand.reducer:
+                queue.send()
+            if self.is_idle or self._context.scope.pauses:
                 yield None
 
     def position(self, first_undelivered: Share | None) -> Any:

@@ -1,0 +1,128 @@
+"""`per_worker`: a function that each worker makes for itself."""
+
+import sys
+from collections.abc import Callable, Hashable
+from functools import partial
+from inspect import isawaitable, iscoroutinefunction
+from threading import get_ident
+from typing import Any, NoReturn
+
+from datafun.errors import RunError
+from datafun.util import arguments
+from datafun.util.coroutines import is_async
+from datafun.util.fatal import as_fatal
+from datafun.util.reprs import describe_error, function_name, shorten
+from datafun.util.snapshots import snapshot
+from datafun.workers.timeouts import off_the_clock
+from datafun.workers.workplace import Workplace, current_workplace
+
+
+class PerWorker:
+    """It holds no state: what it makes is kept by the workplace that it is called in."""
+
+    def __init__(self, factory: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+        self.factory, self.args, self.kwargs = factory, args, kwargs
+        self.__name__ = function_name(factory)
+
+    def __repr__(self) -> str:
+        return f"per_worker({self.__name__})"  # its arguments may be secret
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        workplace = current_workplace()
+        key = self._key(workplace)
+        if (f := workplace.kept.get(key)) is None:
+            workplace.is_used = True
+            with off_the_clock():
+                try:
+                    f = self._kept(self.factory(*self.args, **self.kwargs), workplace, key)
+                except Exception as error:
+                    self._fail(error, workplace, key)
+        return f(*args, **kwargs)
+
+    def _key(self, workplace: Workplace) -> Hashable:
+        is_on_loop = workplace.host and sys.modules["asyncio"]._get_running_loop()
+        return self if is_on_loop else (self, get_ident())
+
+    def _kept(self, made: Any, workplace: Workplace, key: Hashable) -> Any:
+        if not callable(made):
+            raise TypeError(
+                f"The factory of per_worker must give a function or an object with __call__, but "
+                f"{self.__name__} gave {shorten(made)}"
+            )
+        workplace.keep(key, made, partial(_close, made, workplace))
+        return made
+
+    def _fail(self, error: Exception, workplace: Workplace, key: Hashable) -> NoReturn:
+        """The calls that are already on their way do not try the factory again."""
+
+        def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+            again = RunError(f"The factory {self.__name__} has failed: {describe_error(error)}")
+            raise as_fatal(again, repr(self)) from error
+
+        workplace.keep(key, refuse, bool)
+        raise as_fatal(error, repr(self))
+
+
+class AsyncPerWorker(PerWorker):
+    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        workplace = current_workplace()
+        key = self._key(workplace)
+        if key not in workplace.kept:
+            with off_the_clock():
+                await self._make(workplace, key)
+        result = workplace.kept[key](*args, **kwargs)
+        if hasattr(result, "__anext__"):
+            return [snapshot(item) async for item in result]
+        return await result if isawaitable(result) else result
+
+    async def _make(self, workplace: Workplace, key: Hashable) -> None:
+        from asyncio import Lock
+
+        workplace.is_used = True
+        async with workplace.kept.setdefault((Lock, key), Lock()):
+            if key in workplace.kept:
+                return
+            try:
+                made = self.factory(*self.args, **self.kwargs)
+                is_made = callable(made) or not isawaitable(made)
+                self._kept(made if is_made else await made, workplace, key)
+            except Exception as error:
+                self._fail(error, workplace, key)
+
+
+def _close(made: Any, workplace: Workplace) -> None:
+    close, aclose = getattr(made, "close", None), getattr(made, "aclose", None)
+    if close and not workplace.host and not iscoroutinefunction(close):
+        close()
+    elif close or aclose:
+        from datafun.workers.event_loop import current_host
+
+        (workplace.host or current_host()).clean_up(partial(_call_on_loop, aclose or close))
+
+
+async def _call_on_loop(close: Any) -> None:
+    if isawaitable(result := close()):
+        await result
+
+
+def _gives_async(factory: Any) -> bool:
+    while isinstance(factory, partial):
+        factory = factory.func
+    if isinstance(factory, type):
+        return is_async(factory.__call__)
+    return is_async(factory)
+
+
+def per_worker(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+    """A function for any step, which each thread, process or event loop makes for itself.
+
+    A worker calls `factory(*args, **kwargs)` once, uses the callable that it gives, and calls that
+    one's `close` or `aclose` when the run ends. It is async if `factory` is an `async def`, or a
+    class whose `__call__` is one.
+
+    >>> from operator import itemgetter
+    >>> dfn.load(["ab", "cd"]).map(dfn.per_worker(itemgetter, 0), workers=2).collect()
+    ['a', 'c']
+    """
+    kind = AsyncPerWorker if _gives_async(arguments.function("factory", factory)) else PerWorker
+    return kind(factory, args, kwargs)
