@@ -29,6 +29,7 @@ from datafun.engine.tally import Counts, Gauge, Stats, Tally, along, stats_of
 from datafun.errors import CheckpointError
 from datafun.util.origins import Locate
 from datafun.util.snapshots import snapshots
+from datafun.workers.exits import closed_at_exit
 
 #: Takes a stage and its way to receive, and gives one that also watches the messages.
 Observer: TypeAlias = Callable[[Stage, Receive], Receive]
@@ -74,7 +75,8 @@ class Pass:
         receive = observer(stage, stage.receive) if observer else stage.receive
         if stage.tally:
             receive = self._counting(stage, stage.tally, receive)
-        if not self.scope.pauses or stage is self._stages[-1]:
+        scope = self.scope if observer else stage.contexts[0].scope
+        if not scope.pauses or stage is self._stages[-1]:
             return receive
         # A fused stage's block is no longer than its input's.
         return receive if isinstance(stage, FusedStage) else Pausing(receive)
@@ -260,7 +262,8 @@ def _check_repeatable(plan: Plan, scope: Scope) -> None:
         if step.traits.is_random:
             raise CheckpointError(
                 f"Step {scope.labels[plan.steps[-1]]!r} resumes by running its input again, but "
-                f"step {scope.labels[step]!r} differs on each pass. Give that a seed."
+                f"step {scope.labels[step]!r} differs on each pass. Give that a seed, or "
+                "no timeout."
             )
 
 
@@ -273,6 +276,7 @@ def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scop
         with ExitStack() as resources:
             optimizes = os.environ.get("DATAFUN_OPTIMIZE") != "0"
             scope = Scope(labels, list(labels), reporter, epoch, resources=resources)
+            resources.enter_context(scope.workplace)
             yield replace(scope, optimizes=optimizes, tally=Tally() if counts else None)
     finally:
         reporter.warn_of_skipped()
@@ -292,7 +296,12 @@ def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
 def iterate(
     plan: Plan, to_hold: bool = False, demand: Demand = ELEMENTS_ONLY
 ) -> Generator[Any, None, None]:
+    return closed_at_exit(_iterate(plan, to_hold, demand))
+
+
+def _iterate(plan: Plan, to_hold: bool, demand: Demand) -> Generator[Any, None, None]:
     with running(plan, demand) as current:
+        current.scope.workplace.follow_generator()
         # Not through `elements`: one more iterator for each element would show in a cheap chain.
         for block in current.blocks_to_hold() if to_hold else current.blocks():
             yield from block

@@ -16,6 +16,7 @@ from datafun.engine.plan import Plan
 from datafun.engine.tally import Stats, Tally, stats_of
 from datafun.errors import CheckpointError
 from datafun.serialize.pickling import copied
+from datafun.workers.exits import closed_at_exit
 
 T = TypeVar("T")
 
@@ -76,7 +77,9 @@ class Checkpointed:
 
     def elements(self) -> Generator[Any, None, None]:
         try:
+            self._scope.workplace.follow_generator()
             yield None  # so that `finally` runs even if no element is asked for
+            self._scope.workplace.enter()  # this may be another thread
             for block in self.current.blocks():
                 yield from block
         except GeneratorExit:
@@ -149,7 +152,7 @@ class Run(_Chain[T]):
 
     @classmethod
     def _of(cls, checkpointed: Checkpointed) -> Self:
-        next(elements := checkpointed.elements())
+        next(elements := closed_at_exit(checkpointed.elements()))
         run = cls(elements)
         run._checkpointed, run._elements = checkpointed, elements
         return run

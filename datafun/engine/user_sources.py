@@ -1,13 +1,14 @@
 """Sources whose elements come from the user's own objects."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any, Protocol, TypeAlias
 
 from datafun.engine.context import StepContext
+from datafun.engine.idle_sources import batches_of, is_async_iterable
 from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import NO_TRAITS, Traits
@@ -16,16 +17,6 @@ from datafun.serialize.attributes import plain_attributes
 from datafun.serialize.digest import digest
 from datafun.serialize.plain_json import is_json
 from datafun.util.reprs import function_name, shorten
-
-
-@contextmanager
-def _closed_after(elements: Iterable[Any]) -> Iterator[Iterable[Any]]:
-    try:
-        yield elements
-    finally:
-        if isinstance(elements, Generator):
-            elements.close()
-
 
 #: Takes what begins a pass over a user's elements, and gives those that the source is to have.
 Through: TypeAlias = Callable[[Callable[[], Iterable[Any]], StepContext], Iterable[Any]]
@@ -37,8 +28,7 @@ class UserSource(PartitionedSource[P]):
     through: Through | None = None
 
     def _batch(self, begin: Callable[[], Iterable[Any]], context: StepContext) -> RawBatches:
-        with _closed_after(self.through(begin, context) if self.through else begin()) as elements:
-            yield RawBatch(elements)
+        yield from batches_of(self.through(begin, context) if self.through else begin(), context)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,7 +40,7 @@ class IterableSource(UserSource[None]):
 
     @cached_property
     def traits(self) -> Traits:
-        if isinstance(self.data, Iterator):
+        if isinstance(self.data, Iterator | AsyncIterator):
             why = "it reads a one-shot iterator. Give load the generator function, uncalled."
             return Traits(one_shot=True, may_reuse_elements=True, why_not_resumable=why)
         if isinstance(self.data, set | frozenset):
@@ -94,17 +84,18 @@ class IterableSource(UserSource[None]):
         if self.traits.one_shot and self.through:
             # Through `chain`, so that the user's generator is not closed with the pass.
             yield from self._batch(partial(chain, self.data), context)
-        elif self.traits.one_shot or type(self.data) in (list, range):
+        elif self.traits.one_shot:
+            yield from batches_of(self.data, context, closes=False)
+        elif type(self.data) in (list, range):
             yield RawBatch(self.data)
         else:
             yield from self._batch(self._begin, context)
 
-    def _begin(self) -> Iterator[Any]:
+    def _begin(self) -> Any:
         made = self.data if _is_iterable(self.data) else self.data()
         if not _is_iterable(made):
             raise TypeError(f"{self.detail} must yield or return elements, not {shorten(made)}")
-        elements: Iterator[Any] = iter(made)
-        return elements
+        return made if is_async_iterable(made) else iter(made)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_passes"}
@@ -114,7 +105,8 @@ class IterableSource(UserSource[None]):
 
 
 def _is_iterable(data: Any) -> bool:
-    return hasattr(type(data), "__iter__") or hasattr(type(data), "__getitem__")
+    kind = type(data)
+    return hasattr(kind, "__iter__") or hasattr(kind, "__getitem__") or is_async_iterable(data)
 
 
 class Owner(Protocol):

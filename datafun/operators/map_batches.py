@@ -14,7 +14,7 @@ from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.steps import Block, Node
 from datafun.engine.tables import Table
-from datafun.engine.traits import CALLS_SERIALLY, Traits
+from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
 from datafun.errors import RunError
 from datafun.formats.batch_kinds import KINDS, as_kind, result_rows, settled_result
 from datafun.operators.gathering import Batch, Gatherer, Stretch
@@ -154,6 +154,7 @@ class MapBatches(Node):
             takes_tables=self.format == "arrow",
             gives_tables=True,
             batch_size=self.size,
+            urgency=Urgency.RESULTS if self._is_concurrent else Urgency.NONE,
         )
 
     @property
@@ -167,18 +168,24 @@ class MapBatches(Node):
     def settings(self) -> dict[str, Any]:
         return {"size": self.size, "format": self.format}
 
-    def _open_pool(self, context: StepContext) -> Pool:
-        from datafun.runtime.concurrent.pools import open_pool
-
+    @cached_property
+    def _on_batch(self) -> _OnBatch:
         may_call_again = self.on_error != "raise" or self.calls.retries > 0
         copies = may_call_again and self.format in ("rows", "columns")
-        f = (_AsyncOnBatch if is_async(self.f) else _OnBatch)(self.f, self.format, copies)
-        if self._is_concurrent:
-            return open_pool(f, self.calls, context.label, context.resources)
-        return _Serial(self.calls.guarded(f))
+        return (_AsyncOnBatch if is_async(self.f) else _OnBatch)(self.f, self.format, copies)
+
+    def _open_pool(self, context: StepContext, is_idle: Callable[[], bool]) -> Pool:
+        from datafun.runtime.concurrent.pools import Lease
+
+        if not self._is_concurrent:
+            return _Serial(self.calls.guarded(self._on_batch))
+        lease = Lease(context.step, self._on_batch, self.calls, context.label)
+        context.resources.callback(lambda: lease.end(is_idle()))
+        return lease.pool
 
     def start(self, context: StepContext, saved: Any) -> _UnderWay:
-        pool, saved = self._open_pool(context), saved or {"gathered": [], "held": []}
+        saved = saved or {"gathered": [], "held": []}
+        pool = self._open_pool(context, is_idle=lambda: not queue)
 
         def call(batch: Batch) -> _Call:
             return _Call(batch, pool, context, travels=self.calls.is_elsewhere)
@@ -187,7 +194,9 @@ class MapBatches(Node):
             return call(Batch([Stretch.of_rows(inputs.values, list(inputs.origins or ()))]))
 
         most = pool.width * _BATCHES_PER_WORKER if self._is_concurrent else 1
-        queue = ReadAhead(context.scope.report, most, pool.width, call_again, self.calls.ordered)
+        queue: ReadAhead = ReadAhead(
+            context.scope.report, most, pool.width, call_again, self.calls.ordered
+        )
         restore_held(queue, saved["held"], context.scope)
         gatherer = Gatherer(self.size, saved["gathered"], locates_each=self.on_error != "raise")
         return _UnderWay(gatherer, queue, call)

@@ -1,6 +1,6 @@
 """Python's own iterables, and pandas, Polars and Arrow tables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,8 +18,12 @@ T = TypeVar("T", covariant=True)
 class IterableDataset(DatasetSource[T]):
     """Streams an iterable, a generator function's elements, or a table's rows."""
 
-    def __init__(self, data: Iterable[T] | Callable[[], Iterable[T]], **kwargs: Any) -> None:
-        ways_to_read = "__call__", "__iter__", "__getitem__", "__arrow_c_stream__"
+    def __init__(
+        self,
+        data: Iterable[T] | AsyncIterable[T] | Callable[[], Iterable[T] | AsyncIterable[T]],
+        **kwargs: Any,
+    ) -> None:
+        ways_to_read = "__call__", "__iter__", "__getitem__", "__aiter__", "__arrow_c_stream__"
         if not any(hasattr(data, way) for way in ways_to_read):
             raise TypeError(
                 "load needs a dataset's id, a path, an iterable or a generator function, "

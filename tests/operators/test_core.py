@@ -137,7 +137,7 @@ def test_pipe_remembers_its_group():
         (lambda d: dfn.load("a.csv", encoding="utf9"), "encoding cannot be"),
         (lambda d: dfn.load("a.csv", types={"a": "int"}), "must be a function"),
         (lambda d: dfn.load(5), "load needs"),
-        (lambda d: d.write("a.xlsx"), "format="),
+        (lambda d: d.write("a.docx"), "format="),
         (lambda d: d.write("a.csv", rows_per_file=3), "{part}"),
         (lambda d: d.write("a.jsonl", spreadsheet=True), "does not apply"),
     ],

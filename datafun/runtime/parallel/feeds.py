@@ -8,11 +8,13 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from datafun.engine.context import StepContext
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.held_failures import restore_held, save_held, saved_origins
+from datafun.engine.idle_sources import NOTHING_YET
 from datafun.engine.partitions import OpenBatch, PartitionCursor, PartitionedSource, RawBatch
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
+from datafun.engine.traits import Urgency
 from datafun.engine.wanted import WHOLE_RECORDS
 from datafun.runtime.parallel.task import WholePartition
 from datafun.util.counting import Counted
@@ -48,7 +50,15 @@ def share_of(inputs: Inputs) -> Share:
     return share
 
 
+def _hurried(context: StepContext) -> Scope:
+    """A reducer gives nothing before the end, so an idle source holds nothing back."""
+    return context.scope if context.demand.reducer else context.scope.hurried(Urgency.RESULTS)
+
+
 class Feed(ABC):
+    #: The source had nothing when it was last asked.
+    is_idle = False
+
     @abstractmethod
     def shares(self, size: Callable[[], int]) -> Iterator[Share | None]:
         """Each task's share, of about `size()` items. `None` only lets the caller deliver."""
@@ -73,7 +83,7 @@ class PartitionFeed(PartitionCursor, Feed):
     ) -> None:
         # What is wanted of the workers' outputs says nothing of what they need.
         demand = replace(context.demand, wanted=WHOLE_RECORDS)
-        super().__init__(source, replace(context, demand=demand), saved)
+        super().__init__(source, replace(context, demand=demand, scope=_hurried(context)), saved)
         self._reducer = context.demand.reducer
         self._shares_files, self._items_sent = shares_files, 0
         self._has_fixed_tasks = bool(context.demand.cut and context.demand.cut.task_size)
@@ -105,18 +115,24 @@ class PartitionFeed(PartitionCursor, Feed):
             return False
         return bool(self._reducer or self._has_fixed_tasks) or self._source.is_bounded(partition)
 
-    def shares(self, size: Callable[[], int]) -> Iterator[Share]:
+    def shares(self, size: Callable[[], int]) -> Iterator[Share | None]:
         share, deadline = Share(), 0.0
         patience = inf if self._has_fixed_tasks else _GATHER_SECONDS
         found, copies = self.blocks(), self._source.traits.may_reuse_elements
         self._context.resources.callback(found.close)
         try:
             for each in found:
-                if isinstance(each, Share):
+                self.is_idle = isinstance(each, OpenBatch) and each.batch is NOTHING_YET
+                if self.is_idle and self._has_fixed_tasks:
+                    yield None
+                    continue
+                if isinstance(each, Share) or self.is_idle:
                     if share.items:
                         yield share
                         share = Share()
-                    if each.parts:
+                    if self.is_idle:
+                        yield None
+                    elif each.parts:
                         yield each
                     continue
                 while True:
@@ -196,7 +212,7 @@ class ElementFeed(Feed):
         # What a checkpoint held waits here, as the workers start with the first pull.
         inner, held = saved or (None, [])
         self._held: list[Any] = held
-        scope = replace(context.scope, report=queue.hold)
+        scope = replace(_hurried(context), report=queue.hold)
         # The workers' steps may ask for origins, even where no later step does.
         demand = replace(context.demand.of_input(), origins=True)
         self._pass = context.resources.enter_context(Pass(plan, scope, inner, demand))
@@ -208,13 +224,17 @@ class ElementFeed(Feed):
         yield None
         most, deadline = size(), monotonic() + _GATHER_SECONDS
         for block in self._pass.blocks_to_hold():
+            self.is_idle = True
             for element in block:
+                self.is_idle = False
                 queue.gather(element, locate())
                 if len(queue.gathered) >= most or monotonic() > deadline or queue.is_full:
                     queue.send()
                     yield None
                     most, deadline = size(), monotonic() + _GATHER_SECONDS
-            if self._context.scope.pauses:
+            if self.is_idle and not self._context.demand.reducer:
+                queue.send()
+            if self.is_idle or self._context.scope.pauses:
                 yield None
 
     def position(self, first_undelivered: Share | None) -> Any:
@@ -239,13 +259,15 @@ class BatchFeed(ElementFeed):
         self._held = []
         yield None
         for block in self._pass.blocks_to_hold():
+            self.is_idle = True
             for element in block:
+                self.is_idle = False
                 self._values.append(element)
                 self._origins.append(self._pass.locate())
                 if len(self._values) == size():
                     self._send()
                     yield None
-            if self._context.scope.pauses:
+            if self.is_idle or self._context.scope.pauses:
                 yield None
         self._send()
 
