@@ -55,7 +55,8 @@ class _PrefetchCursor(Cursor):
         self._queue = ReadAhead(context.scope.report, n if self._chunk == 1 else _CHUNKS - 2)
         restore_held(self._queue, held, context.scope)
         self._thread = ReaderThread(self._queue)
-        self._tally = context.scope.tally and TallyAhead(context.scope.tally, context.resources)
+        owner = context.scope.tally
+        self._tally = TallyAhead(owner, context.resources) if owner else None
         scope = replace(
             context.scope, report=self._thread.hold, tally=self._tally, urgency=Urgency.NONE
         )
