@@ -6,7 +6,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
-from numbers import Number
+from math import floor
+from numbers import Number, Real
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -28,6 +29,8 @@ from datafun.util.reprs import function_name, shorten
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
+
+_ANY_TIME = datetime(2000, 10, 10, 10, 10, 10)
 
 
 def _exactly(value: Any, made: Any) -> Any:
@@ -78,18 +81,23 @@ class _FieldCaster:
         self._from_text: Any = converter(name, options)
         self._nulls = frozenset(options.null_values)
         formats = options.date_format
-        has_format = name in formats if isinstance(formats, Mapping) else bool(formats)
-        self._reads_digits = has_format and kind in (date, datetime)
+        form = formats.get(name) if isinstance(formats, Mapping) else formats
+        #: How many digits a time has in its form. As a number it has lost its leading zeros.
+        self._digits = len(_ANY_TIME.strftime(form)) if form and kind in (date, datetime) else 0
 
     def __call__(self, value: Any) -> Any:
-        if isinstance(value, str) or (self._reads_digits and type(value) is int):
+        if self._nulls and isinstance(value, Number) and str(value) in self._nulls:
+            return None
+        if self._digits and isinstance(value, Real) and value % 1 == 0:
+            value = str(floor(value)).zfill(self._digits)
+        if isinstance(value, str):
             try:
                 return self._from_text(value.value if isinstance(value, Enum) else str(value))
             except CellError as error:
                 raise DataError(f"The field{str(error).removeprefix('column')}") from None
         if value is None or is_missing(value):
             return None
-        if self._nulls and isinstance(value, Number) and str(value) in self._nulls:
+        if self._kind in (str, date, datetime) and is_nan(value):  # pandas' gap in any column
             return None
         if not is_built_in(self._kind):
             return self._kind(value)

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from types import CoroutineType
+from types import CoroutineType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import KnownFields
 from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.narrowed import Recall
+from datafun.engine.steps import Attributes
 from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT
 from datafun.engine.wanted import Everything, Needs, union
 from datafun.errors import DataError
 from datafun.operators.map import Map
+from datafun.serialize.attributes import plain_attributes
 from datafun.util import arguments
 from datafun.util.about_record import ListOfFields
 from datafun.util.coroutines import refuse
@@ -137,6 +139,11 @@ class Assign(Reshaping):
                 fields_used(f), needed if isinstance(needed, Everything) else needed - {name}
             )
         return needed
+
+    def attributes(self) -> Attributes | None:
+        """A changed constant only warns, as it is often the time of the run."""
+        constants = {name: f.value for name, f in self.argument.items() if type(f) is _Constant}
+        return Attributes(plain_attributes(SimpleNamespace(**constants))) if constants else None
 
     def fields_after(self, before: KnownFields) -> KnownFields:
         return before | dict.fromkeys(self.argument)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, count, groupby
+from itertools import chain, count, groupby, islice
 from operator import itemgetter
 from typing import Any
 
@@ -11,6 +11,7 @@ from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Everything, Needs
 from datafun.errors import RunError
+from datafun.formats.frames import table_rows
 from datafun.operators.map import outputs_of
 from datafun.operators.sort_order import orderable
 from datafun.operators.spilling import Spilling, warn_of_numerals
@@ -24,15 +25,20 @@ from datafun.util.reprs import function_name, shorten
 
 _ALL = Everything("hands whole records to its function")
 _ORDERS_LOOKED_AT = 100
+_NOTHING = object()
 _NUMBER, _ELEMENT = itemgetter(1), itemgetter(2)
 _NO_ORDER = "give order_by= values of one type; for None, as in (value is None, value)"
 
 
 class _Groups:
-    """Each group has a number that goes by its first place, and all is sorted by that."""
+    """Each group has a number that goes by its first place. On disk, all is sorted by that."""
 
     def __init__(self, spill: Spill) -> None:
         self.spill = spill
+        #: While they fit, each group's list: a value to order by, its element, and so on.
+        self.held: list[list[Any]] = []
+        self.held_budget = Budget(spill.memory * 0.7)
+        self.is_on_disk = False
         #: Entries are what to sort by, a group's number, an element, and a late group's key.
         self.sorter = spill.sorter(0.7)
         #: By its settled key, each group's number; and by that, its key.
@@ -57,6 +63,8 @@ class _Groups:
             return None
         self.numbers[stand_in] = len(self.keys)
         self.keys.append(key)
+        if not self.is_on_disk:
+            self.held.append([])
         if len(self.first_orders) < _ORDERS_LOOKED_AT:
             self.first_orders.append(order)
         self._room -= 1
@@ -71,8 +79,8 @@ class _Groups:
 class _Turn:
     """One group's elements. After its turn they are gone, and reading on must not seem to end."""
 
-    def __init__(self, key: Any, entries: Iterator[Any]) -> None:
-        self._key, self._entries = key, entries
+    def __init__(self, key: Any, elements: Block) -> None:
+        self._key, self._elements = key, elements
         self._is_taken = self.is_over = False
 
     def __call__(self) -> Block:
@@ -82,7 +90,7 @@ class _Turn:
                 "with records.collect() or records.cache()."
             )
         self._is_taken = True
-        return chain(map(_ELEMENT, self._entries), self._end())
+        return chain(self._elements, self._end())
 
     def _end(self) -> Block:
         if self.is_over:
@@ -121,14 +129,35 @@ class MapGroups(Spilling):
         stray = possible_field(self.key, self.name, "group_by")
         elements = warning_of_field(elements, self.key, stray, context)
         try:
-            state.sorter.extend(self._entries(state, context)(elements))
+            if not state.is_on_disk and not self._fits(elements, state, context):
+                self._move_to_disk(state)
+            if state.is_on_disk:
+                entry = f"yield {'(number, order)' if self.order_by else 'number'}, number, x"
+                state.sorter.extend(self._loop(entry, state, context)(elements))
         except TypeError as error:
             self._explain(error, state, context)
             raise
         yield from ()
 
-    def _entries(self, state: _Groups, context: StepContext) -> Callable[[Block], Block]:
-        """The loop is generated, to keep up with one written by hand."""
+    def _fits(self, elements: Block, state: _Groups, context: StepContext) -> bool:
+        """Add elements to the groups' lists, until they end or those are too large."""
+        add, budget = self._loop("held[number] += order, x", state, context), state.held_budget
+        while (last := add(islice(elements, budget.step))) is not _NOTHING:
+            if budget.exceeded(state.held, last):
+                return False
+        return True
+
+    def _move_to_disk(self, state: _Groups) -> None:
+        state.is_on_disk = True
+        while state.held:
+            own, number = state.held.pop(), len(state.held)
+            state.sorter.extend(
+                ((number, order) if self.order_by else number, number, element)
+                for order, element in zip(own[::2], own[1::2], strict=True)
+            )
+
+    def _loop(self, statement: str, state: _Groups, context: StepContext) -> Callable[[Block], Any]:
+        """It is generated, to keep up with one written by hand. It returns the last element."""
         lines, values = reading(self.key, "key", "x", "key_f")
         if self.order_by:
             read_order, named = reading(self.order_by, "order", "x", "order_f")
@@ -139,7 +168,7 @@ class MapGroups(Spilling):
                 "    order = orderable(order, 'Filter out NaN.')",
             ]
         body = [
-            "order, find = None, state.numbers.get",
+            "x, order, find, held = nothing, None, state.numbers.get, state.held",
             "try:",
             "    for x in elements:",
             "        try:",
@@ -151,11 +180,13 @@ class MapGroups(Spilling):
             "        except Exception as error:",
             "            context.blame(error, x)",
             "            raise",
-            f"        yield {'(number, order)' if self.order_by else 'number'}, number, x",
+            f"        {statement}",
             "except TypeError as error:",
             "    state.passing = error",
             "    raise",
+            "return x",
         ]
+        values["nothing"] = _NOTHING
         values |= {"state": state, "context": context, "plain": PLAIN_KEYS, "orderable": orderable}
         return define("elements", body, values)
 
@@ -170,19 +201,35 @@ class MapGroups(Spilling):
         if error is not state.passing:
             context.annotate(error, f", the records cannot be put in order: {_NO_ORDER}")
 
-    def finish(self, state: _Groups, context: StepContext) -> Block:
-        warn_of_numerals(state.first_orders, context)
+    def _from_memory(self, state: _Groups) -> Iterator[tuple[Any, Block]]:
+        for key, own in zip(state.keys, state.held, strict=True):
+            orders, elements = own[::2], own[1::2]
+            own.clear()
+            places = range(len(elements))
+            in_order = sorted(places, key=orders.__getitem__) if self.order_by else places
+            yield key, map(elements.__getitem__, in_order)
+
+    def _from_disk(self, state: _Groups) -> Iterator[tuple[Any, Block]]:
+        if state.late:
+            self._move_to_disk(state)
+            state.sorter.extend(self._late_entries(state.late))
+        for number, group in groupby(state.sorter.sorted(), _NUMBER):
+            first = next(group)
+            key = state.keys[number] if number < len(state.keys) else first[3]
+            yield key, map(_ELEMENT, chain([first], group))  # noqa: B031
+
+    def _in_order(self, state: _Groups, context: StepContext) -> Iterator[tuple[Any, Block]]:
         try:
-            if state.late:
-                state.sorter.extend(self._late_entries(state.late))
-            entries = state.sorter.sorted()
+            is_spilled = state.is_on_disk or state.late
+            yield from self._from_disk(state) if is_spilled else self._from_memory(state)
         except TypeError as error:
             self._explain(error, state, context)
             raise
-        for number, group in groupby(entries, _NUMBER):
-            first = next(group)
-            key = state.keys[number] if number < len(state.keys) else first[3]
-            turn = _Turn(key, chain([first], group))  # noqa: B031
+
+    def finish(self, state: _Groups, context: StepContext) -> Block:
+        warn_of_numerals(state.first_orders, context)
+        for key, elements in self._in_order(state, context):
+            turn = _Turn(key, elements)
             try:
                 result = self.f(key, self.as_dataset(turn))
                 yield from result if type(result) is list else _outputs(result)
@@ -198,4 +245,4 @@ def _outputs(result: Any) -> Block:
             f"The function of map_groups must give the items to pass on, not {shorten(result)}. "
             "For one, return it in a list, or yield it."
         )
-    return outputs_of(result)
+    return table_rows(result) or outputs_of(result)

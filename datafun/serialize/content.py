@@ -80,7 +80,8 @@ def object_parts(value: Any) -> list[Any] | None:
         items = value.tolist()
         # A long double has no Python form, and gives itself.
         return [str(items) if type(items) is kind else items, _array_traits(value)]
-    if reducer := copyreg.dispatch_table.get(kind):  # as for `str | None`, or a compiled pattern
+    # As for `str | None`, or a compiled pattern. Importing Dask adds one for every error.
+    if not isinstance(value, BaseException) and (reducer := copyreg.dispatch_table.get(kind)):
         return _pickled_parts(reducer(value))
     return _pickled_parts(value.__reduce_ex__(4))
 

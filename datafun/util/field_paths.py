@@ -23,6 +23,8 @@ class Found(NamedTuple):
     steps: tuple[Any, ...]
     value: Any
     is_reached: bool = True
+    #: It is the value of one of a map's pairs.
+    is_in_pair: bool = False
 
 
 def is_path(name: object) -> bool:
@@ -61,6 +63,10 @@ def _member(value: Any, name: Any) -> Found | None:
 
 
 def _item(value: Any, name: str) -> Found | None:
+    if type(value) is list and not _INDEX.fullmatch(name):  # Arrow gives a map as its pairs
+        for at, pair in enumerate(value):
+            if type(pair) is tuple and len(pair) == 2 and pair[0] == name:
+                return Found((at, 1), pair[1], is_in_pair=True)
     if isinstance(value, str | bytes) or not _INDEX.fullmatch(name):
         return None
     found = _member(value, int(name))
@@ -120,7 +126,7 @@ def changed(value: Any, steps: tuple[Any, ...], change: Callable[[Any, Any], obj
         change(copy, steps[0])
     else:
         copy[steps[0]] = changed(copy[steps[0]], steps[1:], change)
-    return copy
+    return tuple(copy) if type(value) is tuple else copy
 
 
 def replaced(record: Any, steps: tuple[Any, ...], value: Any) -> Record:
@@ -130,7 +136,9 @@ def replaced(record: Any, steps: tuple[Any, ...], value: Any) -> Record:
 
 def without(record: Any, fields: Iterable[Found]) -> Record:
     kept = fields_of(record)
-    reached = {found.steps for found in fields if found.is_reached}
+    reached = {
+        found.steps[: -1 if found.is_in_pair else None] for found in fields if found.is_reached
+    }
     for steps in sorted(reached, key=_removal_order, reverse=True):
         kept = changed(kept, steps, lambda copy, step: copy.pop(step))
     return kept
@@ -182,7 +190,10 @@ def _last_found(record: Any, path: str) -> tuple[str, str, Any] | None:
 
 def is_past_a_list(record: Any, path: str) -> bool:
     _, rest, value = _last_found(record, path) or ("", "", None)
-    return isinstance(value, list) and bool(_INDEX.fullmatch(rest.partition(".")[0]))
+    if not isinstance(value, list):
+        return False
+    is_map = all(type(pair) is tuple for pair in value)
+    return is_map or bool(_INDEX.fullmatch(rest.partition(".")[0]))
 
 
 def _where_it_ends(record: Any, path: str) -> str:

@@ -1,10 +1,11 @@
 """Objects that count as records: dataclasses, named tuples, pydantic models and msgspec structs.
 
-Neither pydantic nor msgspec is imported here: an object of theirs shows that they are.
+They are known without importing pydantic or msgspec.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from functools import lru_cache, partial
 from typing import Any
 
@@ -21,7 +22,17 @@ def _of_named_tuple(value: Any) -> Record:
 
 
 def _of_model(value: Any) -> Record:
-    return dict(iter(value))  # with its extra fields
+    """The fields of its `model_dump`: the extra and the computed ones, but no excluded one."""
+    declared = getattr(type(value), "model_fields", {})
+    own = {name: item for name, item in value if not getattr(declared.get(name), "exclude", None)}
+    return own | _attributes(tuple(getattr(type(value), "model_computed_fields", ())), value)
+
+
+def _of_struct(value: Any) -> Record:
+    from msgspec import UNSET
+
+    record = _attributes(value.__struct_fields__, value)
+    return {name: item for name, item in record.items() if item is not UNSET}
 
 
 @lru_cache(maxsize=1024)
@@ -34,7 +45,7 @@ def record_reader(kind: type) -> Callable[[Any], Record] | None:
     if is_dataclass(kind):
         return partial(_attributes, tuple(field.name for field in fields(kind)))
     if hasattr(kind, "__struct_fields__"):
-        return partial(_attributes, kind.__struct_fields__)
+        return _of_struct
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
     return _of_model if ("pydantic", "BaseModel") in bases else None
 
@@ -64,12 +75,14 @@ def plain_records(elements: list[Any]) -> list[Any]:
 
 
 def _with_dicts(value: Any) -> Any:
-    """A named tuple inside a record stays a tuple."""
+    """An enum is its value. A named tuple inside a record stays a tuple."""
     if type(value) is list:
         return value if _ATOMS.issuperset(map(type, value)) else list(map(_with_dicts, value))
     if type(value) is dict:
         if _ATOMS.issuperset(map(type, value.values())):
             return value
         return dict(zip(value, map(_with_dicts, value.values()), strict=True))
+    if isinstance(value, Enum):
+        return _with_dicts(value.value)
     record = None if isinstance(value, tuple | dict) else as_record(value)
     return value if record is None else _with_dicts(record)

@@ -1,5 +1,6 @@
 """Which items count as changed."""
 
+import copyreg
 import re
 import sqlite3
 from array import array
@@ -84,3 +85,11 @@ def test_an_item_of_the_first_release_is_unchanged_and_then_held_to_its_dtype():
         store.execute("update datafun_items set content = '72d9ae621d62b00bc9b4e989'")
     assert not is_processed(np.zeros(2, "f4"))
     assert is_processed(np.zeros(2, "f8"))
+
+
+def test_an_error_in_an_item_is_the_same_once_another_library_pickles_errors(monkeypatch):
+    job = type("Idle", (dfn.Job,), {"key": "id"})("a.db")
+    items = [{"id": 1, "error": ValueError("a")}]
+    job.run(items)
+    monkeypatch.setitem(copyreg.dispatch_table, ValueError, lambda error: (ValueError, ("b",)))
+    assert job.run(items).unchanged == 1

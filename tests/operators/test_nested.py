@@ -154,3 +154,16 @@ def test_each_record_gets_its_own_constant():
     first, second = dfn.load([{}, {}]).assign(source="api", tags=[])
     first["tags"].append(1)
     assert second == {"source": "api", "tags": []}
+
+
+@pytest.mark.parametrize("value", [1122024, 1122024.0, numpy.int32(1122024)], ids=repr)
+def test_a_date_as_a_number_has_lost_its_leading_zero(value):
+    ds = dfn.load([{"d": value}, {"d": float("nan")}]).cast({"d": date}, date_format="%d%m%Y")
+    assert ds.collect() == [{"d": date(2024, 12, 1)}, {"d": None}]
+
+
+def test_resuming_with_another_constant_warns():
+    with dfn.load([{}]).assign(day="mon").open() as run:
+        state = run.state_dict()
+    with pytest.warns(dfn.DatafunWarning, match="another day"):
+        list(dfn.load([{}]).assign(day="tue").open(state))

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -215,3 +216,22 @@ def test_a_table_as_the_other_side(make):
     assert ds.merge(table, "id").collect() == [row]
     assert ds.concat(table).collect() == [{"id": 1}, row]
     assert ds.zip(table).collect() == [({"id": 1}, row)]
+
+
+def test_a_path_reaches_into_an_arrow_map():
+    ds = dfn.load([{"m": [("a", "1"), ("b", "2")]}, {"m": []}])
+    assert ds.select("m.b", missing_ok=True).collect() == [{"m.b": "2"}, {"m.b": None}]
+    assert ds.limit(1).drop("m.a").cast({"m.b": int}).collect() == [{"m": [("b", 2)]}]
+
+
+def test_objects_are_written_as_their_libraries_dump_them():
+    class User(pydantic.BaseModel):
+        role: Enum("Role", {"ADMIN": "a"})
+        password: str = pydantic.Field(exclude=True)
+
+        @pydantic.computed_field
+        def n(self) -> int:
+            return 2
+
+    dfn.load([User(role="a", password="p"), Struct(n=1, inner=msgspec.UNSET)]).write("a.csv")
+    assert dfn.load("a.csv").collect() == [{"role": "a", "n": "2"}, {"role": "", "n": "1"}]

@@ -227,3 +227,8 @@ def test_a_resumed_merge_remembers_the_keys_that_it_has_seen():
         state = run.state_dict()
     with pytest.raises(dfn.DataError, match="more than once"):
         list(ds.open(state))
+
+
+def test_a_function_of_a_group_may_give_a_frame():
+    ds = dfn.load([{"u": 1, "v": 2}])
+    assert ds.group_by("u").map_groups(lambda _, group: group.to_pandas()).collect() == ds.collect()

@@ -94,8 +94,9 @@ def test_faults_change_nothing(serve, name, kind):
 
 
 def test_after_a_cut_only_the_rest_is_fetched(serve):
-    server = serve(cut_once(static(CONTENT, TAGGED)))
-    assert dfn.load(server.url + "/a.jsonl").collect() == RECORDS
+    # More than buffers hold, as a client drops what is in them when it sees the cut.
+    server = serve(cut_once(static(CONTENT * 100, TAGGED)))
+    assert dfn.load(server.url + "/a.jsonl").count() == 100 * len(RECORDS)
     assert server.requests[-1].headers["range"].startswith("bytes=")
 
 
