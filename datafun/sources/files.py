@@ -49,7 +49,7 @@ def release_after_run(files: Iterable[File], scope: Scope) -> None:
 
 
 def fingerprints_of(files: Iterable[File]) -> dict[str, str | None]:
-    unversioned = (file for file in files if file.version is None and not file.is_pipe)
+    unversioned = (file for file in files if file.is_known_by_fingerprint and not file.is_pipe)
     return {file.path: file.lasting_fingerprint for file in unversioned}
 
 

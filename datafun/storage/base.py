@@ -51,6 +51,11 @@ class File:
         return self.path, self.size, self.version
 
     @property
+    def is_known_by_fingerprint(self) -> bool:
+        """Its `version` may stay the same when its content changes."""
+        return self.version is None
+
+    @property
     def lasting_fingerprint(self) -> str | None:
         """One that a later run can compare."""
         return str(self.fingerprint) if self.fingerprint else None
@@ -58,7 +63,7 @@ class File:
     @property
     def data_version(self) -> tuple[str, list[Any] | None]:
         """Its name, and all that would show a change, if anything would."""
-        version = self.lasting_fingerprint if self.version is None else self.version
+        version = self.lasting_fingerprint if self.is_known_by_fingerprint else self.version
         if version is None or self.is_pipe:
             return self.path, None
         place = self.location if "://" in self.location else os.path.abspath(self.location)

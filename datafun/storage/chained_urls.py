@@ -23,3 +23,20 @@ def chain_of(url: str) -> Chain:
     if not found:
         return Chain("", url, "")
     return Chain(found[1], found[2] or found[4], found[3] or "")
+
+
+def is_in_tar(url: str) -> bool:
+    chain = chain_of(url)
+    return bool(chain.after) and chain.own.startswith("tar://")
+
+
+def member_name(stored: str) -> str:
+    """A member's name as it stands in a chain, where `::` would end it."""
+    return re.sub(r"^(\.?/)+", "", stored).replace("::", "%3A%3A")
+
+
+def below(folder: str, pattern: str) -> str:
+    """The path of something in a folder, which may be in an archive."""
+    before, own, after = chain_of(folder)
+    inside = own if own.endswith("://") else own.rstrip("/") + "/"
+    return before + inside + pattern + after

@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, cast
 from zlib import crc32
 
 from datafun.storage.base import BLOCK, File, Pieces, Storage, changed
-from datafun.storage.chained_urls import chain_of
+from datafun.storage.chained_urls import chain_of, is_in_tar
 from datafun.storage.fsspec_caches import drop_stale_copy
 from datafun.storage.fsspec_lookups import Info, entries, look_up, walk
 from datafun.storage.fsspec_systems import Systems
 from datafun.storage.globs import MAGIC, Glob, split
-from datafun.storage.versions import differs, fingerprint, version
+from datafun.storage.versions import ARCHIVE_VERSION, differs, fingerprint, version
 from datafun.util.reprs import public_url
 
 
@@ -27,6 +27,11 @@ class _Listed(File):
     pattern: str = field(compare=False, repr=False)
     #: Its path there.
     listed_path: str = field(compare=False, repr=False)
+
+    @property
+    def is_known_by_fingerprint(self) -> bool:
+        is_in_archive = bool(self.fingerprint) and self.fingerprint[0] == ARCHIVE_VERSION
+        return self.version is None or is_in_archive
 
 
 def _folder_url(url: str, levels: int) -> str:
@@ -96,8 +101,15 @@ class FsspecStorage(Storage):
         )
 
     def find(self, pattern: str) -> list[File]:
-        system, path = self._locate(pattern)
         before, own, after = chain_of(pattern)
+        try:
+            system, path = self._locate(pattern)
+        except FileNotFoundError as error:
+            if "*" in after:  # archives may well match it, so it must not count as missing
+                error.add_note("datafun: this chain takes one archive. Give a list of such paths.")
+            elif after:
+                return []
+            raise
         found = look_up(system, path, public_url(pattern), self._systems.has_buckets(pattern))
         if found and found["type"] != "directory":
             return [self._file(pattern, pattern, path, found)]
@@ -188,6 +200,14 @@ class FsspecStorage(Storage):
                 if (size := size - len(piece)) <= 0:
                     break
         return checksum
+
+    def target(self, path: str) -> str:
+        if is_in_tar(path):
+            raise ValueError(
+                f"{public_url(path)} is in a tar archive, which cannot be written to. Write the "
+                "file, and pack it afterwards."
+            )
+        return path
 
     def create(self, path: str) -> BinaryIO:
         self._systems.make_folder_for(path)
