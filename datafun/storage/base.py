@@ -12,6 +12,9 @@ from datafun.util.reprs import public_url
 #: How much is read and decoded at a time. Larger blocks fall out of the CPU's cache.
 BLOCK = 64 * 1024
 
+#: `bz2` has no error of its own, and raises an `OSError` with this text.
+BZIP2_DAMAGE = "Invalid data stream"
+
 Pieces: TypeAlias = Generator[bytes, None, None]
 
 

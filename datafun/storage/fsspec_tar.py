@@ -12,7 +12,7 @@ from fsspec import register_implementation
 from fsspec.implementations.tar import TarFileSystem
 
 from datafun.errors import DataError
-from datafun.storage.base import BLOCK
+from datafun.storage.base import BLOCK, BZIP2_DAMAGE
 from datafun.storage.chained_urls import chain_of, member_name
 from datafun.storage.versions import ARCHIVE_VERSION, fingerprint
 from datafun.util.reprs import public_url
@@ -45,8 +45,7 @@ class _TarSystem(TarFileSystem):  # type: ignore[misc]
         try:
             super().__init__(fo, compression=compression, **options)
         except (*_DAMAGE, OSError) as error:
-            is_from_bzip2 = str(error) == "Invalid data stream"
-            if not (isinstance(error, _DAMAGE) or is_from_bzip2):
+            if not isinstance(error, _DAMAGE) and str(error) != BZIP2_DAMAGE:
                 raise
             raise DataError(
                 f"{shown} is not one whole tar archive ({error}). If it is damaged or cut short, "

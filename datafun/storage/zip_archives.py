@@ -12,8 +12,8 @@ from io import BufferedReader
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
 from datafun.errors import DataError, DatafunError
-from datafun.storage.base import BLOCK, File, Pieces, Storage
-from datafun.storage.chained_urls import chain_of
+from datafun.storage.base import BLOCK, BZIP2_DAMAGE, File, Pieces, Storage
+from datafun.storage.chained_urls import chain_of, member_name
 from datafun.storage.globs import Glob, split
 from datafun.util.reprs import public_url
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _CLUTTER = re.compile(r"(?i)(^|/)(__MACOSX/|(\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)$)")
 #: Its signature, and the lengths of the name and the extra field that come before the data.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+#: The signature and the count of members in the record that follows the index, and in Zip64's.
+_END, _END_64 = struct.Struct("<4s6xH"), struct.Struct("<4s28xQ")
 _ENCRYPTED = 1
 _READ_AHEAD = 1024**2
 
@@ -106,6 +108,8 @@ class ZipStorage(Storage):
         try:
             with closing(_OpenArchive(archive)) as opened, ZipFile(opened.file) as zipped:
                 entries = zipped.infolist()
+                if not _is_whole_index(len(entries), opened.file):
+                    raise BadZipFile("its index does not list as many members as it should")
         except (BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
             raise DataError(
                 f"{archive.path} is not a whole zip archive ({error}). If it is damaged or cut "
@@ -114,7 +118,7 @@ class ZipStorage(Storage):
         self._has_listed = True
         members: dict[str, Member] = {}
         for entry in entries:
-            name = re.sub(r"^(\.?/)+", "", entry.filename.replace("\\", "/"))
+            name = member_name(entry.filename.replace("\\", "/"))
             if not name or name.endswith("/") or _CLUTTER.search(name):
                 continue
             if name in members:
@@ -203,6 +207,15 @@ class ZipStorage(Storage):
         self.target(path)
 
 
+def _is_whole_index(count: int, after_index: BinaryIO) -> bool:
+    """`zipfile` does not count, and a damaged length makes it take entries for a comment."""
+    end = after_index.read(_END_64.size)
+    if end.startswith(b"PK\x06\x06"):
+        return bool(_END_64.unpack(end)[1] == count)
+    # Without Zip64, packers let a count that is too large wrap around, or stop at the most.
+    return _END.unpack_from(end)[1] in (count % 2**16, min(count, 2**16 - 1))
+
+
 def _matches(index: dict[str, Member], pattern: str) -> list[Member]:
     if pattern in index:
         return [_asked_for(index[pattern], named=True)]
@@ -236,7 +249,9 @@ def _unpacked(member: Member, archive: BinaryIO) -> Pieces:
             f"{member.path} is packed by a method that Python lacks, such as Deflate64. "
             "Unpack it first."
         ) from None
-    except (BadZipFile, EOFError, struct.error, zlib.error, LZMAError) as error:
+    except (BadZipFile, EOFError, struct.error, zlib.error, LZMAError, OSError) as error:
+        if isinstance(error, OSError) and str(error) != BZIP2_DAMAGE:
+            raise
         raise DataError(
             f"{member.path} is damaged ({str(error) or 'it ends early'}), or the archive changed "
             "while it was read. Get it again."

@@ -165,3 +165,27 @@ def test_a_binary_file_is_named_to_a_text_reader(reader, kind, words):
         dfn.load([{"n": 1}]).write("data", kind)
     with pytest.raises(dfn.DataError, match=f"data is {words}"):
         dfn.load(reader, path="data", on_error="skip").collect()
+
+
+@pytest.mark.parametrize("is_zip64", [False, True])
+def test_an_index_that_has_lost_entries_raises(is_zip64, monkeypatch):
+    if is_zip64:
+        monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    content = bytearray(Path(zipped({f"{name}.csv": "n\n1\n" for name in "abc"})).read_bytes())
+    assert dfn.load("a.zip").count() == 3
+    content[content.index(b"PK\1\2") + 32] = 200
+    with pytest.raises(dfn.DataError, match=r"a\.zip is not a whole zip archive"):
+        dfn.load(put("a.zip", bytes(content))).count()
+
+
+def test_a_damaged_bzip2_member_is_named():
+    content = bytearray(Path(zipped({"a.csv": "n\n" * 999}, method=zipfile.ZIP_BZIP2)).read_bytes())
+    content[40] ^= 255
+    with pytest.raises(dfn.DataError, match=r"zip://a\.csv::a\.zip is damaged"):
+        dfn.load(put("a.zip", bytes(content))).count()
+
+
+def test_a_member_may_have_two_colons_in_its_name():
+    [record] = dfn.load(zipped({"x::y.csv": "n\n1\n"}), include_path=True)
+    assert record == {"n": "1", "path": "zip://x%3A%3Ay.csv::a.zip"}
+    assert numbers(dfn.load(record["path"])) == [1]
