@@ -1,7 +1,7 @@
 """`hive=`, `where=` and `types=`: what a source makes of `name=value` folders."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,8 @@ from datafun.storage.base import File
 from datafun.storage.globs import split
 from datafun.util import arguments
 from datafun.util.reprs import listing, shorten
+from itertools import chain, repeat
+from datafun.storage.chained_urls import chain_of
 
 
 @dataclass(kw_only=True)
@@ -45,6 +47,22 @@ class _FolderText(str):
     __hash__ = str.__hash__
 
 
+def _links(path: str) -> list[str]:
+    """The path of the archive, if there is one, and then the path in it."""
+    _, own, after = chain_of(path)
+    return [after.removeprefix("::"), own] if after else [path]
+
+
+def _spelled_out(pattern: str) -> list[int]:
+    """For each link, how many `name=value` folders stand above its first wildcard."""
+    return [len(folders_of(split(link)[0])) for link in _links(pattern)]
+
+
+def _folders_above(file: File, skip: Sequence[int] = ()) -> tuple[tuple[str, str | None], ...]:
+    links, counts = _links(file.location), chain(skip, repeat(0))
+    return tuple(each for link in links for each in folders_of(link)[next(counts) :])
+
+
 class Folders:
     def __init__(self, config: object, reader: Reader[Any]) -> None:
         self.hive, where = getattr(config, "hive", None), getattr(config, "where", None)
@@ -74,16 +92,16 @@ class Folders:
             files = list(filter(self._is_wanted, files))
         is_by_default = self.hive is None and self._reader.has_folder_fields
         if self.hive or is_by_default:
-            spelled_out = 0 if self.hive else len(folders_of(split(pattern)[0]))
+            spelled_out = [] if self.hive else _spelled_out(pattern)
             files = [self._with_fields(file, spelled_out) for file in files]
         if files and self._types.types and not (self._shares_types or self._where):
             self._check_types(files, self._types.types)
         return files
 
-    def _with_fields(self, file: File, spelled_out: int) -> File:
+    def _with_fields(self, file: File, spelled_out: Sequence[int]) -> File:
         if "=" not in file.location or (file.named and not self.hive):
             return file
-        return replace(file, folder_fields=tuple(folders_of(file.location)[spelled_out:]))
+        return replace(file, folder_fields=_folders_above(file, spelled_out))
 
     def _check_types(self, files: list[File], types: Mapping[str, Any]) -> None:
         found = {name for file in files for name, _ in file.folder_fields}
@@ -97,7 +115,7 @@ class Folders:
         assert self._where
         values = {
             name: self._typed(file, name, text, _FolderText)
-            for name, text in folders_of(file.location)
+            for name, text in _folders_above(file)
         }
         try:
             return bool(self._where(values))

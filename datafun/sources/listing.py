@@ -12,7 +12,7 @@ from datafun.formats.hive import glob_of
 from datafun.sources.subfolders import data_below, has_field_folder
 from datafun.sources.table_folders import is_bare_part, is_marker, table_warning
 from datafun.storage.base import File, Storage
-from datafun.storage.chained_urls import chain_of
+from datafun.storage.chained_urls import below, chain_of
 from datafun.storage.globs import MAGIC
 from datafun.storage.ranges import RANGE, expanded
 from datafun.storage.routing import scheme
@@ -40,6 +40,11 @@ def _endings_of(files: list[File]) -> tuple[str, ...]:
 def _is_folder(path: str, found: list[File]) -> bool:
     is_chained_url = "::" in path
     return not (MAGIC.search(path) or is_chained_url or any(file.named for file in found))
+
+
+def _is_folder_in_archive(path: str, found: list[File]) -> bool:
+    _, own, after = chain_of(path)
+    return bool(after) and not (MAGIC.search(own) or any(file.named for file in found))
 
 
 def _members(path: str, archives: list[File], storage: Storage) -> list[File]:
@@ -76,6 +81,8 @@ class Listing:
     pick: Callable[[list[File], str], list[File]] = _every
     #: A folder stands for its `name=value` subfolders too, even if it has files of its own.
     is_hive: bool = False
+    #: Not where the files are needed to find the format.
+    offers_missing_ok: bool = True
 
     def __str__(self) -> str:
         return ", ".join([*map(public_url, self.paths[:3]), *["..."] * (len(self.paths) > 3)])
@@ -102,8 +109,8 @@ class Listing:
                 found = storage.find(written)
                 path = written if found else path
             data = [file for file in found if not is_marker(file, path)]
-            below = self._in_field_folders(path, data, storage)
-            found, data = found + below, data + [f for f in below if not is_marker(f, path)]
+            deeper = self._in_field_folders(path, data, storage)
+            found, data = found + deeper, data + [f for f in deeper if not is_marker(f, path)]
             are_archives = is_zip(path) and not _is_folder(path, data)
             members = _members(path, data, storage) if are_archives else []
             unpacked = members if are_archives else data
@@ -114,14 +121,18 @@ class Listing:
                 table_warning(path, found + members, storage),
                 self._passed_over(path, unpacked) or self._members_passed_over(path, members),
                 self._archives_passed_over(path, unpacked),
-                self._passed_over_below(path, data, storage, has_field_folders=bool(below)),
+                self._passed_over_below(path, data, storage, has_field_folders=bool(deeper)),
             ]
         if any(doubts):
             warn("\n".join([*filter(None, doubts)][:3]))
         return files
 
     def _in_field_folders(self, path: str, own: list[File], storage: Storage) -> list[File]:
-        if not _is_folder(path, own) or (any(map(self._allows, own)) and not self.is_hive):
+        if any(map(self._allows, own)) and not self.is_hive:
+            return []
+        if _is_folder_in_archive(path, own):
+            return storage.find(below(path, "*=*/**"))
+        if not _is_folder(path, own):
             return []
         folder = path.rstrip("/") + "/"
         return storage.find(folder + "*=*/**") if has_field_folder(folder, storage) else []
@@ -229,9 +240,7 @@ class Listing:
                 f"{shown} matches {len(refused):,} file(s), such as {refused[0].path}, but none "
                 f"ends with {listing(self.endings or ())}. Change allowed_extensions=."
             )
-        is_no_folder = MAGIC.search(shown) or shown.lower().startswith(("http://", "https://"))
-        depth = "" if is_no_folder else f" (a folder's subfolders need {shown.rstrip('/')}/**)"
-        return (
-            f"No file matches {shown}{storage.where(path)}. Check the path{depth}, "
-            "or give missing_ok=True to read nothing."
-        )
+        is_no_folder = MAGIC.search(shown) or is_zip(path) or scheme(path) in ("http", "https")
+        depth = "" if is_no_folder else f" (a folder's subfolders need {below(shown, '**')})"
+        allow = ", or give missing_ok=True to read nothing" if self.offers_missing_ok else ""
+        return f"No file matches {shown}{storage.where(path)}. Check the path{depth}{allow}."

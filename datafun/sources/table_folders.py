@@ -63,8 +63,9 @@ def table_warning(path: str, found: Sequence[File], storage: Storage) -> str | N
 def _is_delta(path: str, found: Sequence[File], storage: Storage) -> bool:
     if any("/_delta_log/" in file.location for file in found):
         return True
-    root = _PARTITION_FOLDERS.sub("", split(path)[0])
-    return _has_match(storage, f"{root}_delta_log/*.json")
+    before, own, after = chain_of(path)
+    root = own if own.endswith("://") else _PARTITION_FOLDERS.sub("", split(own)[0])
+    return _has_match(storage, f"{before}{root}_delta_log/*.json{after}")
 
 
 def _is_iceberg(file: File, storage: Storage) -> bool:

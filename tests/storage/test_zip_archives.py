@@ -189,3 +189,32 @@ def test_a_member_may_have_two_colons_in_its_name():
     [record] = dfn.load(zipped({"x::y.csv": "n\n1\n"}), include_path=True)
     assert record == {"n": "1", "path": "zip://x%3A%3Ay.csv::a.zip"}
     assert numbers(dfn.load(record["path"])) == [1]
+
+
+def test_a_lake_in_an_archive_is_found_by_its_folder():
+    [path] = dfn.load([{"n": 1, "k": 2}]).write("lake/k={k}/{part}.parquet").paths
+    zipped({path: Path(path).read_bytes()})
+    for url in "zip://lake::a.zip", "zip://lake/::a.zip":
+        assert dfn.load(url).collect() == [{"n": 1, "k": 2}]
+        assert dfn.load("parquet", path=url, missing_ok=True).collect() == [{"n": 1, "k": 2}]
+
+
+def test_the_hint_at_subfolders_can_be_followed():
+    zipped({"d/s/a.csv": "n\n1\n"})
+    with pytest.raises(dfn.DatafunError, match=r"need zip://d/\*\*::a\.zip\)"):
+        dfn.load("csv", path="zip://d::a.zip").collect()
+    assert numbers(dfn.load("csv", path="zip://d/**::a.zip")) == [1]
+
+
+@pytest.mark.parametrize("path", ["in/*/*.zip", "zip://**::in/*/a.zip"])
+def test_folders_above_an_archive_give_fields(path):
+    for day in "12":
+        os.makedirs(f"in/day={day}")
+        zipped({"k=x/a.csv": "n\n1\n"}, f"in/day={day}/a.zip")
+    ds = dfn.load("csv", path=path, hive=True, where=lambda folders: folders["day"] == 2)
+    assert ds.collect() == [{"n": "1", "day": "2", "k": "x"}]
+
+
+def test_missing_ok_is_not_advised_where_it_cannot_help():
+    with pytest.raises(dfn.DatafunError, match=r"Check the path\. With no file, name the format"):
+        dfn.load("no.zip", missing_ok=True)
