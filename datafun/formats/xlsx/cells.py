@@ -1,6 +1,7 @@
 """A sheet's rows made into dicts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from functools import partial
@@ -14,6 +15,7 @@ from datafun.formats.xlsx.survey import Fault, column_letters
 
 #: Above this a float is whole only for want of digits.
 _EXACT_INTEGERS = 2.0**53
+_ANY_MOMENT = datetime(2000, 1, 1)
 
 
 class _FaultError(Exception):
@@ -48,16 +50,33 @@ def _unless_null(nulls: frozenset[str], read: Callable[[Any], Any], cell: Any) -
     return None if cell_text(cell).strip() in nulls else read(cell)
 
 
+def _date_digits(number: str, form: str) -> str:
+    """With the zeros that a number loses. `strptime` alone takes 1122024 for 11 February."""
+    padded = number.zfill(len(_ANY_MOMENT.strftime(form)))
+    with suppress(ValueError):
+        if datetime.strptime(padded, form).strftime(form) == padded:
+            return padded
+    raise _FaultError(
+        f"the number {number}, which is no date of the form {form!r}. Check date_format=; if it "
+        "means no value, list it in null_values=."
+    )
+
+
 def _typed(name: str, options: TypeOptions) -> Callable[[Any], Any]:
     """The user's marks and date format say how text is written, not what a number or date is."""
     unmarked = replace(options, decimal=".", thousands=None)
     of_text: Any = converter(name, options)
     of_number: Any = converter(name, unmarked)
     of_moment: Any = converter(name, replace(unmarked, date_format=None))
+    formats = options.date_format
+    form = formats.get(name) if isinstance(formats, Mapping) else formats
+    is_dated = (options.types or {}).get(name) in (date, datetime)
 
     def convert(cell: Any) -> Any:
         if type(cell) is str:
             return of_text(cell)
+        if form and is_dated and type(cell) in (int, float):
+            return of_text(_date_digits(cell_text(cell), form))
         return (of_moment if isinstance(cell, date) else of_number)(cell_text(_value(cell)))
 
     return convert

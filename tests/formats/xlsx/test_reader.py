@@ -265,3 +265,23 @@ def test_a_long_sheet_resumes_and_runs_in_workers():
     for taken in 80, 81, 82, 200:
         with ds.open(pickle.loads(states[taken - 1])) as run:
             assert list(run) == whole[taken:]
+
+
+@pytest.mark.parametrize(
+    ("number", "form", "day"),
+    [
+        (1122024, "%d%m%Y", date(2024, 12, 1)),
+        (11022024, "%d%m%Y", date(2024, 2, 11)),
+        (50112, "%y%m%d", date(2005, 1, 12)),
+        (2024112, "%Y%m%d", None),
+        (112024, "%d%m%Y", None),
+        (2024.10, "%Y.%m", None),
+    ],
+)
+def test_a_number_is_a_date_only_if_its_digits_come_back(number, form, day):
+    path, options = xlsx(["d"], [number]), {"types": {"d": date}, "date_format": form}
+    if day:
+        assert read(path, **options) == [{"d": day}]
+        return
+    with pytest.raises(dfn.DataError, match=f"cell A2 .* holds the number {number}, which is no"):
+        read(path, **options)
