@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -189,3 +190,21 @@ def test_inferred_types(source):
     put("a.csv", content := b"id,n\n007,1\n008,2\n")
     lines = '{"id":"007","n":1}\n{"id":"008","n":2}\n'
     assert cli(f"convert {source} - --types infer", content) == (0, lines, "")
+
+
+def test_the_format_of_a_folder_a_lake_or_a_zip_is_found():
+    dfn.load([{"n": 1, "k": 1}, {"n": 2, "k": 2}]).write("lake/k={k}/{part}.parquet")
+    with zipfile.ZipFile("z.zip", "w") as archive:
+        archive.write(put("d/a.jsonl", "1\n2\n3\n"))
+    assert cli("count lake") == (0, "2\n", "")
+    assert cli("count z.zip d") == (0, "6\n", "")
+    assert "Give --format" in cli("count lake d")[2]
+
+
+def test_a_sheet_and_a_footer():
+    from tests.formats.xlsx.books import xlsx
+
+    xlsx(["n"], [1], **{"2024": [["n"], [2], ["Total"]]})
+    for sheet in "1", "2024":
+        assert cli(f"show a.xlsx --sheet {sheet} --skip-footer 1") == (0, '{"n": 2}\n', "")
+    assert cli("count - --skip 1 --skip-footer 1", b"Title\nn\n1\nTotal\n") == (0, "1\n", "")

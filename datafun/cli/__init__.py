@@ -1,6 +1,7 @@
 """The `datafun` command. Results go to standard output, and all else to standard error."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,15 +15,13 @@ from datafun.errors import DataError, DatafunError
 def _say(message: str) -> None:
     """One line, with the options that it names written as flags."""
     line = " ".join(message.split()).replace("multiple=True", "--multiple")
+    line = line.replace("spreadsheet=True", "--spreadsheet")
     for name in *READER_FLAGS, "rows_per_file":
         flag = "--" + name.replace("_", "-")
-        line = (
-            line.replace(f"{name}=.", f"{flag}.")
-            .replace(f"{name}= ", f"{flag} ")
-            .replace(f"{name}=", f"{flag} ")
-        )
+        line = re.sub(rf"\b{name}=\.", f"{flag}.", line)
+        line = re.sub(rf"\b{name}= ?", f"{flag} ", line)
     if sys.stderr:  # or `print` would put it among the records
-        print("datafun:", line.replace("spreadsheet=True", "--spreadsheet"), file=sys.stderr)
+        print("datafun:", line, file=sys.stderr)
 
 
 def _explained(error: Exception, streams: Streams) -> str:

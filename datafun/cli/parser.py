@@ -39,6 +39,8 @@ def _add_input(command: ArgumentParser) -> None:
     add("--format", choices=FORMATS, help="where the extension does not tell; for -, jsonl")
     for name, details in READER_FLAGS.items():
         add("--" + name.replace("_", "-"), **details)
+    # Release 1.0 took these as short for --skip-rows.
+    add("--s", "--sk", "--ski", "--skip", "--skip-", dest="skip_rows", type=int, help=SUPPRESS)
 
 
 def _add_output(command: ArgumentParser) -> None:

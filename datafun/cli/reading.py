@@ -9,9 +9,15 @@ from typing import Any
 
 import datafun as dfn
 from datafun.cli.streams import DASH, INPUT, Streams
-from datafun.errors import warn
-from datafun.formats.registry import format_of, known_extensions
+from datafun.errors import UnrecognizedDatasetError, warn
+from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.util.reprs import public_url
+import re
+from functools import partial
+from datafun.sources.find_format import find_format
+from datafun.storage.globs import MAGIC
+from datafun.storage.routing import scheme, storage_for
+from datafun.storage.zip_archives import is_zip
 
 _TYPES = {kind.__name__.lower(): kind for kind in (int, float, bool, str, Decimal, date, datetime)}
 
@@ -31,6 +37,11 @@ def _types(text: str) -> dict[str, type] | str:
     return {name.strip(): _TYPES[kind.strip().lower()] for name, _, kind in pairs}
 
 
+def _sheet(text: str) -> str | int:
+    """Sheets are often named as years or months are: 2024, 01."""
+    return int(text) if re.fullmatch("[1-9]?[0-9]", text) else text
+
+
 READER_FLAGS: dict[str, dict[str, Any]] = {
     "encoding": {"help": "such as cp1252; utf-8 by default"},
     "delimiter": {"type": lambda text: text.replace("\\t", "\t"), "help": "of a CSV file"},
@@ -39,6 +50,8 @@ READER_FLAGS: dict[str, dict[str, Any]] = {
     "columns": {"type": _names, "metavar": "A,B", "help": "keep only these"},
     "header": {"type": _names, "metavar": "A,B", "help": "names for a CSV file that has none"},
     "skip_rows": {"type": int, "metavar": "N", "help": "lines above a CSV file's header"},
+    "skip_footer": {"type": int, "metavar": "N", "help": "rows to drop at the end, such as totals"},
+    "sheet": {"type": _sheet, "help": "of a workbook: a name, or a number from 0 to 99"},
     "types": {"type": _types, "metavar": "A=int,B=date", "help": "convert CSV columns; or infer"},
     "decimal": {"help": "the decimal mark in typed columns"},
     "thousands": {"help": "the thousands mark in typed columns"},
@@ -52,7 +65,7 @@ READER_FLAGS: dict[str, dict[str, Any]] = {
 
 _JSON_FLAGS = {"items", "multiple"}
 _CSV_FLAGS = {
-    *("delimiter", "quotechar", "escapechar", "header", "skip_rows"),
+    *("delimiter", "quotechar", "escapechar", "header", "skip_rows", "skip_footer"),
     *("types", "decimal", "thousands", "date_format", "null_values"),
 }
 
@@ -63,10 +76,13 @@ def dataset(given: Namespace, streams: Streams) -> "dfn.Dataset[Any]":
     options = {name: value for name in READER_FLAGS if (value := getattr(given, name)) is not None}
     if options.get("quotechar") in ("", "none", "None"):
         options["quotechar"] = None
-    format = given.format or _format_by_extension(given.paths)
+    named = [path for path in given.paths if path != DASH]
+    format = given.format or (_format_of_files(named) if named else None)
     if format is None:
         format = streams.assumed_format = _format_by_flags(set(options))
-    if not given.format or not any(map(os.path.isdir, given.paths)):
+    if not given.format and not all(map(format_of, named)):
+        options["allowed_extensions"] = FORMATS[format].extensions
+    elif not given.format or not any(map(os.path.isdir, named)):
         options["allowed_extensions"] = None
     is_read_twice = options.get("types") == "infer"
     paths = [streams.input(format, is_read_twice) if path == DASH else path for path in given.paths]
@@ -77,18 +93,27 @@ def dataset(given: Namespace, streams: Streams) -> "dfn.Dataset[Any]":
     return records.tap(_hinting_at_items(paths))
 
 
-def _format_by_extension(paths: list[str]) -> str | None:
-    """`None` if there is only standard input."""
-    named = [path for path in paths if path != DASH]
-    formats = set(map(format_of, named))
-    if None in formats or len(formats) > 1:
-        raise ValueError(
-            f"Give --format, as no one of the extensions {known_extensions()} fits {_shown(named)}"
-        )
-    return formats.pop() if formats else None
+def _format_of_files(paths: list[str]) -> str:
+    advice = f"Give --format, as no one of the extensions {known_extensions()} fits {_shown(paths)}"
+    if not all(format_of(path) or _may_hold_files(path) for path in paths):
+        raise ValueError(advice)
+    try:
+        return find_format(tuple(paths), partial(storage_for, options=None), hive=False)
+    except UnrecognizedDatasetError:
+        raise ValueError(advice) from None
+
+
+def _may_hold_files(path: str) -> bool:
+    if is_zip(path) or os.path.isdir(path):
+        return True
+    if scheme(path) == "file":
+        return bool(MAGIC.search(path))
+    return scheme(path) not in ("http", "https")
 
 
 def _format_by_flags(flags: set[str]) -> str:
+    if "sheet" in flags:
+        return "xlsx"
     if flags & _CSV_FLAGS:
         return "csv"
     return "json" if flags & _JSON_FLAGS else "jsonl"
