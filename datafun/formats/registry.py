@@ -21,6 +21,7 @@ from datafun.formats.xlsx.writer import XlsxWriter
 from datafun.util import arguments
 from datafun.util.extras import Extra
 from datafun.util.reprs import public_url
+from datafun.storage.zip_archives import is_zip
 
 #: Every write's checkpoint has these, whether or not its format takes them.
 _UNSET_WRITE_SETTINGS = {
@@ -129,6 +130,11 @@ def output_format(
     """
     shown = public_url(path)
     given = {keyword: value for keyword, value in keywords.items() if value is not None}
+    if is_zip(path):
+        raise ValueError(
+            f"{shown}: zip archives are read, but not written. To compress the file, end its "
+            "name with .gz, as in out.csv.gz; or write it plain, and zip it afterwards."
+        )
     name = name or format_of(path)
     if name is None:
         raise ValueError(f"{shown} has none of the extensions {known_extensions()}. Give format=.")

@@ -218,3 +218,10 @@ def test_folders_above_an_archive_give_fields(path):
 def test_missing_ok_is_not_advised_where_it_cannot_help():
     with pytest.raises(dfn.DatafunError, match=r"Check the path\. With no file, name the format"):
         dfn.load("no.zip", missing_ok=True)
+
+
+@pytest.mark.parametrize(("path", "format"), [("out.zip", "csv"), ("out.csv.ZIP", None)])
+def test_no_plain_file_is_written_under_the_name_of_a_zip(path, format):
+    with pytest.raises(ValueError, match=r"not written\. .* out\.csv\.gz"):
+        dfn.load([{"n": 1}]).write(path, format=format)
+    assert os.listdir() == []
