@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cache, partial
@@ -18,9 +18,11 @@ from datafun.storage.base import File
 _INT64 = range(-(2**63), 2**63)
 #: Any number of so many digits comes back from a float.
 _FLOAT_DIGITS = 15
+#: How many numbers' spellings are remembered, shared evenly among the columns.
+_MOST_SPELLINGS = 100_000
 # No sign or zero may lead, as in +33612345678 and 007. 12E3 is likelier a code than a number.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]{1,3})?|[eE][-+][0-9]{1,3})?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*|(?=\.))(\.[0-9]+([eE][-+]?[0-9]{1,3})?|[eE][-+][0-9]{1,3})?")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = _DAY + r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
@@ -53,6 +55,8 @@ class _Column:
     has_doubtful_point: bool = False
     #: It has a value such as 1.25, which settles that.
     has_decimal_point: bool = False
+    #: How long each number with a fraction was, by its text less the zeros at its end.
+    lengths: dict[str, int] = field(default_factory=dict)
 
 
 def refuse_pipes(files: Iterable[File]) -> None:
@@ -87,6 +91,9 @@ class Inference:
         column.has_values |= bool(texts)
         column.candidates = [each for each in column.candidates if all(map(each.fits, texts))]
         is_float = bool(column.candidates) and column.candidates[0].column.kind is float
+        if is_float and self._has_two_spellings(column, texts):
+            del column.candidates[0]
+            return
         if not is_float or self._are_marks_named or column.has_decimal_point:
             return
         pointed = [text for text in texts if "." in text]
@@ -94,6 +101,20 @@ class Inference:
             column.has_decimal_point = True
         elif pointed and delimiter() != ",":
             column.has_doubtful_point = True
+
+    def _has_two_spellings(self, column: _Column, texts: set[str]) -> bool:
+        """Such as 1.1 and 1.10: versions or codes, which a float would make one."""
+        lengths, mark = column.lengths, self._options.decimal
+        room = _MOST_SPELLINGS // len(self._columns) - len(lengths)
+        new: dict[str, int] = {}
+        for text in texts:
+            if mark in text and "e" not in text and "E" not in text:
+                short = text.rstrip("0")
+                if (lengths.get(short) or new.setdefault(short, len(text))) != len(text):
+                    return True
+        if room > 0:  # sorted, as a set's order differs between processes
+            lengths.update(sorted(new.items())[:room])
+        return False
 
     def columns(self) -> tuple[Inferred, ...]:
         """Those that are not text."""

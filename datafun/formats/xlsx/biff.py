@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from struct import unpack, unpack_from
 
 from datafun.errors import DataError
-from datafun.formats.xlsx.survey import NEGATIVE, Cell, Surveyor, error_cell
+from datafun.formats.xlsx.survey import NEGATIVE, Cell, Survey, Surveyor, error_cell
 
 _LAST_SECTOR = 0xFFFFFFFA
 _MINI_SECTOR, _LEAST_IN_SECTORS, _ENTRY = 64, 4096, 128
@@ -98,6 +98,13 @@ class BIFFSurveyor(Surveyor):
     def sheet_names(self) -> list[str]:
         return list(self._offsets)
 
+    def survey(self, sheet: str) -> Survey:
+        survey, records = super().survey(sheet), self._records(self._offsets[sheet])
+        # xlwt stores empty text for every formula. Among other values, it is a real result.
+        are_empty = {_is_empty_text(body) for kind, body in records if kind == _FORMULA}
+        survey.has_placeholders = are_empty == {True}
+        return survey
+
     def cells(self, sheet: str) -> Iterator[Cell]:
         for kind, body in self._records(self._offsets[sheet]):
             if kind in (_FORMULA, _MULRK, _NUMBER, _BOOLERR, _RK, *_TEXTS):
@@ -116,6 +123,10 @@ def _notes(kind: int, body: bytes) -> list[object]:
         return [_error(body[8]) if body[6] == 2 else None]
     sign_bytes = body[9::6] if kind in (_RK, _MULRK) else body[13:14]
     return [NEGATIVE if byte & 0x80 else None for byte in sign_bytes]
+
+
+def _is_empty_text(formula: bytes) -> bool:
+    return formula[12:14] == b"\xff\xff" and formula[6] == 3
 
 
 def _error(code: int) -> object:

@@ -55,7 +55,7 @@ class Survey:
     may_have_negatives: bool = False
     #: The first row is frozen, as programs mark a header.
     has_frozen_top: bool = False
-    #: It has formulas of value 0, and asks to be calculated when it is opened.
+    #: Its formulas' values look like the stand-ins of a program that calculates none.
     has_placeholders: bool = False
 
     def add(self, cells: Iterable[Cell]) -> None:

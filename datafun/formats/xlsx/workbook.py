@@ -72,8 +72,9 @@ def read_sheet(file: File, wanted: str | int | None, limit: int, warn: Warn) -> 
             sheet = Sheet(book.get_sheet_by_name(name), survey)
         if survey.has_placeholders:
             warn(
-                f"{path}: sheet {name!r} has formulas whose stored value is 0, and the program "
-                "that wrote it may not have calculated them. Open it in Excel, and save it.",
+                f"{path}: sheet {name!r} has formulas whose stored value is 0 or empty, and the "
+                "program that wrote it may not have calculated them. Open it in Excel, and "
+                "save it.",
                 "formulas",
             )
         sheet.look_over(lambda: surveyor.cells(key))

@@ -19,6 +19,8 @@ def inferred(cells, delimiter=";", **options):
         (["1", "", "-20", str(2**63 - 1)], [1, None, -20, 2**63 - 1]),
         (["1", "2.50", "1e-05", "0.30000000000000004"], [1.0, 2.5, 1e-5, 0.1 + 0.2]),
         (["1.250", "0.5"], [1.25, 0.5]),
+        (["1.10", "2.50", "1.10", "0", "0.00"], [1.1, 2.5, 1.1, 0.0, 0.0]),
+        ([".097", "-.5"], [0.097, -0.5]),
         (["TRUE", "false"], [True, False]),
         (["2024-03-04"], [date(2024, 3, 4)]),
         (["2024-03-04 05:06"], [datetime(2024, 3, 4, 5, 6)]),
@@ -39,6 +41,8 @@ def test_a_column_gets_the_type_that_all_its_values_fit(cells, values):
         ["1e+400"],
         ["+33612345678"],
         ["12E3"],
+        ["1.1", "1.10"],
+        ["."],
         ["1_000"],
         ["\u0663"],
         ["1", "nan"],
@@ -93,3 +97,9 @@ def test_a_pipe_is_refused_unread():
     os.mkfifo("a.csv")
     with pytest.raises(dfn.RunError, match=r"is a pipe.*Save it to a file first"):
         dfn.load("a.csv", types="infer").collect()
+
+
+def test_two_spellings_of_a_number_are_noticed_across_files_and_marks():
+    put("in/a.csv", "v\n1.10\n"), put("in/b.csv", "v\n1.1\n")
+    assert dfn.load("in", types="infer").collect() == [{"v": "1.10"}, {"v": "1.1"}]
+    assert inferred(["1,1", "1,10"], decimal=",") == ["1,1", "1,10"]

@@ -8,7 +8,7 @@ import pytest
 import xlsxwriter
 
 import datafun as dfn
-from tests.formats.xlsx.books import edited, ods, xls, xlsx
+from tests.formats.xlsx.books import edited, ods, xls, xlsx, xlwt
 from tests.helpers import open_files, put
 
 every_kind = pytest.mark.parametrize("book", [xlsx, xls, ods])
@@ -285,3 +285,8 @@ def test_a_number_is_a_date_only_if_its_digits_come_back(number, form, day):
         return
     with pytest.raises(dfn.DataError, match=f"cell A2 .* holds the number {number}, which is no"):
         read(path, **options)
+
+
+def test_an_xls_formula_with_no_stored_value_warns():
+    with pytest.warns(dfn.DatafunWarning, match="may not have calculated"):
+        assert read(xls(["a", "b"], [1, xlwt.Formula("1+1")])) == [{"a": 1, "b": None}]
