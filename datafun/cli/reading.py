@@ -1,23 +1,23 @@
 """The input of a command: the readers' flags, and the dataset that they stand for."""
 
 import os
+import re
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import datafun as dfn
 from datafun.cli.streams import DASH, INPUT, Streams
 from datafun.errors import UnrecognizedDatasetError, warn
 from datafun.formats.registry import FORMATS, format_of, known_extensions
-from datafun.util.reprs import public_url
-import re
-from functools import partial
 from datafun.sources.find_format import find_format
 from datafun.storage.globs import MAGIC
 from datafun.storage.routing import scheme, storage_for
 from datafun.storage.zip_archives import is_zip
+from datafun.util.reprs import public_url
 
 _TYPES = {kind.__name__.lower(): kind for kind in (int, float, bool, str, Decimal, date, datetime)}
 

@@ -18,10 +18,10 @@ from datafun.formats.tar.writer import TarWriter
 from datafun.formats.text import TextReader, TextWriter
 from datafun.formats.xlsx.reader import XlsxReader
 from datafun.formats.xlsx.writer import XlsxWriter
+from datafun.storage.zip_archives import is_zip
 from datafun.util import arguments
 from datafun.util.extras import Extra
 from datafun.util.reprs import public_url
-from datafun.storage.zip_archives import is_zip
 
 #: Every write's checkpoint has these, whether or not its format takes them.
 _UNSET_WRITE_SETTINGS = {

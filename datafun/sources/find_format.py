@@ -26,7 +26,9 @@ def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], h
     """Lists only the paths that have no extension of their own."""
     names = [path for path in paths if format_of(path)]
     others = tuple(path for path in paths if not format_of(path))
-    unnamed = Listing(others, partial(_for_names, storage_for), is_hive=hive, offers_missing_ok=False)
+    unnamed = Listing(
+        others, partial(_for_names, storage_for), is_hive=hive, offers_missing_ok=False
+    )
     if unnamed.paths or not paths:
         names += (file.path for file in unnamed.data_files(lambda doubt: None))
     if not hive and not any(map(format_of, names)):  # such as a README above a lake's folders

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Any
 
 from datafun.errors import DataError
@@ -10,11 +11,10 @@ from datafun.formats.base import Reader, as_setting
 from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
 from datafun.formats.hive import PARSERS, folders_of, typed_text
 from datafun.storage.base import File
+from datafun.storage.chained_urls import chain_of
 from datafun.storage.globs import split
 from datafun.util import arguments
 from datafun.util.reprs import listing, shorten
-from itertools import chain, repeat
-from datafun.storage.chained_urls import chain_of
 
 
 @dataclass(kw_only=True)
@@ -114,8 +114,7 @@ class Folders:
     def _is_wanted(self, file: File) -> bool:
         assert self._where
         values = {
-            name: self._typed(file, name, text, _FolderText)
-            for name, text in _folders_above(file)
+            name: self._typed(file, name, text, _FolderText) for name, text in _folders_above(file)
         }
         try:
             return bool(self._where(values))

@@ -11,7 +11,14 @@ ARCHIVE_VERSION = "archive version"
 _VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "last_modified")
 #: Checkpoints store the first of those above, so that list cannot grow.
 #: `blob_id` is Hugging Face's, and `CRC` a zip member's.
-_FINGERPRINT_FIELDS = (ARCHIVE_VERSION, *_VERSION_FIELDS, "Last-Modified", "created", "blob_id", "CRC")
+_FINGERPRINT_FIELDS = (
+    ARCHIVE_VERSION,
+    *_VERSION_FIELDS,
+    "Last-Modified",
+    "created",
+    "blob_id",
+    "CRC",
+)
 
 
 def version(info: Mapping[str, Any]) -> str | None:

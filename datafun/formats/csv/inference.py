@@ -22,7 +22,9 @@ _FLOAT_DIGITS = 15
 _MOST_SPELLINGS = 100_000
 # No sign or zero may lead, as in +33612345678 and 007. 12E3 is likelier a code than a number.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*|(?=\.))(\.[0-9]+([eE][-+]?[0-9]{1,3})?|[eE][-+][0-9]{1,3})?")
+_NUMBER = re.compile(
+    r"-?(0|[1-9][0-9]*|(?=\.))(\.[0-9]+([eE][-+]?[0-9]{1,3})?|[eE][-+][0-9]{1,3})?"
+)
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = _DAY + r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
