@@ -70,7 +70,8 @@ def _typed(name: str, options: TypeOptions) -> Callable[[Any], Any]:
     of_moment: Any = converter(name, replace(unmarked, date_format=None))
     formats = options.date_format
     form = formats.get(name) if isinstance(formats, Mapping) else formats
-    is_dated = (options.types or {}).get(name) in (date, datetime)
+    kind: Any = (options.types or {}).get(name)
+    is_dated = kind in (date, datetime)
 
     def convert(cell: Any) -> Any:
         if type(cell) is str:
