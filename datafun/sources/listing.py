@@ -210,22 +210,29 @@ class Listing:
     def _passed_over_below(
         self, path: str, found: list[File], storage: Storage, has_field_folders: bool
     ) -> str | None:
-        if not _is_folder(path, found):
+        def is_data(name: str) -> bool:
+            return _ends_with(name, wanted) or self._is_of_format(name)
+
+        is_in_archive = _is_folder_in_archive(path, found)
+        if not (is_in_archive or _is_folder(path, found)):
             return None
         wanted = self.endings or _endings_of(found)
-        folder = path.rstrip("/") + "/"
-        missed = data_below(
-            folder,
-            storage,
-            lambda each: _ends_with(each, wanted) or self._is_of_format(each),
-            has_field_folders,
-        )
+        if is_in_archive:
+            read = {file.location for file in found}
+            deeper = (
+                file for file in storage.find(below(path, "*/**")) if not is_marker(file, path)
+            )
+            unread = (file.location for file in deeper if file.location not in read)
+            missed = next(filter(is_data, unread), None)
+        else:
+            missed = data_below(below(path, ""), storage, is_data, has_field_folders)
         if missed is None:
             return None
-        shown = public_url(folder)
+        shown = public_url(path)
         return (
-            f"{shown}: what is in its subfolders, such as {public_url(missed)}, is passed over. "
-            f"To read that too, give {shown}**; to leave it out, {shown}*."
+            f"{below(shown, '')}: what is in its subfolders, such as {public_url(missed)}, is "
+            f"passed over. To read that too, give {below(shown, '**')}; to leave it out, "
+            f"{below(shown, '*')}."
         )
 
     def _nothing_at(self, path: str, refused: list[File], storage: Storage) -> str:

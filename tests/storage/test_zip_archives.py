@@ -225,3 +225,9 @@ def test_no_plain_file_is_written_under_the_name_of_a_zip(path, format):
     with pytest.raises(ValueError, match=r"not written\. .* out\.csv\.gz"):
         dfn.load([{"n": 1}]).write(path, format=format)
     assert os.listdir() == []
+
+
+def test_a_folder_in_an_archive_warns_of_its_subfolders():
+    zipped({"d/a.csv": "n\n1\n", "d/s/b.csv": "n\n2\n"})
+    with pytest.warns(dfn.DatafunWarning, match=r"such as zip://d/s/b\.csv::a\.zip, is passed"):
+        assert numbers(dfn.load("csv", path="zip://d::a.zip")) == [1]
