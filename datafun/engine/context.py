@@ -80,6 +80,8 @@ class Scope:
     tally: "Tally | None" = None
     #: The seat of a loader whose share this pass reads, if that is not the plan's own.
     stand_in: Seat | None = None
+    #: It fills a cache on disk in one of PyTorch's processes, so no source may divide itself.
+    refuses_shares: bool = False
     reading: Reading = field(default_factory=Reading)
 
     def hurried(self, urgency: Urgency) -> "Scope":

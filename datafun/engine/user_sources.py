@@ -12,6 +12,7 @@ from datafun.engine.idle_sources import batches_of, is_async_iterable
 from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import NO_TRAITS, Traits
+from datafun.engine.undivided import undivided
 from datafun.errors import RunError
 from datafun.serialize.attributes import plain_attributes
 from datafun.serialize.digest import digest
@@ -28,6 +29,8 @@ class UserSource(PartitionedSource[P]):
     through: Through | None = None
 
     def _batch(self, begin: Callable[[], Iterable[Any]], context: StepContext) -> RawBatches:
+        if context.scope.refuses_shares:
+            begin = partial(undivided, begin, context, is_divided_later=bool(self.through))
         yield from batches_of(self.through(begin, context) if self.through else begin(), context)
 
 
@@ -81,7 +84,8 @@ class IterableSource(UserSource[None]):
                 f"Step {context.label!r} reads a one-shot iterator, which an earlier pass has "
                 "used. Add cache() after it, or give load the generator function, uncalled."
             )
-        if self.traits.one_shot and self.through:
+        is_watched = context.scope.refuses_shares and isinstance(self.data, Iterator)
+        if is_watched or (self.traits.one_shot and self.through):
             # Through `chain`, so that the user's generator is not closed with the pass.
             yield from self._batch(partial(chain, self.data), context)
         elif self.traits.one_shot:
@@ -141,6 +145,8 @@ class GeneratedSource(UserSource[Any]):
         return ("a partition", digest(partition)) if is_json(partition) else ("a partition",)
 
     def partitions(self, context: StepContext) -> Sequence[Any]:
+        if context.scope.refuses_shares:
+            return list(undivided(self.owner.partitions, context, is_divided_later=False))
         return list(self.owner.partitions())
 
     def read(self, partition: Any, start: Any, context: StepContext) -> RawBatches:

@@ -16,6 +16,7 @@ from datafun.engine.held_failures import pack_failure
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Step
+from datafun.engine.undivided import is_one_of_several
 from datafun.errors import RunError
 from datafun.operators.cache_file import CacheFile, State
 from datafun.operators.cache_folder import CacheFolder, Claim, keeping_in, mark_in_use
@@ -56,7 +57,11 @@ class DiskFill:
         try:
             with run_scope(plan) as own:
                 scope = replace(
-                    own, report=partial(self._note, own), pauses=True, meter=outer.meter
+                    own,
+                    report=partial(self._note, own),
+                    pauses=True,
+                    meter=outer.meter,
+                    refuses_shares=is_one_of_several(),
                 )
                 with Pass(plan, scope) as self._upstream:
                     yield from self._frames(self._upstream)

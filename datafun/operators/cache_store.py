@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.cancellation import context_with
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import CachedFailure, Failure, FailureLog
-from datafun.engine.meter import Meter
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.pauses import PAUSE
 from datafun.engine.plan import Plan
@@ -48,19 +47,20 @@ class Fill:
         # Stopping one reader must not end the pass that the others share.
         self._shared_context = context_with(None)
         self._watch = ReuseWatch(context.warn_of_reuse)
-        self._rest = self._run(context.step.inputs[0], context.scope.revision, context.scope.meter)
+        self._rest = self._run(context.step.inputs[0], context.scope)
 
-    def _run(self, plan: Plan, revision: int, meter: Meter | None) -> Generator[None, None, None]:
+    def _run(self, plan: Plan, outer: Scope) -> Generator[None, None, None]:
         """Yields after each element, and at pauses, so that no failure waits long."""
         kept = self.kept
         with run_scope(plan) as own:
             scope = replace(
                 own,
                 report=partial(self._note, own),
-                revision=revision,
+                revision=outer.revision,
                 partition_shards=kept.partition_shards,
                 pauses=True,
-                meter=meter,
+                meter=outer.meter,
+                refuses_shares=outer.refuses_shares,
                 reading=self.reading,
             )
             with Pass(plan, scope) as self.upstream:

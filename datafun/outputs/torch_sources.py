@@ -12,10 +12,10 @@ from datafun.engine.context import StepContext
 from datafun.engine.plan import Plan
 from datafun.engine.seats import Deal, Seat
 from datafun.engine.steps import Step
+from datafun.engine.torch_watch import Watched, is_hugging_face
 from datafun.engine.user_sources import IterableSource, UserSource
 from datafun.errors import RunError
 from datafun.operators.shard import loader_shards
-from datafun.outputs.torch_watch import Watched
 
 Begin = Callable[[], Iterable[Any]]
 _ALONE = Seat()
@@ -48,10 +48,6 @@ def _read_whole(plan: Plan, seat: Seat, made: dict[Step, Any]) -> Plan:
     return Plan(made[plan.source], tuple(made[node] for node in plan.nodes))
 
 
-def _is_hugging_face(data: Any) -> bool:
-    return hasattr(data, "_distributed") and hasattr(data, "num_shards")
-
-
 def _warn_of_order(data: Any, watched: Watched, context: StepContext) -> None:
     """For an iterable that every process reads whole, to keep every nth element."""
     if "id" in watched.asked and "num_workers" not in watched.asked:
@@ -77,17 +73,17 @@ class _Whole:
     seat: Seat
 
     def __call__(self, begin: Begin, context: StepContext) -> Iterator[Any]:
-        has_ranks, is_hugging_face = self.seat.ranks > 1, _is_hugging_face(self.data)
+        has_ranks, tells_its_split = self.seat.ranks > 1, is_hugging_face(self.data)
         remedy = "to_torch would divide it again, and lose elements. Give by_rank=False."
-        if has_ranks and is_hugging_face and self.data._distributed:
+        if has_ranks and tells_its_split and self.data._distributed:
             raise RunError(f"Step {context.label!r} is split by node already, so {remedy}")
-        watches_ranks = has_ranks and not is_hugging_face
+        watches_ranks = has_ranks and not tells_its_split
         with closing(Watched(begin, _ALONE, context.scope.epoch, watches_ranks)) as watched:
             if watched.asked_for_ranks:
-                context.warn_once(
-                    f"Step {context.label!r} asks for the world size. If it divides itself by "
-                    f"rank, {remedy}",
-                    "world size",
+                raise RunError(
+                    f"Step {context.label!r} asks for the world size, as one that divides itself "
+                    f"by rank does, so {remedy} If it does not divide itself, add "
+                    "shard(world_size, rank) too."
                 )
             _warn_of_order(self.data, watched, context)
             yield from watched.elements()
@@ -101,7 +97,7 @@ class _Share:
     deal: Deal
 
     def __call__(self, begin: Begin, context: StepContext) -> Iterator[Any]:
-        begun = self._of_hugging_face if _is_hugging_face(self.data) else self._of_any
+        begun = self._of_hugging_face if is_hugging_face(self.data) else self._of_any
         watched, kept = begun(begin, self.deal.hand(context.scope), context)
         with closing(watched):
             if kept.count > 1:

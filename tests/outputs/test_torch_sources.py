@@ -137,12 +137,55 @@ def by_id_alone(rows):
     [
         (lambda: dfn.load(iterable(lambda rows: random.sample(rows, 40))), 0, "global random"),
         (lambda: dfn.load(iterable(by_id_alone)), 1, "must use num_workers too"),
-        (lambda: dfn.load(iterable(by_rank)).skip(1), 0, "Give by_rank=False"),
     ],
 )
 def test_what_cannot_be_divided_safely_warns(make, workers, said):
     with pytest.raises(dfn.DatafunWarning, match=said):
         of_ranks(make(), 2, workers)
+
+
+def test_one_that_divides_itself_by_rank_is_not_divided_again():
+    ds = dfn.load(iterable(by_rank)).limit(99)
+    with pytest.raises(dfn.RunError, match="Give by_rank=False"):
+        of_ranks(ds, 2, 0)
+    assert joined(of_ranks(ds, 2, 0, by_rank=False)) == ROWS
+
+
+@pytest.mark.parametrize("divides", [True, False])
+@pytest.mark.parametrize("way", ["limit", "cache", "function"])
+def test_a_disk_cache_refuses_a_ranks_share(way, divides):
+    ds = INDIRECT[way](iterable(by_rank)).cache(path="kept", version=1)
+    with as_rank(0, 2), pytest.raises(dfn.RunError, match=r"world size.*Fill the cache first"):
+        list(ds.to_torch(by_rank=divides))
+    assert os.listdir("kept") == []
+
+
+def test_a_disk_cache_refuses_a_workers_share():
+    from torch.utils.data import DataLoader
+
+    ds = dfn.load(iterable(by_worker)).cache(path="kept", version=1)
+
+    def tried(rows):
+        try:
+            return ds.collect()
+        except dfn.RunError as error:
+            return [str(error)]
+
+    said = list(DataLoader(iterable(tried), None, num_workers=2))
+    assert ["asks which worker it is in" in str(each) for each in said] == [True, True]
+    assert joined(of_ranks(ds, 2, 2)) == ds.collect() == ROWS
+
+
+def test_ranks_fill_a_disk_cache_from_what_does_not_divide_itself():
+    async def rows():
+        for row in ROWS:
+            yield row
+
+    for number, data in enumerate([rows, rows(), iter(ROWS), iterable(list)]):
+        with as_rank(1, 2):
+            assert dfn.load(data).cache(path="kept", version=number).collect() == ROWS
+    inner = dfn.load(iterable(list)).cache(path="inner", version=1)
+    assert joined(of_ranks(dfn.load(iterable(lambda _: inner)), 2, 2)) == ROWS
 
 
 def test_one_that_divides_itself_by_rank_cannot_be_evened():

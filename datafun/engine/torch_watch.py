@@ -83,6 +83,24 @@ class Watched:
             self._rest.close()
 
 
+def is_hugging_face(data: Any) -> bool:
+    return hasattr(data, "_distributed") and hasattr(data, "num_shards")
+
+
+def has_other_workers() -> bool:
+    """No watcher sees this asked."""
+    info = torch_worker._worker_info
+    return info is not None and getattr(info, "_real", info).num_workers > 1
+
+
+def has_other_ranks() -> bool:
+    """No watcher sees this asked."""
+    with _tracing(None):
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return bool(torch.distributed.get_world_size() > 1)
+        return os.environ.get("WORLD_SIZE", "1") != "1"
+
+
 _WORLD_SIZE = getattr(unwrap(getattr(torch.distributed, "get_world_size", int)), "__code__", None)
 _VARIABLE = type(os.environ).__getitem__.__code__
 
@@ -94,7 +112,7 @@ def _asks_for_ranks(frame: FrameType) -> bool:
 
 
 @contextmanager
-def _tracing(see_call: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+def _tracing(see_call: Callable[[FrameType, str, Any], None] | None) -> Iterator[None]:
     """A patch would miss a function that was imported by its name, and reach other threads."""
     before = sys.gettrace()
     sys.settrace(see_call)
