@@ -88,8 +88,11 @@ def test_stats_count_each_element_once_though_the_run_is_resumed(case, at):
     with ds.open(state) as resumed, ds.open() as whole:
         list(resumed), list(whole)
     assert resumed.stats[-1]["out"] == len(expected)
-    if not any(row["step"] == "cache" for row in whole.stats):  # a full one runs no step before it
-        assert resumed.stats == whole.stats
+    steps = ds._plan.walk()
+    kept = [plan for step in steps if step.traits.keeps_input for plan in step.inputs]
+    unrun = {step for plan in kept for step in plan.walk()}  # once the cache is full
+    for step, ours, theirs in zip(steps, resumed.stats, whole.stats, strict=True):
+        assert step in unrun or ours == theirs
 
 
 def test_resumes_at_every_position(case):

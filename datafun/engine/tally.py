@@ -12,6 +12,7 @@ from itertools import compress, repeat
 from operator import length_hint
 from threading import RLock
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 from datafun.engine.steps import Source, Step
 
@@ -80,6 +81,30 @@ class TallyAhead(Tally):
     def pin(self) -> None:
         """While that thread stands still."""
         self._pinned = self.counts(to_save=True)
+
+
+class SharedTally(Tally):
+    """For the pass that fills a cache, which several runs may read, and which may outlive them."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        super().__init__()
+        self._steps = steps
+        self._runs: WeakSet[ExitStack] = WeakSet()
+
+    def lend(self, owner: Tally | None, run: ExitStack, steps: Sequence[Step]) -> None:
+        """What it counts from now on counts once in that run, for its steps of the same places."""
+        with self._lock:
+            if owner is None or run in self._runs:
+                return
+            self._runs.add(run)
+        before, own = self.counts(), dict(zip(self._steps, steps, strict=False))
+
+        def since() -> Counts:
+            counts = (self.counts() - before).items()
+            return Counter({(own[step], way): n for (step, way), n in counts if step in own})
+
+        # A resumed run fills it from the start, or not at all.
+        owner.watch(since, run, saved=Counter)
 
 
 def _counts_of(saved: Sequence[Any], steps: Sequence[Step], sign: int) -> Counts:

@@ -83,7 +83,8 @@ class _CacheCursor(Cursor):
 
     def _join(self) -> Fill:
         self._fill = self._store.join(self._context)
-        plan = self._context.step.inputs[0]
+        plan, scope = self._context.step.inputs[0], self._context.scope
+        self._fill.tally.lend(scope.tally, scope.resources, plan.walk())
         self._context.resources.callback(self._store.leave, self._fill, plan)
         return self._fill
 

@@ -16,6 +16,7 @@ from datafun.engine.held_failures import pack_failure
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Step
+from datafun.engine.tally import SharedTally
 from datafun.engine.undivided import is_one_of_several
 from datafun.errors import RunError
 from datafun.operators.cache_file import CacheFile, State
@@ -42,6 +43,7 @@ class DiskFill:
         self._lock = RLock()
         plan = context.step.inputs[0]
         self._is_one_shot = any(step.traits.one_shot for step in plan.walk())
+        self.tally = SharedTally(plan.walk())
         self._elements: list[Any] = []
         self._origins = Trail()
         self._failures: list[Any] = []
@@ -61,6 +63,7 @@ class DiskFill:
                     report=partial(self._note, own),
                     pauses=True,
                     meter=outer.meter,
+                    tally=self.tally,
                     refuses_shares=is_one_of_several(),
                 )
                 with Pass(plan, scope) as self._upstream:

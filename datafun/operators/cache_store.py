@@ -14,6 +14,7 @@ from datafun.engine.pauses import PAUSE
 from datafun.engine.plan import Plan
 from datafun.engine.reading import Reading
 from datafun.engine.steps import Step
+from datafun.engine.tally import SharedTally
 from datafun.errors import RunError
 from datafun.util.origins import Trail
 from datafun.util.snapshots import ReuseWatch
@@ -42,6 +43,7 @@ class Fill:
         self.kept, self.log = Kept(), FailureLog(context.step)
         self.is_broken, self.readers = False, 0
         self.reading = Reading()
+        self.tally = SharedTally(context.step.inputs[0].walk())
         self.upstream: Pass | None = None
         self._lock = RLock()
         # Stopping one reader must not end the pass that the others share.
@@ -60,6 +62,7 @@ class Fill:
                 partition_shards=kept.partition_shards,
                 pauses=True,
                 meter=outer.meter,
+                tally=self.tally,
                 refuses_shares=outer.refuses_shares,
                 reading=self.reading,
             )

@@ -136,6 +136,7 @@ class Visit:
         if not fill:
             return None
         self._fill = fill
+        fill.tally.lend(context.scope.tally, self._resources, self._plan.walk())
         self._resources.callback(self._leave, fill)
         return fill.file
 
