@@ -19,6 +19,7 @@ _MANNER = frozenset(
     {"name", "groups", "inputs", "on_error", "calls", "memory", "workers", "executor"}
     | {"store", "folder"}
 )
+_PATIENCE = "timeout", "retries", "retry_on"
 #: A function may change what it names, such as a count of its calls. By the hash of the code
 #: after each filling in this process: the hash before it.
 _code_before: dict[str, str] = {}
@@ -85,10 +86,23 @@ def _arguments_of(step: Step) -> Any:
         return step.recipe()
     given = ((each, getattr(step, each.name)) for each in fields(step))
     # One that has its default is left out, so that a new option renames no cache.
-    return {
+    arguments = {
         each.name: value
         for each, value in given
         if each.compare and each.name not in _MANNER and value is not each.default
+    }
+    return arguments | _patience_of(step)
+
+
+def _patience_of(step: Step) -> dict[str, Any]:
+    """Where failures are left out, these options decide which elements fail."""
+    calls = getattr(step, "calls", None)
+    if calls is None or step.on_error == "raise":
+        return {}
+    return {
+        each.name: getattr(calls, each.name)
+        for each in fields(calls)
+        if each.name in _PATIENCE and getattr(calls, each.name) != each.default
     }
 
 

@@ -177,6 +177,21 @@ def test_how_a_step_runs_does_not_count():
     assert files() == before
 
 
+@pytest.mark.parametrize("option", [{"timeout": 60}, {"retries": 1}, {"retry_on": OSError}])
+@pytest.mark.parametrize("step", ["map", "map_batches"])
+def test_what_decides_which_elements_are_skipped_counts(step, option):
+    def read(name):
+        return [Path(name[0]).read_text()]
+
+    def chain(**options):
+        names = dfn.load(["a"])
+        return getattr(names, step)(read, on_error=bool, **options).cache(path="kept")
+
+    assert chain().count() == 0
+    put("a", "text")
+    assert (chain().count(), chain(**option).count()) == (0, 1)
+
+
 def test_a_step_that_no_longer_skips_raises():
     assert dfn.load(["x"]).map(int, on_error=bool).cache(path="kept").collect() == []
     with pytest.raises(ValueError, match="invalid literal"):
