@@ -152,6 +152,11 @@ class CacheFolder:
                 finally:
                     note.close()
 
+    def has_another(self, stem: str) -> bool:
+        """Whether there is a whole cache with another name that begins so."""
+        names = set(filter(_WHOLE.fullmatch, os.listdir(self.folder)))
+        return any(name.startswith(stem) for name in names - {os.path.basename(self.path)})
+
 
 def remove_cache(path: str) -> None:
     _remove(path, path + _REPORTED)

@@ -1,5 +1,6 @@
 """What a cache on disk is named after: all that its elements depend on."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -9,6 +10,7 @@ from datafun.engine.fluent import Fluent
 from datafun.engine.passes import run_scope
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Source, Step
+from datafun.engine.user_sources import IterableSource
 from datafun.errors import collecting_warnings
 from datafun.operators.cache_file import FORMAT
 from datafun.serialize.digest import digest
@@ -36,10 +38,20 @@ class Key:
     opaque: frozenset[str]
     #: An input whose storage would show no change.
     unversioned: str | None
+    #: The types of the iterables that it knows by their attributes.
+    iterables: frozenset[str]
+    #: If there are any: the hash of all else.
+    apart_from_iterables: str
 
     @property
     def name(self) -> str:
-        return f"datafun-{self.outline}-{digest([self.code, self.data, FORMAT, REVISION])}"
+        whole = digest([self.code, self.data, FORMAT, REVISION])
+        return self.stem + whole[len(self.apart_from_iterables) :]
+
+    @property
+    def stem(self) -> str:
+        """How its name begins."""
+        return f"datafun-{self.outline}-{self.apart_from_iterables}"
 
 
 def key_of(plan: Plan, version: Any) -> Key:
@@ -53,14 +65,36 @@ def key_of(plan: Plan, version: Any) -> Key:
     data = hasher.of([version, versions]).hex()
     unknown = (name for each in versions for name, found in each if found is None)
     shape = hasher.of(outline).hex()[:16]
+    iterables = frozenset(filter(None, map(_iterable_type, steps)))
+    others = _apart_from_iterables(plan, data, hasher) if iterables else ""
     return Key(
-        shape, _code_before.get(code, code), data, frozenset(hasher.opaque), next(unknown, None)
+        outline=shape,
+        code=_code_before.get(code, code),
+        data=data,
+        opaque=frozenset(hasher.opaque),
+        unversioned=next(unknown, None),
+        iterables=iterables,
+        apart_from_iterables=_code_before.get(others, others),
     )
 
 
 def note_filled(plan: Plan, key: Key) -> None:
     """What the filling has done to the functions' own state is no reason to fill again."""
-    _code_before[Fingerprinter(_stand_in).of(_code_of(plan)).hex()] = key.code
+    hasher = Fingerprinter(_stand_in)
+    _code_before[hasher.of(_code_of(plan)).hex()] = key.code
+    if key.iterables:
+        _code_before[_apart_from_iterables(plan, key.data, hasher)] = key.apart_from_iterables
+
+
+def _apart_from_iterables(plan: Plan, data: str, hasher: Fingerprinter) -> str:
+    iterables = list(filter(_iterable_type, plan.walk()))
+    return hasher.of([_code_of(plan, iterables), data]).hex()[:16]
+
+
+def _iterable_type(step: Step) -> str | None:
+    if not isinstance(step, IterableSource) or step.recipe() is None or callable(step.data):
+        return None
+    return type(step.data).__qualname__
 
 
 def _stand_in(value: Any) -> Any:
@@ -72,11 +106,12 @@ def _is_leaf(step: Step) -> bool:
     return isinstance(step, Source) and not step.inputs
 
 
-def _code_of(plan: Plan) -> list[Any]:
+def _code_of(plan: Plan, without: Collection[Step] = ()) -> list[Any]:
     steps = plan.walk()
     described = [
         [step.kind, step.settings(), step.on_error == "raise", _arguments_of(step)]
         for step in steps
+        if step not in without
     ]
     return [wiring_of(plan, steps), described]
 

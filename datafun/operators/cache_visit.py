@@ -144,6 +144,7 @@ class Visit:
         folder, fill = self.folder, None
         try:
             if not folder.is_there:  # the claim's last holder may just have finished
+                self._warn_of_changed_iterables()
                 folder.remove_unfinished()
                 on_end = partial(_tidy_after_filling, self._plan, self._key, folder)
                 fill = _fills[folder.path] = DiskFill(folder, claim, context, on_end)
@@ -151,6 +152,17 @@ class Visit:
             if fill is None:
                 claim.release()
         return fill
+
+    def _warn_of_changed_iterables(self) -> None:
+        """Its class and the version would not do for a key: another may hold other paths."""
+        key = self._key
+        if key.iterables and self.folder.has_another(key.stem):
+            warn(
+                f"Step {self._step.name!r} is made again with the same version, as the "
+                f"{listing(sorted(key.iterables))} before it differs from last time. If it "
+                "draws a seed when it is made, give it one, such as seed=0; or give load a "
+                "function that makes it."
+            )
 
     def _leave(self, fill: DiskFill) -> None:
         fill.leave()

@@ -204,3 +204,23 @@ def test_an_object_that_cannot_be_looked_into_warns_unless_there_is_a_version():
         with pytest.warns(dfn.DatafunWarning, match="cannot look into .*Connection.*version="):
             assert ds.cache(path="kept").collect() == [0]
         assert ds.cache(path="kept", version=1).collect() == [0]
+
+
+class Seeded:
+    def __init__(self, seed):
+        self.seed = seed
+
+    def __iter__(self):
+        yield self.seed
+
+
+def test_it_warns_when_only_an_iterables_attributes_have_it_made_again():
+    def read(seed, version):
+        return dfn.load(Seeded(seed)).cache(path="kept", version=version).collect()
+
+    assert read(0, version=1) == [0]
+    before = files()
+    assert (read(0, version=1), files()) == ([0], before)
+    with pytest.warns(dfn.DatafunWarning, match=r"made again.*Seeded.*seed=0"):
+        assert read(1, version=1) == [1]
+    assert read(2, version=2) == [2]
