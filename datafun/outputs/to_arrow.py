@@ -1,7 +1,7 @@
 """`to_arrow`, and Arrow's stream protocol. Both learn the schema from all the records first."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from io import RawIOBase
 from time import monotonic
@@ -10,8 +10,11 @@ from weakref import WeakKeyDictionary, finalize
 
 from datafun.engine.context import StepContext, nowhere
 from datafun.engine.fluent import Fluent, T
+from datafun.engine.partitions import PartitionedSource
+from datafun.engine.passes import run_scope
 from datafun.engine.plan import Plan
 from datafun.engine.tables import Table
+from datafun.errors import collecting_warnings
 from datafun.formats.arrow_builder import TableBuilder
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.base import SchemaWriteOptions
@@ -102,7 +105,8 @@ def _run(
 class _Spool:
     """One pass's tables, on disk."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, inputs: list[Any]) -> None:
+        self.inputs = inputs
         self._tape = tape = Tape()
         finalize(self, tape.close)
         self._builder = _run(plan, lambda table: tape.write([table]), None, None)
@@ -119,12 +123,24 @@ _latest: "WeakKeyDictionary[Plan, _Spool]" = WeakKeyDictionary()
 _FRESH_SECONDS = 5
 
 
+def _inputs_of(plan: Plan) -> list[Any]:
+    """As a checkpoint knows them. Not those that show no change, whose listing may be a query."""
+    with collecting_warnings([]), run_scope(plan) as scope:  # the pass gives them
+        for step in scope.steps:
+            if isinstance(step, PartitionedSource) and step.has_data_versions and not step.picker:
+                with suppress(FileNotFoundError):  # the pass says so, or an earlier step makes it
+                    step.list_partitions(StepContext(step, scope))
+        return [(scope.inputs.get(step), scope.fingerprints.get(step)) for step in scope.steps]
+
+
 def _stream_of(plan: Plan) -> Any:
     from pyarrow import RecordBatchReader
 
     spool = _latest.get(plan)
-    if spool is None or monotonic() > spool.made_at + _FRESH_SECONDS:
-        spool = _latest[plan] = _Spool(plan)
+    is_fresh = spool is not None and monotonic() <= spool.made_at + _FRESH_SECONDS
+    inputs = _inputs_of(plan)
+    if spool is None or not is_fresh or inputs != spool.inputs:
+        spool = _latest[plan] = _Spool(plan, inputs)
 
     def batches() -> Iterator[Any]:
         _latest.pop(plan, None)

@@ -61,3 +61,11 @@ def test_a_reader_gives_rows_once():
 
 def test_a_column_still_gives_its_values():
     assert dfn.load(polars.Series([1, 2])).collect() == [1, 2]
+
+
+def test_an_unread_pass_does_not_serve_once_its_file_has_changed():
+    dfn.load([{"n": 1}, {"n": 2}]).write("in.jsonl")
+    ds = dfn.load("in.jsonl")
+    ds.__arrow_c_stream__()
+    dfn.load([{"n": 3}]).write("in.jsonl")
+    assert pyarrow.table(ds).to_pylist() == [{"n": 3}]
