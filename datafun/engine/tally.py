@@ -27,7 +27,7 @@ class Tally:
     """What is counted here is counted in `parent` too."""
 
     def __init__(self, parent: "Tally | None" = None) -> None:
-        self._with_ancestors: list[Tally] = [self, *(parent._with_ancestors if parent else ())]
+        self._ancestors: list[Tally] = [parent, *parent._ancestors] if parent else []
         self._lock: Any = parent._lock if parent else RLock()
         self._totals: Counts = Counter()
         #: What is still counting, and what gives the counts that a checkpoint keeps of it.
@@ -35,19 +35,19 @@ class Tally:
 
     def add(self, counts: Counts) -> None:
         with self._lock:
-            for tally in self._with_ancestors:
+            for tally in self, *self._ancestors:
                 tally._totals.update(counts)
 
     def watch(self, read: Read, until: ExitStack, saved: Read | None = None) -> None:
         with self._lock:
-            for tally in self._with_ancestors:
+            for tally in self, *self._ancestors:
                 tally._live[read] = saved or read
         until.callback(self._settle, read)
 
     def _settle(self, read: Read) -> None:
         with self._lock:
             self.add(read())
-            for tally in self._with_ancestors:
+            for tally in self, *self._ancestors:
                 del tally._live[read]
 
     def counts(self, to_save: bool = False) -> Counts:

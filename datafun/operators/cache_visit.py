@@ -1,6 +1,7 @@
 """One run's use of a cache on disk: finding it, waiting for it or filling it, and reading it."""
 
 import atexit
+import gc
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,6 +58,8 @@ def _check_cancelled() -> None:
 
 def _tidy_after_filling(plan: Plan, key: Key, folder: CacheFolder) -> None:
     note_filled(plan, key)
+    if len(_used) > 1:
+        gc.collect()  # a step that nothing uses any more may wait in a cycle
     folder.remove_outdated(set(_used.values()))
 
 
