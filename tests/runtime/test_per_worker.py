@@ -1,6 +1,8 @@
 import asyncio
 import os
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -11,7 +13,7 @@ from uuid import uuid4
 import pytest
 
 import datafun as dfn
-from tests.helpers import message, put
+from tests.helpers import ROOT, message, put
 
 
 class Model:
@@ -125,12 +127,26 @@ def test_on_a_cluster(dask_client):
     assert indexes_of_closed_models() in ([0], [0, 1])
 
 
+LEAVING_A_LOADER = """
+import gc
+import datafun as dfn
+from torch.utils.data import DataLoader
+from tests.runtime.test_per_worker import model
+
+dataset = dfn.load(range(400)).map(model()).to_torch()
+batches = iter(DataLoader(dataset, batch_size=None, num_workers=2))
+assert [next(batches), next(batches)] == [0, 1]
+del batches
+gc.collect()
+"""
+
+
+@pytest.mark.slow
 def test_in_loader_workers():
-    loading = pytest.importorskip("torch.utils.data")
-    dataset = dfn.load(range(400)).map(model()).to_torch()
-    batches = iter(loading.DataLoader(dataset, batch_size=None, num_workers=2))
-    assert [next(batches), next(batches)] == [0, 1]
-    del batches
+    """In a process of its own, as a loader stops its workers only when it is collected."""
+    pytest.importorskip("torch")
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "-c", LEAVING_A_LOADER], check=True, env=environment)
     assert indexes_of_closed_models() == [0, 1]
 
 
