@@ -68,8 +68,7 @@ def tar_shards(bench):
             lambda paths=written.paths: total_bytes(WebDataset(paths, shardshuffle=False)),
         )
         label = f"tar shards, images of {what}: speed over webdataset"
-        # With gzip, both spend most of their time inflating.
-        bench.speed(label, theirs / ours, at_least=1.5 if suffix == ".tar" else None)
+        bench.speed(label, theirs / ours, at_least=1.5)
 
 
 PARTS = [disk_cache, tar_shards]
