@@ -19,8 +19,24 @@ def needs_slow_server(item):
     return is_named or is_used or item.get_closest_marker("xdist_group")
 
 
+#: Nearly each of their tests starts a process, or runs hundreds of chains.
+SLOW_FILES = {
+    "test_chains",
+    "test_cli",
+    "test_disk_cache",
+    "test_parallel",
+    "test_processes",
+    "test_remote_parquet",
+}
+
+
+def starts_processes(item):
+    case = item.callspec.id if hasattr(item, "callspec") else ""
+    return item.path.stem in SLOW_FILES or "parallel" in case or "process" in case
+
+
 def pytest_itemcollected(item):
-    if needs_slow_server(item):
+    if needs_slow_server(item) or starts_processes(item):
         item.add_marker(pytest.mark.slow)
     # One worker takes all the tests of a slow server, so that it starts once.
     for name in "search_url", "dask_client", "s3_client":
