@@ -49,9 +49,16 @@ class _Groups:
         #: The elements of the groups that came when `numbers` was full, by their keys' hashes.
         self.late: Sorter | None = None
         self._places = count()
+        #: On their way to `late`, which measures each lot that it is given.
+        self._put_by: list[Any] = []
         self.first_orders: list[Any] = []
         #: The error on its way out of the user's code or an earlier step.
         self.passing: BaseException | None = None
+
+    def flush_late(self) -> None:
+        assert self.late
+        self.late.extend(self._put_by)
+        self._put_by.clear()
 
     def number_of(self, key: Any, order: Any, element: Any) -> int | None:
         """For a key that `numbers` lacks as it stands. `None` if the element has been put by."""
@@ -59,7 +66,9 @@ class _Groups:
         if stand_in in self.numbers:
             return self.numbers[stand_in]
         if self.late:
-            self.late.extend([(hash(stand_in), next(self._places), stand_in, key, order, element)])
+            self._put_by.append((hash(stand_in), next(self._places), stand_in, key, order, element))
+            if len(self._put_by) >= self.held_budget.step:
+                self.flush_late()
             return None
         self.numbers[stand_in] = len(self.keys)
         self.keys.append(key)
@@ -212,6 +221,7 @@ class MapGroups(Spilling):
     def _from_disk(self, state: _Groups) -> Iterator[tuple[Any, Block]]:
         if state.late:
             self._move_to_disk(state)
+            state.flush_late()
             state.sorter.extend(self._late_entries(state.late))
         for number, group in groupby(state.sorter.sorted(), _NUMBER):
             first = next(group)
