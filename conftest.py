@@ -20,7 +20,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 _CACHES = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
 os.environ.setdefault("HF_HUB_CACHE", os.environ.get("HF_HOME", f"{_CACHES}/huggingface") + "/hub")
 
-collect_ignore_glob = ["datafun/outputs/torch_*.py"]  # they import torch, and have no examples
+collect_ignore_glob = ["datafun/*/torch_*.py"]  # they import torch, and have no examples
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
