@@ -80,8 +80,11 @@ def object_parts(value: Any) -> list[Any] | None:
         items = value.tolist()
         # A long double has no Python form, and gives itself.
         return [str(items) if type(items) is kind else items, _array_traits(value)]
-    # As for `str | None`, or a compiled pattern. Importing Dask adds one for every error.
-    if not isinstance(value, BaseException) and (reducer := copyreg.dispatch_table.get(kind)):
+    if isinstance(value, BaseException):
+        # Not by the reducer that Dask installs, which also gives an error an empty `__dict__`.
+        recipe = value.__reduce_ex__(4)
+        return [recipe[1], *filter(None, recipe[2:])]
+    if reducer := copyreg.dispatch_table.get(kind):  # as for `str | None`, or a compiled pattern
         return _pickled_parts(reducer(value))
     return _pickled_parts(value.__reduce_ex__(4))
 
