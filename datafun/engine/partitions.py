@@ -55,6 +55,8 @@ class RawBatch:
 
 
 RawBatches: TypeAlias = Generator[RawBatch, None, None]
+#: From a source that is waiting for input. It has no place in the partition.
+NOTHING_YET = RawBatch(())
 
 
 class OpenBatch:
@@ -173,6 +175,10 @@ class PartitionedSource(Source, Generic[P]):
 
     def can_read_again(self, partition: P) -> bool:
         """Whether reading it a second time, from a position, does no harm. It is then hashable."""
+        return False
+
+    def may_idle(self, partition: P) -> bool:
+        """Whether `read` may wait long between batches, and works on any one thread."""
         return False
 
     def can_give_tables(self, partitions: Sequence[P]) -> bool:
@@ -314,8 +320,15 @@ class PartitionCursor(Cursor):
 
     def _batches(self, partition: Any) -> Generator[OpenBatch, None, None]:
         skip, self._count = self._count, 0
-        with closing(self._source.read(partition, self._start, self._context)) as batches:
+        batches = self._source.read(partition, self._start, self._context)
+        if self._context.scope.urgency and self._source.may_idle(partition):
+            batches = _without_waiting(batches)
+        with closing(batches):
             for batch in batches:
+                if batch is NOTHING_YET:
+                    if not skip:  # until then, `save` would not give the place to resume from
+                        yield OpenBatch(batch)
+                    continue
                 if self._open and batch.start == self._start:
                     self._count += self._open.items.count
                 else:
@@ -343,6 +356,14 @@ class PartitionCursor(Cursor):
         if not self._weight_total or (within is None and len(self._partitions) == 1):
             return None
         return (self._weight_read + (within or 0) * self._weight_now) / self._weight_total
+
+
+def _without_waiting(batches: RawBatches) -> RawBatches:
+    from datafun.workers.on_demand import OnThread
+
+    with closing(OnThread(batches, closes=True)) as reader:
+        for arrived in reader.arrivals(pauses=True):
+            yield from arrived or [NOTHING_YET]
 
 
 def _read_again(

@@ -62,6 +62,7 @@ class DiskFill:
                     own,
                     report=partial(self._note, own),
                     pauses=True,
+                    urgency=outer.urgency,
                     meter=outer.meter,
                     tally=self.tally,
                     refuses_shares=is_one_of_several(),
@@ -83,14 +84,16 @@ class DiskFill:
         for block in upstream.blocks_to_hold():
             scope = upstream.scope
             self.file.notes.partition_shards = sorted(map(scope.number_of, scope.partition_shards))
+            is_awaited = bool(scope.urgency)  # and the source is idle, unless an element comes
             for element in block:
+                is_awaited = False
                 elements.append(element)
                 self._origins.append(locate())
                 if len(elements) >= size.items:
                     self._add_frame()
                     yield
                     deadline = monotonic() + _FRAME_SECONDS
-            if monotonic() > deadline or len(self._failures) >= _FRAME_ELEMENTS:
+            if is_awaited or monotonic() > deadline or len(self._failures) >= _FRAME_ELEMENTS:
                 self._add_frame()
                 yield
                 deadline = monotonic() + _FRAME_SECONDS

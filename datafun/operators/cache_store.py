@@ -4,7 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.cancellation import context_with
 from datafun.engine.context import Scope, StepContext
@@ -18,9 +18,6 @@ from datafun.engine.tally import SharedTally
 from datafun.errors import RunError
 from datafun.util.origins import Trail
 from datafun.util.snapshots import ReuseWatch
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass
@@ -61,6 +58,7 @@ class Fill:
                 revision=outer.revision,
                 partition_shards=kept.partition_shards,
                 pauses=True,
+                urgency=outer.urgency,
                 meter=outer.meter,
                 tally=self.tally,
                 refuses_shares=outer.refuses_shares,

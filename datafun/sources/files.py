@@ -134,6 +134,9 @@ class FileSource(PartitionedSource[Part]):
             (partition.file.size or 1) if partition.end is None else partition.end - partition.begin
         )
 
+    def may_idle(self, partition: Part) -> bool:
+        return partition.file.is_pipe
+
     def read(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
         if partition.file.is_pipe:
             if partition.file.location in self._used_pipes:

@@ -75,6 +75,9 @@ class _QuerySource(PartitionedSource[None]):
             return None
         return {name: arrow_type(kind) for name, kind in scope.declared[self].items()}
 
+    def may_idle(self, partition: None) -> bool:
+        return self.database.dialect != "sqlite"
+
     def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
         pages = self._pages(context.scope)
         if self.database.is_committing:  # an open query would hold up the write's commits

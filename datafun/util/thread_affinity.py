@@ -18,13 +18,23 @@ from datafun.util.snapshots import IMMUTABLE
 
 _MOST_OBJECTS, _MOST_ITEMS = 2000, 200
 #: Modules of the standard library, without any leading underscore.
-_WAITING = {"queue", "threading", "socket", "ssl", "select", "subprocess", "multiprocessing"}
+_WAITING = {
+    *("queue", "threading", "socket", "ssl", "select", "subprocess", "multiprocessing"),
+    *("http", "urllib", "concurrent"),
+}
 _BOUND = {"sqlite3", "tkinter", "signal", "dbm", "shelve"}
 _HOLDING = {"builtins", "collections", "itertools", "functools", "operator", "types"}
 _HARMLESS = {
     *("time", "thread", "io", "os", "posix", "posixpath", "genericpath", "sys", "json", "csv"),
     *("re", "math", "random", "string", "struct", "datetime", "pathlib", "uuid", "logging"),
     *("codecs", "base64", "hashlib", "heapq", "copy", "enum", "typing", "abc", "selectors"),
+    *("dataclasses", "gzip", "zlib", "bz2", "lzma", "pickle", "zoneinfo"),
+}
+#: Installed clients of feeds, queues and servers, which the caller's loop may use at the same time.
+_WAITING_CLIENTS = {
+    *("requests", "urllib3", "httpx", "httpcore", "websocket", "websockets", "grpc"),
+    *("confluent_kafka", "cimpl", "redis", "boto3", "botocore"),
+    *("pymongo", "psycopg", "psycopg2", "elasticsearch"),
 }
 _WAITING_CALLS = frozenset({"sleep", "input"})
 _THREAD_NAMES = frozenset({"get_ident", "get_native_id", "current_thread", "local", "RLock"})
@@ -41,6 +51,10 @@ class Affinity:
     is_bound: bool = False
     #: It reaches something that might.
     is_unknown: bool = False
+
+    @property
+    def may_move(self) -> bool:
+        return not (self.is_bound or self.is_unknown)
 
 
 def affinity_of(iterator: object) -> Affinity:
@@ -151,6 +165,9 @@ class _Search:
     def _is_open_to_view(self, module: str | None) -> bool:
         """Whether it is the user's own. Any other module is judged by its name."""
         package = (module or "__main__").partition(".")[0]
+        if package in _WAITING_CLIENTS:
+            self.found.may_wait = True
+            return False
         if package not in sys.stdlib_module_names:
             is_users = _is_users(module or "__main__")
             self.found.is_unknown |= not is_users

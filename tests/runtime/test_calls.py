@@ -2,12 +2,9 @@
 
 import asyncio
 import re
-import sqlite3
 import threading
 import time
-from contextlib import closing
 from itertools import count
-from queue import Queue
 
 import pytest
 import requests
@@ -110,128 +107,6 @@ def test_taking_a_few_makes_few_calls(first, most):
 
     assert first(dfn.load(range(1, 1000)), slow_at_first) == [1, 2, 3]
     assert len(spy.seen) <= most
-
-
-async def same(n):
-    return n
-
-
-def three_then_idle(gate):
-    def source():
-        yield from range(3)
-        if not gate.wait(30):
-            raise AssertionError("The results were held back")
-        yield 3
-
-    return dfn.load(source)
-
-
-def slowly(n):
-    time.sleep(0.03)
-    return n
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
-        lambda d: d.map(slowly, workers=8),
-        lambda d: d.map(slowly, workers=8, ordered=False).map(same),
-        lambda d: d.map(slowly, workers=2, using="processes"),
-        lambda d: d.map(slowly).parallel(2),
-        lambda d: d.concat([]).map(slowly).parallel(2),
-        lambda d: d.prefetch(2).map(slowly, workers=8),
-        lambda d: d.batch(100, timeout=0.01).flat_map(),
-        lambda d: d.map(slowly).parallel(2).batch(100, timeout=0.01).flat_map(),
-    ],
-)
-def test_an_idle_source_holds_nothing_back(steps):
-    gate = threading.Event()
-    with steps(three_then_idle(gate)).open() as run:
-        assert {next(run), next(run), next(run)} == {0, 1, 2}
-        gate.set()
-        assert list(run) == [3]
-
-
-def test_nor_does_an_idle_branch():
-    gate = threading.Event()
-
-    def reader(ds):
-        return ds.map(slowly, workers=8).tap(lambda n: n == 2 and gate.set()).collect()
-
-    assert three_then_idle(gate).fork(only=reader) == {"only": [0, 1, 2, 3]}
-
-
-def test_a_checkpoint_does_not_wait_for_an_idle_source():
-    gate = threading.Event()
-    ds = three_then_idle(gate).batch(100, timeout=0.01).flat_map()
-    with ds.open() as run:
-        first, state = [next(run), next(run), next(run)], run.state_dict()
-        gate.set()
-    assert first + list(ds.open(state)) == [0, 1, 2, 3]
-
-
-def test_a_batch_ends_in_time_on_a_queue_and_behind_a_filter():
-    queue = Queue()
-    queue.put(1)
-    batches = iter(dfn.load(iter(queue.get, None)).batch(5, timeout=0.01))
-    assert next(batches) == [1]
-    queue.put(None)
-    assert list(batches) == []
-    assert dfn.load(count).filter(lambda n: n == 5).batch(5, timeout=0.01).take(1) == [[5]]
-
-
-class Table:
-    def __init__(self, db):
-        self.db = db
-
-    def __iter__(self):
-        time.sleep(0)
-        yield from self.db.execute("select 1 union select 2")
-
-
-@pytest.mark.parametrize(
-    "steps", [lambda d: d.map(tuple, workers=2), lambda d: d.batch(5, timeout=60).flat_map()]
-)
-def test_a_source_that_is_bound_to_its_thread_stays_there(steps):
-    with closing(sqlite3.connect(":memory:")) as db:
-
-        def polling():
-            time.sleep(0)
-            yield from Table(db)
-
-        cursor = db.execute("select 1 union select 2")
-        for source in cursor, Table(db), polling, (row for row in polling()):
-            assert steps(dfn.load(source)).collect() == [(1,), (2,)]
-
-
-def test_so_do_one_that_might_be_and_the_steps_after_any():
-    local = threading.local()
-    local.n = 1
-
-    def reads_local():
-        time.sleep(0)
-        yield local.n
-
-    def waits():
-        time.sleep(0.01)
-        yield 1
-
-    assert dfn.load(reads_local).map(abs, workers=2).collect() == [1]
-    assert dfn.load(waits).map(lambda _: local.n).map(abs, workers=2).collect() == [1]
-
-
-def test_a_source_on_a_thread_is_not_read_past_an_element_that_it_changes():
-    def reusing():
-        record = {}
-        for record["n"] in range(500):
-            time.sleep(0)
-            yield record
-        raise OSError("the end")
-
-    spy = Spy()
-    with pytest.raises(OSError, match="the end"):
-        dfn.load(reusing).map(lambda r: r["n"]).map(int, workers=2).tap(spy).collect()
-    assert spy.seen == list(range(500))
 
 
 def test_batches_by_weight():

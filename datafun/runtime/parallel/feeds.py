@@ -10,8 +10,13 @@ from typing import Any
 
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.held_failures import restore_held, save_held, saved_origins
-from datafun.engine.idle_sources import NOTHING_YET
-from datafun.engine.partitions import OpenBatch, PartitionCursor, PartitionedSource, RawBatch
+from datafun.engine.partitions import (
+    NOTHING_YET,
+    OpenBatch,
+    PartitionCursor,
+    PartitionedSource,
+    RawBatch,
+)
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.engine.traits import Urgency

@@ -128,6 +128,9 @@ class _SearchSource(PartitionedSource[_Partition]):
                 )
         return found
 
+    def may_idle(self, partition: _Partition) -> bool:
+        return True
+
     def read(self, partition: _Partition, start: Any, context: StepContext) -> RawBatches:
         body = self.span.made_exact(partition.body) if self.span else partition.body
         search = replace(self.search, keeps_long_numbers=partition.keeps_long_numbers)

@@ -24,6 +24,7 @@ from datafun.util import arguments
 from datafun.util.keys import field_path
 from datafun.util.rate_limit import RateLimit
 from datafun.util.reprs import public_url, shorten
+from datafun.util.thread_affinity import affinity_of
 
 
 @dataclass
@@ -72,6 +73,12 @@ class _APISource(PartitionedSource[None]):
 
     def partitions(self, context: StepContext) -> Sequence[None]:
         return [None]
+
+    def may_idle(self, partition: None) -> bool:
+        session, paginator = self.pager.endpoint.session, self.pager.paginator
+        users_code = [getattr(session, name, None) for name in ("auth", "hooks", "adapters")]
+        users_code += session, getattr(paginator, "f", None)
+        return affinity_of(users_code).may_move
 
     def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
         with (

@@ -1,0 +1,122 @@
+"""An iterator read on a thread or an event loop, so that its reader can work while it waits."""
+
+from collections.abc import AsyncIterator, Generator, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from datafun.util.snapshots import IMMUTABLE
+from datafun.workers.reader_thread import JOIN_TIMEOUT
+
+#: An iterator that is idle may stay so. Its thread closes it when it wakes.
+_IDLE_JOIN_TIMEOUT = 0.1
+_FIRST_WAIT, _LONGEST_WAIT = 0.002, 0.02
+#: To save on switches of thread, it reads ahead by this share of what it has given.
+_AHEAD_SHARE, _MOST_AHEAD = 1 / 64, 512
+
+
+class OnDemand:
+    """It reads only when asked, and never past an element that its iterator could still change."""
+
+    def __init__(self) -> None:
+        self._arrived: list[Any] = []
+        #: `None` when what was asked for has arrived; the reading itself when that has ended.
+        self._answers: SimpleQueue[Future[None] | None] = SimpleQueue()
+        self._is_waiting = False
+
+    def _ask(self, count: int) -> None:
+        raise NotImplementedError
+
+    def _add(self, element: Any, wanted: int) -> int:
+        """Gives how many more are wanted."""
+        self._arrived.append(element)
+        if wanted > 1 and type(element) in IMMUTABLE:
+            return wanted - 1
+        self._answers.put(None)
+        return 0
+
+    def _take(self) -> list[Any]:
+        elements = self._arrived[:]
+        del self._arrived[: len(elements)]
+        return elements
+
+    def arrivals(self, pauses: bool) -> Iterator[list[Any]]:
+        """The elements as they come. If it `pauses`, an empty list every so often while none do."""
+        given, ended = 0, None
+        while ended is None:
+            self._ask(1 + min(int(given * _AHEAD_SHARE), _MOST_AHEAD))
+            wait, self._is_waiting = _FIRST_WAIT, True
+            while self._is_waiting:
+                with suppress(Empty):
+                    ended, self._is_waiting = self._answers.get(timeout=wait), False
+                wait = min(wait * 2, _LONGEST_WAIT)
+                if elements := self._take():
+                    given += len(elements)
+                    yield elements
+                elif pauses and self._is_waiting:
+                    yield []
+        ended.result()
+
+
+class OnThread(OnDemand):
+    def __init__(self, elements: Iterator[Any], closes: bool) -> None:
+        from datafun.workers.executors import Threads
+
+        super().__init__()
+        self._wanted: SimpleQueue[int] = SimpleQueue()
+        self._is_stopped = False
+        self._thread = Threads(1, is_numbered=False)
+        self._thread.submit(self._read, elements, closes).add_done_callback(self._answers.put)
+
+    def _ask(self, count: int) -> None:
+        self._wanted.put(count)
+
+    def _read(self, elements: Iterator[Any], closes: bool) -> None:
+        try:
+            wanted = self._wanted.get()
+            for element in elements if wanted else ():
+                wanted = self._add(element, wanted) or self._wanted.get()
+                if self._is_stopped:
+                    return
+        finally:
+            if closes and isinstance(elements, Generator):
+                elements.close()
+
+    def close(self) -> None:
+        self._is_stopped = True
+        self._wanted.put(0)
+        self._thread.shutdown(wait=False)
+        self._thread.join(_IDLE_JOIN_TIMEOUT if self._is_waiting else JOIN_TIMEOUT)
+
+
+class OnLoop(OnDemand):
+    """One task reads it all, as a generator may hold a task group or a timeout across a yield."""
+
+    def __init__(self, elements: AsyncIterator[Any], closes: bool) -> None:
+        from asyncio import Queue
+
+        from datafun.workers.event_loop import EventLoop
+
+        super().__init__()
+        self._wanted: Queue[int] = Queue()
+        self._loop = EventLoop(1)
+        self._loop.submit(self._read, elements, closes).add_done_callback(self._answers.put)
+
+    def _ask(self, count: int) -> None:
+        loop = self._loop.host.loop
+        if loop.is_closed():
+            raise CancelledError("The event loop has closed")
+        loop.call_soon_threadsafe(self._wanted.put_nowait, count)
+
+    async def _read(self, elements: AsyncIterator[Any], closes: bool) -> None:
+        try:
+            wanted = await self._wanted.get()
+            async for element in elements:
+                wanted = self._add(element, wanted) or await self._wanted.get()
+        finally:
+            if closes and hasattr(elements, "aclose"):
+                await elements.aclose()
+
+    def close(self) -> None:
+        self._loop.shutdown()
