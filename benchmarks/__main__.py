@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 import datafun as dfn
+from benchmarks import chart
 from benchmarks.comparing import compare
 from benchmarks.harness import Bench, check_origin
 
@@ -88,6 +89,9 @@ def measure(given, data, scratch):
     print(f"\nMissed: {'; '.join(bench.missed) or 'nothing'}")
     if given.save:
         given.save.write_text(json.dumps([asdict(row) for row in bench.rows.values()]))
+    elif not given.quick and {"core", "files"} <= set(given.areas):
+        chart.draw(bench.rows)
+        print(f"Drew {chart.PATH}")
 
 
 def main():
