@@ -74,3 +74,16 @@ def peak_megabytes(code):
         pytest.skip("needs /proc")
     peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1000"
     return float(python(f"import datafun as dfn\n{code}\nprint({peak})"))
+
+
+def traced_bytes(*statements):
+    """Each statement's peak of allocations. In a new process, as other tests leave busy threads."""
+    code = f"""
+import tracemalloc, datafun as dfn
+for statement in {statements!r}:
+    tracemalloc.start()
+    exec(statement)
+    print(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+"""
+    return [int(line) for line in python(code).split()]

@@ -2,7 +2,6 @@ import io
 import math
 import pickle
 import sys
-import tracemalloc
 from collections import namedtuple
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -16,7 +15,7 @@ import numpy as np
 import pytest
 
 import datafun as dfn
-from tests.helpers import python
+from tests.helpers import python, traced_bytes
 
 HOSTILE = '<script>"$a$" --> ]'
 EVENTS = [
@@ -250,15 +249,9 @@ def test_depth_and_width_are_bounded_and_told_of():
 
 
 def test_memory_does_not_grow_with_new_keys_and_values():
-    def peak(count):
-        tracemalloc.start()
-        try:
-            dfn.load({"m": {f"k{n}": [n / 7, str(n)]}} for n in range(count)).describe()
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    assert peak(3000) + 100_000 > peak(9000)
+    code = "dfn.load({'m': {f'k{n}': [n / 7, str(n)]}} for n in range(%d)).describe()"
+    _, few, many = traced_bytes(code % 10, code % 3000, code % 9000)  # the first one imports
+    assert few + 100_000 > many
 
 
 @pytest.mark.parametrize(

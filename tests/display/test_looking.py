@@ -1,5 +1,4 @@
 import time
-import tracemalloc
 from datetime import date
 from itertools import combinations
 from pathlib import Path
@@ -9,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import datafun as dfn
-from tests.helpers import put
+from tests.helpers import put, traced_bytes
 
 HOSTILE = '<script>"$a$" --> ]'
 
@@ -112,12 +111,10 @@ def test_describe():
 
 
 def test_describe_is_bounded():
-    tracemalloc.start()
-    try:
-        described = dfn.load(range(40_000)).map(lambda n: f"{n if n % 10 else 0:0100}").describe()
-        assert tracemalloc.get_traced_memory()[1] < 2e6
-    finally:
-        tracemalloc.stop()
+    code = "dfn.load(range({})).map(lambda n: str(n if n % 10 else 0).zfill(100)).describe()"
+    _, peak = traced_bytes(code.format(10), code.format(40_000))  # the first one imports
+    assert peak < 2e6
+    described = eval(code.format(40_000))
     assert described["(element)"]["most_common"][0] == ("0" * 100, 4000)
     assert "at least" in str(described)
 
