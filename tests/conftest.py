@@ -1,3 +1,4 @@
+from collections import Counter
 from contextlib import ExitStack, closing
 from uuid import uuid4
 
@@ -143,3 +144,11 @@ def database(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/runs.db"
     return postgres.new_database(request.getfixturevalue("postgres_url"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A line for each reason, in place of pytest's line for each place."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    for reason, tests in reasons.most_common():
+        terminalreporter.write_line(f"{tests} skipped: {reason}")
