@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 # The public names. Each is imported on first use, so that a program pays only for what it touches.
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -68,3 +69,10 @@ def test_type_checkers_see_every_public_name():
     source = ast.parse((ROOT / "datafun" / "__init__.py").read_text())
     imports = next(node for node in source.body if isinstance(node, ast.If)).body
     assert sorted(alias.name for line in imports for alias in line.names) == sorted(datafun.__all__)
+
+
+def test_the_extra_all_holds_every_extra_for_users():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    wanted = sorted(name for name in extras.keys() - {"all", "dev", "docs"} if extras[name])
+    assert extras["all"] == [f"datafun[{','.join(wanted)}]"]
