@@ -126,19 +126,25 @@ class _Idle(dfn.Job):
     key = "id"
 
 
-def _results():
+def results():
     """Classes that are not exported go by the call that gives them."""
     ds = dfn.load([])
     with TemporaryDirectory() as folder, chdir(folder):
-        yield from _class("<write>", type(ds.write("a.jsonl")))
-        yield from _class("<Job.run>", type(_Idle("runs.db").run([])))
-    given = {
-        "<group_by>": ds.group_by("n"),
-        "<visualize>": ds.visualize(),
-        "<Job.context>": _Idle().context,
-    }
-    for owner, instance in given.items():
-        yield from _members(owner, type(instance), instance)
+        return {
+            "<write>": ds.write("a.jsonl"),
+            "<Job.run>": _Idle("runs.db").run([]),
+            "<group_by>": ds.group_by("n"),
+            "<visualize>": ds.visualize(),
+            "<Job.context>": _Idle().context,
+        }
+
+
+def _results():
+    for owner, instance in results().items():
+        if owner in ("<write>", "<Job.run>"):
+            yield from _class(owner, type(instance))
+        else:
+            yield from _members(owner, type(instance), instance)
 
 
 def _ids():
