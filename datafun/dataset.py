@@ -114,7 +114,27 @@ class Dataset(
     WriteSQLMethods[T],
     ZipMethods[T],
 ):
-    """An immutable, lazy plan: a source and the steps after it. `load` makes one."""
+    """A source of elements, and the steps to apply to them.
+
+    Make one with `load`. Methods such as `map` and `filter` return a new dataset, and neither read
+    data nor change this one. The work is done when you loop over the dataset, with `for` or
+    `async for`, or call a method such as `collect` or `write`. Each such pass starts again from the
+    source.
+
+    The operators `+`, `-`, `*` and `/` work on each element, with a single value or with another
+    dataset of the same length. `len()` works only if the length is known without a run, and raises
+    `TypeError` otherwise; `count` always works.
+
+    Example:
+        >>> evens = dfn.load(range(6)).filter(lambda n: n % 2 == 0)
+        >>> evens.collect()
+        [0, 2, 4]
+        >>> for n in evens * 10:
+        ...     print(n)
+        0
+        20
+        40
+    """
 
     _origin: "Dataset[Any] | None" = None
 
@@ -139,17 +159,45 @@ class Dataset(
 
     @property
     def name(self) -> str:
-        """The name of the last step."""
+        """The name of the last step.
+
+        Example:
+            >>> dfn.load([1]).map(str, name="as text").name
+            'as text'
+        """
         return self._plan.steps[-1].name
 
     def info(self) -> dict[str, Any]:
-        """What the source says of itself."""
+        """Return what the dataset's source says about itself, without reading any data.
+
+        Returns:
+            A dict that prints as a table. By default it holds a "description". A source of your own
+            can override this method to say more.
+
+        Example:
+            >>> class Digits(dfn.DatasetSource):
+            ...     def _generate_examples(self):
+            ...         yield from range(10)
+            ...
+            ...     def info(self):
+            ...         return {"description": "The ten digits", "licence": "CC0"}
+            >>> Digits().map(str).info()
+            {'description': 'The ten digits', 'licence': 'CC0'}
+        """
         if self._origin is not None:
             return Info(self._origin.info())
         return Info(description=(type(self).__doc__ or self.name).strip().partition("\n")[0])
 
     def clone(self) -> Self:
-        """An equal dataset. Steps never change a dataset, so branching needs no clone."""
+        """Return a copy of the dataset, with the same source and steps.
+
+        You rarely need one: adding a step never changes a dataset, so several chains can start from
+        the same one.
+
+        Example:
+            >>> dfn.load([1, 2]).clone().collect()
+            [1, 2]
+        """
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
         return twin

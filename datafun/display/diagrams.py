@@ -154,7 +154,20 @@ def _mermaid(sketch: Sketch, numbers: Iterator[int]) -> Iterator[str]:
 
 
 class Diagram:
-    """A drawing that a notebook shows. `mermaid` is the same graph in Mermaid's language."""
+    """The drawing that `Dataset.visualize` or `Flow.visualize` returns.
+
+    A notebook displays it as a picture. Anywhere else it prints as Mermaid text.
+
+    Attributes:
+        mermaid: The graph in Mermaid's language, to paste into a Markdown page.
+
+    Example:
+        >>> print(dfn.Flow("read --> save").visualize().mermaid.strip())
+        flowchart TD
+            n0["read"]
+            n1["save"]
+            n0 --> n1
+    """
 
     def __init__(self, sketch: Sketch, path: Path | None) -> None:
         self._sketch = sketch

@@ -145,7 +145,16 @@ else:
 
 
 class Run(_Chain[T]):
-    """An iterator over a dataset, from `Dataset.open`. Use it in a `with` block."""
+    """One pass over a dataset, which can make checkpoints. `Dataset.open` returns it.
+
+    It is an iterator over the elements. Use it in a `with` block, so that it is closed even if you
+    stop early.
+
+    Example:
+        >>> with dfn.load(["a", "b", "c"]).open() as run:
+        ...     next(run), list(run)
+        ('a', ['b', 'c'])
+    """
 
     _checkpointed: Checkpointed
     _elements: Generator[Any, None, None]
@@ -158,16 +167,50 @@ class Run(_Chain[T]):
         return run
 
     def state_dict(self) -> dict[str, Any]:
-        """A picklable state, from which `Dataset.open` gives exactly the elements yet to come."""
+        """Make a checkpoint, from which `Dataset.open` gives exactly the elements yet to come.
+
+        Returns:
+            A dict that can be pickled, and opened in another process.
+
+        Raises:
+            CheckpointError: If the run is closed or has failed, or if it cannot be resumed, as with
+                a one-shot iterator or `ordered=False`.
+
+        Example:
+            >>> ds = dfn.load(["a", "b", "c"])
+            >>> with ds.open() as run:
+            ...     first = next(run)
+            ...     state = run.state_dict()
+            >>> list(ds.open(state))
+            ['b', 'c']
+        """
         return self._checkpointed.state()
 
     @property
     def stats(self) -> Stats:
-        """A dict for each step so far: its "step", elements "in" and "out", and "failures"."""
+        """The counts so far: a dict for each step, with "step", "in", "out" and "failures".
+
+        Example:
+            >>> with dfn.load([0, 1, 2]).filter(bool).open() as run:
+            ...     kept = list(run)
+            >>> run.stats[-1]
+            {'step': 'filter', 'in': 3, 'out': 2, 'failures': 0}
+        """
         return self._checkpointed.stats()
 
     def close(self) -> None:
-        """Release the run's files, threads and workers."""
+        """End the run, and release its files, threads and workers.
+
+        Leaving a `with` block does this for you, and so does reading the last element.
+
+        Example:
+            >>> run = dfn.load(range(100)).open()
+            >>> next(run)
+            0
+            >>> run.close()
+            >>> list(run)
+            []
+        """
         self._elements.close()
 
     def __enter__(self) -> Self:

@@ -123,13 +123,26 @@ class AggregateMethods(Fluent[T]):
         *,
         combine: Callable[[Any, Any], Any] | None = None,
     ) -> "Dataset[Any]":
-        """A dataset of one element: `init()`, folded by `agg(value, accumulator)`, then `reduce`d.
+        """Fold all the elements into one value.
 
-        After `parallel`, `combine(earlier, later)` lets each worker fold its own partitions. It
-        must leave an accumulator as it is when the other is `init()`.
+        For counts, sums and other common measures, `agg` is simpler.
 
-        >>> dfn.load([1, 2, 3]).aggregate(int, lambda value, total: total + value).collect()
-        [6]
+        Args:
+            init: A function of no arguments that returns the first accumulator, such as `int` or
+                `list`.
+            agg: A function `agg(element, accumulator)` that returns the next accumulator.
+            reduce: A function that turns the last accumulator into the result.
+            name: The step's name in errors, summaries and diagrams.
+            combine: A function `combine(earlier, later)` that merges two accumulators, so that each
+                worker of `parallel` can fold its own part. Combining an accumulator with `init()`
+                must leave it as it is.
+
+        Returns:
+            A dataset whose only element is the result.
+
+        Example:
+            >>> dfn.load([1, 2, 3]).aggregate(int, lambda n, total: total + n).collect()
+            [6]
         """
         return self._then(
             Aggregate(

@@ -199,15 +199,22 @@ class BatchMethods(Fluent[T]):
         weight: Callable[[Any], float] = len,
         timeout: float | None = None,
     ) -> "Dataset[list[T]]":
-        """Lists of `size` elements. The last may be shorter.
+        """Gather the elements into lists.
 
-        A list also ends before the sum of `weight(element)` passes `max_weight`, so a heavier
-        element goes alone; or `timeout` seconds after its first element came.
+        Args:
+            size: The most elements in a list.
+            drop_last: Whether to leave out the last list if it is not full.
+            name: The step's name in errors, summaries and diagrams.
+            max_weight: End a list before its elements' weights add up to more than this. A heavier
+                element gets a list of its own.
+            weight: A function that gives an element's weight, for `max_weight`.
+            timeout: End a list this many seconds after its first element came.
 
-        >>> dfn.load(range(5)).batch(2).collect()
-        [[0, 1], [2, 3], [4]]
-        >>> dfn.load(["a", "bc", "de", "f"]).batch(10, max_weight=3).collect()
-        [['a', 'bc'], ['de', 'f']]
+        Example:
+            >>> dfn.load(range(5)).batch(2).collect()
+            [[0, 1], [2, 3], [4]]
+            >>> dfn.load(["a", "bc", "de", "f"]).batch(10, max_weight=3).collect()
+            [['a', 'bc'], ['de', 'f']]
         """
         size = arguments.integer("size", size, 1)
         drop_last = arguments.flag("drop_last", drop_last, "To name the step, give name=.")
@@ -226,10 +233,18 @@ class BatchMethods(Fluent[T]):
         return self._then(node)
 
     def window(self, size: int, step: int = 1, name: str = "window") -> "Dataset[tuple[T, ...]]":
-        """Sliding tuples of `size` elements, `step` apart. Only full ones are given.
+        """Slide a window over the elements, and give each full window as a tuple.
 
-        >>> dfn.load(range(4)).window(3).collect()
-        [(0, 1, 2), (1, 2, 3)]
+        Args:
+            size: The number of elements in a window.
+            step: How many elements the window moves each time.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load(range(4)).window(3).collect()
+            [(0, 1, 2), (1, 2, 3)]
+            >>> dfn.load(range(5)).window(2, step=2).collect()
+            [(0, 1), (2, 3)]
         """
         size, step = arguments.integer("size", size, 1), arguments.integer("step", step, 1)
         return self._then(Window(size=size, step=step, name=name))

@@ -158,20 +158,26 @@ class CacheMethods(Fluent[T]):
         path: str | PathLike[str] | None = None,
         version: str | int | None = None,
     ) -> "Dataset[T]":
-        """Keep the elements, for later passes and for every branch after this step.
+        """Keep the elements, in memory or on disk, so that the earlier steps run only once.
+
+        A cache in memory does not copy its elements, so do not change them in place. A cache on
+        disk also serves other processes and later runs. It is made again when the earlier steps,
+        their input files, their functions' code or `version` change.
 
         Args:
-            name: the step's name.
-            path: a local folder. The elements are kept there, not in memory, for other processes
-                too, until the chain, its input files, a function's code or `version` changes.
-            version: stands for whatever else the elements depend on. A source that cannot show a
-                change, such as a query or a generator, needs one.
+            name: The step's name in errors, summaries and diagrams.
+            path: A local folder to keep the elements in, in place of memory. They are pickled, so
+                use only a folder that you trust.
+            version: With `path`, a text or number that you change when the data changes. It is
+                required after a source whose changes cannot be seen, such as a query, an API or a
+                generator.
 
-        >>> once = dfn.load(iter([1, 2])).cache()
-        >>> once.collect(), once.collect()
-        ([1, 2], [1, 2])
-        >>> dfn.load(range(3)).map(str).cache(path="texts").collect()
-        ['0', '1', '2']
+        Example:
+            >>> once = dfn.load(iter([1, 2])).cache()
+            >>> once.collect(), once.collect()
+            ([1, 2], [1, 2])
+            >>> dfn.load(range(3)).map(str).cache(path="texts").collect()
+            ['0', '1', '2']
         """
         if path is not None:
             return self._from(disk_cache(self._plan, path, version, name))

@@ -183,11 +183,31 @@ class CastMethods(Fluent[T]):
         missing_ok: bool = False,
         on_error: OnError = "raise",
     ) -> "Dataset[Record]":
-        """Convert fields, in their places, as CSV's `types=` does; also from numbers and times.
+        """Convert fields to other types.
 
-        >>> from datetime import date
-        >>> dfn.load([{"day": "2024-01-15", "n": 3.0}]).cast({"day": date, "n": int}).collect()
-        [{'day': datetime.date(2024, 1, 15), 'n': 3}]
+        Text is read as by the `types` option for CSV files. Other values convert only if nothing is
+        lost: `3.0` becomes an `int`, but `2.5` is an error. `None` stays `None`.
+
+        Args:
+            types: For each field or nested path, one of `int`, `float`, `Decimal`, `bool`, `str`,
+                `date` and `datetime`, or any function that takes the value.
+            name: The step's name in errors, summaries and diagrams.
+            decimal: The decimal mark in numbers that are written as text.
+            thousands: The mark between their thousands, if they have one.
+            date_format: A `strptime` format, or a dict with one for each field. By default, dates
+                must be in ISO format.
+            null_values: Texts that mean `None` in these fields, such as `["n/a"]`.
+            missing_ok: Whether to pass over a field that a record lacks, and not raise.
+            on_error: What to do with an element that fails: "raise" (the default), "skip" it and
+                warn at the end, or a function that takes a `Failure`, such as a `DeadLetters`.
+
+        Example:
+            >>> from datetime import date
+            >>> dfn.load([{"day": "2024-01-15", "n": 3.0}]).cast({"day": date, "n": int}).collect()
+            [{'day': datetime.date(2024, 1, 15), 'n': 3}]
+            >>> rents = dfn.load([{"rent": "1.250,50"}])
+            >>> rents.cast({"rent": float}, decimal=",", thousands=".").collect()
+            [{'rent': 1250.5}]
         """
         if not isinstance(types, Mapping):
             raise TypeError(f'types must be like {{"amount": float}}, not {shorten(types)}')

@@ -101,10 +101,15 @@ class _SequenceCursor(Cursor):
 
 class ConcatMethods(Fluent[T]):
     def concat(self, *others: Iterable[U], name: str = "concat") -> "Dataset[T | U]":
-        """This dataset's elements, then each other's.
+        """Give this dataset's elements, and then those of each other one.
 
-        >>> dfn.load([1]).concat([2], [3]).collect()
-        [1, 2, 3]
+        Args:
+            *others: Datasets or other iterables.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load([1, 2]).concat(dfn.load([3]), [4, 5]).collect()
+            [1, 2, 3, 4, 5]
         """
         source, first = self._plan.source, (self._plan,)
         # Flat, so that a loop may add thousands.

@@ -22,29 +22,93 @@ P = ParamSpec("P")
 
 
 class DatasetNode(ABC):
-    """A step of your own, added with `Dataset.then`. Keep all that changes in `state`.
+    """The base class for a step of your own that remembers things between elements.
 
-    >>> class RunningTotal(dfn.DatasetNode):
-    ...     def compute(self, stream, state):
-    ...         state["total"] = state.get("total", 0) + stream.data
-    ...         return dfn.Stream(state["total"])
-    >>> dfn.load([1, 2, 3]).then(RunningTotal()).collect()
-    [1, 3, 6]
+    Define `compute`, and `start` or `finish` if you need them. Add an instance to a dataset with
+    `Dataset.then`. Keep everything that changes in `state`, not on the node: each pass gets a fresh
+    state, and a checkpoint saves it.
+
+    Attributes:
+        shardable: Set it to true in your class if the step may work on just a share of its input.
+            `Dataset.to_torch` then divides the input among the workers before this step.
+
+    Example:
+        >>> class RunningTotal(dfn.DatasetNode):
+        ...     def compute(self, stream, state):
+        ...         state["total"] = state.get("total", 0) + stream.data
+        ...         return dfn.Stream(state["total"])
+        >>> dfn.load([1, 2, 3]).then(RunningTotal()).collect()
+        [1, 3, 6]
     """
 
     #: Each of a loader's workers may run it on its own share of the input.
     shardable: bool = False
 
     def start(self, message: StartOfStream) -> Any:
-        """The mutable state of one pass."""
+        """Make the state for a new pass over the data.
+
+        Args:
+            message: The start of the pass, with its `epoch`.
+
+        Returns:
+            A mutable object, which `compute` and `finish` get as `state`. By default, an empty
+            dict. For checkpoints, it must be picklable.
+
+        Example:
+            >>> class SoFar(dfn.DatasetNode):
+            ...     def start(self, message):
+            ...         return []
+            ...
+            ...     def compute(self, stream, state):
+            ...         state.append(stream.data)
+            ...         return dfn.Stream("".join(state))
+            >>> dfn.load(["a", "b"]).then(SoFar()).collect()
+            ['a', 'ab']
+        """
         return {}
 
     @abstractmethod
     def compute(self, stream: Stream, state: Any) -> Stream | PullStream | EndOfStream:
-        """Answer the element in `stream.data`: with an element, with nothing, or with the end."""
+        """Handle one element. Every subclass must define this.
+
+        Args:
+            stream: A message whose `data` is the element.
+            state: What `start` returned. Change it in place.
+
+        Returns:
+            `Stream(value)` to pass a value on, `PullStream()` to pass nothing on, or
+            `EndOfStream()` to take no more input.
+
+        Example:
+            >>> class Words(dfn.DatasetNode):
+            ...     def compute(self, stream, state):
+            ...         if stream.data == "END":
+            ...             return dfn.EndOfStream()
+            ...         return stream if stream.data else dfn.PullStream()
+            >>> dfn.load(["a", "", "b", "END", "c"]).then(Words()).collect()
+            ['a', 'b']
+        """
 
     def finish(self, state: Any) -> Iterable[Any]:
-        """The last elements, after the input's end or this node's own `EndOfStream`."""
+        """Give any last elements, once the input has ended or `compute` has ended it.
+
+        Args:
+            state: What `start` returned, as `compute` left it.
+
+        Returns:
+            An iterable of elements, not of messages. By default, an empty one.
+
+        Example:
+            >>> class Last(dfn.DatasetNode):
+            ...     def compute(self, stream, state):
+            ...         state["last"] = stream.data
+            ...         return dfn.PullStream()
+            ...
+            ...     def finish(self, state):
+            ...         return state.values()
+            >>> dfn.load([1, 2, 3]).then(Last()).collect()
+            [3]
+        """
         return ()
 
 
@@ -136,7 +200,20 @@ class UserNode(Node):
 
 class CustomMethods(Fluent[T]):
     def then(self, node: DatasetNode, name: str | None = None) -> "Dataset[Any]":
-        """Append a `DatasetNode`."""
+        """Add a step of your own, written as a `DatasetNode`.
+
+        Args:
+            node: An instance of a subclass of `DatasetNode`.
+            name: The step's name in errors, summaries and diagrams. By default, the node's class
+                name.
+
+        Example:
+            >>> class Double(dfn.DatasetNode):
+            ...     def compute(self, stream, state):
+            ...         return dfn.Stream(stream.data * 2)
+            >>> dfn.load([1, 2]).then(Double()).collect()
+            [2, 4]
+        """
         if not isinstance(node, DatasetNode):
             raise TypeError(
                 f"node must be an instance of a DatasetNode subclass, not {shorten(node)}. "
@@ -153,12 +230,20 @@ class CustomMethods(Fluent[T]):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> "Dataset[U]":
-        """Apply a function from dataset to dataset. Its steps form a group under its name.
+        """Apply a function that takes a dataset and returns one, to reuse a series of steps.
 
-        >>> def scaled(ds, by):
-        ...     return ds.filter(bool) * by
-        >>> dfn.load([0, 1, 2]).pipe(scaled, by=10).collect()
-        [10, 20]
+        Summaries and diagrams group the steps that it adds under the function's name.
+
+        Args:
+            f: The function. It is called at once, as `f(dataset, *args, **kwargs)`.
+            *args: More arguments for `f`.
+            **kwargs: Keyword arguments for `f`.
+
+        Example:
+            >>> def scaled(ds, by):
+            ...     return ds.filter(bool).map(lambda n: n * by)
+            >>> dfn.load([0, 1, 2]).pipe(scaled, by=10).collect()
+            [10, 20]
         """
         with grouped(function_name(arguments.function("f", f))):
             result = f(self, *args, **kwargs)  # type: ignore[arg-type]

@@ -115,12 +115,18 @@ class ExplodeMethods(Fluent[T]):
     def explode(
         self, field: str, keep_empty: bool = False, name: str = "explode"
     ) -> "Dataset[Record]":
-        """A record for each item of a list, with the item in the list's place.
+        """Turn a record that holds a list into one record for each item of the list.
 
-        An empty list or `None` gives no record or, with `keep_empty`, one that has `None` there.
+        Args:
+            field: The field or nested path that holds a list, a tuple or an array. In each new
+                record it holds one item.
+            keep_empty: Whether an empty list or `None` gives one record with `None` in that field.
+                By default it gives no record.
+            name: The step's name in errors, summaries and diagrams.
 
-        >>> dfn.load([{"id": 1, "tags": ["a", "b"]}]).explode("tags").collect()
-        [{'id': 1, 'tags': 'a'}, {'id': 1, 'tags': 'b'}]
+        Example:
+            >>> dfn.load([{"id": 1, "tags": ["a", "b"]}]).explode("tags").collect()
+            [{'id': 1, 'tags': 'a'}, {'id': 1, 'tags': 'b'}]
         """
         if not isinstance(field, str):
             raise TypeError(f"field must be one name, not {shorten(field)}. Explode each in turn.")
@@ -135,10 +141,17 @@ class ExplodeMethods(Fluent[T]):
         value_to: str = "value",
         name: str = "unpivot",
     ) -> "Dataset[Record]":
-        """Wide to long: a record for each of these fields, with its name and its value.
+        """Turn a wide record into several long ones, one for each of the given fields.
 
-        >>> dfn.load([{"shop": "a", "q1": 5, "q2": 7}]).unpivot(["q1", "q2"]).collect()
-        [{'shop': 'a', 'name': 'q1', 'value': 5}, {'shop': 'a', 'name': 'q2', 'value': 7}]
+        Args:
+            fields: The fields to turn into records. The other fields are repeated in each.
+            name_to: The new field that holds the old field's name.
+            value_to: The new field that holds its value.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load([{"shop": "a", "q1": 5, "q2": 7}]).unpivot(["q1", "q2"]).collect()
+            [{'shop': 'a', 'name': 'q1', 'value': 5}, {'shop': 'a', 'name': 'q2', 'value': 7}]
         """
         names = arguments.names("fields", fields)
         arguments.names("name_to and value_to", [name_to, value_to])

@@ -239,10 +239,18 @@ class FieldMethods(Fluent[T]):
     def select(
         self, *fields: str, name: str = "select", missing_ok: bool = False
     ) -> "Dataset[Record]":
-        """Keep these fields, in this order. With `missing_ok`, one that is not there is `None`.
+        """Keep only the given fields of each record, in the given order.
 
-        >>> dfn.load([{"a": 1, "b": {"c": 2}}]).select("b.c", "a").collect()
-        [{'b.c': 2, 'a': 1}]
+        Args:
+            *fields: Names of fields, or nested paths such as "buyer.name". A nested value is named
+                by its path in the result.
+            name: The step's name in errors, summaries and diagrams.
+            missing_ok: Whether a field that a record lacks becomes `None`. By default it raises a
+                `MissingFieldError`.
+
+        Example:
+            >>> dfn.load([{"a": 1, "b": {"c": 2}, "d": 3}]).select("b.c", "a").collect()
+            [{'b.c': 2, 'a': 1}]
         """
         names, missing_ok = _field_names(fields), arguments.flag("missing_ok", missing_ok)
         if missing_ok or any(map(is_path, names)):
@@ -252,10 +260,17 @@ class FieldMethods(Fluent[T]):
         return self._then(Select(f=f, missing_ok=missing_ok, name=name))
 
     def drop(self, *fields: str, name: str = "drop", missing_ok: bool = False) -> "Dataset[Record]":
-        """Leave out these fields.
+        """Remove the given fields from each record.
 
-        >>> dfn.load([{"a": 1, "b": 2}]).drop("b").collect()
-        [{'a': 1}]
+        Args:
+            *fields: Names of fields, or nested paths such as "buyer.email".
+            name: The step's name in errors, summaries and diagrams.
+            missing_ok: Whether to pass over a field that a record lacks. By default it raises a
+                `MissingFieldError`.
+
+        Example:
+            >>> dfn.load([{"a": 1, "b": 2}]).drop("b").collect()
+            [{'a': 1}]
         """
         f = partial(_drop, _field_names(fields), arguments.flag("missing_ok", missing_ok))
         return self._then(Drop(f=f, missing_ok=missing_ok, name=name))
@@ -263,10 +278,19 @@ class FieldMethods(Fluent[T]):
     def rename(
         self, mapping: Mapping[str, str], name: str = "rename", *, missing_ok: bool = False
     ) -> "Dataset[Record]":
-        """Give fields new names, in their old places. A nested one moves to the record's end.
+        """Give fields new names.
 
-        >>> dfn.load([{"a": 1, "b": 2}]).rename({"a": "c"}).collect()
-        [{'c': 1, 'b': 2}]
+        A field keeps its place in the record. A nested one moves to the end of the record.
+
+        Args:
+            mapping: The new name for each old name or nested path.
+            name: The step's name in errors, summaries and diagrams.
+            missing_ok: Whether to pass over a field that a record lacks. By default it raises a
+                `MissingFieldError`.
+
+        Example:
+            >>> dfn.load([{"a": 1, "b": 2}]).rename({"a": "c"}).collect()
+            [{'c': 1, 'b': 2}]
         """
         if not isinstance(mapping, Mapping):
             raise TypeError(f'mapping must be like {{"old": "new"}}, not {shorten(mapping)}')
@@ -276,12 +300,17 @@ class FieldMethods(Fluent[T]):
         return self._then(Rename(f=f, missing_ok=missing_ok, name=name))
 
     def assign(self, /, **functions: Callable[[Any], Any] | object) -> "Dataset[Record]":
-        """Set each field to a constant, or to what its function makes of the record.
+        """Add fields to each record, or replace them.
 
-        Later functions see the earlier fields.
+        The result is a new dict, so the input record is not changed.
 
-        >>> dfn.load([{"a": 1}]).assign(b=lambda row: row["a"] + 1, source="api").collect()
-        [{'a': 1, 'b': 2, 'source': 'api'}]
+        Args:
+            **functions: For each field, a constant or a function that takes the record. A function
+                sees the fields that were assigned before it.
+
+        Example:
+            >>> dfn.load([{"a": 1}]).assign(b=lambda row: row["a"] + 1, source="api").collect()
+            [{'a': 1, 'b': 2, 'source': 'api'}]
         """
         for field, given in functions.items():
             if isinstance(given, Fluent | Iterator):

@@ -111,10 +111,19 @@ class FlattenMethods(Fluent[T]):
     def flatten(
         self, sep: str = ".", depth: int | None = None, name: str = "flatten"
     ) -> "Dataset[Record]":
-        """Make fields of nested dicts, down to `depth` levels. Lists and empty dicts stay.
+        """Turn the values in nested dicts into top-level fields.
 
-        >>> dfn.load([{"actor": {"login": "ann"}, "tags": ["a"]}]).flatten().collect()
-        [{'actor.login': 'ann', 'tags': ['a']}]
+        Lists and empty dicts stay as they are. It is an error if two values would get the same
+        name. To flatten a dataset of lists, use `flat_map`.
+
+        Args:
+            sep: The text between the parts of a new field's name.
+            depth: How many levels of nesting to remove. By default, all.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load([{"actor": {"login": "ann"}, "tags": ["a"]}]).flatten().collect()
+            [{'actor.login': 'ann', 'tags': ['a']}]
         """
         if not isinstance(sep, str) or not sep:
             raise ValueError(f'sep must be text such as "." or "_", not {shorten(sep)}')

@@ -22,7 +22,16 @@ U = TypeVar("U")
 
 
 class Grouped(Generic[T]):
-    """What `group_by` gives. Each of its methods makes a dataset of it."""
+    """The groups that `Dataset.group_by` makes.
+
+    Call `agg`, `aggregate`, `map_groups` or `pivot` to get a dataset. In each, the groups come in
+    the order in which their keys first appear.
+
+    Example:
+        >>> by_shop = dfn.load([{"shop": "b"}, {"shop": "a"}, {"shop": "b"}]).group_by("shop")
+        >>> by_shop.agg(n="count").collect()
+        [{'shop': 'b', 'n': 2}, {'shop': 'a', 'n': 1}]
+    """
 
     def __init__(
         self, dataset: Fluent[T], key: Callable[[Any], Any], memory: int, name: str
@@ -33,11 +42,26 @@ class Grouped(Generic[T]):
         return f"<{self._dataset!r} grouped by {function_name(self._key)}: call agg or aggregate>"
 
     def agg(self, /, **results: str | tuple[Key[T], Measure]) -> "Dataset[dict[str, Any]]":
-        """A dict for each group. Each result is "count", or a field and a measure.
+        """Compute counts, sums and other measures for each group.
 
-        The measures are count, sum, mean, min, max, first, last, list, nunique, median, std, a
-        percentile such as "p95", or a function that takes a list of the values. They leave out
-        `None`; with no other value, count and nunique give 0, and those of numbers `None`.
+        The measures are "count", "sum", "mean", "min", "max", "first", "last", "list", "nunique",
+        "median", "std", a percentile such as "p95", or a function that takes a list of the values.
+        All of them leave out `None`. If no value is left, "count" and "nunique" give 0, "list"
+        gives an empty list, and the other named ones give `None`.
+
+        Args:
+            **results: For each field of the result, either "count", for the number of elements, or
+                a pair of a field and a measure. A nested path or a function of the element can
+                stand in for the field.
+
+        Returns:
+            A dataset with a dict for each group, which holds the key's fields and the results. If
+            the key is a function, its field is called "key".
+
+        Example:
+            >>> sales = dfn.load([{"shop": "a", "amount": 2}, {"shop": "a", "amount": 3}])
+            >>> sales.group_by("shop").agg(n="count", total=("amount", "sum")).collect()
+            [{'shop': 'a', 'n': 2, 'total': 5}]
         """
         measures = Named.checked(self._key, results)
         return self._dataset._then(GroupBy(measures=measures, memory=self._memory, name=self._name))
@@ -51,7 +75,26 @@ class Grouped(Generic[T]):
         *,
         combine: Callable[[S, S], S] | None = None,
     ) -> "Dataset[tuple[Any, Any]]":
-        """`(key, result)` for each group, folded as `Dataset.aggregate` does."""
+        """Fold each group's elements into one value, with functions of your own.
+
+        Args:
+            init: A function of no arguments that returns a group's first accumulator, such as `int`
+                or `list`.
+            agg: A function `agg(element, accumulator)` that returns the next accumulator.
+            reduce: A function that turns a group's last accumulator into its result.
+            name: The step's name. By default, the name that `group_by` was given.
+            combine: A function `combine(earlier, later)` that merges two accumulators, so that each
+                worker of `parallel` can fold its own part. Combining an accumulator with `init()`
+                must leave it as it is.
+
+        Returns:
+            A dataset with a `(key, result)` pair for each group.
+
+        Example:
+            >>> by_parity = dfn.load(range(5)).group_by(lambda n: n % 2)
+            >>> by_parity.aggregate(int, lambda n, total: total + n).collect()
+            [(0, 6), (1, 4)]
+        """
         measures = Folded(
             self._key,
             arguments.plain_function("init", init),
@@ -68,14 +111,24 @@ class Grouped(Generic[T]):
         order_by: Key[T] | None = None,
         name: str | None = None,
     ) -> "Dataset[U]":
-        """The items of `f(key, records)` for each group, in order of first appearance.
+        """Call a function on each group's records, and pass on the items that it returns.
 
-        `records` is a dataset that can be read once, before the next group's turn. It is in the
-        input's order, or sorted by `order_by`, and may be larger than memory.
+        Use it for sessions, running totals or the top few of each group.
 
-        >>> sales = dfn.load([{"shop": "a", "n": 3}, {"shop": "b", "n": 1}, {"shop": "a", "n": 2}])
-        >>> sales.group_by("shop").map_groups(lambda shop, rows: rows.take(1), "n").collect()
-        [{'shop': 'a', 'n': 2}, {'shop': 'b', 'n': 1}]
+        Args:
+            f: A function `f(key, records)` that returns an iterable or a DataFrame, or yields
+                items. `records` is a dataset that may be larger than memory. It can be read once,
+                before the next group's turn.
+            order_by: A field, a tuple of fields or a function to sort each group by. By default,
+                the records are in the input's order.
+            name: The step's name. By default, the name that `group_by` was given.
+
+        Example:
+            >>> def smallest(shop, records):
+            ...     return records.take(1)
+            >>> sales = [{"shop": "a", "n": 3}, {"shop": "b", "n": 1}, {"shop": "a", "n": 2}]
+            >>> dfn.load(sales).group_by("shop").map_groups(smallest, order_by="n").collect()
+            [{'shop': 'a', 'n': 2}, {'shop': 'b', 'n': 1}]
         """
         node = MapGroups(
             key=self._key,
@@ -90,13 +143,20 @@ class Grouped(Generic[T]):
     def pivot(
         self, column: Key[T], value: Key[T], measure: Measure = "sum", name: str = "pivot"
     ) -> "Dataset[Record]":
-        """Long to wide: a dict for each group, with a field for each value of `column`.
+        """Make a wide table: a dict for each group, with a field for each value of a column.
 
-        That field holds the measure of `value`, or `None` where the group has no such record.
+        A cell is `None` where the group has no record with that value.
 
-        >>> sales = dfn.load([{"shop": "a", "q": "q1", "n": 5}, {"shop": "b", "q": "q2", "n": 7}])
-        >>> sales.group_by("shop").pivot("q", "n").collect()
-        [{'shop': 'a', 'q1': 5, 'q2': None}, {'shop': 'b', 'q1': None, 'q2': 7}]
+        Args:
+            column: The field or function whose values, as text, name the new fields.
+            value: The field or function whose values fill the cells.
+            measure: How to combine the values in one cell: any measure that `agg` takes.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> sales = [{"shop": "a", "q": "q1", "n": 5}, {"shop": "b", "q": "q2", "n": 7}]
+            >>> dfn.load(sales).group_by("shop").pivot("q", "n").collect()
+            [{'shop': 'a', 'q1': 5, 'q2': None}, {'shop': 'b', 'q1': None, 'q2': 7}]
         """
         cells, rows = pivot_nodes(
             self._key, column, value, measure, self._memory, names=(self._name, name)
@@ -108,19 +168,42 @@ class GroupByMethods(Fluent[T]):
     def group_by(
         self, key: Key[T], name: str = "group_by", *, memory: str | int = sizes.DEFAULT
     ) -> Grouped[T]:
-        """Group by a field, several fields or a function; on disk past `memory`.
+        """Group the elements that have the same key.
 
-        >>> sales = dfn.load([{"shop": "a", "amount": 2}, {"shop": "a", "amount": 3}])
-        >>> sales.group_by("shop").agg(n="count", total=("amount", "sum")).collect()
-        [{'shop': 'a', 'n': 2, 'total': 5}]
+        Args:
+            key: A field, a nested path, a tuple of them, or a function of the element.
+            name: The step's name in errors, summaries and diagrams.
+            memory: How much to hold in memory before using temporary files, such as "2GB" or a
+                number of bytes.
+
+        Returns:
+            The groups. Call their `agg`, `aggregate`, `map_groups` or `pivot` to get a dataset.
+
+        Example:
+            >>> sales = dfn.load([{"shop": "a", "amount": 2}, {"shop": "a", "amount": 3}])
+            >>> sales.group_by("shop").agg(n="count", total=("amount", "sum")).collect()
+            [{'shop': 'a', 'n': 2, 'total': 5}]
         """
         return Grouped(self, key_function("key", key), sizes.in_bytes(memory), name)
 
     def agg(self, /, **results: str | tuple[Key[T], Measure]) -> "Dataset[Record]":
-        """A dataset of one dict, which has these results of `Grouped.agg` for all the elements.
+        """Compute counts, sums and other measures over all the elements.
 
-        >>> dfn.load([{"n": 2}, {"n": 3}]).agg(rows="count", middle=("n", "median")).collect()
-        [{'rows': 2, 'middle': 2.5}]
+        The measures are "count", "sum", "mean", "min", "max", "first", "last", "list", "nunique",
+        "median", "std", a percentile such as "p95", or a function that takes a list of the values.
+        All of them leave out `None`. To measure each group, call `group_by` first.
+
+        Args:
+            **results: For each field of the result, either "count", for the number of elements, or
+                a pair of a field and a measure. A nested path or a function of the element can
+                stand in for the field.
+
+        Returns:
+            A dataset whose only element is a dict of the results.
+
+        Example:
+            >>> dfn.load([{"n": 2}, {"n": 3}]).agg(rows="count", middle=("n", "median")).collect()
+            [{'rows': 2, 'middle': 2.5}]
         """
         return Grouped(self, no_key, sizes.in_bytes(sizes.DEFAULT), "agg").agg(**results)
 
@@ -131,11 +214,25 @@ class GroupByMethods(Fluent[T]):
         *,
         memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[Record]":
-        """A dict for each value with its "count", the commonest first. `None` is counted too.
+        """Count how often each value occurs, and give the most common first.
 
-        >>> visits = dfn.load([{"town": "Ely"}, {"town": "Hull"}, {"town": "Hull"}])
-        >>> visits.value_counts("town").collect()
-        [{'town': 'Hull', 'count': 2}, {'town': 'Ely', 'count': 1}]
+        Args:
+            key: A field, a nested path, a tuple of them, or a function of the element. By default,
+                the element itself. `None` is counted like any other value.
+            name: The step's name in errors, summaries and diagrams.
+            memory: How much to hold in memory before using temporary files, such as "2GB" or a
+                number of bytes.
+
+        Returns:
+            A dataset with a dict for each value, which holds the key's fields and "count". If the
+            key is not a field, the value is under "key".
+
+        Example:
+            >>> visits = dfn.load([{"town": "Ely"}, {"town": "Hull"}, {"town": "Hull"}])
+            >>> visits.value_counts("town").collect()
+            [{'town': 'Hull', 'count': 2}, {'town': 'Ely', 'count': 1}]
+            >>> dfn.load(["a", "b", "b"]).value_counts().take(1)
+            [{'key': 'b', 'count': 2}]
         """
         by, half = key_function("key", key), sizes.in_bytes(memory) // 2 or 1
         if "count" in (key_names(by) or ()):

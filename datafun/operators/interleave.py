@@ -112,12 +112,22 @@ class InterleaveMethods(Fluent[T]):
         name: str = "interleave",
         stop: Literal["all", "first"] = "all",
     ) -> "Dataset[T | U]":
-        """An element of each in turn, or at random by weight, until all are used up.
+        """Mix this dataset with others, taking elements in turn or at random.
 
-        With `stop="first"`, it ends when an input has no element for its turn.
+        Args:
+            *others: Datasets or other iterables.
+            weights: A positive number for each input, this dataset's first. Each next input is then
+                drawn at random, in proportion to its weight. By default they take turns.
+            seed: The seed for those draws.
+            name: The step's name in errors, summaries and diagrams.
+            stop: "all" goes on until every input is used up. "first" ends as soon as an input has
+                no element for its turn.
 
-        >>> dfn.load([1, 2, 3]).interleave("a").collect()
-        [1, 'a', 2, 3]
+        Example:
+            >>> dfn.load([1, 2, 3]).interleave(["a"]).collect()
+            [1, 'a', 2, 3]
+            >>> dfn.load([1, 2, 3]).interleave(["a"], stop="first").collect()
+            [1, 'a', 2]
         """
         plans = self._plan, *(self._plan_of("Each argument of interleave", o) for o in others)
         shares = (

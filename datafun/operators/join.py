@@ -107,12 +107,26 @@ class JoinMethods(Fluent[T]):
         type: Literal["inner", "left", "right", "outer", "full"] = "outer",
         name: str = "join",
     ) -> "Dataset[dict[Any, list[T | U]]]":
-        """One element, held in memory: `{key: [left rows..., right rows...]}`.
+        """Gather the rows of two datasets by key, into one dict in memory.
 
-        In a right join the right rows come first. For a stream of joined rows, use `merge`.
+        For a join as in SQL or pandas, which gives a stream of combined rows, use `merge`.
 
-        >>> dfn.load(["ab", "cd"]).join(["ax"], key=lambda word: word[0]).collect()
-        [{'a': ['ab', 'ax'], 'c': ['cd']}]
+        Args:
+            other: The right side: a dataset or another iterable.
+            key_left: The key of this dataset's rows, if the sides differ. Give `key_right` too.
+            key_right: The key of the rows of `other`.
+            key: The key of both sides: a field, a tuple of fields, or a function of the row.
+            type: Which keys to keep: those on both sides ("inner"), on the "left", on the "right",
+                or on either side ("outer" or "full").
+            name: The step's name in errors, summaries and diagrams.
+
+        Returns:
+            A dataset whose only element is a dict, with a list of rows for each key. The left rows
+            come first in each list, except in a right join.
+
+        Example:
+            >>> dfn.load(["ab", "cd"]).join(["ax"], key=lambda word: word[0]).collect()
+            [{'a': ['ab', 'ax'], 'c': ['cd']}]
         """
         arguments.one_of("type", type, ("inner", "left", "right", "outer", "full"))
         if key is not None and key_left is None and key_right is None:

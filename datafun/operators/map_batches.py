@@ -247,15 +247,39 @@ class MapBatchesMethods(Fluent[T]):
         name: str = "map_batches",
         **options: Unpack[CallOptions],
     ) -> "Dataset[Any]":
-        """Call `f` on `size` elements at a time, and pass on the rows of what it gives.
+        """Call a function on many elements at once, and pass on the rows that it returns.
 
-        `f` takes a list or, by `format`, a dict of lists, a dict of arrays, an Arrow table or a
-        DataFrame. It gives any of those, of any length. Takes the options of `map`; when a batch
-        fails under `on_error`, its elements are tried alone.
+        Use it for a model, a tokenizer or vectorised code. `retries`, `timeout` and `rate` count
+        calls, each of which takes a whole batch.
 
-        >>> rows = dfn.load([{"n": 1}, {"n": 2}])
-        >>> rows.map_batches(lambda batch: {"m": batch["n"] * 10}, format="numpy").collect()
-        [{'m': 10}, {'m': 20}]
+        Args:
+            f: A function that takes a batch. It may return a batch in any of the formats, with any
+                number of rows. It may be an `async def`.
+            size: The most elements in a batch.
+            format: What `f` takes: "rows" (a list of the elements), "columns" (a dict of lists),
+                "numpy" (a dict of arrays, or one array if the elements are not records), "arrow" (a
+                `pyarrow.Table`) or "pandas" (a DataFrame).
+            name: The step's name in errors, summaries and diagrams.
+            on_error: "raise" (the default), "skip", or a function that takes a `Failure`. With the
+                last two, a failed batch is tried again one element at a time, and only those that
+                fail alone are left out.
+            retries: How many more times to call `f` after an error, with growing waits. Default 0.
+            retry_on: Which errors to retry: an exception class, a tuple of them, or a function that
+                takes the error and returns true to retry. By default, all.
+            timeout: The seconds that one try may take before it counts as a `TimeoutError`. A call
+                on a thread cannot be stopped, and goes on in the background.
+            rate: The most calls per second, over all workers and counting retries.
+            workers: How many calls to make at once. An `async def` runs on an event loop.
+            using: Where the workers run: "threads" (the default), for functions that wait, or
+                "processes", for functions that keep the CPU busy.
+            executor: A `concurrent.futures.Executor` or Dask `Client` to make the calls on.
+            ordered: Whether workers' results keep the input's order (the default). If false, they
+                come as they finish, and the run cannot be resumed.
+
+        Example:
+            >>> rows = dfn.load([{"n": 1}, {"n": 2}])
+            >>> rows.map_batches(lambda batch: {"m": batch["n"] * 10}, format="numpy").collect()
+            [{'m': 10}, {'m': 20}]
         """
         node = MapBatches(
             f=f,

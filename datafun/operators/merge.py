@@ -421,13 +421,36 @@ class MergeMethods(Fluent[T]):
         validate: Literal["1:1", "1:m", "m:1", "m:m"] | None = None,
         memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[dict[str, Any]]":
-        """Join dict rows, in this side's order. It streams while `other` fits in `memory`.
+        """Join records with those of another dataset that have the same key, as in SQL.
 
-        With `validate`, a key that repeats on a side that is marked 1 raises.
+        Rows come in this dataset's order, followed by any unmatched right rows. This dataset
+        streams as long as `other` fits in `memory`, so put the smaller one on the right. A key of
+        `None` or NaN matches nothing.
 
-        >>> orders = dfn.load([{"shop": 1, "amount": 5}, {"shop": 2, "amount": 7}])
-        >>> orders.merge([{"shop": 1, "town": "Ely"}], on="shop", how="left").collect()
-        [{'shop': 1, 'amount': 5, 'town': 'Ely'}, {'shop': 2, 'amount': 7, 'town': None}]
+        Args:
+            other: The right side: a dataset, another iterable of records, or a table such as a
+                DataFrame.
+            on: The key of both sides: a field, a nested path, a tuple of them, or a function.
+            how: "inner" keeps only the matches. "left", "right" and "outer" also keep the unmatched
+                rows of that side or of both, with `None` in the other side's fields. "semi" and
+                "anti" give just the left rows that have a match, or have none.
+            left_on: The key of this dataset, if the sides differ. Give `right_on` too.
+            right_on: The key of `other`.
+            suffix: Added to the name of a right field that the left row has too.
+            name: The step's name in errors, summaries and diagrams.
+            validate: "1:1", "1:m" or "m:1" makes it an error if a key repeats on a side that is
+                marked 1. By default, and with "m:m", keys may repeat on both sides.
+            memory: How much to hold in memory before using temporary files, such as "2GB" or a
+                number of bytes.
+
+        Raises:
+            DataError: During the run, if `validate` fails, or if the two sides' keys are of kinds
+                that can never be equal, such as text and numbers.
+
+        Example:
+            >>> orders = dfn.load([{"shop": 1, "amount": 5}, {"shop": 2, "amount": 7}])
+            >>> orders.merge([{"shop": 1, "town": "Ely"}], on="shop", how="left").collect()
+            [{'shop': 1, 'amount': 5, 'town': 'Ely'}, {'shop': 2, 'amount': 7, 'town': None}]
         """
         if on is not None and left_on is None and right_on is None:
             left = right = key_function("on", on)

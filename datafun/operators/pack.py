@@ -102,12 +102,22 @@ class PackMethods(Fluent[T]):
     def pack(
         self, length: int, field: str | None = None, *, drop_last: bool = True, name: str = "pack"
     ) -> "Dataset[list[Any]]":
-        """Join lists or arrays of tokens, or those in a field, and cut lists of `length`.
+        """Join sequences of tokens end to end, and cut them into lists of one length.
 
-        The tokens that are left at the end are dropped, unless `drop_last=False`.
+        No separator is added between the sequences.
 
-        >>> dfn.load([[1, 2, 3], [4], [5]]).pack(2).collect()
-        [[1, 2], [3, 4]]
+        Args:
+            length: The number of tokens in each list.
+            field: The field that holds each record's tokens. By default, each element is itself a
+                list or a one-dimensional array of tokens.
+            drop_last: Whether to leave out the tokens at the end that do not fill a list.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load([[1, 2, 3], [4], [5]]).pack(2).collect()
+            [[1, 2], [3, 4]]
+            >>> dfn.load([{"ids": [1, 2, 3]}]).pack(2, "ids", drop_last=False).collect()
+            [[1, 2], [3]]
         """
         size = arguments.integer("length", length, 1)
         if not isinstance(field, str | None):

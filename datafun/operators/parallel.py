@@ -100,12 +100,20 @@ class ParallelMethods(Fluent[T]):
     def parallel(
         self, workers: int | None = None, executor: Any = None, name: str = "parallel"
     ) -> "Dataset[T]":
-        """Run the steps before this one in worker processes: the same elements, in the same order.
+        """Run the earlier steps in worker processes, with the same results in the same order.
 
-        `executor` may be any `concurrent.futures.Executor`, or a Dask `Client`.
+        A step that depends on order, such as `limit` or `sort`, runs in the calling process, and so
+        do the steps after it. Results are pickled on their way back, so it helps most when the
+        steps do heavy work or make the data smaller.
 
-        >>> dfn.load(range(4)).map(lambda n: n * n).parallel(2).collect()
-        [0, 1, 4, 9]
+        Args:
+            workers: The number of processes. By default, one for each core.
+            executor: A `concurrent.futures.Executor` or Dask `Client` to run the steps on.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load(range(4)).map(lambda n: n * n).parallel(2).collect()
+            [0, 1, 4, 9]
         """
         from datafun.workers.process_calls import check_executor
 

@@ -115,9 +115,14 @@ class _PrefetchCursor(Cursor):
 
 class PrefetchMethods(Fluent[T]):
     def prefetch(self, n: int, name: str = "prefetch") -> "Dataset[T]":
-        """Run the steps before this one on a thread, up to `n` elements ahead.
+        """Run the earlier steps on a background thread, so that elements are ready when needed.
 
-        >>> dfn.load(range(3)).prefetch(2).collect()
-        [0, 1, 2]
+        Args:
+            n: The most elements to read ahead.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load(range(3)).prefetch(2).collect()
+            [0, 1, 2]
         """
         return self._from(Prefetch(inputs=(self._plan,), n=arguments.integer("n", n, 1), name=name))

@@ -56,5 +56,17 @@ class Progress(Node):
 
 class ProgressMethods(Fluent[T]):
     def progress(self, name: str = "progress") -> "Dataset[T]":
-        """Show a progress bar while these elements are iterated, as in a `for` loop."""
+        """Show a progress bar while the elements are read, as in a `for` loop.
+
+        `collect`, `count` and `write` have a bar of their own, and do not need this step.
+
+        Args:
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> for n in dfn.load(range(2)).progress():
+            ...     print(n)
+            0
+            1
+        """
         return self._then(Progress(total=self._plan.length(), name=name))

@@ -119,14 +119,38 @@ class RandomMapMethods(Fluent[T]):
         name: str = "random_map",
         **options: Unpack[CallOptions],
     ) -> "Dataset[Any]":
-        """Replace each element with `f(element, rng)`. Takes the options of `map`.
+        """Replace each element with the result of a function that uses random numbers.
 
-        `rng` is a NumPy generator that depends only on the seed, the epoch or round, and the
-        element's place in its shard.
+        Each element gets its own NumPy generator, which depends only on the seed, the epoch or
+        round of `repeat`, and the element's place in its shard. So the results are the same with
+        any number of workers, in a retry and after a resume. It needs NumPy.
 
-        >>> ds = dfn.load(range(3)).random_map(lambda n, rng: n + rng.random())
-        >>> ds.collect() == ds.collect()
-        True
+        Args:
+            f: A function that takes an element and a `numpy.random.Generator`. It may be an
+                `async def`.
+            seed: Another seed gives other random numbers.
+            name: The step's name in errors, summaries and diagrams.
+            on_error: What to do with an element that fails: "raise" (the default), "skip" it and
+                warn at the end, or a function that takes a `Failure`, such as a `DeadLetters`.
+            retries: How many more times to call `f` after an error, with growing waits. Default 0.
+            retry_on: Which errors to retry: an exception class, a tuple of them, or a function that
+                takes the error and returns true to retry. By default, all.
+            timeout: The seconds that one try may take before it counts as a `TimeoutError`. A call
+                on a thread cannot be stopped, and goes on in the background.
+            rate: The most calls per second, over all workers and counting retries.
+            workers: How many calls to make at once. An `async def` runs on an event loop.
+            using: Where the workers run: "threads" (the default), for functions that wait, or
+                "processes", for functions that keep the CPU busy.
+            executor: A `concurrent.futures.Executor` or Dask `Client` to make the calls on.
+            ordered: Whether workers' results keep the input's order (the default). If false, they
+                come as they finish, and the run cannot be resumed.
+
+        Example:
+            >>> noisy = dfn.load([10, 20]).random_map(lambda n, rng: n + rng.random())
+            >>> [int(n) for n in noisy]
+            [10, 20]
+            >>> noisy.collect() == noisy.collect()
+            True
         """
         arguments.function("f", f)
         require("numpy", "pandas")

@@ -57,10 +57,20 @@ class Repeat(InSequence):
 
 class RepeatMethods(Fluent[T]):
     def repeat(self, times: int | None = None, name: str = "repeat") -> "Dataset[T]":
-        """Pass over the dataset `times` times, or for ever. An empty dataset stays empty.
+        """Go through the dataset several times, or without end.
 
-        >>> dfn.load([1, 2]).repeat().take(5)
-        [1, 2, 1, 2, 1]
+        The earlier steps run again in each round, and a `shuffle` among them gives a new order. An
+        empty dataset stays empty.
+
+        Args:
+            times: The number of rounds. By default, there is no end.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load([1, 2]).repeat(2).collect()
+            [1, 2, 1, 2]
+            >>> dfn.load([1, 2]).repeat().take(5)
+            [1, 2, 1, 2, 1]
         """
         times = None if times is None else arguments.integer("times", times)
         return self._from(Repeat(inputs=(self._plan,), times=times, name=name))

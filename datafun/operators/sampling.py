@@ -107,10 +107,18 @@ class Sample(Spilling):
 
 class SamplingMethods(Fluent[T]):
     def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> "Dataset[T]":
-        """Keep each element with probability `p`; the same ones on each pass, unless `seed=None`.
+        """Keep a random share of the elements.
 
-        >>> dfn.load(range(10_000)).sampling(0.5, seed=1).count()
-        5023
+        For an exact number of elements, use `sample`.
+
+        Args:
+            p: The probability of keeping each element, from 0 to 1.
+            seed: With a seed, each pass keeps the same elements. With `None`, each pass differs.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load(range(10_000)).sampling(0.5, seed=1).count()
+            5023
         """
         if not 0 <= arguments.number("p", p) <= 1:
             raise ValueError(f"p must be between 0 and 1, not {p}")
@@ -125,10 +133,21 @@ class SamplingMethods(Fluent[T]):
         *,
         memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[T]":
-        """`n` elements, or all if there are fewer, drawn uniformly in one pass and kept in order.
+        """Pick a number of elements at random, and keep them in their order.
 
-        >>> len(dfn.load(range(1000)).sample(3).collect())
-        3
+        It reads the whole input once, and every element has the same chance. For a share of the
+        elements, use `sampling`.
+
+        Args:
+            n: How many to pick. If there are fewer, all are kept.
+            seed: With a seed, each pass picks the same elements. With `None`, each pass differs.
+            name: The step's name in errors, summaries and diagrams.
+            memory: How much to hold in memory before using temporary files, such as "2GB" or a
+                number of bytes.
+
+        Example:
+            >>> dfn.load(range(1000)).sample(3).count()
+            3
         """
         if isinstance(n, float) and 0 < n < 1:
             raise TypeError(f"n must be a whole number, not {n}. For a share, use sampling({n}).")

@@ -124,10 +124,21 @@ class ShardMethods(Fluent[T]):
     def shard(
         self, count: int, index: int, name: str = "shard", *, by_element: bool = False
     ) -> "Dataset[T]":
-        """One of `count` shards: a share of the partitions if it can be, else `[index::count]`.
+        """Keep one of several shares of the data, so that machines or processes can divide it.
 
-        >>> dfn.load(range(7)).shard(3, 1).collect()
-        [1, 4]
+        Each element is in exactly one shard. If the source has enough partitions (files, or pieces
+        of files), and the earlier steps work on one element at a time, each shard reads only its
+        own partitions. Otherwise each reads everything and keeps `[index::count]`.
+
+        Args:
+            count: The number of shards.
+            index: Which shard to keep, counted from 0.
+            name: The step's name in errors, summaries and diagrams.
+            by_element: Whether to always keep `[index::count]`, and never divide by partition.
+
+        Example:
+            >>> dfn.load(range(7)).shard(3, 1).collect()
+            [1, 4]
         """
         count, index = arguments.integer("count", count, 1), arguments.integer("index", index)
         if index >= count:

@@ -146,12 +146,23 @@ class ShuffleMethods(Fluent[T]):
         *,
         memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[T]":
-        """Shuffle the source's partitions, then the elements through a buffer.
+        """Put the elements in a random order.
 
-        `buffer=None` is a full, uniform shuffle, on disk past `memory`.
+        By default it reorders the source's partitions, such as its files, and then mixes the
+        elements in a buffer. That streams, but is not a full shuffle of a large dataset.
 
-        >>> dfn.load(range(5)).shuffle(seed=1).collect()
-        [3, 1, 4, 2, 0]
+        Args:
+            buffer: How many elements to mix at a time. `None` makes a full, uniform shuffle, which
+                reads the whole input first.
+            seed: The same seed gives the same order. Each epoch and each round of `repeat` has an
+                order of its own.
+            name: The step's name in errors, summaries and diagrams.
+            memory: With `buffer=None`, how much to hold in memory before using temporary files,
+                such as "2GB" or a number of bytes.
+
+        Example:
+            >>> dfn.load(range(5)).shuffle(seed=1).collect()
+            [3, 1, 4, 2, 0]
         """
         seed, limit = arguments.seed(seed), sizes.in_bytes(memory)
         if buffer is None:

@@ -105,25 +105,42 @@ class Enumerate(Counting):
 
 class SliceMethods(Fluent[T]):
     def limit(self, n: int, name: str = "limit") -> "Dataset[T]":
-        """Keep the first `n` elements, and read no further.
+        """Keep the first elements, and read no further.
 
-        >>> dfn.load(range(100)).limit(2).collect()
-        [0, 1]
+        It returns a dataset, where `take` returns a list.
+
+        Args:
+            n: How many elements to keep.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load(range(100)).limit(2).collect()
+            [0, 1]
         """
         return self._then(Limit(n=arguments.integer("n", n), name=name))
 
     def skip(self, n: int, name: str = "skip") -> "Dataset[T]":
-        """Drop the first `n` elements.
+        """Leave out the first elements.
 
-        >>> dfn.load(range(4)).skip(2).collect()
-        [2, 3]
+        Args:
+            n: How many elements to leave out.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load(range(4)).skip(2).collect()
+            [2, 3]
         """
         return self._then(SkipFirst(n=arguments.integer("n", n), name=name))
 
     def enumerate(self, start: int = 0, name: str = "enumerate") -> "Dataset[tuple[int, T]]":
-        """Pair each element with its number.
+        """Number the elements, giving `(number, element)` pairs.
 
-        >>> dfn.load(["a", "b"]).enumerate(1).collect()
-        [(1, 'a'), (2, 'b')]
+        Args:
+            start: The first element's number.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load(["a", "b"]).enumerate(1).collect()
+            [(1, 'a'), (2, 'b')]
         """
         return self._then(Enumerate(first=arguments.integer("start", start, -(2**63)), name=name))

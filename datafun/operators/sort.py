@@ -120,13 +120,26 @@ class SortMethods(Fluent[T]):
         nulls: Literal["first", "last"] | None = None,
         memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[T]":
-        """A stable sort, on disk past `memory`.
+        """Sort the elements, even if they do not fit in memory.
 
-        `reverse` may give a direction for each part of the key. `nulls` places `None` and NaN,
-        whatever the direction; without it they raise.
+        Elements with equal keys keep their order.
 
-        >>> dfn.load([{"n": None}, {"n": 2}, {"n": 1}]).sort("n", nulls="last").collect()
-        [{'n': 1}, {'n': 2}, {'n': None}]
+        Args:
+            by: A field, a nested path, a tuple of them, or a function of the element. By default,
+                the element itself.
+            reverse: Whether the largest comes first. Give a tuple, such as `(False, True)`, for a
+                direction for each part of the key.
+            name: The step's name in errors, summaries and diagrams.
+            nulls: Whether `None` and NaN go "first" or "last", whatever the direction. By default
+                they are an error.
+            memory: How much to hold in memory before using temporary files, such as "2GB" or a
+                number of bytes.
+
+        Example:
+            >>> dfn.load([1, 3, 2]).sort(reverse=True).collect()
+            [3, 2, 1]
+            >>> dfn.load([{"n": None}, {"n": 2}, {"n": 1}]).sort("n", nulls="last").collect()
+            [{'n': 1}, {'n': 2}, {'n': None}]
         """
         key, limit = key_function("by", by), sizes.in_bytes(memory)
         order = Order.checked(key, reverse, nulls)

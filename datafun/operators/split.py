@@ -60,11 +60,25 @@ class SplitMethods(Fluent[T]):
         seed: int = 0,
         name: str = "split",
     ) -> "dict[str, Dataset[T]]":
-        """A dataset for each name. A hash of the key picks the part, so equal keys stay together.
+        """Divide the elements into named parts, such as a training set and a test set.
 
-        >>> parts = dfn.load(range(1000)).split({"train": 0.9, "test": 0.1})
-        >>> parts["train"].count(), parts["test"].count()
-        (899, 101)
+        A hash of each element's key picks its part. So equal keys stay together, an element stays
+        in its part when the data grows, and the parts' sizes are only close to the fractions.
+
+        Args:
+            fractions: The share of each part, by name. They must add up to 1.
+            by: A field, a nested path, a tuple of them, or a function of the element. By default,
+                the element itself.
+            seed: Another seed gives another division.
+            name: The step's name in errors, summaries and diagrams.
+
+        Returns:
+            A dict with a dataset for each name. Each of them reads the whole input when it runs.
+
+        Example:
+            >>> parts = dfn.load(range(1000)).split({"train": 0.9, "test": 0.1})
+            >>> parts["train"].count(), parts["test"].count()
+            (899, 101)
         """
         if not isinstance(fractions, Mapping):
             example = '{"train": 0.9, "test": 0.1}'

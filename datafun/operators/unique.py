@@ -189,13 +189,25 @@ class UniqueMethods(Fluent[T]):
         keep: Literal["first", "last"] = "first",
         memory: str | int = sizes.DEFAULT,
     ) -> "Dataset[T]":
-        """Keep the first or the last element with each key, at its own place.
+        """Remove duplicates, keeping one element for each key.
 
-        Dicts and lists are keys too. With `keep="last"`, or once the keys outgrow `memory`,
-        elements wait for the input's end.
+        The elements that are kept stay in their order. With `keep="last"`, or once the keys outgrow
+        `memory`, they come only after the whole input is read.
 
-        >>> dfn.load([{"a": 1}, {"a": 1}, {"a": 2}]).unique().collect()
-        [{'a': 1}, {'a': 2}]
+        Args:
+            by: A field, a nested path, a tuple of them, or a function of the element. By default,
+                the element itself, which may be a dict or a list.
+            name: The step's name in errors, summaries and diagrams.
+            keep: Whether to keep the "first" or the "last" element with each key.
+            memory: How much to hold in memory before using temporary files, such as "2GB" or a
+                number of bytes.
+
+        Example:
+            >>> dfn.load([3, 1, 3, 2]).unique().collect()
+            [3, 1, 2]
+            >>> changes = dfn.load([{"id": 1, "state": "open"}, {"id": 1, "state": "paid"}])
+            >>> changes.unique("id", keep="last").collect()
+            [{'id': 1, 'state': 'paid'}]
         """
         kind = (
             Unique if arguments.one_of("keep", keep, ("first", "last")) == "first" else UniqueLast

@@ -125,10 +125,15 @@ class ZipMethods(Fluent[T]):
     @overload
     def zip(self, *iterables: Iterable[Any], name: str = ...) -> "Dataset[tuple[Any, ...]]": ...
     def zip(self, *iterables: Iterable[Any], name: str = "zip") -> "Dataset[Any]":
-        """Tuples of one element from each, until the shortest ends.
+        """Make tuples of one element from each input, until the shortest input ends.
 
-        >>> dfn.load([1, 2, 3]).zip("ab").collect()
-        [(1, 'a'), (2, 'b')]
+        Args:
+            *iterables: Datasets or other iterables. This dataset's element is first in each tuple.
+            name: The step's name in errors, summaries and diagrams.
+
+        Example:
+            >>> dfn.load([1, 2, 3]).zip(["a", "b"]).collect()
+            [(1, 'a'), (2, 'b')]
         """
         others = (self._plan_of("Each argument of zip", other) for other in iterables)
         return self._from(Zip(inputs=(self._plan, *others), name=name))

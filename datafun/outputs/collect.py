@@ -33,18 +33,27 @@ class _Count(Reducing):
 
 class CollectMethods(Fluent[T]):
     def take(self, n: int = 5) -> list[T]:
-        """The first `n` elements. Nothing beyond them is computed.
+        """Run the dataset just far enough to return its first elements as a list.
 
-        >>> dfn.load(range(100)).take(3)
-        [0, 1, 2]
+        Args:
+            n: How many elements to return. If there are fewer, all are returned.
+
+        Example:
+            >>> dfn.load(range(100)).take(3)
+            [0, 1, 2]
         """
         return self._first(n)
 
     def take_while(self, f: Callable[[T], object]) -> list[T]:
-        """The elements before the first for which `f` is false.
+        """Return the first elements as a list, for as long as they pass a test.
 
-        >>> dfn.load([1, 2, 9, 3]).take_while(lambda n: n < 5)
-        [1, 2]
+        Args:
+            f: A function that takes one element. The run stops at the first element for which it
+                returns a false value, and that element is left out.
+
+        Example:
+            >>> dfn.load([1, 2, 9, 3]).take_while(lambda n: n < 5)
+            [1, 2]
         """
         f = arguments.plain_function("f", f)
         taken = []
@@ -58,10 +67,15 @@ class CollectMethods(Fluent[T]):
         return taken
 
     def collect(self, progress: bool | None = None) -> list[T]:
-        """All the elements. A long run shows progress in a terminal or a notebook.
+        """Run the dataset and return all its elements as a list.
 
-        >>> dfn.load(range(3)).collect()
-        [0, 1, 2]
+        Args:
+            progress: Whether to show a progress bar. By default, a run of over a second shows one
+                in a terminal or a notebook.
+
+        Example:
+            >>> dfn.load(range(3)).collect()
+            [0, 1, 2]
         """
         elements: list[T] = []
         with watched_pass(self._plan, "collect", progress, elements.__len__) as current:
@@ -70,10 +84,15 @@ class CollectMethods(Fluent[T]):
         return elements
 
     def count(self, progress: bool | None = None) -> int:
-        """Run the dataset and count its elements.
+        """Run the dataset and return the number of its elements.
 
-        >>> dfn.load(range(10)).filter(lambda n: n > 6).count()
-        3
+        Args:
+            progress: Whether to show a progress bar. By default, a run of over a second shows one
+                in a terminal or a notebook.
+
+        Example:
+            >>> dfn.load(range(10)).filter(lambda n: n > 6).count()
+            3
         """
         in_workers, in_caller = 0, Counted[Any](())
 
@@ -91,7 +110,21 @@ class CollectMethods(Fluent[T]):
         return so_far()
 
     def to_pandas(self, progress: bool | None = None) -> Any:
-        """A DataFrame with a row for each element. No integer is rounded."""
+        """Run the dataset and return a pandas DataFrame with a row for each element.
+
+        No integer is rounded: a column that mixes integers with `None` or floats has the type
+        `Int64` or `object` where needed. It needs the `pandas` extra.
+
+        Args:
+            progress: Whether to show a progress bar. By default, a run of over a second shows one
+                in a terminal or a notebook.
+
+        Example:
+            >>> dfn.load([{"town": "Ely", "n": 1}, {"town": "Hull", "n": 2}]).to_pandas()
+               town  n
+            0   Ely  1
+            1  Hull  2
+        """
         require("pandas", "pandas")
         rows: list[Any] = []
         with watched_pass(self._plan, "collect", progress, rows.__len__) as current:

@@ -18,10 +18,19 @@ if TYPE_CHECKING:
 
 class ForkMethods(Fluent[T]):
     def fork(self, /, **functions: "Callable[[Dataset[T]], Any]") -> dict[str, Any]:
-        """One pass into several results. Each function gets every element, as a one-shot dataset.
+        """Compute several results from a single pass over the data.
 
-        >>> dfn.load(range(4)).fork(n=lambda ds: ds.count(), total=sum)
-        {'n': 4, 'total': 6}
+        Args:
+            **functions: For each result, a function that takes a dataset of all the elements, which
+                it can read once. Each function runs on its own thread and gets its own copy of the
+                elements, so they must be picklable.
+
+        Returns:
+            A dict of what each function returned, by name.
+
+        Example:
+            >>> dfn.load(range(4)).fork(n=lambda ds: ds.count(), total=sum)
+            {'n': 4, 'total': 6}
         """
         changed = Condition()
         source, branches, inboxes = Branch("input", changed, reads_outcomes=False), [], []

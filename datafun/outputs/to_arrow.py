@@ -151,10 +151,19 @@ def _stream_of(plan: Plan) -> Any:
 
 class ArrowMethods(Fluent[T]):
     def to_arrow(self, progress: bool | None = None, *, schema: Any = None) -> Any:
-        """A `pyarrow.Table` of the records, with the types that `write` would give them.
+        """Run the dataset and return its records as a `pyarrow.Table`.
 
-        >>> dfn.load([{"n": 1}, {"n": 2.5, "late": "a"}]).to_arrow().to_pydict()
-        {'n': [1.0, 2.5], 'late': [None, 'a']}
+        The columns get the types that `write` would give them. A field that a record lacks is null.
+
+        Args:
+            progress: Whether to show a progress bar. By default, a run of over a second shows one
+                in a terminal or a notebook.
+            schema: Types for some fields, as in `{"price": float}`, or a pyarrow schema. By
+                default, the types are inferred.
+
+        Example:
+            >>> dfn.load([{"n": 1}, {"n": 2.5, "late": "a"}]).to_arrow().to_pydict()
+            {'n': [1.0, 2.5], 'late': [None, 'a']}
         """
         tables: list[Any] = []
         builder = _run(self._plan, tables.append, schema, progress)

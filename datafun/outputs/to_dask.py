@@ -22,7 +22,16 @@ def _partition(plan: bytes) -> list[Any]:
 
 class DaskMethods(Fluent[T]):
     def to_dask(self) -> Any:
-        """A Dask bag over the source's partitions; over one, if a step depends on order."""
+        """Make a lazy Dask bag of the elements.
+
+        The bag is divided along the source's partitions. If a step depends on the order of the
+        elements, the bag has one partition. It needs the `dask` extra.
+
+        Example:
+            >>> bag = dfn.load(range(4)).map(lambda n: n * n).to_dask()
+            >>> bag.sum().compute(scheduler="synchronous")
+            14
+        """
         from datafun.runtime.parallel.task import Portion, WholePartition
         from datafun.workers.process_calls import shipped
 

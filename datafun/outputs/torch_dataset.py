@@ -24,6 +24,17 @@ from datafun.workers.process_calls import shipped
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
+    """The PyTorch `IterableDataset` that `Dataset.to_torch` returns.
+
+    Each rank and each loader worker iterates over its own share. `len()` gives this rank's number
+    of elements, and raises `TypeError` if that is not known without a run.
+
+    Example:
+        >>> dataset = dfn.load(range(3)).to_torch()
+        >>> len(dataset), list(dataset)
+        (3, [0, 1, 2])
+    """
+
     _even: str | None = None
 
     def __init__(self, plan: Plan, by_rank: bool, even: str | None = None) -> None:
@@ -34,7 +45,18 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._state: bytes | None = None
 
     def set_epoch(self, epoch: int) -> None:
-        """Reseed the passes that follow. Every rank must give the same number."""
+        """Set the epoch of the next passes, so that steps such as `shuffle` draw anew.
+
+        Args:
+            epoch: The epoch's number, from 0. Every rank must give the same number.
+
+        Example:
+            >>> dataset = dfn.load(range(100)).shuffle().to_torch()
+            >>> first = list(dataset)
+            >>> dataset.set_epoch(1)
+            >>> list(dataset) == first
+            False
+        """
         self._epoch.fill_(arguments.integer("epoch", epoch))
 
     def _own_rank(self) -> tuple[int, int]:
@@ -77,11 +99,39 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return True  # not by its length, which may be unknown
 
     def state_dict(self) -> dict[str, Any]:
-        """This process's place in its latest pass."""
+        """Return a checkpoint of this process's place in its latest pass.
+
+        If the loader has workers, use torchdata's `StatefulDataLoader`, which calls this in each of
+        them.
+
+        Example:
+            >>> dataset = dfn.load(range(3)).to_torch()
+            >>> elements = iter(dataset)
+            >>> next(elements)
+            0
+            >>> state = dataset.state_dict()
+            >>> dataset.load_state_dict(state)
+            >>> list(dataset)
+            [1, 2]
+        """
         return {"run": dumps_by_name(self._run.state_dict()) if self._run else self._state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass go on from there."""
+        """Make the next pass go on from a checkpoint. Later passes start from the beginning.
+
+        Args:
+            state: What `state_dict` returned, with the same numbers of ranks and workers.
+
+        Example:
+            >>> ds = dfn.load(range(3))
+            >>> stopped, resumed = ds.to_torch(), ds.to_torch()
+            >>> elements = iter(stopped)
+            >>> next(elements)
+            0
+            >>> resumed.load_state_dict(stopped.state_dict())
+            >>> list(resumed), list(resumed)
+            ([1, 2], [0, 1, 2])
+        """
         self._state, self._run = state["run"], None
 
     def __getstate__(self) -> dict[str, Any]:

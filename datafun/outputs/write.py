@@ -56,15 +56,49 @@ class WriteMethods(Fluent[T]):
         compression: str | None = None,
         progress: bool | None = None,
     ) -> Written:
-        """Write every element, in the format and compression that the extension names.
+        """Run the dataset and write its elements to one file or several.
 
-        `{part}` in the name numbers the files, and `{field}` anywhere in the path divides them by
-        that field's value, as in `out/day={day}/part-{part}.parquet`.
-        After an error, earlier output is as it was.
-        With `resume=True`, the same call carries on from where a crash stopped it.
+        The files get their final names only once all of them are written, so an error in the run
+        leaves earlier output as it was. Parts of an earlier write to the same path are replaced or
+        removed.
 
-        >>> dfn.load([{"n": 1}, {"n": 2}]).write("out/part-{part}.jsonl.gz", rows_per_file=1)
-        Written(rows=2, paths=['out/part-000000.jsonl.gz', 'out/part-000001.jsonl.gz'])
+        Args:
+            path: A local path or a URL. Its extension names the format and any compression, as in
+                "out.jsonl.gz". `{part}` in the file's name numbers the files. A field's name in
+                braces divides the records by that field's value, as in
+                "out/day={day}/part-{part}.parquet".
+            format: The format, in place of the one that the extension names: "jsonl", "json",
+                "csv", "text", "parquet", "arrow", "avro", "xlsx" or "tar".
+            rows_per_file: The most rows in one file. The path must have `{part}`.
+            resume: Whether to save checkpoints, so that the same call carries on after a crash.
+                Parquet, Arrow, xlsx, tar and remote outputs then need `{part}` in the path.
+            checkpoint_every: The seconds between checkpoints, with `resume=True`.
+            columns: The fields to write, in order. By default, all. Not for text or tar.
+            schema: For Parquet, Arrow and Avro: types for some fields, as in `{"price": float}`, or
+                a pyarrow or Avro schema. By default, the types are inferred.
+            spreadsheet: For CSV: whether to write for Excel, with a byte order mark, and an
+                apostrophe before text that would run as a formula.
+            delimiter: For CSV: the character between cells. By default a comma, a tab for ".tsv",
+                or a semicolon with `decimal=","`.
+            encoding: For CSV and text: the encoding. By default, UTF-8.
+            decimal: For CSV: the decimal mark in numbers. By default, a point.
+            storage_options: Settings for a remote storage, such as its credentials or endpoint.
+            compression: For Parquet: "snappy" (the default), "zstd", "gzip", "brotli", "lz4" or
+                "none". Other formats are compressed by their extension.
+            progress: Whether to show a progress bar. By default, a run of over a second shows one
+                in a terminal or a notebook.
+
+        Returns:
+            A `Written`, with the number of rows and the files' paths.
+
+        Example:
+            >>> rows = dfn.load([{"day": "mon", "n": 1}, {"day": "tue", "n": 2}])
+            >>> rows.write("all.csv")
+            Written(rows=2, paths=['all.csv'])
+            >>> rows.write("out/part-{part}.jsonl.gz", rows_per_file=1).paths
+            ['out/part-000000.jsonl.gz', 'out/part-000001.jsonl.gz']
+            >>> rows.write("lake/day={day}/{part}.jsonl").paths
+            ['lake/day=mon/000000.jsonl', 'lake/day=tue/000000.jsonl']
         """
         target = _target(
             path_text(path),

@@ -63,20 +63,45 @@ class WriteElkMethods(Fluent[T]):
         checkpoint_every: float = 10,
         progress: bool | None = None,
     ) -> Written:
-        """Write every record as a document to Elasticsearch or OpenSearch.
+        """Run the dataset and write each record as a document to Elasticsearch or OpenSearch.
 
-        A hit from `elk` is written as its `_source`, under its `_id`. The documents are searchable
-        when it returns. After an error, those that were written stay. The options from `host` to
-        `retries` are those of `elk`.
+        A hit from the `elk` source is written as its `_source`, under its `_id`. The documents are
+        searchable when the call returns. After an error, those already written stay.
 
         Args:
-            index: an index, an alias or a data stream.
-            id: a field, or a function of the element. Of records with one id, the last stays.
-                Without it, each record is a new document.
-            resume: if true, the same call carries on from where a crash stopped it.
-            on_error: for a record that is refused: "raise", "skip", or a function that takes a
-                `Failure`.
-            checkpoint_every: in seconds, with `resume`.
+            index: An index, an alias or a data stream. The server makes a missing index.
+            id: The field that holds the document's id, or a function of the element. Of records
+                with the same id, the last stays. By default, each record is a new document.
+            resume: Whether to save checkpoints, so that the same call carries on after a crash.
+            on_error: What to do with a record that is refused: "raise", "skip" it and warn at the
+                end, or a function that takes a `Failure`, such as a `DeadLetters`.
+            host: The server's URL, or its name, which is then reached by HTTPS on port 9200.
+            port: The server's port, if `host` does not include it.
+            username: The user to log in as, with `password`.
+            password: That user's password.
+            api_key: An API key in place of a user: its encoded text, or a pair of id and secret.
+            cloud_id: The id of an Elastic Cloud deployment, in place of `host`.
+            ca_certs: The path of a file with the certificates to trust.
+            auth: A function that signs each request, as for `requests`, in place of a user or an
+                API key.
+            timeout: The seconds to wait for the answer to a request.
+            retries: How many more times to send a request after a fault that may pass.
+            checkpoint_every: The seconds between checkpoints, with `resume=True`.
+            progress: Whether to show a progress bar. By default, a run of over a second shows one
+                in a terminal or a notebook.
+
+        Returns:
+            A `Written`, whose `rows` is the number of records written.
+
+        Raises:
+            ServiceError: If the server cannot be reached or refuses the write as a whole, whatever
+                `on_error` is.
+
+        Example:
+            >>> books = dfn.load([{"isbn": "0441", "title": "Dune"}])
+            >>> host = "http://search.example.com"
+            >>> books.write_elk("library", id="isbn", host=host).rows  # doctest: +SKIP
+            1
         """
         connection = SimpleNamespace(
             host=host,

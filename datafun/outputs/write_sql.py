@@ -45,24 +45,41 @@ class WriteSQLMethods(Fluent[T]):
         on_error: OnError = "raise",
         progress: bool | None = None,
     ) -> Written:
-        """Write every record to a table, which is made or given more columns as they need.
+        """Run the dataset and write each record as a row of a database table.
 
-        No value is cut or rounded to fit. After an error, the table is as it was.
-
-        >>> dfn.load([{"id": 1, "tags": ["new"]}]).write_sql("shop.db", "orders").rows
-        1
+        A missing table is made, and a new field becomes a new column. No value is cut or rounded to
+        fit. After an error the table is as it was, apart from the rows that `resume=True` has
+        already committed.
 
         Args:
-            url: A SQLAlchemy URL, or the path of a SQLite file.
-            table: A name, or "schema.name".
-            mode: In an "upsert" the last record with a key wins, and fields that it lacks keep
-                their values.
-            key: The field or fields that identify a row, for an upsert.
-            schema: Types for new columns, as in `{"price": Decimal}`, or a pyarrow schema.
-            resume: Commit a checkpoint with the rows, from which the same call carries on.
-            checkpoint_every: In seconds.
-            on_error: What becomes of a row that the table cannot take.
-            progress: Whether to show a bar.
+            url: A SQLAlchemy URL, such as "postgresql://user:password@host/shop", or the path of a
+                SQLite file.
+            table: The table's name, or "schema.name".
+            mode: "append" adds rows. "replace" leaves only the new rows. "upsert" updates the row
+                that has the record's `key`, or else adds one; the last record with a key wins, and
+                fields that it lacks keep their values.
+            key: For an upsert, the field or fields that identify a row.
+            schema: Types for new columns, as in `{"price": Decimal}`, or a pyarrow schema. By
+                default, the types are inferred.
+            resume: Whether to commit checkpoints with the rows, so that the same call carries on
+                after a crash.
+            checkpoint_every: The seconds between checkpoints, with `resume=True`.
+            on_error: What to do with a row that the table refuses: "raise", "skip" it and warn at
+                the end, or a function that takes a `Failure`, such as a `DeadLetters`.
+            progress: Whether to show a progress bar. By default, a run of over a second shows one
+                in a terminal or a notebook.
+
+        Returns:
+            A `Written`, whose `rows` is the number of records written.
+
+        Example:
+            >>> dfn.load([{"id": 1, "state": "open"}]).write_sql("shop.db", "orders").rows
+            1
+            >>> changes = dfn.load([{"id": 1, "state": "paid"}])
+            >>> changes.write_sql("shop.db", "orders", mode="upsert", key="id").rows
+            1
+            >>> dfn.load("sql", url="sqlite:///shop.db", query="select * from orders").collect()
+            [{'id': 1, 'state': 'paid'}]
         """
         from datafun.sinks.sql.declared_types import from_schema
         from datafun.sinks.sql.dialect import TableName

@@ -16,14 +16,29 @@ from datafun.util.records import plain_records
 
 @dataclass(frozen=True)
 class Written:
-    """What `write`, `write_sql` or `write_elk` wrote. Only files have `paths`."""
+    """The result of `Dataset.write`, `Dataset.write_sql` or `Dataset.write_elk`.
+
+    Attributes:
+        rows: The number of elements that were written.
+        paths: The files that were written. It is empty for a table or an index.
+
+    Example:
+        >>> written = dfn.load([{"n": 1}, {"n": 2}]).write("out.jsonl")
+        >>> written.rows, written.paths
+        (2, ['out.jsonl'])
+    """
 
     rows: int
     paths: list[str]
 
     @property
     def stats(self) -> Stats:
-        """A dict for each step: its "step", its elements "in" and "out", and its "failures"."""
+        """The run's counts: a dict for each step, with "step", "in", "out" and "failures".
+
+        Example:
+            >>> dfn.load([0, 1, 2]).filter(bool).write("out.jsonl").stats[1]
+            {'step': 'filter', 'in': 3, 'out': 2, 'failures': 0}
+        """
         return vars(self).get("_stats", [])  # type: ignore[no-any-return]
 
     def _with_stats(self, stats: Stats) -> Self:

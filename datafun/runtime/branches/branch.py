@@ -27,7 +27,23 @@ _BLOCK_BYTES = 512 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """An element of a flow's step, to be sent along the edges labelled `name`."""
+    """An element with a label, which chooses the edges that it follows in a `Flow`.
+
+    Attributes:
+        name: The label. An outcome named "x" follows edges such as `A --[x]--> B`.
+        value: The element that the next step gets.
+
+    Example:
+        >>> def label(n):
+        ...     return dfn.Outcome("odd" if n % 2 else "even", n)
+        >>> steps = {"numbers": dfn.load(range(5)).map(label), "add": sum, "keep": list}
+        >>> graph = '''
+        ...     numbers --[odd]--> add
+        ...     numbers --[even]--> keep
+        ... '''
+        >>> dfn.Flow(graph, steps).run()
+        {'add': 4, 'keep': [0, 2, 4]}
+    """
 
     name: str
     value: Any
