@@ -1,6 +1,7 @@
 """What the docstrings of the public surface leave out."""
 
 import dataclasses
+import dis
 import doctest
 import inspect
 import re
@@ -84,7 +85,9 @@ def _parameters(function):
 def _attributes(kind):
     annotated = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
     values = {name for name, member in _members(kind).items() if not _is_method(member)}
-    return {name for name in annotated | values if not name.startswith("_")}
+    steps = dis.get_instructions(kind.__init__) if inspect.isfunction(kind.__init__) else ()
+    set_in_init = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return {name for name in annotated | values | set_in_init if not name.startswith("_")}
 
 
 def _is_explained_elsewhere(kind, name):
@@ -105,9 +108,8 @@ def _names_of_class(kind):
     attributes = _attributes(kind)
     if not issubclass(kind, dfn.Config):
         needed |= {name for name in attributes if not _is_explained_elsewhere(kind, name)}
-    set_in_init = set(kind.__init__.__code__.co_names) if is_made_here else set()
     public = {name for name in needed if not name.startswith("_")}
-    return public, public | attributes | set_in_init, takes_any
+    return public, public | attributes, takes_any
 
 
 def examples(subject):

@@ -133,7 +133,10 @@ def test_an_attribute_that_is_left_out_is_found():
         __doc__ = COMPLETE
         size = workers = rows = 0
 
-    assert list(gaps(Result)) == ["leaves out rows"]
+        def __init__(self):
+            self.paths = []
+
+    assert list(gaps(Result)) == ["leaves out paths", "leaves out rows"]
 
 
 def test_a_wrong_example_fails_even_if_doctest_skips_it():
