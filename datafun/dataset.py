@@ -29,9 +29,9 @@ from datafun.operators.flatten import FlattenMethods
 from datafun.operators.grouped import GroupByMethods
 from datafun.operators.interleave import InterleaveMethods
 from datafun.operators.join import JoinMethods
-from datafun.operators.map import MapMethods
 from datafun.operators.map_batches import MapBatchesMethods
-from datafun.operators.merge import MergeMethods
+from datafun.operators.map_methods import MapMethods
+from datafun.operators.merge_method import MergeMethods
 from datafun.operators.pack import PackMethods
 from datafun.operators.parallel import ParallelMethods
 from datafun.operators.prefetch import PrefetchMethods
