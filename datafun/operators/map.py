@@ -1,16 +1,15 @@
 """Steps that call a function on each element: `map`, `filter`, `tap` and `flat_map`."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard, TypeVar, Unpack, overload
+from typing import Any, ClassVar
 
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.fusion import Inline
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
@@ -18,17 +17,11 @@ from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
 from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
-from datafun.util import arguments
 from datafun.util.coroutines import refuse, refusing_coroutines
 from datafun.util.counting import Counted
-from datafun.util.keys import identity
 from datafun.util.reprs import function_name, shorten
 from datafun.util.snapshots import snapshots
 
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
-U = TypeVar("U")
 _PLAIN_CALLS = Calls()
 _TESTS_SERIALLY = replace(
     CALLS_SERIALLY,
@@ -275,85 +268,3 @@ def _all_outputs(result: Any) -> list[Any]:
     """Runs a `flat_map` function to its end, so that a failure leaves no outputs behind."""
     outputs = outputs_of(result)
     return list(snapshots(outputs) if isinstance(outputs, Generator) else outputs)
-
-
-class MapMethods(Fluent[T]):
-    @overload
-    def map(
-        self,
-        f: Callable[[T], Coroutine[Any, Any, U]],
-        name: str = ...,
-        **options: Unpack[CallOptions],
-    ) -> "Dataset[U]": ...
-    @overload
-    def map(
-        self, f: Callable[[T], U], name: str = ..., **options: Unpack[CallOptions]
-    ) -> "Dataset[U]": ...
-    def map(
-        self, f: Callable[[T], Any], name: str = "map", **options: Unpack[CallOptions]
-    ) -> "Dataset[Any]":
-        """Replace each element with `f(element)`.
-
-        `retries=` calls `f` again, with backoff, after the errors that `retry_on=` lists or holds
-        for. A call that takes over `timeout=` seconds is a `TimeoutError`. Then `on_error=`
-        applies: "raise", "skip", or a function that takes a `Failure`.
-
-        `workers=` makes that many calls at once: on threads, `using="processes"`, on an
-        `executor=`, or for an `async def` on an event loop. `ordered=False` gives results as
-        they come. `rate=` caps calls a second.
-
-        >>> dfn.load([1, 2]).map(str).collect()
-        ['1', '2']
-        """
-        return self._then(Map(name=name, **_fields_of(f, options)))
-
-    def tap(self, f: Callable[[T], object], name: str = "tap") -> "Dataset[T]":
-        """Call `f` on each element, and pass the element on.
-
-        >>> dfn.load([1]).tap(print).collect()
-        1
-        [1]
-        """
-        return self._then(Tap(f=arguments.function("f", f), name=name))
-
-    @overload
-    def filter(
-        self, f: Callable[[T], TypeGuard[U]], name: str = ..., **options: Unpack[CallOptions]
-    ) -> "Dataset[U]": ...
-    @overload
-    def filter(
-        self, f: Callable[[T], object], name: str = ..., **options: Unpack[CallOptions]
-    ) -> "Dataset[T]": ...
-    def filter(
-        self, f: Callable[[T], object], name: str = "filter", **options: Unpack[CallOptions]
-    ) -> "Dataset[Any]":
-        """Keep the elements for which `f` gives a truthy value. Takes the options of `map`.
-
-        >>> dfn.load(range(5)).filter(lambda n: n % 2).collect()
-        [1, 3]
-        """
-        return self._then(Filter(name=name, **_fields_of(f, options)))
-
-    @overload
-    def flat_map(
-        self: Fluent[Iterable[U]], *, name: str = ..., **options: Unpack[CallOptions]
-    ) -> "Dataset[U]": ...
-    @overload
-    def flat_map(
-        self, f: Callable[[T], Iterable[U]], name: str = ..., **options: Unpack[CallOptions]
-    ) -> "Dataset[U]": ...
-    def flat_map(
-        self, f: Any = identity, name: str = "flat_map", **options: Unpack[CallOptions]
-    ) -> "Dataset[Any]":
-        """Replace each element with the items of `f(element)`, or with its own items.
-
-        Takes the options of `map`; with any of them, an input gives all its outputs or none.
-
-        >>> dfn.load(["a b", "c"]).flat_map(str.split).collect()
-        ['a', 'b', 'c']
-        """
-        node = FlatMap(name=name, **_fields_of(f, options))
-        has_options = node.calls != _PLAIN_CALLS or node.on_error != "raise"
-        if has_options and not is_async(f):
-            node = replace(node, f=_Then(f, _all_outputs))
-        return self._then(node)
