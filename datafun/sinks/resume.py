@@ -201,7 +201,7 @@ class ResumableFileSink(FileSink):
             if not target.has_parts:
                 raise ValueError(
                     f"resume=True can continue a local text file, but not {target.options.path}. "
-                    f"Write numbered parts: put {PART} in the name, and give rows_per_file=."
+                    f"Write numbered parts: put {PART} in the name. rows_per_file= sets their size."
                 )
             target = replace(target, rows_per_file=target.rows_per_file or _ROWS_PER_PART)
         target = replace(target, token="resume")
