@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from datafun.formats.arrow import ArrowReader, ArrowWriter
-from datafun.formats.avro import AvroReader, AvroWriter
+from datafun.formats.avro.reader import AvroReader
+from datafun.formats.avro.writer import AvroWriter
 from datafun.formats.base import Reader, WriteOptions, Writer
 from datafun.formats.compression import split_compression
 from datafun.formats.csv.reader import CSVReader

@@ -1,0 +1,144 @@
+"""The file around the records: its header, its blocks and their codecs.
+
+Not by fastavro's reader, which cannot seek, takes a file that is cut inside a block's count for
+whole, and ignores snappy's checksum.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from typing import NamedTuple
+
+from datafun.errors import DataError, DatafunError
+from datafun.formats.avro.schemas import (
+    library,
+)
+from datafun.formats.base import (
+    Part,
+)
+from datafun.formats.compression import CODECS
+from datafun.formats.content import Content, codecs_of
+from datafun.util.reprs import describe_error, shorten
+
+#: Fixed, so that shards and checkpoints mean the same on every machine. It is less than for
+#: text, since blocks are compressed and a piece's records travel in one lot.
+PIECE_BYTES = 1024**2
+BATCH_RECORDS = 1024
+MAGIC, SYNC_BYTES = b"Obj\x01", 16
+METADATA = {"type": "map", "values": "bytes"}
+
+
+def _inflate(data: bytes) -> bytes:
+    return zlib.decompress(data, wbits=-15)
+
+
+def _unsnappy(data: bytes) -> bytes:
+    import pyarrow
+
+    size = 0  # snappy begins with it, seven bits to a byte
+    for place, byte in enumerate(data[:5]):
+        size |= (byte & 0x7F) << (7 * place)
+        if byte < 0x80:
+            break
+    plain: bytes = pyarrow.decompress(data[:-4], size, "snappy", asbytes=True)
+    if zlib.crc32(plain) != int.from_bytes(data[-4:]):
+        raise ValueError("the checksum is wrong")
+    return plain
+
+
+def _decompress(suffix: str, data: bytes) -> bytes:
+    plain: bytes = import_module(CODECS[suffix].module).decompress(data)
+    return plain
+
+
+_DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
+    "null": bytes,
+    "deflate": _inflate,
+    "snappy": _unsnappy,
+    "zstandard": partial(_decompress, "zst"),
+    "bzip2": partial(_decompress, "bz2"),
+    "xz": partial(_decompress, "xz"),
+}
+
+
+class Input:
+    """A file's content from an offset on. To read past its end is an error."""
+
+    def __init__(self, part: Part, offset: int) -> None:
+        self.path, self.offset = part.file.path, offset
+        self._size = None if codecs_of(part.file) else part.file.size
+        self.content = Content(part, "utf-8")  # which leaves the bytes as they are
+        self._pieces = self.content.pieces(offset)
+        self._held = bytearray()
+
+    def close(self) -> None:
+        self._pieces.close()
+
+    def has(self, size: int) -> bool:
+        while len(self._held) < size and (piece := next(self._pieces, None)):
+            self._held += piece
+        return len(self._held) >= size
+
+    def read(self, size: int) -> bytes:
+        # A damaged length must not draw the rest of the file into memory.
+        is_beyond = self._size and self.offset + size > self._size
+        if size < 0 or is_beyond or not self.has(size):
+            raise DataError(
+                f"{self.path} is truncated or damaged: the Avro data at byte {self.offset:,} "
+                "runs past its end. Get it again."
+            )
+        data = bytes(self._held[:size])
+        del self._held[:size]
+        self.offset += size
+        return data
+
+    def pass_marker(self, marker: bytes, end: int) -> bool:
+        """Move past the next marker, if there is one before `end`."""
+        while (found := self._held.find(marker)) < 0:
+            self.read(max(len(self._held) - len(marker), 0))
+            if self.offset >= end or not self.has(len(self._held) + 1):
+                return False
+        self.read(found + len(marker))
+        return True
+
+
+@contextmanager
+def decoding(path: str, what: str) -> Iterator[None]:
+    """fastavro and the codecs raise errors of every kind about damaged data."""
+    try:
+        yield
+    except Exception as error:
+        is_storages = isinstance(error, OSError) and (type(error) is not OSError or error.errno)
+        if isinstance(error, DatafunError) or is_storages:
+            raise
+        raise DataError(
+            f"{path}: {what} is not valid Avro ({describe_error(error)}). "
+            "If it is damaged, get it again."
+        ) from None
+
+
+class Header(NamedTuple):
+    schema: bytes
+    decompress: Callable[[bytes], bytes]
+    #: Ends the header and each block.
+    sync: bytes
+    end: int
+
+
+def read_header(source: Input) -> Header:
+    if not source.has(len(MAGIC)) or source.read(len(MAGIC)) != MAGIC:
+        raise DataError(
+            f"{source.path} does not begin as an Avro container file does. Check its format; "
+            "bare Avro messages, as in a Kafka topic, have no schema and must be exported first."
+        )
+    with decoding(source.path, "the header"):
+        metadata = library().schemaless_reader(source, METADATA)
+        schema, codec = metadata["avro.schema"], metadata.get("avro.codec", b"null").decode()
+    if codec not in _DECOMPRESSORS:
+        raise DataError(
+            f"{source.path} has the Avro codec {shorten(codec)}. "
+            f"Export it with one of: {', '.join(_DECOMPRESSORS)}."
+        )
+    return Header(schema, _DECOMPRESSORS[codec], source.read(SYNC_BYTES), source.offset)

@@ -1,0 +1,154 @@
+"""A record for each value in a file's blocks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass
+from functools import cache, partial
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from datafun.engine.partitions import RawBatch, RawBatches, Reject
+from datafun.engine.steps import Block
+from datafun.formats.avro.container import (
+    BATCH_RECORDS,
+    PIECE_BYTES,
+    SYNC_BYTES,
+    Header,
+    Input,
+    decoding,
+    read_header,
+)
+from datafun.formats.avro.schemas import (
+    for_reading,
+    library,
+    top_record,
+)
+from datafun.formats.base import (
+    Extensions,
+    Part,
+    Reader,
+    check_columns,
+    holding_columns,
+)
+from datafun.formats.content import codecs_of
+from datafun.storage.base import File
+from datafun.util.field_paths import outer_names
+
+
+@dataclass
+class AvroOptions:
+    allowed_extensions: Extensions = ("avro",)
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    include_path: bool | str = False
+
+
+class _BadRecord(NamedTuple):
+    """Valid Avro that Python cannot hold, such as a day in the year 10,000."""
+
+    problem: str
+    raw: str
+
+
+def _reject_bad(items: Iterator[Any], reject: Reject) -> Block:
+    for item in items:
+        if isinstance(item, _BadRecord):
+            reject(item.problem, item.raw)
+        else:
+            yield item
+
+
+class _RecordDecoder:
+    """Makes records of one file's blocks."""
+
+    def __init__(self, header: Header, columns: Sequence[str] | None, file: File) -> None:
+        path = file.path
+        self._read = library().schemaless_reader
+        self._converting = cache(partial(for_reading, header.schema))
+        with decoding(path, "the schema"):
+            self._schema = self._converting(columns and outer_names(columns))
+            self._names = [field["name"] for field in top_record(self._schema)["fields"]]
+        self._columns = holding_columns(file, self._names, columns)
+        check_columns(path, self._names, self._columns)
+
+    def decode(self, block: BytesIO, size: int) -> RawBatch:
+        batch = RawBatch(records := [])
+        read, schema, columns = self._read, self._schema, self._columns
+        for _ in range(size):
+            begin = block.tell()
+            try:
+                record = read(block, schema)
+            except (ValueError, OverflowError) as error:
+                records.append(self._bad_record(block, begin, error))
+                batch.decode = _reject_bad
+                continue
+            if columns and isinstance(record, dict):
+                record = {name: record[name] for name in columns}
+            records.append(record)
+        return batch
+
+    def _bad_record(self, block: BytesIO, begin: int, error: Exception) -> _BadRecord:
+        def read_converting(*names: str) -> Any:
+            block.seek(begin)
+            return self._read(block, self._converting(names))
+
+        culprit = "a record"
+        for name in self._columns or self._names:
+            try:
+                read_converting(name)
+            except (ValueError, OverflowError):
+                culprit = f"field {name!r}"
+                break
+        stored = read_converting()  # if even this fails, the block is damaged
+        problem = (
+            f"{culprit} holds a value that Python cannot ({error}). Leave it out with columns=."
+        )
+        return _BadRecord(problem, repr(stored))
+
+
+class AvroReader(Reader[AvroOptions]):
+    """A batch starts at its block's offset. A block belongs to the range in which it begins."""
+
+    options_class = AvroOptions
+    declares_nested = True
+
+    def settings(self) -> dict[str, Any]:
+        return {"columns": self.options.columns, "include_path": self.options.include_path}
+
+    def divide(self, file: File) -> list[Part]:
+        if not (file.storage.divisible and file.size) or codecs_of(file):
+            return [Part(file)]
+        begins = range(0, file.size, PIECE_BYTES)
+        return [Part(file, begin, min(begin + PIECE_BYTES, file.size)) for begin in begins]
+
+    def read(self, part: Part, start: Any) -> RawBatches:
+        with closing(Input(part, 0)) as source:
+            header = read_header(source)
+            decoder = _RecordDecoder(header, self.options.columns, part.file)
+            if start is None and part.begin <= header.end:
+                yield from self._blocks(source, header, decoder, part.end)
+                return
+        offset = part.begin - SYNC_BYTES if start is None else start
+        with closing(Input(part, offset)) as source:
+            if start is not None or source.pass_marker(header.sync, part.end or 0):
+                yield from self._blocks(source, header, decoder, part.end)
+
+    def _blocks(
+        self, source: Input, header: Header, decoder: _RecordDecoder, end: int | None
+    ) -> RawBatches:
+        read = library().schemaless_reader
+        while (end is None or source.offset < end) and source.has(1):
+            offset = source.offset
+            with decoding(source.path, f"the block at byte {offset:,}"):
+                size = read(source, "long")
+                stored = source.read(read(source, "long"))
+                if source.read(SYNC_BYTES) != header.sync:
+                    raise ValueError("its sync marker is wrong")
+                block = BytesIO(header.decompress(stored))
+                for done in range(0, size, BATCH_RECORDS):
+                    batch = decoder.decode(block, min(size - done, BATCH_RECORDS))
+                    batch.start, batch.path = offset, source.path
+                    batch.fraction = source.content.fraction
+                    yield batch
+                if block.read(1):
+                    raise ValueError("it holds more than its records")

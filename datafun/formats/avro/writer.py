@@ -1,0 +1,188 @@
+"""Records to blocks, under a schema that is given or inferred."""
+
+import json
+import os
+import pickle
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import chain, count
+from typing import Any
+
+from datafun.formats.avro.container import (
+    BATCH_RECORDS,
+    MAGIC,
+    METADATA,
+    PIECE_BYTES,
+    SYNC_BYTES,
+)
+from datafun.formats.avro.encoder import MisfitError, RecordEncoder
+from datafun.formats.avro.inference import NAME_RULE, TYPES, infer_record, is_name, plain
+from datafun.formats.avro.schemas import (
+    encoded,
+    library,
+    nodes,
+)
+from datafun.formats.base import (
+    SchemaWriteOptions,
+    Writer,
+)
+from datafun.serialize.pickling import dumps
+from datafun.storage.base import BLOCK
+from datafun.util.chunk_size import ChunkSize
+from datafun.util.reprs import describe_error, shorten
+
+#: The schema is inferred from this many first records, or from those within the bytes.
+_SAMPLE_RECORDS, _SAMPLE_BYTES = 50_000, 8 * 1024**2
+
+
+@dataclass(frozen=True, kw_only=True)
+class AvroWriteOptions(SchemaWriteOptions):
+    """`schema` is a record's Avro schema, or maps some fields to Python or Avro types."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            given = self.schema or {}
+            if not self.has_whole_schema:
+                kinds = {kind for kind in given.values() if isinstance(kind, type)}
+                if unknown := kinds - {*TYPES, Decimal, list, dict}:
+                    raise TypeError(f"Avro has no {unknown.pop().__name__}")
+            schema = json.loads(self.schema_for([]))
+            library().parse_schema(schema)
+        except Exception as error:  # fastavro raises many kinds
+            raise TypeError(
+                'schema must be the Avro schema of a record, or like {"price": float}, '
+                f"not {shorten(self.schema)} ({describe_error(error)})"
+            ) from None
+        names = [field["name"] for node in nodes(schema) for field in node.get("fields", ())]
+        for name in names if self.has_whole_schema else chain(names, given):
+            if not is_name(name):
+                raise ValueError(f"A field cannot be named {name!r}: {NAME_RULE}. Rename it.")
+
+    @property
+    def has_whole_schema(self) -> bool:
+        return isinstance(self.schema, Mapping) and self.schema.get("type") == "record"
+
+    def schema_for(self, sample: list[Any]) -> str:
+        if self.has_whole_schema:  # fastavro's parse_schema adds keys of its own
+            return json.dumps({k: v for k, v in self.schema.items() if not k.startswith("__")})
+        return json.dumps(infer_record(sample, self.schema or {}, self.columns, count()))
+
+
+class AvroWriter(Writer[AvroWriteOptions]):
+    """The first records settle the schema, for every part. Every reader knows deflate."""
+
+    options_class = AvroWriteOptions
+    omits_empty_parts = True
+
+    def __init__(self, options: AvroWriteOptions, emit: Callable[[bytes], None]) -> None:
+        super().__init__(options, emit)
+        self._schema: str | None = None
+        self._encoder: RecordEncoder | None = None
+        #: The first records, pickled: that gives their size, and keeps them as they were.
+        self._sample: list[bytes] = []
+        #: The open file's marker; `None` until its header has been emitted.
+        self._sync: bytes | None = None
+        self._block, self._block_records = bytearray(), 0
+        if options.has_whole_schema:
+            self._settle()
+
+    def write(self, elements: list[Any]) -> None:
+        self.require_records(elements)
+        self.notice_series(elements[0])
+        if columns := self.options.columns:
+            elements = [{name: each[name] for name in columns if name in each} for each in elements]
+        if self._encoder:
+            self.taken_bytes = self._add(self._encoder, elements, self.written)
+            return
+        self._sample.append(self._pickled(elements))
+        self.taken_bytes = len(self._sample[-1])
+        is_long = self.written + len(elements) >= _SAMPLE_RECORDS
+        if is_long or sum(map(len, self._sample)) >= _SAMPLE_BYTES:
+            self._settle()
+            self.taken_bytes = _SAMPLE_BYTES  # so that the next chunks begin small again
+
+    def _pickled(self, records: list[Any]) -> bytes:
+        with suppress(Exception):
+            return dumps(plain(records))
+        for index, record in enumerate(records):
+            for name, value in record.items():
+                try:
+                    dumps(plain(value))
+                except Exception:
+                    problem = (
+                        f"field {name!r} holds {shorten(value)}, which Avro cannot. Convert it."
+                    )
+                    raise self.refusal(index, record, problem) from None
+        return dumps(plain(records))
+
+    def _settle(self) -> None:
+        sample = list(chain.from_iterable(map(pickle.loads, self._sample)))
+        self._schema = self.options.schema_for(sample)
+        self._encoder = RecordEncoder(self._schema, self.options.has_whole_schema)
+        self._sample = []
+        # A value that many records share was pickled once, so a chunk may be far larger encoded.
+        size, before = ChunkSize(most_items=BATCH_RECORDS, most_bytes=PIECE_BYTES), 0
+        while chunk := sample[before : before + size.items]:
+            size.learn(len(chunk), size=self._add(self._encoder, chunk, before))
+            before += len(chunk)
+
+    def _add(self, encoder: RecordEncoder, records: list[Any], before: int) -> int:
+        """Gives their size. `before` is the number of elements that came before these."""
+        if data := encoder.encode_all(records):
+            self._append(data, len(records))
+            return len(data)
+        size = 0
+        for index, record in enumerate(records, before - self.written):
+            try:
+                data = encoder.encode(record)
+            except MisfitError as error:
+                raise self.refusal(index, record, str(error)) from None
+            self._append(data, 1)
+            size += len(data)
+        return size
+
+    def _append(self, data: bytes, records: int) -> None:
+        self._block += data
+        self._block_records += records
+        if len(self._block) >= BLOCK:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._sync is None:
+            self._sync = os.urandom(SYNC_BYTES)
+            metadata = {"avro.schema": str(self._schema).encode(), "avro.codec": b"deflate"}
+            self.emit(MAGIC + encoded(METADATA, [metadata]) + self._sync)
+        if self._block_records:
+            stored = zlib.compress(self._block, wbits=-15)
+            self.emit(encoded("long", [self._block_records, len(stored)]) + stored + self._sync)
+            self._block, self._block_records = bytearray(), 0
+
+    def end_file(self) -> None:
+        if self._encoder is None:
+            self._settle()
+        self._flush()
+        self._sync = None
+
+    def begin_partition(self, folder_types: Mapping[str, str]) -> None:
+        """Its schema cannot widen, so each has its own."""
+        if not self.options.has_whole_schema:
+            self._schema = self._encoder = None
+
+    def save(self) -> Any:
+        return {
+            "schema": self._schema,
+            "sample": list(self._sample),
+            "sync": self._sync,
+            "block": bytes(self._block),
+            "block_records": self._block_records,
+        }
+
+    def restore(self, saved: Any) -> None:
+        self._schema, self._sample, self._sync = saved["schema"], saved["sample"], saved["sync"]
+        if self._schema:
+            self._encoder = RecordEncoder(self._schema, self.options.has_whole_schema)
+        self._block, self._block_records = bytearray(saved["block"]), saved["block_records"]
