@@ -1,13 +1,12 @@
 """Compression, chosen by a name's last suffix."""
 
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from datafun.errors import DataError
-from datafun.storage.base import BLOCK, Pieces
+from datafun.storage.base import BLOCK, ZSTD_MODULE, Pieces
 from datafun.storage.chained_urls import chain_of
 
 
@@ -56,14 +55,13 @@ def _zstd_compressor(zstd: Any) -> Any:
     return zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
 
 
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 GZIP = Codec(
     "gzip",
     "isal.igzip",
     lambda m: m.igzip_lib.IgzipDecompressor(m.igzip_lib.DECOMP_GZIP),
     lambda m: m.isal_zlib.compressobj(wbits=31),
 )
-_ZSTANDARD = Codec("zstd", _ZSTD, _zstd_decompressor, _zstd_compressor)
+_ZSTANDARD = Codec("zstd", ZSTD_MODULE, _zstd_decompressor, _zstd_compressor)
 CODECS = {
     "gz": GZIP,
     "gzip": GZIP,

@@ -1,10 +1,11 @@
 """What every storage provides."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, ClassVar, TypeAlias
+from typing import Any, BinaryIO, ClassVar, NoReturn, TypeAlias
 
 from datafun.errors import RunError, ServiceError
 from datafun.util.reprs import public_url
@@ -14,6 +15,7 @@ BLOCK = 64 * 1024
 
 #: `bz2` has no error of its own, and raises an `OSError` with this text.
 BZIP2_DAMAGE = "Invalid data stream"
+ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 Pieces: TypeAlias = Generator[bytes, None, None]
 
@@ -185,3 +187,25 @@ class Storage(ABC):
 
     def hidden_names(self, folder: str) -> list[str]:
         return [name for name in self.names(folder) if name.startswith(".")]
+
+
+class ReadOnlyStorage(Storage):
+    """Its `target` refuses every path, and says why."""
+
+    @abstractmethod
+    def target(self, path: str) -> NoReturn: ...
+
+    def create(self, path: str) -> NoReturn:
+        self.target(path)
+
+    def rename(self, source: str, target: str) -> NoReturn:
+        self.target(target)
+
+    def remove(self, path: str) -> NoReturn:
+        self.target(path)
+
+    def modified(self, path: str) -> None:
+        return None
+
+    def names(self, folder: str) -> list[str]:
+        return []

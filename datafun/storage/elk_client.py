@@ -44,7 +44,7 @@ def _url(host: Any, port: Any) -> str:
     if port is not None and not (str(port).strip().isdigit() and 0 < int(port) < 65536):
         raise ValueError(f"port must be a number from 1 to 65535, not {shorten(port)}")
     named = "://" not in host
-    url = urlsplit("https://" * named + host.strip())
+    url = urlsplit(f"https://{host.strip()}" if named else host.strip())
     if url.scheme not in ("http", "https") or not url.hostname:
         raise ValueError(f"host must be a name or an http(s) URL, not {public_url(host)!r}")
     if url.port and port is not None and url.port != int(port):
@@ -194,4 +194,4 @@ class Client:
             if meta.status == 429 and isinstance(failure, TransientError):
                 raise BusyError(problem, failure.retry_after)
             raise failure
-        raise ServiceError(problem + lost * is_transient(meta.status))
+        raise ServiceError(problem + lost if is_transient(meta.status) else problem)

@@ -82,9 +82,6 @@ class FsspecStorage(Storage):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._systems = Systems(options)
 
-    def _locate(self, url: str) -> tuple[Any, str]:
-        return self._systems.locate(url)
-
     def release(self) -> None:
         self._systems.close_archives()
 
@@ -103,7 +100,7 @@ class FsspecStorage(Storage):
     def find(self, pattern: str) -> list[File]:
         before, own, after = chain_of(pattern)
         try:
-            system, path = self._locate(pattern)
+            system, path = self._systems.locate(pattern)
         except FileNotFoundError as error:
             if "*" in after:  # archives may well match it, so it must not count as missing
                 error.add_note("datafun: this chain takes one archive. Give a list of such paths.")
@@ -130,7 +127,7 @@ class FsspecStorage(Storage):
         return files
 
     def _below(self, pattern: str, folder: str, segments: list[str]) -> Iterable[Info]:
-        system = self._locate(pattern)[0]
+        system = self._systems.locate(pattern)[0]
         depth = None if "**" in segments else len(segments)
         is_one_listing = depth is None and self._systems.has_buckets(pattern)
         if is_one_listing or chain_of(pattern).after:
@@ -140,7 +137,7 @@ class FsspecStorage(Storage):
 
     def _place_of(self, file: File) -> tuple[Any, str]:
         listed = cast(_Listed, file)
-        return self._locate(listed.pattern)[0], listed.listed_path
+        return self._systems.locate(listed.pattern)[0], listed.listed_path
 
     def _has_changed(self, file: File) -> bool:
         system, path = self._place_of(file)
@@ -211,7 +208,7 @@ class FsspecStorage(Storage):
 
     def create(self, path: str) -> BinaryIO:
         self._systems.make_folder_for(path)
-        system, path = self._locate(path)
+        system, path = self._systems.locate(path)
         return cast(BinaryIO, system.open(path, "wb"))
 
     def read_bytes(self, path: str) -> bytes | None:
@@ -219,21 +216,21 @@ class FsspecStorage(Storage):
         return super().read_bytes(path)
 
     def seal(self, path: str) -> str | None:
-        system, path = self._locate(path)
+        system, path = self._systems.locate(path)
         info = system.info(path)
         found = fingerprint(info)
         return f"{info.get('size')} {found[1]}" if found else None
 
     def modified(self, path: str) -> float | None:
-        system, path = self._locate(path)
+        system, path = self._systems.locate(path)
         try:
             return cast(float, system.modified(path).timestamp())
         except NotImplementedError:
             return None
 
     def rename(self, source: str, target: str) -> None:
-        system, path = self._locate(source)
-        moved = self._locate(target)[1]
+        system, path = self._systems.locate(source)
+        moved = self._systems.locate(target)[1]
         if posixpath.dirname(moved) != posixpath.dirname(path):
             self._systems.make_folder_for(target)
         # `mv` would read brackets in a name as a glob.
@@ -245,17 +242,17 @@ class FsspecStorage(Storage):
             system.rm_file(path)
 
     def remove(self, path: str) -> None:
-        system, path = self._locate(path)
+        system, path = self._systems.locate(path)
         with suppress(FileNotFoundError):
             system.rm_file(path)
 
     def names(self, folder: str) -> list[str]:
         self._systems.check_bucket(folder)  # a write lists first, so it fails before the work
-        system, path = self._locate(folder)
+        system, path = self._systems.locate(folder)
         return [posixpath.basename(info["name"]) for info in entries(system, path)]
 
     def first_names(self, folder: str) -> list[str]:
-        system, path = self._locate(folder)
+        system, path = self._systems.locate(folder)
         return [
             posixpath.basename(info["name"].rstrip("/")) + "/" * (info["type"] == "directory")
             for info in system.ls(path, detail=True)

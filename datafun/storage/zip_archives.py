@@ -12,7 +12,7 @@ from io import BufferedReader
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
 from datafun.errors import DataError, DatafunError
-from datafun.storage.base import BLOCK, BZIP2_DAMAGE, File, Pieces, Storage
+from datafun.storage.base import BLOCK, BZIP2_DAMAGE, File, Pieces, ReadOnlyStorage, Storage
 from datafun.storage.chained_urls import chain_of, member_name
 from datafun.storage.globs import Glob, split
 from datafun.util.reprs import public_url
@@ -73,7 +73,7 @@ def _close(stack: ExitStack) -> None:
         stack.close()
 
 
-class ZipStorage(Storage):
+class ZipStorage(ReadOnlyStorage):
     """It finds URLs such as `zip://in/*.csv::data.zip`, whose last link is in `outer`."""
 
     seeks_cheaply = False
@@ -188,23 +188,8 @@ class ZipStorage(Storage):
     def where(self, path: str) -> str:
         return self._outer.where(chain_of(path).after.removeprefix("::"))
 
-    def modified(self, path: str) -> None:
-        return None
-
-    def names(self, folder: str) -> list[str]:
-        return []
-
     def target(self, path: str) -> NoReturn:
         raise ValueError(f"{public_url(path)} is in a zip archive, which cannot be written to")
-
-    def create(self, path: str) -> NoReturn:
-        self.target(path)
-
-    def rename(self, source: str, target: str) -> NoReturn:
-        self.target(target)
-
-    def remove(self, path: str) -> NoReturn:
-        self.target(path)
 
 
 def _is_whole_index(count: int, after_index: BinaryIO) -> bool:

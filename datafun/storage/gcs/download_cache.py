@@ -10,12 +10,12 @@ from base64 import b64decode
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from io import RawIOBase
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from datafun.storage.atomic_file import AtomicFile, caching_in
 from datafun.storage.base import BLOCK, DamagedError, File, Pieces
 from datafun.storage.gcs.fetched_ranges import FetchedRanges, Range, crc32c_of
+from datafun.storage.ranged_reader import RangedReader
 
 
 @dataclass(frozen=True)
@@ -114,14 +114,14 @@ class Downloads:
         return self.kept(file) or cast(BinaryIO, RangedFile(file, self, of_pass))
 
 
-class RangedFile(RawIOBase):
+class RangedFile(RangedReader):
     """Fetches only what is read, and notes it in a sparse file that `confirm` completes."""
 
     def __init__(self, file: RemoteFile, downloads: Downloads, of_pass: FetchedRanges) -> None:
         from tempfile import TemporaryFile
 
-        self._file, self._downloads, self._size = file, downloads, file.size or 0
-        self._at, self._of_pass = 0, of_pass
+        super().__init__(file.size or 0)
+        self._file, self._downloads, self._of_pass = file, downloads, of_pass
         self._fetched: list[tuple[int, int]] = []
         self._own_ranges: set[Range] = set()
         self._closing = ExitStack()
@@ -129,24 +129,10 @@ class RangedFile(RawIOBase):
         self._copy = self._download.file if self._download else TemporaryFile()  # noqa: SIM115
         self._closing.callback((self._download or self._copy).close)
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        begin, end = self._at, min(self._at + len(buffer), self._size)
+    def _range(self, begin: int, end: int) -> bytes:
         self._fetch(begin, end)
         self._copy.seek(begin)
-        data = self._copy.read(max(end - begin, 0))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+        return self._copy.read(end - begin)
 
     def _fetch(self, begin: int, end: int) -> None:
         """What is still missing of a range."""

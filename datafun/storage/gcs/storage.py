@@ -75,8 +75,7 @@ class GCSStorage(Storage):
     def find(self, pattern: str) -> list[File]:
         bucket, name = bucket_and_name(pattern)
         if name and not name.endswith("/") and "*" not in name:
-            get = partial(self._gcs.bucket(bucket).get_blob, name, **self._gcs.per_call)
-            if blob := self._gcs.call(f"Looking up {pattern}", get):
+            if blob := self._described(pattern):
                 inside = [] if blob.size else self._below_marker(bucket, name)
                 return inside or [self._file(bucket, blob, named=True)]
             if MAGIC.search(name) and (inside := self._matches(bucket, name + "/", ["*"])):

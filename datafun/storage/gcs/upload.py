@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from datafun.storage.base import BLOCK
 from datafun.storage.gcs.client import Connection, NotThereError
+from datafun.storage.gcs.fetched_ranges import crc32c_of
 
 #: A multiple of 256 KiB, as the service requires.
 CHUNK_BYTES = 8 * 1024**2
@@ -49,13 +50,9 @@ def upload(
 
 
 def _crc32c(content: BinaryIO) -> str:
-    import google_crc32c
-
-    checksum = google_crc32c.Checksum()
     content.seek(0)
-    for piece in iter(partial(content.read, 16 * BLOCK), b""):
-        checksum.update(piece)
-    return b64encode(checksum.digest()).decode()
+    checksum = crc32c_of(iter(partial(content.read, 16 * BLOCK), b""))
+    return b64encode(checksum.to_bytes(4)).decode()
 
 
 class _Body:

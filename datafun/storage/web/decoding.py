@@ -1,22 +1,20 @@
 """A body less its `Content-Encoding`. Not by aiohttp, which takes a cut for the end."""
 
-import sys
 import zlib
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from datafun.storage.base import BLOCK, DamagedError
+from datafun.storage.base import BLOCK, ZSTD_MODULE, DamagedError
 from datafun.util.retry import TransientError
 
 ENCODINGS = ("gzip", "deflate", "zstd")
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _GZIP_BITS = 16 + zlib.MAX_WBITS
 
 
 def _decompressor(encoding: str, start: bytes) -> Any:
     if encoding == "zstd":
-        return import_module(_ZSTD).ZstdDecompressor()
+        return import_module(ZSTD_MODULE).ZstdDecompressor()
     if encoding == "gzip":
         return zlib.decompressobj(_GZIP_BITS)
     has_header = start[0] & 0x0F == zlib.DEFLATED  # some servers leave it out

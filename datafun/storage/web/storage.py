@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
-from io import BufferedReader, RawIOBase
+from io import BufferedReader
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
 from datafun.storage.atomic_file import AtomicFile
-from datafun.storage.base import File, Pieces, Storage
+from datafun.storage.base import File, Pieces, ReadOnlyStorage
 from datafun.storage.http_errors import persist
+from datafun.storage.ranged_reader import RangedReader
 from datafun.storage.scratch import Scratch
 from datafun.storage.versions import fingerprint, version
 from datafun.storage.web.download import Download
@@ -32,7 +33,7 @@ class _MadeForEachRequest(File):
         return None
 
 
-class WebStorage(Storage):
+class WebStorage(ReadOnlyStorage):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = dict(options)
         self._retries = arguments.integer("retries", self._options.pop("retries", 5))
@@ -73,26 +74,11 @@ class WebStorage(Storage):
     def release(self) -> None:
         self._scratch.clear()
 
-    def modified(self, path: str) -> None:
-        return None
-
-    def names(self, folder: str) -> list[str]:
-        return []
-
     def target(self, path: str) -> NoReturn:
         raise ValueError(f"{public_url(path)} is a web address, which cannot be written to")
 
-    def create(self, path: str) -> NoReturn:
-        self.target(path)
 
-    def rename(self, source: str, target: str) -> NoReturn:
-        self.target(target)
-
-    def remove(self, path: str) -> NoReturn:
-        self.target(path)
-
-
-class _RangedFile(RawIOBase):
+class _RangedFile(RangedReader):
     """Each read is a request. Where the server takes no ranges, the first one copies the file.
 
     The copy stays for the rest of the pass, which may open the file once for each of its pieces.
@@ -101,8 +87,8 @@ class _RangedFile(RawIOBase):
     def __init__(
         self, size: int | None, download: Callable[[int, int | None], Download], copy_path: str
     ) -> None:
-        self._download, self._size, self._place = download, size or 0, 0
-        self._copy_path = copy_path
+        super().__init__(size or 0)
+        self._download, self._copy_path = download, copy_path
         self._copy: BinaryIO | None = None
         with suppress(FileNotFoundError):
             self._open_copy()
@@ -129,25 +115,7 @@ class _RangedFile(RawIOBase):
         with suppress(OSError):
             os.remove(self._copy_path)
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._range(self._place, min(self._place + len(buffer), self._size))
-        buffer[: len(data)] = data
-        self._place += len(data)
-        return len(data)
-
     def _range(self, begin: int, end: int) -> bytes:
-        if begin >= end:
-            return b""
         if not self._copy:
             download = self._download(begin, end)
             if download.gets_a_range():
