@@ -12,6 +12,7 @@ from functools import lru_cache
 from io import BufferedReader, FileIO, RawIOBase
 from typing import Any, BinaryIO, NamedTuple, cast
 
+from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows
@@ -280,7 +281,7 @@ class ArrowReader(Reader[ArrowOptions]):
                 pieces = []
         return [Part(file, begin, end) for begin, end in pieces] or [Part(file)]
 
-    def read(self, part: Part, start: Any) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         columns = self.options.columns
         place, row = start or (part.begin, 0)
         with _opened(part.file, whole=not (columns or start or part.end)) as source:

@@ -138,12 +138,8 @@ class Reader(ABC, Generic[Options]):
         """
 
     @abstractmethod
-    def read(self, part: Part, start: Any) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         """A part from its beginning or, if `start` is not `None`, from a batch's start."""
-
-    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        """`read`, for a format to override if it has something to say once a run."""
-        return self.read(part, start)
 
     def columns_in(self, batch: RawBatch, wanted: set[str]) -> set[str] | None:
         """Those that some record has. `None` if there is no record, or files declare columns."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+from datafun.engine.context import StepContext
 from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
@@ -160,7 +161,7 @@ class LineReader(Reader[Options]):
         begins = range(0, file.size, RANGE_BYTES)
         return [Part(file, begin, min(begin + RANGE_BYTES, file.size)) for begin in begins]
 
-    def read(self, part: Part, start: Any) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         first, limit = _first_line_start(part), self.options.max_record_bytes
         offset, line = start or (first, 1)
         if part.end is not None and offset >= part.end:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
-from datafun.engine.wanted import WHOLE_RECORDS, Everything, Needs, Wanted, union
+from datafun.engine.wanted import WHOLE_RECORDS, Everything, Needs, union
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
 from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
@@ -149,14 +149,8 @@ class ParquetReader(Reader[ParquetOptions]):
             numbers = range(groups.metadata.num_row_groups)
         return [_RowGroup(file, group, group + 1, footer=kept_footer(file)) for group in numbers]
 
-    def read(self, part: Part, start: Any) -> RawBatches:
-        return self._read(part, start, WHOLE_RECORDS, False)
-
-    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        demand = context.demand
-        return self._read(part, start, demand.wanted, demand.tables is not None)
-
-    def _read(self, part: Part, start: Any, wanted: Wanted, for_tables: bool) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
+        wanted, for_tables = context.demand.wanted, context.demand.tables is not None
         file, path, columns = part.file, part.file.path, self.options.columns
         fields = WHOLE_RECORDS.fields if wanted.is_late or for_tables else wanted.fields
         if not isinstance(fields, Everything):

@@ -142,7 +142,7 @@ class FileSource(PartitionedSource[Part]):
         added = self._path_fields(partition.file)
         if added and added.columns and added.is_none_absent:
             context.scope.fields_found.setdefault(context.label, set()).update(added.of_folders)
-        with closing(self.reader.read_in_pass(partition, start, context)) as batches:
+        with closing(self.reader.read(partition, start, context)) as batches:
             for batch in batches:
                 self._look_for_columns(batch, context)
                 if added:

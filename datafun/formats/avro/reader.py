@@ -7,6 +7,7 @@ from functools import cache, partial
 from io import BytesIO
 from typing import Any, NamedTuple
 
+from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.formats.avro.container import (
@@ -121,7 +122,7 @@ class AvroReader(Reader[AvroOptions]):
         begins = range(0, file.size, PIECE_BYTES)
         return [Part(file, begin, min(begin + PIECE_BYTES, file.size)) for begin in begins]
 
-    def read(self, part: Part, start: Any) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         with closing(Input(part, 0)) as source:
             header = read_header(source)
             decoder = _RecordDecoder(header, self.options.columns, part.file)

@@ -8,7 +8,7 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
-from datafun.errors import CheckpointError, DataError, warn
+from datafun.errors import CheckpointError, DataError
 from datafun.formats.base import Part, Reader
 from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
@@ -132,10 +132,7 @@ class CSVReader(Reader[CSVOptions]):
         chunks = line_chunks(pieces, 0, options.max_record_bytes)
         return take_sample(chunks, options.skip_rows or 0, options.clean)
 
-    def read(self, part: Part, start: Any) -> RawBatches:
-        return self._read(part, start, warn, begun_by_1_0=False, packs=False)
-
-    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         demand = context.demand
         # Finding the records apart from parsing them pays only if Arrow or a worker parses them.
         packs = bool(demand.wanted.is_narrow or demand.cut or self.options.columns)

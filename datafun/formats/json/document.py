@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
+from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
@@ -58,7 +59,7 @@ class JSONReader(Reader[JSONOptions]):
     def columns_in(self, batch: RawBatch, wanted: set[str]) -> set[str] | None:
         return fields_among(batch.items, wanted)
 
-    def read(self, part: Part, start: Any) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         options, path = self.options, part.file.path
         content = Content(part, options.encoding)
         with closing(content.pieces(start[0] if start else 0)) as pieces:

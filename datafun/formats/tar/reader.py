@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
-from datafun.errors import warn
 from datafun.formats.base import Extensions, Part, Reader
 from datafun.formats.content import Content
 from datafun.formats.lines import too_long
@@ -124,13 +123,8 @@ class TarReader(Reader[TarOptions]):
     def settings(self) -> dict[str, Any]:
         return {"include_path": self.options.include_path}
 
-    def read(self, part: Part, start: Any) -> RawBatches:
-        return self._read(part, start or 0, warn)
-
-    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        return self._read(part, start or 0, context.warn_once)
-
-    def _read(self, part: Part, start: int, warn: Callable[[str, str], None]) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
+        start, warn = start or 0, context.warn_once
         path, most_bytes = part.file.path, self.options.max_record_bytes
         content = Content(part, "utf-8")
         items: list[Any] = []

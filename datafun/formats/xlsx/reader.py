@@ -1,13 +1,13 @@
 """`xlsx`: a dict for each row of a sheet."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from typing import Any, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
-from datafun.errors import DataError, warn
+from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader
 from datafun.formats.csv.columns import TableOptions, column_index, for_file, typed_columns
 from datafun.formats.xlsx.cells import Column, SheetDecoder
@@ -65,15 +65,10 @@ class XlsxReader(Reader[XlsxOptions]):
             "clean": self.options.clean,
         }
 
-    def read(self, part: Part, start: Any) -> RawBatches:
-        return self._read(part.file, start, warn)
-
-    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        return self._read(part.file, start, context.warn_once)
-
-    def _read(self, file: File, start: int | None, warn: Callable[[str, str], None]) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         from datafun.formats.xlsx.workbook import read_sheet  # which needs the extra
 
+        file, warn = part.file, context.warn_once
         options, path = self.options, file.path
         sheet = read_sheet(file, options.sheet, options.max_sheet_bytes, warn)
         header = sheet_header(sheet, options, path, warn)
