@@ -29,6 +29,7 @@ from datafun.formats.base import (
 )
 from datafun.formats.compression import split_compression
 from datafun.formats.content import codecs_of, seekable
+from datafun.formats.faults import is_from_storage
 from datafun.storage.base import BLOCK, File
 from datafun.storage.local import LocalStorage
 
@@ -116,8 +117,8 @@ def _opened(file: File, whole: bool = False) -> Iterator[_Input]:
         try:
             yield source
         except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-            if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
-                raise  # the storage's own; Arrow reports some damage as a bare OSError
+            if is_from_storage(error):
+                raise
             raise _unreadable(file.path, error) from None
         if whole:
             file.storage.confirm(opened)

@@ -17,6 +17,8 @@ from datafun.util.field_paths import outermost
 from datafun.util.reprs import listing, shorten
 
 Extensions = str | Sequence[str] | None
+#: Takes a message and its topic.
+Warn = Callable[[str, str], None]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Part:
     end: int | None = None
     #: What its reader learnt from all the files, which travels with it to any worker.
     inferred: tuple[Any, ...] = ()
+
+
+def byte_ranges(file: File, step: int) -> list[Part]:
+    size = file.size or 0
+    return [Part(file, begin, min(begin + step, size)) for begin in range(0, size, step)]
 
 
 @dataclass

@@ -20,7 +20,15 @@ _GZIP_MAGIC = b"\x1f\x8b\x08"
 
 def codecs_of(file: File) -> list[Codec]:
     named = split_compression(file.path)[1]
-    return [GZIP] * (file.gzipped and named is not GZIP) + ([named] if named else [])
+    found = [named] if named else []
+    return [GZIP, *found] if file.gzipped and named is not GZIP else found
+
+
+def decompressed(file: File, compression: Sequence[Codec]) -> Pieces:
+    with closing(file.storage.stream(file, 0)) as pieces:
+        for codec in compression:
+            pieces = codec.decompress(pieces, file.path)
+        yield from pieces
 
 
 @contextmanager
@@ -33,9 +41,7 @@ def seekable(file: File, compression: Sequence[Codec]) -> Iterator[BinaryIO]:
             yield opened
         return
     with TemporaryFile() as copy:
-        with closing(file.storage.stream(file, 0)) as pieces:
-            for codec in compression:
-                pieces = codec.decompress(pieces, file.path)
+        with closing(decompressed(file, compression)) as pieces:
             copy.writelines(pieces)
         yield copy
 

@@ -16,7 +16,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
-from datafun.formats.base import DecodingOptions, Part, Reader
+from datafun.formats.base import DecodingOptions, Part, Reader, byte_ranges
 from datafun.formats.content import Content, is_plain, raw_text
 from datafun.storage.base import BLOCK, File, Pieces
 
@@ -158,8 +158,7 @@ class LineReader(Reader[Options]):
     def divide(self, file: File) -> list[Part]:
         if not (file.storage.divisible and file.size and is_plain(file, self.options.encoding)):
             return [Part(file)]
-        begins = range(0, file.size, RANGE_BYTES)
-        return [Part(file, begin, min(begin + RANGE_BYTES, file.size)) for begin in begins]
+        return byte_ranges(file, RANGE_BYTES)
 
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         first, limit = _first_line_start(part), self.options.max_record_bytes

@@ -28,6 +28,7 @@ from datafun.formats.base import (
 )
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
+from datafun.formats.faults import is_from_storage
 from datafun.formats.parquet_groups import RowGroups
 from datafun.formats.prefetched import Prefetched, keep_footer_of, kept_footer
 from datafun.storage.base import File
@@ -62,8 +63,8 @@ def _explained(path: str) -> Iterator[None]:
     try:
         yield
     except (arrow.ArrowException, OSError) as error:
-        if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
-            raise  # the storage's own; Arrow reports damaged pages as a bare OSError
+        if is_from_storage(error):
+            raise
         raise DataError(
             f"{path} cannot be read as Parquet: {error} If it is damaged, get it again."
         ) from None

@@ -59,11 +59,8 @@ class RowGroups:
         Its offsets then fall short by that file's length, less any indexes before the footer.
         """
         last = self.metadata.num_row_groups - 1
-        data_end = (
-            max((end for _, end in self.byte_ranges(last, self.names)), default=4)
-            if last >= 0
-            else 4
-        )
+        ranges = self.byte_ranges(last, self.names) if last >= 0 else ()
+        data_end = max((end for _, end in ranges), default=len(b"PAR1"))
         shortfall = size - _TAIL_BYTES - self.metadata.serialized_size - data_end
         if shortfall <= len(_JOINT):
             return False

@@ -20,6 +20,7 @@ from datafun.formats.base import (
 )
 from datafun.formats.compression import CODECS
 from datafun.formats.content import Content, codecs_of
+from datafun.formats.faults import is_from_storage
 from datafun.util.reprs import describe_error, shorten
 
 #: Fixed, so that shards and checkpoints mean the same on every machine. It is less than for
@@ -110,8 +111,7 @@ def decoding(path: str, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        is_storages = isinstance(error, OSError) and (type(error) is not OSError or error.errno)
-        if isinstance(error, DatafunError) or is_storages:
+        if isinstance(error, DatafunError) or is_from_storage(error):
             raise
         raise DataError(
             f"{path}: {what} is not valid Avro ({describe_error(error)}). "

@@ -1,15 +1,14 @@
 """A record for each value in a file's blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches, Reject
-from datafun.engine.steps import Block
+from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.formats.avro.container import (
     BATCH_RECORDS,
     PIECE_BYTES,
@@ -28,10 +27,12 @@ from datafun.formats.base import (
     Extensions,
     Part,
     Reader,
+    byte_ranges,
     check_columns,
     holding_columns,
 )
 from datafun.formats.content import codecs_of
+from datafun.formats.faults import BadRecord, reject_bad
 from datafun.storage.base import File
 from datafun.util.field_paths import outer_names
 
@@ -42,21 +43,6 @@ class AvroOptions:
     _: KW_ONLY
     columns: Sequence[str] | None = None
     include_path: bool | str = False
-
-
-class _BadRecord(NamedTuple):
-    """Valid Avro that Python cannot hold, such as a day in the year 10,000."""
-
-    problem: str
-    raw: str
-
-
-def _reject_bad(items: Iterator[Any], reject: Reject) -> Block:
-    for item in items:
-        if isinstance(item, _BadRecord):
-            reject(item.problem, item.raw)
-        else:
-            yield item
 
 
 class _RecordDecoder:
@@ -81,14 +67,16 @@ class _RecordDecoder:
                 record = read(block, schema)
             except (ValueError, OverflowError) as error:
                 records.append(self._bad_record(block, begin, error))
-                batch.decode = _reject_bad
+                batch.decode = reject_bad
                 continue
             if columns and isinstance(record, dict):
                 record = {name: record[name] for name in columns}
             records.append(record)
         return batch
 
-    def _bad_record(self, block: BytesIO, begin: int, error: Exception) -> _BadRecord:
+    def _bad_record(self, block: BytesIO, begin: int, error: Exception) -> BadRecord:
+        """Valid Avro that Python cannot hold, such as a day in the year 10,000."""
+
         def read_converting(*names: str) -> Any:
             block.seek(begin)
             return self._read(block, self._converting(names))
@@ -104,7 +92,7 @@ class _RecordDecoder:
         problem = (
             f"{culprit} holds a value that Python cannot ({error}). Leave it out with columns=."
         )
-        return _BadRecord(problem, repr(stored))
+        return BadRecord(problem, repr(stored))
 
 
 class AvroReader(Reader[AvroOptions]):
@@ -119,8 +107,7 @@ class AvroReader(Reader[AvroOptions]):
     def divide(self, file: File) -> list[Part]:
         if not (file.storage.divisible and file.size) or codecs_of(file):
             return [Part(file)]
-        begins = range(0, file.size, PIECE_BYTES)
-        return [Part(file, begin, min(begin + PIECE_BYTES, file.size)) for begin in begins]
+        return byte_ranges(file, PIECE_BYTES)
 
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         with closing(Input(part, 0)) as source:

@@ -1,7 +1,6 @@
 """Schemas as fastavro takes them, with the logical types that it would change."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import datetime
@@ -10,6 +9,7 @@ from functools import cache
 from io import BytesIO
 from typing import Any
 
+from datafun.formats.fine_times import PAST_MICROSECONDS
 from datafun.util.extras import require
 
 
@@ -31,7 +31,7 @@ def _read_decimal(data: bytes, schema: Any, reader_schema: Any) -> Decimal:
 
 def _read_datetime(text: str, schema: Any, reader_schema: Any) -> datetime:
     """BigQuery's DATETIME."""
-    if re.search(r"[.,]\d{6}0*[1-9]", text):  # which `fromisoformat` would cut
+    if PAST_MICROSECONDS.search(text):
         raise ValueError(f"{text} is finer than a microsecond")
     return datetime.fromisoformat(text)
 

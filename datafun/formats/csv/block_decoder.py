@@ -5,12 +5,13 @@ import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from datafun.engine.narrowed import BlockDecoder
 from datafun.formats.csv.cell_types import CellError
 from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
+from datafun.formats.faults import give_up
 from datafun.util.arrow_rows import rows_of
 
 #: A call of Arrow costs more than it saves on less than this, and its import likewise.
@@ -54,7 +55,7 @@ class CSVBlockDecoder(BlockDecoder):
         return rows_of(tuple(field.name for field in wanted), columns, len(items))
 
     def whole(self, items: Sequence[str], index: int) -> Any:
-        return self.one_by_one.row_of(items[index], _refuse)
+        return self.one_by_one.row_of(items[index], give_up)
 
     def table(self, items: Sequence[str]) -> Any:
         """A `pyarrow.RecordBatch` of all the fields, as text, or `None` if any item is odd."""
@@ -117,10 +118,6 @@ def _text_of(records: Sequence[str]) -> _Text:
     if isinstance(records, RecordBlock):
         return _Text(records.data, len(records), records.spans_lines)
     return _Text("\n".join([*records, ""]).encode(), len(records), spans_lines=True)
-
-
-def _refuse(problem: str, raw: Any) -> NoReturn:
-    raise ValueError(problem)
 
 
 def _may_have_blank_row(data: bytes, delimiter: str) -> bool:

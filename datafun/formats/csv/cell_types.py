@@ -9,6 +9,7 @@ from math import isinf
 from typing import Any
 
 from datafun.errors import warn
+from datafun.formats.fine_times import PAST_MICROSECONDS
 from datafun.util import arguments
 from datafun.util.reprs import describe_error, function_name, shorten
 
@@ -22,7 +23,6 @@ _ZERO_FRACTION = re.compile(r"([-+]?\d+)\.0+")
 # Where a point groups thousands, this is no small number.
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
 _UTC_NAME = re.compile(r"(?i)(?<![a-z])(UTC|GMT)(?![a-z]|\s*[-+]\d)")
-_PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 
 
 class CellError(Exception):
@@ -40,6 +40,10 @@ class TypeOptions:
     thousands: str | None = None
     date_format: str | Mapping[str, str] | None = None
     null_values: Collection[str] = ()
+
+    def date_format_of(self, column: str) -> str | None:
+        formats = self.date_format
+        return formats.get(column) if isinstance(formats, Mapping) else formats
 
     def check_types(self) -> None:
         if not isinstance(self.types, Mapping | None):
@@ -101,8 +105,7 @@ def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any
         return lambda text: _WORDS[text.lower()]
     if kind not in (date, datetime):
         return kind  # type: ignore[no-any-return]
-    formats = options.date_format
-    form = formats.get(column) if isinstance(formats, Mapping) else formats
+    form = options.date_format_of(column)
 
     def moment(text: str) -> Any:
         try:
@@ -119,7 +122,7 @@ def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any
                 raise ValueError("the zone would be lost")
         if not form and text[10:11] == "+":  # `fromisoformat` takes the offset for a time
             raise ValueError("a date with an offset has no time")
-        if not form and _PAST_MICROSECONDS.search(text):
+        if not form and PAST_MICROSECONDS.search(text):
             raise _LostDigitsError
         if kind is date and not form and read.time() != datetime.min.time():
             raise ValueError("the time would be lost")

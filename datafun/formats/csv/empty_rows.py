@@ -1,14 +1,15 @@
 """A row with only empty cells is a spreadsheet's spacer, or a record whose values are all null."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from datafun.formats.base import Warn
 from datafun.formats.csv.header import Header
 from datafun.formats.csv.splitter import Records
 
 
 def noticing_empty_rows(
-    split: Iterator[Records], header: Header, path: str, warn: Callable[[str, str], None]
+    split: Iterator[Records], header: Header, path: str, warn: Warn
 ) -> Iterator[Records]:
     """The same records. Only an empty row between two records is in doubt."""
     separators = header.delimiter.encode() * (len(header.names) - 1)

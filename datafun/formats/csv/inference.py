@@ -1,7 +1,7 @@
 """`types="infer"`: a column gets a type only if every value in the input keeps its meaning."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
@@ -128,8 +128,7 @@ class Inference:
         )
 
     def _candidates(self, name: str) -> list[_Candidate]:
-        formats = self._options.date_format
-        form = formats.get(name) if isinstance(formats, Mapping) else formats
+        form = self._options.date_format_of(name)
         candidates = [
             self._number(Inferred(name, int), _is_integer),
             self._number(Inferred(name, float), _is_float),
@@ -141,7 +140,8 @@ class Inference:
         kind = datetime if _HAS_TIME.search(form) else date
         formatted = self._converted(Inferred(name, kind, form), bool)
         # A format for all columns must not make dates of numbers that happen to fit it.
-        return [*candidates, formatted] if isinstance(formats, str) else [formatted, *candidates]
+        is_for_all = isinstance(self._options.date_format, str)
+        return [*candidates, formatted] if is_for_all else [formatted, *candidates]
 
     def _number(self, column: Inferred, fits: Callable[[str], bool]) -> _Candidate:
         if not self._are_marks_named:

@@ -1,6 +1,6 @@
 """`csv`: a dict a row."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import CheckpointError, DataError
-from datafun.formats.base import Part, Reader
+from datafun.formats.base import Part, Reader, Warn
 from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
 from datafun.formats.csv.block_decoder import CSVBlockDecoder
@@ -44,8 +44,6 @@ from datafun.util.reprs import shorten
 
 #: A third item in a position, where 1.0 may have found another header, and so other positions.
 _HEADER_RULE = 2
-#: Takes a message and its topic.
-Warn = Callable[[str, str], None]
 
 
 def check_delimiter(delimiter: Any) -> None:

@@ -47,6 +47,7 @@ class RecordBlock(Sequence[str]):
         return self._records[index]
 
     def __iter__(self) -> Iterator[str]:
+        """It decodes nothing until the first record is taken."""
         return chain.from_iterable(block._records for block in [self])
 
     def first(self, count: int) -> "RecordBlock":

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import chain
 from types import NoneType
-from typing import Annotated, Any, NoReturn, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from datafun.engine.narrowed import BlockDecoder
+from datafun.formats.faults import give_up
 from datafun.formats.json.decoder import MAX_DEPTH, JSONDecoder
 from datafun.util.field_paths import is_path, outer_names, picked
 
@@ -70,7 +71,7 @@ class LinesDecoder(BlockDecoder):
         return self.table(items)
 
     def _decoded(self, line: bytes) -> Any:
-        [value] = self.one_by_one(iter((line,)), _refuse)
+        [value] = self.one_by_one(iter((line,)), give_up)
         return value
 
 
@@ -113,10 +114,6 @@ def _typed_decoder(
     row = defstruct("Row", fields, rename=attributes, forbid_unknown_fields=True, gc=False)
     types = [pyarrow.type_for_alias(_ARROW_TYPES[kind]) for kind in kinds]
     return Decoder(row).decode, pyarrow.struct(list(zip(names, types, strict=True)))
-
-
-def _refuse(problem: str, raw: Any) -> NoReturn:
-    raise ValueError(problem)
 
 
 def _near_a_limit(lines: Sequence[bytes]) -> Iterator[bytes]:

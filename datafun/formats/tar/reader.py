@@ -1,16 +1,16 @@
 """A record for each run of members whose names agree up to the first dot."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches, Reject
-from datafun.engine.steps import Block
-from datafun.formats.base import Extensions, Part, Reader
+from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.formats.base import Extensions, Part, Reader, Warn
 from datafun.formats.content import Content
+from datafun.formats.faults import BadRecord, reject_bad
 from datafun.formats.lines import too_long
 from datafun.formats.tar.members import Member, TarStream
 from datafun.util import arguments
@@ -29,23 +29,10 @@ class TarOptions:
     max_record_bytes: int = 128 * 1024 * 1024
 
 
-class _Refused(NamedTuple):
-    problem: str
-    key: str
-
-
-def _decode(items: Iterator[Any], reject: Reject) -> Block:
-    for item in items:
-        if isinstance(item, _Refused):
-            reject(item.problem, item.key)
-        else:
-            yield item
-
-
 class _Records:
     """Gives each record, or why there is none, with the offset that follows it."""
 
-    def __init__(self, path: str, most_bytes: int, warn: Callable[[str, str], None]) -> None:
+    def __init__(self, path: str, most_bytes: int, warn: Warn) -> None:
         self._path, self._most_bytes, self._warn = path, most_bytes, warn
         self._recent: set[str] = set()
         self._older: set[str] = set()
@@ -63,7 +50,7 @@ class _Records:
                 continue
             if name[:dot] != key:
                 if key:
-                    yield _Refused(problem, key) if problem else record, end
+                    yield BadRecord(problem, key) if problem else record, end
                 key, problem, size = name[:dot], None, 0
                 record = {KEY: key}
                 self._remember(key)
@@ -79,7 +66,7 @@ class _Records:
             else:
                 record[field] = data
         if key:
-            yield _Refused(problem, key) if problem else record, end
+            yield BadRecord(problem, key) if problem else record, end
 
     def _pass_over(self, name: str) -> None:
         self._warn(
@@ -105,7 +92,7 @@ def _after(starts: list[int], taken: int) -> int:
 
 
 def _batch(items: list[Any], starts: list[int], path: str, fraction: float | None) -> RawBatch:
-    decode = _decode if _Refused in map(type, items) else None
+    decode = reject_bad if BadRecord in map(type, items) else None
     return RawBatch(
         items, starts[0], decode, path, fraction=fraction, after=partial(_after, starts)
     )

@@ -1,6 +1,6 @@
 """A sheet's rows made into dicts."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
@@ -68,8 +68,7 @@ def _typed(name: str, options: TypeOptions) -> Callable[[Any], Any]:
     of_text: Any = converter(name, options)
     of_number: Any = converter(name, unmarked)
     of_moment: Any = converter(name, replace(unmarked, date_format=None))
-    formats = options.date_format
-    form = formats.get(name) if isinstance(formats, Mapping) else formats
+    form = options.date_format_of(name)
     kind: Any = (options.types or {}).get(name)
     is_dated = kind in (date, datetime)
 

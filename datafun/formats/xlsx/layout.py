@@ -1,9 +1,9 @@
 """Where in a sheet the table is: its header, by CSV's rule, and its last record."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from datafun.formats.base import Warn
 from datafun.formats.csv.columns import TableOptions
 from datafun.formats.csv.header import SAMPLE_LINES, distinct_names
 from datafun.formats.csv.preamble import (
@@ -31,9 +31,7 @@ class SheetHeader:
     rows: int
 
 
-def sheet_header(
-    sheet: Sheet, options: TableOptions, path: str, warn: Callable[[str, str], None]
-) -> SheetHeader | None:
+def sheet_header(sheet: Sheet, options: TableOptions, path: str, warn: Warn) -> SheetHeader | None:
     rows = _sample(sheet, options.skip_rows or 0)
     if not rows:
         return None

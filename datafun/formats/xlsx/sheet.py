@@ -52,9 +52,8 @@ class Sheet:
         negative = {(row, at) for row, at, note in surveyed if note is NEGATIVE and at in timed}
         for number, cells in self.rows() if negative else ():
             for column in timed:
-                if (number - 1, column) in negative and type(
-                    cells[self.columns.index(column)]
-                ) is time:
+                cell = cells[self.columns.index(column)]
+                if (number - 1, column) in negative and type(cell) is time:
                     self._survey.corrections.setdefault(number - 1, {})[column] = NEGATIVE_DATE
 
     def rows(self, skip: int = 0) -> Iterator[NumberedRow]:

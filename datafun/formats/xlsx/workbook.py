@@ -2,10 +2,10 @@
 
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from io import BytesIO
-from typing import Any, TypeAlias
+from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
@@ -18,7 +18,8 @@ from python_calamine import (
 )
 
 from datafun.errors import DataError, DatafunError
-from datafun.formats.content import codecs_of
+from datafun.formats.base import Warn
+from datafun.formats.content import codecs_of, decompressed
 from datafun.formats.signatures import COMPOUND_FILE, ZIP, other_format
 from datafun.formats.xlsx import ooxml, opendocument
 from datafun.formats.xlsx.biff import BIFFSurveyor, encrypted
@@ -28,7 +29,6 @@ from datafun.storage.base import File
 from datafun.util import arguments
 from datafun.util.reprs import describe_error, listing
 
-Warn: TypeAlias = Callable[[str, str], None]
 _DAMAGE = (
     *(CalamineError, BadZipFile, ParseError, struct.error, zlib.error),
     *(LookupError, ValueError, EOFError, NotImplementedError, OverflowError),
@@ -89,9 +89,7 @@ def _content(file: File, limit: int) -> bytes:
     if (file.size or 0) > limit:
         raise too_large
     content = BytesIO()
-    with closing(file.storage.stream(file, 0)) as pieces:
-        for codec in codecs_of(file):
-            pieces = codec.decompress(pieces, file.path)
+    with closing(decompressed(file, codecs_of(file))) as pieces:
         for piece in pieces:
             content.write(piece)
             if content.tell() > limit:

@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from datafun.errors import DataError
+from datafun.formats.fine_times import PAST_MICROSECONDS
 from datafun.sinks.sql.batches import Batch
 from datafun.sinks.sql.dialect import Column, Dialect, TableName
 from datafun.util.reprs import listing
@@ -18,8 +19,6 @@ _KINDS: dict[type | None, type] = {
     **{kind: kind for kind in (datetime, time, UUID, Decimal)},
 }
 _DECLARED = {"DATE|TIMESTAMP": datetime, "TIME": time, "UUID|GUID": UUID, "DECIMAL TEXT": Decimal}
-#: With more digits than Python's times hold.
-_TOO_FINE = re.compile(r"[.,]\d{6}0*[1-9]")
 _EXACT = Context(prec=MAX_PREC)
 _TABLE = "temp.datafun_spellings"
 
@@ -77,7 +76,7 @@ class Spellings:
         try:
             if kind is Decimal:
                 return str(Decimal(str(cell)).normalize(_EXACT) or 0)
-            if kind is None or type(cell) is not str or _TOO_FINE.search(cell):
+            if kind is None or type(cell) is not str or PAST_MICROSECONDS.search(cell):
                 return cell
             if kind is not datetime:
                 return str(UUID(cell) if kind is UUID else time.fromisoformat(cell))

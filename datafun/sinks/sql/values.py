@@ -11,6 +11,7 @@ from math import isfinite
 from typing import Any
 from uuid import UUID
 
+from datafun.formats.fine_times import PAST_MICROSECONDS
 from datafun.sinks.sql.column_types import KINDS, ColumnType, as_decimal, digits_of
 from datafun.util.arrays import is_numpy_time, unpacked
 from datafun.util.nan import is_missing
@@ -19,7 +20,6 @@ from datafun.util.records import as_record
 _NUMBERS = (int, float, Decimal)
 #: With no padding, plus sign or leading zero, which a number would not keep.
 _NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
-_NANOSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 _BETWEEN_BOUNDS = re.compile(r"[\[\](){},]")
 _TIMES: dict[str, Any] = {"date": datetime, "timestamp": datetime, "time": time}
 
@@ -91,7 +91,7 @@ def _parsed(text: str, kind: str) -> Any:
     if kind in ("int", "float", "decimal") and _NUMERAL.fullmatch(text):
         return coerced(Decimal(text), ColumnType(kind))
     if kind in _TIMES:
-        if _NANOSECONDS.search(text):
+        if PAST_MICROSECONDS.search(text):
             raise MisfitError("it would lose its nanoseconds")
         return coerced(_TIMES[kind].fromisoformat(text), ColumnType(kind))
     if kind == "bool":
