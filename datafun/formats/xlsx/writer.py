@@ -1,8 +1,7 @@
 """Dicts to a workbook of one sheet."""
 
 import os
-import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO
 from datafun.errors import DataError
 from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.xlsx.storable import Moment, storable
+from datafun.spill.external_sort import Tape
 from datafun.storage.base import BLOCK
 
 #: A sheet has one row more, for the header.
@@ -45,7 +45,7 @@ class XlsxWriter(Writer[XlsxWriteOptions]):
     def __init__(self, options: XlsxWriteOptions, emit: Callable[[bytes], None]) -> None:
         super().__init__(options, emit)
         self._columns: list[Any] = list(options.columns or ())
-        self._waiting: BinaryIO | None = None
+        self._waiting = Tape()
         self._rows = 0
 
     def write(self, elements: list[Any]) -> None:
@@ -79,18 +79,10 @@ class XlsxWriter(Writer[XlsxWriteOptions]):
         return set(self._columns)
 
     def _keep(self, rows: list[list[Any]]) -> None:
-        from tempfile import TemporaryFile
-
-        self._waiting = self._waiting or TemporaryFile()  # noqa: SIM115
-        self.taken_bytes = self._waiting.write(pickle.dumps(rows))
+        before = self._waiting.end
+        self._waiting.write(rows)
+        self.taken_bytes = self._waiting.end - before
         self._rows += len(rows)
-
-    def _kept_rows(self) -> Iterator[list[Any]]:
-        if self._waiting:
-            end = self._waiting.tell()
-            self._waiting.seek(0)
-            while self._waiting.tell() < end:
-                yield from pickle.load(self._waiting)
 
     def end_file(self) -> None:
         from tempfile import TemporaryDirectory
@@ -100,16 +92,15 @@ class XlsxWriter(Writer[XlsxWriteOptions]):
             raise DataError(f"{self.options.path}: {_TOO_WIDE}")
         with TemporaryDirectory(prefix="datafun-") as folder:
             path = os.path.join(folder, "book.xlsx")
-            _write_book(path, list(map(str, self._columns)), self._kept_rows())
+            _write_book(path, list(map(str, self._columns)), self._waiting)
             with open(path, "rb") as book:
                 while piece := book.read(BLOCK):
                     self.emit(piece)
         self.abandon()
 
     def abandon(self) -> None:
-        if self._waiting:
-            self._waiting.close()
-        self._waiting, self._rows = None, 0
+        self._waiting.close()
+        self._rows = 0
 
     @property
     def fields(self) -> tuple[Any, ...] | None:

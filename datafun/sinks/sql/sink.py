@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from tempfile import TemporaryFile
 from typing import Any
 
 from datafun.engine.checkpoints import differing_setting
@@ -33,11 +32,13 @@ def write_table(
 ) -> Written:
     found = (getattr(step, "database", None) for step in plan.walk())
     sources = [each for each in found if isinstance(each, Database)]
-    with connected(database) as dialect, TemporaryFile() as file, ExitStack() as copying:
+    with connected(database) as dialect, ExitStack() as held:
+        spool = Spool()
+        held.callback(spool.clear)
         for source in sources:
-            copying.enter_context(source.copying())
+            held.enter_context(source.copying())
         _check(dialect, database, options)
-        session = Session(database, dialect, options, Spool(file), sources)
+        session = Session(database, dialect, options, spool, sources)
         sink = SQLSink(session=session, every=checkpoint_every, name="write_sql", on_error=on_error)
         return driver.write(plan, sink, progress)
 

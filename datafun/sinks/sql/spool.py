@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from datafun.errors import DataError
 from datafun.serialize.pickling import dumps
+from datafun.spill.external_sort import Tape
 from datafun.util.origins import Origin
 from datafun.util.reprs import describe_error
 
@@ -52,19 +53,16 @@ def _keeps(record: Any, origin: Origin | None, refuse: Callable[..., None]) -> b
 class Spool:
     """Packed chunks in a temporary file."""
 
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self.count = 0
+    def __init__(self) -> None:
+        self._tape, self.count = Tape(), 0
 
     def add(self, data: bytes) -> None:
-        pickle.dump(data, self._file)
+        self._tape.write([data])
         self.count += 1
 
     def __iter__(self) -> Iterator[bytes]:
-        self._file.seek(0)
-        for _ in range(self.count):
-            yield pickle.load(self._file)
+        return iter(self._tape)
 
     def clear(self) -> None:
-        self._file.truncate(self._file.seek(0))
+        self._tape.close()
         self.count = 0
