@@ -37,6 +37,11 @@ class Target:
         return self.path.removeprefix(self.folder)
 
     @property
+    def _plain_name(self) -> str:
+        """For the hidden files that all its parts share."""
+        return self.name.replace(PART, "part")
+
+    @property
     def has_parts(self) -> bool:
         return PART in self.name
 
@@ -54,11 +59,11 @@ class Target:
 
     @property
     def checkpoint_path(self) -> str:
-        return f"{self.folder}.{self.name.replace(PART, 'part')}.checkpoint"
+        return f"{self.folder}.{self._plain_name}.checkpoint"
 
     @property
     def manifest_path(self) -> str:
-        return f"{self.folder}.datafun/{self.name.replace(PART, 'part')}.manifest"
+        return f"{self.folder}.datafun/{self._plain_name}.manifest"
 
     @property
     def overtaken_path(self) -> str:
@@ -67,7 +72,7 @@ class Target:
 
     def renames_path(self, token: str) -> str:
         """It is there while that write's staged files are needed to make the output whole."""
-        return f"{self.folder}.{self.name.replace(PART, 'part')}.{token}.renames"
+        return f"{self.folder}.{self._plain_name}.{token}.renames"
 
     def existing(self) -> set[str]:
         """The paths in the output's folder."""
@@ -87,9 +92,7 @@ class Target:
         """The paths that any write of this output has staged, by its token."""
         name = re.escape(self.name).replace(re.escape(PART), "[0-9]{6,}")
         pattern = re.compile(rf"\.{name}\.(\w+)\.tmp(?:{REWRITTEN}|{WAITING})?")
-        renames = re.compile(
-            rf"\.{re.escape(self.name.replace(PART, 'part'))}\.(\w+)\.renames(?:\.tmp)?"
-        )
+        renames = re.compile(rf"\.{re.escape(self._plain_name)}\.(\w+)\.renames(?:\.tmp)?")
         paths: dict[str, list[str]] = {}
         for hidden in hidden_names:
             if found := pattern.fullmatch(hidden) or renames.fullmatch(hidden):

@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any, Self
 
-from datafun.engine.checkpoints import differing_setting
 from datafun.engine.context import StepContext
-from datafun.engine.failures import resumable_output
 from datafun.engine.pauses import PAUSE_SECONDS
 from datafun.errors import CheckpointError
 from datafun.formats.hive import PART
 from datafun.serialize.pickling import dumps, dumps_by_name
 from datafun.sinks.base import Receipt, RunState, SinkWriter, StagedPart, WriteCheckpoint, Written
+from datafun.sinks.checkpointing import check_settings, marking_dead_letters, unpickled
 from datafun.sinks.file_names import WAITING, Target
 from datafun.sinks.file_writer import FileWriter
 from datafun.sinks.files import FileSink
@@ -219,18 +218,14 @@ class ResumableFileSink(FileSink):
     def lock(self) -> Iterator[None]:
         target = self.target
         output = os.path.abspath(target.path) if target.is_local else target.options.path
-        mark = resumable_output.set(output)
-        try:
-            with self._exclusively():
-                self._clear_up()
-                yield
-        finally:
-            resumable_output.reset(mark)
+        with marking_dead_letters(output), self._exclusively():
+            self._clear_up()
+            yield
 
     def load_checkpoint(self) -> WriteCheckpoint | None:
         storage, path = self.target.storage, self.target.checkpoint_path
         existing = self.target.existing()
-        saved = _unpickled(storage.read_bytes(path) or b"") if path in existing else None
+        saved = unpickled(storage.read_bytes(path) or b"", FORMAT) if path in existing else None
         if self.target.overtaken_path in existing:
             if saved and saved["is_complete"]:  # the parts that it published may have been replaced
                 storage.remove(path)
@@ -238,9 +233,7 @@ class ResumableFileSink(FileSink):
             storage.remove(self.target.overtaken_path)
         if saved is None:
             return None
-        if difference := differing_setting(saved["settings"], _settings(self.target)):
-            name, then, _ = difference
-            raise CheckpointError(f"The write was begun with {name}={then}.")
+        check_settings(saved, _settings(self.target))
         run_state = RunState(saved["run"], saved["dead_letters"])
         if saved["is_complete"]:
             unseen = saved.get("unseen_columns", ())
@@ -282,14 +275,3 @@ class ResumableFileSink(FileSink):
         target.discard()
         target.storage.remove(target.checkpoint_path)
         return self._written(receipts, publication)
-
-
-def _unpickled(data: bytes) -> dict[str, Any]:
-    try:
-        saved: dict[str, Any] = pickle.loads(data)
-        version = saved["format"]
-    except Exception as error:
-        raise CheckpointError(f"The checkpoint cannot be read: {error!r}.") from None
-    if version > FORMAT:
-        raise CheckpointError("The checkpoint is from a newer datafun. Upgrade.")
-    return saved

@@ -5,20 +5,18 @@ cluster could plant one. It need not commit with the rows, since their ids make 
 """
 
 import os
-import pickle
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from datafun.engine.checkpoints import differing_setting
 from datafun.engine.context import StepContext
-from datafun.engine.failures import resumable_output
 from datafun.errors import CheckpointError
 from datafun.serialize.digest import digest
 from datafun.serialize.pickling import dumps_by_name
 from datafun.sinks.base import Receipt, RunState, SinkWriter, WriteCheckpoint, Written
+from datafun.sinks.checkpointing import check_settings, marking_dead_letters, unpickled
 from datafun.sinks.elk.delivery import Destination
 from datafun.sinks.elk.documents import Naming
 from datafun.sinks.elk.sink import IndexSink, new_naming
@@ -62,12 +60,9 @@ class ResumableIndexSink(IndexSink):
     def lock(self) -> Iterator[None]:
         _state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         refusal = f"Another run is writing to {self.index!r} with resume=True. Wait for its end."
-        mark = resumable_output.set(f"elk://{self._key}")
-        try:
-            with exclusively(str(self.checkpoint_path.with_suffix(".lock")), refusal):
-                yield
-        finally:
-            resumable_output.reset(mark)
+        lock_path = str(self.checkpoint_path.with_suffix(".lock"))
+        with marking_dead_letters(f"elk://{self._key}"), exclusively(lock_path, refusal):
+            yield
 
     def spoil_checkpoint(self) -> None:
         """The next run writes every document again, under the same id."""
@@ -76,10 +71,8 @@ class ResumableIndexSink(IndexSink):
     def load_checkpoint(self) -> WriteCheckpoint | None:
         if not self.checkpoint_path.exists():
             return None
-        saved = _unpickled(self.checkpoint_path.read_bytes())
-        if difference := differing_setting(saved["settings"], self.settings()):
-            name, then, _ = difference
-            raise CheckpointError(f"The write was begun with {name}={then}.")
+        saved = unpickled(self.checkpoint_path.read_bytes(), FORMAT)
+        check_settings(saved, self.settings())
         with closing(self._connect()) as index:
             uuids = index.uuids()
             if saved["uuids"] and uuids is not None and set(uuids).isdisjoint(saved["uuids"]):
@@ -139,14 +132,3 @@ class _ResumableWriter(IndexWriter):
         receipt = super().finish()
         self._is_complete = True
         return receipt
-
-
-def _unpickled(data: bytes) -> dict[str, Any]:
-    try:
-        saved: dict[str, Any] = pickle.loads(data)
-        is_newer = saved["format"] > FORMAT
-    except Exception as error:
-        raise CheckpointError(f"The checkpoint cannot be read: {error!r}.") from None
-    if is_newer:
-        raise CheckpointError("The checkpoint is from a newer datafun. Upgrade.")
-    return saved

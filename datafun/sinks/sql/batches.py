@@ -72,10 +72,7 @@ def encode(records: list[Any], columns: Columns, key: tuple[str, ...]) -> Encode
     refused = _unusable(records, key)
     places = [place for place in range(len(records)) if place not in refused]
     usable = [records[place] for place in places] if refused else records
-    fields, cells = _cells_if_alike(usable) or (
-        list(dict.fromkeys(chain.from_iterable(usable))),
-        [],
-    )
+    fields, cells = _cells_if_alike(usable) or (_all_fields(usable), [])
     found = {}
     for field in fields:
         try:
@@ -106,6 +103,10 @@ def encode(records: list[Any], columns: Columns, key: tuple[str, ...]) -> Encode
         batch = replace(batch, cells=cells)
         places = [place for place in places if place not in refused]
     return Encoded(batch, places, refused)
+
+
+def _all_fields(records: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(chain.from_iterable(records)))
 
 
 def _cells_if_alike(records: list[Any]) -> tuple[list[Any], list[Any]] | None:

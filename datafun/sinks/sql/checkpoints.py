@@ -4,12 +4,12 @@ Under the target's name, row 0 is a pickled dict with a `format`. A `replace` ke
 the rows after it, as packed chunks, until it has them all. A long value is cut into pieces.
 """
 
-import pickle
 from collections.abc import Iterator
 from typing import Any
 
 from datafun.errors import CheckpointError, ServiceError
 from datafun.serialize.pickling import dumps_by_name
+from datafun.sinks.checkpointing import unpickled
 from datafun.sinks.sql.dialect import MARK, Dialect, TableName
 
 FORMAT = 1
@@ -32,7 +32,7 @@ class Checkpoints:
         if dialect.columns(self._name) is None:
             self._create()
         data = self._read(0)
-        saved = _unpickled(data) if data else None
+        saved = unpickled(data, FORMAT) if data else None
         self.count = saved["chunks"] if saved else 0
         self._delete(f"number > {self.count}")  # changing a table in MariaDB has committed them
         dialect.commit()
@@ -92,14 +92,3 @@ class Checkpoints:
         self._dialect.execute(
             f"DELETE FROM {self._table} WHERE target = {MARK} AND {condition}", [self._target]
         )
-
-
-def _unpickled(data: bytes) -> dict[str, Any]:
-    try:
-        saved: dict[str, Any] = pickle.loads(data)
-        version = saved["format"]
-    except Exception as error:
-        raise CheckpointError(f"The checkpoint cannot be read: {error!r}.") from None
-    if version > FORMAT:
-        raise CheckpointError("The checkpoint is from a newer datafun. Upgrade.")
-    return saved

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 from datafun.errors import DataError
 from datafun.sinks.sql.batches import Batch, Encoded, encode
 from datafun.sinks.sql.dialect import Dialect
-from datafun.sinks.sql.spool import Chunk
+from datafun.sinks.sql.spool import Chunk, Refuse
 from datafun.sinks.sql.table import Options, Table
-from datafun.util.origins import Origin
 from datafun.util.reprs import clip
-
-Refuse = Callable[[Exception, Any, Origin | None], None]
 
 
 class Loader:

@@ -192,7 +192,8 @@ class MariaDB(Dialect):
         if any(is_long):  # a unique index of long text holds hashes, which no query uses
             prefix = f"({_KEY_LENGTH // len(key)})"
             parts = (
-                self.quoted(c.name) + prefix * long for c, long in zip(key, is_long, strict=True)
+                self.quoted(column.name) + (prefix if long else "")
+                for column, long in zip(key, is_long, strict=True)
             )
             changes.append(f"ADD INDEX {name}_prefix ({', '.join(parts)})")
         self.execute(f"ALTER TABLE {self.quoted(table)} {', '.join(changes)}")

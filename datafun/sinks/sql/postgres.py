@@ -88,7 +88,7 @@ class PostgreSQL(Dialect):
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        self.driver.autocommit, self.driver.prepare_threshold = True, None
+        self.driver.autocommit = True
         #: While a resumable write runs: the query that takes its lock, and what to say if it fails.
         self._run_lock: tuple[str, str] | None = None
         self._takes_copy = cache(self._finds_copy_usable)

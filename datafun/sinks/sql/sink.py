@@ -7,11 +7,12 @@ from typing import Any
 
 from datafun.engine.checkpoints import differing_setting
 from datafun.engine.context import StepContext
-from datafun.engine.failures import OnError, resumable_output
+from datafun.engine.failures import OnError
 from datafun.engine.plan import Plan
 from datafun.errors import CheckpointError
 from datafun.sinks import driver
 from datafun.sinks.base import Receipt, RunState, Sink, SinkWriter, WriteCheckpoint, Written
+from datafun.sinks.checkpointing import marking_dead_letters
 from datafun.sinks.sql.checkpoints import TABLE, Checkpoints
 from datafun.sinks.sql.connecting import connected
 from datafun.sinks.sql.dialect import Dialect
@@ -97,8 +98,8 @@ class SQLSink(Sink):
                     table = dialect.resolved(options.table)
                     held.enter_context(dialect.sole_run(table, refusal))
                 held.enter_context(database.committing())
-                mark = resumable_output.set(f"{database}#{'.'.join(filter(None, table))}")
-                held.callback(resumable_output.reset, mark)
+                output = f"{database}#{'.'.join(filter(None, table))}"
+                held.enter_context(marking_dead_letters(output))
                 session.checkpoints = Checkpoints(dialect, table)
             yield
 

@@ -12,13 +12,15 @@ from datafun.spill.external_sort import Tape
 from datafun.util.origins import Origin
 from datafun.util.reprs import describe_error
 
+Refuse = Callable[[Exception, Any, Origin | None], None]
+
 
 @dataclass
 class Chunk:
     records: list[Any] = field(default_factory=list)
     origins: list[Origin | None] = field(default_factory=list)
 
-    def packed(self, refuse: Callable[[Exception, Any, Origin | None], None]) -> bytes:
+    def packed(self, refuse: Refuse) -> bytes:
         """Checkpoints store this. A record that cannot be pickled is refused."""
         count = cache(lambda lines_before: lines_before())
         origins = [
@@ -40,7 +42,7 @@ class Chunk:
         return cls(*pickle.loads(data))
 
 
-def _keeps(record: Any, origin: Origin | None, refuse: Callable[..., None]) -> bool:
+def _keeps(record: Any, origin: Origin | None, refuse: Refuse) -> bool:
     try:
         dumps(record)
     except Exception as error:
