@@ -15,6 +15,7 @@ from datafun.storage.local import LocalStorage
 
 #: After a staged file's name: the same rows with the final fields; rows that wait for their files.
 REWRITTEN, WAITING = "-rewritten", "-waiting"
+MARK_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Target:
 
     def mark(self, part: int) -> str:
         """What a part carries to show that a write of this output made it."""
-        return f"{self.name}/{part}"
+        return f"{MARK_FORMAT}/{self.name}/{part}"
 
     def staged_files(self, hidden_names: list[str]) -> dict[str, list[str]]:
         """The paths that any write of this output has staged, by its token."""

@@ -24,7 +24,7 @@ from datafun.sinks.partitioned import PartitionedWriter
 from datafun.sinks.publishing import Publication
 from datafun.util.reprs import public_url
 
-#: Format 2 adds `open_rows`, and format 3 `finished`, `changes` and `partitions`.
+#: Format 1 lacks `open_rows`. Formats 1 and 2 lack `finished`, `changes` and `partitions`.
 FORMAT = 3
 #: For parts that can be taken up only whole, where the user names no size.
 _ROWS_PER_PART = 1_000_000

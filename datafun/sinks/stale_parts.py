@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from datafun.errors import warn
 from datafun.formats.hive import PART
-from datafun.sinks.file_names import Target
+from datafun.sinks.file_names import MARK_FORMAT, Target
 from datafun.util.reprs import public_url
 
 MANIFEST_FORMAT = 1
@@ -89,6 +89,9 @@ def _numbers(target: Target) -> set[int]:
 
 
 def _is_own_mark(target: Target, mark: str, part: int) -> bool:
-    """Publishing may lower a part's number. One with a higher number is the user's copy."""
-    name, _, number = mark.rpartition("/")
+    """Publishing may lower a part's number. One with a higher number is the user's copy.
+
+    A mark of a later format fits no name, so its part is kept with a warning.
+    """
+    name, _, number = mark.removeprefix(f"{MARK_FORMAT}/").rpartition("/")
     return name == target.name and number.isdecimal() and int(number) >= part

@@ -8,6 +8,9 @@ from typing import Any
 from datafun.serialize.digest import digest
 from datafun.storage.base import File
 
+#: Under a stamp of another format, the file is fetched again.
+_FORMAT = 1
+
 
 def drop_stale_copy(system: Any, path: str, file: File) -> None:
     """A hidden file beside the copy holds a digest of the version that it was made from."""
@@ -17,7 +20,7 @@ def drop_stale_copy(system: Any, path: str, file: File) -> None:
         return
     folder, name = system.storage[-1], system.hash_name(system._strip_protocol(path))
     stamp = Path(folder, f".datafun-{digest(name)}")
-    version = digest(f"{file.path} {file.size} {file.lasting_fingerprint}")
+    version = f"{_FORMAT} " + digest(f"{file.path} {file.size} {file.lasting_fingerprint}")
     with suppress(FileNotFoundError):
         if stamp.read_text() == version:
             return

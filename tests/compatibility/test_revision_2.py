@@ -26,3 +26,9 @@ def test_a_write_goes_on_where_it_stood(name):
     assert seen[0] > 2
     revision_2.write(f"plain/{name}", revision_2.written_chain(name, [], stops=False))
     assert dfn.load(name).collect() == dfn.load(f"plain/{name}").collect() != []
+
+
+def test_an_incremental_run_goes_on_where_it_stood():
+    rest, _ = revision_2.incremental(ENTRIES["incremental"])
+    assert rest == [{"at": n} for n in (2, 3, 4)]
+    assert dfn.Incremental("a.state", by="at", key="at").since == 4

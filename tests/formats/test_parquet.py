@@ -1,3 +1,4 @@
+import os
 from datetime import datetime
 from pathlib import Path
 
@@ -62,3 +63,15 @@ def test_a_changed_page_raises():
     put("a.parquet", Path("a.parquet").read_bytes().replace(b"unmis", b"UNMIS", 1))
     with pytest.raises(dfn.DatafunError, match=r"a\.parquet.*checksum"):
         dfn.load("a.parquet").collect()
+
+
+def test_folder_types_of_a_later_format_are_refused():
+    import pyarrow
+    from pyarrow import parquet
+
+    os.makedirs("in/day=1")
+    table = pyarrow.table({"n": [1]}, metadata={"datafun.folders": '{"format": 2}'})
+    parquet.write_table(table, "in/day=1/a.parquet")
+    with pytest.raises(dfn.DataError, match=r"newer datafun.*hive=False"):
+        dfn.load("in").collect()
+    assert dfn.load("in/*/*.parquet", hive=False).collect() == [{"n": 1}]

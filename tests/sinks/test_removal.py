@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 import subprocess
@@ -100,6 +101,50 @@ def test_a_manifest_of_format_1_is_read(folder):
     assert names(folder) == parts(1)
 
 
+@pytest.mark.parametrize("folder", ["no-attributes"], indirect=True)
+def test_under_a_manifest_of_a_later_format_the_parts_are_kept_and_named(folder):
+    write(folder, 2)
+    manifest = Path(folder, ".datafun/e-part.jsonl.manifest")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    with pytest.warns(dfn.DatafunWarning, match="e-000001"):
+        write(folder, 1)
+    assert names(folder) == parts(2)
+
+
+def put_marked_part(folder, version):
+    """The second part, with the stored mark under that format's number."""
+    stored = json.loads((ROOT / "tests/fixtures/part-mark-1.json").read_text())
+    marks = {name: mark.replace("1", str(version), 1) for name, mark in stored.items()}
+    path = folder + "e-000001.jsonl"
+    if path.startswith("gs://"):
+        from google.cloud.storage import Blob, Client
+
+        blob = Blob.from_uri(path, Client.create_anonymous_client())
+        blob.metadata = {"datafun-part": marks["datafun-part"]}
+        blob.upload_from_string("1\n")
+        return
+    os.utime(put(path, "1\n"), ns=(0, 1_700_000_000 * 10**9))
+    try:
+        os.setxattr(path, "user.datafun.part", marks["user.datafun.part"].encode())
+    except (AttributeError, OSError):
+        pytest.skip("this file system has no extended attributes")
+
+
+@pytest.mark.parametrize("folder", ["local", "gcs"], indirect=True)
+def test_a_mark_of_format_1_is_read(folder):
+    put_marked_part(folder, 1)
+    write(folder, 1)
+    assert names(folder) == parts(1)
+
+
+@pytest.mark.parametrize("folder", ["local", "gcs"], indirect=True)
+def test_a_part_with_a_mark_of_a_later_format_is_kept_and_named(folder):
+    put_marked_part(folder, 2)
+    with pytest.warns(dfn.DatafunWarning, match="e-000001"):
+        write(folder, 1)
+    assert names(folder) == parts(2)
+
+
 def test_a_copy_of_a_part_stays():
     write("out/", 2)
     shutil.copy2("out/e-000001.jsonl", "out/e-20240115.jsonl")
@@ -199,3 +244,14 @@ def test_stored_renames_of_format_1_are_finished():
     with pytest.warns(dfn.DatafunWarning, match="now finished"):
         dfn.load("out/*.jsonl").write("out/{part}.jsonl", rows_per_file=1)
     assert dfn.load("out/*.jsonl").collect() == [1, 2]
+
+
+def test_stored_renames_of_a_later_format_are_refused_and_their_files_kept():
+    token = "0123456789ab"
+    stored = json.loads((ROOT / "tests/fixtures/renames-1.json").read_text())
+    put(f"out/.part.jsonl.{token}.renames", json.dumps(stored | {"format": 2}))
+    put(f"out/.000001.jsonl.{token}.tmp", "2\n")
+    before = names("out/")
+    with pytest.raises(dfn.RunError, match="newer datafun"):
+        dfn.load([3]).write("out/{part}.jsonl")
+    assert names("out/") == before

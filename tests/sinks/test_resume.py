@@ -162,6 +162,12 @@ def test_a_stored_checkpoint_opens():
     assert Path("a.jsonl").read_text() == "".join(lines)
 
 
+def test_a_checkpoint_of_a_later_format_is_refused():
+    Path(".a.jsonl.checkpoint").write_bytes(pickle.dumps({"format": 4}))
+    with pytest.raises(dfn.CheckpointError, match="newer datafun"):
+        records().write("a.jsonl", resume=True)
+
+
 class Sieve:
     """A slow filter that is interrupted once the checkpoint has moved on past `after`."""
 
