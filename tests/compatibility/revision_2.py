@@ -8,13 +8,14 @@ import pickle
 import shutil
 import tempfile
 import time
-from contextlib import chdir, suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import datafun as dfn
 from tests.compatibility import stored
+from tests.outputs.loaders import as_rank
 
 FIXTURE = stored.FIXTURES.parent / "revision-2.pickle"
 
@@ -125,6 +126,23 @@ def incremental(state):
     return found
 
 
+#: The values of `even=` with which a rank's `to_torch()` state is stored.
+EVEN = None, "pad"
+
+
+@contextmanager
+def second_rank(even):
+    with as_rank(1, 2):
+        yield dfn.load("in/*.jsonl", on_error=bool).shuffle(3).to_torch(even=even)
+
+
+def _training_state(even):
+    with second_rank(even) as dataset:
+        elements = iter(dataset)
+        list(islice(elements, 2))
+        return dataset.state_dict(), list(elements)
+
+
 def _inputs():
     for part in range(3):
         lines = (f"{n}\n" if n % 5 else "{\n" for n in range(part * 7, part * 7 + 7))
@@ -156,6 +174,8 @@ def _record():
         entries["inputs"] = _inputs() | entries.get("inputs", {})
         stored.put_files(entries["inputs"])
         entries.setdefault("incremental", incremental(None)[1])
+        for even in EVEN:
+            entries.setdefault(("to_torch", even), _training_state(even))
         for name in CHAINS.keys() - entries.keys():
             entries[name] = _checkpoint(name)
     for name in WRITES.keys() - entries.keys():

@@ -1,11 +1,12 @@
-"""Training goes on from a state of release 1.0."""
+"""Training goes on from a stored state."""
 
+import pickle
 from copy import deepcopy
 from importlib.util import find_spec
 
 import pytest
 
-from tests.compatibility import stored, training
+from tests.compatibility import revision_2, stored, training
 from tests.helpers import unavailable
 
 pytestmark = [
@@ -39,3 +40,14 @@ def test_the_pass_after_a_resumed_one_follows_the_new_rules():
     resumed.load_state_dict(deepcopy(state))
     assert list(resumed) == rest
     assert list(resumed) == list(training.loader("shuffle", 2, epoch=1))
+
+
+@pytest.mark.parametrize("even", revision_2.EVEN)
+def test_a_rank_resumes_from_revision_2(even, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    entries = pickle.loads(revision_2.FIXTURE.read_bytes())
+    stored.put_files(entries["inputs"])
+    state, rest = entries["to_torch", even]
+    with revision_2.second_rank(even) as dataset:
+        dataset.load_state_dict(state)
+        assert list(dataset) == rest != []

@@ -12,12 +12,8 @@ from importlib import import_module
 from typing import NamedTuple
 
 from datafun.errors import DataError, DatafunError
-from datafun.formats.avro.schemas import (
-    library,
-)
-from datafun.formats.base import (
-    Part,
-)
+from datafun.formats.avro.schemas import library
+from datafun.formats.base import Part
 from datafun.formats.compression import CODECS
 from datafun.formats.content import Content, codecs_of
 from datafun.formats.faults import is_from_storage

@@ -7,12 +7,7 @@ from io import BytesIO
 from typing import Any
 
 from datafun.formats.avro.inference import NAME_RULE, is_name, plain
-from datafun.formats.avro.schemas import (
-    encoded,
-    for_reading,
-    for_writing,
-    library,
-)
+from datafun.formats.avro.schemas import encoded, for_reading, for_writing, library
 from datafun.util.reprs import clip, shorten
 
 

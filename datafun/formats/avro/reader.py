@@ -18,11 +18,7 @@ from datafun.formats.avro.container import (
     decoding,
     read_header,
 )
-from datafun.formats.avro.schemas import (
-    for_reading,
-    library,
-    top_record,
-)
+from datafun.formats.avro.schemas import for_reading, library, top_record
 from datafun.formats.base import (
     Extensions,
     Part,

@@ -11,24 +11,11 @@ from decimal import Decimal
 from itertools import chain, count
 from typing import Any
 
-from datafun.formats.avro.container import (
-    BATCH_RECORDS,
-    MAGIC,
-    METADATA,
-    PIECE_BYTES,
-    SYNC_BYTES,
-)
+from datafun.formats.avro.container import BATCH_RECORDS, MAGIC, METADATA, PIECE_BYTES, SYNC_BYTES
 from datafun.formats.avro.encoder import MisfitError, RecordEncoder
 from datafun.formats.avro.inference import NAME_RULE, TYPES, infer_record, is_name, plain
-from datafun.formats.avro.schemas import (
-    encoded,
-    library,
-    nodes,
-)
-from datafun.formats.base import (
-    SchemaWriteOptions,
-    Writer,
-)
+from datafun.formats.avro.schemas import encoded, library, nodes
+from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.serialize.pickling import dumps
 from datafun.storage.base import BLOCK
 from datafun.util.chunk_size import ChunkSize
