@@ -123,7 +123,7 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         if self.begun:
             self.changes.append(self.written)
 
-    def _emit_rows(self, records: list[Any], first: int = 0) -> None:
+    def _emit_rows(self, records: list[Any], first: int = 0, guards: bool = True) -> None:
         """`first` is the index of the first record, as `refusal` counts."""
         known = set(self._columns or ())
         if not (self.options.columns or (known and known.issuperset(chain.from_iterable(records)))):
@@ -143,7 +143,8 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         )
         spans_lines = '"' in text and self._may_look_like_rows(text, len(rows))
         if suspect or spans_lines or self._maybe_blank.search(text):
-            text = "\n" + "".join(self._carefully(self._guarded(row)) for row in rows)
+            cells = map(self._guarded, rows) if guards else rows
+            text = "\n" + "".join(map(self._carefully, cells))
         self.emit_text(text[1:], records)
 
     def _convert_collections(self, rows: list[list[Any]], records: list[Any], first: int) -> None:
@@ -202,7 +203,10 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         self._warned = True
 
     def rewrite(self, opened: BinaryIO, fields: Any, changes: Sequence[int]) -> None:
-        """Later fields were added at the end of the rows, but not of the header."""
+        """Later fields were added at the end of the rows, but not of the header.
+
+        The cells are not guarded again: as text, a number such as -inf looks like a formula.
+        """
         lines = TextIOWrapper(opened, self.encoding, newline="")
         records: list[dict[Any, str]] = []
         size = 0
@@ -210,9 +214,9 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
             records.append(dict(zip(fields, cells, strict=False)))
             size += sum(map(len, cells))
             if len(records) >= _HEADER_ROWS or size >= _HEADER_TEXT:
-                self._emit_rows(records)
+                self._emit_rows(records, guards=False)
                 records, size = [], 0
-        self._emit_rows(records)
+        self._emit_rows(records, guards=False)
         lines.detach()
 
     def save(self) -> Any:

@@ -99,3 +99,9 @@ def test_a_decimal_comma(spreadsheet):
 def test_a_decimal_comma_between_commas_is_quoted():
     dfn.load([{"a": -1.5, "b": 2}]).write("a.csv", decimal=",", delimiter=",")
     assert dfn.load("a.csv", types="infer", decimal=",").collect() == [{"a": -1.5, "b": 2}]
+
+
+def test_a_late_field_leaves_a_spreadsheets_earlier_cells_as_they_were():
+    rows = [{"a": float("-inf")}, {"a": "=1"}, {"a": 1, "b": 2}]
+    dfn.load(rows).write("{part}.csv", rows_per_file=2, spreadsheet=True)
+    assert [row["a"] for row in dfn.load("*.csv")] == ["-inf", "'=1", "1"]
