@@ -12,6 +12,7 @@ from functools import lru_cache
 from io import BufferedReader, FileIO, RawIOBase
 from typing import Any, BinaryIO, NamedTuple, cast
 
+from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows
@@ -28,6 +29,7 @@ from datafun.formats.base import (
 )
 from datafun.formats.compression import split_compression
 from datafun.formats.content import codecs_of, seekable
+from datafun.formats.faults import is_from_storage
 from datafun.storage.base import BLOCK, File
 from datafun.storage.local import LocalStorage
 
@@ -115,8 +117,8 @@ def _opened(file: File, whole: bool = False) -> Iterator[_Input]:
         try:
             yield source
         except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-            if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
-                raise  # the storage's own; Arrow reports some damage as a bare OSError
+            if is_from_storage(error):
+                raise
             raise _unreadable(file.path, error) from None
         if whole:
             file.storage.confirm(opened)
@@ -280,7 +282,7 @@ class ArrowReader(Reader[ArrowOptions]):
                 pieces = []
         return [Part(file, begin, end) for begin, end in pieces] or [Part(file)]
 
-    def read(self, part: Part, start: Any) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         columns = self.options.columns
         place, row = start or (part.begin, 0)
         with _opened(part.file, whole=not (columns or start or part.end)) as source:

@@ -17,6 +17,8 @@ from datafun.util.field_paths import outermost
 from datafun.util.reprs import listing, shorten
 
 Extensions = str | Sequence[str] | None
+#: Takes a message and its topic.
+Warn = Callable[[str, str], None]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Part:
     end: int | None = None
     #: What its reader learnt from all the files, which travels with it to any worker.
     inferred: tuple[Any, ...] = ()
+
+
+def byte_ranges(file: File, step: int) -> list[Part]:
+    size = file.size or 0
+    return [Part(file, begin, min(begin + step, size)) for begin in range(0, size, step)]
 
 
 @dataclass
@@ -138,12 +145,8 @@ class Reader(ABC, Generic[Options]):
         """
 
     @abstractmethod
-    def read(self, part: Part, start: Any) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         """A part from its beginning or, if `start` is not `None`, from a batch's start."""
-
-    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        """`read`, for a format to override if it has something to say once a run."""
-        return self.read(part, start)
 
     def columns_in(self, batch: RawBatch, wanted: set[str]) -> set[str] | None:
         """Those that some record has. `None` if there is no record, or files declare columns."""

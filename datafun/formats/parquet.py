@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
-from datafun.engine.wanted import WHOLE_RECORDS, Everything, Needs, Wanted, union
+from datafun.engine.wanted import WHOLE_RECORDS, Everything, Needs, union
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
 from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
@@ -28,6 +28,7 @@ from datafun.formats.base import (
 )
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
+from datafun.formats.faults import is_from_storage
 from datafun.formats.parquet_groups import RowGroups
 from datafun.formats.prefetched import Prefetched, keep_footer_of, kept_footer
 from datafun.storage.base import File
@@ -62,8 +63,8 @@ def _explained(path: str) -> Iterator[None]:
     try:
         yield
     except (arrow.ArrowException, OSError) as error:
-        if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
-            raise  # the storage's own; Arrow reports damaged pages as a bare OSError
+        if is_from_storage(error):
+            raise
         raise DataError(
             f"{path} cannot be read as Parquet: {error} If it is damaged, get it again."
         ) from None
@@ -149,14 +150,8 @@ class ParquetReader(Reader[ParquetOptions]):
             numbers = range(groups.metadata.num_row_groups)
         return [_RowGroup(file, group, group + 1, footer=kept_footer(file)) for group in numbers]
 
-    def read(self, part: Part, start: Any) -> RawBatches:
-        return self._read(part, start, WHOLE_RECORDS, False)
-
-    def read_in_pass(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        demand = context.demand
-        return self._read(part, start, demand.wanted, demand.tables is not None)
-
-    def _read(self, part: Part, start: Any, wanted: Wanted, for_tables: bool) -> RawBatches:
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
+        wanted, for_tables = context.demand.wanted, context.demand.tables is not None
         file, path, columns = part.file, part.file.path, self.options.columns
         fields = WHOLE_RECORDS.fields if wanted.is_late or for_tables else wanted.fields
         if not isinstance(fields, Everything):

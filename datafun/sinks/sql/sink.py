@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from tempfile import TemporaryFile
 from typing import Any
 
 from datafun.engine.checkpoints import differing_setting
 from datafun.engine.context import StepContext
-from datafun.engine.failures import OnError, resumable_output
+from datafun.engine.failures import OnError
 from datafun.engine.plan import Plan
 from datafun.errors import CheckpointError
 from datafun.sinks import driver
 from datafun.sinks.base import Receipt, RunState, Sink, SinkWriter, WriteCheckpoint, Written
+from datafun.sinks.checkpointing import marking_dead_letters
 from datafun.sinks.sql.checkpoints import TABLE, Checkpoints
 from datafun.sinks.sql.connecting import connected
 from datafun.sinks.sql.dialect import Dialect
@@ -33,11 +33,13 @@ def write_table(
 ) -> Written:
     found = (getattr(step, "database", None) for step in plan.walk())
     sources = [each for each in found if isinstance(each, Database)]
-    with connected(database) as dialect, TemporaryFile() as file, ExitStack() as copying:
+    with connected(database) as dialect, ExitStack() as held:
+        spool = Spool()
+        held.callback(spool.clear)
         for source in sources:
-            copying.enter_context(source.copying())
+            held.enter_context(source.copying())
         _check(dialect, database, options)
-        session = Session(database, dialect, options, Spool(file), sources)
+        session = Session(database, dialect, options, spool, sources)
         sink = SQLSink(session=session, every=checkpoint_every, name="write_sql", on_error=on_error)
         return driver.write(plan, sink, progress)
 
@@ -96,8 +98,8 @@ class SQLSink(Sink):
                     table = dialect.resolved(options.table)
                     held.enter_context(dialect.sole_run(table, refusal))
                 held.enter_context(database.committing())
-                mark = resumable_output.set(f"{database}#{'.'.join(filter(None, table))}")
-                held.callback(resumable_output.reset, mark)
+                output = f"{database}#{'.'.join(filter(None, table))}"
+                held.enter_context(marking_dead_letters(output))
                 session.checkpoints = Checkpoints(dialect, table)
             yield
 

@@ -8,8 +8,11 @@ from typing import Any, Self
 
 from datafun.errors import DataError
 from datafun.serialize.pickling import dumps
+from datafun.spill.external_sort import Tape
 from datafun.util.origins import Origin
 from datafun.util.reprs import describe_error
+
+Refuse = Callable[[Exception, Any, Origin | None], None]
 
 
 @dataclass
@@ -17,7 +20,7 @@ class Chunk:
     records: list[Any] = field(default_factory=list)
     origins: list[Origin | None] = field(default_factory=list)
 
-    def packed(self, refuse: Callable[[Exception, Any, Origin | None], None]) -> bytes:
+    def packed(self, refuse: Refuse) -> bytes:
         """Checkpoints store this. A record that cannot be pickled is refused."""
         count = cache(lambda lines_before: lines_before())
         origins = [
@@ -39,7 +42,7 @@ class Chunk:
         return cls(*pickle.loads(data))
 
 
-def _keeps(record: Any, origin: Origin | None, refuse: Callable[..., None]) -> bool:
+def _keeps(record: Any, origin: Origin | None, refuse: Refuse) -> bool:
     try:
         dumps(record)
     except Exception as error:
@@ -52,19 +55,16 @@ def _keeps(record: Any, origin: Origin | None, refuse: Callable[..., None]) -> b
 class Spool:
     """Packed chunks in a temporary file."""
 
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self.count = 0
+    def __init__(self) -> None:
+        self._tape, self.count = Tape(), 0
 
     def add(self, data: bytes) -> None:
-        pickle.dump(data, self._file)
+        self._tape.write([data])
         self.count += 1
 
     def __iter__(self) -> Iterator[bytes]:
-        self._file.seek(0)
-        for _ in range(self.count):
-            yield pickle.load(self._file)
+        return iter(self._tape)
 
     def clear(self) -> None:
-        self._file.truncate(self._file.seek(0))
+        self._tape.close()
         self.count = 0
