@@ -40,13 +40,30 @@ from tests.servers.web import DROP, Reply, flaky, forward_to
 
 PAGES = sorted(path.stem for path in FOLDER.glob("*.md"))
 API = "https://api.example.com"
-#: So that a run of a second has checkpoints and several parts.
-OFTEN = {"rows_per_file=10_000": "rows_per_file=20, checkpoint_every=0"}
 
 
 @pytest.fixture
 def page(request):
     return Page(request.node.name.removeprefix("test_").replace("_", "-"))
+
+
+@pytest.fixture
+def torch():
+    """PyTorch on one thread, as more are far slower while other tests use the cores."""
+    if not find_spec("torch"):
+        unavailable("PyTorch is not installed: run `make torch`")
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield torch
+    torch.set_num_threads(threads)
+
+
+def checkpoint_often(page, monkeypatch, rows_per_file):
+    """Gives a short run checkpoints and several parts, however long a checkpoint takes."""
+    page.changes = {"rows_per_file=10_000": f"{rows_per_file=}, checkpoint_every=0"}
+    monkeypatch.setattr("datafun.sinks.driver._CHECKPOINT_SHARE", float("inf"))
 
 
 def files_in(folder):
@@ -102,7 +119,7 @@ def test_api_to_postgres(page, serve, postgres_url, monkeypatch):
                 id,
                 each["status"],
                 Decimal(each["total"]),
-                each["customer"]["name"],
+                each["customer"] and each["customer"]["name"],
                 datetime.fromisoformat(each["updated_at"]),
             )
             for id, each in sorted(shop.orders.items())
@@ -122,7 +139,8 @@ def test_api_to_postgres(page, serve, postgres_url, monkeypatch):
     # A late order, a changed one, a mended one, and one that the table refuses.
     before = table(), Path("orders.state").read_bytes()
     late, lost = inputs.order(251, minute=245), inputs.order(252, 302, "lost")
-    shop.change(late, inputs.order(1, 300, "refunded"), inputs.order(2, 301), lost)
+    changed = {**inputs.order(1, 300, "refunded"), "customer": None}
+    shop.change(late, changed, inputs.order(2, 301), lost)
     with psycopg.connect(url) as connection:
         connection.execute("alter table orders add check (status <> 'lost')")
     api.respond = lambda request: (
@@ -139,6 +157,11 @@ def test_api_to_postgres(page, serve, postgres_url, monkeypatch):
     os.remove("orders.state")
     assert page.run() == "251 orders loaded, 1 refused\n"
     assert table() == expected()
+    assert [each["id"] for each in page.names["refused"].elements("write_sql")] == [252, 252]
+
+    shop.change({**inputs.order(253, 400), "updated_at": "yesterday"})
+    with pytest.raises(dfn.DataError, match="yesterday"):
+        page.run()
     assert not page.unchecked
 
 
@@ -279,7 +302,7 @@ def test_pretraining_corpus(page, monkeypatch):
     assert counts[:6] == [853, 853, 752, len(texts), len(texts), len(expected)]
     page.check_examples()
 
-    page.changes = OFTEN
+    checkpoint_often(page, monkeypatch, rows_per_file=5)
     calls = watch(monkeypatch, type(page.names["tokenizer"]), "__call__", crash_at=3)
     with pytest.raises(KeyboardInterrupt):
         page.run()
@@ -298,7 +321,7 @@ def test_pretraining_corpus(page, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("torch")
-def test_batch_inference(page, monkeypatch):
+def test_batch_inference(page, torch, monkeypatch):
     needs_model(EMBEDDER)
     from transformers import AutoModel, AutoTokenizer, BertModel
 
@@ -325,7 +348,7 @@ def test_batch_inference(page, monkeypatch):
     page.check_examples()
 
     os.remove("failed.jsonl")
-    page.changes = OFTEN
+    checkpoint_often(page, monkeypatch, rows_per_file=20)
     # The first batch has the bad article, and so takes 31 calls.
     calls = watch(monkeypatch, BertModel, "forward", crash_at=35)
     with pytest.raises(KeyboardInterrupt):
@@ -355,7 +378,7 @@ LABELS = {id: "bug" if id % 2 else "billing" for id in range(40) if id != 2}
 
 
 @pytest.mark.slow
-def test_api_labelling(labelling, monkeypatch):
+def test_api_labelling(labelling):
     page, api, tickets = labelling
     texts = [ticket["text"] for ticket in tickets]
     api.respond = faulty = inputs.Labeller(*texts[10:13])
@@ -418,11 +441,7 @@ def test_labelling_goes_on_after_a_kill(labelling):
 @pytest.mark.xdist_group("torch")
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
-def test_image_shards(page):
-    if not find_spec("torch"):
-        unavailable("PyTorch is not installed: run `make torch`")
-    import torch
-
+def test_image_shards(page, torch):
     def epoch(number):
         """Each image's number, which its grey half tells, and whether it was mirrored."""
         page.names["dataset"].set_epoch(number)
@@ -455,7 +474,7 @@ def test_image_shards(page):
 
     os.remove("shards/train-002.tar")
     with pytest.raises(FileNotFoundError, match="train-002"):
-        page.run()
+        next(iter(page.names["dataset"]))
     assert not page.unchecked
 
 
@@ -466,10 +485,10 @@ def calls_of_ours():
 
 
 @pytest.mark.parametrize("call", list(calls_of_ours()))
-def test_from_other_tools(call, serve):
+def test_from_other_tools(call, serve, request):
     """A name or an option that does not exist raises."""
-    if "torch" in call and not find_spec("torch"):
-        unavailable("PyTorch is not installed: run `make torch`")
+    if "torch" in call:
+        request.getfixturevalue("torch")
     rows = [{"id": n, "k": "a", "c": "x", "n": n, "tags": ["new"]} for n in range(3)]
     for extension in "csv", "jsonl", "xlsx":
         dfn.load(rows).write(f"a.{extension}")
@@ -481,7 +500,7 @@ def test_from_other_tools(call, serve):
         "ds": dfn.load(rows),
         "other": dfn.load([{"k": "a", "town": "Ely"}]),
         "f": dict,
-        "f2": len,
+        "g": len,
         "db": "sqlite:///a.db",
         "query": "select n from s",
         "api": serve(lambda request: rows).url if "api" in call else None,
