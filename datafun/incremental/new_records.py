@@ -13,7 +13,7 @@ from datafun.engine.traits import Traits
 from datafun.engine.wanted import Everything, Needs, union
 from datafun.errors import DataError
 from datafun.incremental.lag import Lag
-from datafun.incremental.positions import Kind, Position, plain, position_of
+from datafun.incremental.positions import Kind, Position, is_in_future, plain, position_of
 from datafun.incremental.tracker import Tracker
 from datafun.incremental.window import Identity, Window, check_comparable
 from datafun.serialize.canonical_keys import canonical
@@ -21,6 +21,7 @@ from datafun.serialize.content import content_hash
 from datafun.serialize.digest import digest
 from datafun.util.field_paths import find, replaced
 from datafun.util.keys import Fields, key_names
+from datafun.util.reprs import shorten
 
 #: How many more records are remembered before those that `lag` has left behind are forgotten.
 _LEAST_ROOM = 1024
@@ -156,7 +157,22 @@ class NewRecords(Node):
     def finish(self, state: _Progress, context: StepContext) -> None:
         if state.top is not None:
             state.passed.raise_floor(state.lagged)
+        self._warn_of_future(state.passed.highest, context)
         context.scope.reading.progress[self] = state.passed.stored()
+
+    def _warn_of_future(self, passed: Any, context: StepContext) -> None:
+        """One mistyped year would make every later record look old."""
+        if is_in_future(stored := self.delivered.highest):
+            value, effect = stored, "records before it are dropped as old"
+        elif is_in_future(passed):
+            value, effect = passed, "later runs will drop all records before it as old"
+        else:
+            return
+        context.warn_once(
+            f"Incremental has met a by of {shorten(value)}, which lies in the future, so {effect}. "
+            "Filter such records out before it, delete its state file, and give a start= from "
+            "before that record came."
+        )
 
     def save(self, state: _Progress, context: StepContext) -> Any:
         return {"passed": state.passed.stored(), "top": state.top, "repeats": dict(state.repeats)}

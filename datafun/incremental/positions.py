@@ -34,6 +34,8 @@ _OTHER_TIME = re.compile(
 )
 _EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+#: More than a time zone or a wrong clock explains.
+_CLOCK_MARGIN = timedelta(days=1)
 
 
 def plain(value: Any) -> Any:
@@ -64,6 +66,13 @@ def position_of(value: Any) -> tuple[Kind, Position]:
     if isinstance(value, float | Decimal) and (number := Decimal(str(value))).is_finite():
         return "number", number
     raise DataError(f"by must be a time, a finite number or text, not {shorten(value)}")
+
+
+def is_in_future(value: Any) -> bool:
+    if value is None:
+        return False
+    kind, position = position_of(value)
+    return kind == "time" and position > _nanoseconds(datetime.now(UTC) + _CLOCK_MARGIN)
 
 
 def _nanoseconds(moment: datetime) -> int:

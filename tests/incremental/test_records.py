@@ -213,3 +213,19 @@ def test_a_record_is_the_same_after_its_source_has_widened():
     first = {"t": 1, "id": 1, "v": 1}
     assert night([first]) == [1]
     assert night([first, {"t": 1, "id": 2, "v": 1.5, "late": "x"}]) == [2]
+
+
+@pytest.mark.parametrize("form", [datetime.isoformat, datetime.date, lambda time: time])
+def test_a_time_in_the_future_warns_in_its_run_and_in_each_later_one(form):
+    now = datetime.now(UTC)
+    mistyped, today = at(form(now + timedelta(days=3650)), form(now))
+    with pytest.warns(dfn.DatafunWarning, match="later runs will drop all records before it"):
+        assert run([mistyped]) == [mistyped]
+    for rows in [today], []:
+        with pytest.warns(dfn.DatafunWarning, match="dropped as old.*delete its state file"):
+            assert run(rows) == []
+
+
+def test_a_local_time_east_of_utc_is_not_in_the_future():
+    rows = at((datetime.now(UTC) + 14 * HOUR).replace(tzinfo=None))
+    assert run(rows) == rows
