@@ -11,16 +11,16 @@ import pytest
 
 import datafun as dfn
 from tests.helpers import ROOT
+from tests.servers import example_api
 from tests.servers.opensearch import fill
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SEARCH_HOST = "http://search.example.com"
 searching = [pytest.mark.xdist_group("search_url")]
 every_page = pytest.mark.parametrize(
     "page",
     [
-        pytest.param(
-            page, id=page.name, marks=searching * (page.name in ("remote.md", "indexes.md"))
-        )
+        pytest.param(page, id=page.name, marks=searching * (SEARCH_HOST in page.read_text()))
         for page in PAGES
     ],
 )
@@ -37,11 +37,11 @@ def test_the_commands():
 def with_local_servers(text, fixture):
     if "gs://" in text:
         fixture("emulator")
-    if "search.example.com" in text:
+    if SEARCH_HOST in text:
         url, log = fixture("search_url"), {"id": 1, "level": "error", "@timestamp": "2024-05-02"}
         fill(url, "logs-2024", [log])
-        text = text.replace("http://search.example.com", url)
-    api = fixture("serve")(lambda request: {"data": [{"id": 1}], "meta": {"next": None}})
+        text = text.replace(SEARCH_HOST, url)
+    api = fixture("serve")(example_api.respond)
     return text.replace("http://api.example.com", api.url)
 
 
