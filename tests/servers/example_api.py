@@ -1,4 +1,4 @@
-"""The API that the docs call api.example.com: three records, two a page, in each style of paging."""
+"""The API that the docs call api.example.com: three records, in each style of paging."""
 
 from tests.servers.web import Reply
 
