@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from datafun.errors import DataError, warn
 from datafun.util import arguments
 from datafun.util.keys import field_path
-from datafun.util.page_signs import is_odata_option, sign_of_more
+from datafun.util.page_signs import is_odata_option, larger_total, sign_of_more
 from datafun.util.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
@@ -147,18 +147,22 @@ def _pointer(reply: Reply, path: str, says_more: bool | None) -> Any:
     value = dig(reply.body, path)
     if value is ABSENT and reply.pages == 1:  # the last page, or a mistyped path
         # Where the answer says that there is more, an error follows.
-        likely = _likely_beside(reply.body, path) or (not says_more and sign_of_more(reply.body))
+        likely = _likely_beside(reply.body, path)
+        if not likely and not says_more and (sign := sign_of_more(reply.body)):
+            likely = repr(sign)
         if likely:
-            warn(f"{reply.url} has no {path!r}, so one page is read. Did you mean {likely!r}?")
+            warn(f"{reply.url} has no {path!r}, so one page is read. Did you mean {likely}?")
     return None if value is ABSENT or value is False or value in ("", [], {}) else value
 
 
 def _likely_beside(body: Any, path: str) -> str | None:
-    beside = dig(body, path.rpartition(".")[0] or ".")
-    near = beside if isinstance(beside, dict) else body
+    parent = path.rpartition(".")[0]
+    near = dig(body, parent or ".")
+    if not isinstance(near, dict):
+        parent, near = "", body
     for name, other in near.items() if isinstance(near, dict) else ():
         if other and re.search("(?i)next|cursor|after", name) and not re.search("(?i)prev", name):
-            return str(name)
+            return f"{name!r}, whose path is '{parent}.{name}'" if parent else repr(name)
     return None
 
 
@@ -232,7 +236,20 @@ class Page(Paginator):
             more = int(reply.asked) - self.start + 1 < pages
         else:
             more = bool(self._says_more(reply) or _count(reply))
+        if not more and self.total is None:
+            self._warn_of_page_zero(reply, pages)
         return int(reply.asked) + 1 if more else None
+
+    def _warn_of_page_zero(self, last: Reply, pages: int | None) -> None:
+        if int(last.asked) != last.pages or last.records is None:  # it did not begin with page 1
+            return
+        if field := larger_total(last.body, last.received):
+            sign = f"gave {last.received:,} records, fewer than its field {field!r} says"
+        elif pages and pages > 1 and not last.records:
+            sign = f"has {pages:,} pages, but page {last.asked} is empty"
+        else:
+            return
+        warn(f"{last.url} {sign}. If it counts its pages from 0, give Page start=0.")
 
 
 @dataclass(frozen=True)

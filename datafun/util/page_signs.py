@@ -12,6 +12,12 @@ _POINTER = re.compile(
     r"|records_?url)|end_?cursor|continuation(_?token)?"
 )
 _ABOUT_PAGES = re.compile(r"(?i)_?(links?|meta(data)?|pag(es|ing|ination|e_?info)|cursors?|next)")
+_PAGE_COUNT = re.compile(r"(?i)(total_?|num_?|nb)?pages|page_?count|last_?page")
+_RECORD_COUNT = re.compile(
+    r"(?i)(@odata\.)?count|total_?(count|results|records|items|elements|entries|size|hits)"
+)
+#: Beside one of these, a field "total" is no sum of money.
+_PAGE_SETTING = re.compile(r"(?i)page|per_?page|page_?size|limit|offset|skip|start_?at")
 _LINK = re.compile(r"(?i)https?://|[/?]")
 _DEEPEST = 6
 _ERROR = re.compile(r"(?i)errors?(_?(messages?|msg|description))?")
@@ -51,6 +57,36 @@ def sign_of_more(body: Any) -> str | None:
         return None
     pointers = [path for path, value in fields if _is_pointer(path, value)]
     return next((".".join(path) for path in pointers + raised), None)
+
+
+def _numbers(body: Any) -> dict[str, tuple[str, int]]:
+    """By path, the name and value of the integers that may describe the whole list."""
+    return {
+        ".".join(path): (path[-1], value)
+        for path, value in _fields(body)
+        if type(value) is int and all(map(_ABOUT_PAGES.fullmatch, path[:-1]))
+    }
+
+
+def larger_total(body: Any, received: int) -> str | None:
+    """The path of a field that counts more records than were received."""
+    numbers = _numbers(body)
+    is_paged = any(_PAGE_SETTING.fullmatch(name) for name, _ in numbers.values())
+    for path, (name, value) in numbers.items():
+        is_count = _RECORD_COUNT.fullmatch(name) or (is_paged and name == "total")
+        if is_count and value > received:
+            return path
+    return None
+
+
+def several_pages(body: Any) -> str | None:
+    """The path of a field that counts more than one page, in an answer that numbers its pages."""
+    numbers = _numbers(body)
+    is_paged = any(_PAGE_SETTING.fullmatch(name) for name, _ in numbers.values())
+    for path, (name, value) in numbers.items():
+        if _PAGE_COUNT.fullmatch(name) and value > 1 and (is_paged or name != "pages"):
+            return path
+    return None
 
 
 def _is_error(value: Any) -> bool:

@@ -275,3 +275,55 @@ def test_a_dotted_parameter_stays_in_the_query(serve, param, body, params):
     paginate = Cursor("next", param=param)
     rest(server, method="POST", json=body, params=params, items="data", paginate=paginate).count()
     assert (server.requests[1].query, server.requests[1].json) == ({param: "a"}, body)
+
+
+@pytest.mark.parametrize(
+    ("about", "sign"),
+    [
+        ({"count": 3}, "count"),
+        ({"page": 1, "pages": 2}, "pages"),
+        ({"meta": {"totalPages": 2}}, "meta.totalPages"),
+        ({"offset": 0, "total": 3}, "total"),
+    ],
+)
+def test_a_count_of_more_records_or_pages_warns(serve, about, sign):
+    url = serve(lambda request: {"rows": [1, 2], **about}).url
+    with pytest.warns(dfn.DatafunWarning, match=f"by its field '{sign}'.*Page or Offset"):
+        assert dfn.load("rest", path=url, items="rows").collect() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "about", [{"count": 2}, {"total": 99}, {"pages": 320}, {"likes": {"count": 7}}]
+)
+def test_other_numbers_do_not(serve, about):
+    url = serve(lambda request: {"rows": [1, 2], **about}).url
+    assert dfn.load("rest", path=url, items="rows").collect() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("about", "options"), [({"pages": 2}, {"total_pages": "pages"}), ({"total_count": 3}, {})]
+)
+def test_pages_that_count_from_zero_are_noticed(serve, about, options):
+    def answer(request):
+        first = 2 * int(request.query["page"])
+        return {"rows": [1, 2, 3][first : first + 2], **about}
+
+    def read(**start):
+        pages = dfn.paginate.Page(**options, **start)
+        return dfn.load("rest", path=serve(answer).url, items="rows", paginate=pages).collect()
+
+    with pytest.warns(dfn.DatafunWarning, match="give Page start=0"):
+        assert read() == [3]
+    assert read(start=0) == [1, 2, 3]
+
+
+def test_a_refused_page_past_the_end_names_the_remedy(serve):
+    url = serve(lambda request: [1] if request.query["page"] == "1" else Reply(status=404)).url
+    with pytest.raises(dfn.ServiceError, match=r"That was page=2\..*total_pages="):
+        dfn.load("rest", path=url, items=".", paginate=dfn.paginate.Page()).collect()
+
+
+def test_the_hint_for_a_mistyped_cursor_is_a_whole_path(serve):
+    url = serve(lambda request: {"rows": [1], "meta": {"next": "a"}}).url
+    with pytest.warns(dfn.DatafunWarning, match=r"whose path is 'meta\.next'"):
+        dfn.load("rest", path=url, items="rows", paginate=dfn.paginate.Cursor("meta.nxt")).count()

@@ -11,14 +11,16 @@ from typing import Any
 from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
 
 from datafun.errors import DataError, ServiceError, warn
-from datafun.paginate import ABSENT, Offset, Paginator, Reply, dig
+from datafun.paginate import ABSENT, Offset, Page, Paginator, Reply, dig
 from datafun.sources.rest.client import Answer, Client, Endpoint, RefusedError
 from datafun.util.page_signs import (
     has_only_errors,
     has_remark,
     is_odata_option,
+    larger_total,
     lists_in,
     reported_error,
+    several_pages,
     sign_of_more,
 )
 from datafun.util.reprs import listing, public_url, shorten
@@ -208,18 +210,26 @@ class Pager:
     def following(self, answer: Answer, reply: Reply) -> tuple[Any, bool]:
         """The next position, if there is one; and whether the server has promised more."""
         if self.paginator is None:
-            if reply.next_link:
-                warn(f"{reply.url} has more pages. Give paginate=dfn.paginate.LinkHeader().")
-            elif sign := sign_of_more(reply.body):
-                warn(
-                    f"{reply.url} has more pages, by its field {sign!r}. Give paginate=, such as "
-                    "dfn.paginate.NextUrl or Cursor; for one page, next_url_f=lambda answer: None."
-                )
+            self._warn_of_more_pages(reply)
             return None, False
         onward, promised = self.paginator._next(reply)
         if onward is not None and not self._param:
             onward = self._link(answer.url, onward)
         return None if onward is None else (onward, reply.pages, reply.received), promised
+
+    def _warn_of_more_pages(self, reply: Reply) -> None:
+        if reply.next_link:
+            warn(f"{reply.url} has more pages. Give paginate=dfn.paginate.LinkHeader().")
+            return
+        sign, kinds = sign_of_more(reply.body), "NextUrl or Cursor"
+        if not sign and self.items:
+            sign = several_pages(reply.body) or larger_total(reply.body, reply.received)
+            kinds = "Page or Offset"
+        if sign:
+            warn(
+                f"{reply.url} has more pages, by its field {sign!r}. Give paginate=, such as "
+                f"dfn.paginate.{kinds}; for one page, next_url_f=lambda answer: None."
+            )
 
     def pages(
         self, client: Client, position: Any
@@ -230,7 +240,7 @@ class Pager:
         while position:
             request = self.request(position[0])
             requests.add(hash(repr(request)))
-            answer = self._fetch(client, request, position[0])
+            answer = self._fetch(client, request, position)
             reply = self.reply(answer, position)
             empty = empty + 1 if reply.records == [] else 0
             if self.paginator and not empty:
@@ -254,12 +264,18 @@ class Pager:
                 warn(f"{reply.url} gave {empty} empty pages in a row, which is taken as its end")
                 return
 
-    def _fetch(self, client: Client, request: tuple[str, Any], asked: Any) -> Answer:
+    def _fetch(self, client: Client, request: tuple[str, Any], position: Any) -> Answer:
+        asked, pages_read, _ = position
         try:
             return client.fetch(*request)
         except RefusedError as error:
             problem = str(error)
-        if carried := self._carried(asked):
+        if pages_read and isinstance(self.paginator, Page | Offset):
+            problem += (
+                f". That was {self._param}={asked}. If it lies past the end of the list, tell the "
+                "paginator where that is, with total=, has_more= or Page's total_pages=."
+            )
+        elif carried := self._carried(asked):
             problem += (
                 f". datafun added {listing(carried)} to the server's link. If the server takes its "
                 "links only as they are, give NextUrl or LinkHeader carry=[]."
