@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from inspect import Parameter, signature
 from types import SimpleNamespace
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import NoFilesError, UnrecognizedDatasetError
@@ -21,6 +21,11 @@ from datafun.storage.routing import Path, Paths, path_list, scheme, storage_for
 from datafun.storage.zip_archives import is_zip
 from datafun.util import arguments
 from datafun.util.reprs import public_url, shorten
+
+if TYPE_CHECKING:
+    from typing_extensions import deprecated
+
+    from datafun.sources import option_types as typed
 
 T = TypeVar("T")
 _FOLDER_OR_GLOB = re.compile(r"[/*]")
@@ -81,19 +86,179 @@ def list_datasets() -> list[str]:
     return sorted({*DATASETS, *_installed()})
 
 
-@overload
-def load(*, path: Paths, **options: Any) -> Dataset[Any]: ...
-@overload
-def load(dataset_name_or_iterable: Path, path: Any = ..., **options: Any) -> Dataset[Any]: ...
-@overload
-def load(dataset_name_or_iterable: Iterable[T], *, name: str = ...) -> Dataset[T]: ...
-@overload
-def load(dataset_name_or_iterable: Callable[[], Iterable[T]], *, name: str = ...) -> Dataset[T]: ...
-@overload
-def load(
-    dataset_name_or_iterable: AsyncIterable[T] | Callable[[], AsyncIterable[T]], *, name: str = ...
-) -> Dataset[T]: ...
-def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) -> Dataset[Any]:
+if TYPE_CHECKING:
+    # `path` has one type throughout, or a path of type `Any` would make the result `Any`.
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["text"], path: Paths | None, **options: Unpack[typed.Text]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["csv"], path: Paths | None, **options: Unpack[typed.CSV]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["json"], path: Paths | None, **options: Unpack[typed.JSON]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["jsonl"],
+        path: Paths | None,
+        **options: Unpack[typed.JSONLines],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["parquet"],
+        path: Paths | None,
+        **options: Unpack[typed.Parquet],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["arrow"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Arrow],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["avro"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Avro],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["xlsx"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Xlsx],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["tar"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Tar],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-text"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSText],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-csv"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSCSV],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-json"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSJSON],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-jsonl"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSJSONLines],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-parquet"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSParquet],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-arrow"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.GCSArrow],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-avro"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.GCSAvro],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-xlsx"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.GCSXlsx],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-tar"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.GCSTar],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["files"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Files],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs"], path: Paths | None, **options: Unpack[typed.GCS]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["elk"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.ELK],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["rest"], path: Paths | None, **options: Unpack[typed.REST]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["sql"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.SQL],
+    ) -> Dataset[Any]: ...
+
+    # Options in `config=`, or in a `**dict`, which may hold it, cannot be checked.
+    @overload
+    def load(
+        dataset_name_or_iterable: str, path: Paths | None = ..., *, config: Any, **options: Any
+    ) -> Dataset[Any]: ...
+
+    # This keeps a wrong call of a built-in id from passing as a call of a user's own, below.
+    @overload
+    @deprecated("An option is missing, misspelt, of a wrong type, or not one of this id's.")
+    def load(  # type: ignore[overload-overlap]
+        dataset_name_or_iterable: typed.Id, path: Paths | None = ..., **options: Any
+    ) -> typed.WrongOptionsFor[typed.Id, typed.Unused]: ...
+
+    # A path or URL, and then a user's own id.
+    @overload
+    def load(*, path: Paths, **options: Unpack[typed.AnyFormat]) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Path, **options: Unpack[typed.AnyFormat]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: str, path: Paths | None = ..., **options: Any
+    ) -> Dataset[Any]: ...
+
+    @overload
+    def load(dataset_name_or_iterable: Iterable[T], *, name: str = ...) -> Dataset[T]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Callable[[], Iterable[T]], *, name: str = ...
+    ) -> Dataset[T]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: AsyncIterable[T] | Callable[[], AsyncIterable[T]],
+        *,
+        name: str = ...,
+    ) -> Dataset[T]: ...
+
+
+def load(  # type: ignore[misc]  # it never gives a WrongOptionsFor
+    dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any
+) -> Dataset[Any]:
     """A dataset from an id and its options, a path or URL, an iterable or a generator function.
 
     Nothing is read until the dataset is iterated. A zip, or a path with no extension, is listed at

@@ -40,7 +40,8 @@ _MOST_ITEMS, _MOST_BYTES, _WAIT_SECONDS = 2000, 32 * 1024**2, 0.02
 def as_dataset(what: str, items: Any) -> Dataset[Any]:
     if isinstance(items, str | Mapping) or not (isinstance(items, Iterable) or callable(items)):
         raise TypeError(f"{what} must be a dataset or an iterable of items, not {shorten(items)}")
-    return load(items)
+    dataset: Dataset[Any] = load(items)
+    return dataset
 
 
 class _Processor:
