@@ -192,14 +192,51 @@ class _OneShot(Dataset[T]):
 
 @dataclass
 class Config:
-    """A source's options. Subclass it as a dataclass."""
+    """The base class for the options of a source.
+
+    Subclass it as a dataclass with a field for each option, and name it as the `config_class` of
+    your `DatasetSource`. `load` builds it from its keywords, and refuses any that is no field.
+
+    Args:
+        path: Where the data is, if the source needs that. `load` passes its `path` here.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @dataclass
+        ... class CountdownConfig(dfn.Config):
+        ...     start: int = 10
+        >>> CountdownConfig(start=3)
+        CountdownConfig(path=None, start=3)
+    """
 
     # A factory leaves no class attribute, which a subclass's own `path` would take as its default.
     path: Any = field(default_factory=lambda: None, kw_only=True)
 
 
 class DatasetSource(Dataset[T]):
-    """The base of a source: define `_generate_examples`, or `partitions` and `read_partition`."""
+    """The base class for a source of your own.
+
+    Define `_generate_examples` to yield the elements. If the data has parts that can be read on
+    their own, define `partitions` and `read_partition` instead: `shard`, `shuffle`, `parallel` and
+    resuming then work part by part. Another process builds the source again from its arguments.
+
+    Args:
+        config: The source's options, which it keeps as `self.config`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Attributes:
+        config_class: The class that `load` builds the config with, usually a subclass of `Config`.
+            Without it, `load` uses `CONFIGS[id]`, else `<ClassName>Config` in the source's module,
+            else a plain namespace.
+
+    Example:
+        >>> @dfn.register("countdown")
+        ... class Countdown(dfn.DatasetSource):
+        ...     def _generate_examples(self):
+        ...         yield from range(self.config.start, 0, -1)
+        >>> dfn.load("countdown", start=3).collect()
+        [3, 2, 1]
+    """
 
     config_class: ClassVar[type | None] = None
     config: Any = None
@@ -230,6 +267,7 @@ class DatasetSource(Dataset[T]):
 
     @property
     def name(self) -> str:
+        """The name of the source's step: the `name=` it was given, or else `dataset_name()`."""
         return self._name or self.dataset_name()
 
     @name.setter
@@ -237,19 +275,65 @@ class DatasetSource(Dataset[T]):
         self._name = name
 
     def dataset_name(self) -> str:
-        """The name of this source's step."""
+        """Give the default name of the source's step in errors and reports.
+
+        It is the class's name unless you override it. A built-in source gives its id.
+
+        Example:
+            >>> class Orders(dfn.DatasetSource):
+            ...     def dataset_name(self):
+            ...         return "orders"
+            >>> Orders().name
+            'orders'
+        """
         return type(self).__name__
 
     def partitions(self) -> Sequence[Any]:
-        """Picklable descriptions of the parts that can be read on their own, in order."""
+        """List the parts that can be read on their own, in order.
+
+        Override it together with `read_partition`. Each part is described by a value that can be
+        pickled, such as a file name or a day. By default there is one part, `None`.
+
+        Example:
+            >>> class Sales(dfn.DatasetSource):
+            ...     def partitions(self):
+            ...         return ["May", "June"]
+            ...     def read_partition(self, month):
+            ...         yield {"month": month}
+            >>> Sales().collect()
+            [{'month': 'May'}, {'month': 'June'}]
+        """
         return [None]
 
     def read_partition(self, partition: Any) -> Iterable[T]:
-        """The elements of one of `partitions()`."""
+        """Return or yield the elements of one part.
+
+        Args:
+            partition: One of the values that `partitions` listed.
+
+        Example:
+            >>> class Numbers(dfn.DatasetSource):
+            ...     def partitions(self):
+            ...         return [0, 10]
+            ...     def read_partition(self, first):
+            ...         return range(first, first + 2)
+            >>> Numbers().collect()
+            [0, 1, 10, 11]
+        """
         return self._generate_examples()
 
     def _generate_examples(self) -> Iterator[T]:
-        """The elements, from the start. Called anew for each pass."""
+        """Yield all the elements, from the start.
+
+        Override it in a source that has no parts. It is called anew for each pass.
+
+        Example:
+            >>> class Letters(dfn.DatasetSource):
+            ...     def _generate_examples(self):
+            ...         yield from "ab"
+            >>> Letters().collect()
+            ['a', 'b']
+        """
         return iterate(Plan(self._source(**self._step_options())))
 
     def _source(self, **step: Any) -> Source:

@@ -9,49 +9,168 @@ from types import FrameType
 
 
 class DatafunError(Exception):
-    """The base of every error that datafun raises about data, a source or a run."""
+    """The base of every error that datafun raises about data, a source or a run.
+
+    A bad argument is a plain `TypeError` or `ValueError`. An exception in your own function reaches
+    you as itself.
+
+    Example:
+        >>> try:
+        ...     dfn.load("missing.csv").count()
+        ... except dfn.DatafunError as error:
+        ...     print(type(error).__name__)
+        NoFilesError
+    """
 
 
 class DatafunWarning(UserWarning):
-    """The category of every warning that datafun gives."""
+    """The category of every warning that datafun gives.
+
+    Use it with Python's `warnings` filters, to silence these warnings or to make them errors.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=dfn.DatafunWarning):
+        ...     dfn.load(["1", "two"]).map(int, on_error="skip").collect()
+        [1]
+    """
 
 
 class UnrecognizedDatasetError(DatafunError, ValueError):
-    """`load` was given an id that no source has."""
+    """`load` was given an id that no source has, or a path whose format it cannot tell.
+
+    It is also a `ValueError`.
+
+    Example:
+        >>> try:
+        ...     dfn.load("cvs", path="sales.csv")
+        ... except dfn.UnrecognizedDatasetError:
+        ...     print("no such id")
+        no such id
+    """
 
 
 class NoFilesError(DatafunError, FileNotFoundError):
-    """A path or glob matches nothing."""
+    """A path or glob matches nothing.
+
+    It is also a `FileNotFoundError`. With `missing_ok=True`, a file source is empty instead.
+
+    Example:
+        >>> try:
+        ...     dfn.load("inbox/*.csv").count()
+        ... except dfn.NoFilesError:
+        ...     print("nothing has arrived")
+        nothing has arrived
+    """
 
 
 class DataError(DatafunError, ValueError):
-    """A file or record cannot be read, combined or written as it is."""
+    """A file or record cannot be read, combined or written as it is.
+
+    It is also a `ValueError`. To read on past single bad records, give the source `on_error=`.
+
+    Example:
+        >>> _ = dfn.load([{"sold": "many"}]).write("sales.csv")
+        >>> try:
+        ...     dfn.load("sales.csv", types={"sold": int}).collect()
+        ... except dfn.DataError:
+        ...     print("a bad record")
+        a bad record
+    """
 
 
 class MissingFieldError(DatafunError, KeyError):
-    """A record lacks a field that a step names."""
+    """A record lacks a field that a step names.
+
+    It is also a `KeyError`.
+
+    Example:
+        >>> try:
+        ...     dfn.load([{"id": 1}]).sort("day").collect()
+        ... except dfn.MissingFieldError:
+        ...     print("no such field")
+        no such field
+    """
 
     __str__ = Exception.__str__  # KeyError would show the message in quotes
 
 
 class MissingExtraError(DatafunError, ImportError):
-    """An optional package is not installed."""
+    """An optional package is not installed.
+
+    The message says what to install. It is also an `ImportError`.
+
+    Example:
+        >>> report = dfn.load([{"sold": 3}])
+        >>> try:
+        ...     written = report.write("report.xlsx")
+        ... except dfn.MissingExtraError:
+        ...     written = report.write("report.csv")
+        >>> written.rows
+        1
+    """
 
 
 class ServiceError(DatafunError, OSError):
-    """A server cannot be reached, refuses a request, or gives an incomplete answer."""
+    """A server cannot be reached, refuses a request, or gives an incomplete answer.
+
+    Credentials that cannot be used raise it too. It is also an `OSError`.
+
+    Example:
+        >>> try:
+        ...     dfn.load("gs://data/sales.csv", service_account="missing.json").count()
+        ... except dfn.ServiceError as error:
+        ...     print(error)
+        Cannot use service_account='missing.json': No such file or directory.
+    """
 
 
 class RunError(DatafunError, RuntimeError):
-    """A run cannot start or go on."""
+    """A run cannot start or go on.
+
+    It is also a `RuntimeError`.
+
+    Example:
+        >>> once = dfn.load(iter([1, 2]))
+        >>> once.collect()
+        [1, 2]
+        >>> try:
+        ...     once.collect()
+        ... except dfn.RunError:
+        ...     print("the iterator is used up")
+        the iterator is used up
+    """
 
 
 class FlowError(DatafunError, ValueError):
-    """A flow's text or steps do not make a graph that can run."""
+    """A flow's text or steps do not make a graph that can run.
+
+    It is also a `ValueError`.
+
+    Example:
+        >>> try:
+        ...     dfn.Flow("A --> B --> A")
+        ... except dfn.FlowError:
+        ...     print("a cycle")
+        a cycle
+    """
 
 
 class CheckpointError(DatafunError):
-    """A checkpoint cannot be made, or does not fit the dataset."""
+    """A checkpoint cannot be made, or does not fit the dataset.
+
+    The state file of an `Incremental` counts as a checkpoint.
+
+    Example:
+        >>> with dfn.Incremental("orders.state", by="id") as new:
+        ...     dfn.load([{"id": 1}]).pipe(new).count()
+        1
+        >>> try:
+        ...     dfn.Incremental("orders.state", by="day").since
+        ... except dfn.CheckpointError:
+        ...     print("the state is for another field")
+        the state is for another field
+    """
 
 
 _collected: ContextVar[list[tuple[str, str]] | None] = ContextVar("warnings", default=None)

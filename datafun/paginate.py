@@ -182,7 +182,21 @@ class _FollowsLinks(Paginator):
 
 @dataclass(frozen=True)
 class LinkHeader(_FollowsLinks):
-    """Follows the `Link` header's `next`. `carry` names the parameters to add to each link."""
+    """Follows the `next` link in each answer's `Link` header, until there is none.
+
+    Args:
+        carry: The names of the `params` to add to a link that lacks them. By default all are added,
+            apart from OData's options, such as `$skip`. `[]` adds none.
+        has_more: The path of a field that is false on the last page. By default, a field named
+            `has_more` counts.
+        total: The path of the number of all records in the body. Paging ends once that many have
+            come, and raises `DataError` if the pages end sooner.
+
+    Example:
+        >>> url = "https://api.example.com/issues"
+        >>> dfn.load("rest", path=url, items=".", paginate=dfn.paginate.LinkHeader())
+        <Dataset rest(https://api.example.com/issues)>
+    """
 
     def _onward(self, reply: Reply) -> Any:
         return reply.next_link
@@ -190,7 +204,24 @@ class LinkHeader(_FollowsLinks):
 
 @dataclass(frozen=True)
 class NextUrl(_FollowsLinks):
-    """Follows the link at `path` in the body. `carry` names the parameters to add to each link."""
+    """Follows a link in each answer's body, until it is missing, null or empty.
+
+    Args:
+        path: Where the link is in the body, such as `"links.next"`.
+        carry: The names of the `params` to add to a link that lacks them. By default all are added,
+            apart from OData's options, such as `$skip`. `[]` adds none.
+        has_more: The path of a field that is false on the last page. By default, a field named
+            `has_more` counts.
+        total: The path of the number of all records in the body. Paging ends once that many have
+            come, and raises `DataError` if the pages end sooner.
+
+    Example:
+        For answers like `{"data": [...], "links": {"next": "https://..."}}`:
+
+        >>> pages = dfn.paginate.NextUrl("links.next")
+        >>> dfn.load("rest", path="https://api.example.com/users", items="data", paginate=pages)
+        <Dataset rest(https://api.example.com/users)>
+    """
 
     path: str
 
@@ -203,7 +234,26 @@ class NextUrl(_FollowsLinks):
 
 @dataclass(frozen=True)
 class Cursor(Paginator):
-    """Sends the value at `path` in the body as the parameter `param`."""
+    """Sends a value from each answer with the next request, until it is missing, null or empty.
+
+    Args:
+        path: Where the cursor is in the body, such as `"meta.next"`. A number picks from a list, so
+            `"data.-1.id"` is the id of the page's last record.
+        param: The parameter to send it as. It goes into the request's `json` if that has a place
+            for it, as for `"variables.after"` in GraphQL, and otherwise into the query string.
+        has_more: The path of a field that is false on the last page. By default, a field named
+            `has_more` counts, at the top or beside the cursor, as does `hasNextPage` beside an
+            `endCursor`.
+        total: The path of the number of all records in the body. Paging ends once that many have
+            come, and raises `DataError` if the pages end sooner.
+
+    Example:
+        For answers like `{"data": [...], "meta": {"next": "abc"}}`, followed by `?after=abc`:
+
+        >>> pages = dfn.paginate.Cursor("meta.next", param="after")
+        >>> dfn.load("rest", path="https://api.example.com/users", items="data", paginate=pages)
+        <Dataset rest(https://api.example.com/users)>
+    """
 
     path: str
     param: str = "cursor"
@@ -217,7 +267,25 @@ class Cursor(Paginator):
 
 @dataclass(frozen=True)
 class Page(Paginator):
-    """Counts `param` up from `start`, until a page is empty or is number `total_pages`."""
+    """Asks for one page number after another, until a page is empty.
+
+    Args:
+        param: The parameter that takes the page's number. It goes into the request's `json` if that
+            has a place for it, and otherwise into the query string.
+        start: The number of the API's first page. To begin at a later one, give it in `params`.
+        total_pages: The path of the number of pages in the body. Paging then ends at that page.
+        has_more: The path of a field that is false on the last page. By default, a field named
+            `has_more` counts.
+        total: The path of the number of all records in the body. Paging ends once that many have
+            come, and raises `DataError` if the pages end sooner.
+
+    Example:
+        For `?page=1`, `?page=2` and so on, with answers like `{"data": [...], "pages": 7}`:
+
+        >>> pages = dfn.paginate.Page(total_pages="pages")
+        >>> dfn.load("rest", path="https://api.example.com/users", items="data", paginate=pages)
+        <Dataset rest(https://api.example.com/users)>
+    """
 
     param: str = "page"
     start: int = 1
@@ -237,7 +305,24 @@ class Page(Paginator):
 
 @dataclass(frozen=True)
 class Offset(Paginator):
-    """Advances `param` by the records received, until a page is empty."""
+    """Advances an offset by the number of records received, until a page is empty.
+
+    Args:
+        param: The parameter that takes the offset. It goes into the request's `json` if that has a
+            place for it, and otherwise into the query string.
+        start: The offset of the first request, unless `params` or `json` gives one.
+        has_more: The path of a field that is false on the last page. By default, a field named
+            `has_more` counts.
+        total: The path of the number of all records in the body. Paging ends once that many have
+            come, and raises `DataError` if the pages end sooner.
+
+    Example:
+        For `?skip=0`, `?skip=100` and so on, with answers like `{"data": [...], "count": 250}`:
+
+        >>> pages = dfn.paginate.Offset("skip", total="count")
+        >>> dfn.load("rest", path="https://api.example.com/users", items="data", paginate=pages)
+        <Dataset rest(https://api.example.com/users)>
+    """
 
     param: str = "offset"
     start: int = 0

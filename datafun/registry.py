@@ -57,11 +57,19 @@ _RESERVED = _BUILT_IN.keys() - _NEWER
 def register(id: str) -> Callable[[Maker], Maker]:
     """Make a source class, or a function that returns a dataset, available to `load`.
 
-    >>> @dfn.register("squares")
-    ... def squares(n):
-    ...     return dfn.load(range(n)).map(lambda i: i * i)
-    >>> dfn.load("squares", n=3).collect()
-    [0, 1, 4]
+    Use it as a decorator. `load(id, **options)` then passes the options to the function as
+    keywords, or builds the class's config from them.
+
+    Args:
+        id: The name to load it by. Registering it again replaces the earlier one. Built-in ids are
+            refused, apart from `files` and those of the Arrow, Avro, tar and xlsx formats.
+
+    Example:
+        >>> @dfn.register("squares")
+        ... def squares(n):
+        ...     return dfn.load(range(n)).map(lambda i: i * i)
+        >>> dfn.load("squares", n=3).collect()
+        [0, 1, 4]
     """
     if not isinstance(id, str):
         raise TypeError(f'id must be text, as in @dfn.register("sales"), not {shorten(id)}')
@@ -82,7 +90,15 @@ def _installed() -> dict[str, Any]:
 
 
 def list_datasets() -> list[str]:
-    """Every id that `load` takes, those of installed packages too."""
+    """List every id that `load` takes, in sorted order.
+
+    These are the built-in ids, those given to `register`, and those that installed packages offer
+    through the entry point group `datafun.datasets`.
+
+    Example:
+        >>> [id for id in dfn.list_datasets() if id.startswith("json")]
+        ['json', 'jsonl']
+    """
     return sorted({*DATASETS, *_installed()})
 
 
@@ -259,15 +275,63 @@ if TYPE_CHECKING:
 def load(  # type: ignore[misc]  # it never gives a WrongOptionsFor
     dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any
 ) -> Dataset[Any]:
-    """A dataset from an id and its options, a path or URL, an iterable or a generator function.
+    """Make a dataset from a path or URL, an id and its options, an iterable or a function.
 
     Nothing is read until the dataset is iterated. A zip, or a path with no extension, is listed at
     once, to find the format of its files.
 
-    >>> dfn.load(range(3)).collect()
-    [0, 1, 2]
-    >>> dfn.load("logs/**/*.jsonl.gz")
-    <Dataset jsonl(logs/**/*.jsonl.gz)>
+    Each id has its own options, and `help(dfn.CONFIGS["csv"])` explains those of `csv`. A path or
+    URL takes the options of the id that its extension stands for.
+
+    =========== ======================================== ========================
+    Id          Reads                                    Options
+    =========== ======================================== ========================
+    `text`      lines of text                            `TextDatasetConfig`
+    `csv`       CSV and TSV files                        `CSVDatasetConfig`
+    `json`      JSON files, or an array in them          `JSONDatasetConfig`
+    `jsonl`     JSON Lines files                         `JSONLinesDatasetConfig`
+    `parquet`   Parquet files                            `ParquetDatasetConfig`
+    `arrow`     Arrow and Feather files                  `CONFIGS["arrow"]`
+    `avro`      Avro files                               `CONFIGS["avro"]`
+    `xlsx`      Excel and OpenDocument workbooks         `CONFIGS["xlsx"]`
+    `tar`       WebDataset shards                        `CONFIGS["tar"]`
+    `gcs-csv`   CSV in Google Cloud Storage; each format `GCSCSVDatasetConfig`
+                above has such an id                     and so on
+    `gcs`       objects there, as downloaded files       `GCSDatasetConfig`
+    `files`     any files, as their paths and bytes      `CONFIGS["files"]`
+    `elk`       Elasticsearch and OpenSearch             `ELKDatasetConfig`
+    `rest`      a JSON API                               `RESTDatasetConfig`
+    `sql`       the rows of a query                      `CONFIGS["sql"]`
+    =========== ======================================== ========================
+
+    Args:
+        dataset_name_or_iterable: An id from `list_datasets`; a path, glob or URL; an iterable,
+            plain or async; a function that returns one, which is called anew for each pass; or a
+            pandas, Polars or Arrow table, whose rows become dicts.
+        path: What an id reads: usually a file, a folder, a glob, a URL or a list of them. With no
+            id, the files' extensions choose the format.
+        **options: The options of the id, as keywords or as `config=`, which takes a dict or a
+            config object. `name=` names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.load(range(3)).collect()
+        [0, 1, 2]
+        >>> _ = dfn.load([{"shop": "Lyon", "sold": 3}]).write("sales.csv")
+        >>> dfn.load("sales.csv", types={"sold": int}).collect()
+        [{'shop': 'Lyon', 'sold': 3}]
+        >>> dfn.load("text", path="*.csv").collect()
+        ['shop,sold', 'Lyon,3']
+
+    Note:
+        Type checkers know the options of each built-in id. If one is missing, misspelt, of a wrong
+        type or another id's, the result has the type `WrongOptionsFor`, and any use of it is
+        reported. Run the call to be told more.
+
+        Your own ids may take any options. A checker cannot tell them from a path that is given as
+        text, so `load("a.csv", ...)` is not checked; `load("csv", path="a.csv", ...)` and
+        `load(Path("a.csv"), ...)` are. Neither is `config=` or a `**dict`. If a source of yours
+        replaces a built-in id, write `load(str("xlsx"), ...)`. Where an argument's type involves
+        `Any`, as a lambda's does, annotate the result, or the checker may take it to be `Any`.
     """
     what = dataset_name_or_iterable
     if path is not None:

@@ -21,8 +21,19 @@ if TYPE_CHECKING:
 class Failure:
     """A record that could not be read or processed, as an `on_error` function receives it.
 
-    `element` is the step's input; for a source, the record's raw text. `path` and `line`
-    are `None` where they are not known.
+    Args:
+        error: The exception.
+        element: The step's input or, for a source, the record's raw text.
+        step: The name of the step, or of the job, in which it failed.
+        path: The file that the record came from, or `None` if that is not known.
+        line: The record's line in that file, or `None` if that is not known.
+
+    Example:
+        >>> failures = []
+        >>> dfn.load(["1", "two"]).map(int, on_error=failures.append).collect()
+        [1]
+        >>> [(each.step, each.element, type(each.error).__name__) for each in failures]
+        [('map', 'two', 'ValueError')]
     """
 
     error: Exception
@@ -33,7 +44,7 @@ class Failure:
 
     @property
     def traceback(self) -> str:
-        """As text, also for an error from a worker or a store."""
+        """The error's traceback as text, also if it came from a worker or a job's store."""
         from traceback import format_exception
 
         return "".join(format_exception(self.error))

@@ -33,11 +33,23 @@ class _Stats(Tabular, dict[str, dict[str, int]]):
 
 
 class Flow:
-    """Steps that run at the same time, wired by a text.
+    """Steps that run at the same time, connected as a text describes.
 
-    >>> flow = dfn.Flow("numbers --> total", {"numbers": dfn.load(range(4)), "total": sum})
-    >>> flow.run()
-    {'total': 6}
+    Each step runs once, on its own thread. It is a dataset, a function of no arguments, or a
+    function of datasets. A function with one parameter gets all its inputs merged. With several,
+    each gets the outcome or the step of its name. A step that feeds others returns or yields their
+    elements.
+
+    Args:
+        text: The connections, in lines such as `A --> B --> C`. `A --[x]--> B` sends B the value of
+            each `Outcome("x", value)` that A gives. `A --> [x]` offers those to every step that
+            reads them with `[x] --> B`. A `#` starts a comment.
+        steps: The dataset or function for each name in the text. `step` can add the others.
+
+    Example:
+        >>> flow = dfn.Flow("numbers --> total", {"numbers": dfn.load(range(4)), "total": sum})
+        >>> flow.run()
+        {'total': 6}
     """
 
     def __init__(self, text: str, steps: Mapping[str, Any] | None = None) -> None:
@@ -62,7 +74,22 @@ class Flow:
     @overload
     def step(self, f: F, /) -> F: ...
     def step(self, name_or_function: Any, /) -> Any:
-        """A decorator that registers a step, by its own name or a given one. `steps=` wins."""
+        """Register a function as a step, with `@flow.step` or `@flow.step("name")`.
+
+        A step that was given in `steps=` wins over one that is registered under the same name.
+
+        Args:
+            name_or_function: The step's name in the text, or the function, which then goes by its
+                own name.
+
+        Example:
+            >>> flow = dfn.Flow("numbers --> total", {"numbers": dfn.load(range(4))})
+            >>> @flow.step
+            ... def total(numbers):
+            ...     return sum(numbers)
+            >>> flow.run()
+            {'total': 6}
+        """
 
         def register(name: str, f: F) -> F:
             self._registered[name] = self._checked(name, f)
@@ -73,18 +100,46 @@ class Flow:
         return register(function_name(name_or_function), name_or_function)
 
     def order(self) -> list[str]:
-        """The steps, each after those that feed it."""
+        r"""List the names of the steps, each after those that feed it.
+
+        Example:
+            >>> dfn.Flow("clean --> save\nread --> clean").order()
+            ['read', 'clean', 'save']
+        """
         return list(self._graph.steps)
 
     @property
     def stats(self) -> dict[str, dict[str, int]]:
-        """How many elements have gone `in` to and come `out` of each step, in the latest run."""
+        """How many elements have gone `in` to and come `out` of each step, in the latest run.
+
+        Example:
+            >>> flow = dfn.Flow("numbers --> total", {"numbers": dfn.load(range(4)), "total": sum})
+            >>> _ = flow.run()
+            >>> flow.stats["numbers"]
+            {'in': 0, 'out': 4}
+        """
         return _Stats({branch.name: counts(branch) for branch in self._branches})
 
     def run(
         self, inputs: Mapping[str, Iterable[Any]] | None = None, *, progress: bool | None = None
     ) -> dict[str, Any]:
-        """Run every step once. Gives each last step's result, and each outcome that none reads."""
+        """Run every step once, and return the results by name.
+
+        An error in one step stops all the others, and reaches you with that step's name.
+
+        Args:
+            inputs: A dataset or list for each `[x]` that a step reads and no step makes.
+            progress: Whether to show each step's counts as it runs. By default they appear after a
+                second, in a terminal or a notebook.
+
+        Returns:
+            A dict with the result of each last step, where a dataset or generator has been run to a
+            list. It also has a list of the values of each outcome that no step reads.
+
+        Example:
+            >>> dfn.Flow("[numbers] --> total", {"total": sum}).run({"numbers": [1, 2, 3]})
+            {'total': 6}
+        """
         edges, changed = self._graph.edges, Condition()
         steps = {name: Branch(name, changed) for name in self._graph.steps}
         feeders = self._feeders(inputs or {}, changed)
@@ -151,7 +206,21 @@ class Flow:
         return ends
 
     def visualize(self, path: Path | None = None, full: bool = False) -> Diagram:
-        """A drawing, also saved if `path` ends in .svg or .html. `full` opens each box."""
+        """Draw the flow as a diagram, which a notebook shows.
+
+        It reads no data. The result's `mermaid` is the same graph in Mermaid's language.
+
+        Args:
+            path: A local file to save it in, whose name ends in `.svg` or `.html`.
+            full: Whether to draw what is inside the steps that are datasets.
+
+        Example:
+            >>> print(dfn.Flow("A --[x]--> B").visualize("flow.svg").mermaid.strip())
+            flowchart TD
+                n0["A"]
+                n1["B"]
+                n0 -->|"x"| n1
+        """
         sketch, steps = Sketch(), self._registered | self._given
         for name in self._graph.steps:
             is_opened = full and isinstance(steps.get(name), Dataset)

@@ -42,22 +42,28 @@ class _Block:
 
 
 class Incremental:
-    """Passes only what earlier runs have not delivered. Use it in a `with` block, with `pipe`.
+    """Passes only the records or files that earlier runs have not delivered.
+
+    Use it in a `with` block. Give its `since` to the source, so that this sends less, and `pipe`
+    the dataset through it. The state moves on when the block ends without an error, if every piped
+    dataset has been read to its end.
 
     Args:
-        state: a small file, on any storage, that remembers how far the last good run got.
-        by: the field, or a function, whose value grows: a time or a number. With none, a file
-            source reads only its new and changed files.
-        key: what tells records with one `by` apart. With none, their whole content does.
-        start: the lowest `by` that the first run passes.
-        lag: how far below the highest `by` a record may still arrive: a `timedelta`, seconds,
-            or a number in the unit of `by`.
+        state: A small file, on any storage, that remembers how far the last good run got.
+        by: The field, or a function, whose value grows: a time, a number or an id. Without it, a
+            file source reads only its new and changed files.
+        key: A field, several or a function that tells apart records with the same `by`. Without
+            it, their whole content does.
+        start: The lowest `by` that the first run passes.
+        lag: How far below the highest `by` a record may still arrive: a `timedelta` or seconds for
+            times, and a number for numbers.
 
-    >>> for rows in [{"n": 1}], [{"n": 1}, {"n": 2}]:
-    ...     with dfn.Incremental("n.state", by="n") as new:
-    ...         new.since, dfn.load(rows).pipe(new).collect()
-    (None, [{'n': 1}])
-    (1, [{'n': 2}])
+    Example:
+        >>> for rows in [{"n": 1}], [{"n": 1}, {"n": 2}]:
+        ...     with dfn.Incremental("n.state", by="n") as new:
+        ...         new.since, dfn.load(rows).pipe(new).collect()
+        (None, [{'n': 1}])
+        (1, [{'n': 2}])
     """
 
     def __init__(
@@ -86,7 +92,15 @@ class Incremental:
 
     @property
     def since(self) -> Any:
-        """The highest `by` of the last good run less `lag`, in that value's form; else `start`."""
+        """The value of `by` from which records may be new.
+
+        It is the highest one delivered so far, less `lag`, or `start` before the first good run.
+        Ask the source for `>= since`, as more records may have come with that very value.
+
+        Example:
+            >>> dfn.Incremental("orders.state", by="day", start="2024-01-01").since
+            '2024-01-01'
+        """
         highest = (self._block or self._read()).window.highest
         return self._start if highest is None else self._lag.taken_from(highest)
 
@@ -104,7 +118,16 @@ class Incremental:
         return self
 
     def __call__(self, dataset: Dataset[T], /) -> Dataset[T]:
-        """The dataset without what earlier runs delivered. `dataset.pipe(new)` calls this."""
+        """Leave out of a dataset what earlier runs delivered. `dataset.pipe(new)` calls this.
+
+        Args:
+            dataset: The records or, if there is no `by`, a dataset that reads files.
+
+        Example:
+            >>> with dfn.Incremental("n.state", by="n", start=2) as new:
+            ...     new(dfn.load([{"n": 1}, {"n": 2}])).collect()
+            [{'n': 2}]
+        """
         block = self._block
         if block is None:
             raise RunError("Use Incremental in a block: `with dfn.Incremental(...) as new:`.")

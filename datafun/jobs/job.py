@@ -33,22 +33,35 @@ class RunOptions(TypedDict, total=False):
 class Job:
     """Work that is done once for each item, with its results and failures kept in a store.
 
-    >>> class Double(dfn.Job):
-    ...     key = "id"
-    ...     def process(self, item):
-    ...         yield item["id"] * 2
-    >>> job = Double("runs.db")
-    >>> job.run([{"id": 1}]).processed, job.run([{"id": 1}, {"id": 2}]).processed
-    (1, 1)
-    >>> job.results().collect()
-    [2, 4]
+    Subclass it, set `key` and define `process`. A later run passes over the items that have
+    succeeded with the same content and `version`. The store knows a job by its class's name.
+
+    Args:
+        store: The path of a SQLite file, or a PostgreSQL URL. It is not opened yet.
+
+    Attributes:
+        key: What identifies an item: a field, a list of fields, or a function. Every job needs one.
+        version: Change it when the logic changes, and every item is processed again.
+        incremental: Set it to `False` if the job carries state from item to item. It, and the jobs
+            that depend on it, then process every item, one at a time and in order.
+        depends: Job classes that run before this one, on the same items.
+        triggers: Job classes that run after this one, on all its results.
+        context: An object whose attributes this job shares with the jobs chained to it.
+
+    Example:
+        >>> class Double(dfn.Job):
+        ...     key = "id"
+        ...     def process(self, item):
+        ...         yield item["id"] * 2
+        >>> job = Double("runs.db")
+        >>> job.run([{"id": 1}]).processed, job.run([{"id": 1}, {"id": 2}]).processed
+        (1, 1)
+        >>> job.results().collect()
+        [2, 4]
     """
 
-    #: What identifies an item: a field, several, or a function.
     key: Any = None
-    #: Change it when the logic changes, and every item is processed again.
     version: Any = "1"
-    #: False for a job that carries state from item to item.
     incremental: bool = True
     depends: Sequence[type["Job"]] = ()
     triggers: Sequence[type["Job"]] = ()
@@ -57,7 +70,6 @@ class Job:
     _left_in_context: frozenset[str] = frozenset()
 
     def __init__(self, store: str | os.PathLike[str] = _store) -> None:
-        """`store` is a SQLite file or a PostgreSQL URL. Nothing is opened yet."""
         self._store = store
         if not (self._database.path or str(self._database).startswith("postgres")):
             raise ValueError(
@@ -74,15 +86,64 @@ class Job:
         return Context()
 
     def prepare(self, items: Dataset[Any]) -> Iterable[Any]:
-        """Called before a run. Returns the items to process."""
+        """Set up a run, and return the items to process.
+
+        Override it to filter the items, or to set attributes that `process` needs. By default it
+        returns the items as they are. `retry` calls it too, but only for what it sets up.
+
+        Args:
+            items: What `run` was given, as a dataset.
+
+        Example:
+            >>> class Paid(dfn.Job):
+            ...     key = "id"
+            ...     def prepare(self, items):
+            ...         return items.filter(lambda order: order["paid"])
+            >>> Paid("runs.db").run([{"id": 1, "paid": True}, {"id": 2, "paid": False}]).processed
+            1
+        """
         return items
 
     def process(self, item: Any) -> Any:
-        """Yields the item's results: none, one or many."""
+        """Yield the results of one item: none, one or many.
+
+        Override it with your work, as a plain or an `async def` method. By default it yields the
+        item. An exception is stored as the item's failure, and the run goes on. Raise `Skip`,
+        `Stop` or `Abort` to steer the run. Attributes that it sets last only for that item.
+
+        Args:
+            item: An item that is new, has changed or has failed before.
+
+        Example:
+            >>> class Words(dfn.Job):
+            ...     key = "id"
+            ...     def process(self, item):
+            ...         yield from item["text"].split()
+            >>> job = Words("runs.db")
+            >>> _ = job.run([{"id": 1, "text": "one two"}])
+            >>> job.results().collect()
+            ['one', 'two']
+        """
         yield item
 
     def finish(self, results: Dataset[Any]) -> None:
-        """Called after a run, with the results of the items that it processed."""
+        """Act on the new results, after a run has processed its items.
+
+        Override it to publish or report them. By default it does nothing.
+
+        Args:
+            results: A dataset of the results of only those items that this run processed.
+
+        Example:
+            >>> class Announce(dfn.Job):
+            ...     key = "id"
+            ...     def finish(self, results):
+            ...         print(results.collect())
+            >>> _ = Announce("runs.db").run([{"id": 1}])
+            [{'id': 1}]
+            >>> _ = Announce("runs.db").run([{"id": 1}, {"id": 2}])
+            [{'id': 2}]
+        """
 
     def run(
         self,
@@ -92,13 +153,64 @@ class Job:
         progress: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> Report:
-        """Process the items that are new, changed or failed; with `reprocess=True`, all."""
+        """Process the items that are new, have changed or have failed, and report the counts.
+
+        New results replace an item's old ones, and items that have left the input keep theirs.
+        Results are committed as the run goes, so after a crash the next run does only the rest.
+
+        Args:
+            items: A dataset, another iterable, or a generator function.
+            reprocess: Whether to process the unchanged items too.
+            progress: Whether to show a progress bar. By default one appears after a second, in a
+                terminal or a notebook.
+            workers: How many items to process at once.
+            using: Whether the workers are `"threads"`, the default, or `"processes"`.
+            executor: A `concurrent.futures.Executor` or Dask `Client` to process the items on.
+            rate: The most calls of `process` a second, counting retries.
+            retries: How many more times to try an item before it counts as failed. By default, 0.
+            retry_on: Which errors to try again after: a class, a tuple of them, or a function of
+                the error. By default, all.
+
+        Example:
+            >>> class Copy(dfn.Job):
+            ...     key = "id"
+            >>> Copy("runs.db").run([{"id": 1}, {"id": 2}], workers=2)
+            Report(processed=2, unchanged=0, skipped=0, failed=0)
+        """
         from datafun.jobs.runner import as_dataset
 
         return self._run(as_dataset("items", items), options, reprocess, progress, is_retry=False)
 
     def retry(self, *, progress: bool | None = None, **options: Unpack[RunOptions]) -> Report:
-        """Process the failed items again, without their source."""
+        """Process the failed items again, from the store, and report the counts.
+
+        It raises `RunError` if the job needs all its items, as with `incremental = False`. Call
+        `run` again then.
+
+        Args:
+            progress: Whether to show a progress bar. By default one appears after a second, in a
+                terminal or a notebook.
+            workers: How many items to process at once.
+            using: Whether the workers are `"threads"`, the default, or `"processes"`.
+            executor: A `concurrent.futures.Executor` or Dask `Client` to process the items on.
+            rate: The most calls of `process` a second, counting retries.
+            retries: How many more times to try an item before it counts as failed. By default, 0.
+            retry_on: Which errors to try again after: a class, a tuple of them, or a function of
+                the error. By default, all.
+
+        Example:
+            >>> rates = {}
+            >>> class Convert(dfn.Job):
+            ...     key = "id"
+            ...     def process(self, item):
+            ...         yield rates[item["currency"]]
+            >>> job = Convert("runs.db")
+            >>> job.run([{"id": 1, "currency": "EUR"}]).failed
+            1
+            >>> rates["EUR"] = 1.1
+            >>> job.retry()
+            Report(processed=1, unchanged=0, skipped=0, failed=0)
+        """
         items = load(partial(_retriable, self._database, type(self).__name__))
         return self._run(items, options, False, progress, is_retry=True)
 
@@ -126,18 +238,53 @@ class Job:
         return report
 
     def results(self) -> Dataset[Any]:
-        """Every stored result, in the order in which their items first appeared."""
+        """Make a dataset of every stored result, in the order in which the items first appeared.
+
+        Example:
+            >>> class Copy(dfn.Job):
+            ...     key = "id"
+            >>> job = Copy("runs.db")
+            >>> _ = job.run([{"id": 2}]), job.run([{"id": 1}])
+            >>> job.results().collect()
+            [{'id': 2}, {'id': 1}]
+        """
         return self._results(None)
 
     def _results(self, run: int | None) -> Dataset[Any]:
         return load(partial(_results, self._database, type(self).__name__, run), name="results")
 
     def failures(self) -> Dataset[Failure]:
-        """A `Failure` for each item that has failed and not succeeded since."""
+        """Make a dataset with a `Failure` for each item that has failed and not succeeded since.
+
+        Example:
+            >>> class Invert(dfn.Job):
+            ...     key = "n"
+            ...     def process(self, item):
+            ...         yield 1 / item["n"]
+            >>> job = Invert("runs.db")
+            >>> _ = job.run([{"n": 0}, {"n": 1}])
+            >>> [(each.element, type(each.error).__name__) for each in job.failures()]
+            [({'n': 0}, 'ZeroDivisionError')]
+        """
         return load(partial(_failures, self._database, type(self).__name__), name="failures")
 
     def status(self) -> dict[str, Any]:
-        """The latest run's counts and rate, and the failures by cause. Works during a run."""
+        """Describe the latest run and the store, also while a run is under way.
+
+        Returns:
+            A dict that prints as a table. `job` is the job's name. `state`, `processed`,
+            `unchanged`, `skipped`, `failed` and `rate` (items a second) describe the latest run.
+            `items` and `failures` count what is in the store, and `causes` counts the most common
+            kinds of failure.
+
+        Example:
+            >>> class Copy(dfn.Job):
+            ...     key = "id"
+            >>> job = Copy("runs.db")
+            >>> _ = job.run([{"id": 1}])
+            >>> job.status()["state"], job.status()["items"]
+            ('finished', 1)
+        """
         from datafun.jobs.store import Store
 
         with Store.if_there(self._database) as store:

@@ -8,7 +8,21 @@ from datafun.display.tables import Table, Tabular
 
 @dataclass
 class Report:
-    """How many items a run dealt with, in each way."""
+    """How many items a job's run dealt with, in each way.
+
+    Attributes:
+        processed: The items that `process` succeeded on.
+        unchanged: The items that were passed over, since they were already done.
+        skipped: The items for which `process` raised `Skip`.
+        failed: The items that failed. After `retry`, all the failures that are still in the store.
+
+    Example:
+        >>> class Copy(dfn.Job):
+        ...     key = "id"
+        >>> _ = Copy("runs.db").run([{"id": 1}])
+        >>> Copy("runs.db").run([{"id": 1}, {"id": 2}])
+        Report(processed=1, unchanged=1, skipped=0, failed=0)
+    """
 
     processed: int = 0
     unchanged: int = 0

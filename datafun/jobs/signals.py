@@ -7,19 +7,73 @@ from datafun.errors import DatafunError, RunError
 
 
 class Skip(Exception):
-    """Drop this item's results and go on. The item is remembered, as after a success."""
+    """Raise it in `Job.process` to drop this item's results and go on.
+
+    The item is remembered, as after a success, so the next run passes over it.
+
+    Example:
+        >>> class Odd(dfn.Job):
+        ...     key = "id"
+        ...     def process(self, item):
+        ...         if item["id"] % 2 == 0:
+        ...             raise dfn.Skip
+        ...         yield item
+        >>> Odd("runs.db").run([{"id": 1}, {"id": 2}])
+        Report(processed=1, unchanged=0, skipped=1, failed=0)
+    """
 
 
 class Stop(Exception):
-    """Drop this item's results and end the run, keeping earlier items."""
+    """Raise it in `Job.process` to drop this item's results and end the run.
+
+    The results of earlier items are kept. `finish` and the chained jobs still run.
+
+    Example:
+        >>> class UpToTwo(dfn.Job):
+        ...     key = "id"
+        ...     def process(self, item):
+        ...         if item["id"] == 2:
+        ...             raise dfn.Stop
+        ...         yield item
+        >>> UpToTwo("runs.db").run([{"id": 1}, {"id": 2}, {"id": 3}])
+        Report(processed=1, unchanged=0, skipped=0, failed=0)
+    """
 
 
 class Abort(DatafunError):
-    """Undo the whole run, and reach its caller."""
+    """Raise it in `Job.process` to undo the whole run, with its chained jobs.
+
+    The store gets its earlier results back, and the caller of `run` gets the error. What `process`
+    did outside the store is not undone.
+
+    Example:
+        >>> class Check(dfn.Job):
+        ...     key = "id"
+        ...     def process(self, item):
+        ...         if item["id"] < 0:
+        ...             raise dfn.Abort("a negative id")
+        ...         yield item
+        >>> job = Check("runs.db")
+        >>> try:
+        ...     job.run([{"id": 1}, {"id": -1}])
+        ... except dfn.Abort as error:
+        ...     print(error, job.results().collect())
+        a negative id []
+    """
 
 
 class Context(SimpleNamespace):
-    """Attributes that chained jobs share. They can be read and set by key too."""
+    """The attributes that chained jobs share, as `Job.context`.
+
+    They can be read and set by key too. Inside `process` they are read-only, unless the job
+    processes every item, as with `incremental = False`.
+
+    Example:
+        >>> context = dfn.Job().context
+        >>> context.currency = "EUR"
+        >>> context["currency"], "rate" in context
+        ('EUR', False)
+    """
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]

@@ -9,6 +9,7 @@ from typing import Any
 from datafun.formats.registry import FORMATS, Format
 from datafun.sources import files, gcs
 from datafun.sources.folders import FolderOptions
+from datafun.sources.option_docs import explain_options
 from datafun.storage.gcs.client import GCSOptions
 
 _PUBLIC: list[type[files.FileDataset[Any]]] = [
@@ -35,16 +36,18 @@ class _Family:
     base: type
     config_bases: tuple[type, ...]
     streams: str
+    example_folder: str
 
 
 _FAMILIES = [
-    _Family("", "", files.FileDataset, (files.AnyStorageConfig,), "files"),
+    _Family("", "", files.FileDataset, (files.AnyStorageConfig,), "files", "data"),
     _Family(
         "gcs-",
         "GCS",
         gcs.BucketDataset,
         (GCSOptions, files.FilesConfig),
         "objects from Google Cloud Storage",
+        "gs://data",
     ),
 ]
 
@@ -55,12 +58,22 @@ def _define(name: str, bases: tuple[type, ...], summary: str, **attributes: Any)
     return globals()[name]
 
 
+def _config_doc(id: str, entry: Format, family: _Family) -> str:
+    path = f"{family.example_folder}/*{entry.extensions[0]}"
+    return f"""The options of `load("{id}", ...)`.
+
+    Example:
+        >>> dfn.load("{id}", path="{path}", include_path=True)
+        <Dataset {id}({path})>
+    """
+
+
 def _derive(id: str, entry: Format, family: _Family) -> Any:
     title = entry.name.capitalize()
     # Checkpoints store this name as the source's kind, so the rule that makes it never changes.
     name = f"{family.class_prefix}{title}Dataset"
     bases: tuple[type, ...] = FolderOptions, entry.reader.options_class, *family.config_bases
-    dataclass(_define(f"{name}Config", bases, f"The options of `{id}`."))
+    explain_options(dataclass(_define(f"{name}Config", bases, _config_doc(id, entry, family))))
     summary = f"Streams {title} {family.streams}."
     return _define(name, (family.base,), summary, _id=id, _format=entry)
 

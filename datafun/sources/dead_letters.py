@@ -23,11 +23,19 @@ _appending = Lock()
 class DeadLetters(Journal):
     """An `on_error` function that appends each failure to a local JSON Lines file.
 
-    >>> dead = dfn.DeadLetters("failed.jsonl")
-    >>> dfn.load(["1", "two"]).map(int, on_error=dead).collect()
-    [1]
-    >>> dead.elements().collect()
-    ['two']
+    Each line has the step, the error, its traceback and the element, so that you can run the failed
+    elements again after a fix. Values that JSON cannot hold are pickled, so trust the file as you
+    would trust code.
+
+    Args:
+        path: The file. It and its folders are made at the first failure.
+
+    Example:
+        >>> dead = dfn.DeadLetters("failed.jsonl")
+        >>> dfn.load(["1", "two"]).map(int, on_error=dead).collect()
+        [1]
+        >>> dead.elements().collect()
+        ['two']
     """
 
     def __init__(self, path: Path) -> None:
@@ -89,7 +97,21 @@ class DeadLetters(Journal):
             file.truncate()
 
     def elements(self, step: str | None = None) -> Dataset[Any]:
-        """The exact values that failed in `step`, which may be left out if only one step failed."""
+        """Make a dataset of the elements that failed, with their exact values.
+
+        It is empty if the file does not exist. Reading it does not remove them from the file.
+
+        Args:
+            step: The step whose failures to read, by name, such as `"map#2"` for the second `map`.
+                It may be left out if only one step has failed.
+
+        Example:
+            >>> dead = dfn.DeadLetters("failed.jsonl")
+            >>> dfn.load(["1", "2.5"]).map(int, name="parse", on_error=dead).collect()
+            [1]
+            >>> dead.elements("parse").map(float).collect()
+            [2.5]
+        """
         return IterableDataset(partial(_elements, self.path, step), name="dead_letters")
 
 

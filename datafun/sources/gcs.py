@@ -21,6 +21,7 @@ from datafun.formats.text import TextOptions
 from datafun.sources.files import FileDataset, FilesConfig
 from datafun.sources.folders import FolderOptions
 from datafun.sources.listing import Listing
+from datafun.sources.option_docs import explain_options
 from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import File, Storage
 from datafun.storage.gcs.client import GCSOptions
@@ -83,16 +84,35 @@ class _DownloadSource(PartitionedSource[File]):
         yield RawBatch([path], path=file.path)
 
 
+@explain_options
 @dataclass
 class GCSDatasetConfig(GCSOptions, FilesConfig):
-    """The options of `gcs`."""
+    """The options of `load("gcs", ...)`.
+
+    With `cache=False`, the downloaded files last only until the run ends.
+
+    Example:
+        >>> dfn.load("gcs", path="gs://data/scans/*.pdf", download_path="scans")
+        <Dataset gcs(gs://data/scans/*.pdf)>
+    """
 
     _: KW_ONLY
     allowed_extensions: Extensions = None
 
 
 class GCSDataset(BucketDataset[str]):
-    """Downloads objects from Google Cloud Storage, and streams their local paths."""
+    """Downloads objects from Google Cloud Storage, and streams their local paths.
+
+    `load("gcs", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as a `GCSDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.GCSDataset(dfn.GCSDatasetConfig("gs://data/scans/*.pdf"))
+        <Dataset gcs(gs://data/scans/*.pdf)>
+    """
 
     _id = "gcs"
 
@@ -100,56 +120,141 @@ class GCSDataset(BucketDataset[str]):
         return _DownloadSource(listing=self._listing(self.config.allowed_extensions), **step)
 
 
+@explain_options
 @dataclass
 class GCSTextDatasetConfig(FolderOptions, TextOptions, GCSOptions, FilesConfig):
-    """The options of `gcs-text`."""
+    """The options of `load("gcs-text", ...)`.
+
+    Example:
+        >>> dfn.load("gcs-text", path="gs://data/*.txt", encoding="latin-1")
+        <Dataset gcs-text(gs://data/*.txt)>
+    """
 
 
 class GCSTextDataset(BucketDataset[str]):
-    """Streams text objects from Google Cloud Storage, a line at a time."""
+    """Streams text objects from Google Cloud Storage, a line at a time.
+
+    `load("gcs-text", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as a `GCSTextDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.GCSTextDataset(dfn.GCSTextDatasetConfig("gs://data/*.txt"))
+        <Dataset gcs-text(gs://data/*.txt)>
+    """
 
     _id, _format = "gcs-text", FORMATS["text"]
 
 
+@explain_options
 @dataclass
 class GCSCSVDatasetConfig(FolderOptions, CSVOptions, GCSOptions, FilesConfig):
-    """The options of `gcs-csv`."""
+    """The options of `load("gcs-csv", ...)`.
+
+    Example:
+        >>> dfn.load("gcs-csv", path="gs://data/*.csv", types={"id": int})
+        <Dataset gcs-csv(gs://data/*.csv)>
+    """
 
 
 class GCSCSVDataset(BucketDataset[dict[str, Any]]):
-    """Streams CSV objects from Google Cloud Storage, a dict for each row."""
+    """Streams CSV objects from Google Cloud Storage, a dict for each row.
+
+    `load("gcs-csv", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as a `GCSCSVDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.GCSCSVDataset(dfn.GCSCSVDatasetConfig("gs://data/*.csv"))
+        <Dataset gcs-csv(gs://data/*.csv)>
+    """
 
     _id, _format = "gcs-csv", FORMATS["csv"]
 
 
+@explain_options
 @dataclass
 class GCSJSONDatasetConfig(FolderOptions, JSONOptions, GCSOptions, FilesConfig):
-    """The options of `gcs-json`."""
+    """The options of `load("gcs-json", ...)`.
+
+    Example:
+        >>> dfn.load("gcs-json", path="gs://data/*.json", items="rows")
+        <Dataset gcs-json(gs://data/*.json)>
+    """
 
 
 class GCSJSONDataset(BucketDataset[Any]):
-    """Streams JSON objects from Google Cloud Storage, each whole or as an array's elements."""
+    """Streams JSON objects from Google Cloud Storage, each whole or as an array's elements.
+
+    `load("gcs-json", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as a `GCSJSONDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.GCSJSONDataset(dfn.GCSJSONDatasetConfig("gs://data/*.json"))
+        <Dataset gcs-json(gs://data/*.json)>
+    """
 
     _id, _format = "gcs-json", FORMATS["json"]
 
 
+@explain_options
 @dataclass
 class GCSJSONLinesDatasetConfig(FolderOptions, JSONLinesOptions, GCSOptions, FilesConfig):
-    """The options of `gcs-jsonl`."""
+    """The options of `load("gcs-jsonl", ...)`.
+
+    Example:
+        >>> dfn.load("gcs-jsonl", path="gs://data/*.jsonl", cache=False)
+        <Dataset gcs-jsonl(gs://data/*.jsonl)>
+    """
 
 
 class GCSJSONLinesDataset(BucketDataset[Any]):
-    """Streams JSON Lines objects from Google Cloud Storage, a value for each line."""
+    """Streams JSON Lines objects from Google Cloud Storage, a value for each line.
+
+    `load("gcs-jsonl", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as a `GCSJSONLinesDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.GCSJSONLinesDataset(dfn.GCSJSONLinesDatasetConfig("gs://data/*.jsonl"))
+        <Dataset gcs-jsonl(gs://data/*.jsonl)>
+    """
 
     _id, _format = "gcs-jsonl", FORMATS["jsonl"]
 
 
+@explain_options
 @dataclass
 class GCSParquetDatasetConfig(FolderOptions, ParquetOptions, GCSOptions, FilesConfig):
-    """The options of `gcs-parquet`."""
+    """The options of `load("gcs-parquet", ...)`.
+
+    Example:
+        >>> dfn.load("gcs-parquet", path="gs://data/*.parquet", columns=["id"])
+        <Dataset gcs-parquet(gs://data/*.parquet)>
+    """
 
 
 class GCSParquetDataset(BucketDataset[dict[str, Any]]):
-    """Streams Parquet objects from Google Cloud Storage, a dict for each row."""
+    """Streams Parquet objects from Google Cloud Storage, a dict for each row.
+
+    `load("gcs-parquet", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as a `GCSParquetDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.GCSParquetDataset(dfn.GCSParquetDatasetConfig("gs://data/*.parquet"))
+        <Dataset gcs-parquet(gs://data/*.parquet)>
+    """
 
     _id, _format = "gcs-parquet", FORMATS["parquet"]

@@ -16,7 +16,20 @@ T = TypeVar("T", covariant=True)
 
 
 class IterableDataset(DatasetSource[T]):
-    """Streams an iterable, a generator function's elements, or a table's rows."""
+    """Streams an iterable, a generator function's elements, or a table's rows.
+
+    `load` makes one when it is given any of these.
+
+    Args:
+        data: An iterable, plain or async; a function that returns one, which is called anew for
+            each pass; or a pandas, Polars or Arrow table, whose rows become dicts. An iterator can
+            be read only once, unless `cache()` follows it.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.IterableDataset(["a", "b"], name="letters").collect()
+        ['a', 'b']
+    """
 
     def __init__(
         self,

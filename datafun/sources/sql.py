@@ -30,7 +30,22 @@ _Pages = Generator[list[dict[str, Any]], None, None]
 
 @dataclass
 class SQLDatasetConfig(Config):
-    """The options of `sql`."""
+    """The options of `load("sql", ...)`, which gives a dict for each row of a query.
+
+    Args:
+        url: A SQLAlchemy URL, such as `"postgresql://user:password@host/shop"`, or the path of a
+            SQLite file.
+        query: The SQL text. A statement that changes the database is refused. A run can be resumed
+            only if the query has an `ORDER BY`.
+        params: The values of the query's `:name` parameters. A list fills `IN :name`.
+        path: Not used. Every config has this field.
+
+    Example:
+        >>> _ = dfn.load([{"id": 1}, {"id": 2}]).write_sql("sqlite:///shop.db", "orders")
+        >>> query = "select id from orders where id > :last"
+        >>> dfn.load("sql", url="sqlite:///shop.db", query=query, params={"last": 1}).collect()
+        [{'id': 2}]
+    """
 
     url: str | os.PathLike[str] = field(repr=False)
     query: str

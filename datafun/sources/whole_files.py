@@ -19,6 +19,7 @@ from datafun.formats.compression import GZIP
 from datafun.serialize.digest import digest
 from datafun.sources.files import AnyStorageConfig, FileDataset, fingerprints_of, release_after_run
 from datafun.sources.listing import Listing
+from datafun.sources.option_docs import explain_options
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
 from datafun.storage.local_file import unchanged_content
@@ -202,9 +203,16 @@ def _fetched_batches(files: list[File]) -> RawBatches:
             yield RawBatch([record], decode=_decode, path=file.path)
 
 
+@explain_options
 @dataclass(kw_only=True)
 class WholeFilesDatasetConfig(AnyStorageConfig):
-    """The options of `files`."""
+    r"""The options of `load("files", ...)`, which gives the path and the bytes of each file.
+
+    Example:
+        >>> _ = dfn.load(["hi"]).write("notes/a.txt")
+        >>> dfn.load("files", path="notes/*").collect()
+        [{'path': 'notes/a.txt', 'bytes': b'hi\n'}]
+    """
 
     allowed_extensions: Extensions = None
 

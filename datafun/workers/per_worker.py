@@ -114,15 +114,27 @@ def _gives_async(factory: Any) -> bool:
 
 
 def per_worker(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-    """A function for any step, which each thread, process or event loop makes for itself.
+    """Make a function that each thread, process or event loop sets up for itself.
 
-    A worker calls `factory(*args, **kwargs)` once, uses the callable that it gives, and calls that
-    one's `close` or `aclose` when the run ends. It is async if `factory` is an `async def`, or a
-    class whose `__call__` is one.
+    Use it for a model or a client that is costly to make, or cannot be shared or pickled. A worker
+    calls `factory(*args, **kwargs)` once, uses the callable that it gives, and calls that one's
+    `close` or `aclose` when the run ends. An error in the factory ends the run, whatever `retries`
+    and `on_error` say.
 
-    >>> from operator import itemgetter
-    >>> dfn.load(["ab", "cd"]).map(dfn.per_worker(itemgetter, 0), workers=2).collect()
-    ['a', 'c']
+    Args:
+        factory: A class or function that gives a callable. The result is async if `factory` is an
+            `async def`, or a class whose `__call__` is one.
+        *args: The factory's positional arguments.
+        **kwargs: The factory's keyword arguments.
+
+    Example:
+        >>> class Scale:
+        ...     def __init__(self, by):
+        ...         self.by = by
+        ...     def __call__(self, n):
+        ...         return n * self.by
+        >>> dfn.load([1, 2]).map(dfn.per_worker(Scale, by=10), workers=2).collect()
+        [10, 20]
     """
     kind = AsyncPerWorker if _gives_async(arguments.function("factory", factory)) else PerWorker
     return kind(factory, args, kwargs)

@@ -99,10 +99,16 @@ def is_in_worker_process() -> bool:
 
 
 def worker_index() -> int:
-    """The number, from 0, of the thread, process or loader worker that calls it. Elsewhere, 0.
+    """Give the number, from 0, of the thread, process or `DataLoader` worker that calls it.
 
-    >>> dfn.load(range(2)).map(lambda _: dfn.worker_index()).collect()
-    [0, 0]
+    Outside a worker it is 0. A `per_worker` factory can use it to choose a GPU.
+
+    Example:
+        >>> dfn.worker_index()
+        0
+        >>> used = dfn.load(range(8)).map(lambda _: dfn.worker_index(), workers=2)
+        >>> set(used) <= {0, 1}
+        True
     """
     for workplace in _entered.get():
         if workplace._index and workplace.is_at_work:

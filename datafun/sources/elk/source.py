@@ -32,7 +32,48 @@ from datafun.workers.reader_thread import ahead
 
 @dataclass
 class ELKDatasetConfig(Config):
-    """The options of `elk`."""
+    """The options of `load("elk", ...)`.
+
+    `index` is needed, and `host` or `cloud_id`. Each element is a whole hit, with its document
+    under `"_source"`.
+
+    Args:
+        path: In place of `query`, a file, glob or list of files that each hold one search body.
+        host: The server's URL, or its name, which means https and port 9200.
+        port: The server's port, if `host` does not give it.
+        username: The user to log in as, together with `password`.
+        password: That user's password.
+        index: The name or pattern of the index to search, or a list of them.
+        start_isodate: The earliest `date_field` to include, as ISO 8601 text, a date or a datetime.
+            A time with no zone is in UTC.
+        end_isodate: The latest `date_field` to include, likewise. A day alone means all of it.
+        date_field: The field that those two apply to. A range that the query requires of it is then
+            replaced.
+        date_field_separator: What stands between the parts of a nested `date_field`.
+        query: The search body, as in `{"query": {"term": {"level": "error"}}}`. By default, all
+            documents match.
+        api_key: In place of a password, an encoded API key, or a pair of its id and its secret.
+        cloud_id: In place of `host`, the id of an Elastic Cloud deployment.
+        ca_certs: A file of the certificates to trust.
+        page_size: How many hits each request asks for.
+        keep_alive: How long the server keeps a scroll open between requests, such as `"30s"`.
+        tiebreaker: A field that is unique to each document. Paging then uses `search_after` in
+            place of a scroll, so it survives lost replies and can be resumed.
+        slices: How many parts a scroll is divided into, for `parallel` and `shard`.
+        timeout: How many seconds each request waits for the server.
+        retries: How many times a request is repeated after a temporary failure.
+        auth: In place of a password or key, a function that signs each request, as for `requests`.
+
+    Example:
+        >>> dfn.load(
+        ...     "elk",
+        ...     host="search.example.com",
+        ...     index="logs-*",
+        ...     query={"query": {"term": {"level": "error"}}},
+        ...     start_isodate="2024-05-01",
+        ... )
+        <Dataset elk(logs-*)>
+    """
 
     path: Paths | None = field(default=None, kw_only=False)
     host: str | None = field(default=None, repr=False)
@@ -137,7 +178,18 @@ class _SearchSource(PartitionedSource[_Partition]):
 
 
 class ELKDataset(BuiltIn[dict[str, Any]]):
-    """Streams the hits of an Elasticsearch or OpenSearch query."""
+    """Streams the hits of an Elasticsearch or OpenSearch query.
+
+    `load("elk", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as an `ELKDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.ELKDataset(dfn.ELKDatasetConfig(host="search.example.com", index="logs-*"))
+        <Dataset elk(logs-*)>
+    """
 
     _id = "elk"
 

@@ -28,7 +28,43 @@ from datafun.util.reprs import public_url, shorten
 
 @dataclass
 class RESTDatasetConfig(Config):
-    """The options of `rest`."""
+    """The options of `load("rest", ...)`.
+
+    Args:
+        path: The http or https URL of the first request.
+        download_path: The folder in which `cache=True` keeps answers.
+        headers: Headers to send with each request. If a link or redirect leads to another origin,
+            only `Accept`, `Accept-Language`, `Content-Type` and `User-Agent` go there.
+        auth_headers: More headers, for credentials. They win over `headers` of the same names.
+        params: The query parameters. A list repeats a parameter, and `None` leaves it out.
+        method: The HTTP method.
+        next_url_f: In place of `paginate`, a function that takes an answer's body and returns the
+            next page's URL, or `None` at the end.
+        paginate: How to find the next page: `LinkHeader`, `NextUrl`, `Cursor`, `Page` or `Offset`,
+            from `dfn.paginate`. By default, one page is read.
+        items: The path of the list of records in each answer, such as `"data"`, or `"."` if the
+            answer is a list. Without it, each answer is one element.
+        json: A value to send as the JSON body.
+        session: A `requests.Session` of your own, for its authentication or certificates.
+        idempotent: Whether a request other than GET or HEAD is safe to repeat when the server may
+            already have carried it out.
+        timeout: How many seconds each request waits for the server.
+        retries: How many times a request is repeated after a temporary failure, such as a lost
+            connection or status 429 or 503.
+        rate: The most requests a second. By default there is no limit.
+        cache: Whether to keep the answers of a completed pass under `download_path`. The same
+            request is then answered from there, until you delete them.
+
+    Example:
+        >>> dfn.load(
+        ...     "rest",
+        ...     path="https://api.example.com/users",
+        ...     auth_headers={"Authorization": "Bearer token"},
+        ...     items="data",
+        ...     paginate=dfn.paginate.Cursor("meta.next"),
+        ... )
+        <Dataset rest(https://api.example.com/users)>
+    """
 
     path: str = field(kw_only=False, repr=False)
     download_path: str | os.PathLike[str] = DOWNLOAD_PATH
@@ -129,7 +165,18 @@ def _paginator(config: Any) -> Paginator | None:
 
 
 class RESTDataset(BuiltIn[Any]):
-    """Streams the answers of a JSON API, or the records in them."""
+    """Streams the answers of a JSON API, or the records in them.
+
+    `load("rest", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as a `RESTDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.RESTDataset(dfn.RESTDatasetConfig("https://api.example.com/users", items="data"))
+        <Dataset rest(https://api.example.com/users)>
+    """
 
     _id = "rest"
 
