@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from inspect import Parameter, signature
 from types import SimpleNamespace
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import NoFilesError, UnrecognizedDatasetError
@@ -21,6 +21,11 @@ from datafun.storage.routing import Path, Paths, path_list, scheme, storage_for
 from datafun.storage.zip_archives import is_zip
 from datafun.util import arguments
 from datafun.util.reprs import public_url, shorten
+
+if TYPE_CHECKING:
+    from typing_extensions import deprecated
+
+    from datafun.sources import option_types as typed
 
 T = TypeVar("T")
 _FOLDER_OR_GLOB = re.compile(r"[/*]")
@@ -52,11 +57,19 @@ _RESERVED = _BUILT_IN.keys() - _NEWER
 def register(id: str) -> Callable[[Maker], Maker]:
     """Make a source class, or a function that returns a dataset, available to `load`.
 
-    >>> @dfn.register("squares")
-    ... def squares(n):
-    ...     return dfn.load(range(n)).map(lambda i: i * i)
-    >>> dfn.load("squares", n=3).collect()
-    [0, 1, 4]
+    Use it as a decorator. `load(id, **options)` then passes the options to the function as
+    keywords, or builds the class's config from them.
+
+    Args:
+        id: The name to load it by. Registering it again replaces the earlier one. Built-in ids are
+            refused, apart from `files` and those of the Arrow, Avro, tar and xlsx formats.
+
+    Example:
+        >>> @dfn.register("squares")
+        ... def squares(n):
+        ...     return dfn.load(range(n)).map(lambda i: i * i)
+        >>> dfn.load("squares", n=3).collect()
+        [0, 1, 4]
     """
     if not isinstance(id, str):
         raise TypeError(f'id must be text, as in @dfn.register("sales"), not {shorten(id)}')
@@ -77,32 +90,248 @@ def _installed() -> dict[str, Any]:
 
 
 def list_datasets() -> list[str]:
-    """Every id that `load` takes, those of installed packages too."""
+    """List every id that `load` takes, in sorted order.
+
+    These are the built-in ids, those given to `register`, and those that installed packages offer
+    through the entry point group `datafun.datasets`.
+
+    Example:
+        >>> [id for id in dfn.list_datasets() if id.startswith("json")]
+        ['json', 'jsonl']
+    """
     return sorted({*DATASETS, *_installed()})
 
 
-@overload
-def load(*, path: Paths, **options: Any) -> Dataset[Any]: ...
-@overload
-def load(dataset_name_or_iterable: Path, path: Any = ..., **options: Any) -> Dataset[Any]: ...
-@overload
-def load(dataset_name_or_iterable: Iterable[T], *, name: str = ...) -> Dataset[T]: ...
-@overload
-def load(dataset_name_or_iterable: Callable[[], Iterable[T]], *, name: str = ...) -> Dataset[T]: ...
-@overload
-def load(
-    dataset_name_or_iterable: AsyncIterable[T] | Callable[[], AsyncIterable[T]], *, name: str = ...
-) -> Dataset[T]: ...
-def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) -> Dataset[Any]:
-    """A dataset from an id and its options, a path or URL, an iterable or a generator function.
+if TYPE_CHECKING:
+    # `path` has one type throughout, or a path of type `Any` would make the result `Any`.
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["text"], path: Paths | None, **options: Unpack[typed.Text]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["csv"], path: Paths | None, **options: Unpack[typed.CSV]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["json"], path: Paths | None, **options: Unpack[typed.JSON]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["jsonl"],
+        path: Paths | None,
+        **options: Unpack[typed.JSONLines],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["parquet"],
+        path: Paths | None,
+        **options: Unpack[typed.Parquet],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["arrow"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Arrow],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["avro"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Avro],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["xlsx"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Xlsx],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["tar"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Tar],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-text"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSText],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-csv"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSCSV],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-json"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSJSON],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-jsonl"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSJSONLines],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-parquet"],
+        path: Paths | None,
+        **options: Unpack[typed.GCSParquet],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-arrow"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.GCSArrow],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-avro"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.GCSAvro],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-xlsx"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.GCSXlsx],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs-tar"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.GCSTar],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["files"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.Files],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["gcs"], path: Paths | None, **options: Unpack[typed.GCS]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["elk"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.ELK],
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["rest"], path: Paths | None, **options: Unpack[typed.REST]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Literal["sql"],
+        path: Paths | None = ...,
+        **options: Unpack[typed.SQL],
+    ) -> Dataset[Any]: ...
+
+    # Options in `config=`, or in a `**dict`, which may hold it, cannot be checked.
+    @overload
+    def load(
+        dataset_name_or_iterable: str, path: Paths | None = ..., *, config: Any, **options: Any
+    ) -> Dataset[Any]: ...
+
+    # This keeps a wrong call of a built-in id from passing as a call of a user's own, below.
+    @overload
+    @deprecated("An option is missing, misspelt, of a wrong type, or not one of this id's.")
+    def load(  # type: ignore[overload-overlap]
+        dataset_name_or_iterable: typed.Id, path: Paths | None = ..., **options: Any
+    ) -> typed.WrongOptionsFor[typed.Id, typed.Unused]: ...
+
+    # A path or URL, and then a user's own id.
+    @overload
+    def load(*, path: Paths, **options: Unpack[typed.AnyFormat]) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Path, **options: Unpack[typed.AnyFormat]
+    ) -> Dataset[Any]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: str, path: Paths | None = ..., **options: Any
+    ) -> Dataset[Any]: ...
+
+    @overload
+    def load(dataset_name_or_iterable: Iterable[T], *, name: str = ...) -> Dataset[T]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: Callable[[], Iterable[T]], *, name: str = ...
+    ) -> Dataset[T]: ...
+    @overload
+    def load(
+        dataset_name_or_iterable: AsyncIterable[T] | Callable[[], AsyncIterable[T]],
+        *,
+        name: str = ...,
+    ) -> Dataset[T]: ...
+
+
+def load(  # type: ignore[misc]  # it never gives a WrongOptionsFor
+    dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any
+) -> Dataset[Any]:
+    """Make a dataset from a path or URL, an id and its options, an iterable or a function.
 
     Nothing is read until the dataset is iterated. A zip, or a path with no extension, is listed at
     once, to find the format of its files.
 
-    >>> dfn.load(range(3)).collect()
-    [0, 1, 2]
-    >>> dfn.load("logs/**/*.jsonl.gz")
-    <Dataset jsonl(logs/**/*.jsonl.gz)>
+    Each id has its own options, and `help(dfn.CONFIGS["csv"])` explains those of `csv`. A path or
+    URL takes the options of the id that its extension stands for.
+
+    =========== ======================================== ========================
+    Id          Reads                                    Options
+    =========== ======================================== ========================
+    `text`      lines of text                            `TextDatasetConfig`
+    `csv`       CSV and TSV files                        `CSVDatasetConfig`
+    `json`      JSON files, or an array in them          `JSONDatasetConfig`
+    `jsonl`     JSON Lines files                         `JSONLinesDatasetConfig`
+    `parquet`   Parquet files                            `ParquetDatasetConfig`
+    `arrow`     Arrow and Feather files                  `CONFIGS["arrow"]`
+    `avro`      Avro files                               `CONFIGS["avro"]`
+    `xlsx`      Excel and OpenDocument workbooks         `CONFIGS["xlsx"]`
+    `tar`       WebDataset shards                        `CONFIGS["tar"]`
+    `gcs-csv`   CSV in Google Cloud Storage; each format `GCSCSVDatasetConfig`
+                above has such an id                     and so on
+    `gcs`       objects there, as downloaded files       `GCSDatasetConfig`
+    `files`     any files, as their paths and bytes      `CONFIGS["files"]`
+    `elk`       Elasticsearch and OpenSearch             `ELKDatasetConfig`
+    `rest`      a JSON API                               `RESTDatasetConfig`
+    `sql`       the rows of a query                      `CONFIGS["sql"]`
+    =========== ======================================== ========================
+
+    Args:
+        dataset_name_or_iterable: An id from `list_datasets`; a path, glob or URL; an iterable,
+            plain or async; a function that returns one, which is called anew for each pass; or a
+            pandas, Polars or Arrow table, whose rows become dicts.
+        path: What an id reads: usually a file, a folder, a glob, a URL or a list of them. With no
+            id, the files' extensions choose the format.
+        **options: The options of the id, as keywords or as `config=`, which takes a dict or a
+            config object. `name=` names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.load(range(3)).collect()
+        [0, 1, 2]
+        >>> _ = dfn.load([{"shop": "Lyon", "sold": 3}]).write("sales.csv")
+        >>> dfn.load("sales.csv", types={"sold": int}).collect()
+        [{'shop': 'Lyon', 'sold': 3}]
+        >>> dfn.load("text", path="*.csv").collect()
+        ['shop,sold', 'Lyon,3']
+
+    Note:
+        Type checkers know the options of each built-in id. If one is missing, misspelt, of a wrong
+        type or another id's, the result has the type `WrongOptionsFor`, and any use of it is
+        reported. Run the call to be told more.
+
+        Your own ids may take any options. A checker cannot tell them from a path that is given as
+        text, so `load("a.csv", ...)` is not checked; `load("csv", path="a.csv", ...)` and
+        `load(Path("a.csv"), ...)` are. Neither is `config=` or a `**dict`. If a source of yours
+        replaces a built-in id, write `load(str("xlsx"), ...)`. Where an argument's type involves
+        `Any`, as a lambda's does, annotate the result, or the checker may take it to be `Any`.
     """
     what = dataset_name_or_iterable
     if path is not None:
