@@ -13,7 +13,7 @@ from datafun.display.tables import printable
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Step
 from datafun.storage.routing import Path, path_text
-from datafun.util.reprs import clip
+from datafun.util.reprs import clip, shown_name
 
 _CHARACTER, _LINE, _PADDING, _MARGIN = 7.9, 18, 12, 8
 _ACCENT = "#4c8edb"
@@ -60,11 +60,12 @@ def _sketch(steps: list[Step], links: list[tuple[Step, Step]], depth: int, full:
     box_of = {step: step.groups[depth] if step.groups[depth:] else step for step in steps}
     for box in dict.fromkeys(box_of.values()):
         if isinstance(box, Step):
-            detail = "" if box.detail in ("<lambda>", "identity") else clip(box.detail, 32)
+            detail = "" if box.detail == "identity" else clip(box.detail, 48)
             sketch.add(box, f"{box.name}({detail})" if detail else box.name)
         else:
             members = [step for step in steps if box_of[step] is box]
-            sketch.add(box, box.name, _sketch(members, links, depth + 1, full) if full else None)
+            inner = _sketch(members, links, depth + 1, full) if full else None
+            sketch.add(box, shown_name(box.name), inner)
     for start, end in links:
         if start in box_of and end in box_of and box_of[start] is not box_of[end]:
             sketch.link(box_of[start], box_of[end])

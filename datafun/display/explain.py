@@ -13,6 +13,7 @@ from datafun.engine.planner.narrow_fields import wanted_of_reducer
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.steps import Source, Step
 from datafun.engine.wanted import Everything, Wanted
+from datafun.util.reprs import shown_name
 
 _INDENT = "    "
 
@@ -85,8 +86,11 @@ def _why(everything: Everything, scope: Scope) -> str:
     if everything.step is None:
         return "whole records are asked for"
     label = scope.labels[everything.step]
-    who = f"the function {everything.function} of {label}" if everything.function else label
-    return f"{who} {everything.reason}"
+    if not everything.function:
+        return f"{label} {everything.reason}"
+    text = shown_name(everything.function)
+    function = text if text == everything.function else f"({text})"
+    return f"the function {function} of {label} {everything.reason}"
 
 
 def _named(step: Step, scope: Scope) -> str:

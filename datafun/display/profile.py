@@ -42,7 +42,7 @@ class Profile(Tabular, list[dict[str, Any]]):
         rows = [
             (
                 row["step"],
-                clip(detail, 30),
+                clip(detail, 48),
                 *(f"{row[name]:,}" for name in ("in", "out", "failures")),
                 f"{row['seconds']:.3f}",
                 Share(row["share"]),

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from datafun.util.reprs import clip
+from datafun.util.reprs import clip, escaped
 
 # Colours come from the page, so that light and dark themes both work.
 _CELL = "padding:3px 10px;text-align:left;border-bottom:1px solid #8884;white-space:pre-wrap"
@@ -82,8 +82,7 @@ class Table:
 
 
 def printable(cell: object) -> str:
-    text = clip(str(cell), 100)
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return escaped(clip(str(cell), 100))
 
 
 def _encodable(text: str) -> str:

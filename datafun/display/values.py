@@ -14,7 +14,7 @@ from datafun.display.tables import Table, Tabular
 from datafun.engine.messages import Message, Stream
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Step
-from datafun.util.reprs import shorten
+from datafun.util.reprs import shorten, shown_name
 
 _MOST_COLUMNS = 50
 
@@ -48,7 +48,7 @@ class Summary(Tabular, list[tuple[Any, ...]]):
                 "  " * depth + step.name,
                 step.kind,
                 step.detail,
-                "/".join(g.name for g in step.groups),
+                "/".join(shown_name(g.name) for g in step.groups),
             )
             for depth, step in _outline(plan)
         ]

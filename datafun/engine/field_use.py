@@ -16,7 +16,7 @@ from datafun.engine.wanted import Everything, Needs
 from datafun.util.coroutines import unchecked
 from datafun.util.field_paths import outer_names
 from datafun.util.keys import Fields, identity
-from datafun.util.reprs import function_name
+from datafun.util.reprs import FunctionName
 
 #: These reach a function's variables without naming them.
 _FRAME_READERS = frozenset(
@@ -60,7 +60,7 @@ def fields_used(f: object) -> Needs:
     """What `f` reads of its first argument."""
     f = unchecked(f)
     found = _of_function(f, 0)
-    return replace(found, function=function_name(f)) if isinstance(found, Everything) else found
+    return replace(found, function=FunctionName(f)) if isinstance(found, Everything) else found
 
 
 def _of_function(f: object, position: int) -> Needs:

@@ -11,7 +11,7 @@ from datafun.engine.steps import Block, Node
 from datafun.engine.traits import PER_ELEMENT, Traits
 from datafun.util.codegen import define
 from datafun.util.coroutines import may_return_coroutine, refuse
-from datafun.util.reprs import function_name
+from datafun.util.reprs import function_text
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,7 +30,7 @@ class Inline(Node):
 
     @property
     def detail(self) -> str:
-        return function_name(self.f)
+        return function_text(self.f)
 
 
 @dataclass(frozen=True)

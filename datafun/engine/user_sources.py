@@ -17,7 +17,7 @@ from datafun.errors import RunError
 from datafun.serialize.attributes import plain_attributes
 from datafun.serialize.digest import digest
 from datafun.serialize.plain_json import is_json
-from datafun.util.reprs import function_name, shorten
+from datafun.util.reprs import function_text, shorten
 
 #: Takes what begins a pass over a user's elements, and gives those that the source is to have.
 Through: TypeAlias = Callable[[Callable[[], Iterable[Any]], StepContext], Iterable[Any]]
@@ -53,7 +53,7 @@ class IterableSource(UserSource[None]):
 
     @property
     def detail(self) -> str:
-        return function_name(self.data)
+        return function_text(self.data)
 
     def identify(self, partition: None) -> Any:
         return "its length", self.length()

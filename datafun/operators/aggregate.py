@@ -12,7 +12,7 @@ from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
 from datafun.util import arguments
 from datafun.util.keys import identity
-from datafun.util.reprs import function_name
+from datafun.util.reprs import function_text
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -47,7 +47,7 @@ class Aggregate(Reducing):
 
     @property
     def detail(self) -> str:
-        return function_name(self.agg)
+        return function_text(self.agg)
 
     def needs(self, wanted: Needs) -> Needs:
         return fields_used(self.agg)

@@ -12,7 +12,7 @@ from datafun.engine.steps import Attributes, Block, Node, grouped
 from datafun.engine.traits import Traits
 from datafun.serialize.attributes import plain_attributes
 from datafun.util import arguments
-from datafun.util.reprs import function_name, shorten
+from datafun.util.reprs import FunctionName, function_text, shorten
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -160,10 +160,10 @@ class CustomMethods(Fluent[T]):
         >>> dfn.load([0, 1, 2]).pipe(scaled, by=10).collect()
         [10, 20]
         """
-        with grouped(function_name(arguments.function("f", f))):
+        with grouped(FunctionName(arguments.function("f", f))):
             result = f(self, *args, **kwargs)  # type: ignore[arg-type]
         if not isinstance(result, Fluent):
             raise TypeError(
-                f"pipe needs {function_name(f)} to return a dataset, not {shorten(result)}"
+                f"pipe needs {function_text(f)} to return a dataset, not {shorten(result)}"
             )
         return result

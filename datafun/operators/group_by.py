@@ -27,7 +27,7 @@ from datafun.spill.external_sort import Sorter, Spill, check_survives
 from datafun.spill.first_places import FirstPlaces
 from datafun.spill.memory import Budget
 from datafun.util.keys import PLAIN_KEYS, key_names, settled
-from datafun.util.reprs import function_name
+from datafun.util.reprs import function_text
 
 _NOTHING = object()
 #: Distinct values that a group on disk keeps in a plain set.
@@ -86,7 +86,7 @@ class GroupBy(Spilling, Reducing):
 
     @property
     def detail(self) -> str:
-        return "" if self.measures.key is no_key else function_name(self.measures.key)
+        return "" if self.measures.key is no_key else function_text(self.measures.key)
 
     @property
     def can_combine(self) -> bool:

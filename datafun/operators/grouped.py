@@ -12,7 +12,7 @@ from datafun.spill import memory as sizes
 from datafun.util import arguments
 from datafun.util.keys import Key, identity, key_function, key_names
 from datafun.util.records import Record
-from datafun.util.reprs import function_name
+from datafun.util.reprs import function_text
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -30,7 +30,7 @@ class Grouped(Generic[T]):
         self._dataset, self._key, self._memory, self._name = dataset, key, memory, name
 
     def __repr__(self) -> str:
-        return f"<{self._dataset!r} grouped by {function_name(self._key)}: call agg or aggregate>"
+        return f"<{self._dataset!r} grouped by {function_text(self._key)}: call agg or aggregate>"
 
     def agg(self, /, **results: str | tuple[Key[T], Measure]) -> "Dataset[dict[str, Any]]":
         """A dict for each group. Each result is "count", or a field and a measure.

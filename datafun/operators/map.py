@@ -22,7 +22,7 @@ from datafun.util import arguments
 from datafun.util.coroutines import refuse, refusing_coroutines
 from datafun.util.counting import Counted
 from datafun.util.keys import identity
-from datafun.util.reprs import function_name, shorten
+from datafun.util.reprs import function_text, shorten
 from datafun.util.snapshots import snapshots
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class _Calling(Node):
 
     @property
     def detail(self) -> str:
-        return function_name(self.f)
+        return function_text(self.f)
 
     @cached_property
     def traits(self) -> Traits:

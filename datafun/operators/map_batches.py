@@ -23,7 +23,7 @@ from datafun.runtime.concurrent.workers import FunctionWorker, error_of
 from datafun.util import arguments
 from datafun.util.coroutines import refuse
 from datafun.util.origins import Locate, Place
-from datafun.util.reprs import function_name
+from datafun.util.reprs import function_text
 from datafun.util.snapshots import snapshot
 from datafun.workers.read_ahead import (
     Failed,
@@ -163,7 +163,7 @@ class MapBatches(Node):
 
     @property
     def detail(self) -> str:
-        return function_name(self.f)
+        return function_text(self.f)
 
     def settings(self) -> dict[str, Any]:
         return {"size": self.size, "format": self.format}

@@ -21,7 +21,7 @@ from datafun.spill.memory import Budget
 from datafun.util.codegen import define
 from datafun.util.keys import PLAIN_KEYS, key_names, reading, settled
 from datafun.util.records import is_record
-from datafun.util.reprs import function_name, shorten
+from datafun.util.reprs import function_text, shorten
 
 _ALL = Everything("hands whole records to its function")
 _ORDERS_LOOKED_AT = 100
@@ -122,7 +122,7 @@ class MapGroups(Spilling):
 
     @property
     def detail(self) -> str:
-        return f"{function_name(self.key)}, {function_name(self.f)}"
+        return f"{function_text(self.key)}, {function_text(self.f)}"
 
     def settings(self) -> dict[str, Any]:
         order = self.order_by and (key_names(self.order_by) or "a function")

@@ -40,7 +40,7 @@ from datafun.util.keys import (
     tuple_hint,
 )
 from datafun.util.records import as_record
-from datafun.util.reprs import function_name, shorten
+from datafun.util.reprs import function_text, shorten
 from datafun.util.snapshots import ReuseWatch
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Merge(Streaming):
 
     @property
     def detail(self) -> str:
-        return f"{function_name(self.left_key)}, {self.how}"
+        return f"{function_text(self.left_key)}, {self.how}"
 
     def settings(self) -> dict[str, Any]:
         keys = {"left_on": key_names(self.left_key), "right_on": key_names(self.right_key)}

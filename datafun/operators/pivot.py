@@ -26,6 +26,10 @@ class _Place:
         self.row, self.column = row, column
         self.__name__ = f"{function_name(row)}, {function_name(column)}"
 
+    @property
+    def _named_after(self) -> list[object]:
+        return [self.row, self.column]
+
     def __call__(self, record: Any) -> tuple[Any, Any]:
         return self.row(record), self.column(record)
 

@@ -18,7 +18,7 @@ from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
 from datafun.spill.leaders import Leaders
 from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names
-from datafun.util.reprs import function_name
+from datafun.util.reprs import function_text
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -47,7 +47,7 @@ class Sort(Spilling):
 
     @property
     def detail(self) -> str:
-        return "" if self.by is identity else function_name(self.by)
+        return "" if self.by is identity else function_text(self.by)
 
     def settings(self) -> dict[str, Any]:
         return {"by": key_names(self.by), **self.order.settings()}

@@ -3,8 +3,12 @@
 import re
 import reprlib
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, Self
+
+from datafun.util.lambda_source import LAMBDA, is_lambda_code, lambda_source
 
 
 class _Brief(reprlib.Repr):
@@ -28,6 +32,7 @@ class _Brief(reprlib.Repr):
 
 
 _BRIEF = _Brief()
+_LAMBDA_WIDTH = 60
 
 
 def clip(text: str, width: int) -> str:
@@ -45,10 +50,61 @@ def listing(values: Iterable[object], most: int = 40) -> str:
 
 
 def function_name(f: object) -> str:
-    """The name of a function. Never its repr, which may hold bound secrets."""
+    """The name of a function, which may be stored. Never its repr, which may hold bound secrets."""
     if not hasattr(f, "__name__") and "func" in dir(f):
         return function_name(f.func)  # type: ignore[attr-defined]
     return str(getattr(f, "__name__", type(f).__name__))
+
+
+def function_text(f: object) -> str:
+    """Its name or, for a lambda, its source. It is for people: no key or checkpoint may hold it."""
+    name = function_name(f)
+    if LAMBDA not in name:
+        return name
+    if isinstance(f, FunctionType) and is_lambda_code(f.__code__) and not hasattr(f, "__wrapped__"):
+        return clip(escaped(lambda_source(f) or name), _LAMBDA_WIDTH)
+    return ", ".join(map(function_text, _functions_in(f))) or name
+
+
+def _functions_in(wrapper: Any) -> Iterable[object]:
+    """Those that it has its name from. A wrapper of datafun's lists them in `_named_after`."""
+    if isinstance(wrapper, MethodType):
+        return [wrapper.__func__]
+    if isinstance(wrapper, partial) and function_name(wrapper.func) != function_name(wrapper):
+        # It has been named after an argument, as by `refusing_coroutines`.
+        return [each for each in wrapper.args if function_name(each) == function_name(wrapper)]
+    if hasattr(wrapper, "_named_after"):
+        return list(wrapper._named_after)
+    return [getattr(wrapper, name) for name in ("__wrapped__", "func") if hasattr(wrapper, name)][
+        :1
+    ]
+
+
+class FunctionName(str):
+    """A function's name, whose `function_text` is looked up only if it is shown.
+
+    It pickles as plain text, since the function may not pickle.
+    """
+
+    function: object
+
+    def __new__(cls, f: object) -> Self:
+        name = super().__new__(cls, function_name(f))
+        name.function = f if LAMBDA in name else None
+        return name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def shown_name(name: str) -> str:
+    f = name.function if isinstance(name, FunctionName) else None
+    return str(name) if f is None else function_text(f)
+
+
+def escaped(text: str) -> str:
+    """With escapes for line breaks, and for what a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def describe_error(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from datafun.errors import RunError
 from datafun.util import arguments
 from datafun.util.coroutines import is_async
 from datafun.util.fatal import as_fatal
-from datafun.util.reprs import describe_error, function_name, shorten
+from datafun.util.reprs import describe_error, function_name, function_text, shorten
 from datafun.util.snapshots import snapshot
 from datafun.workers.timeouts import off_the_clock
 from datafun.workers.workplace import Workplace, current_workplace
@@ -24,8 +24,12 @@ class PerWorker:
         self.factory, self.args, self.kwargs = factory, args, kwargs
         self.__name__ = function_name(factory)
 
+    @property
+    def _named_after(self) -> list[object]:
+        return [self.factory]
+
     def __repr__(self) -> str:
-        return f"per_worker({self.__name__})"  # its arguments may be secret
+        return f"per_worker({function_text(self)})"  # its arguments may be secret
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         workplace = current_workplace()
@@ -47,7 +51,7 @@ class PerWorker:
         if not callable(made):
             raise TypeError(
                 f"The factory of per_worker must give a function or an object with __call__, but "
-                f"{self.__name__} gave {shorten(made)}"
+                f"{function_text(self)} gave {shorten(made)}"
             )
         workplace.keep(key, made, partial(_close, made, workplace))
         return made
@@ -56,7 +60,9 @@ class PerWorker:
         """The calls that are already on their way do not try the factory again."""
 
         def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-            again = RunError(f"The factory {self.__name__} has failed: {describe_error(error)}")
+            again = RunError(
+                f"The factory {function_text(self)} has failed: {describe_error(error)}"
+            )
             raise as_fatal(again, repr(self)) from error
 
         workplace.keep(key, refuse, bool)

@@ -38,7 +38,7 @@ def test_it_names_the_function_that_keeps_every_field():
 def test_it_shows_late_decoding():
     assert EVENTS.filter(lambda r: r["ok"]).explain().splitlines()[1:] == [
         "    decodes 'ok' first",
-        "filter (<lambda>)",
+        'filter (lambda r: r["ok"])',
         "    decodes the other fields of what passes filter, if that pays",
     ]
 
@@ -49,7 +49,7 @@ def test_it_shows_what_runs_in_workers():
         "    in workers:",
         "        jsonl (absent.jsonl)",
         "            decodes 'ok', 'town'",
-        "        filter (<lambda>)",
+        '        filter (lambda r: r["ok"])',
         "        group_by (town), its first part",
         "group_by (town)",
     ]

@@ -10,7 +10,7 @@ from typing import Any
 
 from datafun.errors import warn
 from datafun.util import arguments
-from datafun.util.reprs import describe_error, function_name, shorten
+from datafun.util.reprs import describe_error, function_text, shorten
 
 _WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
@@ -80,14 +80,14 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
         except _LostDigitsError:
             raise CellError(
                 f"column {column!r} holds {shorten(cell)}, whose digits past the microsecond a "
-                f"{function_name(kind)} would lose. Leave it out of types= to keep the text, or "
+                f"{function_text(kind)} would lose. Leave it out of types= to keep the text, or "
                 "give datetime.fromisoformat there to cut them."
             ) from None
         except Exception as error:
             advice = f"{describe_error(error)}." if verbatim else _advice(kind, text, error)
             raise CellError(
                 f"column {column!r} holds {shorten(cell)}, which does not convert to "
-                f"{function_name(kind)}. {advice} If it means no value, list it in null_values=."
+                f"{function_text(kind)}. {advice} If it means no value, list it in null_values=."
             ) from error
 
     return convert

@@ -12,7 +12,7 @@ from typing import Any
 
 from datafun.runtime.concurrent.options import Calls, is_async
 from datafun.runtime.concurrent.workers import AsyncFunctionWorker, FunctionWorker, error_of
-from datafun.util.reprs import function_name
+from datafun.util.reprs import function_text
 from datafun.workers.executors import Threads
 from datafun.workers.process_calls import ProcessPool, shipped, width_of
 from datafun.workers.reader_thread import JOIN_TIMEOUT
@@ -132,7 +132,7 @@ def open_pool(f: Callable[[Any], Any], calls: Calls, label: str, resources: Exit
         return local
     in_process = Calls(timeout=calls.timeout) if calls.rate else calls
     new_worker = partial(FunctionWorker, in_process.guarded(f), packs_errors=True)
-    pickled = shipped(new_worker, f"The function {function_name(f)} of step {label!r}")
+    pickled = shipped(new_worker, f"The function {function_text(f)} of step {label!r}")
     processes = ProcessPool(pickled, width, calls.executor, label)
     if not calls.rate:
         resources.callback(processes.close)
