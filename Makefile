@@ -7,7 +7,7 @@ LOWEST := $(VENV)/lowest
 
 SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
 
-.PHONY: demo test test-newest test-lowest lint bench servers torch models
+.PHONY: demo test test-newest test-lowest lint bench notebooks servers torch models
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -49,6 +49,10 @@ BENCH_OPTIONS += $(if $(REPEAT),--repeat $(REPEAT))
 
 bench: $(VENV)/.installed-tokenizer $(if $(WITH_PEERS),$(PEERS)/.installed)
 	$(BIN)/python -m benchmarks $(strip $(BENCH_OPTIONS) $(AREAS))
+
+# Runs the notebooks, and stores their outputs in them. One of them needs `make servers`.
+notebooks: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.project.notebooks
 
 # PyTorch and torchdata, without which the tests of to_torch are skipped. They are large.
 torch: $(VENV)/.installed-dev
