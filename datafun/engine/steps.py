@@ -73,7 +73,10 @@ class Step(ABC):
 
     @property
     def detail(self) -> str:
-        """A few words that tell this step from others of its kind; never a secret."""
+        """A few words that tell this step from others of its kind; never a secret.
+
+        Where it names a function it may hold a lambda's source, and so must not be stored.
+        """
         return ""
 
     @property

@@ -15,8 +15,6 @@ from datafun.errors import collecting_warnings
 from datafun.operators.cache_file import FORMAT
 from datafun.serialize.digest import digest
 from datafun.serialize.fingerprint import Fingerprinter
-from datafun.util.lambda_source import LAMBDA
-from datafun.util.reprs import function_name
 
 #: The fields of steps that say how they run, and not what they give.
 _MANNER = frozenset(
@@ -58,7 +56,10 @@ class Key:
 
 def key_of(plan: Plan, version: Any) -> Key:
     hasher, steps = Fingerprinter(_stand_in), plan.walk()
-    outline = [[step.kind, step.settings(), _input_of(step)] for step in steps]
+    outline = [
+        [step.kind, step.settings(), step.detail if _is_leaf(step) and step.traits.portable else ""]
+        for step in steps
+    ]
     code = hasher.of(_code_of(plan)).hex()
     versions = _data_of(plan)
     data = hasher.of([version, versions]).hex()
@@ -103,14 +104,6 @@ def _stand_in(value: Any) -> Any:
 
 def _is_leaf(step: Step) -> bool:
     return isinstance(step, Source) and not step.inputs
-
-
-def _input_of(step: Step) -> str:
-    if not _is_leaf(step) or not step.traits.portable:
-        return ""
-    if isinstance(step, IterableSource) and LAMBDA in (name := function_name(step.data)):
-        return name  # its detail is the lambda's source, which must have no say in a cache's name
-    return step.detail
 
 
 def _code_of(plan: Plan, without: Collection[Step] = ()) -> list[Any]:
