@@ -19,7 +19,7 @@ from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
 from datafun.util.coroutines import refuse, refusing_coroutines
 from datafun.util.counting import Counted
-from datafun.util.reprs import function_name, shorten
+from datafun.util.reprs import function_text, shorten
 from datafun.util.snapshots import snapshots
 
 _PLAIN_CALLS = Calls()
@@ -43,7 +43,7 @@ class _Calling(Node):
 
     @property
     def detail(self) -> str:
-        return function_name(self.f)
+        return function_text(self.f)
 
     @cached_property
     def traits(self) -> Traits:
