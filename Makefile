@@ -7,7 +7,7 @@ LOWEST := $(VENV)/lowest
 
 SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
 
-.PHONY: demo test test-newest test-lowest lint bench servers torch models
+.PHONY: demo test test-newest test-lowest lint docs bench servers torch models
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The searchable site, in build/site. A warning, such as for a broken link, fails it.
+docs: $(VENV)/.installed-docs
+	$(BIN)/python -m docs.site.build
 
 # AREAS="core files" runs only those. QUICK=1 takes minutes, on small inputs and without peers.
 # BESIDE=<commit> compares the working tree with that commit, REPEAT=3 times each.
@@ -75,6 +79,10 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+$(VENV)/.installed-docs: $(VENV)/.installed
+	$(BIN)/pip install -q -e ".[docs]"
 	touch $@
 
 # The version is that in benchmarks/peers.txt.
