@@ -1,7 +1,16 @@
 """Sphinx's settings. Nothing is fetched, either to build the site or to view it."""
 
+import re
+import sys
+from unittest.mock import MagicMock
+
 import datafun
 from docs.site import reference
+
+# What `to_torch` returns is documented without PyTorch, which is large. Sphinx's own stand-in
+# answers to `__wrapped__`, so `inspect.unwrap` never ends on it.
+for module in "torch", "torch.utils.data", "torch.utils.data._utils":
+    sys.modules[module] = MagicMock(IterableDataset=object)
 
 project = "datafun"
 release = datafun.__version__
@@ -16,7 +25,6 @@ add_module_names = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = True
-autodoc_mock_imports = ["torch"]
 autoclass_content = "class"
 napoleon_numpy_docstring = False
 napoleon_use_ivar = True
@@ -31,5 +39,14 @@ html_show_copyright = False
 html_theme_options = {"top_of_page_buttons": []}
 
 
+def _allow_letters_after_code(app, what, name, obj, options, lines):
+    """reStructuredText needs an escaped space in `Outcome`s."""
+    text = re.sub(
+        r"(`[^`]+`)(\w?)", lambda m: f"{m[1]}\\ {m[2]}" if m[2] else m[1], "\n".join(lines)
+    )
+    lines[:] = text.split("\n")
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", _allow_letters_after_code)
     app.connect("env-check-consistency", reference.warn_of_missing_names)

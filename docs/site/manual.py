@@ -23,16 +23,20 @@ def toctree(names: Iterable[str], caption: str = "", hidden: bool = False) -> st
 
 
 def _navigation(index: str) -> str:
-    """A page belongs to the first section that lists it, in a table or a list."""
-    trees, placed = [], set()
-    for section in re.split(r"(?m)^(?=## )", index):
-        caption = section[3:].partition("\n")[0] if section.startswith("## ") else ""
-        rows = "\n".join(re.findall(r"(?m)^(?:\||-|\d+\.) .*", section))
-        names = [name for name in dict.fromkeys(_PAGE_BELOW.findall(rows)) if name not in placed]
-        placed.update(names)
-        if names:
-            trees.append(toctree(names, caption, hidden=True))
-    return "".join(trees)
+    """A page belongs to the first section that links to it, and else to the introduction."""
+    introduction, *sections = re.split(r"(?m)^## ", index)
+    group_of: dict[str, str] = {}
+    for section in sections:
+        for name in _PAGE_BELOW.findall(section):
+            group_of.setdefault(name, section.partition("\n")[0])
+    groups = {"": [name for name in _PAGE_BELOW.findall(introduction) if name not in group_of]}
+    for name, caption in group_of.items():
+        groups.setdefault(caption, []).append(name)
+    return "".join(
+        toctree(dict.fromkeys(names), caption, hidden=True)
+        for caption, names in groups.items()
+        if names
+    )
 
 
 def _with_links_of_the_site(text: str, page: Path, root: Path) -> str:
