@@ -18,14 +18,12 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = [".cache"]
 
 myst_heading_anchors = 4
-smartquotes = False  # it would turn the -- of a flag into a dash
+smartquotes_action = "D"  # dashes only: a quoted value must stay as it is typed
 
 default_role = "code"  # docstrings put code between single backticks
 add_module_names = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
-autodoc_inherit_docstrings = True
-autoclass_content = "class"
 napoleon_numpy_docstring = False
 napoleon_use_ivar = True
 toc_object_entries_show_parents = "hide"

@@ -70,7 +70,7 @@ def _entry(name: str) -> str:
         return _directive("autofunction", path)
     if value is not None and issubclass(value, BaseException):
         return _directive("autoexception", path, ":show-inheritance:")
-    options = [":members:", ":undoc-members:", ":special-members: __call__"]
+    options = [":members:", ":special-members: __call__"]
     if value is dfn.DatasetSource:
         options.append(":private-members: _generate_examples")
     return _directive("autoclass", path, *options)
