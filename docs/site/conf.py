@@ -1,5 +1,6 @@
 """Sphinx's settings. Nothing is fetched, either to build the site or to view it."""
 
+import inspect
 import re
 import sys
 from unittest.mock import MagicMock
@@ -30,6 +31,7 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"datafun {release}"
+pygments_dark_style = "github-dark"
 html_static_path = ["static"]
 html_css_files = ["site.css"]
 html_copy_source = False
@@ -38,13 +40,30 @@ html_theme_options = {"top_of_page_buttons": []}
 
 
 def _allow_letters_after_code(app, what, name, obj, options, lines):
-    """reStructuredText needs an escaped space in `Outcome`s."""
-    text = re.sub(
-        r"(`[^`]+`)(\w?)", lambda m: f"{m[1]}\\ {m[2]}" if m[2] else m[1], "\n".join(lines)
-    )
-    lines[:] = text.split("\n")
+    """reStructuredText needs an escaped space between code and a letter, as in a plural."""
+
+    def spaced(found):
+        code, letter = found.groups()
+        return rf"{code}\ {letter}" if letter else code
+
+    lines[:] = re.sub(r"(`[^`]+`)(\w?)", spaced, "\n".join(lines)).split("\n")
+
+
+def _leave_out_types_of_attributes(app, what, name, obj, options, lines):
+    lines[:] = [line for line in lines if not line.startswith(":vartype ")]
+
+
+def _take_signature_of_init(app, what, name, obj, options, signature, returned):
+    """A source's `__new__` takes anything, which says nothing."""
+    if what != "class" or not issubclass(obj, datafun.DatasetSource):
+        return None
+    _, *parameters = inspect.signature(obj.__init__).parameters.values()
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    return str(inspect.Signature(bare)), None
 
 
 def setup(app):
     app.connect("autodoc-process-docstring", _allow_letters_after_code)
+    app.connect("autodoc-process-docstring", _leave_out_types_of_attributes, priority=900)
+    app.connect("autodoc-process-signature", _take_signature_of_init)
     app.connect("env-check-consistency", reference.warn_of_missing_names)

@@ -90,10 +90,10 @@ def _path(kind: Any) -> str:
 def _id(id: str) -> Iterator[str]:
     source, config = dfn.DATASETS[id], dfn.CONFIGS[id]
     yield _heading(f'load("{id}")')
-    yield _directive("autoclass", _path(source))
-    yield _heading("Options", "-")
-    yield "Give these to `load` as keywords, or together as `config=`.\n"
+    yield "Give these options to `load` as keywords, or together as `config=`.\n"
     yield _directive("autoclass", _path(config))
+    if source.__name__ in dfn.__all__:
+        yield _directive("autoclass", _path(source))
 
 
 def _load() -> Iterator[str]:
