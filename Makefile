@@ -16,11 +16,11 @@ demo: $(VENV)/.installed
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(if $(DATAFUN_TEST_EVERYTHING),,-m "not slow")
 
-# Narrowing reads bytecode, which each Python changes. Needs micromamba.
+# Narrowing and showing lambdas read bytecode, which each Python changes. Needs micromamba.
 test-newest:
 	test -x $(NEWEST)/bin/python || micromamba create -qy -p $(abspath $(NEWEST)) -c conda-forge python pip
-	$(NEWEST)/bin/python -m pip install -q -e . hypothesis pytest pytest-timeout pytest-xdist
-	$(NEWEST)/bin/python -m pytest -q tests/narrowing/test_explain.py tests/narrowing/test_same_result.py
+	$(NEWEST)/bin/python -m pip install -q -e . hypothesis numpy pytest pytest-timeout pytest-xdist
+	$(NEWEST)/bin/python -m pytest -q tests/narrowing/test_explain.py tests/narrowing/test_same_result.py tests/display/test_lambdas.py
 
 # A quick part of the suite, on the lowest version of each package that pyproject.toml allows.
 LOWEST_TESTS := datafun tests/formats/json tests/formats/test_parquet.py tests/sinks/test_drift.py
