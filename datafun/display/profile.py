@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from datafun.display.tables import Share, Table, Tabular
 from datafun.engine.failures import Failure
 from datafun.engine.meter import Meter, Reading
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.util.reprs import clip
+from datafun.util.tabular import Share, Table, Tabular
 
 
 class Profile(Tabular, list[dict[str, Any]]):

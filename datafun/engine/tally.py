@@ -15,11 +15,11 @@ from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from datafun.engine.steps import Source, Step
+from datafun.util.tabular import Table, Tabular
 
 #: By a step, and "in" or "out".
 Counts: TypeAlias = Counter[tuple[Step, str]]
 Read: TypeAlias = Callable[[], Counts]
-Stats: TypeAlias = list[dict[str, Any]]
 _TELL_THEIR_LENGTH: tuple[type, ...] = type(iter([])), type(iter(range(0)))
 
 
@@ -146,9 +146,16 @@ class Gauge:
         return sys.maxsize - length_hint(self._ticks) + self._listed - length_hint(self._rest)
 
 
+class Stats(Tabular, list[dict[str, Any]]):
+    def _table(self) -> Table:
+        counts = "in", "out", "failures"
+        rows = [(row["step"], *(f"{row[name]:,}" for name in counts)) for row in self]
+        return Table(["step", *counts], rows)
+
+
 def stats_of(counts: Counts, labels: Mapping[Step, str], failures: Mapping[str, int]) -> Stats:
     """A source takes what it gives, and what fails there."""
-    stats = []
+    stats = Stats()
     for step, label in labels.items():
         given, failed = counts[step, "out"], failures.get(label, 0)
         taken = given + failed if isinstance(step, Source) else counts[step, "in"]

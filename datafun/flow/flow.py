@@ -7,7 +7,6 @@ from typing import Any, TypeVar, overload
 
 from datafun.dataset import Dataset
 from datafun.display.diagrams import Diagram, Sketch, sketch_of
-from datafun.display.tables import Table, Tabular
 from datafun.engine.plan import Plan
 from datafun.errors import FlowError
 from datafun.flow.parser import Edge, parse
@@ -20,6 +19,7 @@ from datafun.storage.routing import Path
 from datafun.util import arguments
 from datafun.util.keys import identity
 from datafun.util.reprs import function_name, listing, shorten
+from datafun.util.tabular import Table, Tabular
 
 F = TypeVar("F")
 

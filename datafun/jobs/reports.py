@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from datafun.display.tables import Table, Tabular
+from datafun.util.tabular import Table, Tabular
 
 
 @dataclass

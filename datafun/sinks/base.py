@@ -39,7 +39,7 @@ class Written:
             >>> dfn.load([0, 1, 2]).filter(bool).write("out.jsonl").stats[1]
             {'step': 'filter', 'in': 3, 'out': 2, 'failures': 0}
         """
-        return vars(self).get("_stats", [])  # type: ignore[no-any-return]
+        return vars(self).get("_stats", Stats())  # type: ignore[no-any-return]
 
     def _with_stats(self, stats: Stats) -> Self:
         """No field holds them, so that they take no part in comparing or unpacking it."""

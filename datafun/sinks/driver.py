@@ -48,7 +48,7 @@ def write(plan: Plan, sink: Sink, progress: bool | None) -> Written:
 
 def _with_stats(written: Written, sink: Sink, stats: Stats, refused: int) -> Written:
     own = {"step": sink.name, "in": stats[-1]["out"], "out": written.rows, "failures": refused}
-    return written._with_stats([*stats, own])
+    return written._with_stats(Stats([*stats, own]))
 
 
 class _Chunk:

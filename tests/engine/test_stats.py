@@ -1,3 +1,5 @@
+import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -95,3 +97,23 @@ def test_a_run_shows_how_far_it_is():
     with dfn.load(range(100)).filter(lambda n: n % 10 == 9).open() as run:
         next(run), next(run)
         assert table(run.stats) == {"iterable": (20, 20, 0), "filter": (20, 2, 0)}
+
+
+def stats_of_a_run(ds):
+    with ds.open() as run:
+        list(run)
+    return run.stats
+
+
+@pytest.mark.parametrize(
+    "stats_of", [stats_of_a_run, lambda ds: ds.write("out.jsonl").stats], ids=["run", "write"]
+)
+def test_stats_are_a_list_that_shows_as_a_table(stats_of):
+    stats = stats_of(dfn.load(range(2000)).filter(bool, name="<b>"))
+    plain = list(stats)
+    assert plain[1] == {"step": "<b>", "in": 2000, "out": 1999, "failures": 0}
+    assert stats == plain == json.loads(json.dumps(stats)) == pickle.loads(pickle.dumps(stats))
+    assert repr(stats) == repr(plain)
+    assert str(stats).splitlines()[2].split() == ["<b>", "2,000", "1,999", "0"]
+    assert ">&lt;b&gt;</td>" in stats._repr_html_()
+    assert ">1,999</td>" in stats._repr_html_()
