@@ -7,7 +7,7 @@ filled first.
 import os
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -46,6 +46,8 @@ class DiskCache(PartitionedSource[Any]):
 
     class_name: str = "DiskCache"
     folder: str
+    #: The folder as the user wrote it.
+    shown_path: str = field(compare=False)
     version: str | int | None
 
     @property
@@ -61,7 +63,7 @@ class DiskCache(PartitionedSource[Any]):
 
     @property
     def detail(self) -> str:
-        return self.folder
+        return self.shown_path
 
     def partitions(self, context: StepContext) -> Sequence[Visit]:
         visit = Visit(context, self.folder, self.version)
@@ -143,7 +145,7 @@ def disk_cache(plan: Plan, path: Any, version: Any, name: str) -> DiskCache:
         raise TypeError(f"version must be text or an integer, not {shorten(version)}")
     _check_input(plan, version)
     folder = os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
-    return DiskCache(inputs=(plan,), folder=folder, version=version, name=name)
+    return DiskCache(inputs=(plan,), folder=folder, shown_path=text, version=version, name=name)
 
 
 def _check_input(plan: Plan, version: str | int | None) -> None:

@@ -433,3 +433,17 @@ def test_an_element_that_does_not_pickle_is_named():
         dfn.load(put("a.txt", "a")).map(lambda _: threading.Lock()).cache(path="kept").collect()
     assert "from a.txt, line 1 on disk, as it does not pickle" in message(raised)
     assert kept() == []
+
+
+def test_the_folder_is_shown_as_it_was_written():
+    ds = dfn.load([1]).cache(path="kept")
+    assert repr(ds) == "<Dataset cache(kept)>"
+    assert "cache#40;kept#41;" in ds.visualize().mermaid
+
+
+def test_a_later_cache_does_not_depend_on_how_the_folder_was_written():
+    for path in "kept", os.path.abspath("kept"):
+        assert dfn.load([1]).cache(path=path).cache(path="later").collect() == [1]
+        os.makedirs("names", exist_ok=True)
+        shutil.copytree("later", "names", dirs_exist_ok=True)
+    assert sorted(os.listdir("names")) == sorted(os.listdir("later"))
