@@ -424,11 +424,25 @@ def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any])
         vars(config).update(values)
         return kind(config=config, **step)
     if all(each.kind is not Parameter.VAR_KEYWORD for each in parameters.values()):
+        if kind is _BUILT_IN.get(id):
+            _refuse_bucket_options(id, values)
         arguments.known_options(repr(id), values, parameters)
         for name, parameter in parameters.items():
             if parameter.default is Parameter.empty and name not in values:
                 raise TypeError(f"{id!r} needs the option {name}=")
     return kind(config=make(**values), **step)
+
+
+def _refuse_bucket_options(id: str, options: Iterable[str]) -> None:
+    twin = f"gcs-{id}"
+    if twin not in _BUILT_IN:
+        return
+    for option in options:
+        if option in GCSOptions.__dataclass_fields__:
+            raise TypeError(
+                f"{id!r} has no option {option!r}, but {twin!r} has. For a gs:// path, use "
+                f'load("{twin}", path=..., {option}=...).'
+            )
 
 
 def _listed_config(id: str, kind: type) -> Any:

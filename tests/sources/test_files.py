@@ -149,3 +149,11 @@ def test_csv_spectrum():
     for path in files:
         expected = json.loads(corpus(f"csv-spectrum/json/{path.stem}.json").read_bytes())
         assert dfn.load(path).collect() == expected, path.name
+
+
+@pytest.mark.parametrize("format", ["jsonl", "arrow"])
+def test_a_bucket_option_names_the_id_that_takes_it(format):
+    with pytest.raises(TypeError, match=rf"no option 'cache'.*load\(\"gcs-{format}\", .*cache="):
+        dfn.load(format, path="gs://data/a", cache=False)
+    with pytest.raises(TypeError, match="no option 'colums'. Did you mean 'columns'"):
+        dfn.load(format, path="gs://data/a", colums=["n"])
