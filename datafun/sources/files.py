@@ -23,7 +23,7 @@ from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS, Format
 from datafun.formats.text import TextOptions
 from datafun.sources.base import BuiltIn
-from datafun.sources.folders import FolderOptions, Folders
+from datafun.sources.folders import CSVFolderOptions, FolderOptions, Folders
 from datafun.sources.listing import Listing, endings
 from datafun.sources.option_docs import explain_options
 from datafun.sources.path_fields import PathFields
@@ -264,7 +264,7 @@ class TextDataset(FileDataset[str]):
 
 @explain_options
 @dataclass
-class CSVDatasetConfig(FolderOptions, CSVOptions, AnyStorageConfig):
+class CSVDatasetConfig(CSVFolderOptions, CSVOptions, AnyStorageConfig):
     """The options of `load("csv", ...)`.
 
     Example:

@@ -4,11 +4,11 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, Literal
 
 from datafun.errors import DataError
 from datafun.formats.base import Reader, as_setting
-from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
+from datafun.formats.csv.cell_types import CellError, TypeOptions, Types, converter
 from datafun.formats.hive import PARSERS, folders_of, typed_text
 from datafun.storage.base import File
 from datafun.storage.chained_urls import chain_of
@@ -21,7 +21,12 @@ from datafun.util.reprs import listing, shorten
 class FolderOptions:
     hive: bool | None = None
     where: Callable[[dict[str, Any]], object] | None = None
-    types: Mapping[str, Callable[[str], Any]] | None = None
+    types: Types = None
+
+
+@dataclass(kw_only=True)
+class CSVFolderOptions(FolderOptions):
+    types: Types | Literal["infer"] = None  # type: ignore[assignment]
 
 
 def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], Any]:
@@ -78,7 +83,7 @@ class Folders:
         self._types.check_types()
 
     @property
-    def types(self) -> Mapping[str, Any] | None:
+    def types(self) -> Types:
         return self._types.types
 
     def settings(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS
 from datafun.formats.text import TextOptions
 from datafun.sources.files import FileDataset, FilesConfig
-from datafun.sources.folders import FolderOptions
+from datafun.sources.folders import CSVFolderOptions, FolderOptions
 from datafun.sources.listing import Listing
 from datafun.sources.option_docs import explain_options
 from datafun.storage.atomic_file import AtomicFile
@@ -150,7 +150,7 @@ class GCSTextDataset(BucketDataset[str]):
 
 @explain_options
 @dataclass
-class GCSCSVDatasetConfig(FolderOptions, CSVOptions, GCSOptions, FilesConfig):
+class GCSCSVDatasetConfig(CSVFolderOptions, CSVOptions, GCSOptions, FilesConfig):
     """The options of `load("gcs-csv", ...)`.
 
     Example:

@@ -10,6 +10,7 @@ from datetime import date
 from typing import Any, Generic, Literal, Required, TypeAlias, TypedDict, TypeVar
 
 from datafun.engine.failures import OnError
+from datafun.formats.csv.cell_types import Types
 from datafun.paginate import Paginator
 
 #: Not a union: an id that may be one of several is left unchecked, as any other text is.
@@ -53,8 +54,6 @@ class WrongOptionsFor(Generic[Id, Unused]):
 
 _Names: TypeAlias = Iterable[str] | None
 _LocalPath: TypeAlias = str | os.PathLike[str]
-#: mypy takes the values of `{"day": date, "name": str.strip}` to be objects.
-_Types: TypeAlias = Mapping[str, object] | None
 
 
 class _Step(TypedDict, total=False):
@@ -89,7 +88,7 @@ class _Records(_Listed, total=False):
 
 
 class _GivenTypes(TypedDict, total=False):
-    types: _Types
+    types: Types
 
 
 class _Columns(TypedDict, total=False):
@@ -120,7 +119,7 @@ class _Lines(_Decoded, total=False):
 
 
 class _Delimited(_Table, _Decoded, total=False):
-    types: _Types | Literal["infer"]
+    types: Types | Literal["infer"]
     delimiter: str | None
     quotechar: str | None
     escapechar: str | None

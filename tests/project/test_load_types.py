@@ -23,7 +23,6 @@ WIDER = {
     "headers",
     "index",
     "null_values",
-    "types",
 }
 
 
@@ -69,6 +68,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal, assert_type
 from datafun import CSVDatasetConfig, Dataset, DeadLetters, load, paginate
+from datafun import GCSCSVDatasetConfig, ParquetDatasetConfig
 
 def numbers() -> Iterator[int]: yield 1
 async def words() -> AsyncIterator[str]: yield "a"
@@ -87,6 +87,11 @@ RIGHT = [
     'load("csv", path="a.csv", **options)',
     'load("csv", config={"path": "a.csv"})',
     'load("csv", config=CSVDatasetConfig("a.csv"))',
+    'load("csv", config=CSVDatasetConfig("a.csv", types="infer"))',
+    'load("csv", config=CSVDatasetConfig("a.csv", types={"day": date}))',
+    'load("csv", config=CSVDatasetConfig("a.csv", types=types))',
+    'load("gcs-csv", config=GCSCSVDatasetConfig("gs://data/a.csv", types="infer"))',
+    'load("parquet", config=ParquetDatasetConfig("lake", types={"day": date}))',
     'load("gcs-xlsx", path="gs://data/a.xlsx", sheet=1, anonymous=True)',
     'load("elk", host="example.com", index={"logs"}, start_isodate=date(2024, 5, 1))',
     'load("rest", path=text, paginate=paginate.Page(), headers={"N": 1}, auth_headers=None)',
@@ -112,6 +117,7 @@ WRONG = [
     'load("csv", path=3)',
     'load("jsonl", path="a.jsonl", delimiter=";")',
     'load("parquet", path="a.parquet", types="infer")',
+    'load("parquet", config=ParquetDatasetConfig("lake", types="infer"))',
     'load("gcs-csv", path="gs://data/a.csv", storage_options={})',
     'load("rest", url="https://example.com")',
     'load("rest", path="https://example.com", paginate="link")',

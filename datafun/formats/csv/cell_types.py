@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from math import isinf
-from typing import Any
+from typing import Any, TypeAlias
 
 from datafun.errors import warn
 from datafun.formats.fine_times import PAST_MICROSECONDS
 from datafun.util import arguments
 from datafun.util.reprs import describe_error, function_text, shorten
+
+#: Its values are types or functions of the text. `date` is no such function to a type checker,
+#: which also takes the values of `{"day": date, "name": str.strip}` to be objects.
+Types: TypeAlias = Mapping[str, object] | None
 
 _WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
@@ -35,7 +39,7 @@ class _LostDigitsError(ValueError):
 
 @dataclass(kw_only=True)
 class TypeOptions:
-    types: Mapping[str, Callable[[str], Any]] | None = None
+    types: Types = None
     decimal: str = "."
     thousands: str | None = None
     date_format: str | Mapping[str, str] | None = None
