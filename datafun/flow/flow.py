@@ -11,6 +11,7 @@ from datafun.engine.plan import Plan
 from datafun.errors import FlowError
 from datafun.flow.parser import Edge, parse
 from datafun.flow.wiring import MERGED, feeds, parameters_of
+from datafun.formats.frames import table_rows
 from datafun.registry import load
 from datafun.runtime.branches.branch import Branch, Route
 from datafun.runtime.branches.channels import Inbox, Inlet
@@ -32,13 +33,19 @@ class _Stats(Tabular, dict[str, dict[str, int]]):
         )
 
 
+def _elements_from(call: Callable[[], Any]) -> Any:
+    """A loop over a data frame would give its columns, not its rows."""
+    made = call()
+    return load(made) if table_rows(made) else made
+
+
 class Flow:
     """Steps that run at the same time, connected as a text describes.
 
     Each step runs once, on its own thread. It is a dataset, a function of no arguments, or a
     function of datasets. A function with one parameter gets all its inputs merged. With several,
     each gets the outcome or the step of its name. A step that feeds others returns or yields their
-    elements.
+    elements, or returns a data frame, whose rows they get.
 
     Args:
         text: The connections, in lines such as `A --> B --> C`. `A --[x]--> B` sends B the value of
@@ -154,7 +161,11 @@ class Flow:
         if both := [branch.name for branch in last if branch.name in kept]:
             raise FlowError(f"{listing(both)} names both a last step and a result. Rename one.")
         self._branches = list(steps.values())
-        Supervisor([*feeders.values(), *self._branches], "flow's step").run(progress)
+        branches = [*feeders.values(), *self._branches]
+        for branch in branches:
+            if branch.routes:
+                branch.call = partial(_elements_from, branch.call)
+        Supervisor(branches, "flow's step").run(progress)
         return {branch.name: branch.result for branch in last} | kept
 
     def _feeders(

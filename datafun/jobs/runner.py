@@ -14,6 +14,7 @@ from datafun.engine.failures import Failure
 from datafun.engine.passes import iterate
 from datafun.engine.planner.check import uses_up_input
 from datafun.errors import RunError
+from datafun.formats.frames import table_rows
 from datafun.jobs.encoding import encode_result, join_results
 from datafun.jobs.ledger import Entry, Ledger
 from datafun.jobs.reports import Report
@@ -78,11 +79,15 @@ class _AsyncProcessor(_Processor):
 
 
 def _listed(made: Any) -> list[Any]:
-    if made is not None and (
-        isinstance(made, str | bytes | Mapping) or not isinstance(made, Iterable)
-    ):
+    if made is None:
+        return []
+    if type(made) is list:
+        return made
+    if table_rows(made):  # a loop over a data frame would give its columns
+        return load(made).collect(progress=False)
+    if isinstance(made, str | bytes | Mapping) or not isinstance(made, Iterable):
         raise TypeError(f"process must yield its results, but returned {shorten(made)}")
-    return [] if made is None else list(made)
+    return list(made)
 
 
 def _outcome(signal: Exception) -> tuple[str, Any]:

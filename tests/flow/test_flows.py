@@ -259,3 +259,12 @@ def test_a_dataset_that_outlives_its_branch_says_so():
     parts = dfn.load(range(9)).fork(parts=lambda ds: ds.split({"all": 1}))["parts"]
     with pytest.raises(dfn.DatafunError, match="has ended"):
         parts["all"].count()
+
+
+def test_a_data_frame_feeds_its_rows_and_stays_whole_as_a_result():
+    import pandas
+
+    frame, rows = pandas.DataFrame({"n": [1, 2]}), [{"n": 1}, {"n": 2}]
+    assert dfn.Flow("[x] --> B", {"B": list}).run({"x": frame}) == {"B": rows}
+    assert dfn.Flow("A --> B", {"A": lambda: frame, "B": list}).run() == {"B": rows}
+    assert dfn.Flow("[x] --> B", {"B": lambda _: frame}).run({"x": []})["B"] is frame

@@ -353,3 +353,17 @@ def test_ctrl_c_inside_a_statement():
         event.remove(Engine, "after_cursor_execute", interrupt_once)
     assert job.status()["state"] == "interrupted"
     assert job.results().count() == job.status()["processed"] > 0
+
+
+def test_a_returned_data_frame_gives_its_rows_as_results():
+    import pandas
+
+    class Frames(dfn.Job):
+        key = "id"
+
+        def process(self, item):
+            return pandas.DataFrame({"n": [item["id"], 0]})
+
+    job = Frames("frames.db")
+    job.run([{"id": 7}])
+    assert job.results().collect() == [{"n": 7}, {"n": 0}]
