@@ -12,10 +12,11 @@ from datafun.engine.steps import Source
 from datafun.formats.base import Part
 from datafun.incremental.tracker import Tracker
 from datafun.serialize.digest import digest
-from datafun.sources.files import FileSource
-from datafun.sources.gcs import _DownloadSource
+from datafun.sources.file_source import FileSource
+from datafun.sources.gcs import DownloadSource
+from datafun.sources.sparing import sparing_storage
 from datafun.sources.whole_files import WholeFiles
-from datafun.storage.base import File, Storage
+from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
 from datafun.storage.zip_archives import Member
 
@@ -43,6 +44,10 @@ def _version(file: File) -> str | None:
 
 def _is_new(name: str, version: str | None, delivered: Versions) -> bool:
     return version is None or delivered.get(name) != version
+
+
+def _is_new_file(delivered: Versions, file: File) -> bool:
+    return _is_new(_name(file), _version(file), delivered)
 
 
 def versions_after(delivered: Versions, listings: list[Versions]) -> Versions:
@@ -84,30 +89,12 @@ class NewFiles:
         ]
 
 
-class _SparingStorage(LocalStorage):
-    """Its listing opens no file that was delivered."""
-
-    def __init__(self, delivered: Versions) -> None:
-        self._delivered = delivered
-
-    def may_be_read(self, file: File) -> bool:
-        return _is_new(_name(file), _version(file), self._delivered)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Each file takes its storage to a worker, which only reads.
-        return LocalStorage, ()
-
-
-def _sparing(storage_for: Callable[[str], Storage], delivered: Versions, path: str) -> Storage:
-    storage = storage_for(path)
-    return _SparingStorage(delivered) if isinstance(storage, LocalStorage) else storage
-
-
 def of_new_files(plan: Plan, new_picker: Callable[[Source], NewFiles]) -> Plan:
     source = plan.source
-    if isinstance(source, FileSource | WholeFiles | _DownloadSource) and source.picker is None:
+    if isinstance(source, FileSource | WholeFiles | DownloadSource) and source.picker is None:
         picker = new_picker(source)
-        storage_for = partial(_sparing, source.listing.storage_for, picker.delivered)
+        is_new = partial(_is_new_file, picker.delivered)
+        storage_for = partial(sparing_storage, source.listing.storage_for, is_new)
         listing = replace(source.listing, storage_for=storage_for)
         return Plan(replace(source, listing=listing, picker=picker), plan.nodes)
     if source.inputs and (source.traits.passes_records or source.traits.has_workers):

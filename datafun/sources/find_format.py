@@ -6,29 +6,18 @@ from functools import partial
 from datafun.errors import UnrecognizedDatasetError, warn
 from datafun.formats.registry import format_of, known_extensions
 from datafun.sources.listing import Listing
-from datafun.storage.base import File, Storage
-from datafun.storage.local import LocalStorage
+from datafun.sources.sparing import sparing_storage
+from datafun.storage.base import Storage
 from datafun.storage.zip_archives import is_zip
 from datafun.util.reprs import listing
-
-
-class _Unopened(LocalStorage):
-    def may_be_read(self, file: File) -> bool:
-        return False
-
-
-def _for_names(storage_for: Callable[[str], Storage], path: str) -> Storage:
-    storage = storage_for(path)
-    return _Unopened() if isinstance(storage, LocalStorage) else storage
 
 
 def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], hive: bool) -> str:
     """Lists only the paths that have no extension of their own."""
     names = [path for path in paths if format_of(path)]
     others = tuple(path for path in paths if not format_of(path))
-    unnamed = Listing(
-        others, partial(_for_names, storage_for), is_hive=hive, offers_missing_ok=False
-    )
+    opening_none = partial(sparing_storage, storage_for, lambda file: False)
+    unnamed = Listing(others, opening_none, is_hive=hive, offers_missing_ok=False)
     if unnamed.paths or not paths:
         names += (file.path for file in unnamed.data_files(lambda doubt: None))
     if not hive and not any(map(format_of, names)):  # such as a README above a lake's folders
@@ -38,7 +27,9 @@ def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], h
     shown = Listing(paths, storage_for)
     if not examples:
         example = f", such as {unknown}," if unknown else ""
-        archives = "For archives, give a path that ends with .zip. " * is_zip(unknown or "")
+        archives = (
+            "For archives, give a path that ends with .zip. " if is_zip(unknown or "") else ""
+        )
         raise UnrecognizedDatasetError(
             f"No file of {shown}{example} has one of the extensions {known_extensions()}. "
             f"{archives}"

@@ -43,7 +43,7 @@ class BucketDataset(FileDataset[T]):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _DownloadSource(PartitionedSource[File]):
+class DownloadSource(PartitionedSource[File]):
     listing: Listing
 
     @property
@@ -117,7 +117,7 @@ class GCSDataset(BucketDataset[str]):
     _id = "gcs"
 
     def _source(self, **step: Any) -> Source:
-        return _DownloadSource(listing=self._listing(self.config.allowed_extensions), **step)
+        return DownloadSource(listing=self._listing(self.config.allowed_extensions), **step)
 
 
 @explain_options

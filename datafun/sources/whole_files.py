@@ -17,7 +17,8 @@ from datafun.errors import DatafunError
 from datafun.formats.base import Extensions
 from datafun.formats.compression import GZIP
 from datafun.serialize.digest import digest
-from datafun.sources.files import AnyStorageConfig, FileDataset, fingerprints_of, release_after_run
+from datafun.sources.file_source import fingerprints_of, release_after_run
+from datafun.sources.files import AnyStorageConfig, FileDataset
 from datafun.sources.listing import Listing
 from datafun.sources.option_docs import explain_options
 from datafun.storage.base import File
