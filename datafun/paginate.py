@@ -13,13 +13,13 @@ from typing import Any, ClassVar
 
 from datafun.errors import DataError, warn
 from datafun.util import arguments
+from datafun.util.field_paths import ABSENT
 from datafun.util.keys import field_path
 from datafun.util.page_signs import is_odata_option, larger_total, sign_of_more
 from datafun.util.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
 
-ABSENT: Any = object()
 _LINK = re.compile(r'<([^>]*)>((?:[^",]|"(?:[^"\\]|\\.)*")*)')
 _PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s;]*))')
 
@@ -86,8 +86,10 @@ class Paginator(ABC):
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name in ("start", "param"):
-                (arguments.integer if name == "start" else arguments.names)(name, value)
+            if name == "start":
+                arguments.integer(name, value)
+            elif name == "param":
+                arguments.names(name, value)
             elif name != "carry" and (value is not None or name == "path"):
                 field_path(name, value)
 

@@ -53,11 +53,9 @@ def arrange(
     for spot in spots:
         rows[spot.row].append(spot)
     for sweep in range(2 * _SWEEPS + 1):
-        for row in reversed(rows) if sweep % 2 else rows:
-            _place(
-                row,
-                {s: fmean(n.x for n in (s.below if sweep % 2 else s.above) or [s]) for s in row},
-            )
+        is_upwards = sweep % 2 == 1
+        for row in reversed(rows) if is_upwards else rows:
+            _place(row, {spot: _wanted_x(spot, is_upwards) for spot in row})
     left, top = min((spot.x - spot.width / 2 for spot in spots), default=0), 0.0
     for row in rows:
         height = max((spot.height for spot in row), default=0)
@@ -77,13 +75,18 @@ def _assign_rows(
     for start, end, label in edges:
         before[end].append((start, 2 if label else 1))
         after[start].append((end, 2 if label else 1))
-    for key in TopologicalSorter(
-        {k: [start for start, _ in v] for k, v in before.items()}
-    ).static_order():
+    starts = {key: [start for start, _ in links] for key, links in before.items()}
+    for key in TopologicalSorter(starts).static_order():
         boxes[key].row = max((boxes[start].row + rows for start, rows in before[key]), default=0)
     for key, box in boxes.items():  # a source stands just above its first reader
         if not before[key] and after[key]:
             box.row = min(boxes[end].row - rows for end, rows in after[key])
+
+
+def _wanted_x(spot: Spot, is_upwards: bool) -> float:
+    """The middle of its neighbours in the row that was placed last."""
+    neighbours = spot.below if is_upwards else spot.above
+    return fmean(each.x for each in neighbours or [spot])
 
 
 def _place(row: list[Spot], wanted: Mapping[Spot, float]) -> None:

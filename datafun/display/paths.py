@@ -44,7 +44,9 @@ class Node(Generic[T]):
     @property
     def notes(self) -> list[str]:
         notes = ["too deep to open, or holds itself"] if self.is_cut else []
-        return notes + [f"paths past the first {_MOST_NESTED:,} are left out"] * self.lacks_paths
+        if self.lacks_paths:
+            notes.append(f"paths past the first {_MOST_NESTED:,} are left out")
+        return notes
 
 
 class Found(NamedTuple):
@@ -55,7 +57,9 @@ class Found(NamedTuple):
 
 
 def key_text(key: Any) -> str:
-    return key if isinstance(key, str) else shorten(key) if type(key) is int else str(key)
+    if isinstance(key, str):
+        return key
+    return shorten(key) if type(key) is int else str(key)
 
 
 class Paths(Generic[T]):

@@ -58,7 +58,7 @@ class Summary(Tabular, list[tuple[Any, ...]]):
         return Table(["step", "kind", "", "group"][:width], [row[:width] for row in self._rows])
 
 
-def type_name(kind: Any) -> str:
+def _type_name(kind: Any) -> str:
     return kind.__name__ if isinstance(kind, type) else str(kind)
 
 
@@ -83,7 +83,7 @@ class Schema(Tabular, dict[str, Any]):
 
     def _table(self) -> Table:
         if self._rows is None:
-            rows = [(name, type_name(kind)) for name, kind in self["features"].items()]
+            rows = [(name, _type_name(kind)) for name, kind in self["features"].items()]
             return Table(["field", "type"], [*rows, *self._others])
         headings = ["field", "type", "occurs", "shape", "notes"]
         return Table(headings, self._rows).without_empty_columns()

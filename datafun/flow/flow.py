@@ -154,9 +154,8 @@ class Flow:
         kept: dict[str, list[Any]] = {edge.label: [] for edge in edges if not edge.reader}
         for maker, label in dict.fromkeys((edge.maker, edge.label) for edge in edges):
             own = (inbox for edge, inbox in inboxes if (edge.maker, edge.label) == (maker, label))
-            (steps[maker] if maker else feeders[label]).connect(
-                label, Route(list(own), kept.get(label))
-            )
+            sender = steps[maker] if maker else feeders[label]
+            sender.connect(label, Route(list(own), kept.get(label)))
         last = [branch for branch in steps.values() if not branch.routes]
         if both := [branch.name for branch in last if branch.name in kept]:
             raise FlowError(f"{listing(both)} names both a last step and a result. Rename one.")
@@ -182,9 +181,8 @@ class Flow:
                 raise FlowError(
                     f"No step makes [{label}]. Feed it with run(inputs={{{label!r}: ...}})."
                 )
-            if isinstance(given := inputs[label], str | bytes | Mapping) or not isinstance(
-                given, Iterable
-            ):
+            given = inputs[label]
+            if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
                 raise TypeError(
                     f"inputs[{label!r}] must be a dataset or a list, not {shorten(given)}"
                 )
@@ -202,9 +200,8 @@ class Flow:
         for name, branch in branches.items():
             step, given = steps[name], {}
             f = partial(identity, step) if isinstance(step, Dataset) else step
-            for parameter, edges in feeds(
-                name, f, [e for e in self._graph.edges if e.reader == name]
-            ).items():
+            incoming = [edge for edge in self._graph.edges if edge.reader == name]
+            for parameter, edges in feeds(name, f, incoming).items():
                 inbox = Inbox(branch)
                 ends += [(edge, inbox) for edge in edges]
                 given[parameter] = load([])._derive(Plan(Inlet.of(inbox, parameter or "input")))

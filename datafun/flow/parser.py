@@ -93,11 +93,13 @@ class _Parser:
                 label = self._label()
             self._take("-->")
             if self._next == "[" and not (is_label or is_labelled):
-                self.edges.append(Edge(name, name := self._label(), None))
-                is_label = True
+                following = self._label()
+                self.edges.append(Edge(name, following, None))
+                name, is_label = following, True
             else:
-                self.edges.append(Edge(None if is_label else name, label, name := self._step()))
-                is_label = False
+                following = self._step()
+                self.edges.append(Edge(None if is_label else name, label, following))
+                name, is_label = following, False
 
 
 def _joined(edges: list[Edge], steps: list[str]) -> list[Edge]:
@@ -109,9 +111,8 @@ def _joined(edges: list[Edge], steps: list[str]) -> list[Edge]:
     for edge in edges:
         kin = by_label[edge.label]
         makers = [edge.maker] if edge.maker else [each.maker for each in kin if each.maker]
-        makers += [edge.label] * (
-            not edge.maker and edge.label in steps and edge.label != edge.reader
-        )
+        if not edge.maker and edge.label in steps and edge.label != edge.reader:
+            makers.append(edge.label)  # `[A] --> B` reads the step A
         readers = [edge.reader] if edge.reader else [each.reader for each in kin if each.reader]
         joined += (Edge(m, edge.label, r) for m in makers or [None] for r in readers or [None])  # type: ignore[list-item]
     return list(dict.fromkeys(joined))

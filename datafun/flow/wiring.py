@@ -24,26 +24,21 @@ def parameters_of(f: Callable[..., Any]) -> list[Parameter] | None:
         return None
 
 
+def _edges_named(name: str, edges: list[Edge]) -> list[Edge]:
+    """Those of the outcome with that name, or else of the step."""
+    of_outcome = [edge for edge in edges if edge.label == name]
+    return of_outcome or [edge for edge in edges if edge.maker == name]
+
+
 def feeds(step: str, f: Callable[..., Any], edges: list[Edge]) -> dict[str, list[Edge]]:
     parameters = parameters_of(f)
     if parameters is None:
         return {MERGED: edges} if edges else {}
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     required = [p.name for p in named if p.default is p.empty]
-    fed = {
-        p.name: found
-        for p in named
-        if (
-            found := [e for e in edges if e.label == p.name]
-            or [e for e in edges if e.maker == p.name]
-        )
-    }
-    if (
-        edges
-        and parameters
-        and parameters[0].kind in _BY_POSITION
-        and {*required, *fed} <= {parameters[0].name}
-    ):
+    fed = {p.name: found for p in named if (found := _edges_named(p.name, edges))}
+    has_positional = bool(parameters) and parameters[0].kind in _BY_POSITION
+    if edges and has_positional and {*required, *fed} <= {parameters[0].name}:
         return {MERGED: edges}
     if edges and len(parameters) == len(named) == 1:  # keyword-only
         return {named[0].name: edges}

@@ -18,6 +18,7 @@ from datafun.serialize.values import decode_exactly, encode_exactly
 from datafun.util.reprs import describe_error, shorten
 
 _LONGEST_KEY = 200
+_PICKLED = "pickle:"
 _to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
@@ -45,13 +46,15 @@ def join_results(encoded: list[bytes]) -> str:
     for each in encoded:
         if each[:1] == pickle.PROTO:
             results = [(pickle.loads if x[:1] == pickle.PROTO else _from_json)(x) for x in encoded]
-            return "pickle:" + b64encode(dumps(results)).decode()
+            return _PICKLED + b64encode(dumps(results)).decode()
     return f"[{b','.join(encoded).decode()}]"
 
 
 def decode_results(text: str) -> list[Any]:
-    is_pickled = text.startswith("pickle:")
-    results: list[Any] = pickle.loads(b64decode(text[7:])) if is_pickled else _from_json(text)
+    if text.startswith(_PICKLED):
+        results: list[Any] = pickle.loads(b64decode(text.removeprefix(_PICKLED)))
+    else:
+        results = _from_json(text)
     return results
 
 

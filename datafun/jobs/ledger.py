@@ -139,7 +139,7 @@ class Ledger:
                     self._add_failure(key, DataError(problem), item, is_conflict=True)
             self.report.unchanged += len(left_alone)
             self._clear(left_alone)
-        work = [each[3] for each in due]
+        work = [item for _, _, _, item in due]
         copy = _untouched(work)
         return [(key, content, id, copy, at) for at, (key, content, id, _) in enumerate(due)], work
 
@@ -151,8 +151,9 @@ class Ledger:
             self.commit()
 
     def record_failure(self, entry: Entry, error: Exception) -> None:
+        key, _, _, copies, at = entry
         with self._lock:
-            self._add_failure(entry[0], error, entry[3]()[entry[4]])
+            self._add_failure(key, error, copies()[at])
             self.record(entry, "failed", None)
 
     def _add_failure(
@@ -207,16 +208,16 @@ class Ledger:
             hashes = [{"row": id, "content": content} for id, content in self._rehashed.items()]
             execute(update(items).where(items.c.id == bindparam("row")), hashes)
         new = [
-            (job, e[0], e[1], version, status, results, run)
-            for e, status, results in self._outcomes
-            if e[2] is None
+            (job, key, content, version, status, results, run)
+            for (key, content, id, _, _), status, results in self._outcomes
+            if id is None
         ]
         if new:
             self._store.connection.exec_driver_sql(self._insert, new)
         changes = [
-            {"row": e[2], "content": e[1], "status": status, "new": results}
-            for e, status, results in self._outcomes
-            if e[2] is not None
+            {"row": id, "content": content, "status": status, "new": results}
+            for (_, content, id, _, _), status, results in self._outcomes
+            if id is not None
         ]
         for chunk in chunks(changes, _LOOKUP):
             old = select(items, literal(run)).where(items.c.id.in_([each["row"] for each in chunk]))
@@ -228,10 +229,11 @@ class Ledger:
     def _write_failures(self) -> None:
         c, cleared = failures.c, list(self._cleared)
         if self._had_failures:
-            cleared += (key for entry, _, _ in self._outcomes for key in (entry[0], f"?{entry[1]}"))
-        # A retry does not see the source, so it cannot know that a conflict is over.
+            for (key, content, _, _, _), _, _ in self._outcomes:
+                cleared += key, f"?{content}"
         earlier = [c.job == self._job, c.run != self.run, c.cleared_by.is_(None)]
-        earlier += [~c.is_conflict] * self._is_retry
+        if self._is_retry:  # it does not see the source, so it cannot know that a conflict is over
+            earlier.append(~c.is_conflict)
         for keys in chunks(cleared, _LOOKUP):
             self._store.execute(
                 update(failures).where(*earlier, c.key.in_(keys)).values(cleared_by=self.run)

@@ -84,7 +84,7 @@ def _listed(made: Any) -> list[Any]:
     if type(made) is list:
         return made
     if table_rows(made):  # a loop over a data frame would give its columns
-        return load(made).collect(progress=False)
+        return list(load(made))
     if isinstance(made, str | bytes | Mapping) or not isinstance(made, Iterable):
         raise TypeError(f"process must yield its results, but returned {shorten(made)}")
     return list(made)
@@ -138,7 +138,7 @@ class Chain:
         earlier = (self._jobs[kind] for kind in _linked(job, "depends"))
         return not job.incremental or any(map(self.is_stateful, earlier))
 
-    def run(self, items: Dataset[Any], is_retry: bool = False) -> Report:
+    def run(self, items: Dataset[Any], is_retry: bool) -> Report:
         names = sorted(kind.__name__ for kind in self._jobs)
         database = self._first._database
         with Store.opened(database) as self._store, ExitStack() as locks:

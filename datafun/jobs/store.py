@@ -161,8 +161,7 @@ class Store:
             return Status.of(job)
         state = last.state
         if state == "running":
-            with suppress(RunError, OSError), ExitStack() as held:
-                held.enter_context(self.locked(job, timeout=0))
+            with suppress(RunError, OSError), self.locked(job, timeout=0):
                 last = self.execute(latest).first()  # it may have ended just now
                 state = "killed" if last.state == "running" else last.state
         standing = failures.c.job == job, failures.c.cleared_by.is_(None)

@@ -2,7 +2,7 @@
 
 import pickle
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent, T
@@ -11,9 +11,6 @@ from datafun.engine.passes import iterate, run_scope
 from datafun.engine.plan import Plan
 from datafun.engine.planner.cut_for_workers import is_portable
 from datafun.util.extras import require
-
-if TYPE_CHECKING:
-    pass
 
 
 def _partition(plan: bytes) -> list[Any]:

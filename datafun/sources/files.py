@@ -95,7 +95,7 @@ class TextDataset(FileDataset[str]):
 
 @explain_options
 @dataclass
-class CSVDatasetConfig(CSVFolderOptions, CSVOptions, AnyStorageConfig):
+class CSVDatasetConfig(CSVFolderOptions, CSVOptions, AnyStorageConfig):  # type: ignore[misc]
     """The options of `load("csv", ...)`.
 
     Example:

@@ -26,6 +26,8 @@ class FolderOptions:
 
 @dataclass(kw_only=True)
 class CSVFolderOptions(FolderOptions):
+    """Wider than `TypeOptions`, as the CSV reader takes "infer" out before it converts."""
+
     types: Types | Literal["infer"] = None  # type: ignore[assignment]
 
 

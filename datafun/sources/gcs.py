@@ -150,7 +150,7 @@ class GCSTextDataset(BucketDataset[str]):
 
 @explain_options
 @dataclass
-class GCSCSVDatasetConfig(CSVFolderOptions, CSVOptions, GCSOptions, FilesConfig):
+class GCSCSVDatasetConfig(CSVFolderOptions, CSVOptions, GCSOptions, FilesConfig):  # type: ignore[misc]
     """The options of `load("gcs-csv", ...)`.
 
     Example:

@@ -155,5 +155,5 @@ def test_csv_spectrum():
 def test_a_bucket_option_names_the_id_that_takes_it(format):
     with pytest.raises(TypeError, match=rf"no option 'cache'.*load\(\"gcs-{format}\", .*cache="):
         dfn.load(format, path="gs://data/a", cache=False)
-    with pytest.raises(TypeError, match="no option 'colums'. Did you mean 'columns'"):
+    with pytest.raises(TypeError, match=r"no option 'colums'\. Did you mean 'columns'"):
         dfn.load(format, path="gs://data/a", colums=["n"])

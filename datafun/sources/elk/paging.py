@@ -73,11 +73,10 @@ class _Page:
 
     def hits(self) -> list[bytes]:
         shards, clusters = self._answer._shards or {}, self._answer._clusters or {}
+        answered = shards.get("successful", 0) + shards.get("skipped", 0)
         if self._answer.timed_out:
             problem = "the search timed out. Remove or raise the query's timeout"
-        elif shards.get("failed") or shards.get("successful", 0) + shards.get(
-            "skipped", 0
-        ) < shards.get("total", 0):
+        elif shards.get("failed") or answered < shards.get("total", 0):
             problem = f"some shards failed: {shorten(shards.get('failures') or shards, 600)}"
         elif any(clusters.get(state) for state in ("skipped", "partial", "failed")):
             problem = f"some clusters failed: {shorten(clusters)}"
@@ -168,7 +167,9 @@ class Search:
                 key, given, total = position(len(hits))
             # Documents may have been deleted meanwhile, so the total is asked for again.
             given += len(hits)
-            if given < total and given < (total := fetch(size=0, track_total_hits=True).total):
+            if given < total:
+                total = fetch(size=0, track_total_hits=True).total
+            if given < total:
                 raise _short(asked, given, total, "If the index changed meanwhile, run again.")
 
 

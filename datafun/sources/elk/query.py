@@ -26,7 +26,8 @@ _CONSOLE = re.compile(
 def pageable(body: Any, origin: str) -> Body:
     if not isinstance(body, Mapping):
         raise DataError(f'{origin} must be a body such as {{"query": ...}}, not {shorten(body)}')
-    for name in (*_REFUSED, *["from"] * (body.get("from") not in (None, 0, "0"))):
+    skips_hits = body.get("from") not in (None, 0, "0")
+    for name in (*_REFUSED, "from") if skips_hits else _REFUSED:
         if name in body:
             raise DataError(
                 f"{origin} holds {name!r}, which would cut the result short when it is paged. "
@@ -48,7 +49,9 @@ def _iso(value: Any) -> str:
 def read_body(file: File) -> Body:
     def as_json(found: re.Match[str]) -> str:
         long = found["long"]
-        return found["short"] or "" if long is None else json.dumps(long) + "\n" * long.count("\n")
+        if long is None:
+            return found["short"] or ""
+        return json.dumps(long) + "\n" * long.count("\n")  # so that errors name the right line
 
     data = b"".join(file.storage.stream(file, 0))
     try:

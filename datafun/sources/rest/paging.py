@@ -11,8 +11,9 @@ from typing import Any
 from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
 
 from datafun.errors import DataError, ServiceError, warn
-from datafun.paginate import ABSENT, Offset, Page, Paginator, Reply, dig
+from datafun.paginate import Offset, Page, Paginator, Reply, dig
 from datafun.sources.rest.client import Answer, Client, Endpoint, RefusedError
+from datafun.util.field_paths import ABSENT
 from datafun.util.page_signs import (
     has_only_errors,
     has_remark,
@@ -82,6 +83,11 @@ class Pager:
         return getattr(self.paginator, "param", None)
 
     @property
+    def _own_query(self) -> list[tuple[str, str]]:
+        """The parameters in the user's URL, and `params`."""
+        return _pairs(urlsplit(with_params(self.endpoint.url, self.params)).query)
+
+    @property
     def _path_in_body(self) -> list[str]:
         """Where `param` goes in the JSON body. Empty if it goes in the query."""
         if not isinstance(self.json, dict) or not self._param:
@@ -107,8 +113,7 @@ class Pager:
     def first(self) -> tuple[Any, int, int]:
         if not (name := self._param):
             return None, 0, 0
-        query = _pairs(urlsplit(with_params(self.endpoint.url, self.params)).query)
-        given = {name: unquote_plus(pair.partition("=")[2]) for name, pair in query}
+        given = {name: unquote_plus(pair.partition("=")[2]) for name, pair in self._own_query}
         value = dig(self.json, name) if self._path_in_body else given.get(name)
         is_given = value is not None and value is not ABSENT
         return value if is_given else getattr(self.paginator, "start", None), 0, 0
@@ -118,12 +123,13 @@ class Pager:
         url, name = self.endpoint.url, self._param
         if path := self._path_in_body:
             return with_params(url, self.params), _with_value(self.json, path, asked)
-        if name or asked is None:
-            return with_params(url, {**self.params, **({name: asked} if name else {})}), self.json
+        if name:
+            return with_params(url, {**self.params, name: asked}), self.json
+        if asked is None:
+            return with_params(url, self.params), self.json
         link, hidden = urlsplit(asked[0]), asked[1]
-        own = _pairs(urlsplit(with_params(url, self.params)).query)
         wanted = {*hidden, *self._carried(asked)}
-        query = [link.query, *(pair for name, pair in own if name in wanted)]
+        query = [link.query, *(pair for name, pair in self._own_query if name in wanted)]
         return link._replace(query="&".join(filter(None, query))).geturl(), self.json
 
     def _carried(self, asked: Any) -> list[str]:
@@ -141,8 +147,7 @@ class Pager:
         if not isinstance(link, str):
             raise DataError(f"{public_url(base)}: the next link must be text, not {shorten(link)}")
         parts = urlsplit(urljoin(base, link))
-        own = _pairs(urlsplit(with_params(self.endpoint.url, self.params)).query)
-        pairs = _pairs(parts.query)
+        own, pairs = self._own_query, _pairs(parts.query)
 
         def values(among: list[tuple[str, str]], name: str) -> list[str]:
             return [unquote_plus(pair) for each, pair in among if each == name]
@@ -205,7 +210,9 @@ class Pager:
             raise ServiceError(f"{place}: the server answered with an error: {said}")
 
     def elements(self, reply: Reply) -> list[Any]:
-        return reply.records or [] if self.items or reply.body is None else [reply.body]
+        if self.items or reply.body is None:
+            return reply.records or []
+        return [reply.body]
 
     def following(self, answer: Answer, reply: Reply) -> tuple[Any, bool]:
         """The next position, if there is one; and whether the server has promised more."""
