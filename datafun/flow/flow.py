@@ -7,11 +7,11 @@ from typing import Any, TypeVar, overload
 
 from datafun.dataset import Dataset
 from datafun.display.diagrams import Diagram, Sketch, sketch_of
-from datafun.display.tables import Table, Tabular
 from datafun.engine.plan import Plan
 from datafun.errors import FlowError
 from datafun.flow.parser import Edge, parse
 from datafun.flow.wiring import MERGED, feeds, parameters_of
+from datafun.formats.frames import table_rows
 from datafun.registry import load
 from datafun.runtime.branches.branch import Branch, Route
 from datafun.runtime.branches.channels import Inbox, Inlet
@@ -20,6 +20,7 @@ from datafun.storage.routing import Path
 from datafun.util import arguments
 from datafun.util.keys import identity
 from datafun.util.reprs import function_name, listing, shorten
+from datafun.util.tabular import Table, Tabular
 
 F = TypeVar("F")
 
@@ -32,13 +33,19 @@ class _Stats(Tabular, dict[str, dict[str, int]]):
         )
 
 
+def _elements_from(call: Callable[[], Any]) -> Any:
+    """A loop over a data frame would give its columns, not its rows."""
+    made = call()
+    return load(made) if table_rows(made) else made
+
+
 class Flow:
     """Steps that run at the same time, connected as a text describes.
 
     Each step runs once, on its own thread. It is a dataset, a function of no arguments, or a
     function of datasets. A function with one parameter gets all its inputs merged. With several,
     each gets the outcome or the step of its name. A step that feeds others returns or yields their
-    elements.
+    elements, or returns a data frame, whose rows they get.
 
     Args:
         text: The connections, in lines such as `A --> B --> C`. `A --[x]--> B` sends B the value of
@@ -147,14 +154,17 @@ class Flow:
         kept: dict[str, list[Any]] = {edge.label: [] for edge in edges if not edge.reader}
         for maker, label in dict.fromkeys((edge.maker, edge.label) for edge in edges):
             own = (inbox for edge, inbox in inboxes if (edge.maker, edge.label) == (maker, label))
-            (steps[maker] if maker else feeders[label]).connect(
-                label, Route(list(own), kept.get(label))
-            )
+            sender = steps[maker] if maker else feeders[label]
+            sender.connect(label, Route(list(own), kept.get(label)))
         last = [branch for branch in steps.values() if not branch.routes]
         if both := [branch.name for branch in last if branch.name in kept]:
             raise FlowError(f"{listing(both)} names both a last step and a result. Rename one.")
         self._branches = list(steps.values())
-        Supervisor([*feeders.values(), *self._branches], "flow's step").run(progress)
+        branches = [*feeders.values(), *self._branches]
+        for branch in branches:
+            if branch.routes:
+                branch.call = partial(_elements_from, branch.call)
+        Supervisor(branches, "flow's step").run(progress)
         return {branch.name: branch.result for branch in last} | kept
 
     def _feeders(
@@ -171,9 +181,8 @@ class Flow:
                 raise FlowError(
                     f"No step makes [{label}]. Feed it with run(inputs={{{label!r}: ...}})."
                 )
-            if isinstance(given := inputs[label], str | bytes | Mapping) or not isinstance(
-                given, Iterable
-            ):
+            given = inputs[label]
+            if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
                 raise TypeError(
                     f"inputs[{label!r}] must be a dataset or a list, not {shorten(given)}"
                 )
@@ -191,9 +200,8 @@ class Flow:
         for name, branch in branches.items():
             step, given = steps[name], {}
             f = partial(identity, step) if isinstance(step, Dataset) else step
-            for parameter, edges in feeds(
-                name, f, [e for e in self._graph.edges if e.reader == name]
-            ).items():
+            incoming = [edge for edge in self._graph.edges if edge.reader == name]
+            for parameter, edges in feeds(name, f, incoming).items():
                 inbox = Inbox(branch)
                 ends += [(edge, inbox) for edge in edges]
                 given[parameter] = load([])._derive(Plan(Inlet.of(inbox, parameter or "input")))

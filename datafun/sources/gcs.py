@@ -19,7 +19,7 @@ from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS
 from datafun.formats.text import TextOptions
 from datafun.sources.files import FileDataset, FilesConfig
-from datafun.sources.folders import FolderOptions
+from datafun.sources.folders import CSVFolderOptions, FolderOptions
 from datafun.sources.listing import Listing
 from datafun.sources.option_docs import explain_options
 from datafun.storage.atomic_file import AtomicFile
@@ -43,7 +43,7 @@ class BucketDataset(FileDataset[T]):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _DownloadSource(PartitionedSource[File]):
+class DownloadSource(PartitionedSource[File]):
     listing: Listing
 
     @property
@@ -117,7 +117,7 @@ class GCSDataset(BucketDataset[str]):
     _id = "gcs"
 
     def _source(self, **step: Any) -> Source:
-        return _DownloadSource(listing=self._listing(self.config.allowed_extensions), **step)
+        return DownloadSource(listing=self._listing(self.config.allowed_extensions), **step)
 
 
 @explain_options
@@ -150,7 +150,7 @@ class GCSTextDataset(BucketDataset[str]):
 
 @explain_options
 @dataclass
-class GCSCSVDatasetConfig(FolderOptions, CSVOptions, GCSOptions, FilesConfig):
+class GCSCSVDatasetConfig(CSVFolderOptions, CSVOptions, GCSOptions, FilesConfig):  # type: ignore[misc]
     """The options of `load("gcs-csv", ...)`.
 
     Example:
