@@ -148,6 +148,29 @@ def test_checkpoints_between_slow_pages_resume_exactly(serve, taken):
     assert seen == [0, 1, 2, 3, 4]
 
 
+def test_a_checkpoint_keeps_the_records_that_wait_for_their_batch_in_parallel(serve):
+    gate = threading.Event()
+
+    def answer(request):
+        if "cursor" not in request.query:
+            return {"data": list(range(70)), "next": "more"}
+        gate.wait(30)
+        return {"data": [70], "next": None}
+
+    # The workers get 64 at a time, so six wait for the second page.
+    in_workers = paged(serve(answer).url).map_batches(list, 64).parallel(2)
+    ds = in_workers.batch(1000, timeout=0.05)
+    seen = []
+    with ds.open() as run:
+        while len(seen) < 64:
+            seen += next(run)
+        state = run.state_dict()
+        gate.set()
+    for batch in ds.open(state):
+        seen += batch
+    assert seen == list(range(71))
+
+
 @pytest.mark.parametrize("steps", AFTER_IDLE)
 @pytest.mark.parametrize("header", ["", "n\n"])
 def test_nor_does_a_pipe(steps, header):

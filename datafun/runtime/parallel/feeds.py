@@ -92,6 +92,8 @@ class PartitionFeed(PartitionCursor, Feed):
         self._reducer = context.demand.reducer
         self._shares_files, self._items_sent = shares_files, 0
         self._has_fixed_tasks = bool(context.demand.cut and context.demand.cut.task_size)
+        #: While the source is idle: a task that is begun, and waits for the rest of its items.
+        self._unsent: Share | None = None
 
     def _list(self) -> Sequence[Any]:
         return self._source.list_pieces(self._context)
@@ -129,7 +131,9 @@ class PartitionFeed(PartitionCursor, Feed):
             for each in found:
                 self.is_idle = isinstance(each, OpenBatch) and each.batch is NOTHING_YET
                 if self.is_idle and self._has_fixed_tasks:
+                    self._unsent = share if share.items else None
                     yield None
+                    self._unsent = None
                     continue
                 if isinstance(each, Share) or self.is_idle:
                     if share.items:
@@ -175,7 +179,8 @@ class PartitionFeed(PartitionCursor, Feed):
         return self._items_sent // 16 if self._reducer else 0
 
     def position(self, first_undelivered: Share | None) -> Any:
-        return first_undelivered.position if first_undelivered else self.save()
+        first = first_undelivered or self._unsent
+        return first.position if first else self.save()
 
 
 def _add_whole(opened: OpenBatch, share: Share, shares_files: bool) -> None:
