@@ -19,7 +19,7 @@ from datafun.formats.frames import table_source
 from datafun.operators.aggregate import AggregateMethods
 from datafun.operators.arithmetic import ArithmeticMethods
 from datafun.operators.batch import BatchMethods
-from datafun.operators.cache import CacheMethods
+from datafun.operators.cache.method import CacheMethods
 from datafun.operators.cast import CastMethods
 from datafun.operators.concat import ConcatMethods
 from datafun.operators.custom import CustomMethods, DatasetNode
@@ -31,7 +31,7 @@ from datafun.operators.interleave import InterleaveMethods
 from datafun.operators.join import JoinMethods
 from datafun.operators.map_batches import MapBatchesMethods
 from datafun.operators.map_methods import MapMethods
-from datafun.operators.merge_method import MergeMethods
+from datafun.operators.merge.method import MergeMethods
 from datafun.operators.pack import PackMethods
 from datafun.operators.parallel import ParallelMethods
 from datafun.operators.prefetch import PrefetchMethods

@@ -1,1 +1,1 @@
-"""One file per family of operators: its nodes, and its methods of `Dataset` as a mixin."""
+"""A file or folder for each operator: its steps, and its method of `Dataset` as a mixin."""

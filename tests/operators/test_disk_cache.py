@@ -273,7 +273,7 @@ def test_what_a_killed_process_left_is_removed_by_any_filling():
 def test_no_one_waits_for_a_reader_that_has_stopped():
     with started("[it := iter(ds), print(next(it), flush=True), input(), sum(it)][-1]") as first:
         assert first.stdout.readline() == "0\n"
-        impatient = "setattr(dfn.operators.cache_folder, 'STALL_SECONDS', 0) or ds.count()"
+        impatient = "setattr(dfn.operators.cache.folder, 'STALL_SECONDS', 0) or ds.count()"
         assert result(started(impatient)) == 300
         assert first.communicate("\n")[0] == f"{sum(range(300))}\n"
     assert len(kept()) == 1

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, BinaryIO
 
 from datafun.errors import RunError
-from datafun.operators.cache_file import SIGNATURE, CacheFile, size_if_paused
+from datafun.operators.cache.file import SIGNATURE, CacheFile, size_if_paused
 from datafun.storage.atomic_file import AtomicFile
 
 #: No one waits longer for a filling that waits for its reader, who may be waiting for them.

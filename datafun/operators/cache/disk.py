@@ -17,9 +17,9 @@ from datafun.engine.plan import Plan
 from datafun.engine.steps import Source, Step
 from datafun.engine.traits import Traits
 from datafun.errors import CheckpointError, RunError
-from datafun.operators.cache_file import CacheFile, Index
-from datafun.operators.cache_frames import Frame
-from datafun.operators.cache_visit import Visit, removing_if_damaged
+from datafun.operators.cache.file import CacheFile, Index
+from datafun.operators.cache.frames import Frame
+from datafun.operators.cache.visit import Visit, removing_if_damaged
 from datafun.serialize.digest import digest
 from datafun.storage.routing import path_text, scheme
 from datafun.util.reprs import public_url, shorten

@@ -15,7 +15,7 @@ import msgspec
 from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import RawBatch
 from datafun.errors import DataError
-from datafun.operators.cache_columns import array_bytes, array_of, decode_column, encode_column
+from datafun.operators.cache.columns import array_bytes, array_of, decode_column, encode_column
 from datafun.serialize.pickling import dumps
 from datafun.util.arrow_rows import rows_of
 from datafun.util.origins import Place, Trail

@@ -19,9 +19,9 @@ from datafun.engine.steps import Step
 from datafun.engine.tally import SharedTally
 from datafun.engine.undivided import is_one_of_several
 from datafun.errors import RunError
-from datafun.operators.cache_file import CacheFile, State
-from datafun.operators.cache_folder import CacheFolder, Claim, keeping_in, mark_in_use
-from datafun.operators.cache_frames import can_store, encode_frame
+from datafun.operators.cache.file import CacheFile, State
+from datafun.operators.cache.folder import CacheFolder, Claim, keeping_in, mark_in_use
+from datafun.operators.cache.frames import can_store, encode_frame
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.origins import Trail
 from datafun.util.reprs import shorten

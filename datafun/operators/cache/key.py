@@ -12,7 +12,7 @@ from datafun.engine.plan import Plan
 from datafun.engine.steps import Source, Step
 from datafun.engine.user_sources import IterableSource
 from datafun.errors import collecting_warnings
-from datafun.operators.cache_file import FORMAT
+from datafun.operators.cache.file import FORMAT
 from datafun.serialize.digest import digest
 from datafun.serialize.fingerprint import Fingerprinter
 

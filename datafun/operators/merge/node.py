@@ -12,7 +12,7 @@ from datafun.engine.failures import Failure
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block
 from datafun.errors import DataError
-from datafun.operators.merge_validation import RepeatCheck
+from datafun.operators.merge.validation import RepeatCheck
 from datafun.operators.spilling import USE_TYPES, Streaming, StreamingState, WaitingInput
 from datafun.spill.disk_join import DiskMatcher, Row, usable
 from datafun.spill.external_sort import Spill

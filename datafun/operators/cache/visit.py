@@ -21,11 +21,11 @@ from datafun.engine.plan import Plan
 from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.steps import Step
 from datafun.errors import RunError, warn
-from datafun.operators.cache_file import CacheFile, DamagedCacheError
-from datafun.operators.cache_fill import DiskFill
-from datafun.operators.cache_folder import CacheFolder, Claim, keeping_in, remove_cache
-from datafun.operators.cache_frames import Frame
-from datafun.operators.cache_key import Key, key_of, note_filled
+from datafun.operators.cache.file import CacheFile, DamagedCacheError
+from datafun.operators.cache.fill import DiskFill
+from datafun.operators.cache.folder import CacheFolder, Claim, keeping_in, remove_cache
+from datafun.operators.cache.frames import Frame
+from datafun.operators.cache.key import Key, key_of, note_filled
 from datafun.util.reprs import listing
 
 _POLL_SECONDS = 0.05

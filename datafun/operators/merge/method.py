@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from datafun.engine.fluent import Fluent, T
-from datafun.operators.merge import How, Merge
-from datafun.operators.merge_validation import VALIDATIONS
+from datafun.operators.merge.node import How, Merge
+from datafun.operators.merge.validation import VALIDATIONS
 from datafun.spill import memory as sizes
 from datafun.util import arguments
 from datafun.util.keys import (

@@ -1,0 +1,1 @@
+"""`merge`: a join as in SQL."""
