@@ -33,7 +33,7 @@ class RawBatch:
     """Some raw records of a partition. `decode` takes them one by one, and reads no further."""
 
     items: Iterable[Any]
-    #: Where reading can begin again, in builtins. RawBatches that share one are counted from it.
+    #: Where reading can begin again, in builtins. Batches that share it are counted together.
     start: Any = None
     decode: Decode | None = None
     path: str | None = None
@@ -143,7 +143,7 @@ class PartitionedSource(Source, Generic[P]):
         return self.class_name
 
     def is_bounded(self, partition: P) -> bool:
-        """Whether a piece is small enough for its elements to travel in one lot."""
+        """Whether a piece is small enough for a worker to send back all its elements at once."""
         return False
 
     @abstractmethod
@@ -163,7 +163,7 @@ class PartitionedSource(Source, Generic[P]):
         return None
 
     def fingerprints(self, partitions: Sequence[P]) -> dict[str, str | None]:
-        """By name, for those that `identify` cannot vouch for: text that can, if there is any."""
+        """By name, for those whose change `identify` might miss: text that shows one, or `None`."""
         return {}
 
     def identify_all(self, partitions: Sequence[P]) -> list[Any]:
@@ -282,7 +282,7 @@ class PartitionCursor(Cursor):
         return opened.items.iterator
 
     def _offer_table(self, opened: OpenBatch, decoder: BlockDecoder) -> Block | None:
-        """Gives what the steps need to see of it."""
+        """Offer the batch as a table, and give the rows that the steps must see, if it can."""
         steps = self._tables
         if steps is None:
             return None
@@ -359,6 +359,7 @@ class PartitionCursor(Cursor):
 
 
 def _without_waiting(batches: RawBatches) -> RawBatches:
+    """The same batches, read on a thread, with `NOTHING_YET` between them while none comes."""
     from datafun.workers.on_demand import OnThread
 
     with closing(OnThread(batches, closes=True)) as reader:

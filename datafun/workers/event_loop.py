@@ -87,12 +87,10 @@ class _OwnHost(Host):
     def acquire(self) -> None:
         with self._lock:
             self._users += 1
-            if self._thread is None:
+            is_starting = self._thread is None
+            if is_starting:
                 self._thread = Thread(target=self._serve, name="datafun-loop", daemon=True)
                 self._thread.start()
-                is_starting = True
-            else:
-                is_starting = False
         if is_starting:
             self.clean_up(_catch_up, JOIN_TIMEOUT)
 

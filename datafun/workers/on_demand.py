@@ -1,5 +1,6 @@
 """An iterator read on a thread or an event loop, so that its reader can work while it waits."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Generator, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
@@ -9,27 +10,31 @@ from typing import Any
 from datafun.util.snapshots import IMMUTABLE
 from datafun.workers.reader_thread import JOIN_TIMEOUT
 
-#: An iterator that is idle may stay so. Its thread closes it when it wakes.
+#: An idle iterator may never wake, so it is hardly waited for. Its own thread closes it.
 _IDLE_JOIN_TIMEOUT = 0.1
 _FIRST_WAIT, _LONGEST_WAIT = 0.002, 0.02
 #: To save on switches of thread, it reads ahead by this share of what it has given.
 _AHEAD_SHARE, _MOST_AHEAD = 1 / 64, 512
 
 
-class OnDemand:
-    """It reads only when asked, and never past an element that its iterator could still change."""
+class OnDemand(ABC):
+    """Reads only when it is asked to.
+
+    It stops after each mutable element, since reading on might change that one.
+    """
 
     def __init__(self) -> None:
         self._arrived: list[Any] = []
-        #: `None` when what was asked for has arrived; the reading itself when that has ended.
+        #: Gets `None` when a request has been met, and the reading's future when that has ended.
         self._answers: SimpleQueue[Future[None] | None] = SimpleQueue()
         self._is_waiting = False
 
+    @abstractmethod
     def _ask(self, count: int) -> None:
-        raise NotImplementedError
+        """Tell the other side to read up to so many elements."""
 
     def _add(self, element: Any, wanted: int) -> int:
-        """Gives how many more are wanted."""
+        """On the other side: hand an element over, and give how many more to read."""
         self._arrived.append(element)
         if wanted > 1 and type(element) in IMMUTABLE:
             return wanted - 1

@@ -65,7 +65,7 @@ class PerWorker:
             )
             raise as_fatal(again, repr(self)) from error
 
-        workplace.keep(key, refuse, bool)
+        workplace.keep(key, refuse, close=lambda: None)
         raise as_fatal(error, repr(self))
 
 

@@ -16,17 +16,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from shutil import rmtree
 from threading import RLock
-from time import monotonic, perf_counter, sleep
-from typing import Any, NamedTuple
+from time import monotonic
+from typing import Any
 
 from datafun.errors import RunError
-from datafun.serialize.exceptions import pack_error, unpack_error
-from datafun.serialize.pickling import at_any_depth, dumps
+from datafun.serialize.exceptions import unpack_error
+from datafun.serialize.pickling import at_any_depth
 from datafun.util import arguments
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.reprs import describe_error, shorten
 from datafun.workers.processes import Processes, cores
-from datafun.workers.visits import Visit, claims_folder, process_name
+from datafun.workers.visits import Answer, call_worker, claims_folder, end_visit
 from datafun.workers.worker import Pool
 
 _MOST_DEATHS = 3
@@ -36,10 +36,6 @@ _TASK_SECONDS, _TASK_BYTES = 0.03, 2 * 1024**2
 
 #: How long workers that have something to close are given to end their calls, and to be found.
 _GRACE_SECONDS = 5.0
-
-#: In a worker's process: what it keeps for each of the latest pools.
-_visits: dict[str, Visit] = {}
-_MOST_KEPT = 4
 
 
 def _is_dask(executor: Any) -> bool:
@@ -86,65 +82,6 @@ def shipped(value: Any, what: str) -> bytes:
         ) from error
 
 
-class _Answer(NamedTuple):
-    pickled: bytes = b""
-    seconds: float = 0
-    packed_error: dict[str, Any] | None = None
-    #: The process, if it now has something to close.
-    keeper: Hashable = None
-
-
-def _call(token: str, new_worker: bytes | None, inputs: bytes) -> _Answer | None:
-    """In the other process. `None` means that it needs `new_worker`."""
-    visit = _visits.get(token)
-    try:
-        if visit is None:
-            if new_worker is None:
-                return None
-            visit = _visits.setdefault(token, Visit(token, _loaded(new_worker)()))
-            for old in list(_visits)[:-_MOST_KEPT]:
-                if old in _visits and not _visits[old].is_used:  # else its pool ends it
-                    _visits.pop(old).close()
-        began = perf_counter()
-        result = visit(_loaded(inputs))
-        answer = _Answer(pickled_result(result), perf_counter() - began)
-    except Exception as error:
-        answer = _Answer(packed_error=pack_error(error))
-    return answer._replace(keeper=process_name()) if visit and visit.is_used else answer
-
-
-def _end_visit(token: str) -> _Answer:
-    """In the other process."""
-    if (visit := _visits.pop(token, None)) is None:
-        sleep(0.02)  # so that the next such call goes to another process
-        return _Answer(keeper=process_name())
-    try:
-        visit.close()
-    except Exception as error:
-        return _Answer(packed_error=pack_error(error), keeper=process_name())
-    return _Answer(keeper=process_name())
-
-
-def _loaded(data: bytes) -> Any:
-    try:
-        return pickle.loads(data)
-    except (AttributeError, ImportError) as error:
-        raise RunError(
-            f"A worker cannot load a step's function or an element ({describe_error(error)}). "
-            "Define it in a module that the workers can import, or use threads."
-        ) from error
-
-
-def pickled_result(result: Any) -> bytes:
-    try:
-        return dumps(result)
-    except Exception as error:
-        raise RunError(
-            f"A result cannot be sent back from its worker, as it does not pickle "
-            f"({describe_error(error)}). Return plain values."
-        ) from error
-
-
 @dataclass(eq=False)
 class _ProcessCall:
     pool: "ProcessPool"
@@ -152,7 +89,7 @@ class _ProcessCall:
     #: How many elements it holds; 0 where they cannot be counted.
     items: int
     #: Both change when the call is sent again.
-    future: "Future[_Answer | None]"
+    future: "Future[Answer | None]"
     executor: Any
 
     def done(self) -> bool:
@@ -166,10 +103,10 @@ class _ProcessCall:
 
 
 class ProcessPool(Pool):
-    """`new_worker` is a `shipped` function that makes the `Worker`."""
+    """`worker` is a `Worker` that has been `shipped`."""
 
-    def __init__(self, new_worker: bytes, width: int, executor: Any, label: str) -> None:
-        self._new_worker, self._token = new_worker, os.urandom(8).hex()
+    def __init__(self, worker: bytes, width: int, executor: Any, label: str) -> None:
+        self._worker, self._token = worker, os.urandom(8).hex()
         self.width, self._label = width, label
         self._is_owned = executor is None
         self._client = executor if _is_dask(executor) else None
@@ -199,7 +136,7 @@ class ProcessPool(Pool):
         with self._lock:
             self._unread[call] = None
             self._submitted += 1
-            is_small = len(self._new_worker) < _LARGE
+            is_small = len(self._worker) < _LARGE
             self._send(call, with_worker=is_small or self._submitted <= self.width)
         return call
 
@@ -207,9 +144,9 @@ class ProcessPool(Pool):
         if self._is_closed:
             raise RunError("The run has ended")
         call.executor = self._executor
-        new_worker = self._new_worker if with_worker else None
+        worker = self._worker if with_worker else None
         try:
-            call.future = self._executor.submit(_call, self._token, new_worker, call.inputs)
+            call.future = self._executor.submit(call_worker, self._token, worker, call.inputs)
         except BrokenExecutor as error:
             call.future = Future()
             call.future.set_exception(error)
@@ -226,7 +163,7 @@ class ProcessPool(Pool):
             self._chunk_size.learn(call.items, size=size, seconds=answer.seconds)
         return pickle.loads(answer.pickled)
 
-    def _answer(self, call: _ProcessCall) -> _Answer:
+    def _answer(self, call: _ProcessCall) -> Answer:
         deaths = 0
         while True:
             try:
@@ -286,7 +223,7 @@ class ProcessPool(Pool):
         self._keepers.clear()
         rmtree(claims_folder(self._token), ignore_errors=True)
 
-    def _note_keepers(self, futures: "list[Future[_Answer | None]]") -> None:
+    def _note_keepers(self, futures: "list[Future[Answer | None]]") -> None:
         for future in futures:
             if future.done() and not future.cancelled() and not future.exception():
                 answer = future.result()
@@ -294,14 +231,14 @@ class ProcessPool(Pool):
 
     def _end_visits(self, is_idle: bool) -> None:
         """No executor can address one process, so calls go out until each keeper has had one."""
-        answers: list[_Answer] = []
+        answers: list[Answer] = []
         deadline = monotonic() + _GRACE_SECONDS
         with suppress(RuntimeError, OSError):  # it is broken, or the interpreter is exiting
             if self._keepers and self._client:
-                answers += self._client.run(_end_visit, self._token).values()
+                answers += self._client.run(end_visit, self._token).values()
                 self._keepers.clear()
             while self._keepers and monotonic() < deadline:
-                sent = [self._executor.submit(_end_visit, self._token) for _ in range(self.width)]
+                sent = [self._executor.submit(end_visit, self._token) for _ in range(self.width)]
                 done = wait(sent, None if is_idle and self._is_owned else _GRACE_SECONDS).done
                 answers += (future.result() for future in done)
                 self._keepers -= {answer.keeper for answer in answers}

@@ -19,7 +19,7 @@ _set_clock: ContextVar[Callable[[bool], object] | None] = ContextVar("clock", de
 @contextmanager
 def off_the_clock() -> Iterator[None]:
     """For what only a worker's first call does, such as loading a model."""
-    set_clock = _set_clock.get() or bool
+    set_clock = _set_clock.get() or (lambda is_running: None)
     set_clock(False)
     try:
         yield

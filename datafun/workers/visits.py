@@ -1,7 +1,8 @@
-"""In a worker's process: what it keeps for each pool that sends it calls."""
+"""In a worker's process: running a pool's calls, and keeping what they have made for the next."""
 
 import os
-from collections.abc import Callable
+import pickle
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import partial
@@ -9,23 +10,32 @@ from itertools import count
 from multiprocessing import parent_process
 from tempfile import gettempdir
 from threading import get_ident
-from typing import Any
+from time import perf_counter, sleep
+from typing import Any, NamedTuple
 
+from datafun.errors import RunError
+from datafun.serialize.exceptions import pack_error
+from datafun.serialize.pickling import dumps
+from datafun.util.reprs import describe_error
 from datafun.workers.worker import Worker
 from datafun.workers.workplace import Workplace
+
+#: What this process keeps for each of the latest pools, by the pool's token.
+_visits: dict[str, "_Visit"] = {}
+_MOST_KEPT = 4
 
 
 def claims_folder(token: str) -> str:
     return os.path.join(gettempdir(), f"datafun-{token}-workers")
 
 
-def process_name() -> tuple[str, int]:
+def _process_name() -> tuple[str, int]:
     from socket import gethostname
 
     return gethostname(), os.getpid()
 
 
-class Visit:
+class _Visit:
     """One pool's worker, and a workplace for each thread that runs it."""
 
     def __init__(self, token: str, worker: Worker) -> None:
@@ -58,9 +68,67 @@ class Visit:
 
     def close(self) -> None:
         with ExitStack() as closing:
-            closing.callback(self._worker.close)
             for workplace in list(self._workplaces.values()):
                 closing.callback(workplace.close)
+
+
+class Answer(NamedTuple):
+    pickled: bytes = b""
+    seconds: float = 0
+    packed_error: dict[str, Any] | None = None
+    #: The process, if it now has something to close.
+    keeper: Hashable = None
+
+
+def call_worker(token: str, worker: bytes | None, inputs: bytes) -> Answer | None:
+    """`None` means that this process lacks the worker, and must be sent it."""
+    visit = _visits.get(token)
+    try:
+        if visit is None:
+            if worker is None:
+                return None
+            visit = _visits.setdefault(token, _Visit(token, _loaded(worker)))
+            for old in list(_visits)[:-_MOST_KEPT]:
+                if old in _visits and not _visits[old].is_used:  # else its pool ends it
+                    _visits.pop(old).close()
+        began = perf_counter()
+        result = visit(_loaded(inputs))
+        answer = Answer(pickled_result(result), perf_counter() - began)
+    except Exception as error:
+        answer = Answer(packed_error=pack_error(error))
+    return answer._replace(keeper=_process_name()) if visit and visit.is_used else answer
+
+
+def end_visit(token: str) -> Answer:
+    """Close what this process keeps for a pool, and say which process it is."""
+    if (visit := _visits.pop(token, None)) is None:
+        sleep(0.02)  # so that the next such call goes to another process
+        return Answer(keeper=_process_name())
+    try:
+        visit.close()
+    except Exception as error:
+        return Answer(packed_error=pack_error(error), keeper=_process_name())
+    return Answer(keeper=_process_name())
+
+
+def _loaded(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except (AttributeError, ImportError) as error:
+        raise RunError(
+            f"A worker cannot load a step's function or an element ({describe_error(error)}). "
+            "Define it in a module that the workers can import, or use threads."
+        ) from error
+
+
+def pickled_result(result: Any) -> bytes:
+    try:
+        return dumps(result)
+    except Exception as error:
+        raise RunError(
+            f"A result cannot be sent back from its worker, as it does not pickle "
+            f"({describe_error(error)}). Return plain values."
+        ) from error
 
 
 def _claim(folder: str) -> tuple[int, Callable[[], None]]:

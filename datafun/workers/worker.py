@@ -2,20 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 
 class Worker(ABC):
-    """Made once for each thread, process or event loop, called with lists, and closed."""
+    """Called with lists of inputs, by any number of threads.
+
+    It holds no state. What is costly to make is kept by the `Workplace` that it is called in.
+    """
 
     @abstractmethod
     def __call__(self, inputs: list[Any]) -> Any: ...
-
-    def close(self) -> None:  # noqa: B027
-        """Release what the worker holds."""
-
-
-NewWorker: TypeAlias = Callable[[], Worker]
 
 
 class Ticket(Protocol):
@@ -32,7 +29,7 @@ class Pool(ABC):
 
     @property
     def chunk_size(self) -> int:
-        """How many inputs make a call that is worth its journey."""
+        """How many inputs to send in one call."""
         return 1
 
     @property

@@ -6,16 +6,11 @@ from contextvars import copy_context
 from functools import partial
 from threading import Event, Thread
 from time import monotonic, sleep
-from typing import TYPE_CHECKING
 
 from datafun.engine.cancellation import Cancelled, current_cancellation
 from datafun.engine.delivery import delivering
 from datafun.runtime.branches.branch import Branch
 from datafun.runtime.progress import is_shown_elsewhere, lines
-
-if TYPE_CHECKING:
-    pass
-
 
 #: How often partial blocks are sent on, and how long a stopped step that is inside a call gets.
 _TICK_SECONDS, _JOIN_TIMEOUT = 0.01, 3.0

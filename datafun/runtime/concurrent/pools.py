@@ -10,26 +10,24 @@ from itertools import count
 from threading import get_ident
 from typing import Any
 
-from datafun.runtime.concurrent.options import Calls, is_async
+from datafun.runtime.concurrent.options import Calls
 from datafun.runtime.concurrent.workers import AsyncFunctionWorker, FunctionWorker, error_of
+from datafun.util.coroutines import is_async
 from datafun.util.reprs import function_text
 from datafun.workers.executors import Threads
 from datafun.workers.process_calls import ProcessPool, shipped, width_of
 from datafun.workers.reader_thread import JOIN_TIMEOUT
-from datafun.workers.worker import NewWorker, Pool, Worker
+from datafun.workers.worker import Pool, Worker
 from datafun.workers.workplace import Workplace, current_workplace
 
 
 class LocalPool(Pool):
-    """Workers in this process: one for each of an executor's threads, or for its loop."""
+    """Runs a worker in this process: on an executor's threads, or on its event loop."""
 
-    def __init__(
-        self, new_worker: NewWorker, executor: Executor, width: int, is_owned: bool
-    ) -> None:
-        self._new_worker, self._executor, self._is_owned = new_worker, executor, is_owned
+    def __init__(self, worker: Worker, executor: Executor, width: int, is_owned: bool) -> None:
+        self._worker, self._executor, self._is_owned = worker, executor, is_owned
         self.width = width
-        self._workers: dict[int, Worker] = {}
-        #: These know their waiting calls. For any other executor, the pool keeps track.
+        #: `Threads` can cancel its own waiting calls. Any other's are kept in `_unfinished`.
         self._own_threads = executor if isinstance(executor, Threads) else None
         self._unfinished: set[Future[Any]] = set()
         #: For the threads of a user's executor, which have none of their own.
@@ -43,7 +41,7 @@ class LocalPool(Pool):
         return any(each.is_used for each in list(self._workplaces.values()))
 
     def submit(self, inputs: list[Any]) -> "Future[Any]":
-        future = self._executor.submit(self._call if self._is_owned else self._visit, inputs)
+        future = self._executor.submit(self._worker if self._is_owned else self._visit, inputs)
         if not self._own_threads:
             self._unfinished.add(future)
             future.add_done_callback(self._unfinished.discard)
@@ -55,13 +53,7 @@ class LocalPool(Pool):
             self._workplaces[thread] = Workplace(partial(int, next(self._indexes)))
         context = copy_context()
         context.run(self._workplaces[thread].enter)
-        return context.run(self._call, inputs)
-
-    def _call(self, inputs: list[Any]) -> Any:
-        thread = get_ident()
-        if thread not in self._workers:
-            self._workers[thread] = self._new_worker()
-        return self._workers[thread](inputs)
+        return context.run(self._worker, inputs)
 
     def cancel(self) -> None:
         if self._own_threads:
@@ -71,21 +63,18 @@ class LocalPool(Pool):
 
     def close(self) -> None:
         self.cancel()
-        with ExitStack() as closing:
-            for worker in list(self._workers.values()):
-                closing.callback(worker.close)
-            if self._is_owned:
-                self._executor.shutdown()
-            else:
-                self._leave_executor(closing)
+        if self._is_owned:
+            self._executor.shutdown()
+        else:
+            self._leave_executor()
 
-    def _leave_executor(self, closing: ExitStack) -> None:
-        """A workplace is not closed under a call."""
+    def _leave_executor(self) -> None:
+        """Close the workplaces, but only once no call is using one."""
         running = self._unfinished.copy()
         if self.is_used:
             running = wait(running, JOIN_TIMEOUT).not_done
         if not running:
-            closing.callback(self._close_workplaces)
+            self._close_workplaces()
         for future in running:
             future.add_done_callback(self._close_after_last)
 
@@ -115,7 +104,7 @@ class Lease:
         if earlier:
             earlier._resources.close()
         self._resources = ExitStack()
-        self.pool = open_pool(f, calls, label, self._resources)
+        self.pool = _open_pool(f, calls, label, self._resources)
 
     def end(self, is_idle: bool) -> None:
         if is_idle and self.pool.is_used:
@@ -124,23 +113,25 @@ class Lease:
             self._resources.close()
 
 
-def open_pool(f: Callable[[Any], Any], calls: Calls, label: str, resources: ExitStack) -> Pool:
+def _open_pool(f: Callable[[Any], Any], calls: Calls, label: str, resources: ExitStack) -> Pool:
     width = width_of(calls.workers, calls.executor) if calls.is_elsewhere else calls.workers or 1
     if not calls.is_elsewhere or isinstance(calls.executor, ThreadPoolExecutor):
         local = _local_pool(f, calls, calls.executor, width)
         resources.callback(local.close)
         return local
     in_process = Calls(timeout=calls.timeout) if calls.rate else calls
-    new_worker = partial(FunctionWorker, in_process.guarded(f), packs_errors=True)
-    pickled = shipped(new_worker, f"The function {function_text(f)} of step {label!r}")
+    worker = FunctionWorker(in_process.guarded(f), packs_errors=True)
+    pickled = shipped(worker, f"The function {function_text(f)} of step {label!r}")
     processes = ProcessPool(pickled, width, calls.executor, label)
     if not calls.rate:
         resources.callback(processes.close)
         return processes
     # A rate is kept in one place: threads here wait their turn, then call a process.
     threads = _local_pool(partial(_call_in, processes), replace(calls, timeout=None), None, width)
-    for last_first in threads.close, processes.close, threads.cancel:
-        resources.callback(last_first)
+    # These run from the last to the first.
+    resources.callback(threads.close)
+    resources.callback(processes.close)
+    resources.callback(threads.cancel)
     return threads
 
 
@@ -151,9 +142,9 @@ def _local_pool(
     if is_async(f):
         from datafun.workers.event_loop import EventLoop
 
-        return LocalPool(partial(AsyncFunctionWorker, guarded), EventLoop(width), width, True)
-    new_worker = partial(FunctionWorker, guarded, packs_errors=False)
-    return LocalPool(new_worker, executor or Threads(width), width, is_owned=executor is None)
+        return LocalPool(AsyncFunctionWorker(guarded), EventLoop(width), width, is_owned=True)
+    worker = FunctionWorker(guarded, packs_errors=False)
+    return LocalPool(worker, executor or Threads(width), width, is_owned=executor is None)
 
 
 def _call_in(processes: Pool, element: Any) -> Any:

@@ -48,7 +48,9 @@ _TASKS_PER_WORKER = 3
 
 
 @dataclass
-class _Counts:
+class _Given:
+    """How much of a task's result has been delivered."""
+
     outputs: int = 0
     failures: int = 0
 
@@ -69,7 +71,7 @@ class _Task(Pending):
         #: How much of the source had been read when it was sent.
         self.fraction = fraction
         #: What an earlier run had given of it.
-        self.skipped = _Counts()
+        self.skipped = _Given()
 
     def unpack(self, result: TaskResult) -> list[Finished]:
         return self._unpack(self, result)
@@ -88,7 +90,7 @@ class ParallelCursor(Cursor):
         self._width = width_of(workers, executor)
         position, outputs, failures = saved or (None, 0, 0)
         # Tasks may be cut otherwise than they were, so these can reach into several.
-        self._to_skip = _Counts(outputs, failures)
+        self._to_skip = _Given(outputs, failures)
         self._queue = ReadAhead(
             context.scope.report,
             most=self._width * _TASKS_PER_WORKER,
@@ -116,7 +118,7 @@ class ParallelCursor(Cursor):
         context = replace(self._context, step=self._source)
         return PartitionFeed(self._source, context, position, is_on_this_machine(self._executor))
 
-    def _new_worker(self) -> bytes:
+    def _shipped_worker(self) -> bytes:
         source, context = self._source, self._context
         whole = None
         if not self._cut.in_caller and source.traits.portable:
@@ -124,8 +126,7 @@ class ParallelCursor(Cursor):
             whole = without_handler(replace(source, inputs=()))  # a full cache needs none
         portion = without_handler(Portion(whole=whole, name=source.name, on_error=source.on_error))
         nodes = tuple(map(without_handler, self._cut.in_workers))
-        new_worker = partial(
-            ChainWorker,
+        worker = ChainWorker(
             portion,
             nodes,
             self._reducer,
@@ -138,7 +139,7 @@ class ParallelCursor(Cursor):
             overflow_folder=self._overflow_folder,
         )
         try:
-            return shipped(new_worker, "A step")
+            return shipped(worker, "A step")
         except RunError:  # name the step that is to blame
             for step, label in zip([whole, *nodes, self._reducer], self._labels, strict=False):
                 if step:
@@ -174,7 +175,7 @@ class ParallelCursor(Cursor):
     def blocks(self) -> Iterator[Block]:
         queue = self._queue
         label = self._context.label
-        self._pool = ProcessPool(self._new_worker(), self._width, self._executor, label)
+        self._pool = ProcessPool(self._shipped_worker(), self._width, self._executor, label)
         with closing(self._pool):
             for _ in self._sending():
                 # Unless it is full, each worker has its next task before the caller takes one.
@@ -233,8 +234,8 @@ class ParallelCursor(Cursor):
         self._unsettled.clear()
         return []
 
-    def _load(self, skipped: _Counts, stored: bytes | str) -> list[Finished]:
-        """It is not given the task, as that cycle would keep each result until a collection."""
+    def _load(self, skipped: _Given, stored: bytes | str) -> list[Finished]:
+        """It takes no task: that reference cycle would keep results until garbage is collected."""
         segment, to_skip = take_segment(stored), self._to_skip
         at = min(to_skip.outputs, len(segment.outputs))
         failures_skipped = min(to_skip.failures, len(segment.failures))

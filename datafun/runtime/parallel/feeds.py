@@ -108,7 +108,7 @@ class PartitionFeed(PartitionCursor, Feed):
                 yield Share()  # which ends the task
 
     def _exhausted(self) -> None:
-        """Workers are still reading."""
+        """The workers may still be reading, so this waits for `all_delivered`."""
 
     def all_delivered(self) -> None:
         super()._exhausted()
@@ -124,7 +124,7 @@ class PartitionFeed(PartitionCursor, Feed):
 
     def shares(self, size: Callable[[], int]) -> Iterator[Share | None]:
         share, deadline = Share(), 0.0
-        patience = inf if self._has_fixed_tasks else _GATHER_SECONDS
+        gather_seconds = inf if self._has_fixed_tasks else _GATHER_SECONDS
         found, copies = self.blocks(), self._source.traits.may_reuse_elements
         self._context.resources.callback(found.close)
         try:
@@ -146,7 +146,7 @@ class PartitionFeed(PartitionCursor, Feed):
                     continue
                 while True:
                     if not share.items:
-                        share.position, deadline = self.save(), monotonic() + patience
+                        share.position, deadline = self.save(), monotonic() + gather_seconds
                     if self._goes_whole(each, size()):
                         _add_whole(each, share, self._shares_files)
                         if self._has_room(share):

@@ -11,7 +11,7 @@ from datafun.errors import RunError
 from datafun.util.chunk_size import ChunkSize
 from datafun.util.origins import Locate, Trail
 from datafun.util.sizes import live_size
-from datafun.workers.process_calls import pickled_result
+from datafun.workers.visits import pickled_result
 
 #: What a segment's values take in memory, and what a result's pickles may before it uses files.
 _SEGMENT_BYTES, _RESULT_BYTES = 8 * 1024**2, 12 * 1024**2
