@@ -19,6 +19,7 @@ class Cancellation:
     """Cancelling its `parent` cancels it too."""
 
     def __init__(self, parent: "Cancellation | None" = None) -> None:
+        # `guarding` takes a flag from this list for each element, so emptying it stops them all.
         self._open = [True] * 1024
         self._children: WeakSet[Cancellation] = WeakSet()
         if parent:

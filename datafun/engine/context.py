@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from datafun.engine.tables import Offer
     from datafun.engine.tally import Tally
 
-#: Of the rules that fix the order of elements, and of the states that steps save.
+#: The version of the rules that fix the order of elements, and of the states that steps save.
 REVISION = 2
 #: The fields that a source declares, in order, each with its Arrow type or `None`. They are only
 #: hints: a record's own fields and values come first.
@@ -50,15 +50,15 @@ class Scope:
     workplace: Workplace = field(default_factory=Workplace)
     #: The steps that have given their warning.
     warned: set[tuple["Step", str]] = field(default_factory=set)
-    #: What identifies the partitions of each source, as they were last listed.
+    #: For each source: what `identify` gave for its partitions, when they were last listed.
     inputs: dict["Step", list[Any]] = field(default_factory=dict)
-    #: By name, for those of them whose identity may miss a change: what shows one, if anything.
+    #: For each source: what `fingerprints` gave for them.
     fingerprints: dict["Step", dict[str, str | None]] = field(default_factory=dict)
     #: The fields that each source, by its label, has looked for in its records and found.
     fields_found: dict[str, set[str]] = field(default_factory=dict)
     #: The whole partitions of each source, as they were last listed.
     listed: dict["Step", Sequence[Any]] = field(default_factory=dict)
-    #: For a source that learns its fields only as it is read.
+    #: The `known_fields` of each source that learns them only as it is read.
     declared: dict["Step", KnownFields] = field(default_factory=dict)
     #: The labels of the shards that have divided partitions.
     partition_shards: set[str] = field(default_factory=set)
@@ -66,15 +66,17 @@ class Scope:
     is_zipped: bool = False
     #: Blocks end every so often, with or without elements, so that a checkpoint can go by time.
     pauses: bool = False
-    #: Of the later steps. With any, an idle source gives empty blocks if it can.
+    #: The highest among the later steps. Unless it is `NONE`, an idle source gives empty blocks.
     urgency: Urgency = Urgency.NONE
+    #: The run may be asked for a checkpoint, so records that steps hold must be whole.
     takes_checkpoints: bool = False
     #: The plan is only shown, so listing a source must run no step.
     only_explains: bool = False
-    #: Off, every record is decoded whole, one by one. That is the definition of the result.
+    #: If false, every record is decoded whole, one by one, which defines the right result.
     optimizes: bool = True
     #: By their numbers, how to read again the partitions whose records carry their positions.
     rereaders: dict[int, Callable[[Any, int], Any]] = field(default_factory=dict)
+    #: Set by `profile`.
     meter: "Meter | None" = None
     #: Set where the run has `stats`.
     tally: "Tally | None" = None
@@ -82,6 +84,7 @@ class Scope:
     stand_in: Seat | None = None
     #: It fills a cache on disk in one of PyTorch's processes, so no source may divide itself.
     refuses_shares: bool = False
+    #: How much of its input the run has read.
     reading: Reading = field(default_factory=Reading)
 
     def hurried(self, urgency: Urgency) -> "Scope":

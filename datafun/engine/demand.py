@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from datafun.engine.steps import Node, Reducing, Step
     from datafun.engine.tables import TableSteps
 
-_LEAST_TASK, _BATCHES_AFTER_A_FILTER = 64, 16
+#: The fewest elements in a task whose worker makes batches.
+_LEAST_TASK = 64
+#: A task ends with a short batch if elements are left out, so it is made to hold many.
+_BATCHES_AFTER_A_FILTER = 16
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class WorkerCut:
 class Demand:
     #: A later step may ask where an element came from.
     origins: bool = True
-    #: Set where the later steps have made the choice.
+    #: Which partitions to read, if a later `shard` or `shuffle` has chosen.
     partitions: PartitionChoice | None = None
     #: For a step that has workers: what they run, and whose partial results they send.
     cut: WorkerCut | None = None

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from datafun.engine.context import StepContext
 from datafun.engine.narrowed import overlaid
 from datafun.engine.steps import Block, Node
-from datafun.engine.traits import PER_ELEMENT, Traits
 from datafun.util.codegen import define
 from datafun.util.coroutines import may_return_coroutine, refuse
 from datafun.util.reprs import function_text
@@ -23,10 +22,6 @@ class Inline(Node):
 
     statement: ClassVar[str]
     f: Callable[[Any], Any]
-
-    @property
-    def traits(self) -> Traits:
-        return PER_ELEMENT
 
     @property
     def detail(self) -> str:

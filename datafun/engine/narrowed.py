@@ -43,7 +43,7 @@ class BlockDecoder(ABC):
         return None
 
     def table_to_write(self, items: Sequence[Any]) -> Any:
-        """For a sink that takes every row: the first's order of fields, and equal values, do."""
+        """For a sink that takes every row. Its fields may be in the first record's order."""
         return self.table(items)
 
 

@@ -55,6 +55,7 @@ class Deal:
 
     @property
     def turns(self) -> bool:
+        """Whether the shares move on to other seats with each epoch."""
         return (self.is_shuffled or self.is_repeated) and not self.is_fixed
 
     def hand(self, scope: "Scope") -> Seat:

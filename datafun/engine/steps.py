@@ -102,7 +102,7 @@ class Step(ABC):
 
     @property
     def failures_reported(self) -> int:
-        """For a step that keeps its input: how many of that input's failures any run has heard."""
+        """For a step that keeps its input: how many of that input's failures have been reported."""
         return 0
 
     def settings(self) -> dict[str, Any]:
@@ -116,7 +116,7 @@ class Step(ABC):
 @dataclass(frozen=True)
 class Attributes:
     values: dict[str, Any]
-    #: A dataclass node says that they are its arguments, so a change is refused. Else it warns.
+    #: They are a dataclass's arguments, so a resume refuses a change. Otherwise it only warns.
     are_binding: bool = False
 
 

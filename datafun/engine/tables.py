@@ -60,7 +60,7 @@ class Offer:
         marks = bytearray(len(self.table))
         rows_left = self.rows.__length_hint__  # type: ignore[attr-defined]
         for _ in outputs:
-            marks[~rows_left()] = 1
+            marks[~rows_left()] = 1  # counted from the end
         buffers = [None, pyarrow.py_buffer(marks)]
         mask = pyarrow.Array.from_buffers(pyarrow.uint8(), len(marks), buffers).cast("bool")
         return replace(self.table, batch=self.table.batch.filter(mask))

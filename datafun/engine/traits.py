@@ -16,26 +16,11 @@ class Urgency(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    #: Each output depends on one input alone, so the step can run on any part of its input.
-    per_element: bool = False
-    #: Outputs lag behind inputs, so the source's place is not theirs.
-    buffers: bool = False
-    #: Run on each shard of its input, it gives what a user would take for shards of its output.
-    shardable: bool = False
-    #: It is shardable, but was not in release 1.0.
-    became_shardable: bool = False
-    #: It gives its input in a random order, which each epoch changes.
-    shuffles: bool = False
-    #: It passes over its input more than once; and for ever.
-    repeats: bool = False
-    is_endless: bool = False
-    #: It ends as soon as one of its inputs does.
-    ends_with_first: bool = False
-    #: It numbers elements for the next step, which can then run in workers.
-    numbers_elements: bool = False
+    # --- Partitions and shards
+
     #: A later step may still select among the source's partitions, and reorder them.
     passes_partitions: bool = False
-    #: It passes them on, but did not in release 1.0.
+    #: It passes them on, but did not in release 1.0, whose checkpoints must still resume.
     hid_partitions: bool = False
     #: Its `arrange` selects or reorders the partitions.
     arranges_partitions: bool = False
@@ -43,49 +28,85 @@ class Traits:
     is_shard: bool = False
     #: With these arguments it passes every element on.
     does_nothing: bool = False
+
+    # --- `to_torch`
+
+    #: The input may be divided among a loader's workers before this step.
+    shardable: bool = False
+    #: It is shardable, but was not in release 1.0, whose checkpoints must still resume.
+    became_shardable: bool = False
+    #: It gives its input in a random order, which each epoch changes.
+    shuffles: bool = False
+    #: It passes over its input more than once.
+    repeats: bool = False
+    #: It repeats its input for ever.
+    is_endless: bool = False
+    #: It ends as soon as one of its inputs does.
+    ends_with_first: bool = False
+
+    # --- `parallel`
+
     #: It runs its input's steps in workers.
     has_workers: bool = False
+    #: Another process can read one of this source's partitions.
+    portable: bool = False
+    #: Each output depends on one input alone, so the step can run on any part of its input.
+    per_element: bool = False
     #: Though it is per element, it would not do the same in several workers.
     stays_in_caller: bool = False
     #: It calls a user's function on one element at a time, which workers would speed up.
     calls_serially: bool = False
-    #: It runs a user's code, which may give out one object many times, and change it between.
-    may_reuse_elements: bool = False
-    #: It takes the failures of earlier steps, through `hold`, to report them in turn.
-    holds_failures: bool = False
-    urgency: Urgency = Urgency.NONE
+    #: It numbers elements for the next step, which can then run in workers.
+    numbers_elements: bool = False
+    #: It works on so many elements at once. In workers, its batches end with each task.
+    batch_size: int | None = None
+
+    # --- Narrowing
+
     #: This source can decode only some fields.
     narrows: bool = False
     #: Its outputs are its input records, with any fields that it does not know of.
     passes_records: bool = False
-    #: It leaves some of them out.
+    #: It leaves some records out.
     drops_records: bool = False
     #: It removes or renames fields, as its `recaller` does for the whole record.
     reshapes: bool = False
+    #: It may still have a record when the source has gone on, and can no longer recall that one.
+    holds_records: bool = False
+
+    # --- Arrow batches
+
     #: It only picks rows, or picks or renames fields, as its `on_table` does for a whole table.
     keeps_values: bool = False
-    #: Straight after the source, it takes that one's Arrow batches in place of records.
+    #: Straight after the source, it takes the source's Arrow batches in place of records.
     takes_tables: bool = False
     #: As the last step, it can hand Arrow batches to a sink.
     gives_tables: bool = False
-    #: It works on so many elements at once. In workers, its batches end with each task.
-    batch_size: int | None = None
-    #: It may still have a record when the source has gone on to the next.
-    holds_records: bool = False
-    #: It gives out elements as it took them, but later.
+
+    # --- Within a pass
+
+    #: Outputs lag behind inputs, so the source's latest file and line are not theirs.
+    buffers: bool = False
+    #: It keeps its inputs without copying them, so it warns if one is changed meanwhile.
     delays: bool = False
+    #: It runs a user's code, which may give out one object many times, and change it between.
+    may_reuse_elements: bool = False
     #: It holds no more elements than will be taken of it.
     keeps_first: bool = False
-    #: Another process can read one of this source's partitions.
-    portable: bool = False
+    #: It takes the failures of earlier steps, through `hold`, to report them in turn.
+    holds_failures: bool = False
+    urgency: Urgency = Urgency.NONE
+    #: It is the input of a branch, whose blocks end by themselves when the flow is stopped.
+    stops_itself: bool = False
+
+    # --- From one pass to the next
+
     #: A second pass would find nothing.
     one_shot: bool = False
     #: It keeps what its input gave, for later passes.
     keeps_input: bool = False
     #: It gives other elements on each pass.
     is_random: bool = False
-    #: Its blocks end when its flow is stopped, with no guard around them.
-    stops_itself: bool = False
     #: Why a pass through it cannot be resumed, and the remedy.
     why_not_resumable: str | None = None
 

@@ -21,11 +21,11 @@ from datafun.jobs.signals import Abort, ReadOnlyContext, Skip, Stop
 from datafun.jobs.store import Store
 from datafun.registry import load
 from datafun.runtime.concurrent.node import IDLE
-from datafun.runtime.concurrent.options import is_async
 from datafun.runtime.progress import bar
 from datafun.serialize.exceptions import pack_error, unpack_error
 from datafun.serialize.pickling import copied
 from datafun.util.chunk_size import ChunkSize
+from datafun.util.coroutines import is_async
 from datafun.util.keys import key_function
 from datafun.util.reprs import shorten
 from datafun.workers.reader_thread import arrivals

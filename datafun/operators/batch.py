@@ -54,11 +54,10 @@ class Batch(Node):
         return batch
 
     def length(self, before: int | None) -> int | None:
-        return (
-            None
-            if before is None
-            else (before + (0 if self.drop_last else self.size - 1)) // self.size
-        )
+        if before is None:
+            return None
+        full, rest = divmod(before, self.size)
+        return full + 1 if rest and not self.drop_last else full
 
     def takes_at_most(self, most_taken: int | None) -> int | None:
         return None if most_taken is None else most_taken * self.size

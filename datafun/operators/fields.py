@@ -28,13 +28,13 @@ from datafun.util.field_paths import (
     picked,
     without,
 )
+from datafun.util.records import Record
 from datafun.util.reprs import listing, shorten
 from datafun.util.snapshots import IMMUTABLE, snapshot
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
-Record = dict[str, Any]
 _KEEPS_VALUES = replace(PER_ELEMENT, keeps_values=True)
 _RESHAPES = replace(_KEEPS_VALUES, passes_records=True, reshapes=True)
 
@@ -43,7 +43,6 @@ _RESHAPES = replace(_KEEPS_VALUES, passes_records=True, reshapes=True)
 class Reshaping(Map):
     """`f` is a partial, whose first argument says which fields."""
 
-    traits = PER_ELEMENT
     missing_ok: bool = False
 
     @property

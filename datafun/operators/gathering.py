@@ -16,7 +16,7 @@ from datafun.util.origins import Locate, Origin
 
 
 @dataclass
-class Stretch:
+class InputSlice:
     """Neighbouring inputs."""
 
     #: A list, or an Arrow record batch.
@@ -32,8 +32,8 @@ class Stretch:
     def origins(self) -> list[Origin | None]:
         return [self.origin_of(self.first + at) for at in range(len(self.data))]
 
-    def between(self, begin: int, end: int | None = None) -> "Stretch":
-        return Stretch(self.data[begin:end], self.origin_of, self.first + begin)
+    def between(self, begin: int, end: int | None = None) -> "InputSlice":
+        return InputSlice(self.data[begin:end], self.origin_of, self.first + begin)
 
 
 def _listed(origins: Sequence[Origin | None], at: int) -> Origin | None:
@@ -41,38 +41,38 @@ def _listed(origins: Sequence[Origin | None], at: int) -> Origin | None:
 
 
 @dataclass
-class Batch:
-    stretches: list[Stretch]
+class InputBatch:
+    parts: list[InputSlice]
 
     def __len__(self) -> int:
-        return sum(len(stretch.data) for stretch in self.stretches)
+        return sum(len(part.data) for part in self.parts)
 
     @property
     def origin(self) -> Origin | None:
         """Of its first element."""
-        return self.stretches[0].origin_of(self.stretches[0].first)
+        return self.parts[0].origin_of(self.parts[0].first)
 
     def origins(self) -> list[Origin | None]:
-        return [origin for stretch in self.stretches for origin in stretch.origins()]
+        return [origin for part in self.parts for origin in part.origins()]
 
     def rows(self) -> list[Any]:
-        return list(chain.from_iterable(result_rows(each.data) for each in self.stretches))
+        return list(chain.from_iterable(result_rows(each.data) for each in self.parts))
 
-    def singles(self) -> list["Batch"]:
+    def singles(self) -> list["InputBatch"]:
         return [
-            Batch([stretch.between(at, at + 1)])
-            for stretch in self.stretches
-            for at in range(len(stretch.data))
+            InputBatch([part.between(at, at + 1)])
+            for part in self.parts
+            for at in range(len(part.data))
         ]
 
     def data(self, must_travel: bool) -> Any:
         """A table if some of it came as one, and the rest fits that. Else a list."""
-        if all(type(stretch.data) is list for stretch in self.stretches):
+        if all(type(part.data) is list for part in self.parts):
             return self.rows()
         import pyarrow
 
         try:
-            tables = [_table(stretch.data, must_travel) for stretch in self.stretches]
+            tables = [_table(part.data, must_travel) for part in self.parts]
             if all(table.schema == tables[0].schema for table in tables[1:]):
                 return pyarrow.concat_tables(tables) if len(tables) > 1 else tables[0]
         except (DataError, TypeError):  # raised again in the call, where `on_error` applies
@@ -107,18 +107,18 @@ def _from_bytes(data: bytes) -> Any:
 class Gatherer:
     def __init__(self, size: int, saved: Sequence[Any], locates_each: bool) -> None:
         self._size, self._locates_each = size, locates_each
-        self._held: deque[Stretch] = deque(
-            Stretch.of_rows(data if type(data) is list else _from_bytes(data), origins)
+        self._held: deque[InputSlice] = deque(
+            InputSlice.of_rows(data if type(data) is list else _from_bytes(data), origins)
             for data, origins in saved
         )
-        self.count = sum(len(stretch.data) for stretch in self._held)
+        self.count = sum(len(part.data) for part in self._held)
 
     @property
     def is_full(self) -> bool:
         return self.count >= self._size
 
     def add_table(self, offer: Offer) -> None:
-        self._add(Stretch(offer.table.batch, offer.origin_of))
+        self._add(InputSlice(offer.table.batch, offer.origin_of))
 
     def fill(self, elements: Block, locate: Locate) -> None:
         """Until it is full, or they end."""
@@ -129,25 +129,25 @@ class Gatherer:
             rows.append(element)
             origins.append(locate())
         rows += taken
-        self._add(Stretch.of_rows(rows, origins))
+        self._add(InputSlice.of_rows(rows, origins))
 
-    def _add(self, stretch: Stretch) -> None:
-        if len(stretch.data):
-            self._held.append(stretch)
-            self.count += len(stretch.data)
+    def _add(self, part: InputSlice) -> None:
+        if len(part.data):
+            self._held.append(part)
+            self.count += len(part.data)
 
-    def take(self) -> Batch:
+    def take(self) -> InputBatch:
         """A full one, or all that it holds."""
-        stretches, room = [], min(self._size, self.count)
+        parts, room = [], min(self._size, self.count)
         self.count -= room
         while room:
-            stretch = self._held.popleft()
-            if len(stretch.data) > room:
-                self._held.appendleft(stretch.between(room))
-                stretch = stretch.between(0, room)
-            stretches.append(stretch)
-            room -= len(stretch.data)
-        return Batch(stretches)
+            part = self._held.popleft()
+            if len(part.data) > room:
+                self._held.appendleft(part.between(room))
+                part = part.between(0, room)
+            parts.append(part)
+            room -= len(part.data)
+        return InputBatch(parts)
 
     def save(self) -> list[Any]:
         return [

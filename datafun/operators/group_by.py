@@ -22,7 +22,7 @@ from datafun.operators.group_by_measures import (
 )
 from datafun.operators.group_by_spread import ManyNumbers
 from datafun.operators.spilling import Spilling, warn_of_numerals
-from datafun.operators.stray_field import possible_field, stray_fields, warning_of_field
+from datafun.operators.stray_field import stray_fields, warning_of_field
 from datafun.spill.external_sort import Sorter, Spill, check_survives
 from datafun.spill.first_places import FirstPlaces
 from datafun.spill.memory import Budget
@@ -121,8 +121,7 @@ class GroupBy(Spilling, Reducing):
         return True
 
     def _checking_name(self, elements: Block, context: StepContext) -> Block:
-        key = self.measures.key
-        return warning_of_field(elements, key, possible_field(key, self.name, "group_by"), context)
+        return warning_of_field(elements, self.measures.key, "group_by", context)
 
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         elements = self._checking_name(elements, context)

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import CoroutineType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
@@ -16,8 +16,8 @@ from datafun.engine.traits import CALLS_SERIALLY, Traits
 from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
 from datafun.runtime.concurrent.node import Concurrent
-from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
-from datafun.util.coroutines import refuse, refusing_coroutines
+from datafun.runtime.concurrent.options import CallOptions, Calls
+from datafun.util.coroutines import is_async, refuse, refusing_coroutines
 from datafun.util.counting import Counted
 from datafun.util.reprs import function_text, shorten
 from datafun.util.snapshots import snapshots
@@ -41,6 +41,11 @@ class _Calling(Node):
     #: Its outputs are made by the function, not only chosen by it.
     _gives_results: ClassVar[bool] = True
 
+    @classmethod
+    def checked(cls, f: Callable[[Any], Any], name: str, options: CallOptions) -> Self:
+        calls = Calls.checked(f, options)
+        return cls(f=f, calls=calls, on_error=options.get("on_error", "raise"), name=name)
+
     @property
     def detail(self) -> str:
         return function_text(self.f)
@@ -51,13 +56,12 @@ class _Calling(Node):
         serial = CALLS_SERIALLY if self._gives_results else _TESTS_SERIALLY
         if not self._is_concurrent:
             return replace(serial, stays_in_caller=True) if calls.rate else serial
-        why = None if calls.ordered else "its order differs on each pass. Drop ordered=False."
         return replace(
             serial,
             calls_serially=False,
             holds_records=True,
-            stays_in_caller=calls.is_elsewhere or calls.rate is not None,
-            why_not_resumable=why,
+            stays_in_caller=calls.stays_in_caller,
+            why_not_resumable=calls.why_not_resumable,
         )
 
     def needs(self, wanted: Needs) -> Needs:
@@ -99,11 +103,6 @@ class _Calling(Node):
     @staticmethod
     @abstractmethod
     def _outputs(element: Any, result: Any) -> Iterable[Any]: ...
-
-
-def _fields_of(f: Callable[[Any], Any], options: CallOptions) -> dict[str, Any]:
-    calls = Calls.checked(f, options)
-    return {"f": f, "calls": calls, "on_error": options.get("on_error", "raise")}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -193,6 +192,14 @@ class _Expansion:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlatMap(_Calling):
     kind = "FlatMap"
+
+    @classmethod
+    def checked(cls, f: Callable[[Any], Any], name: str, options: CallOptions) -> Self:
+        node = super().checked(f, name, options)
+        has_options = node.calls != _PLAIN_CALLS or node.on_error != "raise"
+        if has_options and not is_async(f):
+            return replace(node, f=_Then(f, _all_outputs))
+        return node
 
     @staticmethod
     def _in_worker(f: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -17,11 +17,11 @@ from datafun.engine.tables import Table
 from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
 from datafun.errors import RunError
 from datafun.formats.batch_kinds import KINDS, as_kind, result_rows, settled_result
-from datafun.operators.gathering import Batch, Gatherer, Stretch
-from datafun.runtime.concurrent.options import CallOptions, Calls, is_async
+from datafun.operators.gathering import Gatherer, InputBatch, InputSlice
+from datafun.runtime.concurrent.options import CallOptions, Calls
 from datafun.runtime.concurrent.workers import FunctionWorker, error_of
 from datafun.util import arguments
-from datafun.util.coroutines import refuse
+from datafun.util.coroutines import is_async, refuse
 from datafun.util.origins import Locate, Place
 from datafun.util.reprs import function_text
 from datafun.util.snapshots import snapshot
@@ -82,7 +82,7 @@ class _Serial(Pool):
 
 
 class _Call(Pending):
-    def __init__(self, batch: Batch, pool: Pool, context: StepContext, travels: bool) -> None:
+    def __init__(self, batch: InputBatch, pool: Pool, context: StepContext, travels: bool) -> None:
         data = batch.data(travels)
         super().__init__(Inputs([data]), pool.submit([data]))
         self._batch, self._pool, self._context, self._travels = batch, pool, context, travels
@@ -127,7 +127,7 @@ class _Call(Pending):
 class _UnderWay:
     gatherer: Gatherer
     queue: ReadAhead
-    call: Callable[[Batch], _Call]
+    call: Callable[[InputBatch], _Call]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -141,12 +141,11 @@ class MapBatches(Node):
     @cached_property
     def traits(self) -> Traits:
         calls = self.calls
-        why = None if calls.ordered else "its order differs on each pass. Drop ordered=False."
         return replace(
             CALLS_SERIALLY,
             calls_serially=not self._is_concurrent,
-            stays_in_caller=calls.is_elsewhere or calls.rate is not None,
-            why_not_resumable=why,
+            stays_in_caller=calls.stays_in_caller,
+            why_not_resumable=calls.why_not_resumable,
             buffers=True,
             delays=True,
             holds_records=True,
@@ -187,11 +186,11 @@ class MapBatches(Node):
         saved = saved or {"gathered": [], "held": []}
         pool = self._open_pool(context, is_idle=lambda: not queue)
 
-        def call(batch: Batch) -> _Call:
+        def call(batch: InputBatch) -> _Call:
             return _Call(batch, pool, context, travels=self.calls.is_elsewhere)
 
         def call_again(inputs: Inputs) -> _Call:
-            return call(Batch([Stretch.of_rows(inputs.values, list(inputs.origins or ()))]))
+            return call(InputBatch([InputSlice.of_rows(inputs.values, list(inputs.origins or ()))]))
 
         most = pool.width * _BATCHES_PER_WORKER if self._is_concurrent else 1
         queue: ReadAhead = ReadAhead(

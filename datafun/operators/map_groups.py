@@ -15,7 +15,7 @@ from datafun.formats.frames import table_rows
 from datafun.operators.map import outputs_of
 from datafun.operators.sort_order import orderable
 from datafun.operators.spilling import Spilling, warn_of_numerals
-from datafun.operators.stray_field import possible_field, warning_of_field
+from datafun.operators.stray_field import warning_of_field
 from datafun.spill.external_sort import Sorter, Spill, check_survives
 from datafun.spill.memory import Budget
 from datafun.util.codegen import define
@@ -49,25 +49,27 @@ class _Groups:
         #: The elements of the groups that came when `numbers` was full, by their keys' hashes.
         self.late: Sorter | None = None
         self._places = count()
-        #: On their way to `late`, which measures each lot that it is given.
-        self._put_by: list[Any] = []
+        #: Entries for `late`. They are added many at a time, as it measures each addition.
+        self._late_buffer: list[Any] = []
         self.first_orders: list[Any] = []
         #: The error on its way out of the user's code or an earlier step.
         self.passing: BaseException | None = None
 
     def flush_late(self) -> None:
         assert self.late
-        self.late.extend(self._put_by)
-        self._put_by.clear()
+        self.late.extend(self._late_buffer)
+        self._late_buffer.clear()
 
     def number_of(self, key: Any, order: Any, element: Any) -> int | None:
-        """For a key that `numbers` lacks as it stands. `None` if the element has been put by."""
+        """For a key that `numbers` lacks as it stands. `None` if the element has gone to `late`."""
         stand_in = settled(key)
         if stand_in in self.numbers:
             return self.numbers[stand_in]
         if self.late:
-            self._put_by.append((hash(stand_in), next(self._places), stand_in, key, order, element))
-            if len(self._put_by) >= self.held_budget.step:
+            self._late_buffer.append(
+                (hash(stand_in), next(self._places), stand_in, key, order, element)
+            )
+            if len(self._late_buffer) >= self.held_budget.step:
                 self.flush_late()
             return None
         self.numbers[stand_in] = len(self.keys)
@@ -135,8 +137,7 @@ class MapGroups(Spilling):
         return _Groups(self.spill(context))
 
     def process(self, elements: Block, state: _Groups, context: StepContext) -> Block:
-        stray = possible_field(self.key, self.name, "group_by")
-        elements = warning_of_field(elements, self.key, stray, context)
+        elements = warning_of_field(elements, self.key, "group_by", context)
         try:
             if not state.is_on_disk and not self._fits(elements, state, context):
                 self._move_to_disk(state)

@@ -1,21 +1,11 @@
 """The methods `map`, `tap`, `filter` and `flat_map`."""
 
 from collections.abc import Callable, Coroutine, Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, Unpack, overload
 
 from datafun.engine.fluent import Fluent, T
-from datafun.operators.map import (
-    _PLAIN_CALLS,
-    Filter,
-    FlatMap,
-    Map,
-    Tap,
-    _all_outputs,
-    _fields_of,
-    _Then,
-)
-from datafun.runtime.concurrent.options import CallOptions, is_async
+from datafun.operators.map import Filter, FlatMap, Map, Tap
+from datafun.runtime.concurrent.options import CallOptions
 from datafun.util import arguments
 from datafun.util.keys import identity
 
@@ -72,7 +62,7 @@ class MapMethods(Fluent[T]):
             >>> failures[0].element
             'x'
         """
-        return self._then(Map(name=name, **_fields_of(f, options)))
+        return self._then(Map.checked(f, name, options))
 
     def tap(self, f: Callable[[T], object], name: str = "tap") -> "Dataset[T]":
         """Call a function on each element, and pass the element on.
@@ -124,7 +114,7 @@ class MapMethods(Fluent[T]):
             >>> dfn.load(range(5)).filter(lambda n: n % 2 == 1).collect()
             [1, 3]
         """
-        return self._then(Filter(name=name, **_fields_of(f, options)))
+        return self._then(Filter.checked(f, name, options))
 
     @overload
     def flat_map(
@@ -168,8 +158,4 @@ class MapMethods(Fluent[T]):
             >>> dfn.load([[1, 2], [], [3]]).flat_map().collect()
             [1, 2, 3]
         """
-        node = FlatMap(name=name, **_fields_of(f, options))
-        has_options = node.calls != _PLAIN_CALLS or node.on_error != "raise"
-        if has_options and not is_async(f):
-            node = replace(node, f=_Then(f, _all_outputs))
-        return self._then(node)
+        return self._then(FlatMap.checked(f, name, options))

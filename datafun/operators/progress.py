@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 
-class _Tally:
+class _Passed:
     def __init__(self) -> None:
         self.before, self.block, self.has_ended = 0, Counted[Any](()), False
 
@@ -28,26 +28,26 @@ class Progress(Node):
     traits = Traits(passes_records=True, shardable=True, passes_partitions=True)
     total: int | None
 
-    def start(self, context: StepContext, saved: Any) -> _Tally:
-        tally = _Tally()
+    def start(self, context: StepContext, saved: Any) -> _Passed:
+        passed = _Passed()
 
         def fraction() -> float | None:
-            known = tally.count() / self.total if self.total else context.fraction()
-            return 1 if tally.has_ended else known
+            known = passed.count() / self.total if self.total else context.fraction()
+            return 1 if passed.has_ended else known
 
-        tally.before = saved or 0
-        shown = bar(self.name, True, tally.count, fraction, ends_complete=False)
+        passed.before = saved or 0
+        shown = bar(self.name, True, passed.count, fraction, ends_complete=False)
         context.resources.enter_context(shown)
-        return tally
+        return passed
 
-    def process(self, elements: Block, state: _Tally, context: StepContext) -> Block:
+    def process(self, elements: Block, state: _Passed, context: StepContext) -> Block:
         state.before, state.block = state.count(), Counted(elements)
         return state.block.iterator
 
-    def finish(self, state: _Tally, context: StepContext) -> None:
+    def finish(self, state: _Passed, context: StepContext) -> None:
         state.has_ended = True
 
-    def save(self, state: _Tally, context: StepContext) -> int:
+    def save(self, state: _Passed, context: StepContext) -> int:
         return state.count()
 
     def length(self, before: int | None) -> int | None:

@@ -9,24 +9,25 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from datafun.engine.context import StepContext
+from datafun.engine.delivery import shards_among
 from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
-from datafun.operators.map import Map, _fields_of
-from datafun.operators.slice import Counting, _Count
-from datafun.runtime.concurrent.options import CallOptions, is_async
+from datafun.operators.map import Map
+from datafun.operators.slice import Count, Counting
+from datafun.runtime.concurrent.options import CallOptions
 from datafun.util import arguments
+from datafun.util.coroutines import awaited, is_async
 from datafun.util.extras import require
-from datafun.util.snapshots import snapshot
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
 U = TypeVar("U")
-#: Leads a tuple of itself, a key and an element. Checkpoints hold those, so they are builtins.
+#: Marks a tuple `(_KEYED, key, element)`. Checkpoints hold these, so they are plain tuples.
 _KEYED = "datafun: keyed"
 
 
@@ -46,7 +47,7 @@ class RandomKeys(Counting):
     def seated(self, seat: Seat) -> Self:
         return replace(self, seat=seat)
 
-    def process(self, elements: Block, state: _Count, context: StepContext) -> Block:
+    def process(self, elements: Block, state: Count, context: StepContext) -> Block:
         scope = context.scope
         prefix = f"{self.seed}:{scope.epoch}:{self.stream}{stream_of(self.seat, scope)}"
         for element in elements:
@@ -79,8 +80,7 @@ class _Drawing:
 
 class _AsyncDrawing(_Drawing):
     async def __call__(self, keyed: tuple[str, str, Any]) -> Any:
-        made = super().__call__(keyed)
-        return [snapshot(item) async for item in made] if hasattr(made, "__anext__") else await made
+        return await awaited(super().__call__(keyed))
 
 
 class RandomMap(Map):
@@ -155,12 +155,12 @@ class RandomMapMethods(Fluent[T]):
         arguments.function("f", f)
         require("numpy", "pandas")
         drawing = _AsyncDrawing(f) if is_async(f) else _Drawing(f)
-        node = RandomMap(name=name, **_fields_of(drawing, options))
+        node = RandomMap.checked(drawing, name, options)
         keys = RandomKeys(seed=arguments.seed(seed), stream=self._stream(), name=f"{name} seeds")
         return self._derive(self._plan.then(keys).then(node))
 
     def _stream(self) -> str:
         steps = self._plan.walk()
         earlier = sum(step.traits.numbers_elements for step in steps)
-        shards = (s.settings() for s in steps if s.traits.is_shard and not s.traits.does_nothing)
-        return str(earlier) + "".join(f":{each['index']} of {each['count']}" for each in shards)
+        shards = shards_among(steps)
+        return str(earlier) + "".join(f":{index} of {count}" for count, index in shards)

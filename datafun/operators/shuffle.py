@@ -18,6 +18,15 @@ from datafun.util import arguments
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
+_SHUFFLES = Traits(
+    passes_records=True,
+    holds_records=True,
+    buffers=True,
+    delays=True,
+    shardable=True,
+    shuffles=True,
+)
+
 
 def seeded(seed: int, epoch: int, saved: Any = None, purpose: str = "") -> Random:
     """Use only its `random()`, the one method that Python keeps the same in every version."""
@@ -36,15 +45,7 @@ class _Buffer:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shuffle(Node):
     kind = "Shuffle"
-    traits = Traits(
-        passes_records=True,
-        holds_records=True,
-        buffers=True,
-        delays=True,
-        shardable=True,
-        shuffles=True,
-        arranges_partitions=True,
-    )
+    traits = replace(_SHUFFLES, arranges_partitions=True)
     buffer: int
     seed: int
     seat: Seat | None = None
@@ -104,14 +105,7 @@ class FullShuffle(Spilling):
     """A sort by random keys, which gives the same order whether it spills or not."""
 
     kind = "FullShuffle"
-    traits = Traits(
-        passes_records=True,
-        holds_records=True,
-        buffers=True,
-        delays=True,
-        shardable=True,
-        shuffles=True,
-    )
+    traits = _SHUFFLES
     seed: int
     seat: Seat | None = None
 

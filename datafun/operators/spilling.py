@@ -25,10 +25,6 @@ USE_TYPES = 'Convert it when loading, as in types={"amount": float}, or with map
 class Spilling(Replayable):
     memory: int
 
-    @property
-    def traits(self) -> Traits:
-        return Traits(buffers=True)
-
     def spill(self, context: StepContext) -> Spill:
         return Spill(self.memory, context.resources)
 

@@ -12,7 +12,7 @@ from datafun.util.keys import key_names, tuple_hint
 _RECORDS_LOOKED_AT = 20
 
 
-def possible_field(key: object, name: str, default: str) -> str | None:
+def _possible_field(key: object, name: str, default: str) -> str | None:
     """The step's name, if the user may have meant it as a part of the key."""
     names = key_names(key)
     is_default = name in (default, "value_counts")
@@ -21,11 +21,12 @@ def possible_field(key: object, name: str, default: str) -> str | None:
 
 def stray_fields(key: object, name: str, default: str) -> frozenset[str]:
     """What must be decoded for the warning."""
-    return frozenset([name] if possible_field(key, name, default) else [])
+    return frozenset([name] if _possible_field(key, name, default) else [])
 
 
-def warning_of_field(elements: Block, key: object, name: str | None, context: StepContext) -> Block:
-    """The same elements, with a warning if one has a field of that name."""
+def warning_of_field(elements: Block, key: object, default: str, context: StepContext) -> Block:
+    """The same elements, with a warning if one has a field named like the step."""
+    name = _possible_field(key, context.step.name, default)
     if name is None:
         return elements
 

@@ -12,7 +12,7 @@ from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
 from datafun.operators.spilling import Spilling, Streaming, StreamingState, WaitingInput
-from datafun.operators.stray_field import possible_field, stray_fields, warning_of_field
+from datafun.operators.stray_field import stray_fields, warning_of_field
 from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Spill, Tape, check_survives
 from datafun.spill.first_places import FirstPlaces, LastPlaces
@@ -22,6 +22,17 @@ from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ByKey(Spilling):
+    by: Callable[[Any], Any]
+
+    def settings(self) -> dict[str, Any]:
+        return {"by": key_names(self.by)}
+
+    def needs(self, wanted: Needs) -> Needs:
+        return union(fields_used(self.by), stray_fields(self.by, self.name, "unique"), wanted)
 
 
 class _Seen(StreamingState):
@@ -36,23 +47,15 @@ class _Seen(StreamingState):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Unique(Streaming):
+class Unique(_ByKey, Streaming):
     kind = "Unique"
     traits = Traits(passes_records=True, holds_records=True, holds_failures=True)
-    by: Callable[[Any], Any]
-
-    def settings(self) -> dict[str, Any]:
-        return {"by": key_names(self.by)}
-
-    def needs(self, wanted: Needs) -> Needs:
-        return union(fields_used(self.by), stray_fields(self.by, self.name, "unique"), wanted)
 
     def start(self, context: StepContext, saved: Any) -> _Seen:
         return _Seen(self.spill(context), saved or set())
 
     def process(self, elements: Block, state: _Seen, context: StepContext) -> Block:
-        stray = possible_field(self.by, self.name, "unique")
-        elements = warning_of_field(elements, self.by, stray, context)
+        elements = warning_of_field(elements, self.by, "unique", context)
         if not state.waiting:
             yield from self._in_memory(elements, state, context)
         if state.waiting:
@@ -106,23 +109,15 @@ class _Latest:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class UniqueLast(Spilling):
+class UniqueLast(_ByKey):
     kind = "UniqueLast"
     traits = Traits(passes_records=True, holds_records=True, buffers=True, delays=True)
-    by: Callable[[Any], Any]
-
-    def settings(self) -> dict[str, Any]:
-        return {"by": key_names(self.by)}
-
-    def needs(self, wanted: Needs) -> Needs:
-        return union(fields_used(self.by), stray_fields(self.by, self.name, "unique"), wanted)
 
     def start(self, context: StepContext, saved: Any) -> _Latest:
         return _Latest(self.spill(context))
 
     def process(self, elements: Block, state: _Latest, context: StepContext) -> Block:
-        stray = possible_field(self.by, self.name, "unique")
-        pairs = _keyed(self.by, warning_of_field(elements, self.by, stray, context), context)
+        pairs = _keyed(self.by, warning_of_field(elements, self.by, "unique", context), context)
         table = state.table
         while state.elements is None and (chunk := list(islice(pairs, state.budget.step))):
             for key, element in chunk:
@@ -209,7 +204,6 @@ class UniqueMethods(Fluent[T]):
             >>> changes.unique("id", keep="last").collect()
             [{'id': 1, 'state': 'paid'}]
         """
-        kind = (
-            Unique if arguments.one_of("keep", keep, ("first", "last")) == "first" else UniqueLast
-        )
+        arguments.one_of("keep", keep, ("first", "last"))
+        kind = Unique if keep == "first" else UniqueLast
         return self._then(kind(by=key_function("by", by), memory=sizes.in_bytes(memory), name=name))

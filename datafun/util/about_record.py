@@ -1,4 +1,4 @@
-"""Part of an error that lists a record's fields, and so must be said again of the whole record."""
+"""Error text that lists a record's fields. If the record was narrowed, it is written anew."""
 
 from collections.abc import Callable
 from typing import Any, Self

@@ -1,4 +1,4 @@
-"""A function that returns a coroutine, which nothing would await."""
+"""Telling async functions from plain ones, and refusing a coroutine that nothing would await."""
 
 from collections.abc import Callable
 from dis import opname
@@ -15,6 +15,7 @@ from types import (
 from typing import Any, NoReturn, TypeVar, cast
 
 from datafun.util.reprs import function_name
+from datafun.util.snapshots import snapshot
 
 F = TypeVar("F", bound=Callable[..., Any])
 _NEVER = type, BuiltinFunctionType, MethodDescriptorType, itemgetter, attrgetter
@@ -32,6 +33,11 @@ def is_async(f: Any) -> bool:
         return bool(f.__code__.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR))
     either = f, type(f).__call__
     return any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in either)
+
+
+async def awaited(made: Any) -> Any:
+    """A coroutine's result, or a list of an async generator's items."""
+    return [snapshot(item) async for item in made] if hasattr(made, "__anext__") else await made
 
 
 def may_return_coroutine(f: object) -> bool:

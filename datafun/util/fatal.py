@@ -2,7 +2,7 @@
 
 from datafun.util.coroutines import NotAwaitedError
 
-#: A note marks one, as notes outlive the journey from another process.
+#: A note marks one, as notes survive being sent from another process.
 _MARK = "datafun: the run cannot go on without "
 
 

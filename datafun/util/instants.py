@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timezone
 from typing import Any
 
+_MAY_HOLD_TIMES = frozenset({datetime, tuple, list})
+
 
 def unambiguous(moment: datetime) -> datetime:
     """Itself or, where the clocks change, its instant in UTC."""
@@ -21,6 +23,3 @@ def by_instant(key: Any) -> Any:
     if (kind is tuple or kind is list) and not _MAY_HOLD_TIMES.isdisjoint(map(type, key)):
         return kind(map(by_instant, key))
     return key
-
-
-_MAY_HOLD_TIMES = frozenset({datetime, tuple, list})

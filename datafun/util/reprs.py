@@ -75,9 +75,10 @@ def _functions_in(wrapper: Any) -> Iterable[object]:
         return [each for each in wrapper.args if function_name(each) == function_name(wrapper)]
     if hasattr(wrapper, "_named_after"):
         return list(wrapper._named_after)
-    return [getattr(wrapper, name) for name in ("__wrapped__", "func") if hasattr(wrapper, name)][
-        :1
-    ]
+    for name in "__wrapped__", "func":
+        if hasattr(wrapper, name):
+            return [getattr(wrapper, name)]
+    return []
 
 
 class FunctionName(str):

@@ -163,7 +163,7 @@ class _Search:
                 self._namespaces.append(vars(value))
 
     def _is_open_to_view(self, module: str | None) -> bool:
-        """Whether it is the user's own. Any other module is judged by its name."""
+        """Whether it is the user's own. For any other, its name decides what goes in `found`."""
         package = (module or "__main__").partition(".")[0]
         if package in _WAITING_CLIENTS:
             self.found.may_wait = True

@@ -37,7 +37,7 @@ def plan_run(
         scope: the run, with this pass's epoch.
         demand: what the pass's reader asks. A sink that can work in workers is its `reducer`.
         saved: what `Pass.save` gave, or `None`.
-        shows_records: what passes between the steps is shown, so they stay apart, and it whole.
+        shows_records: the pass is traced, so no steps are fused and no records narrowed.
     """
     states = saved["steps"] if saved else [None] * len(plan.steps)
     ended = saved["ended"] if saved else None

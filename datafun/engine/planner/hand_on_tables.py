@@ -19,6 +19,6 @@ def hand_on_tables(plan: Plan, implementations: list[Node]) -> TableSteps | None
 
 
 def tables_for_first_node(plan: Plan) -> TableSteps | None:
-    """The same for a step that takes them, straight after the source."""
+    """For a first node that takes Arrow batches itself, as `map_batches` can."""
     is_taken = plan.source.traits.narrows and plan.nodes and plan.nodes[0].traits.takes_tables
     return TableSteps((), picks_rows=False, is_for_a_node=True) if is_taken else None

@@ -40,6 +40,7 @@ def shard_early(plan: Plan, deal: Deal, sharded: Callable[[Plan, Deal], Plan]) -
 
 
 def shard_as_1_0(plan: Plan, new_shard: Callable[[], Node]) -> Plan:
+    """With shards where release 1.0 put them, so that its checkpoints resume."""
     source, nodes = plan.source, plan.nodes
     cut = _after_last(plan, lambda node: not node.traits.shardable or node.traits.became_shardable)
     if cut == 0 and source.traits.shardable:
@@ -56,7 +57,7 @@ def _splits(plan: Plan) -> Iterator[tuple[Plan | None, tuple[Node, ...]]]:
 
 
 def regrouping_step(plan: Plan) -> Node | None:
-    """One whose outputs, over all shards, are more or fewer as the shards are."""
+    """A step, such as `batch`, whose total of outputs depends on the number of shards."""
     nodes = (node for _, tail in _splits(plan) for node in tail)
     return next((node for node in nodes if node.length(2) != 2), None)
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
+from math import ceil
 from typing import Any
 
 from datafun.engine.context import StepContext
@@ -77,7 +78,7 @@ class DiskCache(PartitionedSource[Any]):
         file = visit.complete(context)
         length = file.index.elements[-1]
         self._check_length(length, context)
-        rounds = -(-length // (_PIECES * _PIECE_ELEMENTS))
+        rounds = ceil(length / (_PIECES * _PIECE_ELEMENTS))
         count = min(length, rounds * _PIECES)
         edges = [length * number // count for number in range(count)] + [length]
         return [

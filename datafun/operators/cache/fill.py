@@ -84,7 +84,8 @@ class DiskFill:
         for block in upstream.blocks_to_hold():
             scope = upstream.scope
             self.file.notes.partition_shards = sorted(map(scope.number_of, scope.partition_shards))
-            is_awaited = bool(scope.urgency)  # and the source is idle, unless an element comes
+            # An empty block means an idle source, and a later step may be waiting for the frame.
+            is_awaited = bool(scope.urgency)
             for element in block:
                 is_awaited = False
                 elements.append(element)

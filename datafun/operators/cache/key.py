@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeGuard
 
 from datafun.engine.checkpoints import wiring_of
 from datafun.engine.context import REVISION, StepContext
@@ -17,22 +17,23 @@ from datafun.serialize.digest import digest
 from datafun.serialize.fingerprint import Fingerprinter
 
 #: The fields of steps that say how they run, and not what they give.
-_MANNER = frozenset(
+_IGNORED_FIELDS = frozenset(
     {"name", "groups", "inputs", "on_error", "calls", "memory", "workers", "executor"}
     | {"store", "folder"}
 )
-_PATIENCE = "timeout", "retries", "retry_on"
-#: A function may change what it names, such as a count of its calls. By the hash of the code
-#: after each filling in this process: the hash before it.
+_RETRY_OPTIONS = "timeout", "retries", "retry_on"
+#: A function may change a value that it uses, such as a count of its calls, and so its own hash.
+#: This maps the hash after each filling in this process to the hash before it.
 _code_before: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
 class Key:
-    #: Of the kinds of its steps and their settings. A cache replaces the others of its outline.
+    #: A hash of its steps' kinds and settings. A new cache replaces the others of its outline.
     outline: str
+    #: A hash of its steps' functions and arguments.
     code: str
-    #: Of the data and the version.
+    #: A hash of its inputs' versions, and of `version=`.
     data: str
     #: The types of the objects whose changes would go unseen.
     opaque: frozenset[str]
@@ -102,7 +103,7 @@ def _stand_in(value: Any) -> Any:
     return [_code_of(value._plan), _data_of(value._plan)] if isinstance(value, Fluent) else value
 
 
-def _is_leaf(step: Step) -> bool:
+def _is_leaf(step: Step) -> TypeGuard[Source]:
     return isinstance(step, Source) and not step.inputs
 
 
@@ -117,19 +118,19 @@ def _code_of(plan: Plan, without: Collection[Step] = ()) -> list[Any]:
 
 
 def _arguments_of(step: Step) -> Any:
-    if isinstance(step, Source) and not step.inputs:
+    if _is_leaf(step):
         return step.recipe()
     given = ((each, getattr(step, each.name)) for each in fields(step))
     # One that has its default is left out, so that a new option renames no cache.
     arguments = {
         each.name: value
         for each, value in given
-        if each.compare and each.name not in _MANNER and value is not each.default
+        if each.compare and each.name not in _IGNORED_FIELDS and value is not each.default
     }
-    return arguments | _patience_of(step)
+    return arguments | _retry_options_of(step)
 
 
-def _patience_of(step: Step) -> dict[str, Any]:
+def _retry_options_of(step: Step) -> dict[str, Any]:
     """Where failures are left out, these options decide which elements fail."""
     calls = getattr(step, "calls", None)
     if calls is None or step.on_error == "raise":
@@ -137,11 +138,11 @@ def _patience_of(step: Step) -> dict[str, Any]:
     return {
         each.name: getattr(calls, each.name)
         for each in fields(calls)
-        if each.name in _PATIENCE and getattr(calls, each.name) != each.default
+        if each.name in _RETRY_OPTIONS and getattr(calls, each.name) != each.default
     }
 
 
 def _data_of(plan: Plan) -> list[Any]:
-    sources = [step for step in plan.walk() if isinstance(step, Source) and not step.inputs]
+    sources = [step for step in plan.walk() if _is_leaf(step)]
     with collecting_warnings([]), run_scope(plan) as scope:  # the filling gives them
         return [source.data_versions(StepContext(source, scope)) for source in sources]

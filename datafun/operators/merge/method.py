@@ -1,25 +1,20 @@
 """The method `merge`, which checks its arguments and makes the step."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from datafun.engine.fluent import Fluent, T
 from datafun.operators.merge.node import How, Merge
 from datafun.operators.merge.validation import VALIDATIONS
 from datafun.spill import memory as sizes
 from datafun.util import arguments
-from datafun.util.keys import (
-    Fields,
-    Key,
-    key_function,
-    tuple_hint,
-)
+from datafun.util.keys import Fields, Key, key_function, tuple_hint
 from datafun.util.reprs import shorten
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
 
-_HOWS = ("inner", "left", "right", "outer", "semi", "anti")
+_HOWS = get_args(How)
 
 
 class MergeMethods(Fluent[T]):

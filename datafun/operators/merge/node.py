@@ -27,12 +27,7 @@ from datafun.util.key_kinds import (
     may_equal,
     named,
 )
-from datafun.util.keys import (
-    PLAIN_KEYS,
-    Fields,
-    key_names,
-    reading,
-)
+from datafun.util.keys import PLAIN_KEYS, Fields, key_names, reading
 from datafun.util.records import as_record
 from datafun.util.reprs import function_text, shorten
 from datafun.util.snapshots import ReuseWatch
@@ -244,7 +239,7 @@ class Merge(Streaming):
     def _probe(self, sides: _Sides, context: StepContext) -> Callable[[Block], Block]:
         """The loop over left rows. It is generated, to keep up with one written by hand."""
         shared = self._shared
-        read_key, named = reading(self.left_key, "key", "left", "get")
+        read_key, of_key = reading(self.left_key, "key", "left", "get")
         join = [
             "try: row = {**left, **right}",
             "except TypeError: row = joined(left, right, shared)",
@@ -255,9 +250,10 @@ class Merge(Streaming):
         ]
         if any(map(is_path, shared)):  # the rows may have no such field of their own
             join = ["row = joined(left, right, shared)"]
-        on_miss = {"left": "yield joined(left, absent, ())", "anti": "yield left"}
+        unmatched = "yield joined(left, absent, ())"
+        on_miss = {"left": unmatched, "outer": unmatched, "anti": "yield left"}
         on_match = {"semi": ["yield left"], "anti": ["pass"]}.get(self.how) or [
-            *["matched(key)"] * self._keeps_right,
+            *(["matched(key)"] if self._keeps_right else []),
             "if type(matches) is list:",
             "    sides.left = left",
             "    sides.rest = matches = iter(matches)",
@@ -271,13 +267,13 @@ class Merge(Streaming):
             "for left in rows:",
             "    try:",
             *(f"        {line}" for line in read_key),
-            *["        sides.left_check.add(key)"] * bool(sides.left_check),
+            *(["        sides.left_check.add(key)"] if sides.left_check else []),
             "        try: matches = find(key)",
             "        except TypeError: matches = None",
             "        if matches is None and (",
             "            type(key) in checked or (matches := find(key := unfound(key))) is None",
             "        ):",
-            f"            {on_miss.get(self.how.replace('outer', 'left'), 'pass')}",
+            f"            {on_miss.get(self.how, 'pass')}",
             "            continue",
             "        sides.can_match = True",
             *(f"        {line}" for line in on_match),
@@ -287,7 +283,7 @@ class Merge(Streaming):
         ]
         values = {
             **{f"k{at}": name for at, name in enumerate(shared)},
-            **named,
+            **of_key,
             "sides": sides,
             "find": sides.table.get,
             "checked": sides.checked_types,

@@ -1,17 +1,16 @@
 """How `map`, `filter` and `flat_map` call their function: the options that they share."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from time import sleep
 from typing import Any, Literal, Self, TypedDict
 
 from datafun.engine.failures import OnError
 from datafun.util import arguments
-from datafun.util.coroutines import is_async as is_async
+from datafun.util.coroutines import awaited, is_async
 from datafun.util.rate_limit import RateLimit
 from datafun.util.reprs import shorten
 from datafun.util.retry import Retry, RetryOn
-from datafun.util.snapshots import snapshot
 
 #: Timers take no infinity.
 _LONGEST_TIMEOUT = 10**6
@@ -67,9 +66,8 @@ class Guarded:
 
         return await await_within(self.timeout, self._awaited, element)
 
-    async def _awaited(self, element: Any) -> Any:
-        made = self.func(element)
-        return [snapshot(item) async for item in made] if hasattr(made, "__anext__") else await made
+    def _awaited(self, element: Any) -> Awaitable[Any]:
+        return awaited(self.func(element))
 
 
 def _check_retry_on(retry_on: object) -> None:
@@ -85,7 +83,7 @@ def _check_retry_on(retry_on: object) -> None:
 
 @dataclass(frozen=True)
 class Calls:
-    """The options but for `on_error`, whose function stays in the caller."""
+    """All the options except `on_error`, whose function stays in the caller."""
 
     retries: int = 0
     retry_on: RetryOn = Exception
@@ -132,6 +130,15 @@ class Calls:
     @property
     def is_concurrent(self) -> bool:
         return self.workers is not None or self.is_elsewhere
+
+    @property
+    def stays_in_caller(self) -> bool:
+        """Whether `parallel` must leave the step out of its workers."""
+        return self.is_elsewhere or self.rate is not None
+
+    @property
+    def why_not_resumable(self) -> str | None:
+        return None if self.ordered else "its order differs on each pass. Drop ordered=False."
 
     @property
     def has_guards(self) -> bool:
