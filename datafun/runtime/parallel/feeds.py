@@ -92,6 +92,8 @@ class PartitionFeed(PartitionCursor, Feed):
         self._reducer = context.demand.reducer
         self._shares_files, self._items_sent = shares_files, 0
         self._has_fixed_tasks = bool(context.demand.cut and context.demand.cut.task_size)
+        #: While the source is idle: a task that is begun, and waits for the rest of its items.
+        self._unsent: Share | None = None
 
     def _list(self) -> Sequence[Any]:
         return self._source.list_pieces(self._context)
@@ -106,7 +108,7 @@ class PartitionFeed(PartitionCursor, Feed):
                 yield Share()  # which ends the task
 
     def _exhausted(self) -> None:
-        """Workers are still reading."""
+        """The workers may still be reading, so this waits for `all_delivered`."""
 
     def all_delivered(self) -> None:
         super()._exhausted()
@@ -122,14 +124,16 @@ class PartitionFeed(PartitionCursor, Feed):
 
     def shares(self, size: Callable[[], int]) -> Iterator[Share | None]:
         share, deadline = Share(), 0.0
-        patience = inf if self._has_fixed_tasks else _GATHER_SECONDS
+        gather_seconds = inf if self._has_fixed_tasks else _GATHER_SECONDS
         found, copies = self.blocks(), self._source.traits.may_reuse_elements
         self._context.resources.callback(found.close)
         try:
             for each in found:
                 self.is_idle = isinstance(each, OpenBatch) and each.batch is NOTHING_YET
                 if self.is_idle and self._has_fixed_tasks:
+                    self._unsent = share if share.items else None
                     yield None
+                    self._unsent = None
                     continue
                 if isinstance(each, Share) or self.is_idle:
                     if share.items:
@@ -142,7 +146,7 @@ class PartitionFeed(PartitionCursor, Feed):
                     continue
                 while True:
                     if not share.items:
-                        share.position, deadline = self.save(), monotonic() + patience
+                        share.position, deadline = self.save(), monotonic() + gather_seconds
                     if self._goes_whole(each, size()):
                         _add_whole(each, share, self._shares_files)
                         if self._has_room(share):
@@ -175,7 +179,8 @@ class PartitionFeed(PartitionCursor, Feed):
         return self._items_sent // 16 if self._reducer else 0
 
     def position(self, first_undelivered: Share | None) -> Any:
-        return first_undelivered.position if first_undelivered else self.save()
+        first = first_undelivered or self._unsent
+        return first.position if first else self.save()
 
 
 def _add_whole(opened: OpenBatch, share: Share, shares_files: bool) -> None:

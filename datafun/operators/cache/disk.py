@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import pairwise
+from math import ceil
 from typing import Any
 
 from datafun.engine.context import StepContext
@@ -17,9 +18,9 @@ from datafun.engine.plan import Plan
 from datafun.engine.steps import Source, Step
 from datafun.engine.traits import Traits
 from datafun.errors import CheckpointError, RunError
-from datafun.operators.cache_file import CacheFile, Index
-from datafun.operators.cache_frames import Frame
-from datafun.operators.cache_visit import Visit, removing_if_damaged
+from datafun.operators.cache.file import CacheFile, Index
+from datafun.operators.cache.frames import Frame
+from datafun.operators.cache.visit import Visit, removing_if_damaged
 from datafun.serialize.digest import digest
 from datafun.storage.routing import path_text, scheme
 from datafun.util.reprs import public_url, shorten
@@ -79,7 +80,7 @@ class DiskCache(PartitionedSource[Any]):
         file = visit.complete(context)
         length = file.index.elements[-1]
         self._check_length(length, context)
-        rounds = -(-length // (_PIECES * _PIECE_ELEMENTS))
+        rounds = ceil(length / (_PIECES * _PIECE_ELEMENTS))
         count = min(length, rounds * _PIECES)
         edges = [length * number // count for number in range(count)] + [length]
         return [
