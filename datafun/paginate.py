@@ -15,7 +15,7 @@ from datafun.errors import DataError, warn
 from datafun.util import arguments
 from datafun.util.field_paths import ABSENT
 from datafun.util.keys import field_path
-from datafun.util.page_signs import is_odata_option, larger_total, sign_of_more
+from datafun.util.page_signs import is_odata_option, larger_page_count, larger_total, sign_of_more
 from datafun.util.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
@@ -306,20 +306,32 @@ class Page(Paginator):
             more = int(reply.asked) - self.start + 1 < pages
         else:
             more = bool(self._says_more(reply) or _count(reply))
-        if not more and self.total is None:
-            self._warn_of_page_zero(reply, pages)
         return int(reply.asked) + 1 if more else None
 
-    def _warn_of_page_zero(self, last: Reply, pages: int | None) -> None:
-        if int(last.asked) != last.pages or last.records is None:  # it did not begin with page 1
+    def _next(self, reply: Reply) -> tuple[Any, bool]:
+        onward, promised = super()._next(reply)
+        if onward is None and self.total is None and reply.records is not None:
+            self._warn_of_unread_pages(reply)
+        return onward, promised
+
+    def _warn_of_unread_pages(self, last: Reply) -> None:
+        first = int(last.asked) - last.pages + 1
+        if first > 1 or first != self.start:  # the user meant to leave some out
             return
-        if field := larger_total(last.body, last.received):
-            sign = f"gave {last.received:,} records, fewer than its field {field!r} says"
-        elif pages and pages > 1 and not last.records:
-            sign = f"has {pages:,} pages, but page {last.asked} is empty"
+        filled = last.pages if last.records else last.pages - 1
+        stated = last.number("total_pages", self.total_pages) or 0
+        sign = larger_total(last.body, last.received) or larger_page_count(last.body, filled)
+        if not sign and stated > max(filled, 1):
+            sign = self.total_pages
+        if not sign:
+            return
+        if self.has_more:
+            remedy = "Check that has_more= is true while pages follow"
         else:
-            return
-        warn(f"{last.url} {sign}. If it counts its pages from 0, give Page start=0.")
+            remedy = "Check that the API gives so many"
+        if first == 1:
+            remedy += ". If it counts its pages from 0, give Page start=0"
+        warn(f"{last.url} ended after {last.received:,} records, but {sign!r} says more. {remedy}.")
 
 
 @dataclass(frozen=True)

@@ -79,12 +79,16 @@ def larger_total(body: Any, received: int) -> str | None:
     return None
 
 
-def several_pages(body: Any) -> str | None:
-    """The path of a field that counts more than one page, in an answer that numbers its pages."""
+def larger_page_count(body: Any, received: int) -> str | None:
+    """The path of a field that counts more pages than were received."""
     numbers = _numbers(body)
     is_paged = any(_PAGE_SETTING.fullmatch(name) for name, _ in numbers.values())
     for path, (name, value) in numbers.items():
-        if _PAGE_COUNT.fullmatch(name) and value > 1 and (is_paged or name != "pages"):
+        if (
+            _PAGE_COUNT.fullmatch(name)
+            and value > max(received, 1)
+            and (is_paged or name != "pages")
+        ):
             return path
     return None
 

@@ -327,3 +327,18 @@ def test_the_hint_for_a_mistyped_cursor_is_a_whole_path(serve):
     url = serve(lambda request: {"rows": [1], "meta": {"next": "a"}}).url
     with pytest.warns(dfn.DatafunWarning, match=r"whose path is 'meta\.next'"):
         dfn.load("rest", path=url, items="rows", paginate=dfn.paginate.Cursor("meta.nxt")).count()
+
+
+@pytest.mark.parametrize(
+    ("options", "given", "remedy"),
+    [({}, [3], "start=0"), ({"start": 0, "has_more": "last"}, [1, 2], "has_more= is true")],
+)
+def test_an_end_before_the_stated_number_of_pages_warns(serve, options, given, remedy):
+    def answer(request):
+        page = int(request.query["page"])
+        return {"rows": [1, 2, 3][2 * page : 2 * page + 2], "totalPages": 2, "last": page > 0}
+
+    pages = dfn.paginate.Page(**options)
+    with pytest.warns(dfn.DatafunWarning, match=f"'totalPages' says more.*{remedy}"):
+        ds = dfn.load("rest", path=serve(answer).url, items="rows", paginate=pages)
+        assert ds.collect() == given

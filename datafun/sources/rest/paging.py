@@ -18,10 +18,10 @@ from datafun.util.page_signs import (
     has_only_errors,
     has_remark,
     is_odata_option,
+    larger_page_count,
     larger_total,
     lists_in,
     reported_error,
-    several_pages,
     sign_of_more,
 )
 from datafun.util.reprs import listing, public_url, shorten
@@ -230,7 +230,7 @@ class Pager:
             return
         sign, kinds = sign_of_more(reply.body), "NextUrl or Cursor"
         if not sign and self.items:
-            sign = several_pages(reply.body) or larger_total(reply.body, reply.received)
+            sign = larger_page_count(reply.body, 1) or larger_total(reply.body, reply.received)
             kinds = "Page or Offset"
         if sign:
             warn(
