@@ -36,6 +36,10 @@ _WAITING_CLIENTS = {
     *("confluent_kafka", "cimpl", "redis", "boto3", "botocore"),
     *("pymongo", "psycopg", "psycopg2", "elasticsearch"),
 }
+#: Their functions and classes touch only what they are given. Their objects may hold anything.
+_HELPERS = {"tenacity", "backoff", "tqdm", "dateutil", "numpy", "pandas", "msgspec", "orjson"}
+#: Installed packages that keep a connection or a transaction for each thread.
+_BOUND_PACKAGES = {"sqlalchemy", "django", "peewee", "playwright"}
 _WAITING_CALLS = frozenset({"sleep", "input"})
 _THREAD_NAMES = frozenset({"get_ident", "get_native_id", "current_thread", "local", "RLock"})
 #: With these, code reaches what it does not name.
@@ -72,6 +76,16 @@ def _is_users(module: str) -> bool:
     return not is_installed and module.partition(".")[0] != "datafun"
 
 
+def _is_helper(value: Any) -> bool:
+    if type(value) is FunctionType:
+        module = value.__globals__.get("__name__")  # `wraps` has changed its `__module__`
+    elif issubclass(type(value), ModuleType):
+        module = value.__name__
+    else:
+        module = value.__module__ if issubclass(type(value), type) else None
+    return (module or "").partition(".")[0] in _HELPERS
+
+
 class _Search:
     def __init__(self) -> None:
         self.found = Affinity()
@@ -100,7 +114,9 @@ class _Search:
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
-        if kind is GeneratorType:
+        if _is_helper(value):
+            self._add([vars(value).get("__wrapped__")])
+        elif kind is GeneratorType:
             self._visit_generator(value)
         elif kind is MethodType:
             self._add([value.__self__, value.__func__])
@@ -165,6 +181,9 @@ class _Search:
     def _is_open_to_view(self, module: str | None) -> bool:
         """Whether it is the user's own. For any other, its name decides what goes in `found`."""
         package = (module or "__main__").partition(".")[0]
+        if package in _BOUND_PACKAGES:
+            self.found.is_bound = True
+            return False
         if package in _WAITING_CLIENTS:
             self.found.may_wait = True
             return False

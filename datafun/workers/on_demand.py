@@ -7,6 +7,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from datafun.errors import warn
+from datafun.util.reprs import shorten
 from datafun.util.snapshots import IMMUTABLE
 from datafun.workers.reader_thread import JOIN_TIMEOUT
 
@@ -81,6 +83,8 @@ class OnThread(OnDemand):
         try:
             wanted = self._wanted.get()
             for element in elements if wanted else ():
+                if self._is_stopped and not isinstance(elements, Generator):
+                    _warn_of_dropped(element)  # the user may read on, and would miss it
                 wanted = self._add(element, wanted) or self._wanted.get()
                 if self._is_stopped:
                     return
@@ -93,6 +97,14 @@ class OnThread(OnDemand):
         self._wanted.put(0)
         self._thread.shutdown(wait=False)
         self._thread.join(_IDLE_JOIN_TIMEOUT if self._is_waiting else JOIN_TIMEOUT)
+
+
+def _warn_of_dropped(element: Any) -> None:
+    warn(
+        f"A run ended early while its iterator was waiting, so the next element, "
+        f"{shorten(element)}, was taken and dropped. To pause and go on, keep one iterator of the "
+        "dataset, and do not load the source again."
+    )
 
 
 class OnLoop(OnDemand):

@@ -11,6 +11,9 @@ from queue import Queue
 import psycopg
 import pytest
 import requests
+import sqlalchemy
+import tenacity
+from tqdm import tqdm
 
 import datafun as dfn
 from tests.helpers import Spy
@@ -119,8 +122,20 @@ def paged_by_hand(url):
     return dfn.load(source)
 
 
+def paged_with_helpers(url):
+    @tenacity.retry(stop=tenacity.stop_after_attempt(2))
+    def page(params):
+        return requests.get(url, params=params).json()["data"]
+
+    def source():
+        for params in tqdm([{}, {"cursor": "more"}], disable=True):
+            yield from page(params)
+
+    return dfn.load(source)
+
+
 @pytest.mark.parametrize("steps", AFTER_IDLE)
-@pytest.mark.parametrize("load", [paged, paged_by_hand])
+@pytest.mark.parametrize("load", [paged, paged_by_hand, paged_with_helpers])
 def test_nor_does_a_slow_page(serve, load, steps):
     gate = threading.Event()
     ds = steps(load(second_page_waits(serve, gate)))
@@ -271,3 +286,35 @@ def test_a_source_on_a_thread_is_not_read_past_an_element_that_it_changes():
     with pytest.raises(OSError, match="the end"):
         dfn.load(reusing).map(lambda r: r["n"]).map(int, workers=2).tap(spy).collect()
     assert spy.seen == list(range(500))
+
+
+def test_a_connection_of_sqlalchemy_and_a_cursor_in_a_wrapper_stay_on_their_thread():
+    with sqlalchemy.create_engine("sqlite://").connect() as connection:
+
+        def query():
+            yield from connection.scalars(sqlalchemy.text("select 1 union select 2"))
+
+        assert dfn.load(query).batch(5, timeout=60).collect() == [[1, 2]]
+    connection.engine.dispose()
+    with closing(sqlite3.connect(":memory:")) as db:
+        wrapped = tqdm(db.execute("select 1"), disable=True)
+        rows = (time.sleep(0) or row for row in wrapped)
+        assert dfn.load(rows).map(sum, workers=2).collect() == [1]
+
+
+def test_an_element_that_comes_after_an_early_end_is_not_dropped_in_silence():
+    queue, is_waiting, readers = Queue(), threading.Event(), set()
+
+    def get():
+        readers.add(threading.current_thread())
+        if queue.empty():
+            is_waiting.set()
+        return queue.get()
+
+    queue.put("first")
+    with dfn.load(iter(get, None)).batch(5, timeout=0.5).open() as run:
+        assert next(run) == ["first"]
+        assert is_waiting.wait(30)
+    with pytest.warns(dfn.DatafunWarning, match="'late', was taken and dropped"):
+        queue.put("late")
+        readers.pop().join()
