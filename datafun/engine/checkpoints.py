@@ -74,6 +74,16 @@ def inputs_of(scope: Scope) -> list[Any]:
     return [scope.inputs.get(step) for step in scope.steps]
 
 
+def warn_of_pipes(scope: Scope) -> None:
+    for step, partitions in scope.listed.items():
+        if isinstance(step, PartitionedSource) and (pipe := step.pipe_among(partitions)):
+            StepContext(step, scope).warn_once(
+                f"{pipe} is a pipe, so what has been read of it cannot be read again, and a run "
+                "over it cannot resume. Save it to a file first, and read that.",
+                "pipe",
+            )
+
+
 def check_format(state: Any) -> None:
     if (
         not isinstance(state, dict)

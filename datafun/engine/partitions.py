@@ -52,6 +52,8 @@ class RawBatch:
     stored_items: Sequence[Any] | None = None
     #: In place of `path`, where each item has its own.
     paths: Sequence[str | None] | None = None
+    #: Where the data can change unseen: a hash of the item at an index, as it was read.
+    landmark: Callable[[int], str] | None = None
 
 
 RawBatches: TypeAlias = Generator[RawBatch, None, None]
@@ -181,6 +183,10 @@ class PartitionedSource(Source, Generic[P]):
         """Whether `read` may wait long between batches, and works on any one thread."""
         return False
 
+    def pipe_among(self, partitions: Sequence[P]) -> str | None:
+        """The name of a partition whose data is gone once it has been read."""
+        return None
+
     def can_give_tables(self, partitions: Sequence[P]) -> bool:
         """No partition declares a type that another's values may not fit."""
         return True
@@ -209,7 +215,10 @@ class PartitionedSource(Source, Generic[P]):
 
 
 class PartitionCursor(Cursor):
-    """Its position is a partition, a batch's start in it, and a count of items from there."""
+    """Its position is a partition, a batch's start in it, and a count of items from there.
+
+    The landmark of the last of those items follows, if the source has landmarks.
+    """
 
     _index: int
     _start: Any
@@ -224,7 +233,9 @@ class PartitionCursor(Cursor):
         self._survival = Survival()
         self._tables = context.demand.tables
         self._offer: Offer | None = None
-        self._index, self._start, self._count = saved or (0, None, 0)
+        self._index, self._start, self._count, *landmark = saved or (0, None, 0)
+        #: Gives that of the last item before the open batch.
+        self._landmark: Callable[[], str] | None = partial(str, *landmark) if landmark else None
         self._is_resumed = bool(saved)
         self._open: OpenBatch | None = None
         self._weight_read = self._weight_now = self._weight_total = 0
@@ -320,6 +331,7 @@ class PartitionCursor(Cursor):
 
     def _batches(self, partition: Any) -> Generator[OpenBatch, None, None]:
         skip, self._count = self._count, 0
+        expected = self._landmark() if skip and self._landmark else None
         batches = self._source.read(partition, self._start, self._context)
         if self._context.scope.urgency and self._source.may_idle(partition):
             batches = _without_waiting(batches)
@@ -331,19 +343,50 @@ class PartitionCursor(Cursor):
                     continue
                 if self._open and batch.start == self._start:
                     self._count += self._open.items.count
+                    self._landmark = self._last_landmark()
                 else:
                     self._start, self._count = batch.start, 0
                 self._open = OpenBatch(batch, skip)
                 skip -= self._open.items.count
-                if not skip:
-                    yield self._open
+                if skip:
+                    continue
+                if expected:
+                    self._check_landmark(expected)
+                    expected = None
+                yield self._open
         self._open = None
+        if expected:
+            self._report_moved_records()
+
+    def _last_landmark(self) -> Callable[[], str] | None:
+        opened = self._open
+        if opened and opened.items.count and opened.batch.landmark:
+            return partial(opened.batch.landmark, opened.items.count - 1)
+        return self._landmark
+
+    def _check_landmark(self, expected: str) -> None:
+        found = self._last_landmark()
+        if found and found() != expected:
+            self._report_moved_records()
+
+    def _report_moved_records(self) -> None:
+        context = self._context
+        context.scope.reading.stopped.add(context.step)  # so that `Incremental` does not move on
+        context.warn_once(
+            f"Step {context.label!r} resumes by counting records, but the one that it had last "
+            "given is not at its place. So the data has changed since the checkpoint, and records "
+            "may now be missed or repeated. To be sure of all, read it again from the start. "
+            "Incremental does so in its next run.",
+            "moved",
+        )
 
     def save(self) -> Any:
         taken = self._open.items.count if self._open else 0
         if taken and self._open and self._open.batch.after:
             return self._index, self._open.batch.after(taken), 0
-        return self._index, self._start, self._count + taken
+        position = self._index, self._start, self._count + taken
+        landmark = self._last_landmark() if self._count + taken else None
+        return (*position, landmark()) if landmark else position
 
     def locate(self) -> Origin | None:
         return self._open.origin() if self._open else None

@@ -111,6 +111,7 @@ class Checkpointed:
             "counts": scope.tally.save(scope.steps),
             "failures": [self._reporter.failures[scope.labels[step]] for step in scope.steps],
         }
+        checkpoints.warn_of_pipes(scope)
         if fingerprints := checkpoints.fingerprints_of(scope):
             state["fingerprints"] = fingerprints
         if has_listeners(scope.steps) or scope.reading.progress:

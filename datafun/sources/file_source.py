@@ -90,6 +90,9 @@ class FileSource(PartitionedSource[Part]):
     def can_read_again(self, partition: Part) -> bool:
         return not partition.file.is_pipe
 
+    def pipe_among(self, partitions: Sequence[Part]) -> str | None:
+        return next((part.file.path for part in partitions if part.file.is_pipe), None)
+
     def can_give_tables(self, partitions: Sequence[Part]) -> bool:
         files = dict.fromkeys(partition.file for partition in partitions)
         if len(files) < 2:

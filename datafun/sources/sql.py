@@ -19,6 +19,7 @@ from datafun.errors import DataError, NoFilesError, warn
 from datafun.serialize.digest import digest
 from datafun.serialize.pickling import dumps
 from datafun.sources.base import BuiltIn
+from datafun.sources.landmarks import landmarks_of
 from datafun.sources.sql_text import QueryText
 from datafun.sources.sql_types import arrow_type, described, is_sent_rounded
 from datafun.storage.database import Database, leaving_unread
@@ -99,7 +100,7 @@ class _QuerySource(PartitionedSource[None]):
             pages = _fetched_first(pages)
         with closing(pages):
             for records in pages:
-                yield RawBatch(records)
+                yield RawBatch(records, landmark=landmarks_of(records, context.scope))
 
     def _pages(self, scope: Scope) -> _Pages:
         from sqlalchemy import bindparam, text

@@ -183,13 +183,18 @@ class PartitionFeed(PartitionCursor, Feed):
         return first.position if first else self.save()
 
 
+def _for_worker(batch: RawBatch) -> RawBatch:
+    """Without what only the caller needs."""
+    return replace(batch, start=None, after=None, stored_items=None, landmark=None)
+
+
 def _add_whole(opened: OpenBatch, share: Share, shares_files: bool) -> None:
     batch = opened.batch
     length = len(batch.items)  # type: ignore[arg-type]
     opened.items = Counted(range(length))  # they count as taken, and stay packed
     opened.items.skip(length)
     items = batch.stored_items if shares_files and batch.stored_items else batch.items
-    share.parts.append(replace(batch, items=items, start=None, after=None, stored_items=None))
+    share.parts.append(_for_worker(replace(batch, items=items)))
     share.items += length
 
 
@@ -208,8 +213,7 @@ def _add(opened: OpenBatch, share: Share, most: int, deadline: float, copies: bo
         if items:
             lines = batch.lines and (batch.lines[first:] if first else batch.lines)
             paths = batch.paths and batch.paths[first : first + len(items)]
-            part = replace(batch, items=items, lines=lines, paths=paths)
-            share.parts.append(replace(part, start=None, after=None, stored_items=None))
+            share.parts.append(_for_worker(replace(batch, items=items, lines=lines, paths=paths)))
             share.items += len(items)
     return bool(items)
 

@@ -16,6 +16,7 @@ from datafun.engine.steps import Source
 from datafun.paginate import Paginator
 from datafun.serialize.digest import digest
 from datafun.sources.base import BuiltIn
+from datafun.sources.landmarks import landmarks_of
 from datafun.sources.rest.cache import Pages, Recording
 from datafun.sources.rest.client import Client, Endpoint
 from datafun.sources.rest.paging import FollowFunction, Pager
@@ -123,11 +124,14 @@ class _APISource(PartitionedSource[None]):
         ):
             for position, _, reply in pages:
                 total = reply.number("total", getattr(self.pager.paginator, "total", None))
+                elements = self.pager.elements(reply)
                 yield RawBatch(
-                    self.pager.elements(reply),
+                    elements,
                     position,
                     path=f"{reply.url}, page {reply.pages}",
                     fraction=reply.received / total if total else None,
+                    # A whole answer may hold a time, or the id of its request.
+                    landmark=landmarks_of(elements, context.scope) if self.pager.items else None,
                 )
 
     def _pages(self, client: Client, start: Any) -> Pages:
