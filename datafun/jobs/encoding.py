@@ -12,7 +12,8 @@ import msgspec
 from datafun.engine.failures import Failure
 from datafun.errors import RunError
 from datafun.serialize.canonical_keys import canonical
-from datafun.serialize.exceptions import pack_error, unpack_error
+from datafun.serialize.credentials import masked_urls
+from datafun.serialize.exceptions import pack_error_to_store, unpack_error
 from datafun.serialize.pickling import dumps
 from datafun.serialize.values import decode_exactly, encode_exactly
 from datafun.util.reprs import describe_error, shorten
@@ -60,9 +61,10 @@ def decode_results(text: str) -> list[Any]:
 
 def describe_failure(error: Exception, item: Any) -> dict[str, str]:
     """A failure's columns. Its cause is its error less the values, so that like ones group."""
-    said = describe_error(error).encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    said = masked_urls(describe_error(error))
+    said = said.encode(errors="backslashreplace").decode().replace("\0", "\\0")
     cause = said if isinstance(error, KeyError) else re.sub(r"""'.*'|".*"|\d+""", "_", said)
-    packed = pack_error(error)
+    packed = pack_error_to_store(error)
     if "pickle" in packed:
         packed["pickle"] = b64encode(packed["pickle"]).decode()
     try:
