@@ -13,7 +13,7 @@ from datafun.engine.delivery import delivering
 from datafun.engine.failures import Failure
 from datafun.engine.passes import iterate
 from datafun.engine.planner.check import uses_up_input
-from datafun.errors import RunError
+from datafun.errors import RunError, warn
 from datafun.formats.frames import table_rows
 from datafun.jobs.encoding import encode_result, join_results
 from datafun.jobs.ledger import Entry, Ledger
@@ -61,8 +61,7 @@ class _Processor:
     def __call__(self, item: Any) -> Any:
         try:
             made = self._process(item)
-            results = made if type(made) is GeneratorType else _listed(made)
-            return "done", join_results(list(map(encode_result, results)))
+            return _done(made) if type(made) is GeneratorType else _returned(made)
         except (Skip, Stop, Abort) as signal:
             return _outcome(signal)
 
@@ -73,21 +72,25 @@ class _AsyncProcessor(_Processor):
             made = self._process(item)
             if hasattr(made, "__anext__"):
                 return "done", join_results([encode_result(each) async for each in made])
-            return "done", join_results(list(map(encode_result, _listed(await made))))
+            return _returned(await made)
         except (Skip, Stop, Abort) as signal:
             return _outcome(signal)
 
 
-def _listed(made: Any) -> list[Any]:
+def _done(results: Iterable[Any]) -> tuple[str, Any]:
+    return "done", join_results(list(map(encode_result, results)))
+
+
+def _returned(made: Any) -> tuple[str, Any]:
     if made is None:
-        return []
+        return _done([])
     if type(made) is list:
-        return made
+        return _done(made)
     if table_rows(made):  # a loop over a data frame would give its columns
-        return list(load(made))
+        return _done(list(load(made)))
     if isinstance(made, str | bytes | Mapping) or not isinstance(made, Iterable):
-        raise TypeError(f"process must yield its results, but returned {shorten(made)}")
-    return list(made)
+        return "unyielded", shorten(made)  # not raised, as a retry would only repeat the work
+    return _done(list(made))
 
 
 def _outcome(signal: Exception) -> tuple[str, Any]:
@@ -248,13 +251,24 @@ class Chain:
 
         processor = (_AsyncProcessor if is_async(job.process) else _Processor)(job, is_stateful)
         outcomes = load(due).map(processor, type(job).__name__, on_error=fail, **options)
+        has_warned = False
         with closing(iter(outcomes)) as each:  # type: ignore[type-var]
             for status, results in each:
                 if status == "stop":
                     return "stopped"
                 if status == "abort":
                     raise unpack_error(results)
-                ledger.record(entries.popleft(), status, results)
+                if status != "unyielded":
+                    ledger.record(entries.popleft(), status, results)
+                    continue
+                problem = f"process must yield its results, but returned {results}"
+                ledger.record_failure(entries.popleft(), TypeError(problem))
+                if not has_warned:
+                    has_warned = True
+                    warn(
+                        f"{type(job).__name__}.{problem}. Each such item fails, and its work is "
+                        "lost. Stop the run, and write yield in place of return."
+                    )
         return "finished"
 
 

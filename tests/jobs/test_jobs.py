@@ -231,7 +231,8 @@ def test_mistakes():
     with pytest.raises(TypeError, match="Did you mean 'workers'"):
         Words().run([], worker=2)
     job = type("Returns", (Words,), {"process": lambda self, item: item})("a.db")
-    job.run(items("a"))
+    with pytest.warns(dfn.DatafunWarning, match="must yield"):
+        job.run(items("a"))
     assert "must yield" in str(job.failures().take(1)[0].error)
     with pytest.raises(dfn.DatafunError, match="not a database"):
         Words(put("notes.txt", "some text, " * 50)).run([])
@@ -367,3 +368,23 @@ def test_a_returned_data_frame_gives_its_rows_as_results():
     job = Frames("frames.db")
     job.run([{"id": 7}])
     assert job.results().collect() == [{"n": 7}, {"n": 0}]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("options", [{}, {"workers": 2}], ids=str)
+def test_a_result_that_is_returned_warns_once_and_is_not_retried(options, is_async):
+    calls = []
+
+    def process(self, item):
+        calls.append(item["id"])
+        return {"n": 1} if item["id"] else [0]
+
+    async def process_async(self, item):
+        return process(self, item)
+
+    job = type("Paid", (Words,), {"process": process_async if is_async else process})("a.db")
+    with pytest.warns(dfn.DatafunWarning, match="Paid.process.*yield in place of return") as seen:
+        report = job.run(items("a", "b", "c"), retries=3, **options)
+    assert (len(seen), sorted(calls), counts(report)) == (1, [0, 1, 2], (1, 0, 0, 2))
+    failures = [(type(failure.error), failure.element["id"]) for failure in job.failures()]
+    assert failures == [(TypeError, 1), (TypeError, 2)]
