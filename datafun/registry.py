@@ -106,6 +106,12 @@ if TYPE_CHECKING:
     # `path` has one type throughout, or a path of type `Any` would make the result `Any`.
     @overload
     def load(
+        dataset_name_or_iterable: Literal["text"],
+        path: Paths | None,
+        **options: Unpack[typed.PlainText],
+    ) -> Dataset[str]: ...
+    @overload
+    def load(
         dataset_name_or_iterable: Literal["text"], path: Paths | None, **options: Unpack[typed.Text]
     ) -> Dataset[Any]: ...
     @overload
@@ -325,7 +331,9 @@ def load(  # type: ignore[misc]  # it never gives a WrongOptionsFor
     Note:
         Type checkers know the options of each built-in id. If one is missing, misspelt, of a wrong
         type or another id's, the result has the type `WrongOptionsFor`, and any use of it is
-        reported. Run the call to be told more.
+        reported. Run the call to be told more. Two mistakes are not reported: `path=None`, and no
+        path for `files`, `arrow`, `avro`, `xlsx` or `tar`, since such an id alone reads the folder
+        of that name.
 
         Your own ids may take any options. A checker cannot tell them from a path that is given as
         text, so `load("a.csv", ...)` is not checked; `load("csv", path="a.csv", ...)` and

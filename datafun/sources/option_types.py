@@ -135,6 +135,10 @@ class _Sheet(_Table, total=False):
     max_sheet_bytes: int
 
 
+class PlainText(_Listed, _Lines, _AnyStorage):
+    """Without the options that can make a line anything but a `str`."""
+
+
 class Text(_Records, _Lines, _GivenTypes, _AnyStorage): ...
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 from threading import get_ident
-from typing import Any, NoReturn
+from typing import Any, NoReturn, ParamSpec
 
 from datafun.errors import RunError
 from datafun.util import arguments
@@ -15,6 +15,8 @@ from datafun.util.reprs import describe_error, function_name, function_text, sho
 from datafun.util.snapshots import snapshot
 from datafun.workers.timeouts import off_the_clock
 from datafun.workers.workplace import Workplace, current_workplace
+
+P = ParamSpec("P")
 
 
 class PerWorker:
@@ -119,7 +121,9 @@ def _gives_async(factory: Any) -> bool:
     return is_async(factory)
 
 
-def per_worker(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+def per_worker(
+    factory: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs
+) -> Callable[..., Any]:
     """Make a function that each thread, process or event loop sets up for itself.
 
     Use it for a model or a client that is costly to make, or cannot be shared or pickled. A worker

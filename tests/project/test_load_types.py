@@ -67,11 +67,13 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal, assert_type
-from datafun import CSVDatasetConfig, Dataset, DeadLetters, load, paginate
+from datafun import CSVDatasetConfig, Dataset, DeadLetters, load, paginate, per_worker
 from datafun import GCSCSVDatasetConfig, ParquetDatasetConfig
 
 def numbers() -> Iterator[int]: yield 1
 async def words() -> AsyncIterator[str]: yield "a"
+class Model:
+    def __init__(self, name: str, size: int = 1) -> None: ...
 unknown: Any
 text: str
 either: Literal["csv", "jsonl"]
@@ -97,6 +99,8 @@ RIGHT = [
     'load("rest", path=text, paginate=paginate.Page(), headers={"N": 1}, auth_headers=None)',
     'load("sql", url="sqlite:///shop.db", query="select 1")',
     'load("files")',
+    'load("text", path="a.txt", include_path=True)',
+    'load("text", path="logs", hive=True)',
     'load("a.csv", types={"n": int})',
     'load(Path("a.json"), items="rows")',
     'load(path=["a.csv", "b.csv"], delimiter=";")',
@@ -109,6 +113,9 @@ KEPT = [
     "assert_type(load([1], name='ones'), Dataset[int])",
     "assert_type(load(numbers), Dataset[int])",
     "assert_type(load(words), Dataset[str])",
+    "assert_type(load('text', path='a.txt', strip=False), Dataset[str])",
+    "assert_type(load('text', unknown), Dataset[str])",
+    "per_worker(Model, 'small', size=2)",
 ]
 WRONG = [
     'load("csv", path="a.csv", delimeter=";")',
@@ -138,6 +145,7 @@ def test_mypy_passes_right_calls_and_reports_wrong_ones(monkeypatch):
     right.append('load("parquet", path="lake", where=lambda part: part["day"] > "2024").count()')
     wrong = [f"{call}.collect()" for call in WRONG]
     wrong += [f"dataset{n} = {call}" for n, call in enumerate(WRONG)]
+    wrong += ["per_worker(Model, 3)", "per_worker(Model)", "per_worker(Model, 'small', sise=2)"]
     lines = [*HEAD.splitlines(), *right, *KEPT, *wrong]
     put("use.py", "\n".join(lines))
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "use.py"]
