@@ -51,7 +51,7 @@ class DownloadSource(PartitionedSource[File]):
         return str(self.listing)
 
     def partitions(self, context: StepContext) -> Sequence[File]:
-        return self.listing.files()
+        return self.listing.whole_files(context.warn_once)
 
     def recipe(self) -> Any:
         return self.listing.paths

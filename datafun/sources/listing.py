@@ -247,7 +247,13 @@ class Listing:
                 f"{shown} matches {len(refused):,} file(s), such as {refused[0].path}, but none "
                 f"ends with {listing(self.endings or ())}. Change allowed_extensions=."
             )
-        is_no_folder = MAGIC.search(shown) or is_zip(path) or scheme(path) in ("http", "https")
+        has_extension = splitext(path)[1][1:2].isalpha()  # not the end of a name such as v1.2
+        is_no_folder = (
+            has_extension
+            or MAGIC.search(shown)
+            or is_zip(path)
+            or scheme(path) in ("http", "https")
+        )
         depth = "" if is_no_folder else f" (a folder's subfolders need {below(shown, '**')})"
         allow = ", or give missing_ok=True to read nothing" if self.offers_missing_ok else ""
         return f"No file matches {shown}{storage.where(path)}. Check the path{depth}{allow}."

@@ -278,6 +278,15 @@ def test_a_refusal_to_sort_on_id_names_the_remedy(serve):
         elk(server.url, tiebreaker="_id").count()
 
 
+def test_a_text_field_as_tiebreaker_names_its_keyword_subfield(url):
+    fill(url, "named", [{"n": n, "eid": f"e{n}", "note": "a"} for n in range(5)])
+    with pytest.raises(dfn.ServiceError, match=r'a text field\. Give tiebreaker="eid\.keyword"'):
+        elk(url, index="named", tiebreaker="eid").count()
+    assert ids(elk(url, index="named", tiebreaker="eid.keyword", page_size=2)) == list(range(5))
+    with pytest.raises(dfn.ServiceError, match="Sort by a keyword"):
+        elk(url, index="named", query={"sort": "note"}, tiebreaker="n").count()
+
+
 def test_each_request_is_signed(url, serve):
     def signature(method, address, body):
         return sha256(f"{method} {address}".encode() + (body or b"")).hexdigest()

@@ -96,3 +96,12 @@ def test_subfolders_without_data_are_quiet():
     for name in "a.csv", ".old/a.csv", "_temporary/a.csv", "notes/a.txt":
         put(f"in/{name}", "n\n1\n")
     assert dfn.load("csv", path="in").collect() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("path", "is_folder"), [("s-3.tar.gz", False), ("s", True), ("v1.2", True), ("s.tar/", True)]
+)
+def test_subfolders_are_suggested_only_for_what_may_be_a_folder(path, is_folder):
+    with pytest.raises(dfn.NoFilesError, match="No file matches") as raised:
+        dfn.load("tar", path=path).count()
+    assert ("/**" in str(raised.value)) == is_folder

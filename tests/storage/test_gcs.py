@@ -306,3 +306,10 @@ def test_a_table_is_not_continued_after_a_failed_check(bucket):
 def test_an_empty_object_does_not_hide_the_folder_of_its_name(bucket):
     bucket.put("mk/a.jsonl", "1\n")
     assert dfn.load("jsonl", bucket.put("mk", "")).collect() == [1]
+
+
+def test_downloading_a_folder_warns_of_its_subfolders(bucket):
+    bucket.put("in/a.png", "a"), bucket.put("in/cats/b.png", "b")
+    with pytest.warns(dfn.DatafunWarning, match="in/cats/b.png, is passed over"):
+        assert dfn.load("gcs", path="gs://data/in").count() == 1
+    assert dfn.load("gcs", path="gs://data/in/*").count() == 1

@@ -143,7 +143,16 @@ class Search:
             asked = client.describe("POST", self._target)
 
             def fetch(**paging: Any) -> _Page:
-                return _Page(client.request("POST", self._target, {**body, **paging}), asked)
+                try:
+                    return _Page(client.request("POST", self._target, {**body, **paging}), asked)
+                except ServiceError as error:
+                    if not _is_about_text_field(error, tiebreaker):
+                        raise
+                    raise ServiceError(
+                        f"{asked} cannot sort by the tiebreaker {tiebreaker!r}, as it is a text "
+                        f'field. Give tiebreaker="{tiebreaker}.keyword" if the index has that '
+                        "subfield, or another unique keyword or number field."
+                    ) from None
 
             while True:
                 onward = {"search_after": key} if key else {}
@@ -171,6 +180,11 @@ class Search:
                 total = fetch(size=0, track_total_hits=True).total
             if given < total:
                 raise _short(asked, given, total, "If the index changed meanwhile, run again.")
+
+
+def _is_about_text_field(error: ServiceError, field: str) -> bool:
+    signs = f"fielddata=true on [{field}]", f"Fielddata is disabled on [{field}]"
+    return any(sign in str(error) for sign in signs)
 
 
 def _sort_key(hit: bytes) -> Any:
