@@ -5,15 +5,15 @@ from typing import Any
 
 from datafun.engine.context import Scope
 from datafun.engine.failures import CachedFailure, Failure, FailureLog
-from datafun.serialize.exceptions import pack_error, unpack_error
+from datafun.serialize.exceptions import pack_error, pack_error_to_store, unpack_error
 from datafun.util.origins import Origin
 from datafun.workers.read_ahead import Failed, Inputs, Outputs, ReadAhead
 
 
-def pack_failure(failure: Failure, scope: Scope) -> dict[str, Any]:
+def pack_failure(failure: Failure, scope: Scope, is_stored: bool = True) -> dict[str, Any]:
     """In builtins. The step goes by its number, since names may change before a resume."""
     packed = {
-        "error": pack_error(failure.error),
+        "error": (pack_error_to_store if is_stored else pack_error)(failure.error),
         "element": failure.element,
         "step": scope.number_of(failure.step),
         "path": failure.path,

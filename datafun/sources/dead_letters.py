@@ -11,6 +11,7 @@ from typing import Any
 from datafun.dataset import Dataset
 from datafun.engine.failures import Failure, Journal, resumable_output
 from datafun.errors import DataError, warn
+from datafun.serialize.credentials import masked_urls
 from datafun.serialize.values import decode_exactly, encode_exactly
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, path_text, scheme
@@ -52,8 +53,8 @@ class DeadLetters(Journal):
             "step": failure.step,
             "path": failure.path,
             "line": failure.line,
-            "error": describe_error(failure.error),
-            "traceback": failure.traceback,
+            "error": masked_urls(describe_error(failure.error)),
+            "traceback": masked_urls(failure.traceback),
         }
         if output := self._output():
             letter["output"] = output

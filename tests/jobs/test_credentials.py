@@ -1,11 +1,14 @@
 """The errors that are stored hold no credentials, and those that functions get are whole."""
 
 import json
+import pickle
 import sqlite3
 from base64 import b64decode
 from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from threading import Event
 
 import pytest
 import requests
@@ -102,3 +105,32 @@ def test_the_error_from_a_worker_process_is_whole(api):
     failures = []
     dfn.load([api.url]).map(post, on_error=failures.append).parallel(2).collect()
     assert failures[0].error.request.headers["authorization"] == f"Bearer {SECRET}"
+
+
+def test_dead_letters_hold_no_credential(api):
+    dfn.load([api.url]).map(post, on_error=dfn.DeadLetters("dead.jsonl")).collect()
+    assert "api_key=***" in Path("dead.jsonl").read_text()
+    assert SECRET not in Path("dead.jsonl").read_text()
+
+
+def test_a_cache_on_disk_holds_no_credential(api):
+    failures = []
+    dfn.load([api.url]).map(post, on_error=failures.append).cache(path="kept", version=1).collect()
+    assert failures[0].error.response.status_code == 401
+    assert failures[0].error.request.headers["authorization"] == "***"
+    files = [path for path in Path("kept").rglob("*") if path.is_file()]
+    assert files and not any(SECRET.encode() in path.read_bytes() for path in files)
+
+
+def test_a_checkpoint_holds_no_credential(api):
+    failures, is_read = [], Event()
+    urls = dfn.load(["", api.url, "last"]).tap(lambda url: url == "last" and is_read.set())
+    ds = urls.map(lambda url: "://" in url and post(url), on_error=failures.append).prefetch(10)
+    with ds.open() as run:
+        next(run)
+        is_read.wait()
+        state = run.state_dict()
+    assert b"api_key=***" in pickle.dumps(state)
+    assert SECRET.encode() not in pickle.dumps(state)
+    assert len(list(ds.open(state))) == 1
+    assert [failure.error.response.status_code for failure in failures] == [401]

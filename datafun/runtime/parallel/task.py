@@ -85,7 +85,7 @@ class ChainWorker(Worker):
         results = ResultWriter(self.overflow_folder)
 
         def report(failure: Failure) -> None:
-            results.add_failure(pack_failure(failure, scope))
+            results.add_failure(pack_failure(failure, scope, is_stored=False))
 
         labels = dict(zip(steps, self.labels, strict=True))
         scope = Scope(labels, steps, report, self.epoch, self.revision, optimizes=self.optimizes)
