@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
 from datafun.engine.fusion import Inline
-from datafun.engine.steps import Block, Node
+from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
 from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
@@ -21,6 +21,7 @@ from datafun.util.coroutines import is_async, refuse, refusing_coroutines
 from datafun.util.counting import Counted
 from datafun.util.reprs import function_text, shorten
 from datafun.util.snapshots import snapshots
+from datafun.workers.per_worker import factory_arguments
 
 _PLAIN_CALLS = Calls()
 _TESTS_SERIALLY = replace(
@@ -49,6 +50,13 @@ class _Calling(Node):
     @property
     def detail(self) -> str:
         return function_text(self.f)
+
+    @cached_property
+    def _factory_arguments(self) -> dict[str, Any]:
+        return factory_arguments(self.f)
+
+    def attributes(self) -> Attributes | None:
+        return Attributes(self._factory_arguments) if self._factory_arguments else None
 
     @cached_property
     def traits(self) -> Traits:

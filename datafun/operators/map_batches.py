@@ -12,7 +12,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import restore_held, save_held
-from datafun.engine.steps import Block, Node
+from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.tables import Table
 from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
 from datafun.errors import RunError
@@ -25,6 +25,7 @@ from datafun.util.coroutines import is_async, refuse
 from datafun.util.origins import Locate, Place
 from datafun.util.reprs import function_text
 from datafun.util.snapshots import snapshot
+from datafun.workers.per_worker import factory_arguments
 from datafun.workers.read_ahead import (
     Failed,
     Finished,
@@ -163,6 +164,13 @@ class MapBatches(Node):
     @property
     def detail(self) -> str:
         return function_text(self.f)
+
+    @cached_property
+    def _factory_arguments(self) -> dict[str, Any]:
+        return factory_arguments(self.f)
+
+    def attributes(self) -> Attributes | None:
+        return Attributes(self._factory_arguments) if self._factory_arguments else None
 
     def settings(self) -> dict[str, Any]:
         return {"size": self.size, "format": self.format}

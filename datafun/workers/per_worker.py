@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
-from inspect import isawaitable, iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction, signature
 from threading import get_ident
+from types import SimpleNamespace
 from typing import Any, NoReturn, ParamSpec
 
 from datafun.errors import RunError
+from datafun.serialize.attributes import plain_attributes
 from datafun.util import arguments
 from datafun.util.coroutines import is_async
 from datafun.util.fatal import as_fatal
@@ -119,6 +122,21 @@ def _gives_async(factory: Any) -> bool:
     if isinstance(factory, type):
         return is_async(factory.__call__)
     return is_async(factory)
+
+
+def factory_arguments(f: object) -> dict[str, Any]:
+    """Those of the `per_worker` that `f` is or wraps, as a checkpoint stores them."""
+    while not isinstance(f, PerWorker):
+        if not (isinstance(f, partial) or type(f).__module__.startswith("datafun.")):
+            return {}
+        f = getattr(f, "func", None)
+    named = dict(f.kwargs)
+    # By name, so that a credential is left out even if it is given by position.
+    with suppress(TypeError, ValueError):  # it has no signature, or its first call will say why
+        bound = signature(f.factory).bind(*f.args, **f.kwargs)
+        bound.apply_defaults()
+        named = bound.arguments
+    return plain_attributes(SimpleNamespace(**named))
 
 
 def per_worker(

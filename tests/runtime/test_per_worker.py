@@ -1,5 +1,6 @@
 import asyncio
 import os
+import pickle
 import sqlite3
 import subprocess
 import sys
@@ -228,3 +229,50 @@ def test_mistakes_are_named():
     with pytest.raises(TypeError, match="make the factory an `async def`"):
         dfn.load([1]).map(dfn.per_worker(lambda: asyncio.sleep)).collect()
     assert "secret" not in repr(dfn.per_worker(Model, "secret"))
+
+
+class Tagger:
+    def __init__(self, model="first-model", api_key=None):
+        pass
+
+    def __call__(self, element, rng=None):
+        return [element]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda ds, f: ds.map(f),
+        lambda ds, f: ds.map(f, workers=2),
+        lambda ds, f: ds.map(f).parallel(2),
+        lambda ds, f: ds.filter(f),
+        lambda ds, f: ds.flat_map(f, retries=1),
+        lambda ds, f: ds.map_batches(f, size=1),
+        lambda ds, f: ds.random_map(f),
+    ],
+)
+def test_a_resume_warns_of_other_arguments(step):
+    def chain(*args, **kwargs):
+        return step(dfn.load(range(3)), dfn.per_worker(Tagger, *args, **kwargs))
+
+    with chain("first-model", "old-key").open() as run:
+        next(run)
+        state = run.state_dict()
+    assert b"first-model" not in pickle.dumps(state)
+    assert len(list(chain(api_key="new-key").open(state))) == 2
+    with pytest.warns(dfn.DatafunWarning, match="made with another model in step"):
+        assert len(list(chain("second-model").open(state))) == 2
+
+
+def test_a_resumed_write_warns_of_other_arguments(monkeypatch):
+    monkeypatch.setattr("datafun.sinks.driver._CHECKPOINT_SHARE", float("inf"))
+
+    def write(model, crash_at):
+        rows = dfn.load(range(5)).map(dfn.per_worker(Tagger, model))
+        checked = rows.tap(lambda row: 1 / (row[0] - crash_at))
+        return checked.write("out.jsonl", resume=True, checkpoint_every=0)
+
+    with pytest.raises(ZeroDivisionError):
+        write("first-model", crash_at=4)
+    with pytest.warns(dfn.DatafunWarning, match="made with another model in step 'map'"):
+        assert write("second-model", crash_at=-1).rows == 5
