@@ -111,7 +111,7 @@ class Job:
         item. An exception is stored as the item's failure, and the run goes on. Raise `Skip`,
         `Stop` or `Abort` to steer the run. Attributes that it sets last only for that item. It may
         also return its results, as a list or as the rows of a data frame. Returning a single
-        result, such as a dict, fails the item and gives a warning.
+        result, such as a dict, fails the item, and the second such item gives a warning.
 
         Args:
             item: An item that is new, has changed or has failed before.

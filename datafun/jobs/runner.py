@@ -251,7 +251,7 @@ class Chain:
 
         processor = (_AsyncProcessor if is_async(job.process) else _Processor)(job, is_stateful)
         outcomes = load(due).map(processor, type(job).__name__, on_error=fail, **options)
-        has_warned = False
+        unyielded = 0
         with closing(iter(outcomes)) as each:  # type: ignore[type-var]
             for status, results in each:
                 if status == "stop":
@@ -263,8 +263,8 @@ class Chain:
                     continue
                 problem = f"process must yield its results, but returned {results}"
                 ledger.record_failure(entries.popleft(), TypeError(problem))
-                if not has_warned:
-                    has_warned = True
+                unyielded += 1
+                if unyielded == 2:  # one may be an odd item, but two show a mistake
                     warn(
                         f"{type(job).__name__}.{problem}. Each such item fails, and its work is "
                         "lost. Stop the run, and write yield in place of return."

@@ -231,8 +231,7 @@ def test_mistakes():
     with pytest.raises(TypeError, match="Did you mean 'workers'"):
         Words().run([], worker=2)
     job = type("Returns", (Words,), {"process": lambda self, item: item})("a.db")
-    with pytest.warns(dfn.DatafunWarning, match="must yield"):
-        job.run(items("a"))
+    job.run(items("a"))
     assert "must yield" in str(job.failures().take(1)[0].error)
     with pytest.raises(dfn.DatafunError, match="not a database"):
         Words(put("notes.txt", "some text, " * 50)).run([])
