@@ -15,7 +15,7 @@ from datafun.engine.passes import iterate
 from datafun.engine.plan import Plan
 from datafun.engine.steps import PipeGroup, Source, open_groups
 from datafun.engine.user_sources import GeneratedSource, IterableSource
-from datafun.formats.frames import table_source
+from datafun.formats.frames import elements_of, table_source
 from datafun.operators.aggregate import AggregateMethods
 from datafun.operators.arithmetic import ArithmeticMethods
 from datafun.operators.batch import BatchMethods
@@ -407,7 +407,8 @@ class DatasetSource(Dataset[T]):
             for method in ("_generate_examples", "read_partition")
         ):
             divided = kind.partitions is not DatasetSource.partitions
-            return Plan(GeneratedSource(owner=self, has_partitions=divided, **self._step_options()))
+            step = {"elements_of": elements_of, **self._step_options()}
+            return Plan(GeneratedSource(owner=self, has_partitions=divided, **step))
         return Plan(self._source(**self._step_options()))
 
 

@@ -48,9 +48,9 @@ class Sketch:
 
 def sketch_of(plan: Plan, full: bool) -> Sketch:
     links: list[tuple[Step, Step]] = []
-    steps = plan.walk()
+    steps = [step for step in plan.walk() if not step.traits.is_hidden]
     for each in [plan, *(inner for step in steps for inner in step.inputs)]:
-        links += pairwise(each.steps)
+        links += pairwise(each.shown_steps)
     links += [(inner.steps[-1], step) for step in steps for inner in step.inputs]
     return _sketch(steps, links, 0, full)
 

@@ -167,7 +167,7 @@ class DisplayMethods(Fluent[T]):
         return Diagram(sketch_of(self._plan, full), path)
 
     def __repr__(self) -> str:
-        steps = (f"{step.name}({clip(step.detail, 60)})" for step in self._plan.steps)
+        steps = (f"{step.name}({clip(step.detail, 60)})" for step in self._plan.shown_steps)
         return clip(f"<Dataset {' -> '.join(steps)}", 1000) + ">"
 
     def _repr_html_(self) -> str:

@@ -24,7 +24,7 @@ def _outline(plan: Plan, depth: int = 0) -> Iterator[tuple[int, Step]]:
     inputs = plan.source.inputs
     if len(inputs) == 1:
         yield from _outline(inputs[0], depth)
-    for step in plan.steps:
+    for step in plan.shown_steps:
         yield depth, step
         if step is not plan.source or len(inputs) > 1:
             for inner in step.inputs:
@@ -34,7 +34,7 @@ def _outline(plan: Plan, depth: int = 0) -> Iterator[tuple[int, Step]]:
 def _entries(plan: Plan) -> list[tuple[Any, ...]]:
     inline = len(plan.source.inputs) == 1
     entries = _entries(plan.source.inputs[0]) if inline else []
-    for step in plan.steps:
+    for step in plan.shown_steps:
         nested = () if inline and step is plan.source else map(_entries, step.inputs)
         entries.append((step.name, step.kind, *nested))
     return entries

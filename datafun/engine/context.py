@@ -153,17 +153,23 @@ class StepContext:
         )
 
     def blame(
-        self, error: Exception, element: Any, origin: Origin | EllipsisType | None = ...
+        self,
+        error: Exception,
+        element: Any,
+        origin: Origin | EllipsisType | None = ...,
+        detail: str | None = None,
     ) -> None:
         """Note on an error from user code where it happened. The caller then raises it.
 
-        Unless its `origin` is given, the element is the step's latest input.
+        Unless its `origin` is given, the element is the step's latest input. A step with several
+        functions gives the one that raised as the `detail`.
         """
         if origin is ...:
             origin = self.locate()
         restate(error, self.whole)
         element = self.whole(element)
-        detail = f" ({self.step.detail})" if self.step.detail else ""
+        detail = detail or self.step.detail
+        detail = f" ({detail})" if detail else ""
         place = f", from {Place(*origin)}" if origin else ""
         self.annotate(error, f"{detail}, on element {shorten(element)}{place}")
 

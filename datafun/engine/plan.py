@@ -19,6 +19,10 @@ class Plan:
     def steps(self) -> tuple[Step, ...]:
         return (self.source, *self.nodes)
 
+    @property
+    def shown_steps(self) -> list[Step]:
+        return [step for step in self.steps if not step.traits.is_hidden]
+
     def length(self) -> int | None:
         length = self.source.length()
         for node in self.nodes:

@@ -157,6 +157,8 @@ def stats_of(counts: Counts, labels: Mapping[Step, str], failures: Mapping[str, 
     """A source takes what it gives, and what fails there."""
     stats = Stats()
     for step, label in labels.items():
+        if step.traits.is_hidden:
+            continue
         given, failed = counts[step, "out"], failures.get(label, 0)
         taken = given + failed if isinstance(step, Source) else counts[step, "in"]
         stats.append({"step": label, "in": taken, "out": given, "failures": failed})

@@ -58,6 +58,8 @@ class Traits:
     calls_serially: bool = False
     #: It numbers elements for the next step, which can then run in workers.
     numbers_elements: bool = False
+    #: To the user it is a part of the next step, so descriptions and stats leave it out.
+    is_hidden: bool = False
     #: It works on so many elements at once. In workers, its batches end with each task.
     batch_size: int | None = None
 

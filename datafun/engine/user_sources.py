@@ -17,16 +17,24 @@ from datafun.errors import RunError
 from datafun.serialize.attributes import plain_attributes
 from datafun.serialize.digest import digest
 from datafun.serialize.plain_json import is_json
+from datafun.util.map_style import map_style_length
 from datafun.util.reprs import function_text, shorten
 
 #: Takes what begins a pass over a user's elements, and gives those that the source is to have.
 Through: TypeAlias = Callable[[Callable[[], Iterable[Any]], StepContext], Iterable[Any]]
+#: Takes what the user's code has returned and a way to warn, and gives what a loop is to read.
+ElementsOf: TypeAlias = Callable[[Any, Callable[[str], None]], Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UserSource(PartitionedSource[P]):
     #: Set by `to_torch`, as the user's code may look at which of a loader's workers it is in.
     through: Through | None = None
+    #: For a source that calls the user's code, which may return a data frame.
+    elements_of: ElementsOf | None = None
+
+    def _elements(self, made: Any, context: StepContext) -> Any:
+        return self.elements_of(made, context.warn_once) if self.elements_of else made
 
     def _batch(self, begin: Callable[[], Iterable[Any]], context: StepContext) -> RawBatches:
         if context.scope.refuses_shares:
@@ -49,26 +57,31 @@ class IterableSource(UserSource[None]):
         if isinstance(self.data, set | frozenset):
             why = "a set's order differs between processes. Load it sorted."
             return Traits(why_not_resumable=why)
-        return Traits(may_reuse_elements=True) if self.length() is None else NO_TRAITS
+        return Traits(may_reuse_elements=True) if self._held_length() is None else NO_TRAITS
 
     @property
     def detail(self) -> str:
         return function_text(self.data)
 
     def identify(self, partition: None) -> Any:
-        return "its length", self.length()
+        return "its length", self._held_length()
 
     def recipe(self) -> Any:
         return None if self.has_data_versions or self.traits.one_shot else self.data
 
     @property
     def has_data_versions(self) -> bool:
-        return self.length() is not None
+        return self._held_length() is not None
 
     def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
         return [("its content", self.data)] if self.has_data_versions else []
 
     def length(self) -> int | None:
+        held = self._held_length()
+        return map_style_length(self.data) if held is None else held
+
+    def _held_length(self) -> int | None:
+        """Only for data that holds its elements, and does not make them when they are read."""
         # Another object's `len` may itself read all the data.
         if type(self.data).__module__ in ("builtins", "collections", "numpy"):
             with suppress(OverflowError):
@@ -93,10 +106,10 @@ class IterableSource(UserSource[None]):
         elif type(self.data) in (list, range):
             yield RawBatch(self.data)
         else:
-            yield from self._batch(self._begin, context)
+            yield from self._batch(partial(self._begin, context), context)
 
-    def _begin(self) -> Any:
-        made = self.data if _is_iterable(self.data) else self.data()
+    def _begin(self, context: StepContext) -> Any:
+        made = self._elements(self.data if _is_iterable(self.data) else self.data(), context)
         if not _is_iterable(made):
             raise TypeError(f"{self.detail} must yield or return elements, not {shorten(made)}")
         return made if is_async_iterable(made) else iter(made)
@@ -150,4 +163,7 @@ class GeneratedSource(UserSource[Any]):
         return list(self.owner.partitions())
 
     def read(self, partition: Any, start: Any, context: StepContext) -> RawBatches:
-        return self._batch(partial(self.owner.read_partition, partition), context)
+        return self._batch(partial(self._begin, partition, context), context)
+
+    def _begin(self, partition: Any, context: StepContext) -> Any:
+        return self._elements(self.owner.read_partition(partition), context)

@@ -14,6 +14,7 @@ from pyarrow import types
 
 from datafun.util.arrays import has_labels, is_numpy_time, unpacked
 from datafun.util.records import as_record
+from datafun.util.tensors import as_numpy, is_tensor
 
 SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": bytes}
 _MISFITS = (arrow.ArrowException, ValueError, TypeError, OverflowError)
@@ -23,6 +24,9 @@ def exact_column(values: list[Any], kind: Any = None, may_round: bool = False) -
     """Of that type, or else of one that is inferred. `None` if a value would change."""
     with suppress(*_MISFITS):
         return _checked(values, kind, may_round)
+    if kind is None and any(map(is_tensor, values)):
+        with suppress(*_MISFITS, RuntimeError):  # torch raises that if NumPy is not installed
+            return _checked([as_numpy(each) if is_tensor(each) else each for each in values], None)
     with suppress(*_MISFITS):
         values = list(map(_plain, values))
         kind = kind or _infer(values)

@@ -1,6 +1,6 @@
 """A batch as a function of `map_batches` takes it, and the rows of what that gives."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sized
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -86,10 +86,19 @@ def as_kind(kind: str, batch: Any) -> Any:
     return KINDS[kind](batch) if type(batch) is list else batch
 
 
-def settled_result(result: Any) -> Any:
-    """A list of the rows, or an Arrow table, whose rows may never have to be made."""
+def settled_result(result: Any, given: int) -> Any:
+    """A list of the rows, or an Arrow table, whose rows may never have to be made.
+
+    The function was `given` so many elements.
+    """
     if type(result) is list:
         return result.copy()
+    if isinstance(result, tuple) and _are_columns(result, given):
+        raise TypeError(
+            f"The function's result is a tuple of {len(result)} columns, which would be taken as "
+            "that many rows. Return a dict of the columns, or list(zip(*columns)) for a tuple in "
+            "each row. If they are rows, return them in a list."
+        )
     if is_arrow(result):
         if len(set(names := result.schema.names)) < len(names):
             raise DataError(f"The function's table has a name twice: {listing(names)}. Rename one.")
@@ -99,6 +108,18 @@ def settled_result(result: Any) -> Any:
     if (rows := table_rows(result)) is not None:
         return list(rows)
     return _values("The function's result", result)
+
+
+def _are_columns(parts: tuple[Any, ...], given: int) -> bool:
+    """A part for each element is taken as its row, unless they are just a pair or a triple."""
+    if not parts or (len(parts) == given and given not in (2, 3)):
+        return False
+    return all(_is_column(part) and len(part) == given for part in parts)
+
+
+def _is_column(part: Any) -> bool:
+    is_row = isinstance(part, str | bytes | tuple | Mapping)
+    return isinstance(part, Sized) and not is_row and getattr(part, "ndim", 1) > 0
 
 
 def result_rows(result: Any) -> list[Any]:

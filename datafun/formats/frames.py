@@ -1,9 +1,10 @@
 """pandas, Polars and Arrow tables as sources of records."""
 
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -11,9 +12,10 @@ from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.user_sources import IterableSource
-from datafun.errors import DataError
+from datafun.errors import DataError, DatafunWarning
 from datafun.formats.arrow_batches import RangeIndex, slice_rows, to_records
 from datafun.util.arrays import is_row_numbers
+from datafun.util.map_style import within_length
 from datafun.util.reprs import listing, shorten
 
 _SLICE = 1024
@@ -23,10 +25,9 @@ _TABLE, _REMEDY = "The table", "Drop it, or cast it, first."
 def table_source(data: object, **step: Any) -> Source | None:
     """`None` if it is no table."""
     refuse_lazy_frame(data)
-    for kind in _kinds(data):
-        if rows := _TABLES.get(kind):
-            source = _PandasSource if rows is _pandas_rows else _TableSource
-            return source(data=partial(rows, data), table=data, **step)
+    if rows := _reader_of(data):
+        source = _PandasSource if rows is _pandas_rows else _TableSource
+        return source(data=partial(rows, data), table=data, **step)
     if not _is_arrow_stream(data):
         return None
     is_one_shot = hasattr(data, "read_next_batch")
@@ -35,8 +36,34 @@ def table_source(data: object, **step: Any) -> Source | None:
 
 
 def table_rows(data: object) -> Iterator[Any] | None:
-    rows = next(filter(None, map(_TABLES.get, _kinds(data))), None)
+    rows = _reader_of(data)
     return rows(data) if rows else None
+
+
+def _warn_once_in_process(message: str) -> None:
+    """For a function that is called for each element, perhaps in a worker."""
+    warnings.warn(message, DatafunWarning, stacklevel=1)
+
+
+def elements_of(made: Any, warn: Callable[[str], None] = _warn_once_in_process) -> Any:
+    """What a user's function has returned, fit for a loop, which would give a table's columns."""
+    rows = _reader_of(made)
+    if rows is None:
+        refuse_lazy_frame(made)
+        return within_length(made)
+    if rows is _pandas_rows:
+        _check_distinct(list(made.columns))
+        if len(made) and _lost_index(made):
+            warn(
+                "A frame's index is left out of the records, as it has no name, or a column has "
+                "its name. To keep it, return frame.reset_index(), with names= if a column has its "
+                "name; to leave it out, frame.reset_index(drop=True)."
+            )
+    return rows(made)
+
+
+def _reader_of(data: object) -> Callable[[Any], Iterator[Any]] | None:
+    return next(filter(None, map(_TABLES.get, _kinds(data))), None)
 
 
 def _is_arrow_stream(data: object) -> bool:
@@ -58,9 +85,15 @@ def refuse_lazy_frame(data: object) -> None:
         raise TypeError("A Polars LazyFrame has no rows yet. Give the frame's .collect().")
 
 
-def _kinds(data: object) -> list[tuple[str, str]]:
+def _kinds(data: object) -> tuple[tuple[str, str], ...]:
     """The package and name of its class, and of each base."""
-    return [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__]
+    kind: type = type(data)
+    return _lineage(kind)
+
+
+@lru_cache(maxsize=1024)
+def _lineage(kind: type) -> tuple[tuple[str, str], ...]:
+    return tuple((str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,7 +107,7 @@ class _TableSource(IterableSource):
     def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
         return [("its content", self.table)]
 
-    def length(self) -> int:
+    def _held_length(self) -> int:
         return len(self.table)
 
 

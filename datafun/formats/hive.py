@@ -13,6 +13,7 @@ from datafun.storage.chained_urls import chain_of
 from datafun.util.arrays import is_numpy_time
 from datafun.util.nan import is_missing
 from datafun.util.reprs import public_url
+from datafun.util.tensors import is_tensor
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 PART = "{part}"
@@ -49,6 +50,8 @@ def typed_text(value: Any) -> tuple[str, str | None]:
         return "str", None
     if isinstance(value, Enum):
         return typed_text(value.value)
+    if is_tensor(value) and value.ndim == 0:
+        return typed_text(value.item())
     is_numpy_scalar = type(value).__module__ == "numpy" and value.ndim == 0
     if is_numpy_scalar and (not is_numpy_time(value) or isinstance(value.item(), date)):
         value = value.item()

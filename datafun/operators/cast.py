@@ -1,6 +1,6 @@
 """`cast`: fields converted to the types that the user names, where nothing is lost."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -173,7 +173,7 @@ class Cast(Map):
 class CastMethods(Fluent[T]):
     def cast(
         self,
-        types: Mapping[str, Callable[[Any], Any]],
+        types: Mapping[str, object],
         name: str = "cast",
         *,
         decimal: str = ".",

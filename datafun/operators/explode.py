@@ -11,6 +11,7 @@ from datafun.engine.narrowed import Recall, overlaid
 from datafun.engine.traits import PER_ELEMENT
 from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
+from datafun.formats.frames import elements_of
 from datafun.operators.fields import recalled, untyped
 from datafun.operators.map import FlatMap
 from datafun.util import arguments
@@ -69,8 +70,10 @@ def _explode(field: str, keep_empty: bool, record: Any) -> list[Record]:
 def _items_of(field: str, value: Any) -> list[Any]:
     if value is None or is_nan(value):
         return []
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
+    if isinstance(value, list | tuple):
         return list(value)
+    if getattr(value, "ndim", 0) > 0:
+        return list(elements_of(value))
     raise DataError(
         f"Field {field!r} holds {shorten(value)}, which is no list. Make it one with assign."
     )

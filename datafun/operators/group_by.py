@@ -26,8 +26,8 @@ from datafun.operators.stray_field import stray_fields, warning_of_field
 from datafun.spill.external_sort import Sorter, Spill, check_survives
 from datafun.spill.first_places import FirstPlaces
 from datafun.spill.memory import Budget
-from datafun.util.keys import PLAIN_KEYS, key_names, settled
-from datafun.util.reprs import function_text
+from datafun.util.keys import PLAIN_KEYS, key_names, settled, without_tensors
+from datafun.util.reprs import function_text, raised_in
 
 _NOTHING = object()
 #: Distinct values that a group on disk keeps in a plain set.
@@ -102,22 +102,21 @@ class GroupBy(Spilling, Reducing):
     def start(self, context: StepContext, saved: Any) -> _Groups:
         return _Groups(self.spill(context))
 
-    def _fail(self, context: StepContext, error: Exception, element: Any, values: Any) -> None:
-        try:
-            self.measures.explain(error, values or ())
-        except Exception as clearer:
-            context.blame(clearer, element)
-            raise clearer from None
-        context.blame(error, element)
+    def _fail(self, context: StepContext, error: Exception, element: Any) -> None:
+        culprit = raised_in(error, [self.measures.key, *self.measures.functions()])
+        context.blame(error, element, detail=culprit and function_text(culprit))
 
     def _fits(
         self, elements: Block, table: GroupTable, budget: Budget, context: StepContext
     ) -> bool:
         """Add elements to a table, until they end or it is too large."""
-        fold, fail = self.measures.code.fold, partial(self._fail, context)
+        code, fail = self.measures.code, partial(self._fail, context)
+        fold, groups = code.fold, len(table)
         while (last := fold(islice(elements, budget.step), table, fail, _NOTHING)) is not _NOTHING:
             if budget.exceeded(table, last):
                 return False
+            fold = code.fold_known if len(table) == groups else code.fold
+            groups = len(table)
         return True
 
     def _checking_name(self, elements: Block, context: StepContext) -> Block:
@@ -159,9 +158,11 @@ class GroupBy(Spilling, Reducing):
         for element in elements:
             try:
                 row = project(element)
-                key = row[0] if type(row[0]) in PLAIN_KEYS else settled(row[0])
+                key = row[0]
+                if type(key) not in PLAIN_KEYS and (key := settled(key)) is not row[0]:
+                    row = without_tensors(row[0]), row[1]
             except Exception as error:
-                self._fail(context, error, element, None)
+                self._fail(context, error, element)
                 raise
             yield key, row
 
@@ -169,7 +170,7 @@ class GroupBy(Spilling, Reducing):
         try:
             return f(*args)
         except Exception as error:
-            context.blame(error, args[-1])
+            self._fail(context, error, args[-1])
             raise
 
     def _from_disk(self, state: _Groups, by_hash: Sorter, context: StepContext) -> Block:
@@ -199,7 +200,7 @@ class GroupBy(Spilling, Reducing):
         except Exception as error:
             if isinstance(self.measures, Folded):
                 values = tuple(map(context.whole, values))
-            self._fail(context, error, values, values)
+            self._fail(context, error, values)
             raise
 
     def _spill_large_slots(self, group: GroupState, spill: Spill) -> None:
@@ -256,7 +257,7 @@ class GroupBy(Spilling, Reducing):
             try:
                 made = result(group)
             except Exception as error:
-                context.blame(error, group)
+                self._fail(context, error, group)
                 raise
             yield made
 

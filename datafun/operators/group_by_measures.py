@@ -4,9 +4,10 @@ A group's state is a list: its key, then the slots of each measure.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cached_property, partial
 from textwrap import indent
 from typing import Any, Self
@@ -14,10 +15,10 @@ from typing import Any, Self
 from datafun.errors import DataError
 from datafun.operators.group_by_spread import add_value, deviation, percentile, share_of
 from datafun.operators.spilling import USE_TYPES
-from datafun.util import arguments
+from datafun.util import arguments, tensors
 from datafun.util.codegen import define
 from datafun.util.instants import by_instant
-from datafun.util.keys import PLAIN_KEYS, key_function, key_names, reading, settled
+from datafun.util.keys import PLAIN_KEYS, key_function, key_names, reading, settled, without_tensors
 from datafun.util.nan import is_nan
 from datafun.util.reprs import shorten
 
@@ -33,10 +34,12 @@ class _Kind:
     add: str
     combine: str
     result: str = "{a}"
+    #: Whether `add` itself leaves out `None`.
+    takes_none: bool = False
 
 
-def _folding(rule: str, first: str = "{v}") -> _Kind:
-    add = f"t = {{a}}; {{a}} = {first} if t is None else {rule}"
+def _folding(rule: str) -> _Kind:
+    add = f"t = {{a}}; {{a}} = {{v}} if t is None else {rule}"
     return _Kind(("None",), add, "if {c} is not None: " + add.replace("{v}", "{c}"))
 
 
@@ -67,15 +70,33 @@ def _greatest(held: Any, value: Any) -> Any:
     return value if is_nan(held) or by_instant(value) > by_instant(held) else held
 
 
-_SUM = _folding("t + {v}", "({v} if type({v}) is int else summable({v}))")
+def _adding(then: str = "") -> str:
+    """An empty sum is `False`, to which an int or a float is added with no test for that."""
+    return f"""if type({{v}}) is int: {{a}} = {{a}} + {{v}}{then}
+elif type({{v}}) is float: {{a}} = {{a}} + {{v}}{then}
+elif {{v}} is not None:
+    t = {{a}}
+    {{a}} = t + {{v}} if t is not False and type({{v}}) in wide else added(t, {{v}}){then}"""
+
+
+#: Besides `int` and `float`, the common types that are added as they are.
+_WIDE = frozenset({bool, Decimal, timedelta})
+_SUM = _Kind(
+    ("False",),
+    _adding(),
+    "if {c} is not False: {a} = {c} if {a} is False else {a} + {c}",
+    "None if {a} is False else {a}",
+    takes_none=True,
+)
 _KINDS = {
-    "count": _Kind(("0",), "{a} += 1", "{a} += {c}"),
+    "count": _Kind(("0",), "{a} = {a} + 1", "{a} += {c}"),
     "sum": _SUM,
     "mean": _Kind(
-        ("None", "0"),
-        _SUM.add + "; {b} += 1",
+        ("False", "0"),
+        _adding("; {b} = {b} + 1"),
         _SUM.combine + "; {b} += {d}",
         "{a} / {b} if {b} else None",
+        takes_none=True,
     ),
     "min": _extreme("<", ">=", "least"),
     "max": _extreme(">", "<=", "greatest"),
@@ -116,10 +137,14 @@ def checked_measure(name: str, measure: Any) -> Measure:
     return arguments.one_of(name, measure, [*_KINDS, "median", "std", "p95"])
 
 
-def _summable(value: Any) -> Any:
-    if isinstance(value, str | bytes):
+def _added(total: Any, value: Any) -> Any:
+    if isinstance(value, (str, bytes)):
         raise DataError(f"Cannot sum the text {shorten(value)}. {USE_TYPES}")
-    return _widened(value) if type(value).__module__ == "numpy" else value
+    if type(value).__module__ == "numpy":
+        value = value if type(total).__module__ == "numpy" else _widened(value)
+    elif tensors.is_tensor(value):
+        value = tensors.widened(value)
+    return value if total is False and type(value) is not bool else total + value
 
 
 def _widened(value: Any) -> Any:
@@ -136,7 +161,7 @@ def _widened(value: Any) -> Any:
 def _admit(table: GroupTable, key: Any, new: Callable[[Any], GroupState]) -> GroupState:
     stand_in = settled(key)
     if stand_in not in table:
-        table[stand_in] = new(key)
+        table[stand_in] = new(key if stand_in is key else without_tensors(key))
     return table[stand_in]
 
 
@@ -156,9 +181,9 @@ class Measures(ABC):
     def readers(self) -> list[Callable[..., Any]]:
         """The functions that take a record."""
 
-    def explain(self, error: Exception, values: Iterable[Any]) -> None:
-        """Raise a clearer error than this one, if there is one."""
-        return
+    @abstractmethod
+    def functions(self) -> list[Callable[..., Any]]:
+        """All of the user's, apart from the key."""
 
     @cached_property
     def code(self) -> "_Code":
@@ -181,9 +206,13 @@ class _CodeText:
 class _Code:
     def __init__(self, key: Callable[[Any], Any], source: _CodeText) -> None:
         bound = {
+            "type": type,
+            "int": int,
+            "float": float,  # as locals, they are found faster
             "plain": PLAIN_KEYS,
             "settled": settled,
-            "summable": _summable,
+            "wide": _WIDE,
+            "added": _added,
             "datetime": datetime,
             "add_value": add_value,
         }
@@ -205,29 +234,31 @@ class _Code:
         self.add = define("s, values", [f"{values} = values", *source.add], bound)
         self.combine = define("s, o", [*source.combine, "return s"], bound)
         self.result = define("s", [f"return {source.result}"], bound)
-        loop = [
-            "x, get = nothing, table.get",
-            "for x in rows:",
-            "    try:",
-            *(f"        {line}" for line in read_key),
-            "        try: s = get(key)",
-            "        except TypeError: s = None",
-            "        if s is None:",
-            f"            if type(key) in plain: s = table[key] = {empty}",
-            "            else: s = admit(table, key, new)",
-            *(f"        {line}" for line in (*reads, *source.add)),
-            "    except Exception as error:",
-            f"        fail(error, x, {values})",
-            "        raise",
-            "return x",
-        ]
-        unset = [f"v{i} = None" for i in range(len(source.getters))]
+
+        def fold_with(lookup: str) -> Callable[..., Any]:
+            loop = [
+                "x, get = nothing, table.get",
+                "for x in rows:",
+                "    try:",
+                *(f"        {line}" for line in read_key),
+                f"        try: s = {lookup}",
+                "        except (KeyError, TypeError): s = None",
+                "        if s is None:",
+                f"            if type(key) in plain: s = table[key] = {empty}",
+                "            else: s = admit(table, key, new)",
+                *(f"        {line}" for line in (*reads, *source.add)),
+                "    except Exception as error:",
+                "        fail(error, x)",
+                "        raise",
+                "return x",
+            ]
+            names = {**bound, "admit": _admit, "new": self.new}
+            return define("rows, table, fail, nothing", loop, names)
+
         #: Adds rows to a table, and gives the last row, or `nothing`.
-        self.fold = define(
-            "rows, table, fail, nothing",
-            [*unset, *loop],
-            {**bound, "admit": _admit, "new": self.new},
-        )
+        self.fold = fold_with("get(key)")
+        #: The same, but faster for a key that the table has, and much slower for a new one.
+        self.fold_known = fold_with("table[key]")
 
 
 def no_key(record: Any) -> None:
@@ -281,11 +312,8 @@ class Named(Measures):
             at += len(kind.empty)
         return slots
 
-    def explain(self, error: Exception, values: Iterable[Any]) -> None:
-        kinds = [kind for getter, kind in self.results.values() if getter]
-        for kind, value in zip(kinds, values, strict=False):
-            if kind in ("sum", "mean") and isinstance(error, TypeError):
-                _summable(value)
+    def functions(self) -> list[Callable[..., Any]]:
+        return [part for result in self.results.values() for part in result if callable(part)]
 
     def _source(self) -> _CodeText:
         source = _CodeText({}, [], [], [], [], "")
@@ -303,7 +331,7 @@ class Named(Measures):
             add = kind.add.format(v=v, **slots)
             if getter:
                 source.getters.append(getter)
-                add = _unless_none(v, add)
+                add = add if kind.takes_none else _unless_none(v, add)
             source.empty += kind.empty
             source.add += add.splitlines()
             source.combine += kind.combine.format(**slots).splitlines()
@@ -327,6 +355,9 @@ class Folded(Measures):
 
     def readers(self) -> list[Callable[..., Any]]:
         return [self.key, self.agg]
+
+    def functions(self) -> list[Callable[..., Any]]:
+        return list(filter(None, [self.init, self.agg, self.reduce, self.combine]))
 
     def _source(self) -> _CodeText:
         bound = {name: getattr(self, name) for name in ("init", "agg", "reduce", "combine")}

@@ -14,6 +14,7 @@ from datafun.spill.external_sort import Spill
 from datafun.util.instants import by_instant
 from datafun.util.nan import is_nan
 from datafun.util.reprs import shorten
+from datafun.util.tensors import is_tensor
 
 _PERCENTILE = re.compile(r"p([0-9]{1,2}(\.[0-9]+)?|100)")
 _STEP = 1000
@@ -34,7 +35,7 @@ def add_value(values: Any, value: Any) -> None:
     if not isinstance(value, Number) and not hasattr(value, "__sub__"):
         raise DataError(f"Cannot measure {shorten(value)}, as it is no number or time.")
     is_numpy_number = type(value).__module__ == "numpy" and value.dtype.kind in "biuf"
-    values.append(value.item() if is_numpy_number else by_instant(value))
+    values.append(value.item() if is_numpy_number or is_tensor(value) else by_instant(value))
 
 
 class ManyNumbers:

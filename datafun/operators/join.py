@@ -14,7 +14,7 @@ from datafun.spill.disk_join import usable
 from datafun.util import arguments
 from datafun.util.instants import by_instant
 from datafun.util.key_kinds import KeyKind, kind_of, may_equal, named
-from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
+from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled, without_tensors
 from datafun.util.nan import has_nan
 from datafun.util.snapshots import ReuseWatch
 
@@ -76,6 +76,9 @@ class _JoinCursor(Cursor):
         return groups
 
     def _distinct(self, key: Any) -> Any:
+        if type(key) is tuple and PLAIN_KEYS.issuperset(map(type, key)):
+            return key
+        key = without_tensors(key)
         return self._nan_keys.setdefault(settled(key), key) if has_nan(key) else by_instant(key)
 
     def _check_kinds(self, left: dict[Any, Any], right: dict[Any, Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import CoroutineType
+from types import CoroutineType, GeneratorType
 from typing import Any, ClassVar, Self
 
 from datafun.engine.context import StepContext
@@ -15,6 +15,7 @@ from datafun.engine.steps import Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
 from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
+from datafun.formats.frames import elements_of
 from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls
 from datafun.util.coroutines import is_async, refuse, refusing_coroutines
@@ -23,6 +24,10 @@ from datafun.util.reprs import function_text, shorten
 from datafun.util.snapshots import snapshots
 
 _PLAIN_CALLS = Calls()
+_PLAIN_ITERABLES = frozenset(
+    {list, tuple, GeneratorType, range, str, set, map, filter, zip, enumerate}
+    | {type({}.keys()), type({}.values()), type({}.items())}
+)
 _TESTS_SERIALLY = replace(
     CALLS_SERIALLY,
     may_reuse_elements=False,
@@ -43,6 +48,11 @@ class _Calling(Node):
 
     @classmethod
     def checked(cls, f: Callable[[Any], Any], name: str, options: CallOptions) -> Self:
+        if "batched" in options:
+            raise TypeError(
+                "This step has no option 'batched'. To call a function on many elements at once, "
+                'use map_batches(f), with format="columns" for a dict of lists.'
+            )
         calls = Calls.checked(f, options)
         return cls(f=f, calls=calls, on_error=options.get("on_error", "raise"), name=name)
 
@@ -161,6 +171,8 @@ class Tap(Inline):
 
 
 def outputs_of(result: Any) -> Iterator[Any]:
+    if type(result) in _PLAIN_ITERABLES:
+        return iter(result)  # type: ignore[no-any-return]
     if isinstance(result, CoroutineType):
         refuse(result)
     if isinstance(result, Mapping):
@@ -170,7 +182,7 @@ def outputs_of(result: Any) -> Iterator[Any]:
         )
     if not hasattr(result, "__iter__") and not hasattr(result, "__getitem__"):
         raise TypeError(f"flat_map needs an iterable for each element, but got {shorten(result)}")
-    outputs: Iterator[Any] = iter(result)
+    outputs: Iterator[Any] = iter(elements_of(result))
     return outputs
 
 

@@ -55,7 +55,7 @@ class _OnBatch:
     def __call__(self, batch: Any) -> Any:
         if type(result := self.func(self._argument(batch))) is CoroutineType:
             refuse(result)
-        return settled_result(result)
+        return settled_result(result, len(batch))
 
 
 class _AsyncOnBatch(_OnBatch):
@@ -63,7 +63,7 @@ class _AsyncOnBatch(_OnBatch):
         made = self.func(self._argument(batch))
         if hasattr(made, "__anext__"):
             return [snapshot(row) async for row in made]
-        return settled_result(await made)
+        return settled_result(await made, len(batch))
 
 
 class _Serial(Pool):

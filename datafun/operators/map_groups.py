@@ -19,7 +19,7 @@ from datafun.operators.stray_field import warning_of_field
 from datafun.spill.external_sort import Sorter, Spill, check_survives
 from datafun.spill.memory import Budget
 from datafun.util.codegen import define
-from datafun.util.keys import PLAIN_KEYS, key_names, reading, settled
+from datafun.util.keys import PLAIN_KEYS, key_names, reading, settled, without_tensors
 from datafun.util.records import is_record
 from datafun.util.reprs import function_text, shorten
 
@@ -65,6 +65,8 @@ class _Groups:
         stand_in = settled(key)
         if stand_in in self.numbers:
             return self.numbers[stand_in]
+        if stand_in is not key:
+            key = without_tensors(key)
         if self.late:
             self._late_buffer.append(
                 (hash(stand_in), next(self._places), stand_in, key, order, element)

@@ -134,8 +134,8 @@ class MapMethods(Fluent[T]):
 
         Args:
             f: A function that takes one element and returns an iterable, or yields items. It may be
-                an `async def`. By default, each element is itself the iterable. A dict is refused,
-                as its values would be lost.
+                an `async def`. By default, each element is itself the iterable. A DataFrame or an
+                Arrow table gives its rows. A dict is refused, as its values would be lost.
             name: The step's name in errors, summaries and diagrams.
             on_error: What to do with an element that fails: "raise" (the default), "skip" it and
                 warn at the end, or a function that takes a `Failure`, such as a `DeadLetters`.

@@ -35,7 +35,7 @@ _KEYED = "datafun: keyed"
 class RandomKeys(Counting):
     kind = "RandomKeys"
     # The records pass whole or narrowed as they are, though inside tuples.
-    traits = Traits(passes_records=True, shardable=True, numbers_elements=True)
+    traits = Traits(passes_records=True, shardable=True, numbers_elements=True, is_hidden=True)
     seed: int
     #: Tells it from the chain's other such steps, and from itself in another shard.
     stream: str

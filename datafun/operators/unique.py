@@ -18,7 +18,8 @@ from datafun.spill.external_sort import Spill, Tape, check_survives
 from datafun.spill.first_places import FirstPlaces, LastPlaces
 from datafun.spill.memory import Budget
 from datafun.util import arguments
-from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled
+from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, settled
+from datafun.util.reprs import function_text
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ByKey(Spilling):
     by: Callable[[Any], Any]
+
+    @property
+    def detail(self) -> str:
+        return "" if self.by is identity else function_text(self.by)
 
     def settings(self) -> dict[str, Any]:
         return {"by": key_names(self.by)}

@@ -9,7 +9,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.user_sources import IterableSource
-from datafun.formats.frames import refuse_lazy_frame, table_source
+from datafun.formats.frames import elements_of, refuse_lazy_frame, table_source
 from datafun.util.reprs import shorten
 
 T = TypeVar("T", covariant=True)
@@ -54,7 +54,7 @@ class IterableDataset(DatasetSource[T]):
             return table
         if isinstance(self.data, dict):
             return _KeysSource(data=self.data, **step)
-        return IterableSource(data=self.data, **step)
+        return IterableSource(data=self.data, elements_of=elements_of, **step)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,6 +8,8 @@ from pathlib import PurePath
 from typing import Any, TypeAlias
 from uuid import UUID
 
+from datafun.util.tensors import is_tensor_type
+
 #: Its name in a message, or a tuple's kinds. `None` may equal anything.
 KeyKind: TypeAlias = "str | tuple[KeyKind, ...] | None"
 
@@ -48,6 +50,8 @@ _DEEPEST = 8
 
 @lru_cache(maxsize=1024)
 def kind_of_type(cls: type) -> str | None:
+    if is_tensor_type(cls):  # only a scalar is taken as a key
+        return "numbers"
     comparer = next(base for base in cls.__mro__ if "__eq__" in vars(base))
     if comparer is object:
         return f"{cls.__name__} objects"

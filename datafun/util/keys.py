@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Set
 from datetime import datetime
 from itertools import repeat
-from operator import itemgetter
+from operator import is_not, itemgetter
 from typing import Any, TypeAlias, TypeVar, cast
 
 from datafun.util import arguments
@@ -12,6 +12,7 @@ from datafun.util.field_paths import ABSENT, NOT_THERE, is_path, missing_field, 
 from datafun.util.instants import unambiguous
 from datafun.util.nan import is_nan
 from datafun.util.reprs import shorten
+from datafun.util.tensors import is_tensor
 
 T = TypeVar("T")
 Key: TypeAlias = Callable[[T], Any] | str | tuple[str, ...] | list[str]
@@ -98,12 +99,35 @@ def settled(key: Any, depth: int = 0) -> Hashable:
         return _NAN
     if type(key).__module__ == "numpy" and isinstance(key, Hashable) and hasattr(key, "dtype"):
         return _of_numpy(key)
-    if not isinstance(key, Hashable):
+    if type(key).__hash__ is None:
         raise TypeError(
             f"A {type(key).__name__} cannot be a key, as it is not hashable. "
             "Give a key function that returns text, numbers, tuples, lists or dicts."
         )
-    return key
+    return _of_tensor(key) if is_tensor(key) else cast(Hashable, key)
+
+
+def without_tensors(key: Any) -> Any:
+    """The key with a number for each scalar tensor, also among the parts of a tuple or list."""
+    if not isinstance(key, (tuple, list)):
+        return _of_tensor(key) if is_tensor(key) else key
+    if PLAIN_KEYS.issuperset(map(type, key)):
+        return key
+    parts = []
+    for part in key:  # a plain loop takes one frame for each level
+        parts.append(without_tensors(part))
+    if not any(map(is_not, parts, key)):
+        return key
+    return getattr(key, "_make", type(key))(parts)
+
+
+def _of_tensor(tensor: Any) -> Hashable:
+    if tensor.ndim:
+        raise TypeError(
+            f"A tensor of shape {tuple(tensor.shape)} cannot be a key, as only a scalar one can. "
+            "Give a key function that returns its .tolist()."
+        )
+    return cast(Hashable, tensor.item())
 
 
 def _of_numpy(scalar: Any) -> Hashable:

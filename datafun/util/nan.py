@@ -6,6 +6,8 @@ from functools import lru_cache
 from numbers import Number
 from typing import Any
 
+from datafun.util.tensors import is_tensor_type
+
 #: Types that have no NaN, and hold none.
 _NEVER = frozenset({str, int, bool, bytes, type(None)})
 
@@ -17,6 +19,8 @@ def _differs_from_itself(value: Any) -> bool:
 @lru_cache(maxsize=1024)
 def _test_for(kind: type) -> Callable[[Any], bool] | None:
     # By type, as `!=` gives no bool for an array or `pd.NA`, and raises for a signalling NaN.
+    if is_tensor_type(kind):
+        return lambda tensor: tensor.ndim == 0 and _differs_from_itself(tensor)
     if issubclass(kind, Decimal):
         return Decimal.is_nan
     if kind.__name__ in ("NAType", "NaTType"):

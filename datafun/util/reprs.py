@@ -66,6 +66,21 @@ def function_text(f: object) -> str:
     return ", ".join(map(function_text, _functions_in(f))) or name
 
 
+def raised_in(error: BaseException, functions: Iterable[object]) -> Any:
+    """The outermost of these functions that the error has come through, or `None`."""
+    by_code = {code: f for f in functions for code in _codes_of(f)}
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_code not in by_code:
+        entry = entry.tb_next
+    return by_code[entry.tb_frame.f_code] if entry else None
+
+
+def _codes_of(f: object) -> list[object]:
+    if isinstance(f, FunctionType) and not hasattr(f, "__wrapped__"):
+        return [f.__code__]
+    return [code for inner in _functions_in(f) for code in _codes_of(inner)]
+
+
 def _functions_in(wrapper: Any) -> Iterable[object]:
     """Those that it has its name from. A wrapper of datafun's lists them in `_named_after`."""
     if isinstance(wrapper, MethodType):

@@ -216,3 +216,24 @@ def test_a_sum_of_decimals_that_may_be_rounded_warns():
     rows = [{"k": 0, "n": None}, {"k": 1, "n": Decimal(10**30)}, {"k": 1, "n": Decimal(1)}]
     with pytest.warns(dfn.DatafunWarning, match="'total'.*28 digits"):
         dfn.load(rows).group_by("k").agg(total=("n", "sum")).collect()
+
+
+def test_unique_shows_its_key():
+    shown = repr(dfn.load([1]).unique(lambda n: n % 2).unique())
+    assert shown.endswith("unique(lambda n: n % 2) -> unique()>")
+
+
+@each_memory
+@pytest.mark.parametrize(
+    ("key", "measure", "blamed"),
+    [
+        (lambda r: r["a"], (lambda r: r["q"], "sum"), 'lambda r: r["q"]'),
+        (lambda r: r["b"], (lambda r: r["q"], "sum"), 'lambda r: r["b"]'),
+        (lambda r: r["a"], ("a", lambda values: values[9]), "lambda values: values[9]"),
+    ],
+)
+def test_an_error_names_the_function_of_the_group_that_raised(memory, key, measure, blamed):
+    rows = dfn.load([{"a": n, "b": n, "q": n} for n in range(300)] + [{"a": 0}])
+    with pytest.raises(LookupError) as raised:
+        rows.group_by(key, memory=memory).agg(s=measure).collect()
+    assert f"in step 'group_by' ({blamed})" in raised.value.__notes__[0]

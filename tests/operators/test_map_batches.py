@@ -188,3 +188,23 @@ def test_a_write_of_parts_in_workers():
     paths = ds.write("b-{part}.parquet").paths
     assert [parquet.read_schema(path).field("n").type for path in paths] == ["int16"] * 3
     assert dfn.load("parquet", paths).map(itemgetter("n")).collect() == list(range(10))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5])
+@pytest.mark.parametrize("format", ["rows", "numpy"])
+def test_a_tuple_of_columns_is_refused(rows, format):
+    labelled = dfn.load(range(rows)).map_batches(lambda b: (b, [0] * len(b)), format=format)
+    with pytest.raises(TypeError, match=r"tuple of 2 columns.*dict of the columns"):
+        labelled.collect()
+
+
+@pytest.mark.parametrize(
+    ("rows", "row"), [(2, 7), (2, "ab"), (2, (1, 2)), (2, {"a": 1, "b": 2}), (4, [1, 2, 3, 4])]
+)
+def test_a_tuple_of_rows_is_taken(rows, row):
+    assert dfn.load(range(rows)).map_batches(lambda b: (row,) * len(b)).collect() == [row] * rows
+
+
+def test_batched_points_to_map_batches():
+    with pytest.raises(TypeError, match=r"no option 'batched'.*map_batches"):
+        dfn.load([1]).map(str, batched=True)

@@ -111,3 +111,13 @@ def test_errors_have_the_whole_record_and_its_line(options, run):
 def test_a_checkpoint_of_another_seed_is_refused(files):
     with files.random_map(draw).open() as run, pytest.raises(dfn.CheckpointError, match="seed=0"):
         files.random_map(draw, seed=1).open(run.state_dict())
+
+
+def test_it_shows_as_one_step(tmp_path):
+    noisy = dfn.load([{"n": 1}]).random_map(lambda row, rng: row)
+    steps = ["iterable", "random_map"]
+    assert [entry[0] for entry in noisy.summary()] == steps
+    assert [row["step"] for row in noisy.write(tmp_path / "a.jsonl").stats][:2] == steps
+    for shown in repr(noisy), str(noisy.summary()), noisy.visualize().mermaid:
+        assert "random_map" in shown
+        assert "seeds" not in shown
