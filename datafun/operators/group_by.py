@@ -115,7 +115,7 @@ class GroupBy(Spilling, Reducing):
         while (last := fold(islice(elements, budget.step), table, fail, _NOTHING)) is not _NOTHING:
             if budget.exceeded(table, last):
                 return False
-            fold = code.fold_known if len(table) == groups else code.fold
+            fold = code.fold_for_known_keys(table) if len(table) == groups else code.fold
             groups = len(table)
         return True
 

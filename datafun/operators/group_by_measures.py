@@ -18,7 +18,15 @@ from datafun.operators.spilling import USE_TYPES
 from datafun.util import arguments, tensors
 from datafun.util.codegen import define
 from datafun.util.instants import by_instant
-from datafun.util.keys import PLAIN_KEYS, key_function, key_names, reading, settled, without_tensors
+from datafun.util.keys import (
+    PLAIN_KEYS,
+    Fields,
+    key_function,
+    key_names,
+    reading,
+    settled,
+    without_tensors,
+)
 from datafun.util.nan import is_nan
 from datafun.util.reprs import shorten
 
@@ -72,8 +80,8 @@ def _greatest(held: Any, value: Any) -> Any:
 
 def _adding(then: str = "") -> str:
     """An empty sum is `False`, to which an int or a float is added with no test for that."""
-    return f"""if type({{v}}) is int: {{a}} = {{a}} + {{v}}{then}
-elif type({{v}}) is float: {{a}} = {{a}} + {{v}}{then}
+    return f"""if type({{v}}) is likelier: {{a}} = {{a}} + {{v}}{then}
+elif type({{v}}) is rarer: {{a}} = {{a}} + {{v}}{then}
 elif {{v}} is not None:
     t = {{a}}
     {{a}} = t + {{v}} if t is not False and type({{v}}) in wide else added(t, {{v}}){then}"""
@@ -206,9 +214,9 @@ class _CodeText:
 class _Code:
     def __init__(self, key: Callable[[Any], Any], source: _CodeText) -> None:
         bound = {
-            "type": type,
-            "int": int,
-            "float": float,  # as locals, they are found faster
+            "type": type,  # as a local, it is found faster
+            "likelier": int,
+            "rarer": float,
             "plain": PLAIN_KEYS,
             "settled": settled,
             "wide": _WIDE,
@@ -235,18 +243,12 @@ class _Code:
         self.combine = define("s, o", [*source.combine, "return s"], bound)
         self.result = define("s", [f"return {source.result}"], bound)
 
-        def fold_with(lookup: str) -> Callable[..., Any]:
+        def fold_with(find: list[str]) -> Callable[..., Any]:
             loop = [
                 "x, get = nothing, table.get",
                 "for x in rows:",
                 "    try:",
-                *(f"        {line}" for line in read_key),
-                f"        try: s = {lookup}",
-                "        except (KeyError, TypeError): s = None",
-                "        if s is None:",
-                f"            if type(key) in plain: s = table[key] = {empty}",
-                "            else: s = admit(table, key, new)",
-                *(f"        {line}" for line in (*reads, *source.add)),
+                *(f"        {line}" for line in (*find, *reads, *source.add)),
                 "    except Exception as error:",
                 "        fail(error, x)",
                 "        raise",
@@ -255,10 +257,35 @@ class _Code:
             names = {**bound, "admit": _admit, "new": self.new}
             return define("rows, table, fail, nothing", loop, names)
 
+        find = [
+            "try: s = get(key)",
+            "except TypeError: s = None",
+            "if s is None:",
+            f"    if type(key) in plain: s = table[key] = {empty}",
+            "    else: s = admit(table, key, new)",
+        ]
         #: Adds rows to a table, and gives the last row, or `nothing`.
-        self.fold = fold_with("get(key)")
-        #: The same, but faster for a key that the table has, and much slower for a new one.
-        self.fold_known = fold_with("table[key]")
+        self.fold = fold_with([*read_key, *find])
+        if isinstance(key, Fields) and not key.has_paths and len(key.names) == 1:
+            bound["key_field"] = key.names[0]
+            find_known = _subscript_or("x[key_field]", [*read_key, *find])
+        else:
+            find_known = [*read_key, *_subscript_or("key", find)]
+        self._fold_known = fold_with(find_known)
+
+    def fold_for_known_keys(self, table: GroupTable) -> Callable[..., Any]:
+        """Like `fold`, but faster for rows like those in the table, and slower for a new key."""
+        key, group = next(iter(table.items()))
+        if key is not None and type(key) not in PLAIN_KEYS:  # it may stand in for the rows' key
+            return self.fold
+        if float in map(type, group):
+            return partial(self._fold_known, likelier=float, rarer=int)
+        return self._fold_known
+
+
+def _subscript_or(key: str, otherwise: list[str]) -> list[str]:
+    lookup = [f"try: s = table[{key}]", "except Exception: s = None", "if s is None:"]
+    return [*lookup, *(f"    {line}" for line in otherwise)]
 
 
 def no_key(record: Any) -> None:

@@ -237,3 +237,12 @@ def test_an_error_names_the_function_of_the_group_that_raised(memory, key, measu
     with pytest.raises(LookupError) as raised:
         rows.group_by(key, memory=memory).agg(s=measure).collect()
     assert f"in step 'group_by' ({blamed})" in raised.value.__notes__[0]
+
+
+@pytest.mark.parametrize("key", ["k", lambda row: row["k"]], ids=["field", "function"])
+def test_new_keys_may_follow_a_long_run_of_one(key):
+    late = ["b", [1], float("nan"), None]
+    rows = [{"k": "a"}] * 20_000 + [{"k": each} for each in late * 2]
+    assert [row["n"] for row in dfn.load(rows).group_by(key).agg(n="count")] == [20_000, 2, 2, 2, 2]
+    with pytest.raises(KeyError):
+        dfn.load([*rows[:20_000], {}]).group_by(key).agg(n="count").collect()

@@ -179,3 +179,9 @@ def test_parquet_keeps_the_dtype(tmp_path, tensor, stored):
     dfn.load([{"v": tensor}, {"v": None}]).write(path)
     assert str(read_schema(path).field("v").type) == stored
     assert dfn.load(path).collect() == [{"v": tensor.tolist()}, {"v": None}]
+
+
+@pytest.mark.parametrize("plain", [1, 0.5])
+def test_a_scalar_may_follow_many_plain_numbers(plain):
+    late = [torch.tensor(200, dtype=torch.uint8), 1, 0.5, None]
+    assert is_plainly(measured([plain] * 20_000 + late, "sum"), [plain * 20_000 + 201.5])
