@@ -26,6 +26,7 @@ from datafun.storage.local import LocalStorage
 from datafun.storage.local_file import unchanged_content
 from datafun.storage.zip_archives import Member
 from datafun.util.counting import chunks
+from datafun.workers.reader_thread import JOIN_TIMEOUT
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -92,7 +93,7 @@ class _PathsOnly(BlockDecoder):
 
 def _fetched(files: Sequence[File]) -> Generator[Any, None, None]:
     """Their records in order, with several under way."""
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     pool = ThreadPoolExecutor(_THREADS, "datafun-fetch")
     waiting: deque[tuple[Future[Any], int]] = deque()
@@ -109,6 +110,8 @@ def _fetched(files: Sequence[File]) -> Generator[Any, None, None]:
             yield waiting.popleft()[0].result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        # So that their files are closed, unless a fetch is slow.
+        wait([fetch for fetch, _ in waiting if not fetch.cancelled()], JOIN_TIMEOUT)
 
 
 def _uses_bytes(context: StepContext) -> bool:
