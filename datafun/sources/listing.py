@@ -247,7 +247,7 @@ class Listing:
                 f"{shown} matches {len(refused):,} file(s), such as {refused[0].path}, but none "
                 f"ends with {listing(self.endings or ())}. Change allowed_extensions=."
             )
-        has_extension = splitext(path)[1][1:2].isalpha()  # not the end of a name such as v1.2
+        has_extension = splitext(chain_of(path).own)[1][1:2].isalpha()  # v1.2 has none
         is_no_folder = (
             has_extension
             or MAGIC.search(shown)
