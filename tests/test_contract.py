@@ -88,7 +88,7 @@ def test_stats_count_each_element_once_though_the_run_is_resumed(case, at):
     with ds.open(state) as resumed, ds.open() as whole:
         list(resumed), list(whole)
     assert resumed.stats[-1]["out"] == len(expected)
-    steps = ds._plan.walk()
+    steps = [step for step in ds._plan.walk() if not step.traits.is_hidden]
     kept = [plan for step in steps if step.traits.keeps_input for plan in step.inputs]
     unrun = {step for plan in kept for step in plan.walk()}  # once the cache is full
     for step, ours, theirs in zip(steps, resumed.stats, whole.stats, strict=True):

@@ -63,7 +63,7 @@ class Keep(dfn.Job):
     key = "at"
 
     def process(self, item):
-        return item
+        yield item
 
 
 class StopAtLast(Keep):

@@ -138,6 +138,7 @@ for number, apply in enumerate([*serial, *REORDERING.values()]):
     assert set(second.split()) == {"0"}
 
 
+@pytest.mark.slow
 def test_no_two_chains_share_a_cache():
     chains = [apply for apply, _ in OPERATORS.values()] + list(REORDERING.values())
     for apply in chains:
