@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from datafun.engine.failures import Failure
-from datafun.engine.meter import Meter, Reading
+from datafun.engine.meter import Measurement, Meter
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.plan import Plan
 from datafun.util.reprs import clip
@@ -27,7 +27,7 @@ class Profile(Tabular, list[dict[str, Any]]):
         for step in list(meter.readings):
             if step.traits.keeps_input:  # a full cache runs none of the steps before it
                 for earlier in step.inputs[0].walk():
-                    meter.readings.setdefault(earlier, Reading())
+                    meter.readings.setdefault(earlier, Measurement())
         total = sum(reading.seconds for reading in meter.readings.values()) or 1
         self._details = []
         for step, label in scope.labels.items():

@@ -13,7 +13,7 @@ from datafun.engine.steps import Block, Step
 
 
 @dataclass
-class Reading:
+class Measurement:
     taken: int = 0
     given: int = 0
     seconds: float = 0
@@ -23,7 +23,7 @@ class Meter:
     """Time goes to the innermost step at work, so each has its own share alone."""
 
     def __init__(self) -> None:
-        self.readings: defaultdict[Step, Reading] = defaultdict(Reading)
+        self.readings: defaultdict[Step, Measurement] = defaultdict(Measurement)
         self._thread = local()
 
     def observe(self, stage: Stage, receive: Receive) -> Receive:
@@ -38,7 +38,7 @@ class Meter:
 
         return metered
 
-    def _counted(self, reading: Reading, block: Block) -> Block:
+    def _counted(self, reading: Measurement, block: Block) -> Block:
         end = object()
         while (element := self._timed(reading, next, block, end)) is not end:
             reading.given += 1
@@ -46,7 +46,7 @@ class Meter:
                 reader.taken += 1
             yield element
 
-    def _timed(self, reading: Reading, f: Callable[..., Any], *args: Any) -> Any:
+    def _timed(self, reading: Measurement, f: Callable[..., Any], *args: Any) -> Any:
         outer, self._thread.at_work = self._at_work, reading
         began = perf_counter()
         try:
@@ -58,5 +58,5 @@ class Meter:
                 outer.seconds -= spent
 
     @property
-    def _at_work(self) -> Reading | None:
+    def _at_work(self) -> Measurement | None:
         return getattr(self._thread, "at_work", None)
