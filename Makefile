@@ -29,7 +29,7 @@ LOWEST_TESTS += tests/sources/test_folders.py tests/sources/test_rest.py tests/s
 test-lowest:
 	$(PYTHON) -m venv $(LOWEST)
 	$(PYTHON) tests/lowest_versions.py > $(LOWEST)/constraints.txt
-	$(LOWEST)/bin/pip install -q -c $(LOWEST)/constraints.txt -e ".[avro,mariadb,pandas,postgres,xlsx]" \
+	$(LOWEST)/bin/pip install -q -c $(LOWEST)/constraints.txt -e ".[avro,dask,mariadb,pandas,postgres,xlsx]" \
 		hypothesis pytest pytest-timeout pytest-xdist
 	$(LOWEST)/bin/pytest -q -n auto --maxprocesses 4 -W ignore::DeprecationWarning -W ignore::FutureWarning $(LOWEST_TESTS)
 
