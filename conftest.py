@@ -1,6 +1,9 @@
 """Set-up that the doctests share with the tests."""
 
+import atexit
 import os
+import shutil
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -19,6 +22,12 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 # Where `make models` put them. Each test has another home folder.
 _CACHES = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
 os.environ.setdefault("HF_HUB_CACHE", os.environ.get("HF_HOME", f"{_CACHES}/huggingface") + "/hub")
+
+# The lock on a remote output is in the temporary folder, and the workers' emulators use like URLs.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp()
+    os.chmod(tempfile.tempdir, 0o1777)  # as /tmp is, for servers that run as other users
+    atexit.register(shutil.rmtree, tempfile.tempdir, ignore_errors=True)
 
 collect_ignore_glob = ["datafun/*/torch_*.py"]  # they import torch, and have no examples
 
