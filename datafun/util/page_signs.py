@@ -59,38 +59,29 @@ def sign_of_more(body: Any) -> str | None:
     return next((".".join(path) for path in pointers + raised), None)
 
 
-def _numbers(body: Any) -> dict[str, tuple[str, int]]:
-    """By path, the name and value of the integers that may describe the whole list."""
-    return {
-        ".".join(path): (path[-1], value)
+def _count_above(body: Any, most: int, counts: re.Pattern[str], ambiguous: str) -> str | None:
+    """The path of a larger count. The `ambiguous` name is one only beside a page's settings."""
+    numbers = {
+        path: value
         for path, value in _fields(body)
         if type(value) is int and all(map(_ABOUT_PAGES.fullmatch, path[:-1]))
     }
+    is_paged = any(_PAGE_SETTING.fullmatch(path[-1]) for path in numbers)
+    for path, value in numbers.items():
+        is_count = is_paged if path[-1] == ambiguous else counts.fullmatch(path[-1])
+        if is_count and value > most:
+            return ".".join(path)
+    return None
 
 
 def larger_total(body: Any, received: int) -> str | None:
     """The path of a field that counts more records than were received."""
-    numbers = _numbers(body)
-    is_paged = any(_PAGE_SETTING.fullmatch(name) for name, _ in numbers.values())
-    for path, (name, value) in numbers.items():
-        is_count = _RECORD_COUNT.fullmatch(name) or (is_paged and name == "total")
-        if is_count and value > received:
-            return path
-    return None
+    return _count_above(body, received, _RECORD_COUNT, ambiguous="total")
 
 
 def larger_page_count(body: Any, received: int) -> str | None:
     """The path of a field that counts more pages than were received."""
-    numbers = _numbers(body)
-    is_paged = any(_PAGE_SETTING.fullmatch(name) for name, _ in numbers.values())
-    for path, (name, value) in numbers.items():
-        if (
-            _PAGE_COUNT.fullmatch(name)
-            and value > max(received, 1)
-            and (is_paged or name != "pages")
-        ):
-            return path
-    return None
+    return _count_above(body, max(received, 1), _PAGE_COUNT, ambiguous="pages")
 
 
 def _is_error(value: Any) -> bool:
