@@ -11,18 +11,18 @@ from typing import Any, ClassVar, Self
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
 from datafun.engine.fusion import Inline
-from datafun.engine.steps import Attributes, Block, Node
+from datafun.engine.steps import Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
 from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
 from datafun.formats.frames import elements_of
+from datafun.operators.function_node import FunctionNode
 from datafun.runtime.concurrent.node import Concurrent
 from datafun.runtime.concurrent.options import CallOptions, Calls
 from datafun.util.coroutines import is_async, refuse, refusing_coroutines
 from datafun.util.counting import Counted
-from datafun.util.reprs import function_text, shorten
+from datafun.util.reprs import shorten
 from datafun.util.snapshots import snapshots
-from datafun.workers.per_worker import factory_arguments
 
 _PLAIN_CALLS = Calls()
 _PLAIN_ITERABLES = frozenset(
@@ -39,7 +39,7 @@ _TESTS_SERIALLY = replace(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Calling(Node):
+class _Calling(FunctionNode):
     """A step that may also run with workers, and whose checkpoints then fit either way."""
 
     f: Callable[[Any], Any]
@@ -56,17 +56,6 @@ class _Calling(Node):
             )
         calls = Calls.checked(f, options)
         return cls(f=f, calls=calls, on_error=options.get("on_error", "raise"), name=name)
-
-    @property
-    def detail(self) -> str:
-        return function_text(self.f)
-
-    @cached_property
-    def _factory_arguments(self) -> dict[str, Any]:
-        return factory_arguments(self.f)
-
-    def attributes(self) -> Attributes | None:
-        return Attributes(self._factory_arguments) if self._factory_arguments else None
 
     @cached_property
     def traits(self) -> Traits:

@@ -12,20 +12,19 @@ from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import restore_held, save_held
-from datafun.engine.steps import Attributes, Block, Node
+from datafun.engine.steps import Block
 from datafun.engine.tables import Table
 from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
 from datafun.errors import RunError
 from datafun.formats.batch_kinds import KINDS, as_kind, result_rows, settled_result
+from datafun.operators.function_node import FunctionNode
 from datafun.operators.gathering import Gatherer, InputBatch, InputSlice
 from datafun.runtime.concurrent.options import CallOptions, Calls
 from datafun.runtime.concurrent.workers import FunctionWorker, error_of
 from datafun.util import arguments
 from datafun.util.coroutines import is_async, refuse
 from datafun.util.origins import Locate, Place
-from datafun.util.reprs import function_text
 from datafun.util.snapshots import snapshot
-from datafun.workers.per_worker import factory_arguments
 from datafun.workers.read_ahead import (
     Failed,
     Finished,
@@ -132,7 +131,7 @@ class _UnderWay:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MapBatches(Node):
+class MapBatches(FunctionNode):
     kind = "MapBatches"
     f: Callable[[Any], Any]
     calls: Calls
@@ -160,17 +159,6 @@ class MapBatches(Node):
     @property
     def _is_concurrent(self) -> bool:
         return self.calls.is_concurrent or is_async(self.f)
-
-    @property
-    def detail(self) -> str:
-        return function_text(self.f)
-
-    @cached_property
-    def _factory_arguments(self) -> dict[str, Any]:
-        return factory_arguments(self.f)
-
-    def attributes(self) -> Attributes | None:
-        return Attributes(self._factory_arguments) if self._factory_arguments else None
 
     def settings(self) -> dict[str, Any]:
         return {"size": self.size, "format": self.format}
