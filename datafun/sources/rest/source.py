@@ -25,7 +25,6 @@ from datafun.util import arguments
 from datafun.util.keys import field_path
 from datafun.util.rate_limit import RateLimit
 from datafun.util.reprs import public_url, shorten
-from datafun.util.thread_affinity import affinity_of
 
 
 @dataclass
@@ -112,6 +111,8 @@ class _APISource(PartitionedSource[None]):
         return [None]
 
     def may_idle(self, partition: None) -> bool:
+        from datafun.util.thread_affinity import affinity_of
+
         session, paginator = self.pager.endpoint.session, self.pager.paginator
         users_code = [getattr(session, name, None) for name in ("auth", "hooks", "adapters")]
         users_code += session, getattr(paginator, "f", None)
