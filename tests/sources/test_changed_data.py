@@ -1,6 +1,7 @@
 """Resuming a source that can change, or be used up, with no sign in the checkpoint's inputs."""
 
 import os
+import pickle
 import sqlite3
 import threading
 from contextlib import closing
@@ -9,6 +10,7 @@ from itertools import islice
 import pytest
 
 import datafun as dfn
+from tests.helpers import ROOT
 
 MOVED = "is not at its place"
 STEPS = [lambda d: d, lambda d: d.map(dict, workers=2), lambda d: d.map(dict).parallel(2)]
@@ -109,3 +111,13 @@ def test_a_checkpoint_over_a_pipe_warns_that_it_cannot_resume():
     with pytest.warns(dfn.DatafunWarning, match="feed.txt is a pipe.*cannot resume"):
         assert dfn.load("feed.txt").write("out.txt", resume=True, checkpoint_every=0).rows == 2
     writer.join()
+
+
+def test_a_stored_checkpoint_with_a_landmark_resumes_and_notices():
+    ds = table(10)
+    state = pickle.loads((ROOT / "tests/fixtures/sql-landmark.pickle").read_bytes())
+    state["chain"] = state_after(ds, 0)["chain"]  # it holds the database's absolute path
+    assert [row["id"] for row in ds.open(state)] == [5, 6, 7, 8, 9]
+    execute("delete from source where id = 0")
+    with pytest.warns(dfn.DatafunWarning, match=MOVED):
+        list(ds.open(state))
