@@ -8,53 +8,14 @@ from itertools import islice
 from types import FunctionType
 from typing import Any, ClassVar, Self, TypeVar
 
-from datafun.display.methods import DisplayMethods
-from datafun.display.values import Info
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.passes import iterate
 from datafun.engine.plan import Plan
 from datafun.engine.steps import PipeGroup, Source, open_groups
 from datafun.engine.user_sources import GeneratedSource, IterableSource
 from datafun.formats.frames import elements_of, table_source
-from datafun.operators.aggregate import AggregateMethods
-from datafun.operators.arithmetic import ArithmeticMethods
-from datafun.operators.batch import BatchMethods
-from datafun.operators.cache.method import CacheMethods
-from datafun.operators.cast import CastMethods
-from datafun.operators.concat import ConcatMethods
-from datafun.operators.custom import CustomMethods, DatasetNode
-from datafun.operators.explode import ExplodeMethods
-from datafun.operators.fields import FieldMethods
-from datafun.operators.flatten import FlattenMethods
-from datafun.operators.grouped import GroupByMethods
-from datafun.operators.interleave import InterleaveMethods
-from datafun.operators.join import JoinMethods
-from datafun.operators.map_batches import MapBatchesMethods
-from datafun.operators.map_methods import MapMethods
-from datafun.operators.merge.method import MergeMethods
-from datafun.operators.pack import PackMethods
-from datafun.operators.parallel import ParallelMethods
-from datafun.operators.prefetch import PrefetchMethods
-from datafun.operators.progress import ProgressMethods
-from datafun.operators.random_map import RandomMapMethods
-from datafun.operators.repeat import RepeatMethods
-from datafun.operators.sampling import SamplingMethods
-from datafun.operators.shard import ShardMethods
-from datafun.operators.shuffle import ShuffleMethods
-from datafun.operators.slice import SliceMethods
-from datafun.operators.sort import SortMethods
-from datafun.operators.split import SplitMethods
-from datafun.operators.unique import UniqueMethods
-from datafun.operators.zip import ZipMethods
-from datafun.outputs.async_iteration import AsyncMethods
-from datafun.outputs.collect import CollectMethods
-from datafun.outputs.fork import ForkMethods
-from datafun.outputs.open import OpenMethods
-from datafun.outputs.to_arrow import ArrowMethods
-from datafun.outputs.to_dask import DaskMethods
-from datafun.outputs.write import WriteMethods
-from datafun.outputs.write_elk import WriteElkMethods
-from datafun.outputs.write_sql import WriteSQLMethods
+from datafun.methods import Methods
+from datafun.operators.custom import DatasetNode
 from datafun.util import arguments
 from datafun.util.reprs import shorten
 
@@ -72,48 +33,7 @@ __all__ = [
 T = TypeVar("T", covariant=True)
 
 
-class Dataset(
-    AggregateMethods[T],
-    ArithmeticMethods[T],
-    ArrowMethods[T],
-    AsyncMethods[T],
-    BatchMethods[T],
-    CacheMethods[T],
-    CastMethods[T],
-    CollectMethods[T],
-    ConcatMethods[T],
-    CustomMethods[T],
-    DaskMethods[T],
-    DisplayMethods[T],
-    ExplodeMethods[T],
-    FieldMethods[T],
-    FlattenMethods[T],
-    ForkMethods[T],
-    GroupByMethods[T],
-    InterleaveMethods[T],
-    JoinMethods[T],
-    MapBatchesMethods[T],
-    MapMethods[T],
-    MergeMethods[T],
-    OpenMethods[T],
-    PackMethods[T],
-    ParallelMethods[T],
-    PrefetchMethods[T],
-    ProgressMethods[T],
-    RandomMapMethods[T],
-    RepeatMethods[T],
-    SamplingMethods[T],
-    ShardMethods[T],
-    ShuffleMethods[T],
-    SliceMethods[T],
-    SortMethods[T],
-    SplitMethods[T],
-    UniqueMethods[T],
-    WriteMethods[T],
-    WriteElkMethods[T],
-    WriteSQLMethods[T],
-    ZipMethods[T],
-):
+class Dataset(Methods[T]):
     """A source of elements, and the steps to apply to them.
 
     Make one with `load`. Methods such as `map` and `filter` return a new dataset, and neither read
@@ -184,6 +104,8 @@ class Dataset(
             >>> Digits().map(str).info()
             {'description': 'The ten digits', 'licence': 'CC0'}
         """
+        from datafun.display.values import Info
+
         if self._origin is not None:
             return Info(self._origin.info())
         return Info(description=(type(self).__doc__ or self.name).strip().partition("\n")[0])

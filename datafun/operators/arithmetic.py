@@ -47,5 +47,3 @@ class ArithmeticMethods(Fluent[T]):
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
     __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)
     __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", reflected=True)
-    # Makes a NumPy scalar on the left defer to the methods above.
-    __array_ufunc__ = None

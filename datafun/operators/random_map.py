@@ -12,6 +12,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.delivery import shards_among
 from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent, T
+from datafun.engine.plan import Plan
 from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
@@ -156,11 +157,13 @@ class RandomMapMethods(Fluent[T]):
         require("numpy", "pandas")
         drawing = _AsyncDrawing(f) if is_async(f) else _Drawing(f)
         node = RandomMap.checked(drawing, name, options)
-        keys = RandomKeys(seed=arguments.seed(seed), stream=self._stream(), name=f"{name} seeds")
+        stream = _stream_after(self._plan)
+        keys = RandomKeys(seed=arguments.seed(seed), stream=stream, name=f"{name} seeds")
         return self._derive(self._plan.then(keys).then(node))
 
-    def _stream(self) -> str:
-        steps = self._plan.walk()
-        earlier = sum(step.traits.numbers_elements for step in steps)
-        shards = shards_among(steps)
-        return str(earlier) + "".join(f":{index} of {count}" for count, index in shards)
+
+def _stream_after(plan: Plan) -> str:
+    steps = plan.walk()
+    earlier = sum(step.traits.numbers_elements for step in steps)
+    shards = shards_among(steps)
+    return str(earlier) + "".join(f":{index} of {count}" for count, index in shards)

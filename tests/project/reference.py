@@ -35,6 +35,8 @@ def explained(text):
 def _members(kind):
     own = {name for base in kind.__mro__ if _is_ours(base) or base is kind for name in vars(base)}
     public = {name for name in own if not name.startswith("_") or name == "_generate_examples"}
+    for name in public:
+        getattr(kind, name, None)  # which imports a method that has not been used yet
     return {name: inspect.getattr_static(kind, name) for name in sorted(public)}
 
 
