@@ -35,13 +35,7 @@ if TYPE_CHECKING:
     from datafun.jobs.job import Job as Job
     from datafun.jobs.signals import Abort as Abort, Skip as Skip, Stop as Stop
     from datafun.operators.custom import DatasetNode as DatasetNode
-    from datafun.registry import (
-        CONFIGS as CONFIGS,
-        DATASETS as DATASETS,
-        list_datasets as list_datasets,
-        load as load,
-        register as register,
-    )
+    from datafun.registry import list_datasets as list_datasets, load as load, register as register
     from datafun.runtime.branches.branch import Outcome as Outcome
     from datafun.sinks.base import Written as Written
     from datafun.sources.dead_letters import DeadLetters as DeadLetters
@@ -80,6 +74,7 @@ if TYPE_CHECKING:
         RESTDataset as RESTDataset,
         RESTDatasetConfig as RESTDatasetConfig,
     )
+    from datafun.sources.table import CONFIGS as CONFIGS, DATASETS as DATASETS
     from datafun.workers.per_worker import per_worker as per_worker
     from datafun.workers.workplace import worker_index as worker_index
 else:

@@ -1,8 +1,7 @@
-"""`load`, and the table of sources that it looks ids up in."""
+"""`load`, `register` and `list_datasets`."""
 
 import os
 import re
-import sys
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from inspect import Parameter, signature
@@ -12,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import NoFilesError, UnrecognizedDatasetError
 from datafun.formats.registry import FORMATS, format_of, known_extensions
-from datafun.sources import by_format, elk, gcs, rest, sql
+from datafun.sources import table
 from datafun.sources.find_format import find_format
 from datafun.sources.iterable import IterableDataset
-from datafun.sources.whole_files import WholeFilesDataset
+from datafun.sources.places import PLACES
 from datafun.storage.gcs.client import GCSOptions
 from datafun.storage.routing import Path, Paths, path_list, scheme, storage_for
 from datafun.storage.zip_archives import is_zip
@@ -30,28 +29,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _FOLDER_OR_GLOB = re.compile(r"[/*]")
 Maker = TypeVar("Maker", bound=Callable[..., Dataset[Any]])
-
-DATASETS: dict[str, Callable[..., Dataset[Any]]] = {
-    **by_format.PUBLIC,
-    **by_format.DERIVED,
-    "files": WholeFilesDataset,
-    "gcs": gcs.GCSDataset,
-    "elk": elk.ELKDataset,
-    "rest": rest.RESTDataset,
-    "sql": sql.SQLDataset,
-}
-
-
-def _config_beside(kind: Any) -> Any:
-    return getattr(sys.modules.get(kind.__module__), f"{kind.__name__}Config", None)
-
-
-CONFIGS: dict[str, type] = {id: _config_beside(kind) for id, kind in DATASETS.items()}
-_BUILT_IN = dict(DATASETS)
-_BUILT_IN_CONFIGS = dict(CONFIGS)
-#: A program may have used such an id for a source of its own, or a folder.
-_NEWER = {*by_format.DERIVED, "files"}
-_RESERVED = _BUILT_IN.keys() - _NEWER
 
 
 def register(id: str) -> Callable[[Maker], Maker]:
@@ -73,11 +50,11 @@ def register(id: str) -> Callable[[Maker], Maker]:
     """
     if not isinstance(id, str):
         raise TypeError(f'id must be text, as in @dfn.register("sales"), not {shorten(id)}')
-    if id in _RESERVED:
+    if id in PLACES and id not in table.NEWER_IDS:
         raise ValueError(f"{id!r} is a built-in dataset's id. Choose another.")
 
     def add(maker: Maker) -> Maker:
-        DATASETS[id] = arguments.function("What is registered", maker)
+        table.add(id, arguments.function("What is registered", maker))
         return maker
 
     return add
@@ -99,7 +76,7 @@ def list_datasets() -> list[str]:
         >>> [id for id in dfn.list_datasets() if id.startswith("json")]
         ['json', 'jsonl']
     """
-    return sorted({*DATASETS, *_installed()})
+    return sorted({*table.ids(), *_installed()})
 
 
 if TYPE_CHECKING:
@@ -353,11 +330,11 @@ def load(  # type: ignore[misc]  # it never gives a WrongOptionsFor
     if not isinstance(what, str | os.PathLike):
         return IterableDataset(what, **options)
     id = os.fspath(what)
-    if id not in DATASETS and not format_of(id) and (point := _installed().get(id)):
-        DATASETS[id] = point.load()
-    if id not in DATASETS or _is_folder_named_as_id(id, options):
+    if id not in table.ids() and not format_of(id) and (point := _installed().get(id)):
+        table.add(id, point.load())
+    if id not in table.ids() or _is_folder_named_as_id(id, options):
         id, options = _by_extension(id, options)
-    maker = DATASETS[id]
+    maker = table.maker_of(id)
     if isinstance(maker, type) and issubclass(maker, DatasetSource):
         return _construct(id, maker, options)
     config = options.pop("config") if isinstance(options.get("config"), Mapping) else {}
@@ -368,7 +345,7 @@ def load(  # type: ignore[misc]  # it never gives a WrongOptionsFor
 
 
 def _is_folder_named_as_id(id: str, options: dict[str, Any]) -> bool:
-    is_newer = id in _NEWER and DATASETS[id] is _BUILT_IN[id]
+    is_newer = id in table.NEWER_IDS and table.is_built_in(id)
     return is_newer and options.keys().isdisjoint({"path", "config"}) and os.path.isdir(id)
 
 
@@ -412,12 +389,7 @@ def _parameters_of(config_class: type) -> Mapping[str, Parameter]:
 
 def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any]) -> Dataset[Any]:
     given = options.pop("config", None) or {}
-    make: Any = (
-        kind.config_class
-        or _listed_config(id, kind)
-        or _config_beside(kind)
-        or _inherited_config(kind)
-    )
+    make: Any = kind.config_class or table.config_class_of(id, kind)
     parameters = _parameters_of(make) if make else {}
     step = {"name": options.pop("name")} if "name" in options and "name" not in parameters else {}
     if not isinstance(given, Mapping):
@@ -432,7 +404,7 @@ def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any])
         vars(config).update(values)
         return kind(config=config, **step)
     if all(each.kind is not Parameter.VAR_KEYWORD for each in parameters.values()):
-        if kind is _BUILT_IN.get(id):
+        if table.is_built_in(id):
             _refuse_bucket_options(id, values)
         arguments.known_options(repr(id), values, parameters)
         for name, parameter in parameters.items():
@@ -443,7 +415,7 @@ def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any])
 
 def _refuse_bucket_options(id: str, options: Iterable[str]) -> None:
     twin = f"gcs-{id}"
-    if twin not in _BUILT_IN:
+    if twin not in PLACES:
         return
     for option in options:
         if option in GCSOptions.__dataclass_fields__:
@@ -451,15 +423,3 @@ def _refuse_bucket_options(id: str, options: Iterable[str]) -> None:
                 f"{id!r} has no option {option!r}, but {twin!r} has. For a gs:// path, use "
                 f'load("{twin}", path=..., {option}=...).'
             )
-
-
-def _listed_config(id: str, kind: type) -> Any:
-    """A source that took over a newer format's id does not take that format's options."""
-    config = CONFIGS.get(id)
-    is_taken_over = id in _NEWER and kind is not _BUILT_IN[id]
-    return None if is_taken_over and config is _BUILT_IN_CONFIGS[id] else config
-
-
-def _inherited_config(kind: type) -> Any:
-    """A subclass of a built-in source takes that source's options."""
-    return next((CONFIGS[id] for id, base in _BUILT_IN.items() if base in kind.__mro__), None)

@@ -45,7 +45,7 @@ def _add_input(command: ArgumentParser) -> None:
 
 def _add_output(command: ArgumentParser) -> None:
     add = command.add_argument
-    aliases = [alias for entry in FORMATS.values() for alias in entry.writer.aliases]
+    aliases = [alias for entry in FORMATS.values() for alias in entry.aliases]
     add("target", metavar="DST", help="its extension names the format; - is standard output")
     add("--to", choices=[*FORMATS, *aliases], help="the format of DST; for -, jsonl by default")
     add("--flatten", action="store_true", help="nested objects become fields, such as a.b")

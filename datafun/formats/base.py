@@ -208,8 +208,6 @@ class Writer(ABC, Generic[WriterOptions]):
     """Encodes one output, whose files come one after another: `write`... then `end_file`."""
 
     options_class: type[WriterOptions]
-    #: Other values of `format=`, each with the options that it implies.
-    aliases: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     #: A file with no rows has no columns, which other programs would take for the whole output's.
     omits_empty_parts: ClassVar[bool] = False
     #: It has `write_arrow`.

@@ -1,27 +1,15 @@
 """Every format. Its ids, its storages, `load`, `write` and the command line follow from here."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
-from datafun.formats.arrow import ArrowReader, ArrowWriter
-from datafun.formats.avro.reader import AvroReader
-from datafun.formats.avro.writer import AvroWriter
 from datafun.formats.base import Reader, WriteOptions, Writer
 from datafun.formats.compression import split_compression
-from datafun.formats.csv.reader import CSVReader
-from datafun.formats.csv.writer import CSVWriter
-from datafun.formats.json.document import JSONArrayWriter, JSONReader
-from datafun.formats.json.lines import JSONLinesReader, JSONLinesWriter
-from datafun.formats.parquet import ParquetReader, ParquetWriter
-from datafun.formats.tar.reader import TarReader
-from datafun.formats.tar.writer import TarWriter
-from datafun.formats.text import TextReader, TextWriter
-from datafun.formats.xlsx.reader import XlsxReader
-from datafun.formats.xlsx.writer import XlsxWriter
 from datafun.storage.zip_archives import is_zip
 from datafun.util import arguments
 from datafun.util.extras import Extra
+from datafun.util.late_imports import imported
 from datafun.util.reprs import public_url
 
 #: Every write's checkpoint has these, whether or not its format takes them.
@@ -40,8 +28,9 @@ class Format:
     #: The id of its dataset, and its `format=`. Checkpoints store it, so it never changes.
     name: str
     extensions: tuple[str, ...]
-    reader: type[Reader[Any]]
-    writer: type[Writer[Any]]
+    #: Where its classes are, as `module:name`. They are imported on first use.
+    reader_place: str
+    writer_place: str
     _: KW_ONLY
     #: What must be installed to use it.
     extra: Extra | None = None
@@ -51,6 +40,18 @@ class Format:
     appendable: bool = True
     #: What some programs end its files with. They choose no format, but passing over one warns.
     rare_extensions: tuple[str, ...] = ()
+    #: Other values of `format=`, each with the options that it implies.
+    aliases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
+
+    @property
+    def reader(self) -> type[Reader[Any]]:
+        reader: type[Reader[Any]] = imported(self.reader_place)
+        return reader
+
+    @property
+    def writer(self) -> type[Writer[Any]]:
+        writer: type[Writer[Any]] = imported(self.writer_place)
+        return writer
 
     def new_reader(self, config: object) -> Reader[Any]:
         self._require_extra()
@@ -60,7 +61,7 @@ class Format:
         """The writer's options, checked, from the keywords that the user set."""
         self._require_extra()
         options_class: type[WriteOptions] = self.writer.options_class
-        taken = {field.name for field in fields(options_class)}
+        taken = {each.name for each in fields(options_class)}
         for name in given:
             if name not in taken:
                 raise ValueError(f"{name}= does not apply to {self.name}")
@@ -76,39 +77,67 @@ class Format:
 
 
 _ENTRIES = [
-    Format("text", (".txt",), TextReader, TextWriter),
-    Format("csv", (".csv", ".tsv"), CSVReader, CSVWriter),
-    Format("json", (".json",), JSONReader, JSONArrayWriter),
-    Format("jsonl", (".jsonl", ".ndjson"), JSONLinesReader, JSONLinesWriter),
+    Format("text", (".txt",), "datafun.formats.text:TextReader", "datafun.formats.text:TextWriter"),
+    Format(
+        "csv",
+        (".csv", ".tsv"),
+        "datafun.formats.csv.reader:CSVReader",
+        "datafun.formats.csv.writer:CSVWriter",
+        aliases={"tsv": {"delimiter": "\t"}},
+    ),
+    Format(
+        "json",
+        (".json",),
+        "datafun.formats.json.document:JSONReader",
+        "datafun.formats.json.document:JSONArrayWriter",
+    ),
+    Format(
+        "jsonl",
+        (".jsonl", ".ndjson"),
+        "datafun.formats.json.lines:JSONLinesReader",
+        "datafun.formats.json.lines:JSONLinesWriter",
+    ),
     Format(
         "parquet",
         (".parquet",),
-        ParquetReader,
-        ParquetWriter,
+        "datafun.formats.parquet:ParquetReader",
+        "datafun.formats.parquet:ParquetWriter",
         compressible=False,
         appendable=False,
         rare_extensions=(".parq", ".pq", ".pqt"),
     ),
-    Format("arrow", (".arrow", ".arrows", ".feather"), ArrowReader, ArrowWriter, appendable=False),
+    Format(
+        "arrow",
+        (".arrow", ".arrows", ".feather"),
+        "datafun.formats.arrow:ArrowReader",
+        "datafun.formats.arrow:ArrowWriter",
+        appendable=False,
+    ),
     Format(
         "avro",
         (".avro",),
-        AvroReader,
-        AvroWriter,
+        "datafun.formats.avro.reader:AvroReader",
+        "datafun.formats.avro.writer:AvroWriter",
         extra=Extra("avro", ("fastavro",)),
         compressible=False,
     ),
     Format(
         "xlsx",
         (".xlsx", ".xlsm", ".xls", ".ods"),
-        XlsxReader,
-        XlsxWriter,
+        "datafun.formats.xlsx.reader:XlsxReader",
+        "datafun.formats.xlsx.writer:XlsxWriter",
         extra=Extra("xlsx", ("python_calamine", "xlsxwriter")),
         compressible=False,
         appendable=False,
     ),
     # A checkpoint ends a compressed stream, and the webdataset package reads only a file's first.
-    Format("tar", (".tar",), TarReader, TarWriter, appendable=False),
+    Format(
+        "tar",
+        (".tar",),
+        "datafun.formats.tar.reader:TarReader",
+        "datafun.formats.tar.writer:TarWriter",
+        appendable=False,
+    ),
 ]
 FORMATS = {entry.name: entry for entry in _ENTRIES}
 
@@ -147,7 +176,7 @@ def output_format(
 
 def _named(name: str) -> tuple[Format, Mapping[str, Any]]:
     for entry in FORMATS.values():
-        for alias, implied in entry.writer.aliases.items():
+        for alias, implied in entry.aliases.items():
             if name == alias:
                 return entry, implied
     return FORMATS[arguments.one_of("format", name, FORMATS)], {}

@@ -1,7 +1,4 @@
-"""The datasets `NAME` and `gcs-NAME` of every format, and their configs.
-
-The first formats have public classes. Those of the others are made here, from their entries.
-"""
+"""The datasets `NAME` and `gcs-NAME`, and their configs, of the formats with no public classes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,21 +7,8 @@ from datafun.formats.registry import FORMATS, Format
 from datafun.sources import files, gcs
 from datafun.sources.folders import FolderOptions
 from datafun.sources.option_docs import explain_options
+from datafun.sources.places import DERIVED_NAMES
 from datafun.storage.gcs.client import GCSOptions
-
-_PUBLIC: list[type[files.FileDataset[Any]]] = [
-    files.TextDataset,
-    files.CSVDataset,
-    files.JSONDataset,
-    files.JSONLinesDataset,
-    files.ParquetDataset,
-    gcs.GCSTextDataset,
-    gcs.GCSCSVDataset,
-    gcs.GCSJSONDataset,
-    gcs.GCSJSONLinesDataset,
-    gcs.GCSParquetDataset,
-]
-PUBLIC: dict[str, type[files.FileDataset[Any]]] = {kind._id: kind for kind in _PUBLIC}
 
 
 @dataclass(frozen=True)
@@ -32,7 +16,6 @@ class _Family:
     """What the datasets over one kind of storage have in common."""
 
     id_prefix: str
-    class_prefix: str
     base: type
     config_bases: tuple[type, ...]
     streams: str
@@ -40,10 +23,9 @@ class _Family:
 
 
 _FAMILIES = [
-    _Family("", "", files.FileDataset, (files.AnyStorageConfig,), "files", "data"),
+    _Family("", files.FileDataset, (files.AnyStorageConfig,), "files", "data"),
     _Family(
         "gcs-",
-        "GCS",
         gcs.BucketDataset,
         (GCSOptions, files.FilesConfig),
         "objects from Google Cloud Storage",
@@ -68,24 +50,20 @@ def _config_doc(id: str, entry: Format, family: _Family) -> str:
     """
 
 
-def _derive(id: str, entry: Format, family: _Family) -> Any:
-    title = entry.name.capitalize()
-    # Checkpoints store this name as the source's kind, so the rule that makes it never changes.
-    name = f"{family.class_prefix}{title}Dataset"
+def _derive(id: str, entry: Format, family: _Family) -> None:
+    name = DERIVED_NAMES[id]
     bases: tuple[type, ...] = FolderOptions, entry.reader.options_class, *family.config_bases
     explain_options(dataclass(_define(f"{name}Config", bases, _config_doc(id, entry, family))))
-    summary = f"Streams {title} {family.streams}."
-    return _define(name, (family.base,), summary, _id=id, _format=entry)
+    summary = f"Streams {entry.name.capitalize()} {family.streams}."
+    _define(name, (family.base,), summary, _id=id, _format=entry)
 
 
-def _derive_the_rest() -> dict[str, type[files.FileDataset[Any]]]:
-    derived = {}
+def _derive_all() -> None:
     for family in _FAMILIES:
         for entry in FORMATS.values():
             id = family.id_prefix + entry.name
-            if id not in PUBLIC:
-                derived[id] = _derive(id, entry, family)
-    return derived
+            if id in DERIVED_NAMES:
+                _derive(id, entry, family)
 
 
-DERIVED = _derive_the_rest()
+_derive_all()

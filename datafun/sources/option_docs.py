@@ -5,11 +5,6 @@ from dataclasses import fields
 from inspect import cleandoc
 from typing import Any, TypeVar
 
-from datafun.formats.csv.columns import TableOptions
-from datafun.formats.csv.options import CSVOptions
-from datafun.formats.xlsx.reader import XlsxOptions
-from datafun.storage.gcs.client import GCSOptions
-
 ConfigClass = TypeVar("ConfigClass", bound=type[Any])
 
 _OF_ALL = """
@@ -94,21 +89,22 @@ def _entries(text: str) -> dict[str, str]:
     return {each.partition(":")[0]: "    " + each.replace("\n", "\n    ") for each in entries}
 
 
-#: For the configs with this base. A later entry for a name takes the place of an earlier one.
-_ENTRIES: dict[type, dict[str, str]] = {
-    object: _entries(_OF_ALL),
-    GCSOptions: _entries(_OF_BUCKETS),
-    TableOptions: _entries(_OF_TABLES),
-    CSVOptions: _entries(_OF_CSV),
-    XlsxOptions: _entries(_OF_SHEETS),
+#: For the configs with a base of this name. A later entry for an option replaces an earlier one.
+_ENTRIES = {
+    "object": _entries(_OF_ALL),
+    "GCSOptions": _entries(_OF_BUCKETS),
+    "TableOptions": _entries(_OF_TABLES),
+    "CSVOptions": _entries(_OF_CSV),
+    "XlsxOptions": _entries(_OF_SHEETS),
 }
 
 
 def explain_options(config: ConfigClass) -> ConfigClass:
     """Puts `Args:` before the example in a config's docstring, with an entry for each field."""
     known: dict[str, str] = {}
+    bases = {base.__name__ for base in config.__mro__}
     for base, entries in _ENTRIES.items():
-        if issubclass(config, base):
+        if base in bases:
             known |= entries
     arguments = "\n".join(known[each.name] for each in fields(config) if each.name in known)
     summary, heading, example = cleandoc(config.__doc__ or "").partition("\n\nExample:")

@@ -8,11 +8,7 @@ from typing import Any, TypeAlias
 
 from datafun.storage.base import Storage
 from datafun.storage.chained_urls import chain_of
-from datafun.storage.fsspec_storage import FsspecStorage
-from datafun.storage.gcs.client import GCSOptions
-from datafun.storage.gcs.storage import GCSStorage
 from datafun.storage.local import LocalStorage
-from datafun.storage.web.storage import WebStorage
 from datafun.storage.zip_archives import ZipStorage
 from datafun.util import arguments
 from datafun.util.reprs import shorten
@@ -42,22 +38,34 @@ def scheme(path: str) -> str:
 
 
 def storage_for(path: str, options: Mapping[str, Any] | None, for_writing: bool = False) -> Storage:
+    """A remote storage is imported only when a path needs it."""
     match scheme(path):
         case "file":
             return LocalStorage()
         case "gs" | "gcs":
-            arguments.known_options("storage_options", options or {}, vars(GCSOptions()))
-            given = GCSOptions(**options or {})
-            # What a write reads back is staged, and not worth keeping.
-            return GCSStorage(replace(given, cache=False) if for_writing else given)
+            return _gcs_storage(options or {}, for_writing)
         case "http" | "https":
+            from datafun.storage.web.storage import WebStorage
+
             return WebStorage(options or {})
         case "zip" if archive := _plain_archive(path, options or {}):
             # As in fsspec, a link's options may stand under its protocol.
             own = (options or {}).get(scheme(archive), options)
             return ZipStorage(storage_for(archive, own))
         case _:
+            from datafun.storage.fsspec_storage import FsspecStorage
+
             return FsspecStorage(options or {})
+
+
+def _gcs_storage(options: Mapping[str, Any], for_writing: bool) -> Storage:
+    from datafun.storage.gcs.client import GCSOptions
+    from datafun.storage.gcs.storage import GCSStorage
+
+    arguments.known_options("storage_options", options, vars(GCSOptions()))
+    given = GCSOptions(**options)
+    # What a write reads back is staged, and not worth keeping.
+    return GCSStorage(replace(given, cache=False) if for_writing else given)
 
 
 def _plain_archive(url: str, options: Mapping[str, Any]) -> str | None:

@@ -3,14 +3,14 @@
 import codecs
 import csv
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from io import StringIO, TextIOWrapper
 from itertools import chain, islice
 from numbers import Real
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO
 
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, check_encoding
@@ -68,7 +68,6 @@ class CSVWriteOptions(RecordWriteOptions):
 
 class CSVWriter(EncodingWriter[CSVWriteOptions]):
     options_class = CSVWriteOptions
-    aliases: ClassVar[Mapping[str, Mapping[str, Any]]] = {"tsv": {"delimiter": "\t"}}
     omits_empty_parts = True
 
     def __init__(self, options: CSVWriteOptions, emit: Callable[[bytes], None]) -> None:
