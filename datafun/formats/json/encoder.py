@@ -12,6 +12,7 @@ from uuid import UUID
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
+from datafun.formats.json.doubtful import doubtful_values
 from datafun.serialize.plain_json import ATOMS, all_plain
 from datafun.util.arrays import has_labels, is_numpy_time, unpacked
 from datafun.util.nan import is_missing
@@ -55,15 +56,18 @@ class JSONWriter(Writer[RecordWriteOptions]):
             elements = [{name: record.get(name) for name in columns} for record in elements]
         try:
             data = self._lines(elements)
-            # msgspec writes NaN as null, so only an output with a null can have lost one.
-            if all_plain(elements, _WRITTEN_ALIKE, MAX_DEPTH) and not (
-                _NULL.search(data) and _NOT_FINITE.search(self._packed(elements))
-            ):
+            if self._is_exact(data, doubtful_values(elements)):
                 return data
         except (TypeError, ValueError, OverflowError, RecursionError):
             pass
         self.notice_series(elements[0])
         return b"".join(self._carefully(i, element) for i, element in enumerate(elements))
+
+    def _is_exact(self, data: bytes, doubtful: list[Any]) -> bool:
+        if not all_plain(doubtful, _WRITTEN_ALIKE, MAX_DEPTH - 1):
+            return False
+        # msgspec writes NaN as null, so only an output with a null can have lost one.
+        return not (doubtful and _NULL.search(data) and _NOT_FINITE.search(self._packed(doubtful)))
 
     def _carefully(self, index: int, element: Any) -> bytes:
         try:
