@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from types import CoroutineType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from datafun.engine.context import StepContext
 from datafun.engine.narrowed import overlaid
 from datafun.engine.steps import Block, Node
+from datafun.engine.tally import Gauge
 from datafun.util.codegen import define
 from datafun.util.coroutines import may_return_coroutine, refuse
 from datafun.util.reprs import function_text
+
+_HELPERS: dict[str, Any] = {"type": type, "next": next, "Coroutine": CoroutineType}
+_HELPERS |= {"refuse": refuse, "overlaid": overlaid}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,27 +38,46 @@ class Fused:
     nodes: Sequence[Inline]
 
     def compile(
-        self, contexts: Sequence[StepContext], left_out: list[int] | None
+        self, contexts: Sequence[StepContext], left_out: list[Gauge] | None
     ) -> Callable[[Block], Block]:
-        """The loop adds to `left_out`, if that is given, for each step."""
-        body = ["for x in elements:"]
-        values: dict[str, Any] = {"type": type, "Coroutine": CoroutineType, "refuse": refuse}
-        for i, (node, context) in enumerate(zip(self.nodes, contexts, strict=True)):
-            values |= {f"f{i}": node.f, f"absorbs{i}": context.absorbs}
-            call = f"f{i}(x)"
-            leave_out = "continue" if left_out is None else f"left_out[{i}] += 1; continue"
-            body.append("    try:")
-            if may_return_coroutine(node.f):
-                body.append(f"        result = {call}")
-                body.append("        if type(result) is Coroutine: refuse(result)")
-                call = "result"
-            body += [
-                f"        {node.statement.format(result=call).replace('continue', leave_out)}",
-                "    except Exception as error:",
-                f"        if absorbs{i}(error, x): {leave_out}",
-                "        raise",
-            ]
-            if context.demand.widens:
-                values |= {f"recall{i}": context.recall, "overlaid": overlaid}
-                body.append(f"    if (whole := recall{i}()) is not None: x = overlaid(whole, x)")
-        return define("elements", [*body, "    yield x"], values | {"left_out": left_out})
+        """The loop counts in `left_out`, if that is given, for each step."""
+        shapes = tuple(
+            _Shape(node.statement, may_return_coroutine(node.f), context.demand.widens)
+            for node, context in zip(self.nodes, contexts, strict=True)
+        )
+        loop = _loop_of(shapes, counts=left_out is not None)
+        return partial(loop, self.nodes, contexts, left_out)
+
+
+class _Shape(NamedTuple):
+    """What a step's part of the loop depends on."""
+
+    statement: str
+    may_return_coroutine: bool
+    widens: bool
+
+
+@lru_cache(maxsize=256)
+def _loop_of(shapes: tuple[_Shape, ...], counts: bool) -> Callable[..., Block]:
+    opening, body = [], ["for x in elements:"]
+    for i, shape in enumerate(shapes):
+        opening.append(f"f{i} = nodes[{i}].f")
+        call, leave_out = f"f{i}(x)", "continue"
+        if counts:
+            opening.append(f"ticks{i} = left_out[{i}].ticks")
+            leave_out = f"next(ticks{i}); continue"
+        body.append("    try:")
+        if shape.may_return_coroutine:
+            body.append(f"        result = {call}")
+            body.append("        if type(result) is Coroutine: refuse(result)")
+            call = "result"
+        body += [
+            f"        {shape.statement.format(result=call).replace('continue', leave_out)}",
+            "    except Exception as error:",
+            f"        if contexts[{i}].absorbs(error, x): {leave_out}",
+            "        raise",
+        ]
+        if shape.widens:
+            opening.append(f"recall{i} = contexts[{i}].recall")
+            body.append(f"    if (whole := recall{i}()) is not None: x = overlaid(whole, x)")
+    return define("nodes, contexts, left_out, elements", [*opening, *body, "    yield x"], _HELPERS)

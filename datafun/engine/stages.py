@@ -26,8 +26,9 @@ class Stage(ABC):
     """It holds no state until `StartOfStream` reaches it."""
 
     def __init__(self, physical: PhysicalStep, scope: Scope) -> None:
+        self.resources = ExitStack()
         self.contexts = [
-            StepContext(step, scope, demand)
+            StepContext(step, scope, demand, resources=self.resources)
             for step, demand in zip(physical.covers, physical.demands, strict=True)
         ]
         self.saved = physical.saved
@@ -60,14 +61,12 @@ class Stage(ABC):
 
     def close(self) -> None:
         """Release this stage and all before it, the last first."""
-        contexts: list[StepContext] = []
-        stage: Stage | None = self
-        while stage:
-            contexts += reversed(stage.contexts)
-            stage = stage.before
+        stages: list[Stage] = [self]
+        while before := stages[-1].before:
+            stages.append(before)
         with ExitStack() as closing:  # one failing clean-up must not stop the others
-            for context in reversed(contexts):
-                closing.callback(context.resources.close)
+            for stage in reversed(stages):
+                closing.callback(stage.resources.close)
 
 
 class SourceStage(Stage):
@@ -128,7 +127,7 @@ class FusedStage(Stage):
     def __init__(self, fused: Fused, physical: PhysicalStep, scope: Scope) -> None:
         super().__init__(physical, scope)
         self._fused = fused
-        self._left_out = [0] * len(self.contexts) if scope.tally else None
+        self._left_out = [Gauge() for _ in self.contexts] if scope.tally else None
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
@@ -144,7 +143,8 @@ class FusedStage(Stage):
 
     def given(self) -> list[int]:
         taken = self.before.given()[-1] if self.before else 0
-        return [taken - left_out for left_out in accumulate(self._left_out or ())]
+        counts = (gauge() for gauge in self._left_out or ())
+        return [taken - left_out for left_out in accumulate(counts)]
 
 
 class NodeStage(Stage):

@@ -128,13 +128,14 @@ class Gauge:
     """Counts what is taken from one stage's blocks. Each is used up before the next."""
 
     def __init__(self) -> None:
-        self._ticks = repeat(True, sys.maxsize)
+        #: Each `next` of it counts one.
+        self.ticks = repeat(True, sys.maxsize)
         self._listed = 0
         self._rest: Iterator[Any] = iter(())
 
     def counting(self, block: Iterator[Any]) -> Iterator[Any]:
         if type(block) not in _TELL_THEIR_LENGTH:
-            return compress(block, self._ticks)
+            return compress(block, self.ticks)
         self._listed += length_hint(block) - length_hint(self._rest)
         self._rest = block
         return block
@@ -143,7 +144,7 @@ class Gauge:
         self._listed += count
 
     def __call__(self) -> int:
-        return sys.maxsize - length_hint(self._ticks) + self._listed - length_hint(self._rest)
+        return sys.maxsize - length_hint(self.ticks) + self._listed - length_hint(self._rest)
 
 
 class Stats(Tabular, list[dict[str, Any]]):
