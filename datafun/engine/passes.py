@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, Self, TypeAlias
@@ -88,7 +87,7 @@ class Pass:
         demand = stage.contexts[-1].demand
         if demand.cut and demand.reducer:  # it gives partial results, and its workers count
             return receive
-        tally.watch(partial(_counts_of, steps, stage), stage.contexts[0].resources)
+        tally.watch(partial(_counts_of, steps, stage), stage.resources)
         if isinstance(stage, FusedStage) or demand.takes_tables:
             return receive
         return partial(_gauged, receive, stage.gauge)
@@ -274,10 +273,17 @@ def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scop
     reporter = Reporter({label: step.on_error for step, label in labels.items()})
     try:
         with ExitStack() as resources:
-            optimizes = os.environ.get("DATAFUN_OPTIMIZE") != "0"
-            scope = Scope(labels, list(labels), reporter, epoch, resources=resources)
+            scope = Scope(
+                labels,
+                list(labels),
+                reporter,
+                epoch,
+                resources=resources,
+                optimizes=os.environ.get("DATAFUN_OPTIMIZE") != "0",
+                tally=Tally() if counts else None,
+            )
             resources.enter_context(scope.workplace)
-            yield replace(scope, optimizes=optimizes, tally=Tally() if counts else None)
+            yield scope
     finally:
         reporter.warn_of_skipped()
 

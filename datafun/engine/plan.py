@@ -1,6 +1,5 @@
 """Plans: immutable descriptions of a source and the nodes after it, as the user declared them."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from datafun.engine.context import KnownFields, Scope
@@ -51,9 +50,9 @@ class Plan:
 
     def labels(self) -> dict[Step, str]:
         """A distinct name for each step: a second `map` is `map#2`."""
-        seen: Counter[str] = Counter()
+        seen: dict[str, int] = {}
         labels = {}
         for step in self.walk():
-            seen[step.name] += 1
-            labels[step] = step.name + (f"#{seen[step.name]}" if seen[step.name] > 1 else "")
+            number = seen[step.name] = seen.get(step.name, 0) + 1
+            labels[step] = step.name if number == 1 else f"{step.name}#{number}"
         return labels

@@ -18,13 +18,12 @@ from datafun.errors import CheckpointError
 from datafun.formats.frames import elements_of
 from datafun.operators.function_node import FunctionNode
 from datafun.runtime.concurrent.node import Concurrent
-from datafun.runtime.concurrent.options import CallOptions, Calls
+from datafun.runtime.concurrent.options import PLAIN_CALLS, CallOptions, Calls
 from datafun.util.coroutines import is_async, refuse, refusing_coroutines
 from datafun.util.counting import Counted
 from datafun.util.reprs import shorten
 from datafun.util.snapshots import snapshots
 
-_PLAIN_CALLS = Calls()
 _PLAIN_ITERABLES = frozenset(
     {list, tuple, GeneratorType, range, str, set, map, filter, zip, enumerate}
     | {type({}.keys()), type({}.values()), type({}.items())}
@@ -43,7 +42,7 @@ class _Calling(FunctionNode):
     """A step that may also run with workers, and whose checkpoints then fit either way."""
 
     f: Callable[[Any], Any]
-    calls: Calls = _PLAIN_CALLS
+    calls: Calls = PLAIN_CALLS
     #: Its outputs are made by the function, not only chosen by it.
     _gives_results: ClassVar[bool] = True
 
@@ -205,7 +204,7 @@ class FlatMap(_Calling):
     @classmethod
     def checked(cls, f: Callable[[Any], Any], name: str, options: CallOptions) -> Self:
         node = super().checked(f, name, options)
-        has_options = node.calls != _PLAIN_CALLS or node.on_error != "raise"
+        has_options = node.calls != PLAIN_CALLS or node.on_error != "raise"
         if has_options and not is_async(f):
             return replace(node, f=_Then(f, _all_outputs))
         return node

@@ -31,6 +31,8 @@ class NotAwaitedError(TypeError):
 def is_async(f: Any) -> bool:
     if type(f) is FunctionType and not f.__dict__:  # the usual case; an attribute may mark one
         return bool(f.__code__.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR))
+    if type(f) in _NEVER:
+        return False
     either = f, type(f).__call__
     return any(iscoroutinefunction(each) or isasyncgenfunction(each) for each in either)
 

@@ -129,5 +129,7 @@ def describe_error(error: BaseException) -> str:
 
 def public_url(url: str) -> str:
     """A URL without the parts that may be secret: its password and, on the web, its query."""
+    if "://" not in url:
+        return url
     url = re.sub(r"(?<=://)[^/?#]*@", "", url)
     return re.split(r"[?#]", url)[0] if re.search(r"(?i)\bhttps?://", url) else url

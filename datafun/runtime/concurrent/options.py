@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from time import sleep
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, TypedDict
 
 from datafun.engine.failures import OnError
 from datafun.util import arguments
@@ -97,10 +97,10 @@ class Calls:
     timeout: float | None = None
 
     @classmethod
-    def checked(cls, f: object, options: CallOptions) -> Self:
+    def checked(cls, f: object, options: CallOptions) -> "Calls":
         arguments.function("f", f)
         if not options:
-            return cls()
+            return PLAIN_CALLS
         arguments.known_options("This step", options, ["name", *CallOptions.__annotations__])
         given: dict[str, Any] = dict(options)
         arguments.error_policy(given.pop("on_error", "raise"))
@@ -147,3 +147,6 @@ class Calls:
 
     def guarded(self, f: Callable[[Any], Any]) -> Guarded:
         return Guarded(f, Retry(self.retries, self.retry_on), self.rate_limit, self.timeout)
+
+
+PLAIN_CALLS = Calls()
