@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from datafun.engine.steps import Step
     from datafun.engine.tables import Offer
     from datafun.engine.tally import Tally
+    from datafun.workers.read_ahead import ReadAhead
 
 #: The version of the rules that fix the order of elements, and of the states that steps save.
 REVISION = 2
@@ -68,6 +69,10 @@ class Scope:
     pauses: bool = False
     #: The highest among the later steps. Unless it is `NONE`, an idle source gives empty blocks.
     urgency: Urgency = Urgency.NONE
+    #: Those that have an urgency, and so may hold finished results.
+    later_steps: tuple["StepContext", ...] = ()
+    #: For each source that stays on its thread: the seconds that it may still wait for those.
+    allowances: dict["Step", float] = field(default_factory=dict)
     #: The run may be asked for a checkpoint, so records that steps hold must be whole.
     takes_checkpoints: bool = False
     #: The plan is only shown, so listing a source must run no step.
@@ -87,9 +92,10 @@ class Scope:
     #: How much of its input the run has read.
     reading: Reading = field(default_factory=Reading)
 
-    def hurried(self, urgency: Urgency) -> "Scope":
+    def hurried(self, urgency: Urgency, later: "StepContext") -> "Scope":
         """For the steps before one that must get control though no element comes."""
-        return replace(self, pauses=True, urgency=max(self.urgency, urgency))
+        urgency, later_steps = max(self.urgency, urgency), (*self.later_steps, later)
+        return replace(self, pauses=True, urgency=urgency, later_steps=later_steps)
 
     def step_labelled(self, label: str) -> "Step":
         return next(step for step, own in self.labels.items() if own == label)
@@ -121,10 +127,17 @@ class StepContext:
     known_fields: Callable[[], KnownFields | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.
     resources: ExitStack = field(default_factory=ExitStack)
+    #: Its calls under way and its finished results, if it `reads_ahead`.
+    queue: "ReadAhead | None" = None
 
     @property
     def label(self) -> str:
         return self.scope.labels[self.step]
+
+    def reads_ahead(self, queue: "ReadAhead") -> None:
+        """Let the source see the step's queue, for as long as the step may deliver from it."""
+        self.queue = queue
+        self.resources.callback(setattr, self, "queue", None)
 
     def whole(self, element: Any) -> Any:
         """The step's input with the fields that narrowing left out."""

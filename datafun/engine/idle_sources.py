@@ -4,14 +4,17 @@ While it has nothing, the source gives empty batches. The steps stay on the pass
 """
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
-from typing import Any
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from datafun.engine.cancellation import current_cancellation
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import NOTHING_YET, RawBatch, RawBatches
 from datafun.engine.traits import Urgency
-from datafun.workers.on_demand import OnDemand, OnLoop, OnThread
+
+if TYPE_CHECKING:
+    from datafun.util.thread_affinity import Affinity
+    from datafun.workers.on_demand import OnDemand
 
 
 def is_async_iterable(data: Any) -> bool:
@@ -21,31 +24,36 @@ def is_async_iterable(data: Any) -> bool:
 def batches_of(data: Any, context: StepContext, closes: bool = True) -> RawBatches:
     """The elements of an iterable, async or not. If it `closes`, it ends a generator too."""
     if is_async_iterable(data):
+        from datafun.workers.on_demand import OnLoop
+
         pauses = context.scope.pauses or current_cancellation.get() is not None
-        with closing(OnLoop(aiter(data), closes)) as on_loop:
-            yield from _batches(on_loop, pauses)
-        return
-    if type(data) in (list, range):
+        yield from _batches(OnLoop(aiter(data), closes), pauses)
+    elif type(data) in (list, range):
         yield RawBatch(data)
-        return
-    elements = iter(data)
-    if _moves_to_thread(elements, context.scope.urgency):
-        with closing(OnThread(elements, closes)) as on_thread:
-            yield from _batches(on_thread, pauses=True)
-        return
-    try:
-        yield RawBatch(elements)
-    finally:
-        if closes and isinstance(elements, Generator):
-            elements.close()
+    elif context.scope.urgency:
+        yield from _urgent_batches(iter(data), context, closes)
+    else:
+        with _ending(iter(data), closes) as elements:
+            yield RawBatch(elements)
 
 
-def _moves_to_thread(elements: Iterator[Any], urgency: Urgency) -> bool:
-    if urgency is Urgency.NONE:
-        return False
+def _urgent_batches(elements: Iterator[Any], context: StepContext, closes: bool) -> RawBatches:
+    from datafun.engine.patience import Patience
     from datafun.util.thread_affinity import affinity_of
+    from datafun.workers.on_demand import OnThread
 
     affinity = affinity_of(elements)
+    if _moves_to_thread(affinity, context.scope.urgency):
+        yield from _batches(OnThread(elements, closes), pauses=True)
+        return
+    with _ending(elements, closes):
+        if affinity.may_move:  # it never waits
+            yield RawBatch(elements)
+        else:
+            yield from Patience(context, affinity.may_wait).batches(elements)
+
+
+def _moves_to_thread(affinity: "Affinity", urgency: Urgency) -> bool:
     if affinity.is_bound:
         return False
     if affinity.is_unknown:
@@ -53,6 +61,13 @@ def _moves_to_thread(elements: Iterator[Any], urgency: Urgency) -> bool:
     return affinity.may_wait
 
 
-def _batches(reader: OnDemand, pauses: bool) -> RawBatches:
-    for elements in reader.arrivals(pauses):
-        yield RawBatch(elements) if elements else NOTHING_YET
+def _ending(elements: Iterator[Any], closes: bool) -> AbstractContextManager[Iterator[Any]]:
+    return (
+        closing(elements) if closes and isinstance(elements, Generator) else nullcontext(elements)
+    )
+
+
+def _batches(reader: "OnDemand", pauses: bool) -> RawBatches:
+    with closing(reader):
+        for elements in reader.arrivals(pauses):
+            yield RawBatch(elements) if elements else NOTHING_YET

@@ -159,7 +159,7 @@ class NodeStage(Stage):
         if node.traits.holds_failures:
             self.scope_before = replace(scope, report=self._hold)
         if node.traits.urgency:
-            self.scope_before = self.scope_before.hurried(node.traits.urgency)
+            self.scope_before = self.scope_before.hurried(node.traits.urgency, self._context)
 
     def _hold(self, failure: Failure) -> None:
         self._node.hold(failure, self.state, self._context)

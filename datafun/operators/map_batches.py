@@ -192,6 +192,7 @@ class MapBatches(FunctionNode):
         queue: ReadAhead = ReadAhead(
             context.scope.report, most, pool.width, call_again, self.calls.ordered
         )
+        context.reads_ahead(queue)
         restore_held(queue, saved["held"], context.scope)
         gatherer = Gatherer(self.size, saved["gathered"], locates_each=self.on_error != "raise")
         return _UnderWay(gatherer, queue, call)

@@ -58,7 +58,11 @@ class _PrefetchCursor(Cursor):
         owner = context.scope.tally
         self._tally = TallyAhead(owner, context.resources) if owner else None
         scope = replace(
-            context.scope, report=self._thread.hold, tally=self._tally, urgency=Urgency.NONE
+            context.scope,
+            report=self._thread.hold,
+            tally=self._tally,
+            urgency=Urgency.NONE,
+            later_steps=(),
         )
         # So that the thread stops between two inputs, and not only when it has an output.
         self._cancellation = Cancellation(current_cancellation.get())

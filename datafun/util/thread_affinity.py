@@ -36,8 +36,13 @@ _WAITING_CLIENTS = {
     *("confluent_kafka", "cimpl", "redis", "boto3", "botocore"),
     *("pymongo", "psycopg", "psycopg2", "elasticsearch"),
 }
+#: Those whose objects are for one thread at a time, so that the caller's loop may need them.
+_UNSHARED_CLIENTS = {"kafka", "pika", "kombu", "zmq", "serial"}
 #: Their functions and classes touch only what they are given. Their objects may hold anything.
-_HELPERS = {"tenacity", "backoff", "tqdm", "dateutil", "numpy", "pandas", "msgspec", "orjson"}
+_HELPERS = {
+    *("tenacity", "backoff", "tqdm", "dateutil", "numpy", "pandas", "msgspec", "orjson", "yaml"),
+    "_pytest",  # which each `assert` in a test's module reaches
+}
 #: Installed packages that keep a connection or a transaction for each thread.
 _BOUND_PACKAGES = {"sqlalchemy", "django", "peewee", "playwright"}
 _WAITING_CALLS = frozenset({"sleep", "input"})
@@ -189,6 +194,7 @@ class _Search:
             return False
         if package not in sys.stdlib_module_names:
             is_users = _is_users(module or "__main__")
+            self.found.may_wait |= package in _UNSHARED_CLIENTS
             self.found.is_unknown |= not is_users
             return is_users
         package = package.lstrip("_")

@@ -35,6 +35,9 @@ class OnDemand(ABC):
     def _ask(self, count: int) -> None:
         """Tell the other side to read up to so many elements."""
 
+    @abstractmethod
+    def close(self) -> None: ...
+
     def _add(self, element: Any, wanted: int) -> int:
         """On the other side: hand an element over, and give how many more to read."""
         self._arrived.append(element)

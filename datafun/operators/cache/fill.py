@@ -63,6 +63,7 @@ class DiskFill:
                     report=partial(self._note, own),
                     pauses=True,
                     urgency=outer.urgency,
+                    later_steps=outer.later_steps,
                     meter=outer.meter,
                     tally=self.tally,
                     refuses_shares=is_one_of_several(),

@@ -59,6 +59,7 @@ class Fill:
                 partition_shards=kept.partition_shards,
                 pauses=True,
                 urgency=outer.urgency,
+                later_steps=outer.later_steps,
                 meter=outer.meter,
                 tally=self.tally,
                 refuses_shares=outer.refuses_shares,

@@ -142,6 +142,7 @@ class Concurrent(Node):
             context.scope.report, pool.width * each, pool.width, submit, self.calls.ordered
         )
         context.resources.callback(lambda: lease.end(is_idle=not queue))
+        context.reads_ahead(queue)
         match saved:
             case {"held": held}:
                 restore_held(queue, held, context.scope)

@@ -97,6 +97,7 @@ class ParallelCursor(Cursor):
             least=self._width + 1,
             submit=lambda inputs: self._submit(share_of(inputs), inputs),
         )
+        context.reads_ahead(self._queue)
         self._feed = self._open_feed(position)
         self._overflow_folder = self._name_overflow_folder()
         self._tasks_sent = 0
@@ -115,8 +116,8 @@ class ParallelCursor(Cursor):
             feed = BatchFeed if self._cut.task_size else ElementFeed
             return feed(self._cut.in_caller, self._queue, self._context, position)
         assert isinstance(self._source, PartitionedSource)
-        context = replace(self._context, step=self._source)
-        return PartitionFeed(self._source, context, position, is_on_this_machine(self._executor))
+        shares_files = is_on_this_machine(self._executor)
+        return PartitionFeed(self._source, self._context, position, shares_files)
 
     def _shipped_worker(self) -> bytes:
         source, context = self._source, self._context

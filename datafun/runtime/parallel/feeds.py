@@ -57,7 +57,9 @@ def share_of(inputs: Inputs) -> Share:
 
 def _hurried(context: StepContext) -> Scope:
     """A reducer gives nothing before the end, so an idle source holds nothing back."""
-    return context.scope if context.demand.reducer else context.scope.hurried(Urgency.RESULTS)
+    if context.demand.reducer:
+        return context.scope
+    return context.scope.hurried(Urgency.RESULTS, context)
 
 
 class Feed(ABC):
@@ -88,7 +90,8 @@ class PartitionFeed(PartitionCursor, Feed):
     ) -> None:
         # What is wanted of the workers' outputs says nothing of what they need.
         demand = replace(context.demand, wanted=WHOLE_RECORDS)
-        super().__init__(source, replace(context, demand=demand, scope=_hurried(context)), saved)
+        of_source = replace(context, step=source, demand=demand, scope=_hurried(context))
+        super().__init__(source, of_source, saved)
         self._reducer = context.demand.reducer
         self._shares_files, self._items_sent = shares_files, 0
         self._has_fixed_tasks = bool(context.demand.cut and context.demand.cut.task_size)
