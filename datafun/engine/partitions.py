@@ -242,7 +242,9 @@ class PartitionCursor(Cursor):
 
     def _list(self) -> Sequence[Any]:
         """What to read where the planner has made no choice."""
-        return self._source.list_partitions(self._context)
+        # A saved position holds for the listing that its checkpoint was checked against.
+        checked = self._context.scope.listed.get(self._source) if self._is_resumed else None
+        return checked or self._source.list_partitions(self._context)
 
     def blocks(self) -> Generator[Any, None, None]:
         chosen = self._context.demand.partitions

@@ -329,3 +329,12 @@ def test_a_change_inside_another_object_in_a_field_warns():
     _, state = state_after(dfn.load([1, 2]).then(Tokenize(Scale(2))), 1)
     with pytest.warns(dfn.DatafunWarning, match=r"eos_token\.by=2"):
         dfn.load([1, 2]).then(Tokenize(Scale(3))).open(state).close()
+
+
+def test_a_resumed_run_reads_the_files_that_its_checkpoint_was_checked_against():
+    dfn.load([{"n": 1}, {"n": 2}]).write("in/b.jsonl")
+    ds = dfn.load("in/*.jsonl")
+    _, state = state_after(ds, 1)
+    with ds.open(state) as run:
+        dfn.load([{"n": 8}, {"n": 9}]).write("in/a.jsonl")
+        assert list(run) == [{"n": 2}]
