@@ -63,6 +63,8 @@ class Pass:
         self.locate: Locate = nowhere
         #: The last element, whole, if it was narrowed.
         self.recall: Recall = nowhere
+        #: How much of the source has been read. A method would make a cycle with the steps.
+        self.fraction: Callable[[], float | None] = nowhere
         try:
             self._start()
         except BaseException:
@@ -104,8 +106,10 @@ class Pass:
                     self._link_recall(context)
             message = receive(message)
             self.locate = stage.locator(self.locate)
-            if isinstance(stage, SourceStage) and stage.contexts[0].demand.wanted.is_narrow:
-                self.recall = stage.cursor.recall
+            if isinstance(stage, SourceStage):
+                self.fraction = stage.cursor.fraction
+                if stage.contexts[0].demand.wanted.is_narrow:
+                    self.recall = stage.cursor.recall
 
     def _link_recall(self, context: StepContext) -> None:
         node = context.step
@@ -169,10 +173,6 @@ class Pass:
         if not self.scope.pauses:
             return self.elements()
         return chain.from_iterable(chain(block, [PAUSE]) for block in self.blocks())
-
-    def fraction(self) -> float | None:
-        first = self._stages[0]
-        return first.cursor.fraction() if isinstance(first, SourceStage) else None
 
     def save(self) -> dict[str, Any]:
         """The state of each declared step, and the last that has had its `EndOfStream`."""

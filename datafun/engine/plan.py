@@ -37,16 +37,15 @@ class Plan:
     def walk(self) -> list[Step]:
         """Every step once, those of inner plans too, inputs first."""
         found: dict[Step, None] = {}
-
-        def visit(plan: Plan) -> None:
-            for step in plan.steps:
-                if step not in found:
-                    for inner in step.inputs:
-                        visit(inner)
-                    found[step] = None
-
-        visit(self)
+        self._add_steps_to(found)
         return list(found)
+
+    def _add_steps_to(self, found: dict[Step, None]) -> None:
+        for step in self.steps:
+            if step not in found:
+                for inner in step.inputs:
+                    inner._add_steps_to(found)
+                found[step] = None
 
     def labels(self) -> dict[Step, str]:
         """A distinct name for each step: a second `map` is `map#2`."""

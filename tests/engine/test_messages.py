@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 
 import datafun as dfn
@@ -80,3 +83,17 @@ def test_a_node_must_return_a_message():
 
     with pytest.raises(TypeError, match=r"Wrong\.compute must return Stream"):
         dfn.load([1]).then(Wrong()).collect()
+
+
+def test_a_finished_run_frees_its_records_without_the_garbage_collector():
+    class Record:
+        pass
+
+    ds = dfn.load([Record()]).filter(bool).map(weakref.ref)
+    gc.disable()
+    try:
+        [record] = ds
+        del ds
+        assert record() is None
+    finally:
+        gc.enable()
