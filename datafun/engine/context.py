@@ -35,7 +35,7 @@ REVISION = 2
 KnownFields: TypeAlias = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)  # never changed, but a frozen one is slow to make
 class Scope:
     """What a pass shares with the passes that its steps start."""
 
@@ -108,7 +108,7 @@ def nowhere() -> None:
     """For a step that cannot tell where its input came from."""
 
 
-@dataclass
+@dataclass(slots=True)
 class StepContext:
     """One declared step's view of one pass."""
 

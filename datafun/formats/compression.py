@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -73,6 +74,7 @@ CODECS = {
 _SHORT_FOR_TAR = {"tgz": "gz", "tbz": "bz2", "tbz2": "bz2", "txz": "xz", "tzst": "zst"}
 
 
+@lru_cache(maxsize=64)  # a path is asked about several times in a row
 def split_compression(path: str) -> tuple[str, Codec | None]:
     """The name in lower case, less its compression suffix; and that suffix's codec."""
     name = chain_of(path).own.lower()  # a member of an archive goes by its own
