@@ -22,6 +22,8 @@ from datafun.util import arguments
 from datafun.util.reprs import public_url, shorten
 
 if TYPE_CHECKING:
+    from typing import overload as overload_for_checkers
+
     from typing_extensions import deprecated
 
     from datafun.sources import option_types as typed
@@ -223,7 +225,8 @@ if TYPE_CHECKING:
     ) -> Dataset[Any]: ...
 
     # This keeps a wrong call of a built-in id from passing as a call of a user's own, below.
-    @overload
+    # Jedi, which completes names in notebooks, would pick it for every call, but knows no alias.
+    @overload_for_checkers
     @deprecated("An option is missing, misspelt, of a wrong type, or not one of this id's.")
     def load(  # type: ignore[overload-overlap]
         dataset_name_or_iterable: typed.Id, path: Paths | None = ..., **options: Any

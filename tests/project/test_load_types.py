@@ -152,3 +152,13 @@ def test_mypy_passes_right_calls_and_reports_wrong_ones(monkeypatch):
     printed = subprocess.run(command, capture_output=True, text=True).stdout
     numbers = dict.fromkeys(re.findall(r"(?m)^use.py:(\d+): error", printed))
     assert [lines[int(number) - 1] for number in numbers] == wrong, printed
+
+
+@pytest.mark.parametrize("call", ["load([1])", "load('a.csv')", "load('csv', path='a').limit(1)"])
+def test_a_notebook_completes_the_methods_of_what_is_loaded(call):
+    code = (
+        f"import jedi; jedi.settings.cache_directory = '.'; project = jedi.Project({str(ROOT)!r});"
+        f"script = jedi.Script({f'import datafun; datafun.{call}.so'!r}, project=project);"
+        "print(*(each.name for each in script.complete()))"
+    )
+    assert python(code) == "sort"
