@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 
@@ -76,3 +77,19 @@ def test_the_extra_all_holds_every_extra_for_users():
     extras = project["optional-dependencies"]
     wanted = sorted(name for name in extras.keys() - {"all", "dev", "docs"} if extras[name])
     assert extras["all"] == [f"datafun[{','.join(wanted)}]"]
+
+
+@pytest.mark.slow
+def test_a_frozen_program_has_the_modules_that_are_imported_by_name(monkeypatch, tmp_path):
+    monkeypatch.setenv("PYINSTALLER_CONFIG_DIR", str(tmp_path))
+    put(
+        "app.py",
+        "import datafun as dfn\n"
+        "dfn.load([{'n': 2}, {'n': 1}]).sort('n').write('a.csv.gz')\n"
+        "print(dfn.load('a.csv.gz').collect())",
+    )
+    # It needs none of these, which would take minutes to gather.
+    others = packages_distributions().keys() - {"datafun", "isal", "msgspec", "filelock", "tqdm"}
+    excluded = [f"--exclude-module={name}" for name in others if name.isidentifier()]
+    run("-m", "PyInstaller", f"--paths={ROOT}", *excluded, "app.py")
+    assert subprocess.check_output("dist/app/app", text=True) == "[{'n': '1'}, {'n': '2'}]\n"
