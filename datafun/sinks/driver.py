@@ -180,6 +180,16 @@ def _write_once(
     return receipts, run_stats(current.scope)
 
 
+def _blocks_of(current: Pass) -> Iterator[Block]:
+    """Release 1.0 wrote a named tuple as an array, so a file that it began goes on that way."""
+    blocks = current.blocks_to_hold()
+    return blocks if current.scope.revision > 1 else (map(_unnamed, each) for each in blocks)
+
+
+def _unnamed(element: Any) -> Any:
+    return tuple(element) if isinstance(element, tuple) else element
+
+
 class _ResumableWrite:
     """One checkpoint holds the run, the output and the dead letters."""
 
@@ -232,7 +242,7 @@ class _ResumableWrite:
             self._commit(run, writer)
             due = monotonic() + self._every
             with bar(self._sink.name, progress, lambda: writer.rows, run.current.fraction):
-                for _ in _feed(run.current.blocks_to_hold(), self._sink, writer, locate):
+                for _ in _feed(_blocks_of(run.current), self._sink, writer, locate):
                     if (began := monotonic()) >= due and writer.can_commit():
                         self._commit(run, writer)
                         spent = monotonic() - began

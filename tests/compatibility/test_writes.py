@@ -1,9 +1,12 @@
 """A write that release 1.0 began is finished."""
 
+from collections import namedtuple
+
 import pytest
 
 import datafun as dfn
 from tests.compatibility import stored, writes
+from tests.helpers import put
 
 
 @pytest.mark.parametrize("name", writes.CASES)
@@ -20,3 +23,18 @@ def test_a_write_goes_on_where_it_stood(name):
     assert [name for name in stored.files_in(".") if "manifest" not in name] == then["left"]
     failed = list(filter(write.fails, range(write.rows)))
     assert dfn.DeadLetters("dead.jsonl").elements().collect() == failed
+
+
+def test_named_tuples_go_on_as_the_arrays_that_it_made_of_them():
+    writes.restore(stored.load("writes", "jsonl")["files"])
+    point = namedtuple("Point", "x y")
+    points = dfn.load(range(60)).tap(bool).map(lambda n: point(n, 0))
+    with pytest.warns(dfn.DatafunWarning, match="will read back as"):
+        points.write("a.jsonl", resume=True)
+    assert dfn.load("a.jsonl").collect()[-1] == [59, 0]
+
+
+def test_a_checkpoint_that_holds_its_steps_says_how_to_finish():
+    put(".a.jsonl.checkpoint", b"cdatafun.operators.elementwise\nMap\n.")
+    with pytest.raises(dfn.CheckpointError, match=r"holds a dataset.*Finish the write with"):
+        dfn.load([1]).write("a.jsonl", resume=True)
