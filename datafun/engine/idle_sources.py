@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from datafun.util.thread_affinity import Affinity
     from datafun.workers.on_demand import OnDemand
 
+_MOVED = (
+    "datafun: for batch(timeout=), this iterator was read on another thread. If it needs yours, "
+    "open its connection inside it, or leave out timeout=."
+)
+
 
 def is_async_iterable(data: Any) -> bool:
     return hasattr(type(data), "__aiter__") and not hasattr(type(data), "__iter__")
@@ -44,7 +49,12 @@ def _urgent_batches(elements: Iterator[Any], context: StepContext, closes: bool)
 
     affinity = affinity_of(elements)
     if _moves_to_thread(affinity, context.scope.urgency):
-        yield from _batches(OnThread(elements, closes), pauses=True)
+        try:
+            yield from _batches(OnThread(elements, closes), pauses=True)
+        except Exception as error:
+            if affinity.is_unknown:
+                error.add_note(_MOVED)
+            raise
         return
     with _ending(elements, closes):
         if affinity.may_move:  # it never waits

@@ -10,7 +10,7 @@ import sys
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import filterfalse, islice
 from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
@@ -38,9 +38,12 @@ _WAITING_CLIENTS = {
 }
 #: Those whose objects are for one thread at a time, so that the caller's loop may need them.
 _UNSHARED_CLIENTS = {"kafka", "pika", "kombu", "zmq", "serial"}
+#: Helpers whose objects hold the user's own functions where the collector sees them.
+_VALIDATORS = {"pydantic", "pydantic_core", "annotated_types"}
 #: Their functions and classes touch only what they are given. Their objects may hold anything.
 _HELPERS = {
     *("tenacity", "backoff", "tqdm", "dateutil", "numpy", "pandas", "msgspec", "orjson", "yaml"),
+    *_VALIDATORS,
     "_pytest",  # which each `assert` in a test's module reaches
 }
 #: Installed packages that keep a connection or a transaction for each thread.
@@ -50,6 +53,9 @@ _THREAD_NAMES = frozenset({"get_ident", "get_native_id", "current_thread", "loca
 #: With these, code reaches what it does not name.
 _OPAQUE_NAMES = frozenset({"getattr", "globals", "eval", "exec", "__import__", "modules"})
 _IMPLIED_NAMES = "__iter__ __next__ __call__ __getitem__ __getattr__ __init__ __enter__ __exit__"
+_NAMES_OF_MODELS = (
+    "__pydantic_validator__ __pydantic_serializer__ __private_attributes__ model_post_init"
+)
 
 
 @dataclass
@@ -89,6 +95,10 @@ def _is_helper(value: Any) -> bool:
     else:
         module = value.__module__ if issubclass(type(value), type) else None
     return (module or "").partition(".")[0] in _HELPERS
+
+
+def _is_validator(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _VALIDATORS
 
 
 class _Search:
@@ -162,10 +172,18 @@ class _Search:
                 self._visit_code(constant, module)
 
     def _visit_class(self, kind: type) -> None:
-        for base in kind.__mro__:
+        if any(map(_is_validator, kind.__mro__)):
+            self._visit_model(kind)
+        for base in filterfalse(_is_validator, kind.__mro__):
             # A source of the user's inherits much that it does not use.
             if base.__module__.startswith("datafun.") or self._is_open_to_view(base.__module__):
                 self._namespaces.append(vars(base) if _is_users(base.__module__) else {})
+
+    def _visit_model(self, kind: Any) -> None:
+        if getattr(kind, "__pydantic_complete__", False):
+            self._names.update(_NAMES_OF_MODELS.split(), kind.model_computed_fields)
+        else:  # what it will call is not settled yet
+            self.found.is_unknown = True
 
     def _visit_object(self, value: Any) -> None:
         kind = type(value)
@@ -174,7 +192,7 @@ class _Search:
         elif issubclass(kind, io.IOBase) and kind.__module__ == "_io":
             with suppress(ValueError):  # it is closed
                 self.found.may_wait |= value.readable() and not value.seekable()
-        elif kind.__module__.lstrip("_") in _HOLDING:
+        elif kind.__module__.lstrip("_") in _HOLDING or _is_validator(kind):
             self._add(gc.get_referents(value)[:_MOST_ITEMS])
         else:
             self._add([kind])

@@ -5,10 +5,13 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
+from functools import partial
 from itertools import count, islice
 from queue import Queue
+from typing import Annotated
 
 import psycopg
+import pydantic
 import pytest
 import requests
 import sqlalchemy
@@ -318,3 +321,69 @@ def test_an_element_that_comes_after_an_early_end_is_not_dropped_in_silence():
     with pytest.warns(dfn.DatafunWarning, match="'late', was taken and dropped"):
         queue.put("late")
         readers.pop().join()
+
+
+class Event(pydantic.BaseModel):
+    n: int = pydantic.Field(ge=0)
+
+    @pydantic.field_validator("n")
+    @classmethod
+    def doubled(cls, n):
+        return n * 2
+
+
+def test_a_feed_that_is_validated_with_pydantic_holds_nothing_back():
+    gate, all_three = threading.Event(), threading.Barrier(3, timeout=30)
+
+    def source():
+        yield from (Event(n=n) for n in range(3))
+        assert gate.wait(30)
+
+    def call(event):
+        all_three.wait()
+        return event.n
+
+    with dfn.load(source).map(call, workers=3).open() as run:
+        assert list(islice(run, 3)) == [0, 2, 4]
+        gate.set()
+        assert list(run) == []
+
+
+def models_that_call(query):
+    class Validated(pydantic.BaseModel):
+        n: Annotated[int, pydantic.AfterValidator(lambda _: query())]
+
+    class Nested(pydantic.BaseModel):
+        n: Validated = pydantic.Field(default={"n": 0}, validate_default=True)
+
+    class Private(pydantic.BaseModel):
+        _n: int = pydantic.PrivateAttr(default_factory=query)
+
+    class Computed(pydantic.BaseModel):
+        @pydantic.computed_field
+        def looked_up(self) -> int:
+            return query()
+
+    class Deferred(Validated, defer_build=True):
+        pass
+
+    return [partial(Validated, n=0), Nested, Private, Computed, partial(Deferred, n=0)]
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_one_whose_model_needs_its_thread_stays_there(number):
+    with closing(sqlite3.connect(":memory:")) as db:
+        model = models_that_call(lambda: db.execute("select 1").fetchone()[0])[number]
+
+        def source():
+            time.sleep(0)
+            yield model().model_dump()
+
+        assert dfn.load(source).map(len, workers=2).count() == 1
+
+
+def test_an_error_says_that_a_timeout_moved_the_iterator():
+    local = threading.local()
+    local.n = 1
+    with pytest.raises(AttributeError, match="was read on another thread"):
+        dfn.load(local.n for _ in "a").batch(5, timeout=60).collect()
