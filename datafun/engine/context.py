@@ -71,7 +71,7 @@ class Scope:
     urgency: Urgency = Urgency.NONE
     #: Those that have an urgency, and so may hold finished results.
     later_steps: tuple["StepContext", ...] = ()
-    #: For each source that stays on its thread: the seconds that it may still wait for those.
+    #: By the last of those: the seconds that sources which stay on their thread may still wait.
     allowances: dict["Step", float] = field(default_factory=dict)
     #: The run may be asked for a checkpoint, so records that steps hold must be whole.
     takes_checkpoints: bool = False
@@ -129,15 +129,24 @@ class StepContext:
     resources: ExitStack = field(default_factory=ExitStack)
     #: Its calls under way and its finished results, if it `reads_ahead`.
     queue: "ReadAhead | None" = None
+    #: Whether it would give an output now, if it had control. Called from another thread.
+    has_output: Callable[[], bool | None] = nowhere
 
     @property
     def label(self) -> str:
         return self.scope.labels[self.step]
 
     def reads_ahead(self, queue: "ReadAhead") -> None:
-        """Let the source see the step's queue, for as long as the step may deliver from it."""
+        self.show_outputs(lambda: queue.is_ready)
         self.queue = queue
-        self.resources.callback(setattr, self, "queue", None)
+
+    def show_outputs(self, has_output: Callable[[], bool]) -> None:
+        """To the source, for as long as the step may give them."""
+        self.has_output = has_output
+        self.resources.callback(self._hide_outputs)
+
+    def _hide_outputs(self) -> None:
+        self.queue, self.has_output = None, nowhere
 
     def whole(self, element: Any) -> Any:
         """The step's input with the fields that narrowing left out."""

@@ -103,7 +103,9 @@ class BoundedBatch(Node):
 
     def start(self, context: StepContext, saved: Any) -> _Filling:
         held, weight = saved or ([], 0)
-        return _Filling(held, weight, monotonic())
+        state = _Filling(held, weight, monotonic())
+        context.show_outputs(lambda: self._is_due(state))
+        return state
 
     def process(self, elements: Block, state: _Filling, context: StepContext) -> Block:
         for element in elements:

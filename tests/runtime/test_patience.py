@@ -1,10 +1,13 @@
 """An idle iterator that must stay on its thread holds back no result either."""
 
+import re
 import sqlite3
 import threading
 import time
+import warnings
 from contextlib import closing
 from itertools import islice
+from queue import Queue
 
 import pytest
 
@@ -118,22 +121,43 @@ def test_they_overlap_at_once_behind_a_source_that_has_nothing_to_wait_for(db, p
     assert rows.map(meeting(3), workers=3).collect() == [(0,), (1,), (2,)]
 
 
-def test_results_that_were_held_back_for_long_give_a_warning(db, monkeypatch):
+def test_the_sources_of_one_step_share_an_allowance(db, monkeypatch):
+    monkeypatch.setattr(patience, "_FIRST_ALLOWANCE", 0.05)
+    naps = []
+    monkeypatch.setattr(patience, "sleep", lambda seconds: naps.append(time.sleep(0.05)))
+    first, *others = (polling(db, []) for _ in range(3))
+    assert first.concat(*others).map(meeting(12), workers=12).count() == 12
+    assert len(naps) <= 1
+
+
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_a_warning_comes_while_results_are_held_back(db, monkeypatch, is_batch):
     monkeypatch.setattr(patience, "_FIRST_ALLOWANCE", 0)
     monkeypatch.setattr(patience, "_WARNING_SECONDS", 0.1)
-    is_asked_again, is_answered = threading.Event(), threading.Event()
+    is_asked_again, messages, seen = threading.Event(), Queue(), []
 
     def source():
         yield from db.execute("select 1")
         is_asked_again.set()
-        is_answered.wait(30)
-        time.sleep(0.5)
-        yield from db.execute("select 2")
+        seen.append(messages.get(timeout=30))
 
     def call(row):
         is_asked_again.wait(30)
-        is_answered.set()
-        return row[0]
+        return [row]
 
-    with pytest.warns(dfn.DatafunWarning, match=r"'lookup' could not hand on.*prefetch\(n\)"):
-        assert dfn.load(source).map(call, workers=2, name="lookup").collect() == [1, 2]
+    ds = dfn.load(source)
+    ds = ds.batch(5, timeout=0.5, name="late") if is_batch else ds.map(call, workers=2, name="late")
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = lambda message, *place: messages.put(str(message))
+        assert ds.collect() == [[(1,)]]
+    assert re.match(r"Step 'late' has results that it cannot hand on.*prefetch\(n\)", seen[0])
+
+
+def test_an_idle_source_with_nothing_held_back_gives_none(db, patient, monkeypatch):
+    monkeypatch.setattr(patience, "_WARNING_SECONDS", 0.01)
+
+    def source():
+        yield from db.execute("select 1")
+        time.sleep(0.1)
+
+    assert dfn.load(source).map(sum, workers=2).collect() == [1]
