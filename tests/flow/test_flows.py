@@ -1,4 +1,5 @@
 import os
+import signal
 import threading
 import time
 from collections import Counter
@@ -216,10 +217,14 @@ def test_branches_have_their_own_records_and_may_end_early():
 
 
 @pytest.mark.parametrize("where", ["source", "sibling", "ctrl-c"])
-def test_an_error_stops_everything_and_leaves_no_output(where):
+def test_an_error_stops_everything_and_leaves_no_output(where, request):
+    # A background job inherits no handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def check(n):
         if n == 5000 and where == "ctrl-c":
-            os.kill(os.getpid(), 2)
+            os.kill(os.getpid(), signal.SIGINT)
         elif n == 5000:
             raise KeyError(n)
 
