@@ -197,8 +197,11 @@ class PartitionedSource(Source, Generic[P]):
     def after_whole_pass(self, context: StepContext) -> None:
         """One pass has read every record, in this process or in workers."""
 
-    def list_partitions(self, context: StepContext) -> Sequence[P]:
+    def list_partitions(self, context: StepContext, is_resumed: bool = False) -> Sequence[P]:
         """The whole partitions, which are noted for checkpoints."""
+        # A saved position holds for the listing that its checkpoint was checked against.
+        if is_resumed and (checked := context.scope.listed.get(self)):
+            return checked
         partitions = self.partitions(context)
         if self.picker:
             partitions = self.picker.pick(partitions, context)
@@ -207,8 +210,9 @@ class PartitionedSource(Source, Generic[P]):
         context.scope.listed[self] = partitions
         return partitions
 
-    def list_pieces(self, context: StepContext) -> list[P]:
-        return [piece for whole in self.list_partitions(context) for piece in self.divide(whole)]
+    def list_pieces(self, context: StepContext, is_resumed: bool = False) -> list[P]:
+        wholes = self.list_partitions(context, is_resumed)
+        return [piece for whole in wholes for piece in self.divide(whole)]
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return PartitionCursor(self, context, saved)
@@ -242,9 +246,7 @@ class PartitionCursor(Cursor):
 
     def _list(self) -> Sequence[Any]:
         """What to read where the planner has made no choice."""
-        # A saved position holds for the listing that its checkpoint was checked against.
-        checked = self._context.scope.listed.get(self._source) if self._is_resumed else None
-        return checked or self._source.list_partitions(self._context)
+        return self._source.list_partitions(self._context, self._is_resumed)
 
     def blocks(self) -> Generator[Any, None, None]:
         chosen = self._context.demand.partitions

@@ -331,10 +331,21 @@ def test_a_change_inside_another_object_in_a_field_warns():
         dfn.load([1, 2]).then(Tokenize(Scale(3))).open(state).close()
 
 
-def test_a_resumed_run_reads_the_files_that_its_checkpoint_was_checked_against():
+@pytest.mark.parametrize("steps", [lambda d: d, lambda d: d.map(dict).parallel(2)])
+def test_a_resumed_run_reads_the_files_that_its_checkpoint_was_checked_against(steps):
     dfn.load([{"n": 1}, {"n": 2}]).write("in/b.jsonl")
-    ds = dfn.load("in/*.jsonl")
+    ds = steps(dfn.load("in/*.jsonl"))
     _, state = state_after(ds, 1)
     with ds.open(state) as run:
         dfn.load([{"n": 8}, {"n": 9}]).write("in/a.jsonl")
         assert list(run) == [{"n": 2}]
+
+
+def test_so_does_one_that_is_sharded_by_file():
+    for name in "bc":
+        dfn.load([{name: 1}, {name: 2}]).write(f"in/{name}.jsonl")
+    ds = dfn.load("in/*.jsonl").shard(2, 0)
+    _, state = state_after(ds, 1)
+    with ds.open(state) as run:
+        dfn.load([{"a": 1}, {"a": 2}]).write("in/a.jsonl")
+        assert list(run) == [{"b": 2}]

@@ -43,7 +43,7 @@ def plan_run(
     ended = saved["ended"] if saved else None
     partitions = demand.partitions
     if partitions is None and ended is None:
-        partitions = choose_partitions(plan, scope)
+        partitions = choose_partitions(plan, scope, is_resumed=saved is not None)
     if partitions:
         check_zipped_shards(scope, {scope.labels[shard] for shard in partitions.done})
     cut = cut_for_workers(plan.source, partitions, scope)

@@ -7,7 +7,7 @@ from datafun.engine.plan import Plan
 from datafun.engine.steps import Node, Source
 
 
-def choose_partitions(plan: Plan, scope: Scope) -> PartitionChoice | None:
+def choose_partitions(plan: Plan, scope: Scope, is_resumed: bool) -> PartitionChoice | None:
     """`None` if the plan cannot see its source's partitions, so that an inner plan may choose."""
     source, nodes = _unwrapped(plan, scope)
     if not isinstance(source, PartitionedSource):
@@ -17,7 +17,7 @@ def choose_partitions(plan: Plan, scope: Scope) -> PartitionChoice | None:
         traits = node.traits
         if traits.arranges_partitions:
             if pieces is None:
-                pieces = source.list_pieces(StepContext(source, scope))
+                pieces = source.list_pieces(StepContext(source, scope), is_resumed)
             arranged = node.arrange(pieces, scope)
             if arranged is None:
                 break

@@ -73,8 +73,8 @@ class DiskCache(PartitionedSource[Any]):
     def identify(self, partition: Visit) -> Any:
         return "its version", digest(self.version)
 
-    def list_pieces(self, context: StepContext) -> list[Any]:
-        [visit] = self.list_partitions(context)
+    def list_pieces(self, context: StepContext, is_resumed: bool = False) -> list[Any]:
+        [visit] = self.list_partitions(context, is_resumed)
         if context.scope.only_explains:
             return [visit] * _PIECES
         file = visit.complete(context)

@@ -99,7 +99,7 @@ class PartitionFeed(PartitionCursor, Feed):
         self._unsent: Share | None = None
 
     def _list(self) -> Sequence[Any]:
-        return self._source.list_pieces(self._context)
+        return self._source.list_pieces(self._context, self._is_resumed)
 
     def _read(self, partition: Any) -> Generator[Any, None, None]:
         start = self._index, None, 0
