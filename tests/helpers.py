@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -87,3 +88,12 @@ for statement in {statements!r}:
     tracemalloc.stop()
 """
     return [int(line) for line in python(code).split()]
+
+
+def slowly(n):
+    time.sleep(0.03)
+    return n
+
+
+async def same(n):
+    return n

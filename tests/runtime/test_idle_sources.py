@@ -19,12 +19,8 @@ import tenacity
 from tqdm import tqdm
 
 import datafun as dfn
-from tests.helpers import Spy
+from tests.helpers import Spy, same, slowly
 from tests.servers import postgres
-
-
-async def same(n):
-    return n
 
 
 def three_then_idle(gate):
@@ -35,11 +31,6 @@ def three_then_idle(gate):
         yield 3
 
     return dfn.load(source)
-
-
-def slowly(n):
-    time.sleep(0.03)
-    return n
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pytest
 
 import datafun as dfn
 from datafun.engine import patience
+from tests.helpers import same, slowly
 
 
 @pytest.fixture
@@ -27,15 +28,6 @@ def patient(monkeypatch):
     """So that no test depends on how fast the machine is."""
     monkeypatch.setattr(patience, "_FIRST_ALLOWANCE", 60)
     monkeypatch.setattr(patience, "_MOST_ALLOWANCE", 60)
-
-
-def slowly(n):
-    time.sleep(0.03)
-    return n
-
-
-async def same(n):
-    return n
 
 
 def polling(db, seen):
