@@ -10,6 +10,7 @@ from itertools import islice
 from queue import Queue
 
 import pytest
+import zmq
 
 import datafun as dfn
 from datafun.engine import patience
@@ -69,6 +70,23 @@ def test_a_checkpoint_between_the_waits_resumes_exactly(db, patient, steps, take
     with ds.open() as run:
         first, state = list(islice(run, taken)), run.state_dict()
     assert first + list(ds.open(state)) == [0, 1, 2, 3]
+
+
+def test_a_client_for_one_thread_is_known_to_wait(patient):
+    seen = []
+    with zmq.Context() as context, context.socket(zmq.PULL) as feed:
+        feed.bind("inproc://feed")
+        with context.socket(zmq.PUSH) as sender:
+            sender.connect("inproc://feed")
+            sender.send_json(0)
+
+        def source():
+            yield feed.recv_json()
+            yield len(seen)
+
+        for n in dfn.load(source).map(slowly, workers=8):
+            seen.append(n)
+    assert seen == [0, 1]
 
 
 def test_what_came_before_an_error_of_the_source_is_given(db, patient):
