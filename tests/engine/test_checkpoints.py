@@ -341,11 +341,19 @@ def test_a_resumed_run_reads_the_files_that_its_checkpoint_was_checked_against(s
         assert list(run) == [{"n": 2}]
 
 
-def test_so_does_one_that_is_sharded_by_file():
-    for name in "bc":
-        dfn.load([{name: 1}, {name: 2}]).write(f"in/{name}.jsonl")
-    ds = dfn.load("in/*.jsonl").shard(2, 0)
+def test_a_resumed_shard_lists_its_input_once():
+    listings = []
+
+    class Pairs(dfn.DatasetSource):
+        def partitions(self):
+            listings.append(None)
+            return [0, 10]
+
+        def read_partition(self, first):
+            return first, first + 1
+
+    ds = Pairs().shard(2, 0)
     _, state = state_after(ds, 1)
-    with ds.open(state) as run:
-        dfn.load([{"a": 1}, {"a": 2}]).write("in/a.jsonl")
-        assert list(run) == [{"b": 2}]
+    listings.clear()
+    assert list(ds.open(state)) == [1]
+    assert len(listings) == 1
