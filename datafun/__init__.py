@@ -1,6 +1,7 @@
 """Lazy, functional, streaming datasets. Begin with `load`."""
 
 from importlib import import_module as _import_module
+from sys import meta_path as _meta_path
 from typing import TYPE_CHECKING
 
 __version__ = "1.1.0"
@@ -106,3 +107,14 @@ else:
 
     def __dir__() -> list[str]:
         return sorted(_public())
+
+    class _FormerModules:
+        """Finds the modules that stored pickles name. It comes last, so a file always wins."""
+
+        @staticmethod
+        def find_spec(name: str, path: object, target: object = None) -> object:
+            if not name.startswith("datafun."):
+                return None
+            return _import_module("datafun.serialize.former_names").spec_of(name)
+
+    _meta_path.append(_FormerModules)

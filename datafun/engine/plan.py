@@ -1,9 +1,11 @@
 """Plans: immutable descriptions of a source and the nodes after it, as the user declared them."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from datafun.engine.context import KnownFields, Scope
 from datafun.engine.steps import Node, Source, Step
+from datafun.serialize.former_names import former_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,3 +57,7 @@ class Plan:
             number = seen[step.name] = seen.get(step.name, 0) + 1
             labels[step] = step.name if number == 1 else f"{step.name}#{number}"
         return labels
+
+
+if not TYPE_CHECKING:
+    __getattr__ = former_names(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
@@ -18,6 +18,7 @@ from datafun.formats.json.lines import JSONLinesOptions
 from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS
 from datafun.formats.text import TextOptions
+from datafun.serialize.former_names import former_names
 from datafun.sources.files import FileDataset, FilesConfig
 from datafun.sources.folders import CSVFolderOptions, FolderOptions
 from datafun.sources.listing import Listing
@@ -258,3 +259,7 @@ class GCSParquetDataset(BucketDataset[dict[str, Any]]):
     """
 
     _id, _format = "gcs-parquet", FORMATS["parquet"]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = former_names(__name__)
