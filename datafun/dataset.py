@@ -8,6 +8,7 @@ from itertools import islice
 from types import FunctionType
 from typing import Any, ClassVar, Self, TypeVar
 
+from datafun.engine import pickled_plans
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.passes import iterate
 from datafun.engine.plan import Plan
@@ -57,6 +58,24 @@ class Dataset(Methods[T]):
     """
 
     _origin: "Dataset[Any] | None" = None
+    _former_plan: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        if state.pop("_former_plan", None):
+            state["_plan"] = self._plan
+        return pickled_plans.numbered(state)
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        state, is_former = pickled_plans.unnumbered(stored)
+        if is_former:
+            state["_former_plan"] = state.pop("_plan")
+        vars(self).update(state)
+
+    @cached_property
+    def _plan(self) -> Plan:  # type: ignore[override]
+        """On first use: while a pickle loads, the objects that its steps hold may be half made."""
+        return pickled_plans.migrated(self._former_plan)
 
     def _derive(self, plan: Plan) -> "Dataset[Any]":
         derived: Dataset[Any] = Dataset()

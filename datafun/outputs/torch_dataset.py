@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from datafun.engine import checkpoints
+from datafun.engine import checkpoints, pickled_plans
 from datafun.engine.plan import Plan
 from datafun.engine.planner import shard_early as rules
 from datafun.engine.runs import Checkpointed, Run
@@ -136,10 +136,13 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         plan = shipped(self._plan, "A step")
-        return {**vars(self), "_plan": plan, "_run": None, "_ranks": self._own_rank()}
+        state = {**vars(self), "_plan": plan, "_run": None, "_ranks": self._own_rank()}
+        return pickled_plans.numbered(state)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _plan=pickle.loads(state["_plan"]))
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        state, is_former = pickled_plans.unnumbered(stored)
+        plan = pickle.loads(state["_plan"])
+        self.__dict__.update(state, _plan=pickled_plans.migrated(plan) if is_former else plan)
 
 
 def _share(plan: Plan, seat: Seat, even: str | None) -> Plan:

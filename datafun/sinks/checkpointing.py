@@ -15,11 +15,6 @@ def unpickled(data: bytes, latest_format: int) -> dict[str, Any]:
         saved: dict[str, Any] = pickle.loads(data)
         is_newer = saved["format"] > latest_format
     except Exception as error:
-        if isinstance(error, ImportError | AttributeError) and "'datafun." in str(error):
-            raise CheckpointError(
-                f"The checkpoint holds a dataset that another release of datafun made ({error}). "
-                "Finish the write with that release."
-            ) from None
         raise CheckpointError(f"The checkpoint cannot be read: {error!r}.") from None
     if is_newer:
         raise CheckpointError("The checkpoint is from a newer datafun. Upgrade.")

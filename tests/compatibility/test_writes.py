@@ -6,7 +6,6 @@ import pytest
 
 import datafun as dfn
 from tests.compatibility import stored, writes
-from tests.helpers import put
 
 
 @pytest.mark.parametrize("name", writes.CASES)
@@ -32,9 +31,3 @@ def test_named_tuples_go_on_as_the_arrays_that_it_made_of_them():
     with pytest.warns(dfn.DatafunWarning, match="will read back as"):
         points.write("a.jsonl", resume=True)
     assert dfn.load("a.jsonl").collect()[-1] == [59, 0]
-
-
-def test_a_checkpoint_that_holds_its_steps_says_how_to_finish():
-    put(".a.jsonl.checkpoint", b"cdatafun.operators.elementwise\nMap\n.")
-    with pytest.raises(dfn.CheckpointError, match=r"holds a dataset.*Finish the write with"):
-        dfn.load([1]).write("a.jsonl", resume=True)
