@@ -9,7 +9,7 @@ import os
 import re
 import time
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -447,11 +447,11 @@ CASES = SOURCES | OPERATORS | IN_PROCESSES | FROM_BUCKET | FROM_API | FROM_INDEX
 EPOCHS = {"shuffle of files": 3, "shuffle under repeat": 2, "spilled shuffle": 1}
 
 
-def resume(name, given, state):
+def resume(name, given, state, make=None):
     """What a run gives, reports and skips from this state on."""
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always", dfn.DatafunWarning)
-        ds = CASES[name](given)
+        ds = (make or CASES[name])(given)
         given.failures.clear()
         with ds.open(stored.with_folder(state)) as run:
             elements = list(run)
@@ -488,7 +488,9 @@ def _checkpoints(name, given):
     return found
 
 
-def record():
+@contextmanager
+def served():
+    """Makes the input files, and starts and fills the servers."""
     from tests.servers import gcs, opensearch, web
 
     inputs.make_files()
@@ -501,5 +503,9 @@ def record():
         session = stack.enter_context(inputs.session_to(api_server))
         search_url = stack.enter_context(opensearch.opensearch())
         fill_index(search_url)
-        given = Given(session, search_url)
+        yield Given(session, search_url)
+
+
+def record():
+    with served() as given:
         stored.save("checkpoints", {name: _checkpoints(name, given) for name in CASES})

@@ -30,6 +30,7 @@ AREAS = [
     "writes",
     "caches",
     "objects",
+    "datasets",
     "hashes",
     "surface",
 ]
