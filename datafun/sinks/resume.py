@@ -49,6 +49,8 @@ class _OpenPart:
         self.position = {**position, "writer": deepcopy(position["writer"])}
         self.chunks: list[bytes] = []
         self._bytes, self._seconds, self._began = 0, 0.0, monotonic()
+        #: Not counted, or one stall, as for an import, would end the part's checkpoints.
+        self._slowest = 0.0
 
     def keeps(self, rows: list[Any]) -> bool:
         before = monotonic()
@@ -57,9 +59,11 @@ class _OpenPart:
         except Exception:  # then the part is taken up only once it is whole
             return False
         self._bytes += len(self.chunks[-1])
-        self._seconds += monotonic() - before
+        spent = monotonic() - before
+        self._seconds += spent
+        self._slowest = max(self._slowest, spent)
         allowed = max(monotonic() - self._began, PAUSE_SECONDS) * _OPEN_ROWS_SHARE
-        return self._bytes <= _MOST_OPEN_BYTES and self._seconds <= allowed
+        return self._bytes <= _MOST_OPEN_BYTES and self._seconds - self._slowest <= allowed
 
 
 def _store(target: Target, run_state: RunState, position: dict[str, Any]) -> None:

@@ -223,3 +223,23 @@ def test_checkpoints_go_on_while_a_part_fills_slowly(name):
     written = write(again := Sieve({3, 4, 900, 4999}, interrupts=False))
     assert again.seen[0] > 900
     assert [row["n"] for row in dfn.load(*written.paths)] == [3, 4, 900, 4999]
+
+
+class Stalling(str):
+    """Pickling it takes as long as a collection of garbage may."""
+
+    def __reduce__(self):
+        time.sleep(0.1)
+        return str, (str(self),)
+
+
+def test_one_stall_does_not_end_the_checkpoints_of_a_part():
+    def write(sieve):
+        kept = NUMBERED.filter(sieve).assign(text=lambda row: Stalling("a"))
+        return kept.write("{part}.parquet", resume=True, checkpoint_every=0)
+
+    with pytest.raises(KeyboardInterrupt):
+        write(Sieve({3, 4999}, after=10))
+    written = write(again := Sieve({3, 4999}, interrupts=False))
+    assert again.seen[0] > 3
+    assert [row["n"] for row in dfn.load(*written.paths)] == [3, 4999]
