@@ -6,7 +6,6 @@ Anything else that names it means every field: unknown is slower, never differen
 
 import dis
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import lru_cache, partial
 from operator import itemgetter
 from types import CodeType, FunctionType, MethodType
@@ -60,7 +59,7 @@ def fields_used(f: object) -> Needs:
     """What `f` reads of its first argument."""
     f = unchecked(f)
     found = _of_function(f, 0)
-    return replace(found, function=FunctionName(f)) if isinstance(found, Everything) else found
+    return Everything(found.reason, FunctionName(f)) if isinstance(found, Everything) else found
 
 
 def _of_function(f: object, position: int) -> Needs:

@@ -7,13 +7,16 @@ if TYPE_CHECKING:
     from datafun.engine.steps import Step
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Everything:
     """The whole record, and why: the end of a sentence about a step's function, or about a step."""
 
     reason: str = ""
     function: str | None = None
     step: "Step | None" = None
+
+    def blamed_on(self, step: "Step") -> "Everything":
+        return Everything(self.reason, self.function, step)
 
 
 Needs: TypeAlias = frozenset[str] | Everything
@@ -29,7 +32,7 @@ def union(*needs: Needs) -> Needs:
     return fields
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # likewise
 class Wanted:
     """What is asked of the records at one point of a plan.
 
@@ -48,6 +51,9 @@ class Wanted:
     @property
     def is_narrow(self) -> bool:
         return not isinstance(self.fields, Everything)
+
+    def with_fields(self, fields: Needs) -> "Wanted":
+        return Wanted(fields, self.is_late, self.recalls_latest, self.carries_position)
 
 
 WHOLE_RECORDS = Wanted(Everything())

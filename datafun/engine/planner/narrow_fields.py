@@ -29,7 +29,7 @@ def wanted_of_reducer(reducer: Step | None) -> Wanted:
     if reducer is None:
         return WHOLE_RECORDS
     fields = reducer.needs(WHOLE_RECORDS.fields)
-    return Wanted(replace(fields, step=reducer) if isinstance(fields, Everything) else fields)
+    return Wanted(fields.blamed_on(reducer) if isinstance(fields, Everything) else fields)
 
 
 def narrow_fields(plan: Plan, of_last: Wanted, scope: Scope) -> list[Wanted]:
@@ -55,8 +55,8 @@ def wanted_by(step: Step, after: Wanted, scope: Scope) -> Wanted:
     """What a step asks of its input, given what is asked of its outputs."""
     traits, fields = step.traits, step.needs(after.fields)
     if isinstance(fields, Everything):
-        return Wanted(fields if fields is after.fields else replace(fields, step=step))
-    wanted = replace(after, fields=fields) if traits.passes_records else Wanted(fields)
+        return Wanted(fields if fields is after.fields else fields.blamed_on(step))
+    wanted = after.with_fields(fields) if traits.passes_records else Wanted(fields)
     if traits.reshapes and wanted.carries_position:
         return Wanted(Everything("reshapes records that a later step holds", step=step))
     if traits.reshapes or step.on_error != "raise":
