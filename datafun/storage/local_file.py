@@ -25,19 +25,21 @@ class Fingerprint(NamedTuple):
 
 
 def _checksum_of_ends(opened: FileIO, size: int) -> int:
-    checksum, place = 0, opened.tell()
-    for begin in 0, max(size - _SAMPLE_BYTES, 0):
-        opened.seek(begin)
-        checksum = crc32(FileIO.read(opened, min(size, _SAMPLE_BYTES)), checksum)
-    opened.seek(place)
-    return checksum
+    """It leaves the file's place anywhere."""
+    length = min(size, _SAMPLE_BYTES)
+    opened.seek(0)
+    first = last = FileIO.read(opened, length)
+    if size > length:
+        opened.seek(size - length)
+        last = FileIO.read(opened, length)
+    return crc32(last, crc32(first))
 
 
 def sampled(file: File) -> Fingerprint:
     fingerprint: Fingerprint = file.fingerprint
     if file.size:
         with suppress(OSError), FileIO(file.location) as opened:  # reading it will say why
-            return fingerprint._replace(ends=_checksum_of_ends(opened, file.size))
+            return Fingerprint(fingerprint.inode, _checksum_of_ends(opened, file.size))
     return fingerprint
 
 
@@ -98,14 +100,19 @@ class ListedFile(FileIO):
         self._accepted = status
 
     def _holds_listed_bytes(self, size: int, modified: int, inode: int) -> bool:
-        file, listed = self._file, self._file.fingerprint
+        file = self._file
+        listed: Fingerprint = file.fingerprint
         listed_size = file.size or 0
         # Another inode alone proves nothing: some mounts number their files anew.
         looks_same = size == listed_size and modified == file.version
         if listed.ends is None:
             return looks_same
         has_grown = size > listed_size and inode == listed.inode
-        return (looks_same or has_grown) and _checksum_of_ends(self, listed_size) == listed.ends
+        if not (looks_same or has_grown):
+            return False
+        place, ends = self.tell(), _checksum_of_ends(self, listed_size)
+        self.seek(place)
+        return ends == listed.ends
 
 
 def unchanged_content(file: File) -> bytes | None:
