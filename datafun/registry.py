@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from inspect import Parameter, signature
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Unpack, overload
 
 from datafun.dataset import Config, Dataset, DatasetSource
 from datafun.errors import NoFilesError, UnrecognizedDatasetError
@@ -385,16 +385,30 @@ def _by_files(options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return id, {"allowed_extensions": extensions, **options, "path": path}
 
 
+class _Parameters(NamedTuple):
+    """Those of a config class."""
+
+    names: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    takes_any: bool = True
+
+
 @lru_cache(maxsize=64)
-def _parameters_of(config_class: type) -> Mapping[str, Parameter]:
-    return signature(config_class).parameters
+def _parameters_of(config_class: type) -> _Parameters:
+    found = signature(config_class).parameters.values()
+    return _Parameters(
+        names=tuple(each.name for each in found),
+        required=tuple(each.name for each in found if each.default is Parameter.empty),
+        takes_any=any(each.kind is Parameter.VAR_KEYWORD for each in found),
+    )
 
 
 def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any]) -> Dataset[Any]:
     given = options.pop("config", None) or {}
     make: Any = kind.config_class or table.config_class_of(id, kind)
-    parameters = _parameters_of(make) if make else {}
-    step = {"name": options.pop("name")} if "name" in options and "name" not in parameters else {}
+    parameters = _parameters_of(make) if make else _Parameters()
+    names_step = "name" in options and "name" not in parameters.names
+    step = {"name": options.pop("name")} if names_step else {}
     if not isinstance(given, Mapping):
         if options:
             raise TypeError(f"Give {', '.join(options)} inside config, or give config as a dict")
@@ -406,12 +420,12 @@ def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any])
         config = make()
         vars(config).update(values)
         return kind(config=config, **step)
-    if all(each.kind is not Parameter.VAR_KEYWORD for each in parameters.values()):
+    if not parameters.takes_any:
         if table.is_built_in(id):
             _refuse_bucket_options(id, values)
-        arguments.known_options(repr(id), values, parameters)
-        for name, parameter in parameters.items():
-            if parameter.default is Parameter.empty and name not in values:
+        arguments.known_options(repr(id), values, parameters.names)
+        for name in parameters.required:
+            if name not in values:
                 raise TypeError(f"{id!r} needs the option {name}=")
     return kind(config=make(**values), **step)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cached_property, lru_cache
 from typing import Any
 
 from datafun.formats.base import Reader, WriteOptions, Writer
@@ -43,7 +44,7 @@ class Format:
     #: Other values of `format=`, each with the options that it implies.
     aliases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
 
-    @property
+    @cached_property
     def reader(self) -> type[Reader[Any]]:
         reader: type[Reader[Any]] = imported(self.reader_place)
         return reader
@@ -146,6 +147,7 @@ def known_extensions() -> str:
     return ", ".join(ending for entry in FORMATS.values() for ending in entry.extensions)
 
 
+@lru_cache(maxsize=64)  # `load` asks several times
 def format_of(path: str) -> str | None:
     stem = split_compression(public_url(path))[0]
     return next((entry.name for entry in FORMATS.values() if stem.endswith(entry.extensions)), None)

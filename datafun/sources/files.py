@@ -1,7 +1,7 @@
 """The datasets of files on any storage, and their configs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
@@ -48,18 +48,22 @@ class FileDataset(BuiltIn[T]):
     def _storage_for(self) -> Callable[[str], Storage]:
         return partial(storage_for, options=getattr(self.config, "storage_options", None))
 
-    def _listing(self, extensions: Any, own: tuple[str, ...] = ()) -> Listing:
+    def _listing(self, extensions: Any, **more: Any) -> Listing:
         missing_ok = getattr(self.config, "missing_ok", False)
-        return Listing(self._paths, self._storage_for(), endings(extensions), missing_ok, own)
+        return Listing(self._paths, self._storage_for(), endings(extensions), missing_ok, **more)
 
     def _source(self, **step: Any) -> Source:
         reader = self._format.new_reader(self.config)
         extensions = reader.options.allowed_extensions
         is_default = extensions == reader.options_class.allowed_extensions
         own = self._format.extensions + self._format.rare_extensions
-        listing = self._listing(extensions, own if is_default else ())
         folders = Folders(self.config, reader)
-        listing = replace(listing, pick=folders.pick, is_hive=bool(folders.hive))
+        listing = self._listing(
+            extensions,
+            format_endings=own if is_default else (),
+            pick=folders.pick,
+            is_hive=bool(folders.hive),
+        )
         return FileSource(listing=listing, reader=reader, folders=folders, **step)
 
 

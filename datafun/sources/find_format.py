@@ -14,6 +14,8 @@ from datafun.util.reprs import listing
 
 def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], hive: bool) -> str:
     """Lists only the paths that have no extension of their own."""
+    if len(paths) == 1 and (only := format_of(paths[0])):
+        return only
     names = [path for path in paths if format_of(path)]
     others = tuple(path for path in paths if not format_of(path))
     opening_none = partial(sparing_storage, storage_for, lambda file: False)

@@ -27,13 +27,15 @@ def path_text(path: Any) -> str:
 
 
 def path_list(paths: Any) -> tuple[str, ...]:
+    if type(paths) is str:
+        return (path_text(paths),)
     several = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike)
     given = sorted(paths) if isinstance(paths, set | frozenset) else paths
     return tuple(map(path_text, given if several else [paths]))
 
 
 def scheme(path: str) -> str:
-    found = re.match(r"([A-Za-z][\w+.:-]+)://", path)
+    found = "://" in path and re.match(r"([A-Za-z][\w+.:-]+)://", path)
     return found[1].lower() if found else "file"
 
 

@@ -14,6 +14,8 @@ from datafun.formats.json.decoder import JSONDecoder, fields_among
 from datafun.formats.json.encoder import JSONWriter
 from datafun.formats.lines import LineReader
 
+_first_value = json.JSONDecoder().raw_decode
+
 
 @dataclass
 class JSONLinesOptions(DecodingOptions):
@@ -49,7 +51,7 @@ class JSONLinesReader(LineReader[JSONLinesOptions]):
         # Checked apart from `on_error`, which would skip a whole document line by line.
         text = data.decode("latin-1").strip()
         try:
-            end, least_lines = json.JSONDecoder().raw_decode(text)[1], 2
+            end, least_lines = _first_value(text)[1], 2
         except json.JSONDecodeError as error:
             # A cut first record also runs on into the next, but never into a third.
             end, least_lines = (len(text) if error.pos == len(text) else 0), 3
