@@ -70,3 +70,11 @@ def test_profile_shows_the_steps_before_it():
 
     assert counts() == [("iterable", 5), ("filter", 4), ("cache", 4), ("map", 4)]
     assert counts() == [("iterable", 0), ("filter", 0), ("cache", 4), ("map", 4)]
+
+
+@pytest.mark.parametrize("path", [None, "kept"])
+def test_a_long_row_of_caches_runs(path):
+    ds = dfn.load(range(3))
+    for _ in range(40):
+        ds = ds.map(abs).cache(path=path)
+    assert ds.collect() == [0, 1, 2]

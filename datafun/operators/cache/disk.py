@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from math import ceil
 from typing import Any
@@ -51,7 +52,7 @@ class DiskCache(PartitionedSource[Any]):
     shown_path: str = field(compare=False)
     version: str | int | None
 
-    @property
+    @cached_property  # or each cache would ask every earlier one again
     def traits(self) -> Traits:
         is_random = any(step.traits.is_random for plan in self.inputs for step in plan.walk())
         why = "what it holds differs each time it is made. Give sampling a seed."

@@ -6,6 +6,7 @@ reader that is ahead of its own consumer may be closed before the failure's turn
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from datafun.engine.context import StepContext
@@ -22,7 +23,7 @@ class Cache(Source):
     kind = "CacheDatasetSource"
     store: CacheStore = field(default_factory=CacheStore)
 
-    @property
+    @cached_property  # or each cache would ask every earlier one again
     def traits(self) -> Traits:
         if any(step.traits.is_random for step in self.inputs[0].walk()):
             why = "what it holds differs on each pass. Give sampling a seed."
