@@ -14,6 +14,7 @@ from datafun.engine.seats import Seat
 from datafun.engine.tables import Offer, Table
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.engine.wanted import Everything, Needs
+from datafun.util.cached import PickledUncached
 from datafun.util.origins import Locate, Origin
 from datafun.util.reprs import shorten
 
@@ -49,7 +50,7 @@ def grouped(name: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Step(ABC):
+class Step(PickledUncached, ABC):
     """A source or a node. It holds nothing that a run changes."""
 
     name: str

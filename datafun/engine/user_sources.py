@@ -115,7 +115,7 @@ class IterableSource(UserSource[None]):
         return made if is_async_iterable(made) else iter(made)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_passes"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_passes"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _passes=count())

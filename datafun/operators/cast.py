@@ -22,6 +22,7 @@ from datafun.formats.csv.cell_types import CellError, TypeOptions, converter, is
 from datafun.operators.fields import untyped
 from datafun.operators.map import Map
 from datafun.util import arguments
+from datafun.util.cached import PickledUncached
 from datafun.util.field_paths import fields_of, find_all, outer_names, replaced
 from datafun.util.nan import is_missing, is_nan
 from datafun.util.records import Record
@@ -122,7 +123,7 @@ def _of_numpy(scalar: Any) -> Any:
 
 
 @dataclass
-class _Caster:
+class _Caster(PickledUncached):
     options: TypeOptions
     missing_ok: bool
 

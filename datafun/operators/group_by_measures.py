@@ -16,6 +16,7 @@ from datafun.errors import DataError
 from datafun.operators.group_by_spread import add_value, deviation, percentile, share_of
 from datafun.operators.spilling import USE_TYPES
 from datafun.util import arguments, tensors
+from datafun.util.cached import PickledUncached
 from datafun.util.codegen import define
 from datafun.util.instants import by_instant
 from datafun.util.keys import (
@@ -174,7 +175,7 @@ def _admit(table: GroupTable, key: Any, new: Callable[[Any], GroupState]) -> Gro
 
 
 @dataclass(frozen=True)
-class Measures(ABC):
+class Measures(PickledUncached, ABC):
     """The loops are generated, as they must keep up with one written by hand."""
 
     key: Callable[[Any], Any]
@@ -196,9 +197,6 @@ class Measures(ABC):
     @cached_property
     def code(self) -> "_Code":
         return _Code(self.key, self._source())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "code"}
 
 
 @dataclass

@@ -21,6 +21,7 @@ from datafun.operators.map import Map
 from datafun.operators.slice import Count, Counting
 from datafun.runtime.concurrent.options import CallOptions
 from datafun.util import arguments
+from datafun.util.cached import PickledUncached
 from datafun.util.coroutines import awaited, is_async
 from datafun.util.extras import require
 
@@ -63,7 +64,7 @@ class RandomKeys(Counting):
 
 
 @dataclass(frozen=True)
-class _Drawing:
+class _Drawing(PickledUncached):
     """Each try has a new generator, so a retry draws the same numbers."""
 
     func: Callable[[Any, Any], Any]

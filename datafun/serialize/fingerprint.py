@@ -31,6 +31,7 @@ from datafun.serialize.code_origin import (
 )
 from datafun.serialize.content import object_parts
 from datafun.serialize.plain_json import ATOMS, all_plain
+from datafun.util.cached import without_cached
 
 _packed = msgspec.msgpack.Encoder().encode
 _PACKED_AT_ONCE = 1024
@@ -222,21 +223,10 @@ def _object_parts(value: Any) -> list[Any]:
     parts = object_parts(value)
     if parts is None:
         return [kind, getattr(value, "__name__", None) or value.__reduce_ex__(4)]
-    return [kind, *(_without_cached(part, kind) for part in parts)]
+    return [kind, *(without_cached(part, kind) for part in parts)]
 
 
 def _is_inert(value: Any) -> bool:
     is_stream = any(value is each for each in (sys.stdout, sys.stderr))
     is_shared_chance = value is getattr(random.random, "__self__", None)
     return is_stream or is_shared_chance or _package_of(value) in _INERT_PACKAGES
-
-
-def _without_cached(state: Any, kind: type) -> Any:
-    """What a `cached_property` holds depends on whether it has been used."""
-    if type(state) is not dict:
-        return state
-    return {
-        name: value
-        for name, value in state.items()
-        if not any(isinstance(vars(base).get(name), cached_property) for base in kind.__mro__)
-    }

@@ -62,6 +62,24 @@ UNCHANGED = {
 }
 
 
+DATASETS = {
+    "map": lambda rows: rows.map(dict),
+    "filter": lambda rows: rows.filter(bool),
+    "cast": lambda rows: rows.cast({"n": float}),
+    "agg": lambda rows: rows.group_by("n").agg(middle=("n", "median")),
+    "map_batches": lambda rows: rows.map_batches(list),
+    "random_map": lambda rows: rows.random_map(lambda row, chance: row, seed=1),
+}
+
+
+@pytest.mark.parametrize("make", DATASETS.values(), ids=DATASETS)
+def test_a_dataset_is_the_same_after_it_has_run(make):
+    ds = make(dfn.load([{"n": 1}]))
+    assert is_processed(ds)
+    ds.write("a.parquet")
+    assert not is_processed(ds)
+
+
 @pytest.mark.parametrize("values", CHANGED.values(), ids=CHANGED)
 def test_changed(values):
     assert list(map(is_processed, values)) == [True, True]
