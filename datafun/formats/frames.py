@@ -121,6 +121,8 @@ class _PandasSource(_TableSource):
                 "frame.reset_index(), with names= if a column has its name; to leave it out, "
                 "frame.reset_index(drop=True)."
             )
+        if context.scope.revision == 1:  # a run goes on with the values that it began with
+            return self._batch(partial(_pandas_rows, self.table, keeps_nan=True), context)
         return super().read(partition, start, context)
 
 
@@ -146,17 +148,22 @@ def _check_distinct(names: list[Any]) -> None:
         raise DataError(f"The table has {listing(twice)} twice, and a dict holds one. Rename it.")
 
 
-def _pandas_rows(frame: Any) -> Iterator[Any]:
+def _pandas_rows(frame: Any, keeps_nan: bool = False) -> Iterator[Any]:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     for at in range(0, len(frame), _SLICE):
         rows = frame.iloc[at : at + _SLICE]
         if named:
             rows = rows.reset_index(named)
         records = rows.to_dict("records")
-        names = list(rows.columns)
-        for row, column in zip(*rows.isna().to_numpy(dtype=bool).nonzero(), strict=True):
-            records[row][names[column]] = None
+        if not keeps_nan:
+            _put_none_for_missing(records, rows)
         yield from records
+
+
+def _put_none_for_missing(records: list[dict[Any, Any]], frame: Any) -> None:
+    names = list(frame.columns)
+    for row, column in zip(*frame.isna().to_numpy(dtype=bool).nonzero(), strict=True):
+        records[row][names[column]] = None
 
 
 def _arrow_rows(table: Any) -> Iterator[Any]:

@@ -57,6 +57,8 @@ class FileSource(PartitionedSource[Part]):
 
     def partitions(self, context: StepContext) -> Sequence[Part]:
         files = self.listing.data_files(context.warn_once)
+        if context.scope.revision == 1:  # a run goes on with the fields that it began with
+            files = [replace(file, folder_fields=()) for file in files]
         release_after_run(files, context.scope)
         return self.reader.parts(files)
 

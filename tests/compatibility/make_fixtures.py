@@ -26,6 +26,7 @@ ROOT = Path(__file__).parent.parent.parent
 AREAS = [
     "inputs",
     "chains",
+    "begun",
     "training",
     "writes",
     "caches",
