@@ -11,6 +11,7 @@ from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stre
 from datafun.engine.steps import Attributes, Block, Node, grouped
 from datafun.engine.traits import Traits
 from datafun.serialize.attributes import plain_attributes
+from datafun.serialize.former_names import former_names
 from datafun.util import arguments
 from datafun.util.reprs import FunctionName, function_text, shorten
 
@@ -252,3 +253,7 @@ class CustomMethods(Fluent[T]):
                 f"pipe needs {function_text(f)} to return a dataset, not {shorten(result)}"
             )
         return result
+
+
+if not TYPE_CHECKING:
+    __getattr__ = former_names(__name__)

@@ -67,6 +67,23 @@ MOVED = {
     "support.keys": dict.fromkeys(["Fields", "identity"], "util.keys"),
 }
 
+#: By former module: a base of `Dataset`, which the pickle of a function like `Dataset.count` names.
+_FORMER_BASES = {
+    "display.inspecting": "Inspecting",
+    **{
+        f"operators.{base.lower()}": base
+        for base in [
+            *["Base", "Batching", "Caching", "Custom", "Distinct", "Dividing", "Elementwise"],
+            *["Folding", "Grouping", "Merging", "Ordering", "Pairing", "Parallelism"],
+            *["Prefetching", "Records", "Selecting", "Sequencing"],
+        ]
+    },
+    **{
+        f"outputs.{base.lower()}": base
+        for base in ["Collecting", "Forking", "Iterating", "Writing"]
+    },
+}
+
 #: By former module: the names that load as a `Retired`, from which `migration` makes today's steps.
 RETIRED = {
     "formats.csv_reading": ["CSVOptions", "CSVReader"],
@@ -95,7 +112,10 @@ RETIRED = {
 }
 
 _FORMER_PACKAGE = "datafun.support"
-_FORMER_MODULES = {_FORMER_PACKAGE, *(f"datafun.{module}" for module in MOVED | RETIRED)}
+_FORMER_MODULES = {
+    _FORMER_PACKAGE,
+    *(f"datafun.{module}" for module in [*MOVED, *_FORMER_BASES, *RETIRED]),
+}
 
 
 class Retired:
@@ -115,6 +135,8 @@ def former_names(module: str) -> Callable[[str], Any]:
         if place := MOVED.get(short, {}).get(name):
             home, _, new_name = place.partition(":")
             return imported(f"datafun.{home}:{new_name or name}")
+        if name == _FORMER_BASES.get(short):
+            return imported("datafun.dataset:Dataset")
         if name in RETIRED.get(short, ()):
             retired = type(name, (Retired,), {"__module__": module})
             return vars(sys.modules[module]).setdefault(name, retired)

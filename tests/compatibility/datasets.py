@@ -163,6 +163,16 @@ def read_through_cache(sharing):
     return [each.collect() for each in readers], seen
 
 
+def methods():
+    """Each as a function, as in `map(dfn.Dataset.count)`."""
+    found = {name: getattr(dfn.Dataset, name) for name in dir(dfn.Dataset) if name[0] != "_"}
+    return {name: method for name, method in found.items() if callable(method)}
+
+
+def unlike_todays(functions):
+    return [name for name, method in functions.items() if method is not getattr(dfn.Dataset, name)]
+
+
 #: Other objects that hold a dataset or a part of one: how each is made, and what it is asked.
 HOLDERS = {
     "grouped": (grouped, lambda it: it.agg(m=("m", "sum")).collect()),
@@ -174,6 +184,7 @@ HOLDERS = {
     "job": (job, lambda it: it.results().collect()),
     "failures of a job": (lambda: failed_job().failures(), failed_elements),
     "datasets that share a cache": (sharing_a_cache, read_through_cache),
+    "methods": (methods, unlike_todays),
     "torch": (lambda: part(1).to_torch(), list),
 }
 
