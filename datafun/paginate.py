@@ -15,6 +15,7 @@ from datafun.errors import DataError, warn
 from datafun.util import arguments
 from datafun.util.field_paths import ABSENT
 from datafun.util.keys import field_path
+from datafun.util.later_options import LATER
 from datafun.util.page_signs import is_odata_option, larger_page_count, larger_total, sign_of_more
 from datafun.util.reprs import listing, shorten
 
@@ -171,7 +172,7 @@ def _likely_beside(body: Any, path: str) -> str | None:
 @dataclass(frozen=True, kw_only=True)
 class _FollowsLinks(Paginator):
     #: The parameters to add to a link that lacks them. By default, all of `params`.
-    carry: Sequence[str] | None = field(default=None, repr=False)
+    carry: Sequence[str] | None = field(default=None, repr=False, metadata=LATER)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,7 +14,7 @@ from datafun.formats.json.lines import JSONLinesOptions
 from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS, Format
 from datafun.formats.text import TextOptions
-from datafun.sources.base import BuiltIn
+from datafun.sources.base import BuiltIn, options_of
 from datafun.sources.file_source import FileSource
 from datafun.sources.folders import CSVFolderOptions, FolderOptions, Folders
 from datafun.sources.listing import Listing, endings
@@ -53,11 +53,12 @@ class FileDataset(BuiltIn[T]):
         return Listing(self._paths, self._storage_for(), endings(extensions), missing_ok, **more)
 
     def _source(self, **step: Any) -> Source:
-        reader = self._format.new_reader(self.config)
+        options = options_of(self)
+        reader = self._format.new_reader(options)
         extensions = reader.options.allowed_extensions
         is_default = extensions == reader.options_class.allowed_extensions
         own = self._format.extensions + self._format.rare_extensions
-        folders = Folders(self.config, reader)
+        folders = Folders(options, reader)
         listing = self._listing(
             extensions,
             format_endings=own if is_default else (),

@@ -44,7 +44,7 @@ def _fill_in(id: str) -> None:
     if _makers.get(id) is _NOT_IMPORTED:
         _makers[id] = _built_in(id)
     if _configs.get(id) is _NOT_IMPORTED:
-        _configs[id] = _config_beside(_built_in(id))
+        _configs[id] = config_beside(_built_in(id))
 
 
 def ids() -> KeysView[str]:
@@ -67,7 +67,7 @@ def is_built_in(id: str) -> bool:
 
 def config_class_of(id: str, kind: type) -> Any:
     """For a source class that names none. `None` if there is none."""
-    return _listed_config(id) or _config_beside(kind) or _inherited_config(kind)
+    return _listed_config(id) or config_beside(kind) or _inherited_config(kind)
 
 
 def _listed_config(id: str) -> Any:
@@ -75,10 +75,10 @@ def _listed_config(id: str) -> Any:
     _fill_in(id)
     config = _configs.get(id)
     is_taken_over = id in NEWER_IDS and not is_built_in(id)
-    return None if is_taken_over and config is _config_beside(_built_in(id)) else config
+    return None if is_taken_over and config is config_beside(_built_in(id)) else config
 
 
-def _config_beside(kind: type) -> Any:
+def config_beside(kind: type) -> Any:
     return getattr(sys.modules.get(kind.__module__), f"{kind.__name__}Config", None)
 
 

@@ -1,10 +1,11 @@
 """What `load("csv", ...)` takes."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 from datafun.formats.base import DecodingOptions, Extensions
 from datafun.formats.csv.columns import TableOptions
+from datafun.util.later_options import LATER
 
 
 @dataclass
@@ -16,6 +17,6 @@ class CSVOptions(TableOptions, DecodingOptions):
     header: Sequence[str] | None = None
     skip_rows: int | None = None
     clean: bool = True
-    quotechar: str | None = '"'
-    escapechar: str | None = None
-    skip_footer: int = 0
+    quotechar: str | None = field(default='"', metadata=LATER)
+    escapechar: str | None = field(default=None, metadata=LATER)
+    skip_footer: int = field(default=0, metadata=LATER)

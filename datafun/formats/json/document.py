@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from datafun.formats.json.scanner import Scanner
 from datafun.formats.lines import refuse, too_long
 from datafun.storage.base import BLOCK
 from datafun.util.keys import field_path
+from datafun.util.later_options import LATER
 from datafun.util.reprs import listing
 
 _IS_JSON_LINES = (
@@ -34,7 +35,7 @@ class JSONOptions(DecodingOptions):
     _: KW_ONLY
     columns: Sequence[str] | None = None
     items: str | None = None
-    multiple: bool = False
+    multiple: bool = field(default=False, metadata=LATER)
 
 
 class JSONReader(Reader[JSONOptions]):

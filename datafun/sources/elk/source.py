@@ -18,13 +18,14 @@ from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.formats.json.decoder import decode_json
 from datafun.serialize.digest import digest
-from datafun.sources.base import BuiltIn
+from datafun.sources.base import BuiltIn, options_of
 from datafun.sources.elk.paging import LARGEST_PAGE, Search
 from datafun.sources.elk.query import Body, Span, pageable, read_body
 from datafun.sources.listing import Listing
 from datafun.storage.elk_client import Client, Server
 from datafun.storage.routing import Paths, path_list, storage_for
 from datafun.util import arguments
+from datafun.util.later_options import LATER
 from datafun.util.long_numbers import keeps_long_numbers
 from datafun.util.reprs import shorten
 from datafun.workers.reader_thread import ahead
@@ -96,7 +97,7 @@ class ELKDatasetConfig(Config):
     slices: int = 1
     timeout: float = 60
     retries: int = 5
-    auth: Callable[[Any], Any] | None = field(default=None, repr=False)
+    auth: Callable[[Any], Any] | None = field(default=None, repr=False, metadata=LATER)
 
 
 class _Partition(NamedTuple):
@@ -197,7 +198,7 @@ class ELKDataset(BuiltIn[dict[str, Any]]):
     _id = "elk"
 
     def _source(self, **step: Any) -> Source:
-        config = self.config
+        config = options_of(self)
         if not config.index:
             raise TypeError("elk needs index=, the name or pattern of the index to search")
         if config.path is not None and config.query is not None:
