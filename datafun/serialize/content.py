@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from datafun.serialize.plain_json import all_plain
+from datafun.util.later_options import later_defaults
 
 _packed = msgspec.msgpack.Encoder(order="sorted").encode
 
@@ -31,7 +32,7 @@ def first_release_hash(item: Any) -> str | None:
     """What release 1.0 may have stored, where that is not `content_hash`.
 
     It left out an array's type and shape, and took a dict that had once held a key other than text
-    for one that is not plain.
+    for one that is not plain. Its configs had fewer options.
     """
     with suppress(Exception):  # then it stored none
         return _described_hash(item, _first_release_parts)
@@ -98,7 +99,18 @@ def _array_traits(array: Any) -> list[Any]:
 
 
 def _first_release_parts(value: Any) -> list[Any] | None:
-    return [value.tolist()] if hasattr(value, "tolist") else _pickled_parts(value.__reduce_ex__(4))
+    if hasattr(value, "tolist"):
+        return [value.tolist()]
+    parts = _pickled_parts(value.__reduce_ex__(4))
+    defaults = later_defaults(type(value))
+    if not (defaults and parts):
+        return parts
+    unset = {name for name, default in defaults.items() if getattr(value, name) is default}
+    return [_without(part, unset) if type(part) is dict else part for part in parts]
+
+
+def _without(state: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: item for name, item in state.items() if name not in names}
 
 
 def _pickled_parts(recipe: Any) -> list[Any] | None:

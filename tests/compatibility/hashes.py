@@ -12,6 +12,7 @@ from uuid import UUID
 import numpy
 
 import datafun as dfn
+from datafun.paginate import NextUrl
 from tests.compatibility import stored
 
 STORE = stored.FIXTURES / "hashes.db"
@@ -51,6 +52,14 @@ NOT_PLAIN = [
     dfn.Stream(1),
     dfn.Failure(dfn.DatafunError("said"), 1, "map", "a.txt", 2),
 ]
+#: Each has gained options since.
+CONFIGURED = [
+    *(dfn.CONFIGS[id]("a") for id in ["text", "csv", "json", "jsonl", "parquet", "gcs-csv"]),
+    dfn.CSVDatasetConfig("a", types={"n": int}),
+    dfn.ELKDatasetConfig(index="a"),
+    dfn.load("a.jsonl"),
+    NextUrl("next"),
+]
 KEYS = [
     "a",
     'é"😀',
@@ -84,6 +93,7 @@ def numbered(values):
 JOBS = {
     "Plain": ("id", numbered(PLAIN)),
     "Mixed": ("id", numbered(PLAIN + NOT_PLAIN)),
+    "Configured": ("id", numbered(CONFIGURED)),
     "Keyed": ("id", [{"id": key} for key in KEYS]),
     "KeyedByFields": (("id", "value"), numbered("abc")),
     "KeyedByFunction": (itemgetter(0), list(enumerate("abc"))),
