@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from inspect import unwrap
 from itertools import chain, islice, repeat
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -48,7 +48,7 @@ class Watched:
         self.seat, self._epoch = seat, epoch
         #: The attributes of the worker's info that it has read.
         self.asked: set[str] = set()
-        self.asked_for_ranks = False
+        self.asked_for_ranks = self.asked_for_own_rank = False
         #: It was given a share of all ranks' input, and then went on to divide that by rank.
         self.is_misled = False
         info = torch_worker._worker_info
@@ -71,8 +71,10 @@ class Watched:
         return seat.index if name == "id" else seat.count
 
     def _see_call(self, frame: FrameType, event: str, argument: Any) -> None:
-        if not self.asked_for_ranks and _asks_for_ranks(frame):
+        if not self.asked_for_ranks and _asks(frame, _WORLD_SIZE, "WORLD_SIZE"):
             self.asked_for_ranks, self.is_misled = True, bool(self.asked)
+        elif _asks(frame, _RANK, "RANK"):
+            self.asked_for_own_rank = True
 
     def elements(self) -> Iterator[Any]:
         rest: Iterator[Any] = map(self._context.run, repeat(next), repeat(self._rest))
@@ -101,14 +103,18 @@ def has_other_ranks() -> bool:
         return os.environ.get("WORLD_SIZE", "1") != "1"
 
 
-_WORLD_SIZE = getattr(unwrap(getattr(torch.distributed, "get_world_size", int)), "__code__", None)
+def _code_of(name: str) -> CodeType | None:
+    return getattr(unwrap(getattr(torch.distributed, name, int)), "__code__", None)
+
+
+_WORLD_SIZE, _RANK = _code_of("get_world_size"), _code_of("get_rank")
 _VARIABLE = type(os.environ).__getitem__.__code__
 
 
-def _asks_for_ranks(frame: FrameType) -> bool:
+def _asks(frame: FrameType, function: CodeType | None, variable: str) -> bool:
     if frame.f_code is _VARIABLE:
-        return frame.f_locals["key"] == "WORLD_SIZE" and "WORLD_SIZE" in os.environ
-    return frame.f_code is _WORLD_SIZE and torch.distributed.is_initialized()
+        return frame.f_locals["key"] == variable and variable in os.environ
+    return frame.f_code is function and torch.distributed.is_initialized()
 
 
 @contextmanager

@@ -65,6 +65,23 @@ def _warn_of_order(data: Any, watched: Watched, context: StepContext) -> None:
         )
 
 
+def _divides_by_worker(watched: Watched, hand: Seat) -> bool:
+    """The number of workers alone, as for the size of a pool, picks no share."""
+    has_asked_which = "id" in watched.asked or hand.count == 1
+    return "num_workers" in watched.asked and has_asked_which
+
+
+def _warn_of_unasked_rank(watched: Watched, context: StepContext) -> None:
+    """It may have been given its rank when it was made, and to divide it twice loses elements."""
+    if not watched.asked_for_own_rank:
+        context.warn_once(
+            f"Step {context.label!r} asks for the world size, and so is trusted to divide itself "
+            "by rank, but does not ask for its rank. If it does not divide itself, every rank gets "
+            "all its elements: give by_rank=False, and add shard(world_size, rank).",
+            "own rank",
+        )
+
+
 @dataclass(frozen=True)
 class _Whole:
     """All its elements, for a shard that comes later."""
@@ -119,9 +136,10 @@ class _Share:
     def _of_any(self, begin: Begin, hand: Seat, context: StepContext) -> tuple[Watched, Seat]:
         epoch = context.scope.epoch
         watched = Watched(begin, hand, epoch, watches_ranks=hand.ranks > 1)
-        divides = "num_workers" in watched.asked
         if watched.asked_for_ranks:
             hand = self._within_rank(hand, context)
+            _warn_of_unasked_rank(watched, context)
+        divides = _divides_by_worker(watched, hand)
         told, kept = (hand, _ALONE) if divides else (_ALONE, hand)
         is_misled = watched.is_misled if divides else bool(watched.asked)
         if not is_misled:

@@ -37,6 +37,13 @@ def seeded_by_worker(rows):
     return random.Random(info.seed if info else 0).sample(rows, len(rows))
 
 
+def counting_workers(rows):
+    from torch.utils.data import get_worker_info
+
+    info = get_worker_info()
+    return rows if info and info.num_workers else list(rows)
+
+
 def iterable(divide):
     from torch.utils.data import IterableDataset
 
@@ -50,6 +57,7 @@ def iterable(divide):
 DIVISIONS = {
     "none": list,
     "none, with a seed": seeded_by_worker,
+    "none, but counts the workers": counting_workers,
     "worker": by_worker,
     "rank": by_rank,
     "rank, then worker": lambda rows: by_worker(by_rank(rows)),
@@ -132,11 +140,25 @@ def by_id_alone(rows):
     return rows[get_worker_info().id :: 2]
 
 
+def counting_ranks(rows):
+    from torch.distributed import get_world_size
+
+    return rows * bool(get_world_size())
+
+
+def test_one_that_only_counts_the_ranks_is_divided_as_the_warning_says():
+    def of_rank(rank):
+        return dfn.load(iterable(counting_ranks)).shard(2, rank)
+
+    assert joined(of_ranks(of_rank, 2, 2, by_rank=False)) == ROWS
+
+
 @pytest.mark.parametrize(
     ("make", "workers", "said"),
     [
         (lambda: dfn.load(iterable(lambda rows: random.sample(rows, 40))), 0, "global random"),
         (lambda: dfn.load(iterable(by_id_alone)), 1, "must use num_workers too"),
+        (lambda: dfn.load(iterable(counting_ranks)), 0, "does not ask for its rank"),
     ],
 )
 def test_what_cannot_be_divided_safely_warns(make, workers, said):
