@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from inspect import Parameter, signature
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Unpack, overload
@@ -335,9 +335,11 @@ def load(  # type: ignore[misc]  # it never gives a WrongOptionsFor
     id = os.fspath(what)
     if id not in table.ids() and not format_of(id) and (point := _installed().get(id)):
         table.add(id, point.load())
-    if id not in table.ids() or _is_folder_named_as_id(id, options):
-        id, options = _by_extension(id, options)
-    maker = table.maker_of(id)
+    maker = _installed_before(id) if _is_newer(id) else None
+    if maker is None:
+        if id not in table.ids() or _is_folder_named_as_id(id, options):
+            id, options = _by_extension(id, options)
+        maker = table.maker_of(id)
     if isinstance(maker, type) and issubclass(maker, DatasetSource):
         return _construct(id, maker, options)
     config = options.pop("config") if isinstance(options.get("config"), Mapping) else {}
@@ -347,9 +349,19 @@ def load(  # type: ignore[misc]  # it never gives a WrongOptionsFor
     return made
 
 
+def _is_newer(id: str) -> bool:
+    return id in table.NEWER_IDS and table.is_built_in(id)
+
+
+@cache  # looking takes far longer than the rest of `load`
+def _installed_before(id: str) -> table.Maker | None:
+    """A package keeps an id that it may have offered before datafun did. Paths do not go to it."""
+    point = _installed().get(id)
+    return point.load() if point else None
+
+
 def _is_folder_named_as_id(id: str, options: dict[str, Any]) -> bool:
-    is_newer = id in table.NEWER_IDS and table.is_built_in(id)
-    return is_newer and options.keys().isdisjoint({"path", "config"}) and os.path.isdir(id)
+    return _is_newer(id) and options.keys().isdisjoint({"path", "config"}) and os.path.isdir(id)
 
 
 def _by_extension(path: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -421,7 +433,7 @@ def _construct(id: str, kind: type[DatasetSource[Any]], options: dict[str, Any])
         vars(config).update(values)
         return kind(config=config, **step)
     if not parameters.takes_any:
-        if table.is_built_in(id):
+        if table.is_built_in(id) and kind is table.maker_of(id):
             _refuse_bucket_options(id, values)
         arguments.known_options(repr(id), values, parameters.names)
         for name in parameters.required:

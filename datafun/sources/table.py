@@ -67,14 +67,14 @@ def is_built_in(id: str) -> bool:
 
 def config_class_of(id: str, kind: type) -> Any:
     """For a source class that names none. `None` if there is none."""
-    return _listed_config(id) or config_beside(kind) or _inherited_config(kind)
+    return _listed_config(id, kind) or config_beside(kind) or _inherited_config(kind)
 
 
-def _listed_config(id: str) -> Any:
+def _listed_config(id: str, kind: type) -> Any:
     """A source that took over a newer format's id does not take that format's options."""
     _fill_in(id)
     config = _configs.get(id)
-    is_taken_over = id in NEWER_IDS and not is_built_in(id)
+    is_taken_over = id in NEWER_IDS and kind is not _built_in(id)
     return None if is_taken_over and config is config_beside(_built_in(id)) else config
 
 

@@ -89,6 +89,28 @@ def test_an_installed_package_adds_datasets():
     assert python(code) == "True [0, 1]"
 
 
+HUB = """
+import datafun
+
+def function(path, project):
+    return datafun.load([path, project])
+
+class Source(datafun.DatasetSource):
+    def _generate_examples(self):
+        yield from (self.config.path, self.config.project)
+"""
+
+
+@pytest.mark.parametrize(("id", "maker"), [("files", "function"), ("arrow", "Source")])
+def test_an_installed_package_keeps_a_newer_id(id, maker):
+    put("hub.py", HUB)
+    put("hub-1.dist-info/METADATA", "Name: hub\nVersion: 1\n")
+    put("hub-1.dist-info/entry_points.txt", f"[datafun.datasets]\n{id} = hub:{maker}\n")
+    dfn.load([{"n": 1}]).write("a.arrow")
+    loads = f"d.load({id!r}, 'a', project='p').take(), d.load('a.arrow').take()"
+    assert python(f"import datafun as d; print({loads})") == "['a', 'p'] [{'n': 1}]"
+
+
 def test_an_unknown_id():
     with pytest.raises(dfn.UnrecognizedDatasetError):
         dfn.load("nothing", path="a")
