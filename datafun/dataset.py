@@ -18,6 +18,7 @@ from datafun.formats.frames import elements_of, table_source
 from datafun.methods import Methods
 from datafun.operators.custom import DatasetNode
 from datafun.util import arguments
+from datafun.util.later_options import is_ours, keep_own_attributes
 from datafun.util.reprs import shorten
 
 __all__ = [
@@ -200,6 +201,11 @@ class Config:
 
     # A factory leaves no class attribute, which a subclass's own `path` would take as its default.
     path: Any = field(default_factory=lambda: None, kw_only=True)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not is_ours(cls):
+            keep_own_attributes(cls)
 
 
 class DatasetSource(Dataset[T]):

@@ -1,6 +1,5 @@
 """The base of the sources that take a config."""
 
-from copy import copy
 from inspect import get_annotations
 from typing import Any, ClassVar, TypeVar
 
@@ -19,8 +18,8 @@ class BuiltIn(DatasetSource[T]):
         super().__init__(config, **kwargs)
         for name in _taken_options(self):
             warn(
-                f"{type(config).__name__} declares a field {name!r}, so datafun's own option "
-                f"{name}= is not applied. Rename the field or, to give that option a default, "
+                f"{type(config).__name__} declares {name!r}, so datafun's own option "
+                f"{name}= is not applied. Rename it or, to give that option a default, "
                 "set it in __post_init__."
             )
         self._source(**self._step_options())  # so that a bad option fails here
@@ -30,22 +29,27 @@ class BuiltIn(DatasetSource[T]):
         return cls._id
 
 
+class _WithDefaults:
+    def __init__(self, config: Any, defaults: dict[str, Any]) -> None:
+        vars(self).update(defaults, _config=config)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._config, name)
+
+
 def options_of(source: BuiltIn[Any]) -> Any:
     """Its config, without the values that a class of the user's holds for its own use."""
     taken = _taken_options(source)
-    options = copy(source.config) if taken else source.config
-    for name, default in taken.items():
-        object.__setattr__(options, name, default)  # it may be frozen
-    return options
+    return _WithDefaults(source.config, taken) if taken else source.config
 
 
 def _taken_options(source: BuiltIn[Any]) -> dict[str, Any]:
-    """The defaults of the later options whose names the user's config class has for its fields."""
+    """The defaults of the later options whose names the user's config class declares."""
     config = source.config
     if is_ours(type(config)):
         return {}
     users_classes = [base for base in type(config).__mro__ if not is_ours(base)]
-    declared = {name for base in users_classes for name in get_annotations(base)}
+    declared = {name for base in users_classes for name in [*vars(base), *get_annotations(base)]}
     built_in = config_beside(next(filter(is_ours, type(source).__mro__)))
     return {
         name: default

@@ -35,11 +35,29 @@ def with_field(base, name, value):
 def test_it_stays_the_users(id, name, value):
     text, element = ROWS[id]
     config = with_field(dfn.CONFIGS[id], name, value)(put("a", text))
-    with pytest.warns(dfn.DatafunWarning, match=f"Mine declares a field '{name}'") as warned:
+    with pytest.warns(dfn.DatafunWarning, match=f"Mine declares '{name}'") as warned:
         ds = dfn.DATASETS[id](config=config)
         assert ds.collect() == [element]
     assert len(warned) == 1
     assert getattr(ds.config, name) == value
+
+
+@pytest.mark.parametrize("is_dataclass", [False, True])
+def test_so_does_an_attribute_a_method_or_a_property(is_dataclass):
+    class Mine(dfn.CSVDatasetConfig):
+        skip_footer = 1
+        hive = property(lambda self: "warehouse")
+
+        def where(self):
+            return "EU"
+
+    config = (dataclass(Mine) if is_dataclass else Mine)(put("a", "n\n1\n"))
+    with pytest.warns(dfn.DatafunWarning, match="Mine declares"):
+        assert dfn.CSVDataset(config).collect() == [{"n": "1"}]
+    assert (config.skip_footer, config.hive, config.where()) == (1, "warehouse", "EU")
+    config.skip_footer = 2
+    config.skip_footer = 0
+    assert config.skip_footer == 0
 
 
 def test_in_a_class_that_has_no_built_in_base():
