@@ -18,6 +18,8 @@ _DURATION = re.compile(r"(-?)P(?:(\d+)D)?T(\d+)H(\d+)M([\d.]+)S")
 
 
 class OpenDocumentSurveyor(Surveyor):
+    shows_merged = False
+
     def __init__(self, zipped: ZipFile, path: str, limit: int) -> None:
         super().__init__(path, limit)
         self.check_size("its content", zipped.getinfo(CONTENT).file_size)

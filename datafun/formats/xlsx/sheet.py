@@ -9,6 +9,8 @@ from datafun.formats.xlsx.survey import NEGATIVE, NEGATIVE_DATE, Cell, Survey
 
 #: A row's number from 1, and its cells.
 NumberedRow: TypeAlias = tuple[int, list[Any]]
+#: A row and a column, from 0.
+Corner: TypeAlias = tuple[int, int]
 _BATCH_CELLS = 16_384
 
 
@@ -21,8 +23,8 @@ def is_blank(cells: list[Any]) -> bool:
 
 
 class Sheet:
-    def __init__(self, cells: Any, survey: Survey) -> None:
-        self._cells, self._survey = cells, survey
+    def __init__(self, cells: Any, survey: Survey, merged: list[tuple[Corner, Corner]]) -> None:
+        self._cells, self._survey, self._merged = cells, survey, merged
         self.name: str = cells.name
         self.has_frozen_top = survey.has_frozen_top
         corrected = {column for row in survey.corrections.values() for column in row}
@@ -82,7 +84,7 @@ class Sheet:
         left = self.columns.start
         return [
             range(first - left, min(last + 1, self.columns.stop) - left)
-            for (row, first), (_, last) in self._cells.merged_cell_ranges or ()
+            for (row, first), (_, last) in self._merged
             if row == number - 1 and first in self.columns
         ]
 

@@ -79,6 +79,8 @@ class Surveyor(ABC):
 
     #: Calamine reads every sheet as it opens the file.
     is_read_whole: ClassVar[bool] = True
+    #: Calamine can tell which of its cells are merged.
+    shows_merged: ClassVar[bool] = True
 
     def __init__(self, path: str, limit: int) -> None:
         self.path, self.limit = path, limit

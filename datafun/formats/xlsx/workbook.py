@@ -69,7 +69,8 @@ def read_sheet(file: File, wanted: str | int | None, limit: int, warn: Warn) -> 
                 _warn_of_others(path, name, filled, warn)
             key = key_of[name]
             survey = surveys.get(key) or surveyor.survey(key)
-            sheet = Sheet(book.get_sheet_by_name(name), survey)
+            cells = book.get_sheet_by_name(name, load_merged_cells=surveyor.shows_merged)
+            sheet = Sheet(cells, survey, cells.merged_cell_ranges if surveyor.shows_merged else [])
         if survey.has_placeholders:
             warn(
                 f"{path}: sheet {name!r} has formulas whose stored value is 0 or empty, and the "

@@ -113,7 +113,7 @@ class XlsxWriter(Writer[XlsxWriteOptions]):
         from python_calamine import CalamineWorkbook
 
         with CalamineWorkbook.from_filelike(opened) as book:
-            rows = islice(book.get_sheet_by_index(0).iter_rows(), 1, None)
+            rows = islice(book.get_sheet_by_index(0, load_merged_cells=False).iter_rows(), 1, None)
         records = (dict(zip(fields, row, strict=True)) for row in rows)
         while some := list(islice(records, _REWRITTEN_AT_ONCE)):
             self._keep([[storable(each.get(name)) for name in self._columns] for each in some])
