@@ -18,7 +18,8 @@ from datafun.formats.frames import elements_of, table_source
 from datafun.methods import Methods
 from datafun.operators.custom import DatasetNode
 from datafun.util import arguments
-from datafun.util.later_options import is_ours, keep_own_attributes
+from datafun.util.later_options import keep_own_attributes
+from datafun.util.own_classes import is_ours
 from datafun.util.reprs import shorten
 
 __all__ = [

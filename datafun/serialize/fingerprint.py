@@ -32,6 +32,7 @@ from datafun.serialize.code_origin import (
 from datafun.serialize.content import object_parts
 from datafun.serialize.plain_json import ATOMS, all_plain
 from datafun.util.cached import without_cached
+from datafun.util.own_classes import is_ours
 
 _packed = msgspec.msgpack.Encoder().encode
 _PACKED_AT_ONCE = 1024
@@ -190,10 +191,9 @@ def _used_of(value: Any, names: list[str], above: tuple[ModuleType, ...] = ()) -
 def _class_parts(kind: type) -> list[Any]:
     if not is_users_module(kind.__module__):
         # datafun's own classes may move from release to release.
-        is_ours = kind.__module__.partition(".")[0] == "datafun"
         return [
             kind.__qualname__,
-            None if is_ours else kind.__module__,
+            None if is_ours(kind) else kind.__module__,
             release_of(kind.__module__),
         ]
     members = {

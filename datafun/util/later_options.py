@@ -10,10 +10,6 @@ from typing import Any
 LATER = {"is_later": True}
 
 
-def is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("datafun.")
-
-
 def later_defaults(kind: type) -> dict[str, Any]:
     """Not those that a subclass has declared again."""
     options = getattr(kind, "__dataclass_fields__", {}).values()

@@ -14,6 +14,7 @@ from itertools import filterfalse, islice
 from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
+from datafun.util.own_classes import is_ours
 from datafun.util.snapshots import IMMUTABLE
 
 _MOST_OBJECTS, _MOST_ITEMS = 2000, 200
@@ -176,7 +177,7 @@ class _Search:
             self._visit_model(kind)
         for base in filterfalse(_is_validator, kind.__mro__):
             # A source of the user's inherits much that it does not use.
-            if base.__module__.startswith("datafun.") or self._is_open_to_view(base.__module__):
+            if is_ours(base) or self._is_open_to_view(base.__module__):
                 self._namespaces.append(vars(base) if _is_users(base.__module__) else {})
 
     def _visit_model(self, kind: Any) -> None:

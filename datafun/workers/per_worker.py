@@ -14,6 +14,7 @@ from datafun.serialize.attributes import plain_attributes
 from datafun.util import arguments
 from datafun.util.coroutines import is_async
 from datafun.util.fatal import as_fatal
+from datafun.util.own_classes import is_ours
 from datafun.util.reprs import describe_error, function_name, function_text, shorten
 from datafun.util.snapshots import snapshot
 from datafun.workers.timeouts import off_the_clock
@@ -127,7 +128,7 @@ def _gives_async(factory: Any) -> bool:
 def factory_arguments(f: object) -> dict[str, Any]:
     """Those of the `per_worker` that `f` is or wraps, as a checkpoint stores them."""
     while not isinstance(f, PerWorker):
-        if not (isinstance(f, partial) or type(f).__module__.startswith("datafun.")):
+        if not (isinstance(f, partial) or is_ours(type(f))):
             return {}
         f = getattr(f, "func", None)
     named = dict(f.kwargs)
