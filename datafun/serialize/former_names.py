@@ -12,76 +12,84 @@ from typing import Any
 
 from datafun.util.late_imports import imported
 
+#: For its former bases, which the pickle of a function such as `Dataset.count` names.
+_DATASET = "dataset:Dataset"
+
 #: By former module: where each name is now, as `module` or `module:name`. It takes its old state.
 MOVED = {
     "display.describing": {"Description": "display.describe"},
+    "display.inspecting": {"Inspecting": _DATASET},
     "display.profiling": {"Profile": "display.profile"},
     "display.tables": {"Table": "util.tabular"},
     "engine.generated": dict.fromkeys(["GeneratedSource", "IterableSource"], "engine.user_sources"),
     "engine.plan": {"Group": "engine.steps:PipeGroup"},
     "flow.language": dict.fromkeys(["Edge", "Graph"], "flow.parser"),
-    "operators.batching": dict.fromkeys(["Batch", "Window"], "operators.batch"),
-    "operators.distinct": {"Unique": "operators.unique"},
+    "operators.base": {"Base": _DATASET},
+    "operators.batching": {
+        "Batch": "operators.batch",
+        "Batching": _DATASET,
+        "Window": "operators.batch",
+    },
+    "operators.caching": {"Caching": _DATASET},
+    "operators.custom": {"Custom": _DATASET},
+    "operators.distinct": {"Distinct": _DATASET, "Unique": "operators.unique"},
     "operators.dividing": {
+        "Dividing": _DATASET,
         "Shard": "operators.shard",
         "Split": "operators.split",
         "_FallsWithin": "operators.split",
     },
-    "operators.elementwise": {"Tap": "operators.map"},
-    "operators.folding": {"Aggregate": "operators.aggregate"},
-    "operators.grouping": {"GroupBy": "operators.group_by", "Grouped": "operators.grouped"},
+    "operators.elementwise": {"Elementwise": _DATASET, "Tap": "operators.map"},
+    "operators.folding": {"Folding": _DATASET, "Aggregate": "operators.aggregate"},
+    "operators.grouping": {
+        "Grouping": _DATASET,
+        "GroupBy": "operators.group_by",
+        "Grouped": "operators.grouped",
+    },
     "operators.measures": dict.fromkeys(["Folded", "Named"], "operators.group_by_measures"),
-    "operators.merging": {"Merge": "operators.merge.node"},
+    "operators.merging": {"Merging": _DATASET, "Merge": "operators.merge.node"},
     "operators.ordering": {
+        "Ordering": _DATASET,
         "FullShuffle": "operators.shuffle",
         "Shuffle": "operators.shuffle",
         "Sort": "operators.sort",
     },
     "operators.pairing": {
+        "Pairing": _DATASET,
         "JoinDatasetSource": "operators.join:Join",
         "ZipDatasetSource": "operators.zip:Zip",
         "_on_pair": "operators.arithmetic",
         "_with_scalar": "operators.arithmetic",
     },
-    "operators.prefetching": {"Prefetch": "operators.prefetch"},
+    "operators.parallelism": {"Parallelism": _DATASET},
+    "operators.prefetching": {"Prefetching": _DATASET, "Prefetch": "operators.prefetch"},
+    "operators.records": {"Records": _DATASET},
     "operators.selecting": {
+        "Selecting": _DATASET,
         "Enumerate": "operators.slice",
         "Limit": "operators.slice",
         "Sampling": "operators.sampling",
         "Skip": "operators.slice:SkipFirst",
     },
     "operators.sequencing": {
+        "Sequencing": _DATASET,
         "ConcatDatasetSource": "operators.concat:Concat",
         "InterleaveDatasetSource": "operators.interleave:Interleave",
         "RepeatDatasetSource": "operators.repeat:Repeat",
     },
     "outputs.branches": {"Outcome": "runtime.branches.branch"},
-    "outputs.iterating": {"Progress": "operators.progress"},
+    "outputs.collecting": {"Collecting": _DATASET},
+    "outputs.forking": {"Forking": _DATASET},
+    "outputs.iterating": {"Iterating": _DATASET, "Progress": "operators.progress"},
     "outputs.staging": {"Written": "sinks.base"},
     "outputs.training": {"TorchDataset": "outputs.torch_dataset"},
+    "outputs.writing": {"Writing": _DATASET},
     "sources.elk": {"_SearchSource": "sources.elk.source"},
     "sources.elk_client": {"Server": "storage.elk_client"},
     "sources.elk_paging": {"Search": "sources.elk.paging"},
     "sources.rest_paging": {"FollowFunction": "sources.rest.paging"},
     "support.databases": {"Database": "storage.database"},
     "support.keys": dict.fromkeys(["Fields", "identity"], "util.keys"),
-}
-
-#: By former module: a base of `Dataset`, which the pickle of a function like `Dataset.count` names.
-_FORMER_BASES = {
-    "display.inspecting": "Inspecting",
-    **{
-        f"operators.{base.lower()}": base
-        for base in [
-            *["Base", "Batching", "Caching", "Custom", "Distinct", "Dividing", "Elementwise"],
-            *["Folding", "Grouping", "Merging", "Ordering", "Pairing", "Parallelism"],
-            *["Prefetching", "Records", "Selecting", "Sequencing"],
-        ]
-    },
-    **{
-        f"outputs.{base.lower()}": base
-        for base in ["Collecting", "Forking", "Iterating", "Writing"]
-    },
 }
 
 #: By former module: the names that load as a `Retired`, from which `migration` makes today's steps.
@@ -112,10 +120,7 @@ RETIRED = {
 }
 
 _FORMER_PACKAGE = "datafun.support"
-_FORMER_MODULES = {
-    _FORMER_PACKAGE,
-    *(f"datafun.{module}" for module in [*MOVED, *_FORMER_BASES, *RETIRED]),
-}
+_FORMER_MODULES = {_FORMER_PACKAGE, *(f"datafun.{module}" for module in MOVED | RETIRED)}
 
 
 class Retired:
@@ -135,8 +140,6 @@ def former_names(module: str) -> Callable[[str], Any]:
         if place := MOVED.get(short, {}).get(name):
             home, _, new_name = place.partition(":")
             return imported(f"datafun.{home}:{new_name or name}")
-        if name == _FORMER_BASES.get(short):
-            return imported("datafun.dataset:Dataset")
         if name in RETIRED.get(short, ()):
             retired = type(name, (Retired,), {"__module__": module})
             return vars(sys.modules[module]).setdefault(name, retired)
