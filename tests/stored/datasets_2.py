@@ -11,8 +11,8 @@ from functools import partial
 from tempfile import TemporaryDirectory
 
 import datafun as dfn
-from tests.compatibility import chains, datasets, portable, revision_2, stored
-from tests.compatibility.chains import N, numbers, rows
+from tests.stored import chains, datasets, portable, revision_2, stored
+from tests.stored.chains import N, numbers, rows
 
 FIXTURE = stored.FIXTURES.parent / "datasets-2.pickle"
 

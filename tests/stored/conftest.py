@@ -2,7 +2,7 @@ from contextlib import chdir
 
 import pytest
 
-from tests.compatibility import inputs
+from tests.stored import inputs
 
 
 @pytest.fixture(scope="package")

@@ -11,9 +11,9 @@ from functools import cache
 import pytest
 
 import datafun as dfn
-from tests.compatibility import chains, datasets, datasets_2, inputs, portable, stored
-from tests.compatibility.chains import Given
-from tests.compatibility.datasets import behaviour, part, with_steps
+from tests.stored import chains, datasets, datasets_2, inputs, portable, stored
+from tests.stored.chains import Given
+from tests.stored.datasets import behaviour, part, with_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is left serial:datafun.DatafunWarning")
 FORMATS = pytest.mark.parametrize("format", [1, 2])

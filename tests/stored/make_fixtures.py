@@ -1,10 +1,9 @@
 """Has release 1.0 itself write the fixtures in `tests/fixtures/release-1.0`.
 
-    python -m tests.compatibility.make_fixtures [AREA ...]
-    python -m tests.compatibility.make_fixtures --append
+    python -m tests.stored.make_fixtures [AREA ...]
 
-The first needs git, `make servers` and `make torch`. Run it after adding a case, never to make
-a test pass. The second adds today's new public names and parameters to the recorded list.
+It needs git, `make servers` and `make torch`. Run it after adding a case, never to make
+a test pass.
 """
 
 import os
@@ -18,7 +17,7 @@ from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.compatibility.stored import FIXTURES, files_in
+from tests.stored.stored import FIXTURES, files_in
 
 RELEASE = "0a342cd"
 ROOT = Path(__file__).parent.parent.parent
@@ -33,7 +32,6 @@ AREAS = [
     "objects",
     "datasets",
     "hashes",
-    "surface",
 ]
 
 
@@ -73,7 +71,7 @@ def record(release, areas):
         for area in areas:
             os.mkdir(area)
             with chdir(area):
-                import_module(f"tests.compatibility.{area}").record()
+                import_module(f"tests.stored.{area}").record()
             print("recorded", area)
     finally:
         del sys.tracebacklimit  # this script's own errors need their frames
@@ -89,12 +87,9 @@ def refuse_paths(paths):
 def main():
     parser = ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("areas", nargs="*", metavar="AREA", help=f"of {', '.join(AREAS)}")
-    parser.add_argument("--append", action="store_true", help="record today's new public names")
     parser.add_argument("--release", help=SUPPRESS)
     given = parser.parse_args()
-    if given.append:
-        import_module("tests.compatibility.surface").record()
-    elif given.release:
+    if given.release:
         record(given.release, given.areas)
     else:
         run_release(given.areas or AREAS)

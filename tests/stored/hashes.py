@@ -13,7 +13,7 @@ import numpy
 
 import datafun as dfn
 from datafun.paginate import NextUrl
-from tests.compatibility import stored
+from tests.stored import stored
 
 STORE = stored.FIXTURES / "hashes.db"
 Pair = namedtuple("Pair", "a b")

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 import datafun as dfn
-from tests.compatibility import revision_2, stored
+from tests.stored import revision_2, stored
 
 ENTRIES = pickle.loads(revision_2.FIXTURE.read_bytes())
 

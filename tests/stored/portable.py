@@ -12,7 +12,7 @@ import sys
 from functools import cache
 from io import BytesIO
 
-from tests.compatibility import chains, stored
+from tests.stored import chains, stored
 
 SEARCH_URL = "http://the-search-server:9200"
 _TABLES = {
@@ -66,7 +66,14 @@ class _Pickler(pickle.Pickler):
         return None
 
 
+def _moved(module):
+    return module.replace("tests.compatibility", "tests.stored")
+
+
 class _Unpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        return super().find_class(_moved(module), name)
+
     def persistent_load(self, reference):
         match reference:
             case "table", table:
@@ -76,7 +83,7 @@ class _Unpickler(pickle.Unpickler):
             case ("session",):
                 return self.given.session
             case "lambda", module, source:
-                return eval(source, vars(sys.modules[module]))
+                return eval(source, vars(sys.modules[_moved(module)]))
             case "text", text:
                 for local, general in _local_texts(self.given).items():
                     text = text.replace(general, local)

@@ -12,8 +12,8 @@ from pathlib import Path
 import requests
 
 import datafun as dfn
-from tests.compatibility import stored
 from tests.servers.web import Reply
+from tests.stored import stored
 
 NUMBERS = [5, 3, 8, 3, 0, 12, 7, 7, 1, 20, 9, 4]
 RECORDS = [{"n": n, "m": at} for at, n in enumerate(NUMBERS)]

@@ -5,7 +5,7 @@ from collections import namedtuple
 import pytest
 
 import datafun as dfn
-from tests.compatibility import stored, writes
+from tests.stored import stored, writes
 
 
 @pytest.mark.parametrize("name", writes.CASES)

@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import datafun as dfn
 from datafun.paginate import Cursor, LinkHeader, NextUrl, Offset, Page
-from tests.compatibility import inputs, stored
 from tests.servers import gcs, web
+from tests.stored import inputs, stored
 
 FROM_API = {
     "one page": {"params": {"at": 10}},

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.compatibility import hashes, stored
+from tests.stored import hashes, stored
 
 
 @pytest.mark.parametrize("name", hashes.JOBS)

@@ -21,8 +21,8 @@ from unittest.mock import patch
 
 import datafun as dfn
 from datafun.paginate import Cursor, LinkHeader, NextUrl, Offset, Page
-from tests.compatibility import inputs, stored
-from tests.compatibility.inputs import API, NUMBERS, RECORDS
+from tests.stored import inputs, stored
+from tests.stored.inputs import API, NUMBERS, RECORDS
 
 N = itemgetter("n")
 INDEX = "release-1"

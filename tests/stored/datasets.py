@@ -13,9 +13,9 @@ from pathlib import Path
 
 import datafun as dfn
 from datafun.paginate import NextUrl
-from tests.compatibility import chains, inputs, portable, stored
-from tests.compatibility.chains import HALVES, RIGHT, N, four, numbers, picky, rest, rows, spoiled
-from tests.compatibility.inputs import RECORDS
+from tests.stored import chains, inputs, portable, stored
+from tests.stored.chains import HALVES, RIGHT, N, four, numbers, picky, rest, rows, spoiled
+from tests.stored.inputs import RECORDS
 
 STORE = stored.FIXTURES / "datasets.db"
 

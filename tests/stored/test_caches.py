@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compatibility import caches, inputs, stored
+from tests.stored import caches, inputs, stored
 
 
 @pytest.mark.parametrize("name", caches.FROM_API)

@@ -14,8 +14,8 @@ from itertools import islice
 from pathlib import Path
 
 import datafun as dfn
-from tests.compatibility import stored
 from tests.outputs.loaders import as_rank
+from tests.stored import stored
 
 FIXTURE = stored.FIXTURES.parent / "revision-2.pickle"
 

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.compatibility import revision_2, stored, training
 from tests.helpers import unavailable
+from tests.stored import revision_2, stored, training
 
 pytestmark = [
     pytest.mark.xdist_group("torch"),

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import datafun as dfn
-from tests.compatibility import objects, stored
+from tests.stored import objects, stored
 
 
 def holds(now, then):

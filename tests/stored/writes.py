@@ -7,7 +7,7 @@ from contextlib import chdir, suppress
 from dataclasses import dataclass, field
 
 import datafun as dfn
-from tests.compatibility import stored
+from tests.stored import stored
 
 
 @dataclass(frozen=True)

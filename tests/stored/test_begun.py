@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compatibility import begun, stored
+from tests.stored import begun, stored
 
 
 @pytest.mark.parametrize("name", begun.CASES)

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import datafun as dfn
 from datafun.paginate import Cursor, LinkHeader, NextUrl, Offset, Page
-from tests.compatibility import stored
+from tests.stored import stored
 
 STORE = stored.FIXTURES / "objects.db"
 

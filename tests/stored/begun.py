@@ -3,7 +3,7 @@
 import pandas
 
 import datafun as dfn
-from tests.compatibility import stored
+from tests.stored import stored
 
 
 def lake():

@@ -6,8 +6,8 @@ from copy import deepcopy
 from itertools import islice
 
 import datafun as dfn
-from tests.compatibility import inputs, stored
-from tests.compatibility.chains import four, numbers
+from tests.stored import inputs, stored
+from tests.stored.chains import four, numbers
 
 # With loader workers, each of these has its shard put in another place.
 CASES = {

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.compatibility import chains, inputs, stored
-from tests.compatibility.chains import Given
+from tests.stored import chains, inputs, stored
+from tests.stored.chains import Given
 
 pytestmark = pytest.mark.usefixtures("among_inputs")
 #: Here 1.0 gave an output that it had restored the line of an earlier element.

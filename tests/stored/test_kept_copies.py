@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import datafun as dfn
-from tests.compatibility import stored
+from tests.stored import stored
 
 FIXTURES = stored.FIXTURES.parent
 
