@@ -3,7 +3,6 @@
 # ruff: noqa: E501
 
 import pickle
-import shutil
 import time
 import warnings
 from contextlib import suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import datafun as dfn
 from datafun.paginate import NextUrl
-from tests.stored import chains, inputs, portable, stored
+from tests.stored import calls, chains, inputs, portable, stored
 from tests.stored.chains import HALVES, RIGHT, N, four, numbers, picky, rest, rows, spoiled
 from tests.stored.inputs import RECORDS
 
@@ -103,6 +102,15 @@ FROM_API = chains.FROM_API | {
 
 LOCAL = chains.SOURCES | chains.OPERATORS | OPTIONS
 CASES = LOCAL | chains.IN_PROCESSES | FROM_BUCKET | FROM_API | chains.FROM_INDEX
+#: The cases of release 1.1, by what they need.
+GROUPS_1_1 = {
+    "local": LOCAL | calls.LOCAL | calls.UNORDERED,
+    "processes": chains.IN_PROCESSES | calls.IN_PROCESSES,
+    "bucket": FROM_BUCKET | calls.FROM_BUCKET,
+    "api": FROM_API | calls.FROM_API,
+    "index": chains.FROM_INDEX | calls.FROM_INDEX,
+}
+CASES_1_1 = CASES | calls.CASES | calls.UNORDERED
 
 
 def with_steps(ds):
@@ -116,6 +124,10 @@ def behaviour(ds, given):
         elements = ds.collect()
     failures = [(each.step, each.element, type(each.error).__name__) for each in given.failures]
     return {"elements": elements, "failures": failures, "name": ds.name}
+
+
+def summary(ds, given):
+    return portable.general(str(ds.summary()), given)
 
 
 def pickled(make, given):
@@ -189,6 +201,30 @@ HOLDERS = {
 }
 
 
+def used(ds):
+    ds.collect()
+    return ds.map(abs)
+
+
+def torch_in_an_epoch():
+    dataset = four().shuffle(4).to_torch(by_rank=False)
+    dataset.set_epoch(3)
+    return dataset
+
+
+# fmt: off
+HOLDERS_1_1 = HOLDERS | {
+    "grouped with options": (lambda: rows().group_by(("n", "m"), "mine", memory=500), lambda it: [*(ds := it.agg(rows="count")).collect(), ds.name]),
+    "a per_worker function": (lambda: dfn.per_worker(calls.Adder, 1, second=2), lambda it: numbers().map(it, workers=2).collect()),
+    "a dataset that was used": (lambda: used(part(1)), list),
+    "a bound method": (lambda: part(1).limit, lambda it: it(2).collect()),
+    "a diagram": (lambda: part(1).visualize(), str),
+    "torch in an epoch": (torch_in_an_epoch, list),
+    "torch with even ranks": (lambda: part(1).to_torch(even="pad"), list),
+}
+# fmt: on
+
+
 class Parting(dfn.Job):
     key = "n"
 
@@ -212,16 +248,32 @@ def _stored_data():
     dfn.load(range(4)).map(part).map(int, on_error=dfn.DeadLetters("parts.jsonl")).collect()
     found["dead letters of datasets"] = Path("parts.jsonl").read_bytes()
     Parting("parts.db").run({"n": n} for n in range(4))
-    shutil.copy("parts.db", STORE)
+    stored.keep("parts.db", "datasets.db")
+    return found
+
+
+def _summaries_and_sources(given):
+    """Under `("summary", name)` and `("source", name)`. Each summary is that of the pickle."""
+    found = {}
+    for name, make in (CASES_1_1 | calls.UNREAD).items():
+        ds = make(given)
+        data = portable.dumps(with_steps(ds), given)
+        found["summary", name] = summary(portable.loads(data, given), given)
+        if name in calls.UNREAD:
+            found[name] = data, None
+        if isinstance(ds, dfn.DatasetSource):
+            found["source", name] = portable.dumps(ds, given)
     return found
 
 
 def record():
-    found = {}
+    is_first = stored.recording() == "1.0"
+    cases, holders = (CASES, HOLDERS) if is_first else (CASES_1_1, HOLDERS_1_1)
     with chains.served() as given:
-        for name, make in CASES.items():
+        found = {} if is_first else _summaries_and_sources(given)
+        for name, make in cases.items():
             found[name] = pickled(make, given)
-        for name, (make, ask) in HOLDERS.items():
+        for name, (make, ask) in holders.items():
             found[name] = portable.dumps(make(), given), ask(make())
     for protocol in range(6):
         ds = part(1).map(abs, workers=2, rate=1e6).sort().cache()

@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 from io import BytesIO
 from pathlib import Path
+from zipfile import ZipFile
 
 import requests
 
@@ -78,8 +79,7 @@ def text_files():
     return files
 
 
-def record():
-    """Stores the inputs whose bytes depend on the version of a library."""
+def _first_files():
     import pyarrow.parquet
 
     parquet = BytesIO()
@@ -98,7 +98,38 @@ def record():
     for part in range(4):
         text = spoiled(range(part * 6, part * 6 + 6)).encode()
         files[f"spoiled/{part}.jsonl.gz"] = gzip.compress(text, mtime=0)
-    stored.save("inputs", {"files": files})
+    return files
+
+
+def _later_files():
+    """The formats that came with release 1.1. `kinds` holds each one, in two folders."""
+    cells = [{"n": n, "price": f"1.{n:03},5", "day": "01/02/2024" if n else "-"} for n in NUMBERS]
+    samples = [{"__key__": str(at), "n": b"%d" % n} for at, n in enumerate(NUMBERS)]
+    for top in ".", "kinds/k=1", "kinds/k=2":
+        for extension in "arrow", "avro":
+            dfn.load(RECORDS).write(f"{top}/a.{extension}")
+        dfn.load(cells).write(f"{top}/a.xlsx")
+        dfn.load(samples).write(f"{top}/a.tar")
+    for top in "kinds/k=1", "kinds/k=2":
+        dfn.load(cells).write(f"{top}/a.csv", delimiter=";")
+        dfn.load(RECORDS).write(f"{top}/a.parquet")
+        dfn.load(RECORDS).write(f"{top}/a.jsonl")
+        Path(top, "a.json").write_text(jsonl([{"rows": RECORDS[:5]}, {"rows": RECORDS[5:]}]))
+        Path(top, "a.txt").write_text(lines(f" é{n}" for n in NUMBERS), "cp1252")
+    dfn.load({"k": n % 2, "n": n} for n in NUMBERS).write("lake/k={k}/a.parquet")
+    with ZipFile("a.zip", "w") as archive:
+        for part in range(3):
+            archive.writestr(f"{part}.jsonl", spoiled(range(part * 6, part * 6 + 6)))
+    return stored.files_in(".") | {
+        "doubt.csv": "#,a\n" + lines(f"{letter},y" for letter in "abcde"),
+        "types.csv": "a,b,c,d,e,f,g,h\n" + "1,1.5,1.50,true,2024-02-29,2024-02-29T01:02,x,yz\n" * 3,
+    }
+
+
+def record():
+    """Stores the inputs whose bytes depend on the version of a library."""
+    make = _first_files if stored.recording() == "1.0" else _later_files
+    stored.save("inputs", {"files": make()})
 
 
 class Numbered(dfn.Job):
@@ -107,6 +138,7 @@ class Numbered(dfn.Job):
 
 def make_files():
     stored.put_files(text_files() | stored.load("inputs", "files"))
+    stored.put_files(stored.load("inputs", "files", "1.1"))
     with closing(sqlite3.connect("a.db")) as database, database:
         database.execute("create table t (n, m)")
         database.executemany("insert into t values (:n, :m)", RECORDS)
@@ -128,6 +160,9 @@ def fill_bucket(bucket):
     bucket.put("odd/.a name: é?.txt", lines(NUMBERS))
     described, _ = bucket.objects["parts/b.jsonl"]
     described["contentEncoding"] = "gzip"
+    for name, content in stored.load("inputs", "files", "1.1").items():
+        if name.startswith("kinds/"):
+            bucket.put(name, content)
 
 
 def answer(request):

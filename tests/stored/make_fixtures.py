@@ -1,6 +1,6 @@
-"""Has release 1.0 itself write the fixtures in `tests/fixtures/release-1.0`.
+"""Has a release itself write its fixtures, in `tests/fixtures/release-*`.
 
-    python -m tests.stored.make_fixtures [AREA ...]
+    python -m tests.stored.make_fixtures RELEASE [AREA ...]
 
 It needs git, `make servers` and `make torch`. Run it after adding a case, never to make
 a test pass.
@@ -17,56 +17,50 @@ from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.stored.stored import FIXTURES, files_in
+from tests.stored.stored import RELEASES, files_in, folder
 
-RELEASE = "0a342cd"
 ROOT = Path(__file__).parent.parent.parent
 #: Modules beside this one. Each holds its cases, and a `record` that stores them.
-AREAS = [
-    "inputs",
-    "chains",
-    "begun",
-    "training",
-    "writes",
-    "caches",
-    "objects",
-    "datasets",
-    "hashes",
-]
+_IN_EACH = ["inputs", "objects", "datasets"]
+AREAS = {
+    "1.0": [*_IN_EACH, "chains", "begun", "training", "writes", "caches", "hashes"],
+    "1.1": [*_IN_EACH],
+}
 
 
-def unpack_release(folder):
-    archive = subprocess.check_output(["git", "archive", RELEASE, "datafun"], cwd=ROOT)
+def unpack(release, into):
+    archive = subprocess.check_output(["git", "archive", RELEASES[release], "datafun"], cwd=ROOT)
     with tarfile.open(fileobj=BytesIO(archive)) as tar:
         tar.extraction_filter = getattr(tarfile, "data_filter", None)
-        tar.extractall(folder)
+        tar.extractall(into)
     # A stored traceback would name this machine's files. Worker processes read this too.
-    (folder / "sitecustomize.py").write_text("import sys\nsys.tracebacklimit = 0\n")
+    (into / "sitecustomize.py").write_text("import sys\nsys.tracebacklimit = 0\n")
 
 
-def run_release(areas):
+def run_release(release, areas):
     with TemporaryDirectory() as temporary:
-        folder = Path(temporary).resolve()
-        release = folder / "release"
-        unpack_release(release)
+        home = Path(temporary).resolve()
+        package = home / "release"
+        unpack(release, package)
         environment = {
             **os.environ,
-            "PYTHONPATH": os.pathsep.join([str(release), str(ROOT)]),
-            "HOME": str(folder),
+            "PYTHONPATH": os.pathsep.join([str(package), str(ROOT)]),
+            "HOME": str(home),
             # Google's client would otherwise look for a cloud metadata server.
             "NO_GCE_CHECK": "true",
             "STORAGE_EMULATOR_HOST": "http://127.0.0.1:9",
         }
-        command = [sys.executable, "-m", __spec__.name, "--release", release, *areas]
-        subprocess.run(command, cwd=folder, env=environment, check=True)
-        refuse_paths([folder, ROOT, sys.prefix, sys.base_prefix])
+        command = [sys.executable, "-m", __spec__.name, "--package", package, release, *areas]
+        subprocess.run(command, cwd=home, env=environment, check=True)
+        refuse_paths(release, [home, ROOT, sys.prefix, sys.base_prefix])
 
 
-def record(release, areas):
+def record(release, package, areas):
     import datafun
 
-    assert Path(datafun.__file__).is_relative_to(release), datafun.__file__
-    FIXTURES.mkdir(exist_ok=True)
+    assert Path(datafun.__file__).is_relative_to(package), datafun.__file__
+    assert datafun.__version__ == f"{release}.0", datafun.__version__
+    folder(release).mkdir(exist_ok=True)
     try:
         for area in areas:
             os.mkdir(area)
@@ -77,8 +71,8 @@ def record(release, areas):
         del sys.tracebacklimit  # this script's own errors need their frames
 
 
-def refuse_paths(paths):
-    for name, content in files_in(FIXTURES).items():
+def refuse_paths(release, paths):
+    for name, content in files_in(folder(release)).items():
         for path in paths:
             if os.fsencode(path) in content:
                 sys.exit(f"{name} holds {path}, a path of this machine")
@@ -86,13 +80,14 @@ def refuse_paths(paths):
 
 def main():
     parser = ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("areas", nargs="*", metavar="AREA", help=f"of {', '.join(AREAS)}")
-    parser.add_argument("--release", help=SUPPRESS)
+    parser.add_argument("release", choices=RELEASES)
+    parser.add_argument("areas", nargs="*", metavar="AREA", help="by default, all")
+    parser.add_argument("--package", help=SUPPRESS)
     given = parser.parse_args()
-    if given.release:
-        record(given.release, given.areas)
+    if given.package:
+        record(given.release, given.package, given.areas)
     else:
-        run_release(given.areas or AREAS)
+        run_release(given.release, given.areas or AREAS[given.release])
 
 
 if __name__ == "__main__":

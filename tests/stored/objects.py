@@ -5,7 +5,6 @@ A pickle names the module of each class, so those names must keep resolving.
 
 import dataclasses
 import pickle
-import shutil
 import sys
 from pathlib import Path
 from tempfile import mkdtemp
@@ -14,7 +13,8 @@ from unittest.mock import patch
 
 import datafun as dfn
 from datafun.paginate import Cursor, LinkHeader, NextUrl, Offset, Page
-from tests.stored import stored
+from tests.stored import calls, stored
+from tests.stored.chains import Given
 
 STORE = stored.FIXTURES / "objects.db"
 
@@ -76,6 +76,12 @@ def flow_stats():
     flow = dfn.Flow("numbers --> total", {"numbers": dfn.load(range(4)), "total": sum})
     flow.run()
     return flow.stats
+
+
+def run_stats():
+    with rows().open() as run:
+        list(run)
+        return run.stats
 
 
 def use_missing_extra():
@@ -154,6 +160,30 @@ CASES = ERRORS | {
 }
 
 
+def full_config(id, extension, options):
+    options = calls.listed(Given(), extension) | options | {"on_error": "skip"}
+    del options["name"]
+    return config(id, "gs://data/a", **options | (calls.BUCKET if "gcs" in id else {}))
+
+
+CASES_1_1 = CASES | {
+    **{
+        f"{id} config, every option": full_config(id, *options)
+        for format, options in calls.FORMATS.items()
+        for id in (format, f"gcs-{format}")
+    },
+    "files config": config("files", "a", allowed_extensions=["png"]),
+    "elk config with slices": config("elk", index="a", slices=2, auth=calls.sign, retries=1),
+    "rest config with a body": config("rest", "http://127.0.0.1:9", method="PUT", idempotent=True),
+    "LinkHeader that carries": lambda: LinkHeader(total="total", carry=["key"]),
+    "NextUrl that carries": lambda: NextUrl("next", has_more="more", carry=["key"]),
+    "Written in parts": lambda: rows().write("{part}.jsonl", rows_per_file=1),
+    "Written to a table": lambda: rows().write_sql("out.db", "t", mode="replace"),
+    "explain": lambda: rows().explain(),
+    "stats": run_stats,
+}
+
+
 def contents(value):
     """What a user can read from a value, in builtins."""
     if isinstance(value, Exception):
@@ -171,6 +201,15 @@ def contents(value):
     if isinstance(value, list):
         return list(map(contents, value))
     return str(value) if isinstance(value, str) else value
+
+
+def holds(now, then):
+    """Equal, except that a class may have gained fields."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(now, list) and isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
 
 
 class Keeping(dfn.Job):
@@ -194,7 +233,8 @@ def waiting(values):
 
 
 def record():
-    values = {name: make() for name, make in CASES.items()}
+    cases = CASES if stored.recording() == "1.0" else CASES_1_1
+    values = {name: make() for name, make in cases.items()}
     # The tuple makes a store pickle even those that equal their JSON.
     items = [{"name": name, "value": value, "tuple": ()} for name, value in values.items()]
     found = {name: (pickle.dumps(value), contents(value)) for name, value in values.items()}
@@ -208,4 +248,4 @@ def record():
 
     assert Keeping("runs.db").run(items).processed == len(items)
     assert Failing("runs.db").run(items).failed == len(items)
-    shutil.copy("runs.db", STORE)
+    stored.keep("runs.db", "objects.db")

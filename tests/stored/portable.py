@@ -45,7 +45,13 @@ def _source_of(f):
 
 def _local_texts(given):
     texts = {os.getcwd(): stored.FOLDER, given.search_url: SEARCH_URL}
-    return {local: general for local, general in texts.items() if local}
+    return {local: stand_in for local, stand_in in texts.items() if local}
+
+
+def general(text, given):
+    for local, stand_in in _local_texts(given).items():
+        text = text.replace(local, stand_in)
+    return text
 
 
 class _Pickler(pickle.Pickler):
@@ -60,20 +66,12 @@ class _Pickler(pickle.Pickler):
             return ("session",)
         if inspect.isfunction(value) and value.__name__ == "<lambda>":
             return "lambda", value.__module__, _source_of(value)
-        for local, general in _local_texts(self.given).items():
-            if kind is str and local in value:
-                return "text", value.replace(local, general)
+        if kind is str and (text := general(value, self.given)) != value:
+            return "text", text
         return None
 
 
-def _moved(module):
-    return module.replace("tests.compatibility", "tests.stored")
-
-
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module, name):
-        return super().find_class(_moved(module), name)
-
     def persistent_load(self, reference):
         match reference:
             case "table", table:
@@ -83,10 +81,10 @@ class _Unpickler(pickle.Unpickler):
             case ("session",):
                 return self.given.session
             case "lambda", module, source:
-                return eval(source, vars(sys.modules[_moved(module)]))
+                return eval(source, vars(sys.modules[module]))
             case "text", text:
-                for local, general in _local_texts(self.given).items():
-                    text = text.replace(general, local)
+                for local, stand_in in _local_texts(self.given).items():
+                    text = text.replace(stand_in, local)
                 return text
 
 

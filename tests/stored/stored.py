@@ -1,34 +1,54 @@
-"""Reading and writing the files that release 1.0 made."""
+"""Reading and writing the files that the releases made."""
 
 import os
 import pickle
+import shutil
 from functools import cache
 from pathlib import Path
 
+import datafun as dfn
+
+#: The commit of each.
+RELEASES = {"1.0": "0a342cd", "1.1": "d5418bb"}
 FIXTURES = Path(__file__).parent.parent / "fixtures" / "release-1.0"
 #: Stands for the working folder, where the release stores an absolute path.
 FOLDER = "/the-working-folder"
 
 
+def folder(release):
+    return FIXTURES.with_name(f"release-{release}")
+
+
+def recording():
+    """The release that `make_fixtures` is running."""
+    release = dfn.__version__.rpartition(".")[0]
+    assert release in RELEASES, "only a release may write fixtures"
+    return release
+
+
+def keep(path, name):
+    shutil.copy(path, folder(recording()) / name)
+
+
 def save(name, entries):
     """Each entry is a pickle of its own, so that one which no longer loads fails alone."""
     pickles = {key: pickle.dumps(value, 5) for key, value in entries.items()}
-    (FIXTURES / f"{name}.pickle").write_bytes(pickle.dumps(pickles, 5))
+    (folder(recording()) / f"{name}.pickle").write_bytes(pickle.dumps(pickles, 5))
 
 
 @cache
-def _pickles(name):
-    return pickle.loads((FIXTURES / f"{name}.pickle").read_bytes())
+def _pickles(name, release):
+    return pickle.loads((folder(release) / f"{name}.pickle").read_bytes())
 
 
-def load(name, key):
-    return pickle.loads(_pickles(name)[key])
+def load(name, key, release="1.0"):
+    return pickle.loads(_pickles(name, release)[key])
 
 
-def files_in(folder):
+def files_in(top):
     """The bytes of each file below a folder, hidden ones too."""
-    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    paths = sorted(path for path in Path(top).rglob("*") if path.is_file())
+    return {path.relative_to(top).as_posix(): path.read_bytes() for path in paths}
 
 
 def put_files(files):

@@ -6,12 +6,11 @@ import re
 import shutil
 import subprocess
 import sys
-from functools import cache
 
 import pytest
 
 import datafun as dfn
-from tests.stored import chains, datasets, datasets_2, inputs, portable, stored
+from tests.stored import chains, datasets, inputs, portable, stored
 from tests.stored.chains import Given
 from tests.stored.datasets import behaviour, part, with_steps
 
@@ -31,13 +30,8 @@ def among_parts():
     stored.put_files({name: text for name, text in inputs.text_files().items() if "four" in name})
 
 
-@cache
-def _second_format():
-    return pickle.loads(datasets_2.FIXTURE.read_bytes())
-
-
 def entry(format, name):
-    return stored.load("datasets", name) if format == 1 else _second_format()[name]
+    return stored.load("datasets", name, "1.0" if format == 1 else "1.1")
 
 
 def unpickled(name, given, format=1):
@@ -96,12 +90,6 @@ class TestStoredPickles:
         assert type(held) is type(make())
         assert ask(pickle.loads(pickle.dumps(held))) == then
         assert ask(held) == then
-
-
-@pytest.mark.parametrize("name", datasets_2.LATER)
-def test_a_pickle_of_what_came_after_the_release(name):
-    datasets_2.put_later_inputs()
-    check(2, name, Given())
 
 
 @pytest.mark.usefixtures("among_inputs")

@@ -10,19 +10,10 @@ import datafun as dfn
 from tests.stored import objects, stored
 
 
-def holds(now, then):
-    """Equal, except that a class may have gained fields."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
-    if isinstance(now, list) and isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
-
-
 def check(name, value):
     _, then = stored.load("objects", name)
     now = objects.contents(value)
-    assert holds(now, then), f"{name} is {now}, and was {then}"
+    assert objects.holds(now, then), f"{name} is {now}, and was {then}"
 
 
 def check_all(items):
