@@ -29,7 +29,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.chmod(tempfile.tempdir, 0o1777)  # as /tmp is, for servers that run as other users
     atexit.register(shutil.rmtree, tempfile.tempdir, ignore_errors=True)
 
-collect_ignore_glob = ["datafun/*/torch_*.py"]  # they import torch, and have no examples
+# They import torch, which `make test` does not install, and have no examples.
+collect_ignore_glob = ["datafun/*/torch_*.py", "tests/*/train.py"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
