@@ -9,7 +9,8 @@ __version__ = "1.1.0"
 # The public names. Each is imported on first use, so that a program pays only for what it touches.
 if TYPE_CHECKING:
     from datafun import paginate as paginate
-    from datafun.dataset import Config as Config, Dataset as Dataset, DatasetSource as DatasetSource
+    from datafun.dataset import Dataset as Dataset, DatasetSource as DatasetSource
+    from datafun.engine.config import Config as Config
     from datafun.engine.failures import Failure as Failure
     from datafun.engine.messages import (
         EndOfStream as EndOfStream,

@@ -8,7 +8,8 @@ from inspect import Parameter, signature
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Unpack, overload
 
-from datafun.dataset import Config, Dataset, DatasetSource
+from datafun.dataset import Dataset, DatasetSource
+from datafun.engine.config import Config
 from datafun.errors import NoFilesError, UnrecognizedDatasetError
 from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.sources import table

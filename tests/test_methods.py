@@ -1,40 +1,8 @@
-"""A program imports only the methods, sources and formats that it uses, and cannot tell."""
-
-import ast
-import inspect
+"""`Dataset` and the tables of ids are ordinary objects, from a program's first line."""
 
 import pytest
 
-import datafun as dfn
-from datafun.methods import FAMILIES
-from datafun.util.late_imports import imported
-from tests.helpers import ROOT, put, python
-
-
-@pytest.mark.parametrize("place", FAMILIES)
-def test_a_dataset_has_every_method_of_a_family(place):
-    family = imported(f"datafun.{place}")
-    for name, method in inspect.getmembers(family, inspect.isfunction):
-        if name in vars(family):
-            assert getattr(dfn.Dataset, name) is method
-    assert set(FAMILIES[place]) <= vars(family).keys()
-
-
-def test_type_checkers_see_the_same_families():
-    source = ast.parse((ROOT / "datafun" / "methods.py").read_text())
-    *imports, methods = next(node for node in source.body if isinstance(node, ast.If)).body
-    places = {f"{line.module}:{line.names[0].name}" for line in imports}
-    assert places == {f"datafun.{place}" for place in FAMILIES}
-    assert {base.value.id for base in methods.bases} == {line.names[0].name for line in imports}
-
-
-def test_reading_a_file_imports_no_other_operator_service_or_format():
-    put("a.jsonl", "1\n")
-    code = "import sys, datafun as d; list(d.load('a.jsonl').map(abs)); print(*sys.modules)"
-    loaded = {".".join(name.split(".")[1:3]) for name in python(code).split() if "datafun" in name}
-    assert "operators.map" in loaded
-    unused = "operators.sort operators.cache sinks sources.gcs sources.rest formats.xlsx display"
-    assert loaded.isdisjoint(unused.split())
+from tests.helpers import python
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.fluent import Fluent, T
+from datafun.engine.fluent import Fluent
 from datafun.operators.map import Map
 from datafun.operators.zip import Zip
 
@@ -40,10 +40,3 @@ def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[Any, Any], "D
         return self._then(Map(f=f, name=f"map_{symbol}"))
 
     return method
-
-
-class ArithmeticMethods(Fluent[T]):
-    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
-    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
-    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)
-    __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", reflected=True)

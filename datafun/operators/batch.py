@@ -6,17 +6,12 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from numbers import Real
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits, Urgency
-from datafun.util import arguments
 from datafun.util.reprs import shorten
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -187,65 +182,3 @@ class Window(Node):
 
     def length(self, before: int | None) -> int | None:
         return None if before is None else max((before - self.size) // self.step + 1, 0)
-
-
-class BatchMethods(Fluent[T]):
-    def batch(
-        self,
-        size: int,
-        drop_last: bool = False,
-        name: str = "batch",
-        *,
-        max_weight: float | None = None,
-        weight: Callable[[Any], float] = len,
-        timeout: float | None = None,
-    ) -> "Dataset[list[T]]":
-        """Gather the elements into lists.
-
-        Args:
-            size: The most elements in a list.
-            drop_last: Whether to leave out the last list if it is not full.
-            name: The step's name in errors, summaries and diagrams.
-            max_weight: End a list before its elements' weights add up to more than this. A heavier
-                element gets a list of its own.
-            weight: A function that gives an element's weight, for `max_weight`.
-            timeout: End a list this many seconds after its first element came.
-
-        Example:
-            >>> dfn.load(range(5)).batch(2).collect()
-            [[0, 1], [2, 3], [4]]
-            >>> dfn.load(["a", "bc", "de", "f"]).batch(10, max_weight=3).collect()
-            [['a', 'bc'], ['de', 'f']]
-        """
-        size = arguments.integer("size", size, 1)
-        drop_last = arguments.flag("drop_last", drop_last, "To name the step, give name=.")
-        if max_weight is None and weight is not len:
-            raise ValueError("weight does nothing without max_weight. Give both.")
-        if max_weight is None and timeout is None:
-            return self._then(Batch(size=size, drop_last=drop_last, name=name))
-        node = BoundedBatch(
-            size=size,
-            drop_last=drop_last,
-            max_weight=None if max_weight is None else arguments.positive("max_weight", max_weight),
-            weight=arguments.plain_function("weight", weight),
-            timeout=None if timeout is None else arguments.positive("timeout", timeout),
-            name=name,
-        )
-        return self._then(node)
-
-    def window(self, size: int, step: int = 1, name: str = "window") -> "Dataset[tuple[T, ...]]":
-        """Slide a window over the elements, and give each full window as a tuple.
-
-        Args:
-            size: The number of elements in a window.
-            step: How many elements the window moves each time.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load(range(4)).window(3).collect()
-            [(0, 1, 2), (1, 2, 3)]
-            >>> dfn.load(range(5)).window(2, step=2).collect()
-            [(0, 1), (2, 3)]
-        """
-        size, step = arguments.integer("size", size, 1), arguments.integer("step", step, 1)
-        return self._then(Window(size=size, step=step, name=name))

@@ -1,6 +1,6 @@
 """`cast`: fields converted to the types that the user names, where nothing is lost."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -8,12 +8,10 @@ from enum import Enum
 from functools import cached_property
 from math import floor
 from numbers import Number, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from datafun.engine.context import KnownFields
-from datafun.engine.failures import OnError
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.traits import CALLS_SERIALLY
 from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
@@ -21,15 +19,11 @@ from datafun.formats.base import as_setting
 from datafun.formats.csv.cell_types import CellError, TypeOptions, converter, is_built_in
 from datafun.operators.fields import untyped
 from datafun.operators.map import Map
-from datafun.util import arguments
 from datafun.util.cached import PickledUncached
 from datafun.util.field_paths import fields_of, find_all, outer_names, replaced
 from datafun.util.nan import is_missing, is_nan
 from datafun.util.records import Record
 from datafun.util.reprs import function_name, shorten
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 _ANY_TIME = datetime(2000, 10, 10, 10, 10, 10)
 
@@ -169,58 +163,3 @@ class Cast(Map):
 
     def fields_after(self, before: KnownFields) -> KnownFields:
         return untyped(before, self._names)
-
-
-class CastMethods(Fluent[T]):
-    def cast(
-        self,
-        types: Mapping[str, object],
-        name: str = "cast",
-        *,
-        decimal: str = ".",
-        thousands: str | None = None,
-        date_format: str | Mapping[str, str] | None = None,
-        null_values: Collection[str] = (),
-        missing_ok: bool = False,
-        on_error: OnError = "raise",
-    ) -> "Dataset[Record]":
-        """Convert fields to other types.
-
-        Text is read as by the `types` option for CSV files. Other values convert only if nothing is
-        lost: `3.0` becomes an `int`, but `2.5` is an error. `None` stays `None`.
-
-        Args:
-            types: For each field or nested path, one of `int`, `float`, `Decimal`, `bool`, `str`,
-                `date` and `datetime`, or any function that takes the value.
-            name: The step's name in errors, summaries and diagrams.
-            decimal: The decimal mark in numbers that are written as text.
-            thousands: The mark between their thousands, if they have one.
-            date_format: A `strptime` format, or a dict with one for each field. By default, dates
-                must be in ISO format.
-            null_values: Texts that mean `None` in these fields, such as `["n/a"]`.
-            missing_ok: Whether to pass over a field that a record lacks, and not raise.
-            on_error: What to do with an element that fails: "raise" (the default), "skip" it and
-                warn at the end, or a function that takes a `Failure`, such as a `DeadLetters`.
-
-        Example:
-            >>> from datetime import date
-            >>> dfn.load([{"day": "2024-01-15", "n": 3.0}]).cast({"day": date, "n": int}).collect()
-            [{'day': datetime.date(2024, 1, 15), 'n': 3}]
-            >>> rents = dfn.load([{"rent": "1.250,50"}])
-            >>> rents.cast({"rent": float}, decimal=",", thousands=".").collect()
-            [{'rent': 1250.5}]
-        """
-        if not isinstance(types, Mapping):
-            raise TypeError(f'types must be like {{"amount": float}}, not {shorten(types)}')
-        if types:
-            arguments.names("The fields of types", types)
-        options = TypeOptions(
-            types=dict(types),
-            decimal=decimal,
-            thousands=thousands,
-            date_format=date_format,
-            null_values=null_values,
-        )
-        options.check_types()
-        caster = _Caster(options, arguments.flag("missing_ok", missing_ok))
-        return self._then(Cast(f=caster, on_error=arguments.error_policy(on_error), name=name))

@@ -3,21 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.util.counting import Counted
 from datafun.util.origins import Origin
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
-U = TypeVar("U")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -97,22 +91,3 @@ class _SequenceCursor(Cursor):
         current = self._pass
         within = current.fraction() if current else None
         return (self._round + (within or 0)) / self._rounds if self._rounds else None
-
-
-class ConcatMethods(Fluent[T]):
-    def concat(self, *others: Iterable[U], name: str = "concat") -> "Dataset[T | U]":
-        """Give this dataset's elements, and then those of each other one.
-
-        Args:
-            *others: Datasets or other iterables.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load([1, 2]).concat(dfn.load([3]), [4, 5]).collect()
-            [1, 2, 3, 4, 5]
-        """
-        source, first = self._plan.source, (self._plan,)
-        # Flat, so that a loop may add thousands.
-        flat = isinstance(source, Concat) and source.name == name and not self._plan.nodes
-        plans = (self._plan_of("Each argument of concat", other) for other in others)
-        return self._from(Concat(inputs=(*(source.inputs if flat else first), *plans), name=name))

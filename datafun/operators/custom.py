@@ -1,25 +1,16 @@
 """Users' own steps: `DatasetNode`, `then` and `pipe`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, is_dataclass
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
-from datafun.engine.steps import Attributes, Block, Node, grouped
+from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import Traits
-from datafun.serialize.attributes import plain_attributes
 from datafun.serialize.former_names import former_names
-from datafun.util import arguments
-from datafun.util.reprs import FunctionName, function_text, shorten
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
-U = TypeVar("U")
-P = ParamSpec("P")
+from datafun.util.reprs import shorten
 
 
 class DatasetNode(ABC):
@@ -197,62 +188,6 @@ class UserNode(Node):
         last = list(state.last)
         state.last = iter(last)
         return {"state": None, "done": state.done, "last": last}
-
-
-class CustomMethods(Fluent[T]):
-    def then(self, node: DatasetNode, name: str | None = None) -> "Dataset[Any]":
-        """Add a step of your own, written as a `DatasetNode`.
-
-        Args:
-            node: An instance of a subclass of `DatasetNode`.
-            name: The step's name in errors, summaries and diagrams. By default, the node's class
-                name.
-
-        Example:
-            >>> class Double(dfn.DatasetNode):
-            ...     def compute(self, stream, state):
-            ...         return dfn.Stream(stream.data * 2)
-            >>> dfn.load([1, 2]).then(Double()).collect()
-            [2, 4]
-        """
-        if not isinstance(node, DatasetNode):
-            raise TypeError(
-                f"node must be an instance of a DatasetNode subclass, not {shorten(node)}. "
-                "For a function, use map or pipe."
-            )
-        attributes = Attributes(plain_attributes(node), are_binding=is_dataclass(node))
-        name = name or type(node).__name__
-        return self._then(UserNode(node=node, node_attributes=attributes, name=name))
-
-    def pipe(
-        self,
-        f: Callable[Concatenate["Dataset[T]", P], "Dataset[U]"],
-        /,
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> "Dataset[U]":
-        """Apply a function that takes a dataset and returns one, to reuse a series of steps.
-
-        Summaries and diagrams group the steps that it adds under the function's name.
-
-        Args:
-            f: The function. It is called at once, as `f(dataset, *args, **kwargs)`.
-            *args: More arguments for `f`.
-            **kwargs: Keyword arguments for `f`.
-
-        Example:
-            >>> def scaled(ds, by):
-            ...     return ds.filter(bool).map(lambda n: n * by)
-            >>> dfn.load([0, 1, 2]).pipe(scaled, by=10).collect()
-            [10, 20]
-        """
-        with grouped(FunctionName(arguments.function("f", f))):
-            result = f(self, *args, **kwargs)  # type: ignore[arg-type]
-        if not isinstance(result, Fluent):
-            raise TypeError(
-                f"pipe needs {function_text(f)} to return a dataset, not {shorten(result)}"
-            )
-        return result
 
 
 if not TYPE_CHECKING:

@@ -1,12 +1,10 @@
 """One record to several: `explode`, for the items of a list, and `unpivot`, for some fields."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import KnownFields, StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.narrowed import Recall, overlaid
 from datafun.engine.traits import PER_ELEMENT
 from datafun.engine.wanted import Needs, union
@@ -14,14 +12,10 @@ from datafun.errors import DataError
 from datafun.formats.frames import elements_of
 from datafun.operators.fields import recalled, untyped
 from datafun.operators.map import FlatMap
-from datafun.util import arguments
 from datafun.util.field_paths import fields_of, find_all, outer_names, replaced, without
 from datafun.util.nan import is_nan
 from datafun.util.records import Record
 from datafun.util.reprs import listing, shorten
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -112,51 +106,3 @@ def _unpivot(fields: tuple[str, ...], name_to: str, value_to: str, record: Any) 
         raise DataError(f"The record has a field {taken} already. Give name_to= or value_to=.")
     pairs = zip(fields, values, strict=True)
     return [{**kept, name_to: name, value_to: value} for name, value in pairs]
-
-
-class ExplodeMethods(Fluent[T]):
-    def explode(
-        self, field: str, keep_empty: bool = False, name: str = "explode"
-    ) -> "Dataset[Record]":
-        """Turn a record that holds a list into one record for each item of the list.
-
-        Args:
-            field: The field or nested path that holds a list, a tuple or an array. In each new
-                record it holds one item.
-            keep_empty: Whether an empty list or `None` gives one record with `None` in that field.
-                By default it gives no record.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load([{"id": 1, "tags": ["a", "b"]}]).explode("tags").collect()
-            [{'id': 1, 'tags': 'a'}, {'id': 1, 'tags': 'b'}]
-        """
-        if not isinstance(field, str):
-            raise TypeError(f"field must be one name, not {shorten(field)}. Explode each in turn.")
-        keep_empty = arguments.flag("keep_empty", keep_empty, "Explode each field in turn.")
-        f = partial(_explode, field, keep_empty)
-        return self._then(Explode(f=f, fields=(field,), keep_empty=keep_empty, name=name))
-
-    def unpivot(
-        self,
-        fields: Sequence[str],
-        name_to: str = "name",
-        value_to: str = "value",
-        name: str = "unpivot",
-    ) -> "Dataset[Record]":
-        """Turn a wide record into several long ones, one for each of the given fields.
-
-        Args:
-            fields: The fields to turn into records. The other fields are repeated in each.
-            name_to: The new field that holds the old field's name.
-            value_to: The new field that holds its value.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load([{"shop": "a", "q1": 5, "q2": 7}]).unpivot(["q1", "q2"]).collect()
-            [{'shop': 'a', 'name': 'q1', 'value': 5}, {'shop': 'a', 'name': 'q2', 'value': 7}]
-        """
-        names = arguments.names("fields", fields)
-        arguments.names("name_to and value_to", [name_to, value_to])
-        f = partial(_unpivot, names, name_to, value_to)
-        return self._then(Unpivot(f=f, fields=names, made=(name_to, value_to), name=name))

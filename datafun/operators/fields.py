@@ -1,14 +1,13 @@
 """Steps that reshape dict records. Each makes new dicts."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from types import CoroutineType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import KnownFields
 from datafun.engine.field_use import fields_used
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.narrowed import Recall
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT
@@ -29,11 +28,8 @@ from datafun.util.field_paths import (
     without,
 )
 from datafun.util.records import Record
-from datafun.util.reprs import listing, shorten
+from datafun.util.reprs import listing
 from datafun.util.snapshots import IMMUTABLE, snapshot
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 _KEEPS_VALUES = replace(PER_ELEMENT, keeps_values=True)
 _RESHAPES = replace(_KEEPS_VALUES, passes_records=True, reshapes=True)
@@ -232,90 +228,3 @@ def _assign(functions: dict[str, Callable[[Any], Any]], record: Any) -> Record:
 
 def _field_names(given: tuple[Any, ...]) -> tuple[str, ...]:
     return arguments.names("fields", given[0] if len(given) == 1 else given)
-
-
-class FieldMethods(Fluent[T]):
-    def select(
-        self, *fields: str, name: str = "select", missing_ok: bool = False
-    ) -> "Dataset[Record]":
-        """Keep only the given fields of each record, in the given order.
-
-        Args:
-            *fields: Names of fields, or nested paths such as "buyer.name". A nested value is named
-                by its path in the result.
-            name: The step's name in errors, summaries and diagrams.
-            missing_ok: Whether a field that a record lacks becomes `None`. By default it raises a
-                `MissingFieldError`.
-
-        Example:
-            >>> dfn.load([{"a": 1, "b": {"c": 2}, "d": 3}]).select("b.c", "a").collect()
-            [{'b.c': 2, 'a': 1}]
-        """
-        names, missing_ok = _field_names(fields), arguments.flag("missing_ok", missing_ok)
-        if missing_ok or any(map(is_path, names)):
-            f = partial(_select_any, names, missing_ok)
-        else:
-            f = partial(_select, names)
-        return self._then(Select(f=f, missing_ok=missing_ok, name=name))
-
-    def drop(self, *fields: str, name: str = "drop", missing_ok: bool = False) -> "Dataset[Record]":
-        """Remove the given fields from each record.
-
-        Args:
-            *fields: Names of fields, or nested paths such as "buyer.email".
-            name: The step's name in errors, summaries and diagrams.
-            missing_ok: Whether to pass over a field that a record lacks. By default it raises a
-                `MissingFieldError`.
-
-        Example:
-            >>> dfn.load([{"a": 1, "b": 2}]).drop("b").collect()
-            [{'a': 1}]
-        """
-        f = partial(_drop, _field_names(fields), arguments.flag("missing_ok", missing_ok))
-        return self._then(Drop(f=f, missing_ok=missing_ok, name=name))
-
-    def rename(
-        self, mapping: Mapping[str, str], name: str = "rename", *, missing_ok: bool = False
-    ) -> "Dataset[Record]":
-        """Give fields new names.
-
-        A field keeps its place in the record. A nested one moves to the end of the record.
-
-        Args:
-            mapping: The new name for each old name or nested path.
-            name: The step's name in errors, summaries and diagrams.
-            missing_ok: Whether to pass over a field that a record lacks. By default it raises a
-                `MissingFieldError`.
-
-        Example:
-            >>> dfn.load([{"a": 1, "b": 2}]).rename({"a": "c"}).collect()
-            [{'c': 1, 'b': 2}]
-        """
-        if not isinstance(mapping, Mapping):
-            raise TypeError(f'mapping must be like {{"old": "new"}}, not {shorten(mapping)}')
-        if mapping:
-            arguments.names("The new names", mapping.values())
-        f = partial(_rename, dict(mapping), arguments.flag("missing_ok", missing_ok))
-        return self._then(Rename(f=f, missing_ok=missing_ok, name=name))
-
-    def assign(self, /, **functions: Callable[[Any], Any] | object) -> "Dataset[Record]":
-        """Add fields to each record, or replace them.
-
-        The result is a new dict, so the input record is not changed.
-
-        Args:
-            **functions: For each field, a constant or a function that takes the record. A function
-                sees the fields that were assigned before it.
-
-        Example:
-            >>> dfn.load([{"a": 1}]).assign(b=lambda row: row["a"] + 1, source="api").collect()
-            [{'a': 1, 'b': 2, 'source': 'api'}]
-        """
-        for field, given in functions.items():
-            if isinstance(given, Fluent | Iterator):
-                raise TypeError(
-                    f"{field} must be a function or a constant, not {shorten(given)}. To pair "
-                    "records with other values, use zip or enumerate."
-                )
-        made = {field: f if callable(f) else _Constant(f) for field, f in functions.items()}
-        return self._then(Assign(f=partial(_assign, made), name="assign"))

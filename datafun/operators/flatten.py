@@ -3,22 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.traits import PER_ELEMENT
 from datafun.engine.wanted import Everything, Needs
 from datafun.errors import DataError
 from datafun.operators.map import Map
-from datafun.util import arguments
 from datafun.util.field_paths import fields_of
 from datafun.util.records import Record, as_record
 from datafun.util.reprs import shorten
 from datafun.util.snapshots import IMMUTABLE
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 _LEAVES = IMMUTABLE | {list, tuple}
 #: Where dicts serve as maps, there is no end to the names.
@@ -105,27 +99,3 @@ class Flatten(Map):
 
     def needs(self, wanted: Needs) -> Needs:
         return _ALL
-
-
-class FlattenMethods(Fluent[T]):
-    def flatten(
-        self, sep: str = ".", depth: int | None = None, name: str = "flatten"
-    ) -> "Dataset[Record]":
-        """Turn the values in nested dicts into top-level fields.
-
-        Lists and empty dicts stay as they are. It is an error if two values would get the same
-        name. To flatten a dataset of lists, use `flat_map`.
-
-        Args:
-            sep: The text between the parts of a new field's name.
-            depth: How many levels of nesting to remove. By default, all.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load([{"actor": {"login": "ann"}, "tags": ["a"]}]).flatten().collect()
-            [{'actor.login': 'ann', 'tags': ['a']}]
-        """
-        if not isinstance(sep, str) or not sep:
-            raise ValueError(f'sep must be text such as "." or "_", not {shorten(sep)}')
-        flattener = _Flattener(sep, inf if depth is None else arguments.integer("depth", depth))
-        return self._then(Flatten(f=flattener.__call__, sep=sep, depth=depth, name=name))

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from datafun.engine.fluent import Fluent, T
 from datafun.operators.group_by import GroupBy
-from datafun.operators.group_by_measures import Folded, Measure, Named, no_key
+from datafun.operators.group_by_measures import Folded, Measure, Named
 from datafun.operators.map_groups import MapGroups
 from datafun.operators.pivot import pivot_nodes
-from datafun.spill import memory as sizes
 from datafun.util import arguments
-from datafun.util.keys import Key, identity, key_function, key_names
+from datafun.util.keys import Key, identity, key_function
 from datafun.util.records import Record
 from datafun.util.reprs import function_text
 
@@ -162,80 +161,3 @@ class Grouped(Generic[T]):
             self._key, column, value, measure, self._memory, names=(self._name, name)
         )
         return self._dataset._then(cells)._then(rows)
-
-
-class GroupByMethods(Fluent[T]):
-    def group_by(
-        self, key: Key[T], name: str = "group_by", *, memory: str | int = sizes.DEFAULT
-    ) -> Grouped[T]:
-        """Group the elements that have the same key.
-
-        Args:
-            key: A field, a nested path, a tuple of them, or a function of the element.
-            name: The step's name in errors, summaries and diagrams.
-            memory: How much to hold in memory before using temporary files, such as "2GB" or a
-                number of bytes.
-
-        Returns:
-            The groups. Call their `agg`, `aggregate`, `map_groups` or `pivot` to get a dataset.
-
-        Example:
-            >>> sales = dfn.load([{"shop": "a", "amount": 2}, {"shop": "a", "amount": 3}])
-            >>> sales.group_by("shop").agg(n="count", total=("amount", "sum")).collect()
-            [{'shop': 'a', 'n': 2, 'total': 5}]
-        """
-        return Grouped(self, key_function("key", key), sizes.in_bytes(memory), name)
-
-    def agg(self, /, **results: str | tuple[Key[T], Measure]) -> "Dataset[Record]":
-        """Compute counts, sums and other measures over all the elements.
-
-        The measures are "count", "sum", "mean", "min", "max", "first", "last", "list", "nunique",
-        "median", "std", a percentile such as "p95", or a function that takes a list of the values.
-        All of them leave out `None`. To measure each group, call `group_by` first.
-
-        Args:
-            **results: For each field of the result, either "count", for the number of elements, or
-                a pair of a field and a measure. A nested path or a function of the element can
-                stand in for the field.
-
-        Returns:
-            A dataset whose only element is a dict of the results.
-
-        Example:
-            >>> dfn.load([{"n": 2}, {"n": 3}]).agg(rows="count", middle=("n", "median")).collect()
-            [{'rows': 2, 'middle': 2.5}]
-        """
-        return Grouped(self, no_key, sizes.in_bytes(sizes.DEFAULT), "agg").agg(**results)
-
-    def value_counts(
-        self,
-        key: Key[T] | None = None,
-        name: str = "value_counts",
-        *,
-        memory: str | int = sizes.DEFAULT,
-    ) -> "Dataset[Record]":
-        """Count how often each value occurs, and give the most common first.
-
-        Args:
-            key: A field, a nested path, a tuple of them, or a function of the element. By default,
-                the element itself. `None` is counted like any other value.
-            name: The step's name in errors, summaries and diagrams.
-            memory: How much to hold in memory before using temporary files, such as "2GB" or a
-                number of bytes.
-
-        Returns:
-            A dataset with a dict for each value, which holds the key's fields and "count". If the
-            key is not a field, the value is under "key".
-
-        Example:
-            >>> visits = dfn.load([{"town": "Ely"}, {"town": "Hull"}, {"town": "Hull"}])
-            >>> visits.value_counts("town").collect()
-            [{'town': 'Hull', 'count': 2}, {'town': 'Ely', 'count': 1}]
-            >>> dfn.load(["a", "b", "b"]).value_counts().take(1)
-            [{'key': 'b', 'count': 2}]
-        """
-        by, half = key_function("key", key), sizes.in_bytes(memory) // 2 or 1
-        if "count" in (key_names(by) or ()):
-            raise ValueError("The key cannot be 'count', as the result has that field. Rename it.")
-        counts = Grouped(self, by, half, name).agg(count="count")
-        return counts.sort("count", True, name, memory=half)

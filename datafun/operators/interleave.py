@@ -2,13 +2,12 @@
 
 from bisect import bisect
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.pauses import PAUSE
 from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Cursor, Source
@@ -16,13 +15,7 @@ from datafun.engine.traits import Traits
 from datafun.operators.concat import total_length
 from datafun.operators.shuffle import seeded
 from datafun.operators.zip import open_inputs
-from datafun.util import arguments
 from datafun.util.origins import Origin
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
-U = TypeVar("U")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,42 +94,3 @@ class _InterleaveCursor(Cursor):
 
     def locate(self) -> Origin | None:
         return self._passes[self._current].locate()
-
-
-class InterleaveMethods(Fluent[T]):
-    def interleave(
-        self,
-        *others: Iterable[U],
-        weights: Sequence[float] | None = None,
-        seed: int = 0,
-        name: str = "interleave",
-        stop: Literal["all", "first"] = "all",
-    ) -> "Dataset[T | U]":
-        """Mix this dataset with others, taking elements in turn or at random.
-
-        Args:
-            *others: Datasets or other iterables.
-            weights: A positive number for each input, this dataset's first. Each next input is then
-                drawn at random, in proportion to its weight. By default they take turns.
-            seed: The seed for those draws.
-            name: The step's name in errors, summaries and diagrams.
-            stop: "all" goes on until every input is used up. "first" ends as soon as an input has
-                no element for its turn.
-
-        Example:
-            >>> dfn.load([1, 2, 3]).interleave(["a"]).collect()
-            [1, 'a', 2, 3]
-            >>> dfn.load([1, 2, 3]).interleave(["a"], stop="first").collect()
-            [1, 'a', 2]
-        """
-        plans = self._plan, *(self._plan_of("Each argument of interleave", o) for o in others)
-        shares = (
-            None
-            if weights is None
-            else tuple(arguments.positive("Each weight", w) for w in weights)
-        )
-        if shares is not None and len(shares) != len(plans):
-            raise ValueError(f"weights needs {len(plans)} numbers, this dataset's first")
-        seed = arguments.seed(seed)
-        arguments.one_of("stop", stop, ("all", "first"))
-        return self._from(Interleave(inputs=plans, weights=shares, seed=seed, stop=stop, name=name))

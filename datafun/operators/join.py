@@ -3,25 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product, starmap
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.spill.disk_join import usable
-from datafun.util import arguments
 from datafun.util.instants import by_instant
 from datafun.util.key_kinds import KeyKind, kind_of, may_equal, named
-from datafun.util.keys import PLAIN_KEYS, Key, key_function, key_names, settled, without_tensors
+from datafun.util.keys import PLAIN_KEYS, key_names, settled, without_tensors
 from datafun.util.nan import has_nan
 from datafun.util.snapshots import ReuseWatch
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
-U = TypeVar("U")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,46 +91,3 @@ class _JoinCursor(Cursor):
 
 def _kinds(keys: Iterable[Any]) -> set[KeyKind]:
     return {kind_of(key) for key in keys if usable(key) is not None}
-
-
-class JoinMethods(Fluent[T]):
-    def join(
-        self,
-        other: Iterable[U],
-        key_left: Key[T] | None = None,
-        key_right: Key[U] | None = None,
-        key: Key[Any] | None = None,
-        type: Literal["inner", "left", "right", "outer", "full"] = "outer",
-        name: str = "join",
-    ) -> "Dataset[dict[Any, list[T | U]]]":
-        """Gather the rows of two datasets by key, into one dict in memory.
-
-        For a join as in SQL or pandas, which gives a stream of combined rows, use `merge`.
-
-        Args:
-            other: The right side: a dataset or another iterable.
-            key_left: The key of this dataset's rows, if the sides differ. Give `key_right` too.
-            key_right: The key of the rows of `other`.
-            key: The key of both sides: a field, a tuple of fields, or a function of the row.
-            type: Which keys to keep: those on both sides ("inner"), on the "left", on the "right",
-                or on either side ("outer" or "full").
-            name: The step's name in errors, summaries and diagrams.
-
-        Returns:
-            A dataset whose only element is a dict, with a list of rows for each key. The left rows
-            come first in each list, except in a right join.
-
-        Example:
-            >>> dfn.load(["ab", "cd"]).join(["ax"], key=lambda word: word[0]).collect()
-            [{'a': ['ab', 'ax'], 'c': ['cd']}]
-        """
-        arguments.one_of("type", type, ("inner", "left", "right", "outer", "full"))
-        if key is not None and key_left is None and key_right is None:
-            keys = key_function("key", key), key_function("key", key)
-        elif key is None and key_left is not None and key_right is not None:
-            keys = key_function("key_left", key_left), key_function("key_right", key_right)
-        else:
-            kind = TypeError if key is None else ValueError
-            raise kind("join needs either key, or both key_left and key_right")
-        inputs = self._plan, self._plan_of("other", other)
-        return self._from(Join(inputs=inputs, keys=keys, type=type, name=name))

@@ -6,22 +6,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.steps import Block
 from datafun.engine.tables import Table
 from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
 from datafun.errors import RunError
-from datafun.formats.batch_kinds import KINDS, as_kind, result_rows, settled_result
+from datafun.formats.batch_kinds import as_kind, result_rows, settled_result
 from datafun.operators.function_node import FunctionNode
 from datafun.operators.gathering import Gatherer, InputBatch, InputSlice
-from datafun.runtime.concurrent.options import CallOptions, Calls
+from datafun.runtime.concurrent.options import Calls
 from datafun.runtime.concurrent.workers import FunctionWorker, error_of
-from datafun.util import arguments
 from datafun.util.coroutines import is_async, refuse
 from datafun.util.origins import Locate, Place
 from datafun.util.snapshots import snapshot
@@ -35,9 +33,6 @@ from datafun.workers.read_ahead import (
     ReadAhead,
 )
 from datafun.workers.worker import Pool, Ticket
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 _BATCHES_PER_WORKER = 2
 
@@ -231,58 +226,3 @@ class MapBatches(FunctionNode):
 
     def save(self, state: _UnderWay, context: StepContext) -> Any:
         return {"gathered": state.gatherer.save(), "held": save_held(state.queue, context.scope)}
-
-
-class MapBatchesMethods(Fluent[T]):
-    def map_batches(
-        self,
-        f: Callable[[Any], Any],
-        size: int = 1024,
-        *,
-        format: Literal["rows", "columns", "numpy", "arrow", "pandas"] = "rows",
-        name: str = "map_batches",
-        **options: Unpack[CallOptions],
-    ) -> "Dataset[Any]":
-        """Call a function on many elements at once, and pass on the rows that it returns.
-
-        Use it for a model, a tokenizer or vectorised code. `retries`, `timeout` and `rate` count
-        calls, each of which takes a whole batch.
-
-        Args:
-            f: A function that takes a batch. It may return a batch in any of the formats, with any
-                number of rows. It may be an `async def`.
-            size: The most elements in a batch.
-            format: What `f` takes: "rows" (a list of the elements), "columns" (a dict of lists),
-                "numpy" (a dict of arrays, or one array if the elements are not records), "arrow" (a
-                `pyarrow.Table`) or "pandas" (a DataFrame).
-            name: The step's name in errors, summaries and diagrams.
-            on_error: "raise" (the default), "skip", or a function that takes a `Failure`. With the
-                last two, a failed batch is tried again one element at a time, and only those that
-                fail alone are left out.
-            retries: How many more times to call `f` after an error, with growing waits. Default 0.
-            retry_on: Which errors to retry: an exception class, a tuple of them, or a function that
-                takes the error and returns true to retry. By default, all.
-            timeout: The seconds that one try may take before it counts as a `TimeoutError`. A call
-                on a thread cannot be stopped, and goes on in the background.
-            rate: The most calls per second, over all workers and counting retries.
-            workers: How many calls to make at once. An `async def` runs on an event loop.
-            using: Where the workers run: "threads" (the default), for functions that wait, or
-                "processes", for functions that keep the CPU busy.
-            executor: A `concurrent.futures.Executor` or Dask `Client` to make the calls on.
-            ordered: Whether workers' results keep the input's order (the default). If false, they
-                come as they finish, and the run cannot be resumed.
-
-        Example:
-            >>> rows = dfn.load([{"n": 1}, {"n": 2}])
-            >>> rows.map_batches(lambda batch: {"m": batch["n"] * 10}, format="numpy").collect()
-            [{'m': 10}, {'m': 20}]
-        """
-        node = MapBatches(
-            f=f,
-            calls=Calls.checked(f, options),
-            size=arguments.integer("size", size, 1),
-            format=arguments.one_of("format", format, KINDS),
-            on_error=options.get("on_error", "raise"),
-            name=name,
-        )
-        return self._then(node)

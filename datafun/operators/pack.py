@@ -3,19 +3,14 @@
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
-from datafun.util import arguments
 from datafun.util.field_paths import ABSENT, missing_field, outer_names, value_of
 from datafun.util.reprs import listing, shorten
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass
@@ -96,31 +91,3 @@ def _described(value: Any) -> str:
     if getattr(value, "ndim", 0) > 1:
         return f"an array of shape {tuple(value.shape)}. Flatten it first, with map."
     return f"{shorten(value)}. Filter it out, or make it a list."
-
-
-class PackMethods(Fluent[T]):
-    def pack(
-        self, length: int, field: str | None = None, *, drop_last: bool = True, name: str = "pack"
-    ) -> "Dataset[list[Any]]":
-        """Join sequences of tokens end to end, and cut them into lists of one length.
-
-        No separator is added between the sequences.
-
-        Args:
-            length: The number of tokens in each list.
-            field: The field that holds each record's tokens. By default, each element is itself a
-                list or a one-dimensional array of tokens.
-            drop_last: Whether to leave out the tokens at the end that do not fill a list.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load([[1, 2, 3], [4], [5]]).pack(2).collect()
-            [[1, 2], [3, 4]]
-            >>> dfn.load([{"ids": [1, 2, 3]}]).pack(2, "ids", drop_last=False).collect()
-            [[1, 2], [3]]
-        """
-        size = arguments.integer("length", length, 1)
-        if not isinstance(field, str | None):
-            raise TypeError(f"field must be a field's name, not {shorten(field)}")
-        drop_last = arguments.flag("drop_last", drop_last)
-        return self._then(Pack(size=size, field=field, drop_last=drop_last, name=name))

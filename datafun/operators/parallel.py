@@ -2,21 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import Pass
 from datafun.engine.plan import Plan
-from datafun.engine.planner.cut_for_workers import place_earlier_workers, place_workers
 from datafun.engine.steps import Block, Cursor, Node, Source, Step
 from datafun.engine.traits import Traits
 from datafun.errors import warn
-from datafun.util import arguments
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,39 +88,3 @@ def _warn_of_serial_steps(head: Plan, tail: tuple[Node, ...]) -> None:
 
 def _first_serial(steps: Iterable[Step]) -> Step | None:
     return next((step for step in steps if step.traits.calls_serially), None)
-
-
-class ParallelMethods(Fluent[T]):
-    def parallel(
-        self, workers: int | None = None, executor: Any = None, name: str = "parallel"
-    ) -> "Dataset[T]":
-        """Run the earlier steps in worker processes, with the same results in the same order.
-
-        A step that depends on order, such as `limit` or `sort`, runs in the calling process, and so
-        do the steps after it. Results are pickled on their way back, so it helps most when the
-        steps do heavy work or make the data smaller.
-
-        Args:
-            workers: The number of processes. By default, one for each core.
-            executor: A `concurrent.futures.Executor` or Dask `Client` to run the steps on.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load(range(4)).map(lambda n: n * n).parallel(2).collect()
-            [0, 1, 4, 9]
-        """
-        from datafun.workers.process_calls import check_executor
-
-        check_executor(executor)
-        workers = None if workers is None else arguments.integer("workers", workers, 1)
-        plan = self._plan
-        if earlier := place_earlier_workers(plan):
-            first = self._derive(Plan(plan.source, plan.nodes[:earlier]))
-            plan = Plan(first.parallel(workers, executor, name)._plan.source, plan.nodes[earlier:])
-        cut = place_workers(plan)
-        head, tail = Plan(plan.source, plan.nodes[:cut]), plan.nodes[cut:]
-        _warn_of_serial_steps(head, tail)
-        source = Parallel(
-            inputs=(head,), workers=workers, executor=executor, has_tail=bool(tail), name=name
-        )
-        return self._derive(Plan(source, tail))

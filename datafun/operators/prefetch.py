@@ -5,26 +5,21 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.passes import Pass
 from datafun.engine.pauses import PAUSE, PAUSE_SECONDS
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.tally import TallyAhead
 from datafun.engine.traits import Traits, Urgency
-from datafun.util import arguments
 from datafun.util.origins import Origin
 from datafun.util.snapshots import ReuseWatch
 from datafun.workers.read_ahead import ReadAhead
 from datafun.workers.reader_thread import ReaderThread
 from datafun.workers.workplace import Workplace
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 _CHUNKS = 16
 
@@ -115,18 +110,3 @@ class _PrefetchCursor(Cursor):
 
     def fraction(self) -> float | None:
         return self._pass.fraction()
-
-
-class PrefetchMethods(Fluent[T]):
-    def prefetch(self, n: int, name: str = "prefetch") -> "Dataset[T]":
-        """Run the earlier steps on a background thread, so that elements are ready when needed.
-
-        Args:
-            n: The most elements to read ahead.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load(range(3)).prefetch(2).collect()
-            [0, 1, 2]
-        """
-        return self._from(Prefetch(inputs=(self._plan,), n=arguments.integer("n", n, 1), name=name))

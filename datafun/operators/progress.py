@@ -1,17 +1,13 @@
 """`progress`: a bar for a `for` loop."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.runtime.progress import bar
 from datafun.util.counting import Counted
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 class _Passed:
@@ -52,21 +48,3 @@ class Progress(Node):
 
     def length(self, before: int | None) -> int | None:
         return before
-
-
-class ProgressMethods(Fluent[T]):
-    def progress(self, name: str = "progress") -> "Dataset[T]":
-        """Show a progress bar while the elements are read, as in a `for` loop.
-
-        `collect`, `count` and `write` have a bar of their own, and do not need this step.
-
-        Args:
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> for n in dfn.load(range(2)).progress():
-            ...     print(n)
-            0
-            1
-        """
-        return self._then(Progress(total=self._plan.length(), name=name))

@@ -1,18 +1,13 @@
 """`repeat`: several passes over one dataset."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.seats import Seat
 from datafun.engine.traits import Traits
 from datafun.operators.concat import InSequence
-from datafun.util import arguments
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,24 +48,3 @@ class Repeat(InSequence):
     def length(self) -> int | None:
         once = self.inputs[0].length()
         return None if once is None or self.times is None else once * self.times
-
-
-class RepeatMethods(Fluent[T]):
-    def repeat(self, times: int | None = None, name: str = "repeat") -> "Dataset[T]":
-        """Go through the dataset several times, or without end.
-
-        The earlier steps run again in each round, and a `shuffle` among them gives a new order. An
-        empty dataset stays empty.
-
-        Args:
-            times: The number of rounds. By default, there is no end.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load([1, 2]).repeat(2).collect()
-            [1, 2, 1, 2]
-            >>> dfn.load([1, 2]).repeat().take(5)
-            [1, 2, 1, 2, 1]
-        """
-        times = None if times is None else arguments.integer("times", times)
-        return self._from(Repeat(inputs=(self._plan,), times=times, name=name))

@@ -4,20 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.operators.spilling import Spilling
-from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Spill
 from datafun.spill.leaders import Leaders
-from datafun.util import arguments
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,53 +97,3 @@ class Sample(Spilling):
 
     def length(self, before: int | None) -> int | None:
         return None if before is None else min(before, self.n)
-
-
-class SamplingMethods(Fluent[T]):
-    def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> "Dataset[T]":
-        """Keep a random share of the elements.
-
-        For an exact number of elements, use `sample`.
-
-        Args:
-            p: The probability of keeping each element, from 0 to 1.
-            seed: With a seed, each pass keeps the same elements. With `None`, each pass differs.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load(range(10_000)).sampling(0.5, seed=1).count()
-            5023
-        """
-        if not 0 <= arguments.number("p", p) <= 1:
-            raise ValueError(f"p must be between 0 and 1, not {p}")
-        Random(seed)  # refuses a seed of the wrong type now
-        return self._then(Sampling(p=p, seed=seed, name=name))
-
-    def sample(
-        self,
-        n: int,
-        seed: int | None = 0,
-        name: str = "sample",
-        *,
-        memory: str | int = sizes.DEFAULT,
-    ) -> "Dataset[T]":
-        """Pick a number of elements at random, and keep them in their order.
-
-        It reads the whole input once, and every element has the same chance. For a share of the
-        elements, use `sampling`.
-
-        Args:
-            n: How many to pick. If there are fewer, all are kept.
-            seed: With a seed, each pass picks the same elements. With `None`, each pass differs.
-            name: The step's name in errors, summaries and diagrams.
-            memory: How much to hold in memory before using temporary files, such as "2GB" or a
-                number of bytes.
-
-        Example:
-            >>> dfn.load(range(1000)).sample(3).count()
-            3
-        """
-        if isinstance(n, float) and 0 < n < 1:
-            raise TypeError(f"n must be a whole number, not {n}. For a share, use sampling({n}).")
-        n, seed = arguments.integer("n", n), None if seed is None else arguments.seed(seed)
-        return self._then(Sample(n=n, seed=seed, memory=sizes.in_bytes(memory), name=name))

@@ -1,17 +1,12 @@
 """`shard`: one of several disjoint parts, which together are complete."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.seats import Deal
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
-from datafun.util import arguments
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass
@@ -118,29 +113,3 @@ def loader_shards(deal: Deal, is_made: bool) -> tuple[LoaderShard, ...]:
         for count, index, is_of_ranks in levels
         if count > 1
     )
-
-
-class ShardMethods(Fluent[T]):
-    def shard(
-        self, count: int, index: int, name: str = "shard", *, by_element: bool = False
-    ) -> "Dataset[T]":
-        """Keep one of several shares of the data, so that machines or processes can divide it.
-
-        Each element is in exactly one shard. If the source has enough partitions (files, or pieces
-        of files), and the earlier steps work on one element at a time, each shard reads only its
-        own partitions. Otherwise each reads everything and keeps `[index::count]`.
-
-        Args:
-            count: The number of shards.
-            index: Which shard to keep, counted from 0.
-            name: The step's name in errors, summaries and diagrams.
-            by_element: Whether to always keep `[index::count]`, and never divide by partition.
-
-        Example:
-            >>> dfn.load(range(7)).shard(3, 1).collect()
-            [1, 4]
-        """
-        count, index = arguments.integer("count", count, 1), arguments.integer("index", index)
-        if index >= count:
-            raise ValueError(f"index counts from 0, so it must be below {count}, not {index}")
-        return self._then(Shard(count=count, index=index, by_element=bool(by_element), name=name))

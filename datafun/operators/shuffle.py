@@ -3,20 +3,14 @@
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from random import Random
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.operators.spilling import Spilling
-from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
-from datafun.util import arguments
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 _SHUFFLES = Traits(
     passes_records=True,
@@ -129,37 +123,3 @@ class FullShuffle(Spilling):
 
     def length(self, before: int | None) -> int | None:
         return before
-
-
-class ShuffleMethods(Fluent[T]):
-    def shuffle(
-        self,
-        buffer: int | None = 10_000,
-        seed: int = 0,
-        name: str = "shuffle",
-        *,
-        memory: str | int = sizes.DEFAULT,
-    ) -> "Dataset[T]":
-        """Put the elements in a random order.
-
-        By default it reorders the source's partitions, such as its files, and then mixes the
-        elements in a buffer. That streams, but is not a full shuffle of a large dataset.
-
-        Args:
-            buffer: How many elements to mix at a time. `None` makes a full, uniform shuffle, which
-                reads the whole input first.
-            seed: The same seed gives the same order. Each epoch and each round of `repeat` has an
-                order of its own.
-            name: The step's name in errors, summaries and diagrams.
-            memory: With `buffer=None`, how much to hold in memory before using temporary files,
-                such as "2GB" or a number of bytes.
-
-        Example:
-            >>> dfn.load(range(5)).shuffle(seed=1).collect()
-            [3, 1, 4, 2, 0]
-        """
-        seed, limit = arguments.seed(seed), sizes.in_bytes(memory)
-        if buffer is None:
-            return self._then(FullShuffle(seed=seed, memory=limit, name=name))
-        size = arguments.integer("buffer", buffer, 1)
-        return self._then(Shuffle(buffer=size, seed=seed, name=name))

@@ -2,16 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
-from datafun.util import arguments
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass
@@ -101,46 +96,3 @@ class Enumerate(Counting):
 
     def length(self, before: int | None) -> int | None:
         return before
-
-
-class SliceMethods(Fluent[T]):
-    def limit(self, n: int, name: str = "limit") -> "Dataset[T]":
-        """Keep the first elements, and read no further.
-
-        It returns a dataset, where `take` returns a list.
-
-        Args:
-            n: How many elements to keep.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load(range(100)).limit(2).collect()
-            [0, 1]
-        """
-        return self._then(Limit(n=arguments.integer("n", n), name=name))
-
-    def skip(self, n: int, name: str = "skip") -> "Dataset[T]":
-        """Leave out the first elements.
-
-        Args:
-            n: How many elements to leave out.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load(range(4)).skip(2).collect()
-            [2, 3]
-        """
-        return self._then(SkipFirst(n=arguments.integer("n", n), name=name))
-
-    def enumerate(self, start: int = 0, name: str = "enumerate") -> "Dataset[tuple[int, T]]":
-        """Number the elements, giving `(number, element)` pairs.
-
-        Args:
-            start: The first element's number.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load(["a", "b"]).enumerate(1).collect()
-            [(1, 'a'), (2, 'b')]
-        """
-        return self._then(Enumerate(first=arguments.integer("start", start, -(2**63)), name=name))

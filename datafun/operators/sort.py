@@ -1,27 +1,22 @@
 """`sort`: stable, and on disk past its memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
 from datafun.operators.sort_order import PLACE_NULLS, Order, orderable
 from datafun.operators.spilling import Spilling, warn_of_numerals
-from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Sorter
 from datafun.spill.leaders import Leaders
-from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names
+from datafun.util.keys import PLAIN_KEYS, identity, key_names
 from datafun.util.reprs import function_text
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 _SECOND = itemgetter(1)
 _KEYS_LOOKED_AT = 100
@@ -108,39 +103,3 @@ class Sort(Spilling):
 
     def length(self, before: int | None) -> int | None:
         return before
-
-
-class SortMethods(Fluent[T]):
-    def sort(
-        self,
-        by: Key[T] | None = None,
-        reverse: bool | Sequence[bool] = False,
-        name: str = "sort",
-        *,
-        nulls: Literal["first", "last"] | None = None,
-        memory: str | int = sizes.DEFAULT,
-    ) -> "Dataset[T]":
-        """Sort the elements, even if they do not fit in memory.
-
-        Elements with equal keys keep their order.
-
-        Args:
-            by: A field, a nested path, a tuple of them, or a function of the element. By default,
-                the element itself.
-            reverse: Whether the largest comes first. Give a tuple, such as `(False, True)`, for a
-                direction for each part of the key.
-            name: The step's name in errors, summaries and diagrams.
-            nulls: Whether `None` and NaN go "first" or "last", whatever the direction. By default
-                they are an error.
-            memory: How much to hold in memory before using temporary files, such as "2GB" or a
-                number of bytes.
-
-        Example:
-            >>> dfn.load([1, 3, 2]).sort(reverse=True).collect()
-            [3, 2, 1]
-            >>> dfn.load([{"n": None}, {"n": 2}, {"n": 1}]).sort("n", nulls="last").collect()
-            [{'n': 1}, {'n': 2}, {'n': None}]
-        """
-        key, limit = key_function("by", by), sizes.in_bytes(memory)
-        order = Order.checked(key, reverse, nulls)
-        return self._then(Sort(by=key, order=order, memory=limit, name=name))

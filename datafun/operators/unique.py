@@ -3,26 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
 from datafun.operators.spilling import Spilling, Streaming, StreamingState, WaitingInput
 from datafun.operators.stray_field import stray_fields, warning_of_field
-from datafun.spill import memory as sizes
 from datafun.spill.external_sort import Spill, Tape, check_survives
 from datafun.spill.first_places import FirstPlaces, LastPlaces
 from datafun.spill.memory import Budget
-from datafun.util import arguments
-from datafun.util.keys import PLAIN_KEYS, Key, identity, key_function, key_names, settled
+from datafun.util.keys import PLAIN_KEYS, identity, key_names, settled
 from datafun.util.reprs import function_text
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -178,37 +172,3 @@ def _at_places(elements: Iterable[Any], find_places: Callable[[], Iterator[int]]
         if place == wanted:
             yield element
             wanted = next(places, None)
-
-
-class UniqueMethods(Fluent[T]):
-    def unique(
-        self,
-        by: Key[T] | None = None,
-        name: str = "unique",
-        *,
-        keep: Literal["first", "last"] = "first",
-        memory: str | int = sizes.DEFAULT,
-    ) -> "Dataset[T]":
-        """Remove duplicates, keeping one element for each key.
-
-        The elements that are kept stay in their order. With `keep="last"`, or once the keys outgrow
-        `memory`, they come only after the whole input is read.
-
-        Args:
-            by: A field, a nested path, a tuple of them, or a function of the element. By default,
-                the element itself, which may be a dict or a list.
-            name: The step's name in errors, summaries and diagrams.
-            keep: Whether to keep the "first" or the "last" element with each key.
-            memory: How much to hold in memory before using temporary files, such as "2GB" or a
-                number of bytes.
-
-        Example:
-            >>> dfn.load([3, 1, 3, 2]).unique().collect()
-            [3, 1, 2]
-            >>> changes = dfn.load([{"id": 1, "state": "open"}, {"id": 1, "state": "paid"}])
-            >>> changes.unique("id", keep="last").collect()
-            [{'id': 1, 'state': 'paid'}]
-        """
-        arguments.one_of("keep", keep, ("first", "last"))
-        kind = Unique if keep == "first" else UniqueLast
-        return self._then(kind(by=key_function("by", by), memory=sizes.in_bytes(memory), name=name))

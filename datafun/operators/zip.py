@@ -1,23 +1,16 @@
 """`zip`: datasets side by side."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any
 
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.passes import Pass
 from datafun.engine.pauses import PAUSE
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.util.origins import Origin
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
-U = TypeVar("U")
-V = TypeVar("V")
 
 
 def open_inputs(context: StepContext, saved: Any, scope: Scope) -> list[Pass]:
@@ -113,27 +106,3 @@ class _ZipCursor(Cursor):
 
     def fraction(self) -> float | None:
         return max(filter(None, (side.fraction() for side in self._passes)), default=None)
-
-
-class ZipMethods(Fluent[T]):
-    @overload
-    def zip(self, a: Iterable[U], /, *, name: str = ...) -> "Dataset[tuple[T, U]]": ...
-    @overload
-    def zip(
-        self, a: Iterable[U], b: Iterable[V], /, *, name: str = ...
-    ) -> "Dataset[tuple[T, U, V]]": ...
-    @overload
-    def zip(self, *iterables: Iterable[Any], name: str = ...) -> "Dataset[tuple[Any, ...]]": ...
-    def zip(self, *iterables: Iterable[Any], name: str = "zip") -> "Dataset[Any]":
-        """Make tuples of one element from each input, until the shortest input ends.
-
-        Args:
-            *iterables: Datasets or other iterables. This dataset's element is first in each tuple.
-            name: The step's name in errors, summaries and diagrams.
-
-        Example:
-            >>> dfn.load([1, 2, 3]).zip(["a", "b"]).collect()
-            [(1, 'a'), (2, 'b')]
-        """
-        others = (self._plan_of("Each argument of zip", other) for other in iterables)
-        return self._from(Zip(inputs=(self._plan, *others), name=name))

@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 from weakref import WeakKeyDictionary, finalize
 
 from datafun.engine.context import StepContext, nowhere
-from datafun.engine.fluent import Fluent, T
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import run_scope
 from datafun.engine.plan import Plan
@@ -147,28 +146,3 @@ def _stream_of(plan: Plan) -> Any:
         yield from spool.batches()
 
     return RecordBatchReader.from_batches(spool.schema, batches())
-
-
-class ArrowMethods(Fluent[T]):
-    def to_arrow(self, progress: bool | None = None, *, schema: Any = None) -> Any:
-        """Run the dataset and return its records as a `pyarrow.Table`.
-
-        The columns get the types that `write` would give them. A field that a record lacks is null.
-
-        Args:
-            progress: Whether to show a progress bar. By default, a run of over a second shows one
-                in a terminal or a notebook.
-            schema: Types for some fields, as in `{"price": float}`, or a pyarrow schema. By
-                default, the types are inferred.
-
-        Example:
-            >>> dfn.load([{"n": 1}, {"n": 2.5, "late": "a"}]).to_arrow().to_pydict()
-            {'n': [1.0, 2.5], 'late': [None, 'a']}
-        """
-        tables: list[Any] = []
-        builder = _run(self._plan, tables.append, schema, progress)
-        return builder.joined(tables)
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """A stream's schema comes first, so the records wait in a temporary file for the last."""
-        return _stream_of(self._plan).__arrow_c_stream__(requested_schema)

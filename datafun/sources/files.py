@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
-from datafun.dataset import Config
+from datafun.engine.config import Config
 from datafun.engine.failures import OnError
 from datafun.engine.steps import Source
 from datafun.formats.csv.options import CSVOptions

@@ -10,7 +10,7 @@ from functools import cached_property
 from tempfile import TemporaryFile
 from typing import Any
 
-from datafun.dataset import Config
+from datafun.engine.config import Config
 from datafun.engine.context import KnownFields, Scope, StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source

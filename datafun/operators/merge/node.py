@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
@@ -391,3 +391,6 @@ def _read_slowly(key: Callable[[Any], Any], row: Any) -> Any:
     if not isinstance(key, Fields):
         raise
     return key(row)
+
+
+_HOWS = get_args(How)
