@@ -20,11 +20,11 @@ test: lint
 test-newest:
 	test -x $(NEWEST)/bin/python || micromamba create -qy -p $(abspath $(NEWEST)) -c conda-forge python pip
 	$(NEWEST)/bin/python -m pip install -q -e . hypothesis numpy pytest pytest-timeout pytest-xdist
-	$(NEWEST)/bin/python -m pytest -q tests/narrowing/test_explain.py tests/narrowing/test_same_result.py tests/display/test_lambdas.py
+	$(NEWEST)/bin/python -m pytest -q tests/engine/narrowing/test_explain.py tests/engine/narrowing/test_same_result.py tests/display/test_lambdas.py
 
 # A quick part of the suite, on the lowest version of each package that pyproject.toml allows.
-LOWEST_TESTS := datafun tests/formats/json tests/formats/test_parquet.py tests/sinks/test_drift.py
-LOWEST_TESTS += tests/sources/test_folders.py tests/sources/test_rest.py tests/sources/test_sql.py
+LOWEST_TESTS := datafun tests/formats/json tests/formats/test_parquet.py tests/connectors/files/test_drift.py
+LOWEST_TESTS += tests/connectors/files/test_folders.py tests/connectors/rest/test_rest.py tests/connectors/sql/test_source.py
 
 test-lowest:
 	$(PYTHON) -m venv $(LOWEST)

@@ -30,7 +30,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     atexit.register(shutil.rmtree, tempfile.tempdir, ignore_errors=True)
 
 # They import torch, which `make test` does not install, and have no examples.
-collect_ignore_glob = ["datafun/*/torch_*.py", "tests/*/train.py"]
+collect_ignore_glob = ["datafun/*/torch_*.py", "datafun/*/*/torch_*.py", "tests/*/train.py"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

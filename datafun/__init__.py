@@ -4,11 +4,49 @@ from importlib import import_module as _import_module
 from sys import meta_path as _meta_path
 from typing import TYPE_CHECKING
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 # The public names. Each is imported on first use, so that a program pays only for what it touches.
 if TYPE_CHECKING:
     from datafun import paginate as paginate
+    from datafun.concurrency.branches.branch import Outcome as Outcome
+    from datafun.concurrency.per_worker import per_worker as per_worker
+    from datafun.connectors.dead_letters import DeadLetters as DeadLetters
+    from datafun.connectors.elk.source import (
+        ELKDataset as ELKDataset,
+        ELKDatasetConfig as ELKDatasetConfig,
+    )
+    from datafun.connectors.files.datasets import (
+        CSVDataset as CSVDataset,
+        CSVDatasetConfig as CSVDatasetConfig,
+        JSONDataset as JSONDataset,
+        JSONDatasetConfig as JSONDatasetConfig,
+        JSONLinesDataset as JSONLinesDataset,
+        JSONLinesDatasetConfig as JSONLinesDatasetConfig,
+        ParquetDataset as ParquetDataset,
+        ParquetDatasetConfig as ParquetDatasetConfig,
+        TextDataset as TextDataset,
+        TextDatasetConfig as TextDatasetConfig,
+    )
+    from datafun.connectors.files.gcs import (
+        GCSCSVDataset as GCSCSVDataset,
+        GCSCSVDatasetConfig as GCSCSVDatasetConfig,
+        GCSDataset as GCSDataset,
+        GCSDatasetConfig as GCSDatasetConfig,
+        GCSJSONDataset as GCSJSONDataset,
+        GCSJSONDatasetConfig as GCSJSONDatasetConfig,
+        GCSJSONLinesDataset as GCSJSONLinesDataset,
+        GCSJSONLinesDatasetConfig as GCSJSONLinesDatasetConfig,
+        GCSParquetDataset as GCSParquetDataset,
+        GCSParquetDatasetConfig as GCSParquetDatasetConfig,
+        GCSTextDataset as GCSTextDataset,
+        GCSTextDatasetConfig as GCSTextDatasetConfig,
+    )
+    from datafun.connectors.rest.source import (
+        RESTDataset as RESTDataset,
+        RESTDatasetConfig as RESTDatasetConfig,
+    )
+    from datafun.connectors.sink import Written as Written
     from datafun.dataset import Dataset as Dataset, DatasetSource as DatasetSource
     from datafun.engine.config import Config as Config
     from datafun.engine.failures import Failure as Failure
@@ -19,6 +57,7 @@ if TYPE_CHECKING:
         Stream as Stream,
     )
     from datafun.engine.runs import Run as Run
+    from datafun.engine.workplace import worker_index as worker_index
     from datafun.errors import (
         CheckpointError as CheckpointError,
         DataError as DataError,
@@ -38,47 +77,8 @@ if TYPE_CHECKING:
     from datafun.jobs.signals import Abort as Abort, Skip as Skip, Stop as Stop
     from datafun.operators.custom import DatasetNode as DatasetNode
     from datafun.registry import list_datasets as list_datasets, load as load, register as register
-    from datafun.runtime.branches.branch import Outcome as Outcome
-    from datafun.sinks.base import Written as Written
-    from datafun.sources.dead_letters import DeadLetters as DeadLetters
-    from datafun.sources.elk.source import (
-        ELKDataset as ELKDataset,
-        ELKDatasetConfig as ELKDatasetConfig,
-    )
-    from datafun.sources.files import (
-        CSVDataset as CSVDataset,
-        CSVDatasetConfig as CSVDatasetConfig,
-        JSONDataset as JSONDataset,
-        JSONDatasetConfig as JSONDatasetConfig,
-        JSONLinesDataset as JSONLinesDataset,
-        JSONLinesDatasetConfig as JSONLinesDatasetConfig,
-        ParquetDataset as ParquetDataset,
-        ParquetDatasetConfig as ParquetDatasetConfig,
-        TextDataset as TextDataset,
-        TextDatasetConfig as TextDatasetConfig,
-    )
-    from datafun.sources.gcs import (
-        GCSCSVDataset as GCSCSVDataset,
-        GCSCSVDatasetConfig as GCSCSVDatasetConfig,
-        GCSDataset as GCSDataset,
-        GCSDatasetConfig as GCSDatasetConfig,
-        GCSJSONDataset as GCSJSONDataset,
-        GCSJSONDatasetConfig as GCSJSONDatasetConfig,
-        GCSJSONLinesDataset as GCSJSONLinesDataset,
-        GCSJSONLinesDatasetConfig as GCSJSONLinesDatasetConfig,
-        GCSParquetDataset as GCSParquetDataset,
-        GCSParquetDatasetConfig as GCSParquetDatasetConfig,
-        GCSTextDataset as GCSTextDataset,
-        GCSTextDatasetConfig as GCSTextDatasetConfig,
-    )
     from datafun.sources.iterable import IterableDataset as IterableDataset
-    from datafun.sources.rest.source import (
-        RESTDataset as RESTDataset,
-        RESTDatasetConfig as RESTDatasetConfig,
-    )
     from datafun.sources.table import CONFIGS as CONFIGS, DATASETS as DATASETS
-    from datafun.workers.per_worker import per_worker as per_worker
-    from datafun.workers.workplace import worker_index as worker_index
 else:
     _module_of: dict[str, str] = {}
 
@@ -116,6 +116,6 @@ else:
         def find_spec(name: str, path: object, target: object = None) -> object:
             if not name.startswith("datafun."):
                 return None
-            return _import_module("datafun.serialize.former_names").spec_of(name)
+            return _import_module("datafun.stored.former_names").spec_of(name)
 
     _meta_path.append(_FormerModules)

@@ -38,6 +38,8 @@ from typing import (
     overload,
 )
 
+from datafun.connectors.elk.long_numbers import keeps_long_numbers
+from datafun.connectors.python.source import GeneratedSource, IterableSource
 from datafun.engine import pickled_plans
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.context import StepContext
@@ -48,37 +50,33 @@ from datafun.engine.fluent import Fluent
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import iterate, run_scope
-from datafun.engine.plan import Plan
 from datafun.engine.planner.check import uses_up_input
 from datafun.engine.planner.cut_for_workers import is_portable, place_earlier_workers, place_workers
 from datafun.engine.runs import Checkpointed, Run
-from datafun.engine.steps import Attributes, PipeGroup, Source, grouped, open_groups
+from datafun.engine.steps import Attributes, PipeGroup, Plan, Source, grouped, open_groups
 from datafun.engine.trace import trace
-from datafun.engine.user_sources import GeneratedSource, IterableSource
-from datafun.errors import CheckpointError, RunError, warn
+from datafun.errors import CheckpointError, RunError, require, warn
 from datafun.formats.frames import elements_of, table_source
 from datafun.operators.arithmetic import _arithmetic
 from datafun.operators.custom import DatasetNode
-from datafun.serialize.attributes import plain_attributes
-from datafun.serialize.canonical_keys import canonical
-from datafun.spill import memory as sizes
-from datafun.util import arguments
-from datafun.util.coroutines import is_async
-from datafun.util.counting import Counted
-from datafun.util.extras import require
-from datafun.util.field_paths import is_path
-from datafun.util.keys import Fields, Key, identity, key_function, key_names, tuple_hint
-from datafun.util.long_numbers import keeps_long_numbers
-from datafun.util.records import Record
-from datafun.util.reprs import FunctionName, clip, function_text, shorten
+from datafun.operators.spill import memory as sizes
+from datafun.values import arguments
+from datafun.values.attributes import plain_attributes
+from datafun.values.chunks import Counted
+from datafun.values.coroutines import is_async
+from datafun.values.field_paths import is_path
+from datafun.values.hashes import canonical
+from datafun.values.keys import Fields, Key, identity, key_function, key_names, tuple_hint
+from datafun.values.records import Record
+from datafun.values.reprs import FunctionName, clip, function_text, shorten
 
 if TYPE_CHECKING:
+    from datafun.concurrency.concurrent.options import CallOptions
+    from datafun.connectors.sink import Written
     from datafun.display.diagrams import Diagram
     from datafun.operators.group_by_measures import Measure
     from datafun.operators.grouped import Grouped
     from datafun.operators.merge.node import How
-    from datafun.runtime.concurrent.options import CallOptions
-    from datafun.sinks.base import Written
     from datafun.storage.routing import Path
 
 
@@ -417,9 +415,9 @@ class Dataset(Fluent[T]):
             >>> rows.map_batches(lambda batch: {"m": batch["n"] * 10}, format="numpy").collect()
             [{'m': 10}, {'m': 20}]
         """
+        from datafun.concurrency.concurrent.options import Calls
         from datafun.formats.batch_kinds import KINDS
         from datafun.operators.map_batches import MapBatches
-        from datafun.runtime.concurrent.options import Calls
 
         node = MapBatches(
             f=f,
@@ -819,7 +817,7 @@ class Dataset(Fluent[T]):
             3
         """
         from datafun.operators.sampling import Sample
-        from datafun.spill import memory as sizes
+        from datafun.operators.spill import memory as sizes
 
         if isinstance(n, float) and 0 < n < 1:
             raise TypeError(f"n must be a whole number, not {n}. For a share, use sampling({n}).")
@@ -922,7 +920,7 @@ class Dataset(Fluent[T]):
             [3, 1, 4, 2, 0]
         """
         from datafun.operators.shuffle import FullShuffle, Shuffle
-        from datafun.spill import memory as sizes
+        from datafun.operators.spill import memory as sizes
 
         seed, limit = arguments.seed(seed), sizes.in_bytes(memory)
         if buffer is None:
@@ -962,7 +960,7 @@ class Dataset(Fluent[T]):
         """
         from datafun.operators.sort import Sort
         from datafun.operators.sort_order import Order
-        from datafun.spill import memory as sizes
+        from datafun.operators.spill import memory as sizes
 
         key, limit = key_function("by", by), sizes.in_bytes(memory)
         order = Order.checked(key, reverse, nulls)
@@ -996,8 +994,8 @@ class Dataset(Fluent[T]):
             >>> changes.unique("id", keep="last").collect()
             [{'id': 1, 'state': 'paid'}]
         """
+        from datafun.operators.spill import memory as sizes
         from datafun.operators.unique import Unique, UniqueLast
-        from datafun.spill import memory as sizes
 
         arguments.one_of("keep", keep, ("first", "last"))
         kind = Unique if keep == "first" else UniqueLast
@@ -1176,7 +1174,7 @@ class Dataset(Fluent[T]):
             [{'shop': 'a', 'n': 2, 'total': 5}]
         """
         from datafun.operators.grouped import Grouped
-        from datafun.spill import memory as sizes
+        from datafun.operators.spill import memory as sizes
 
         return Grouped(self, key_function("key", key), sizes.in_bytes(memory), name)
 
@@ -1201,7 +1199,7 @@ class Dataset(Fluent[T]):
         """
         from datafun.operators.group_by_measures import no_key
         from datafun.operators.grouped import Grouped
-        from datafun.spill import memory as sizes
+        from datafun.operators.spill import memory as sizes
 
         return Grouped(self, no_key, sizes.in_bytes(sizes.DEFAULT), "agg").agg(**results)
 
@@ -1233,7 +1231,7 @@ class Dataset(Fluent[T]):
             [{'key': 'b', 'count': 2}]
         """
         from datafun.operators.grouped import Grouped
-        from datafun.spill import memory as sizes
+        from datafun.operators.spill import memory as sizes
 
         by, half = key_function("key", key), sizes.in_bytes(memory) // 2 or 1
         if "count" in (key_names(by) or ()):
@@ -1433,7 +1431,7 @@ class Dataset(Fluent[T]):
         """
         from datafun.operators.merge.node import _HOWS, Merge
         from datafun.operators.merge.validation import VALIDATIONS
-        from datafun.spill import memory as sizes
+        from datafun.operators.spill import memory as sizes
 
         if on is not None and left_on is None and right_on is None:
             left = right = key_function("on", on)
@@ -1602,8 +1600,8 @@ class Dataset(Fluent[T]):
             >>> dfn.load(range(4)).map(lambda n: n * n).parallel(2).collect()
             [0, 1, 4, 9]
         """
+        from datafun.concurrency.process_calls import check_executor
         from datafun.operators.parallel import Parallel, _warn_of_serial_steps
-        from datafun.workers.process_calls import check_executor
 
         check_executor(executor)
         workers = None if workers is None else arguments.integer("workers", workers, 1)
@@ -1684,7 +1682,7 @@ class Dataset(Fluent[T]):
             >>> dfn.load(range(3)).collect()
             [0, 1, 2]
         """
-        from datafun.runtime.progress import watched_pass
+        from datafun.concurrency.progress import watched_pass
 
         elements: list[T] = []
         with watched_pass(self._plan, "collect", progress, elements.__len__) as current:
@@ -1703,8 +1701,8 @@ class Dataset(Fluent[T]):
             >>> dfn.load(range(10)).filter(lambda n: n > 6).count()
             3
         """
-        from datafun.outputs.collect import _Count
-        from datafun.runtime.progress import watched_pass
+        from datafun.concurrency.progress import watched_pass
+        from datafun.operators.count import _Count
 
         in_workers, in_caller = 0, Counted[Any](())
 
@@ -1737,8 +1735,8 @@ class Dataset(Fluent[T]):
             0   Ely  1
             1  Hull  2
         """
+        from datafun.concurrency.progress import watched_pass
         from datafun.formats.pandas_frame import frame_of
-        from datafun.runtime.progress import watched_pass
 
         require("pandas", "pandas")
         rows: list[Any] = []
@@ -1797,23 +1795,23 @@ class Dataset(Fluent[T]):
             >>> list(DataLoader(dataset, batch_size=2))  # doctest: +SKIP
             [tensor([0, 1]), tensor([2, 3])]
         """
-        from datafun.outputs.open import _check_can_even
+        from datafun.integrations.torch.checks import _check_can_even
 
         if even is not None:
             arguments.one_of("even", even, ("drop", "pad"))
             _check_can_even(self._plan, by_rank)
         require("torch", "torch")
-        from datafun.outputs.torch_dataset import TorchDataset
+        from datafun.integrations.torch.torch_dataset import TorchDataset
 
         return TorchDataset(self._plan, by_rank, even)
 
     async def __aiter__(self) -> AsyncGenerator[T, None]:
         import asyncio
 
-        from datafun.outputs.async_iteration import _END
-        from datafun.workers.event_loop import Host, callers_host
-        from datafun.workers.executors import Threads
-        from datafun.workers.reader_thread import JOIN_TIMEOUT
+        from datafun.concurrency.async_iteration import _END
+        from datafun.concurrency.event_loop import Host, callers_host
+        from datafun.concurrency.executors import Threads
+        from datafun.concurrency.reader_thread import JOIN_TIMEOUT
 
         host = Host(asyncio.get_running_loop())
         cancellation = Cancellation(current_cancellation.get())
@@ -1856,9 +1854,9 @@ class Dataset(Fluent[T]):
             >>> dfn.load(range(4)).fork(n=lambda ds: ds.count(), total=sum)
             {'n': 4, 'total': 6}
         """
-        from datafun.runtime.branches.branch import Branch, Route
-        from datafun.runtime.branches.channels import Inbox, Inlet
-        from datafun.runtime.branches.supervisor import Supervisor
+        from datafun.concurrency.branches.branch import Branch, Route
+        from datafun.concurrency.branches.channels import Inbox, Inlet
+        from datafun.concurrency.branches.supervisor import Supervisor
 
         changed = Condition()
         source, branches, inboxes = Branch("input", changed, reads_outcomes=False), [], []
@@ -1887,7 +1885,7 @@ class Dataset(Fluent[T]):
             >>> dfn.load([{"n": 1}, {"n": 2.5, "late": "a"}]).to_arrow().to_pydict()
             {'n': [1.0, 2.5], 'late': [None, 'a']}
         """
-        from datafun.outputs.to_arrow import _run
+        from datafun.integrations.arrow import _run
 
         tables: list[Any] = []
         builder = _run(self._plan, tables.append, schema, progress)
@@ -1895,7 +1893,7 @@ class Dataset(Fluent[T]):
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """A stream's schema comes first, so the records wait in a temporary file for the last."""
-        from datafun.outputs.to_arrow import _stream_of
+        from datafun.integrations.arrow import _stream_of
 
         return _stream_of(self._plan).__arrow_c_stream__(requested_schema)
 
@@ -1910,9 +1908,9 @@ class Dataset(Fluent[T]):
             >>> bag.sum().compute(scheduler="synchronous")
             14
         """
-        from datafun.outputs.to_dask import _partition
-        from datafun.runtime.parallel.task import Portion, WholePartition
-        from datafun.workers.process_calls import shipped
+        from datafun.concurrency.parallel.task import Portion, WholePartition
+        from datafun.concurrency.process_calls import shipped
+        from datafun.integrations.dask import _partition
 
         bag, dask = require("dask.bag", "dask"), require("dask", "dask")
         plan = self._plan
@@ -1992,12 +1990,11 @@ class Dataset(Fluent[T]):
             >>> rows.write("lake/day={day}/{part}.jsonl").paths
             ['lake/day=mon/000000.jsonl', 'lake/day=tue/000000.jsonl']
         """
-        from datafun.outputs.shared_output import sole_writer
-        from datafun.outputs.write import _target
-        from datafun.sinks import driver
-        from datafun.sinks.files import FileSink
-        from datafun.sinks.partition_paths import PartitionPaths
-        from datafun.sinks.resume import ResumableFileSink
+        from datafun.connectors import driver
+        from datafun.connectors.files.partition_paths import PartitionPaths
+        from datafun.connectors.files.resume import ResumableFileSink
+        from datafun.connectors.files.sink import FileSink
+        from datafun.connectors.files.target import _target, sole_writer
         from datafun.storage.routing import path_text
 
         target = _target(
@@ -2074,12 +2071,12 @@ class Dataset(Fluent[T]):
             >>> dfn.load("sql", url="sqlite:///shop.db", query="select * from orders").collect()
             [{'id': 1, 'state': 'paid'}]
         """
-        from datafun.outputs.write_sql import _key, _schema_and_name
-        from datafun.sinks.sql.declared_types import from_schema
-        from datafun.sinks.sql.dialect import TableName
-        from datafun.sinks.sql.sink import write_table
-        from datafun.sinks.sql.table import Options
-        from datafun.storage.database import Database
+        from datafun.connectors.sql.database import Database
+        from datafun.connectors.sql.declared_types import from_schema
+        from datafun.connectors.sql.dialect import TableName
+        from datafun.connectors.sql.sink import write_table
+        from datafun.connectors.sql.table import Options
+        from datafun.connectors.sql.write_options import _key, _schema_and_name
 
         database = Database("url", url)
         arguments.one_of("mode", mode, ("append", "replace", "upsert"))
@@ -2150,11 +2147,11 @@ class Dataset(Fluent[T]):
             >>> books.write_elk("library", id="isbn", host=host).rows  # doctest: +SKIP
             1
         """
-        from datafun.outputs.write_elk import _id_option, _index_name
-        from datafun.sinks import driver
-        from datafun.sinks.elk.resume import ResumableIndexSink
-        from datafun.sinks.elk.sink import IndexSink
-        from datafun.storage.elk_client import Server
+        from datafun.connectors import driver
+        from datafun.connectors.elk.client import Server
+        from datafun.connectors.elk.resume import ResumableIndexSink
+        from datafun.connectors.elk.sink import IndexSink
+        from datafun.connectors.elk.write_options import _id_option, _index_name
 
         connection = SimpleNamespace(
             host=host,

@@ -11,13 +11,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from datafun.connectors.rest.page_signs import (
+    is_odata_option,
+    larger_page_count,
+    larger_total,
+    sign_of_more,
+)
 from datafun.errors import DataError, warn
-from datafun.util import arguments
-from datafun.util.field_paths import ABSENT
-from datafun.util.keys import field_path
-from datafun.util.later_options import LATER
-from datafun.util.page_signs import is_odata_option, larger_page_count, larger_total, sign_of_more
-from datafun.util.reprs import listing, shorten
+from datafun.values import arguments
+from datafun.values.field_paths import ABSENT
+from datafun.values.keys import field_path
+from datafun.values.later_options import LATER
+from datafun.values.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
 

@@ -8,19 +8,19 @@ from inspect import Parameter, signature
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, Unpack, overload
 
+from datafun.connectors.files.find_format import find_format
 from datafun.dataset import Dataset, DatasetSource
 from datafun.engine.config import Config
 from datafun.errors import NoFilesError, UnrecognizedDatasetError
 from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.sources import table
-from datafun.sources.find_format import find_format
 from datafun.sources.iterable import IterableDataset
 from datafun.sources.places import PLACES
 from datafun.storage.gcs.client import GCSOptions
 from datafun.storage.routing import Path, Paths, path_list, scheme, storage_for
 from datafun.storage.zip_archives import is_zip
-from datafun.util import arguments
-from datafun.util.reprs import public_url, shorten
+from datafun.values import arguments
+from datafun.values.reprs import public_url, shorten
 
 if TYPE_CHECKING:
     from typing import overload as overload_for_checkers

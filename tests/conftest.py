@@ -49,7 +49,7 @@ def pytest_itemcollected(item):
 @pytest.fixture(autouse=True)
 def own_home_and_short_waits(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
-    monkeypatch.setattr("datafun.util.retry.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("datafun.concurrency.retry.FIRST_WAIT", 0.001)
 
 
 @pytest.fixture

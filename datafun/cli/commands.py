@@ -11,11 +11,11 @@ from typing import Any
 import datafun as dfn
 from datafun.cli.reading import dataset
 from datafun.cli.streams import DASH, INPUT, OUTPUT, WRITTEN_IN_ORDER, OutputSink, Streams
+from datafun.connectors import driver
 from datafun.display.values import elements_table
 from datafun.errors import DataError, FlowError
 from datafun.formats.registry import format_of, output_format
-from datafun.sinks import driver
-from datafun.util.reprs import public_url
+from datafun.values.reprs import public_url
 
 _READABLE = (*WRITTEN_IN_ORDER, "csv")
 
@@ -122,8 +122,8 @@ def _draw(content: bytes, source: str, target: Path) -> None:
 
 def jobs(given: Namespace, streams: Streams) -> None:
     """Show each job's counts, rate and failures, also during a run."""
+    from datafun.connectors.sql.database import Database
     from datafun.jobs.store import Store
-    from datafun.storage.database import Database
 
     database = Database("STORE", given.store)
     with Store.if_there(database) as store:

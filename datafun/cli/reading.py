@@ -11,13 +11,13 @@ from typing import Any
 
 import datafun as dfn
 from datafun.cli.streams import DASH, INPUT, Streams
+from datafun.connectors.files.find_format import find_format
 from datafun.errors import UnrecognizedDatasetError, warn
 from datafun.formats.registry import FORMATS, format_of, known_extensions
-from datafun.sources.find_format import find_format
 from datafun.storage.globs import MAGIC
 from datafun.storage.routing import scheme, storage_for
 from datafun.storage.zip_archives import is_zip
-from datafun.util.reprs import public_url
+from datafun.values.reprs import public_url
 
 _TYPES = {kind.__name__.lower(): kind for kind in (int, float, bool, str, Decimal, date, datetime)}
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from datafun.connectors.sink import Receipt, Sink, SinkWriter, Written
 from datafun.engine.context import StepContext
 from datafun.formats.base import WriteOptions
 from datafun.formats.registry import FORMATS, Format
-from datafun.sinks.base import Receipt, Sink, SinkWriter, Written
 
 DASH, INPUT, OUTPUT = "-", "standard input", "standard output"
 _DEVICE = "/dev/stdin"

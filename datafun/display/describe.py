@@ -8,8 +8,8 @@ from datafun.display.field_summary import FieldSummary
 from datafun.display.paths import Paths, key_text
 from datafun.display.shapes import shape_text
 from datafun.errors import warn
-from datafun.util.reprs import clip, shorten
-from datafun.util.tabular import Bars, Table, Tabular
+from datafun.values.reprs import clip, shorten
+from datafun.values.tabular import Bars, Table, Tabular
 
 _MOST_FIELDS, _LONGEST_FIGURE = 1000, 24
 _HEADINGS = (

@@ -9,11 +9,10 @@ from html import escape
 from itertools import count, pairwise
 
 from datafun.display.graph_layout import Size, Spot, arrange
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Step
+from datafun.engine.steps import Plan, Step
 from datafun.storage.routing import Path, path_text
-from datafun.util.reprs import clip, shown_name
-from datafun.util.tabular import printable
+from datafun.values.reprs import clip, shown_name
+from datafun.values.tabular import printable
 
 _CHARACTER, _LINE, _PADDING, _MARGIN = 7.9, 18, 12, 8
 _ACCENT = "#4c8edb"

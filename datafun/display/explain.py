@@ -7,13 +7,12 @@ from html import escape
 from datafun.engine.context import Scope
 from datafun.engine.demand import Demand
 from datafun.engine.passes import run_scope
-from datafun.engine.plan import Plan
 from datafun.engine.planner import plan_run
 from datafun.engine.planner.narrow_fields import wanted_of_reducer
 from datafun.engine.planner.physical import PhysicalStep
-from datafun.engine.steps import Source, Step
+from datafun.engine.steps import Plan, Source, Step
 from datafun.engine.wanted import Everything, Wanted
-from datafun.util.reprs import shown_name
+from datafun.values.reprs import shown_name
 
 _INDENT = "    "
 

@@ -14,8 +14,8 @@ from uuid import UUID
 
 from datafun.display.shapes import Shapes, is_array
 from datafun.display.sketches import Distinct, Histogram
-from datafun.util.nan import is_nan
-from datafun.util.reprs import clip
+from datafun.values.nan import is_nan
+from datafun.values.reprs import clip
 
 _MOST_VALUES, _LONGEST_VALUE, _SHOWN = 1000, 100, 3
 _NUMBER = re.compile(r"[-+]?(?:(\d+)|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII)

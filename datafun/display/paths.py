@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
-from datafun.util.records import as_record
-from datafun.util.reprs import shorten
+from datafun.values.records import as_record
+from datafun.values.reprs import shorten
 
 #: The name for an element that is no mapping.
 ELEMENT = "(element)"

@@ -8,9 +8,9 @@ from typing import Any
 from datafun.engine.failures import Failure
 from datafun.engine.meter import Measurement, Meter
 from datafun.engine.passes import Pass, run_scope
-from datafun.engine.plan import Plan
-from datafun.util.reprs import clip
-from datafun.util.tabular import Share, Table, Tabular
+from datafun.engine.steps import Plan
+from datafun.values.reprs import clip
+from datafun.values.tabular import Share, Table, Tabular
 
 
 class Profile(Tabular, list[dict[str, Any]]):

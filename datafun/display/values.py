@@ -11,10 +11,9 @@ from typing import Any, Self
 from datafun.display.paths import ELEMENT, Found, Paths, key_text
 from datafun.display.shapes import Shapes, shape_text
 from datafun.engine.messages import Message, Stream
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Step
-from datafun.util.reprs import shorten, shown_name
-from datafun.util.tabular import Table, Tabular
+from datafun.engine.steps import Plan, Step
+from datafun.values.reprs import shorten, shown_name
+from datafun.values.tabular import Table, Tabular
 
 _MOST_COLUMNS = 50
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from datafun.engine.context import REVISION, Scope, StepContext
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.plan import Plan
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
-from datafun.engine.steps import Step
+from datafun.engine.steps import Plan, Step
 from datafun.errors import CheckpointError, warn
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 FORMAT = 1
 

@@ -13,20 +13,19 @@ from datafun.engine.narrowed import POSITION, Recall, overlaid
 from datafun.engine.reading import Reading
 from datafun.engine.seats import Seat
 from datafun.engine.traits import Urgency
+from datafun.engine.workplace import Workplace
 from datafun.errors import CheckpointError, DataError, RunError, warn
-from datafun.serialize.pickling import dumps_by_name
-from datafun.util.about_record import restate
-from datafun.util.fatal import is_fatal
-from datafun.util.origins import Locate, Origin, Place
-from datafun.util.reprs import describe_error, shorten
-from datafun.workers.workplace import Workplace
+from datafun.values.exceptions import is_fatal, restate
+from datafun.values.origins import Locate, Origin, Place
+from datafun.values.pickling import dumps_by_name
+from datafun.values.reprs import describe_error, shorten
 
 if TYPE_CHECKING:
+    from datafun.concurrency.read_ahead import ReadAhead
     from datafun.engine.meter import Meter
     from datafun.engine.steps import Step
     from datafun.engine.tables import Offer
     from datafun.engine.tally import Tally
-    from datafun.workers.read_ahead import ReadAhead
 
 #: The version of the rules that fix the order of elements, and of the states that steps save.
 REVISION = 2

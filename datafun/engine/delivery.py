@@ -16,8 +16,7 @@ from datafun.engine.demand import Demand
 from datafun.engine.reading import Reading
 
 if TYPE_CHECKING:
-    from datafun.engine.plan import Plan
-    from datafun.engine.steps import Step
+    from datafun.engine.steps import Plan, Step
 
 
 class Reach(IntEnum):

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from datafun.engine.wanted import WHOLE_RECORDS, Wanted
 
 if TYPE_CHECKING:
-    from datafun.engine.plan import Plan
-    from datafun.engine.steps import Node, Reducing, Step
+    from datafun.engine.steps import Node, Plan, Reducing, Step
     from datafun.engine.tables import TableSteps
 
 #: The fewest elements in a task whose worker makes batches.

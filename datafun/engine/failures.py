@@ -9,9 +9,9 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from datafun.errors import warn
-from datafun.util.coroutines import refuse
-from datafun.util.origins import Place
-from datafun.util.reprs import describe_error
+from datafun.values.coroutines import refuse
+from datafun.values.origins import Place
+from datafun.values.reprs import describe_error
 
 if TYPE_CHECKING:
     from datafun.engine.steps import Step

@@ -12,10 +12,10 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from datafun.engine.wanted import Everything, Needs
-from datafun.util.coroutines import unchecked
-from datafun.util.field_paths import outer_names
-from datafun.util.keys import Fields, identity
-from datafun.util.reprs import FunctionName
+from datafun.values.coroutines import unchecked
+from datafun.values.field_paths import outer_names
+from datafun.values.keys import Fields, identity
+from datafun.values.reprs import FunctionName
 
 #: These reach a function's variables without naming them.
 _FRAME_READERS = frozenset(

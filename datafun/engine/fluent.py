@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from datafun.engine.demand import Demand
 from datafun.engine.passes import iterate
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Node, Source
-from datafun.util import arguments
+from datafun.engine.steps import Node, Plan, Source
+from datafun.values import arguments
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset

@@ -10,9 +10,9 @@ from datafun.engine.context import StepContext
 from datafun.engine.narrowed import overlaid
 from datafun.engine.steps import Block, Node
 from datafun.engine.tally import Gauge
-from datafun.util.codegen import define
-from datafun.util.coroutines import may_return_coroutine, refuse
-from datafun.util.reprs import function_text
+from datafun.values.codegen import define
+from datafun.values.coroutines import may_return_coroutine, refuse
+from datafun.values.reprs import function_text
 
 _HELPERS: dict[str, Any] = {"type": type, "next": next, "Coroutine": CoroutineType}
 _HELPERS |= {"refuse": refuse, "overlaid": overlaid}

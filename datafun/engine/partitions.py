@@ -17,9 +17,9 @@ from datafun.engine.narrowed import POSITION, BlockDecoder, Survival
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.tables import Offer, Table
 from datafun.engine.wanted import Everything
-from datafun.util.arrow_rows import dicts_of
-from datafun.util.counting import Counted
-from datafun.util.origins import LinesBefore, Origin
+from datafun.values.arrow_rows import dicts_of
+from datafun.values.chunks import Counted
+from datafun.values.origins import LinesBefore, Origin
 
 P = TypeVar("P")
 
@@ -407,7 +407,7 @@ class PartitionCursor(Cursor):
 
 def _without_waiting(batches: RawBatches) -> RawBatches:
     """The same batches, read on a thread, with `NOTHING_YET` between them while none comes."""
-    from datafun.workers.on_demand import OnThread
+    from datafun.concurrency.on_demand import OnThread
 
     with closing(OnThread(batches, closes=True)) as reader:
         for arrived in reader.arrivals(pauses=True):

@@ -16,19 +16,18 @@ from datafun.engine.fusion import Fused
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
 from datafun.engine.narrowed import Recall
 from datafun.engine.pauses import PAUSE, Pausing
-from datafun.engine.plan import Plan
 from datafun.engine.planner import plan_run
 from datafun.engine.planner.check import may_reuse_elements
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.replay import Replayable, ReplayStage
 from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
-from datafun.engine.steps import Block, Node, Source, Step
+from datafun.engine.steps import Block, Node, Plan, Source, Step
 from datafun.engine.tables import Offer, Table
 from datafun.engine.tally import Counts, Gauge, Stats, Tally, along, stats_of
+from datafun.engine.workplace import closed_at_exit
 from datafun.errors import CheckpointError
-from datafun.util.origins import Locate
-from datafun.util.snapshots import snapshots
-from datafun.workers.exits import closed_at_exit
+from datafun.values.origins import Locate
+from datafun.values.snapshots import snapshots
 
 #: Takes a stage and its way to receive, and gives one that also watches the messages.
 Observer: TypeAlias = Callable[[Stage, Receive], Receive]

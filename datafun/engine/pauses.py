@@ -10,8 +10,7 @@ from typing import Any
 from datafun.engine.messages import Message, PullStream, Stream
 from datafun.engine.stages import Receive
 from datafun.engine.steps import Block
-from datafun.util.chunk_size import ChunkSize
-from datafun.util.counting import Counted
+from datafun.values.chunks import ChunkSize, Counted
 
 #: In place of an element, where a block has ended.
 PAUSE = object()

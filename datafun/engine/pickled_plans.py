@@ -5,9 +5,9 @@ Format 1, of release 1.0, has no number. In both, the plan is pickled as the obj
 
 from typing import Any
 
-from datafun.engine.plan import Plan
+from datafun.engine.steps import Plan
 from datafun.errors import DataError
-from datafun.util.late_imports import imported
+from datafun.values.late_imports import imported
 
 FORMAT = 2
 _KEY = "_format"
@@ -28,5 +28,5 @@ def unnumbered(stored: dict[str, Any]) -> tuple[dict[str, Any], bool]:
 
 def migrated(plan: Any) -> Plan:
     # By name, as it is built on the public methods, and few programs need it.
-    current: Plan = imported("datafun.migration.plans:current_plan")(plan)
+    current: Plan = imported("datafun.stored.pickled_plans:current_plan")(plan)
     return current

@@ -15,7 +15,7 @@ from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.stages import NodeStage
 from datafun.engine.steps import Block, Node
 from datafun.engine.tally import Tally
-from datafun.util.counting import Counted
+from datafun.values.chunks import Counted
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -12,11 +12,11 @@ from datafun.engine.delivery import has_listeners, reporting
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Reporter
 from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope, run_stats
-from datafun.engine.plan import Plan
+from datafun.engine.steps import Plan
 from datafun.engine.tally import Stats, Tally, stats_of
+from datafun.engine.workplace import closed_at_exit
 from datafun.errors import CheckpointError
-from datafun.serialize.pickling import copied
-from datafun.workers.exits import closed_at_exit
+from datafun.values.pickling import copied
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStr
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.steps import Block, Cursor, Node, Source
 from datafun.engine.tally import Gauge
-from datafun.util.origins import Locate
-from datafun.util.snapshots import ReuseWatch
+from datafun.values.origins import Locate
+from datafun.values.snapshots import ReuseWatch
 
 #: A `PullStream` in answer goes backward; any other message goes forward.
 Receive: TypeAlias = Callable[[Message], Message]

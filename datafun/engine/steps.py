@@ -14,13 +14,13 @@ from datafun.engine.seats import Seat
 from datafun.engine.tables import Offer, Table
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.engine.wanted import Everything, Needs
-from datafun.util.cached import PickledUncached
-from datafun.util.origins import Locate, Origin
-from datafun.util.reprs import shorten
+from datafun.values.origins import Locate, Origin
+from datafun.values.pickling import PickledUncached
+from datafun.values.reprs import shorten
 
 if TYPE_CHECKING:
     from datafun.engine.delivery import Listener
-    from datafun.engine.plan import Plan
+
 
 #: A lazy iterator over some elements: what a `Stream` between built-in steps carries.
 Block = Iterator[Any]
@@ -282,3 +282,54 @@ class Reducing(Node):
         self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
     ) -> Block:
         raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    source: Source
+    nodes: tuple[Node, ...] = ()
+
+    def then(self, node: Node) -> "Plan":
+        return Plan(self.source, (*self.nodes, node))
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return (self.source, *self.nodes)
+
+    @property
+    def shown_steps(self) -> list[Step]:
+        return [step for step in self.steps if not step.traits.is_hidden]
+
+    def length(self) -> int | None:
+        length = self.source.length()
+        for node in self.nodes:
+            length = node.length(length)
+        return length
+
+    def known_fields(self, scope: Scope) -> KnownFields | None:
+        fields = self.source.known_fields(scope)
+        for node in self.nodes:
+            fields = None if fields is None else node.fields_after(fields)
+        return fields
+
+    def walk(self) -> list[Step]:
+        """Every step once, those of inner plans too, inputs first."""
+        found: dict[Step, None] = {}
+        self._add_steps_to(found)
+        return list(found)
+
+    def _add_steps_to(self, found: dict[Step, None]) -> None:
+        for step in self.steps:
+            if step not in found:
+                for inner in step.inputs:
+                    inner._add_steps_to(found)
+                found[step] = None
+
+    def labels(self) -> dict[Step, str]:
+        """A distinct name for each step: a second `map` is `map#2`."""
+        seen: dict[str, int] = {}
+        labels = {}
+        for step in self.walk():
+            number = seen[step.name] = seen.get(step.name, 0) + 1
+            labels[step] = step.name if number == 1 else f"{step.name}#{number}"
+        return labels

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from datafun.util.origins import Origin
+from datafun.values.origins import Origin
 
 if TYPE_CHECKING:
     from datafun.engine.steps import Block, Node

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from datafun.engine.steps import Source, Step
-from datafun.util.tabular import Table, Tabular
+from datafun.values.tabular import Table, Tabular
 
 #: By a step, and "in" or "out".
 Counts: TypeAlias = Counter[tuple[Step, str]]

@@ -8,9 +8,8 @@ from typing import Any
 
 from datafun.engine.messages import Message, PullStream, Stream
 from datafun.engine.passes import Pass, run_scope
-from datafun.engine.plan import Plan
 from datafun.engine.stages import Receive, Stage
-from datafun.engine.steps import Block
+from datafun.engine.steps import Block, Plan
 
 CALLER = "caller"
 

@@ -5,22 +5,22 @@ from functools import partial
 from threading import Condition
 from typing import Any, TypeVar, overload
 
+from datafun.concurrency.branches.branch import Branch, Route
+from datafun.concurrency.branches.channels import Inbox, Inlet
+from datafun.concurrency.branches.supervisor import Supervisor, counts
 from datafun.dataset import Dataset
 from datafun.display.diagrams import Diagram, Sketch, sketch_of
-from datafun.engine.plan import Plan
+from datafun.engine.steps import Plan
 from datafun.errors import FlowError
 from datafun.flow.parser import Edge, parse
 from datafun.flow.wiring import MERGED, feeds, parameters_of
 from datafun.formats.frames import table_rows
 from datafun.registry import load
-from datafun.runtime.branches.branch import Branch, Route
-from datafun.runtime.branches.channels import Inbox, Inlet
-from datafun.runtime.branches.supervisor import Supervisor, counts
 from datafun.storage.routing import Path
-from datafun.util import arguments
-from datafun.util.keys import identity
-from datafun.util.reprs import function_name, listing, shorten
-from datafun.util.tabular import Table, Tabular
+from datafun.values import arguments
+from datafun.values.keys import identity
+from datafun.values.reprs import function_name, listing, shorten
+from datafun.values.tabular import Table, Tabular
 
 F = TypeVar("F")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from datafun.errors import FlowError
 from datafun.flow.parser import Edge
-from datafun.util.reprs import listing
+from datafun.values.reprs import listing
 
 #: Stands for the one parameter that takes all inputs, whatever its name.
 MERGED = ""

@@ -10,7 +10,7 @@ from datafun.engine.context import KnownFields
 from datafun.engine.tables import Table
 from datafun.errors import DataError
 from datafun.formats.base import SchemaWriteOptions, Writer
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 
 class TableBuilder:

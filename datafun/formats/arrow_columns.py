@@ -12,9 +12,8 @@ from typing import Any
 import pyarrow as arrow
 from pyarrow import types
 
-from datafun.util.arrays import has_labels, is_numpy_time, unpacked
-from datafun.util.records import as_record
-from datafun.util.tensors import as_numpy, is_tensor
+from datafun.values.arrays import as_numpy, has_labels, is_numpy_time, is_tensor, unpacked
+from datafun.values.records import as_record
 
 SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": bytes}
 _MISFITS = (arrow.ArrowException, ValueError, TypeError, OverflowError)

@@ -12,7 +12,7 @@ from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
 from datafun.formats.arrow_periods import has_periods
 from datafun.formats.arrow_types import always_converts, for_parquet, is_time
-from datafun.util.arrow_rows import dicts_of
+from datafun.values.arrow_rows import dicts_of
 
 
 class BatchDecoder(BlockDecoder):

@@ -11,10 +11,10 @@ from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.engine.tables import Table
 from datafun.errors import DataError, warn
 from datafun.storage.base import File
-from datafun.util import arguments
-from datafun.util.arrays import loses_labels
-from datafun.util.field_paths import outermost
-from datafun.util.reprs import listing, shorten
+from datafun.values import arguments
+from datafun.values.arrays import loses_labels
+from datafun.values.field_paths import outermost
+from datafun.values.reprs import listing, shorten
 
 Extensions = str | Sequence[str] | None
 #: Takes a message and its topic.

@@ -5,17 +5,16 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from datafun.errors import DataError
+from datafun.errors import DataError, require
 from datafun.formats.arrow_batches import to_records
 from datafun.formats.frames import table_rows
 from datafun.formats.pandas_frame import frame_of
-from datafun.util.arrays import is_numpy_time
-from datafun.util.arrow_rows import rows_of
-from datafun.util.extras import require
-from datafun.util.field_paths import missing_field
-from datafun.util.records import is_record, plain_records
-from datafun.util.reprs import listing, shorten
-from datafun.util.snapshots import snapshots
+from datafun.values.arrays import is_numpy_time
+from datafun.values.arrow_rows import rows_of
+from datafun.values.field_paths import missing_field
+from datafun.values.records import is_record, plain_records
+from datafun.values.reprs import listing, shorten
+from datafun.values.snapshots import snapshots
 
 _PLAIN_ARRAYS = {int: "int64", float: "float64", bool: "bool"}
 

@@ -3,20 +3,48 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib import import_module
+from types import WrapperDescriptorType
 from typing import Any
 
+from datafun.connectors.python.source import IterableSource
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.engine.steps import Source
-from datafun.engine.user_sources import IterableSource
 from datafun.errors import DataError, DatafunWarning
 from datafun.formats.arrow_batches import RangeIndex, slice_rows, to_records
-from datafun.util.arrays import is_row_numbers
-from datafun.util.map_style import within_length
-from datafun.util.reprs import listing, shorten
+from datafun.values.arrays import is_row_numbers
+from datafun.values.reprs import listing, shorten
+
+
+@lru_cache(maxsize=1024)
+def _is_map_style(kind: type) -> bool:
+    bases = [vars(base) for base in kind.__mro__]
+    if any("__iter__" in base or "__aiter__" in base for base in bases):
+        return False
+    getter = next((base["__getitem__"] for base in bases if "__getitem__" in base), None)
+    # One in C keeps to its length, and may give a loop other items than an index, as mmap does.
+    return getter is not None and not isinstance(getter, WrapperDescriptorType)
+
+
+def map_style_length(data: Any) -> int | None:
+    """`None` if it is not one, or has no length."""
+    kind: type = type(data)
+    if _is_map_style(kind):
+        with suppress(TypeError, NotImplementedError):
+            return len(data)
+    return None
+
+
+def within_length(data: Any) -> Any:
+    """A map-style dataset's elements. Anything else is given back."""
+    length = map_style_length(data)
+    # No generator: it would hide the dataset from the check for what is bound to a thread.
+    return data if length is None else map(data.__getitem__, range(length))
+
 
 _SLICE = 1024
 _TABLE, _REMEDY = "The table", "Drop it, or cast it, first."

@@ -10,10 +10,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from datafun.storage.chained_urls import chain_of
-from datafun.util.arrays import is_numpy_time
-from datafun.util.nan import is_missing
-from datafun.util.reprs import public_url
-from datafun.util.tensors import is_tensor
+from datafun.values.arrays import is_numpy_time, is_tensor
+from datafun.values.nan import is_missing
+from datafun.values.reprs import public_url
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 PART = "{part}"

@@ -5,8 +5,8 @@ from itertools import chain
 from numbers import Integral
 from typing import Any
 
-from datafun.util.extras import require
-from datafun.util.records import plain_records
+from datafun.errors import require
+from datafun.values.records import plain_records
 
 
 def frame_of(elements: list[Any]) -> Any:

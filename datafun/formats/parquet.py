@@ -33,8 +33,8 @@ from datafun.formats.parquet_groups import RowGroups
 from datafun.formats.prefetched import Prefetched, keep_footer_of, kept_footer
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
-from datafun.util import arguments
-from datafun.util.field_paths import outer_names
+from datafun.values import arguments
+from datafun.values.field_paths import outer_names
 
 _SAMPLE_ROWS = 8192
 _CODECS = "snappy", "zstd", "gzip", "brotli", "lz4", "none"

@@ -5,13 +5,13 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any
 
+from datafun.errors import Extra
 from datafun.formats.base import Reader, WriteOptions, Writer
 from datafun.formats.compression import split_compression
 from datafun.storage.zip_archives import is_zip
-from datafun.util import arguments
-from datafun.util.extras import Extra
-from datafun.util.late_imports import imported
-from datafun.util.reprs import public_url
+from datafun.values import arguments
+from datafun.values.late_imports import imported
+from datafun.values.reprs import public_url
 
 #: Every write's checkpoint has these, whether or not its format takes them.
 _UNSET_WRITE_SETTINGS = {

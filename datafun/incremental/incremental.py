@@ -8,8 +8,7 @@ from typing import Any, Self, TypeVar
 
 from datafun.dataset import Dataset
 from datafun.engine.delivery import shards_among
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Source
+from datafun.engine.steps import Plan, Source
 from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.incremental.lag import Lag
 from datafun.incremental.new_files import NewFiles, Versions, of_new_files, versions_after
@@ -18,12 +17,12 @@ from datafun.incremental.positions import position_of
 from datafun.incremental.state_file import StateFile
 from datafun.incremental.tracker import Tracker
 from datafun.incremental.window import Window
-from datafun.serialize.digest import digest
 from datafun.sources.base import BuiltIn
 from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, path_text
-from datafun.util.keys import Key, key_function, key_names
-from datafun.util.reprs import shorten
+from datafun.values.hashes import digest
+from datafun.values.keys import Key, key_function, key_names
+from datafun.values.reprs import shorten
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from datafun.errors import DataError
 from datafun.incremental.positions import EXACT, ISO_TIME, SECOND, Kind, Position, position_of
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 
 @dataclass(frozen=True)

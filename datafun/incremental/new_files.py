@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
+from datafun.connectors.files.gcs import DownloadSource
+from datafun.connectors.files.source import FileSource
+from datafun.connectors.files.whole_files import WholeFiles
+from datafun.connectors.sparing import sparing_storage
 from datafun.engine.context import StepContext
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Source
+from datafun.engine.steps import Plan, Source
 from datafun.formats.base import Part
 from datafun.incremental.tracker import Tracker
-from datafun.serialize.digest import digest
-from datafun.sources.file_source import FileSource
-from datafun.sources.gcs import DownloadSource
-from datafun.sources.sparing import sparing_storage
-from datafun.sources.whole_files import WholeFiles
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
 from datafun.storage.zip_archives import Member
+from datafun.values.hashes import digest
 
 #: By each file's name: text that changes when the file does, if its storage has any.
 Versions: TypeAlias = dict[str, str | None]

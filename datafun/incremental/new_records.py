@@ -16,12 +16,10 @@ from datafun.incremental.lag import Lag
 from datafun.incremental.positions import Kind, Position, is_in_future, plain, position_of
 from datafun.incremental.tracker import Tracker
 from datafun.incremental.window import Identity, Window, check_comparable
-from datafun.serialize.canonical_keys import canonical
-from datafun.serialize.content import content_hash
-from datafun.serialize.digest import digest
-from datafun.util.field_paths import find, replaced
-from datafun.util.keys import Fields, key_names
-from datafun.util.reprs import shorten
+from datafun.values.field_paths import find, replaced
+from datafun.values.hashes import canonical, content_hash, digest
+from datafun.values.keys import Fields, key_names
+from datafun.values.reprs import shorten
 
 #: How many more records are remembered before those that `lag` has left behind are forgotten.
 _LEAST_ROOM = 1024

@@ -7,8 +7,8 @@ from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias
 
 from datafun.errors import DataError
-from datafun.util.nan import is_nan
-from datafun.util.reprs import shorten
+from datafun.values.nan import is_nan
+from datafun.values.reprs import shorten
 
 Kind: TypeAlias = Literal["time", "number", "text"]
 #: A number, a time's nanoseconds since 1970, or text. Only those of one `Kind` are compared.

@@ -8,11 +8,11 @@ from tempfile import gettempdir
 from typing import Any
 
 from datafun.errors import CheckpointError, RunError
-from datafun.serialize.digest import digest
 from datafun.storage.file_lock import exclusively
 from datafun.storage.local import LocalStorage
 from datafun.storage.routing import storage_for
-from datafun.util.reprs import describe_error, public_url
+from datafun.values.hashes import digest
+from datafun.values.reprs import describe_error, public_url
 
 FORMAT = 1
 

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 from datafun.errors import DataError
 from datafun.incremental.lag import Lag
 from datafun.incremental.positions import Kind, Position, position_of
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 #: A record's position, and the hash of its key or content.
 Identity: TypeAlias = tuple[Position, str]

@@ -11,12 +11,11 @@ import msgspec
 
 from datafun.engine.failures import Failure
 from datafun.errors import RunError
-from datafun.serialize.canonical_keys import canonical
-from datafun.serialize.credentials import masked_urls
-from datafun.serialize.exceptions import pack_error_to_store, unpack_error
-from datafun.serialize.pickling import dumps
-from datafun.serialize.values import decode_exactly, encode_exactly
-from datafun.util.reprs import describe_error, shorten
+from datafun.values.exceptions import masked_urls, pack_error_to_store, unpack_error
+from datafun.values.hashes import canonical
+from datafun.values.pickling import dumps
+from datafun.values.plain_json import decode_exactly, encode_exactly
+from datafun.values.reprs import describe_error, shorten
 
 _LONGEST_KEY = 200
 _PICKLED = "pickle:"

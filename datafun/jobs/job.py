@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, TypedDict, Unpack
 
+from datafun.concurrency.concurrent.options import Calls
+from datafun.concurrency.retry import RetryOn
+from datafun.connectors.sql.database import Database
 from datafun.dataset import Dataset
 from datafun.engine.failures import Failure
 from datafun.errors import RunError
 from datafun.jobs.reports import Report, Status
 from datafun.jobs.signals import Context
 from datafun.registry import load
-from datafun.runtime.concurrent.options import Calls
-from datafun.serialize.values import decode_exactly
-from datafun.storage.database import Database
-from datafun.util import arguments
-from datafun.util.retry import RetryOn
+from datafun.values import arguments
+from datafun.values.plain_json import decode_exactly
 
 
 class RunOptions(TypedDict, total=False):

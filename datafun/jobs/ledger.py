@@ -15,10 +15,10 @@ from datafun.jobs import encoding
 from datafun.jobs.reports import Report
 from datafun.jobs.schema import failures, items, replaced, runs
 from datafun.jobs.store import Store
-from datafun.serialize.content import content_hash, first_release_hash, plain_content_hashes
-from datafun.serialize.pickling import dumps
-from datafun.util.counting import chunks
-from datafun.util.reprs import shorten
+from datafun.values.chunks import chunks
+from datafun.values.hashes import content_hash, first_release_hash, plain_content_hashes
+from datafun.values.pickling import dumps
+from datafun.values.reprs import shorten
 
 _COMMIT_SECONDS, _MOST_WAITING_BYTES, _LOOKUP = 0.5, 8 * 1024**2, 2000
 _WRITTEN = "job", "key", "content", "version", "status", "results", "run"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from datafun.util.tabular import Table, Tabular
+from datafun.values.tabular import Table, Tabular
 
 
 @dataclass

@@ -8,6 +8,9 @@ from operator import is_not
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
+from datafun.concurrency.concurrent.node import IDLE
+from datafun.concurrency.progress import bar
+from datafun.concurrency.reader_thread import arrivals
 from datafun.dataset import Dataset
 from datafun.engine.delivery import delivering
 from datafun.engine.failures import Failure
@@ -21,15 +24,12 @@ from datafun.jobs.reports import Report
 from datafun.jobs.signals import Abort, ReadOnlyContext, Skip, Stop
 from datafun.jobs.store import Store
 from datafun.registry import load
-from datafun.runtime.concurrent.node import IDLE
-from datafun.runtime.progress import bar
-from datafun.serialize.exceptions import pack_error, unpack_error
-from datafun.serialize.pickling import copied
-from datafun.util.chunk_size import ChunkSize
-from datafun.util.coroutines import is_async
-from datafun.util.keys import key_function
-from datafun.util.reprs import shorten
-from datafun.workers.reader_thread import arrivals
+from datafun.values.chunks import ChunkSize
+from datafun.values.coroutines import is_async
+from datafun.values.exceptions import pack_error, unpack_error
+from datafun.values.keys import key_function
+from datafun.values.pickling import copied
+from datafun.values.reprs import shorten
 
 if TYPE_CHECKING:
     from datafun.jobs.job import Job

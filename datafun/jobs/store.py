@@ -9,13 +9,13 @@ from typing import Any
 from sqlalchemy import Table, delete, func, insert, inspect, select, update
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from datafun.concurrency.retry import Retry
+from datafun.connectors.sql.database import Database
 from datafun.errors import DataError, RunError
 from datafun.jobs.reports import Status
 from datafun.jobs.schema import COUNTS, VERSION, failures, items, meta, metadata, replaced, runs
-from datafun.serialize.digest import digest
-from datafun.storage.database import Database
 from datafun.storage.file_lock import exclusively
-from datafun.util.retry import Retry
+from datafun.values.hashes import digest
 
 _PAGE, _MOST_CAUSES = 500, 20
 

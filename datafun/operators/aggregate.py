@@ -9,7 +9,7 @@ from datafun.engine.field_use import fields_used
 from datafun.engine.steps import Block, Reducing
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
-from datafun.util.reprs import function_text
+from datafun.values.reprs import function_text
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits, Urgency
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

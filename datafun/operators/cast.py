@@ -19,11 +19,11 @@ from datafun.formats.base import as_setting
 from datafun.formats.csv.cell_types import CellError, TypeOptions, converter, is_built_in
 from datafun.operators.fields import untyped
 from datafun.operators.map import Map
-from datafun.util.cached import PickledUncached
-from datafun.util.field_paths import fields_of, find_all, outer_names, replaced
-from datafun.util.nan import is_missing, is_nan
-from datafun.util.records import Record
-from datafun.util.reprs import function_name, shorten
+from datafun.values.field_paths import fields_of, find_all, outer_names, replaced
+from datafun.values.nan import is_missing, is_nan
+from datafun.values.pickling import PickledUncached
+from datafun.values.records import Record
+from datafun.values.reprs import function_name, shorten
 
 _ANY_TIME = datetime(2000, 10, 10, 10, 10, 10)
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.steps import Block, Cursor, Plan, Source
 from datafun.engine.traits import Traits
-from datafun.util.counting import Counted
-from datafun.util.origins import Origin
+from datafun.values.chunks import Counted
+from datafun.values.origins import Origin
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

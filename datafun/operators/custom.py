@@ -3,14 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import Traits
-from datafun.serialize.former_names import former_names
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 
 class DatasetNode(ABC):
@@ -188,7 +187,3 @@ class UserNode(Node):
         last = list(state.last)
         state.last = iter(last)
         return {"state": None, "done": state.done, "last": last}
-
-
-if not TYPE_CHECKING:
-    __getattr__ = former_names(__name__)

@@ -12,10 +12,10 @@ from datafun.errors import DataError
 from datafun.formats.frames import elements_of
 from datafun.operators.fields import recalled, untyped
 from datafun.operators.map import FlatMap
-from datafun.util.field_paths import fields_of, find_all, outer_names, replaced, without
-from datafun.util.nan import is_nan
-from datafun.util.records import Record
-from datafun.util.reprs import listing, shorten
+from datafun.values.field_paths import fields_of, find_all, outer_names, replaced, without
+from datafun.values.nan import is_nan
+from datafun.values.records import Record
+from datafun.values.reprs import listing, shorten
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,11 +14,11 @@ from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT
 from datafun.engine.wanted import Everything, Needs, union
 from datafun.errors import DataError
 from datafun.operators.map import Map
-from datafun.serialize.attributes import plain_attributes
-from datafun.util import arguments
-from datafun.util.about_record import ListOfFields
-from datafun.util.coroutines import refuse
-from datafun.util.field_paths import (
+from datafun.values import arguments
+from datafun.values.attributes import plain_attributes
+from datafun.values.coroutines import refuse
+from datafun.values.exceptions import ListOfFields
+from datafun.values.field_paths import (
     NOT_THERE,
     fields_of,
     find_all,
@@ -27,9 +27,9 @@ from datafun.util.field_paths import (
     picked,
     without,
 )
-from datafun.util.records import Record
-from datafun.util.reprs import listing
-from datafun.util.snapshots import IMMUTABLE, snapshot
+from datafun.values.records import Record
+from datafun.values.reprs import listing
+from datafun.values.snapshots import IMMUTABLE, snapshot
 
 _KEEPS_VALUES = replace(PER_ELEMENT, keeps_values=True)
 _RESHAPES = replace(_KEEPS_VALUES, passes_records=True, reshapes=True)

@@ -9,10 +9,10 @@ from datafun.engine.traits import PER_ELEMENT
 from datafun.engine.wanted import Everything, Needs
 from datafun.errors import DataError
 from datafun.operators.map import Map
-from datafun.util.field_paths import fields_of
-from datafun.util.records import Record, as_record
-from datafun.util.reprs import shorten
-from datafun.util.snapshots import IMMUTABLE
+from datafun.values.field_paths import fields_of
+from datafun.values.records import Record, as_record
+from datafun.values.reprs import shorten
+from datafun.values.snapshots import IMMUTABLE
 
 _LEAVES = IMMUTABLE | {list, tuple}
 #: Where dicts serve as maps, there is no end to the names.

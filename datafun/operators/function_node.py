@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from datafun.concurrency.per_worker import factory_arguments
 from datafun.engine.steps import Attributes, Node
-from datafun.util.reprs import function_text
-from datafun.workers.per_worker import factory_arguments
+from datafun.values.reprs import function_text
 
 
 class FunctionNode(Node):

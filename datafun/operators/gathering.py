@@ -7,12 +7,12 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, Self
 
-from datafun.engine.held_failures import saved_origins
+from datafun.concurrency.held_failures import saved_origins
 from datafun.engine.steps import Block
 from datafun.engine.tables import Offer
 from datafun.errors import DataError
 from datafun.formats.batch_kinds import arrow_of, result_rows
-from datafun.util.origins import Locate, Origin
+from datafun.values.origins import Locate, Origin
 
 
 @dataclass

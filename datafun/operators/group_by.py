@@ -21,13 +21,13 @@ from datafun.operators.group_by_measures import (
     no_key,
 )
 from datafun.operators.group_by_spread import ManyNumbers
+from datafun.operators.spill.external_sort import Sorter, Spill, check_survives
+from datafun.operators.spill.first_places import FirstPlaces
+from datafun.operators.spill.memory import Budget
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.operators.stray_field import stray_fields, warning_of_field
-from datafun.spill.external_sort import Sorter, Spill, check_survives
-from datafun.spill.first_places import FirstPlaces
-from datafun.spill.memory import Budget
-from datafun.util.keys import PLAIN_KEYS, key_names, settled, without_tensors
-from datafun.util.reprs import function_text, raised_in
+from datafun.values.keys import PLAIN_KEYS, key_names, settled, without_tensors
+from datafun.values.reprs import function_text, raised_in
 
 _NOTHING = object()
 #: Distinct values that a group on disk keeps in a plain set.

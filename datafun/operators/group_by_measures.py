@@ -15,21 +15,21 @@ from typing import Any, Self
 from datafun.errors import DataError
 from datafun.operators.group_by_spread import add_value, deviation, percentile, share_of
 from datafun.operators.spilling import USE_TYPES
-from datafun.util import arguments, tensors
-from datafun.util.cached import PickledUncached
-from datafun.util.codegen import define
-from datafun.util.instants import by_instant
-from datafun.util.keys import (
+from datafun.values import arguments, arrays as tensors
+from datafun.values.codegen import define
+from datafun.values.keys import (
     PLAIN_KEYS,
     Fields,
+    by_instant,
     key_function,
     key_names,
     reading,
     settled,
     without_tensors,
 )
-from datafun.util.nan import is_nan
-from datafun.util.reprs import shorten
+from datafun.values.nan import is_nan
+from datafun.values.pickling import PickledUncached
+from datafun.values.reprs import shorten
 
 GroupState = list[Any]
 GroupTable = dict[Any, GroupState]

@@ -9,12 +9,12 @@ from numbers import Number
 from typing import Any, Self
 
 from datafun.errors import DataError
+from datafun.operators.spill.external_sort import Spill
 from datafun.operators.spilling import USE_TYPES
-from datafun.spill.external_sort import Spill
-from datafun.util.instants import by_instant
-from datafun.util.nan import is_nan
-from datafun.util.reprs import shorten
-from datafun.util.tensors import is_tensor
+from datafun.values.arrays import is_tensor
+from datafun.values.keys import by_instant
+from datafun.values.nan import is_nan
+from datafun.values.reprs import shorten
 
 _PERCENTILE = re.compile(r"p([0-9]{1,2}(\.[0-9]+)?|100)")
 _STEP = 1000

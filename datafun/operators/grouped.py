@@ -8,10 +8,10 @@ from datafun.operators.group_by import GroupBy
 from datafun.operators.group_by_measures import Folded, Measure, Named
 from datafun.operators.map_groups import MapGroups
 from datafun.operators.pivot import pivot_nodes
-from datafun.util import arguments
-from datafun.util.keys import Key, identity, key_function
-from datafun.util.records import Record
-from datafun.util.reprs import function_text
+from datafun.values import arguments
+from datafun.values.keys import Key, identity, key_function
+from datafun.values.records import Record
+from datafun.values.reprs import function_text
 
 if TYPE_CHECKING:
     from datafun.dataset import Dataset

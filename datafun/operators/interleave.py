@@ -15,7 +15,7 @@ from datafun.engine.traits import Traits
 from datafun.operators.concat import total_length
 from datafun.operators.shuffle import seeded
 from datafun.operators.zip import open_inputs
-from datafun.util.origins import Origin
+from datafun.values.origins import Origin
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -7,14 +7,12 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Block, Cursor, Source
-from datafun.spill.disk_join import usable
-from datafun.util.instants import by_instant
-from datafun.util.key_kinds import KeyKind, kind_of, may_equal, named
-from datafun.util.keys import PLAIN_KEYS, key_names, settled, without_tensors
-from datafun.util.nan import has_nan
-from datafun.util.snapshots import ReuseWatch
+from datafun.engine.steps import Block, Cursor, Plan, Source
+from datafun.operators.key_kinds import KeyKind, kind_of, may_equal, named
+from datafun.operators.spill.disk_join import usable
+from datafun.values.keys import PLAIN_KEYS, by_instant, key_names, settled, without_tensors
+from datafun.values.nan import has_nan
+from datafun.values.snapshots import ReuseWatch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,6 +8,8 @@ from functools import cached_property
 from types import CoroutineType, GeneratorType
 from typing import Any, ClassVar, Self
 
+from datafun.concurrency.concurrent.node import Concurrent
+from datafun.concurrency.concurrent.options import PLAIN_CALLS, CallOptions, Calls
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
 from datafun.engine.fusion import Inline
@@ -17,12 +19,10 @@ from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
 from datafun.formats.frames import elements_of
 from datafun.operators.function_node import FunctionNode
-from datafun.runtime.concurrent.node import Concurrent
-from datafun.runtime.concurrent.options import PLAIN_CALLS, CallOptions, Calls
-from datafun.util.coroutines import is_async, refuse, refusing_coroutines
-from datafun.util.counting import Counted
-from datafun.util.reprs import shorten
-from datafun.util.snapshots import snapshots
+from datafun.values.chunks import Counted
+from datafun.values.coroutines import is_async, refuse, refusing_coroutines
+from datafun.values.reprs import shorten
+from datafun.values.snapshots import snapshots
 
 _PLAIN_ITERABLES = frozenset(
     {list, tuple, GeneratorType, range, str, set, map, filter, zip, enumerate}

@@ -8,22 +8,10 @@ from itertools import chain
 from types import CoroutineType
 from typing import Any
 
-from datafun.engine.context import StepContext
-from datafun.engine.failures import Failure
-from datafun.engine.held_failures import restore_held, save_held
-from datafun.engine.steps import Block
-from datafun.engine.tables import Table
-from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
-from datafun.errors import RunError
-from datafun.formats.batch_kinds import as_kind, result_rows, settled_result
-from datafun.operators.function_node import FunctionNode
-from datafun.operators.gathering import Gatherer, InputBatch, InputSlice
-from datafun.runtime.concurrent.options import Calls
-from datafun.runtime.concurrent.workers import FunctionWorker, error_of
-from datafun.util.coroutines import is_async, refuse
-from datafun.util.origins import Locate, Place
-from datafun.util.snapshots import snapshot
-from datafun.workers.read_ahead import (
+from datafun.concurrency.concurrent.options import Calls
+from datafun.concurrency.concurrent.workers import FunctionWorker, error_of
+from datafun.concurrency.held_failures import restore_held, save_held
+from datafun.concurrency.read_ahead import (
     Failed,
     Finished,
     Inputs,
@@ -32,7 +20,19 @@ from datafun.workers.read_ahead import (
     Raised,
     ReadAhead,
 )
-from datafun.workers.worker import Pool, Ticket
+from datafun.concurrency.worker import Pool, Ticket
+from datafun.engine.context import StepContext
+from datafun.engine.failures import Failure
+from datafun.engine.steps import Block
+from datafun.engine.tables import Table
+from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
+from datafun.errors import RunError
+from datafun.formats.batch_kinds import as_kind, result_rows, settled_result
+from datafun.operators.function_node import FunctionNode
+from datafun.operators.gathering import Gatherer, InputBatch, InputSlice
+from datafun.values.coroutines import is_async, refuse
+from datafun.values.origins import Locate, Place
+from datafun.values.snapshots import snapshot
 
 _BATCHES_PER_WORKER = 2
 
@@ -165,7 +165,7 @@ class MapBatches(FunctionNode):
         return (_AsyncOnBatch if is_async(self.f) else _OnBatch)(self.f, self.format, copies)
 
     def _open_pool(self, context: StepContext, is_idle: Callable[[], bool]) -> Pool:
-        from datafun.runtime.concurrent.pools import Lease
+        from datafun.concurrency.concurrent.pools import Lease
 
         if not self._is_concurrent:
             return _Serial(self.calls.guarded(self._on_batch))

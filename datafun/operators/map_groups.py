@@ -14,14 +14,14 @@ from datafun.errors import RunError
 from datafun.formats.frames import table_rows
 from datafun.operators.map import outputs_of
 from datafun.operators.sort_order import orderable
+from datafun.operators.spill.external_sort import Sorter, Spill, check_survives
+from datafun.operators.spill.memory import Budget
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.operators.stray_field import warning_of_field
-from datafun.spill.external_sort import Sorter, Spill, check_survives
-from datafun.spill.memory import Budget
-from datafun.util.codegen import define
-from datafun.util.keys import PLAIN_KEYS, key_names, reading, settled, without_tensors
-from datafun.util.records import is_record
-from datafun.util.reprs import function_text, shorten
+from datafun.values.codegen import define
+from datafun.values.keys import PLAIN_KEYS, key_names, reading, settled, without_tensors
+from datafun.values.records import is_record
+from datafun.values.reprs import function_text, shorten
 
 _ALL = Everything("hands whole records to its function")
 _ORDERS_LOOKED_AT = 100

@@ -9,8 +9,8 @@ from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
-from datafun.util.field_paths import ABSENT, missing_field, outer_names, value_of
-from datafun.util.reprs import listing, shorten
+from datafun.values.field_paths import ABSENT, missing_field, outer_names, value_of
+from datafun.values.reprs import listing, shorten
 
 
 @dataclass

@@ -7,8 +7,7 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import Pass
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Block, Cursor, Node, Source, Step
+from datafun.engine.steps import Block, Cursor, Node, Plan, Source, Step
 from datafun.engine.traits import Traits
 from datafun.errors import warn
 
@@ -36,7 +35,7 @@ class Parallel(Source):
         return "earlier steps in workers, later in the caller"
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
-        from datafun.runtime.parallel.cursor import ParallelCursor
+        from datafun.concurrency.parallel.cursor import ParallelCursor
 
         if context.demand.cut is None:
             return _SerialCursor(context)

@@ -11,9 +11,9 @@ from datafun.engine.wanted import WHOLE_RECORDS, Needs
 from datafun.errors import DataError
 from datafun.operators.group_by import GroupBy
 from datafun.operators.group_by_measures import Folded, Measure, Named, checked_measure
-from datafun.util.keys import Key, identity, key_function, key_names, settled
-from datafun.util.records import Record
-from datafun.util.reprs import function_name, shorten
+from datafun.values.keys import Key, identity, key_function, key_names, settled
+from datafun.values.records import Record
+from datafun.values.reprs import function_name, shorten
 
 #: Each row has every column, so past this many the field is surely an id.
 _MOST_COLUMNS = 16_384

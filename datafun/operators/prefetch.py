@@ -7,19 +7,19 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from datafun.concurrency.held_failures import restore_held, save_held
+from datafun.concurrency.read_ahead import ReadAhead
+from datafun.concurrency.reader_thread import ReaderThread
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.context import StepContext
-from datafun.engine.held_failures import restore_held, save_held
 from datafun.engine.passes import Pass
 from datafun.engine.pauses import PAUSE, PAUSE_SECONDS
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.tally import TallyAhead
 from datafun.engine.traits import Traits, Urgency
-from datafun.util.origins import Origin
-from datafun.util.snapshots import ReuseWatch
-from datafun.workers.read_ahead import ReadAhead
-from datafun.workers.reader_thread import ReaderThread
-from datafun.workers.workplace import Workplace
+from datafun.engine.workplace import Workplace
+from datafun.values.origins import Origin
+from datafun.values.snapshots import ReuseWatch
 
 _CHUNKS = 16
 

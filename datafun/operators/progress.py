@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from datafun.concurrency.progress import bar
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
-from datafun.runtime.progress import bar
-from datafun.util.counting import Counted
+from datafun.values.chunks import Counted
 
 
 class _Passed:

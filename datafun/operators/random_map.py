@@ -11,15 +11,14 @@ from typing import Any, Self
 from datafun.engine.context import StepContext
 from datafun.engine.delivery import shards_among
 from datafun.engine.field_use import fields_used
-from datafun.engine.plan import Plan
 from datafun.engine.seats import Seat, stream_of
-from datafun.engine.steps import Block
+from datafun.engine.steps import Block, Plan
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
 from datafun.operators.map import Map
 from datafun.operators.slice import Count, Counting
-from datafun.util.cached import PickledUncached
-from datafun.util.coroutines import awaited
+from datafun.values.coroutines import awaited
+from datafun.values.pickling import PickledUncached
 
 #: Marks a tuple `(_KEYED, key, element)`. Checkpoints hold these, so they are plain tuples.
 _KEYED = "datafun: keyed"
@@ -63,7 +62,7 @@ class _Drawing(PickledUncached):
 
     @cached_property
     def _generator_of(self) -> Callable[[str], Any]:
-        from datafun.util.generators import generator_of
+        from datafun.operators.numpy_generators import generator_of
 
         return generator_of
 

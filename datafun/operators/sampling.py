@@ -9,9 +9,9 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
+from datafun.operators.spill.external_sort import Spill
+from datafun.operators.spill.leaders import Leaders
 from datafun.operators.spilling import Spilling
-from datafun.spill.external_sort import Spill
-from datafun.spill.leaders import Leaders
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

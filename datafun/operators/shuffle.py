@@ -9,8 +9,8 @@ from datafun.engine.context import Scope, StepContext
 from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
+from datafun.operators.spill.external_sort import Sorter
 from datafun.operators.spilling import Spilling
-from datafun.spill.external_sort import Sorter
 
 _SHUFFLES = Traits(
     passes_records=True,

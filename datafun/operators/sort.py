@@ -12,11 +12,11 @@ from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
 from datafun.operators.sort_order import PLACE_NULLS, Order, orderable
+from datafun.operators.spill.external_sort import Sorter
+from datafun.operators.spill.leaders import Leaders
 from datafun.operators.spilling import Spilling, warn_of_numerals
-from datafun.spill.external_sort import Sorter
-from datafun.spill.leaders import Leaders
-from datafun.util.keys import PLAIN_KEYS, identity, key_names
-from datafun.util.reprs import function_text
+from datafun.values.keys import PLAIN_KEYS, identity, key_names
+from datafun.values.reprs import function_text
 
 _SECOND = itemgetter(1)
 _KEYS_LOOKED_AT = 100

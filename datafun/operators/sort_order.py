@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from datafun.errors import DataError
-from datafun.util import arguments
-from datafun.util.instants import by_instant
-from datafun.util.keys import key_names, tuple_hint
-from datafun.util.nan import has_nan, is_nan
-from datafun.util.reprs import shorten
+from datafun.values import arguments
+from datafun.values.keys import by_instant, key_names, tuple_hint
+from datafun.values.nan import has_nan, is_nan
+from datafun.values.reprs import shorten
 
 PLACE_NULLS = 'Filter out NaN, or place it with nulls="last".'
 _NEGATED = frozenset({int, float, bool})

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any, TypeVar
 
+from datafun.concurrency.read_ahead import MOST_FAILURES, Outputs, Raised, ReadAhead
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.replay import Replayable
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
-from datafun.spill.external_sort import Spill
-from datafun.util.origins import Locate, Origin, Trail
-from datafun.workers.read_ahead import MOST_FAILURES, Outputs, Raised, ReadAhead
+from datafun.operators.spill.external_sort import Spill
+from datafun.values.origins import Locate, Origin, Trail
 
 T = TypeVar("T")
 _TRAIL_LENGTH = 8192

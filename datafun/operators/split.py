@@ -9,8 +9,8 @@ from datafun.engine.field_use import fields_used
 from datafun.engine.traits import PER_ELEMENT
 from datafun.engine.wanted import Needs, union
 from datafun.operators.map import Filter
-from datafun.serialize.canonical_keys import canonical
-from datafun.util.keys import key_names
+from datafun.values.hashes import canonical
+from datafun.values.keys import key_names
 
 
 @dataclass(frozen=True)

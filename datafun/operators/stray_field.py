@@ -6,7 +6,7 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block
-from datafun.util.keys import key_names, tuple_hint
+from datafun.values.keys import key_names, tuple_hint
 
 #: Of each block. The rest pass at no cost.
 _RECORDS_LOOKED_AT = 20

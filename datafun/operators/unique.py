@@ -10,13 +10,14 @@ from datafun.engine.field_use import fields_used
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
+from datafun.operators.spill.external_sort import Spill, check_survives
+from datafun.operators.spill.first_places import FirstPlaces, LastPlaces
+from datafun.operators.spill.memory import Budget
 from datafun.operators.spilling import Spilling, Streaming, StreamingState, WaitingInput
 from datafun.operators.stray_field import stray_fields, warning_of_field
-from datafun.spill.external_sort import Spill, Tape, check_survives
-from datafun.spill.first_places import FirstPlaces, LastPlaces
-from datafun.spill.memory import Budget
-from datafun.util.keys import PLAIN_KEYS, identity, key_names, settled
-from datafun.util.reprs import function_text
+from datafun.values.keys import PLAIN_KEYS, identity, key_names, settled
+from datafun.values.reprs import function_text
+from datafun.values.tape import Tape
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

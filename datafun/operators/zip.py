@@ -10,7 +10,7 @@ from datafun.engine.pauses import PAUSE
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError
-from datafun.util.origins import Origin
+from datafun.values.origins import Origin
 
 
 def open_inputs(context: StepContext, saved: Any, scope: Scope) -> list[Pass]:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, TypeVar
 from datafun.dataset import DatasetSource
 from datafun.errors import warn
 from datafun.sources.table import config_beside
-from datafun.util.later_options import later_defaults
-from datafun.util.own_classes import is_ours
+from datafun.values.later_options import later_defaults
+from datafun.values.own_classes import is_ours
 
 T = TypeVar("T", covariant=True)
 

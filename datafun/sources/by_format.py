@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from datafun.connectors.files import datasets as files, gcs
+from datafun.connectors.files.folders import FolderOptions
 from datafun.formats.registry import FORMATS, Format
-from datafun.sources import files, gcs
-from datafun.sources.folders import FolderOptions
 from datafun.sources.option_docs import explain_options
 from datafun.sources.places import DERIVED_NAMES
 from datafun.storage.gcs.client import GCSOptions

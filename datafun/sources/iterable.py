@@ -2,16 +2,15 @@
 
 from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from datafun.connectors.python.source import IterableSource
 from datafun.dataset import DatasetSource
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.engine.steps import Source
-from datafun.engine.user_sources import IterableSource
 from datafun.formats.frames import elements_of, refuse_lazy_frame, table_source
-from datafun.serialize.former_names import former_names
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 T = TypeVar("T", covariant=True)
 
@@ -68,7 +67,3 @@ class _KeysSource(IterableSource):
                 "the rows of columns, or data.keys() if the keys are meant."
             )
         return super().read(partition, start, context)
-
-
-if not TYPE_CHECKING:
-    __getattr__ = former_names(__name__)

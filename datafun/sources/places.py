@@ -3,16 +3,16 @@
 from datafun.formats.registry import FORMATS
 
 _PUBLIC = {
-    "text": "datafun.sources.files:TextDataset",
-    "csv": "datafun.sources.files:CSVDataset",
-    "json": "datafun.sources.files:JSONDataset",
-    "jsonl": "datafun.sources.files:JSONLinesDataset",
-    "parquet": "datafun.sources.files:ParquetDataset",
-    "gcs-text": "datafun.sources.gcs:GCSTextDataset",
-    "gcs-csv": "datafun.sources.gcs:GCSCSVDataset",
-    "gcs-json": "datafun.sources.gcs:GCSJSONDataset",
-    "gcs-jsonl": "datafun.sources.gcs:GCSJSONLinesDataset",
-    "gcs-parquet": "datafun.sources.gcs:GCSParquetDataset",
+    "text": "datafun.connectors.files.datasets:TextDataset",
+    "csv": "datafun.connectors.files.datasets:CSVDataset",
+    "json": "datafun.connectors.files.datasets:JSONDataset",
+    "jsonl": "datafun.connectors.files.datasets:JSONLinesDataset",
+    "parquet": "datafun.connectors.files.datasets:ParquetDataset",
+    "gcs-text": "datafun.connectors.files.gcs:GCSTextDataset",
+    "gcs-csv": "datafun.connectors.files.gcs:GCSCSVDataset",
+    "gcs-json": "datafun.connectors.files.gcs:GCSJSONDataset",
+    "gcs-jsonl": "datafun.connectors.files.gcs:GCSJSONLinesDataset",
+    "gcs-parquet": "datafun.connectors.files.gcs:GCSParquetDataset",
 }
 
 #: The names of the classes that `by_format` makes for the other formats. Checkpoints store one as
@@ -27,9 +27,9 @@ DERIVED_NAMES = {
 PLACES = {
     **_PUBLIC,
     **{id: f"datafun.sources.by_format:{name}" for id, name in DERIVED_NAMES.items()},
-    "files": "datafun.sources.whole_files:WholeFilesDataset",
-    "gcs": "datafun.sources.gcs:GCSDataset",
-    "elk": "datafun.sources.elk.source:ELKDataset",
-    "rest": "datafun.sources.rest.source:RESTDataset",
-    "sql": "datafun.sources.sql:SQLDataset",
+    "files": "datafun.connectors.files.whole_files:WholeFilesDataset",
+    "gcs": "datafun.connectors.files.gcs:GCSDataset",
+    "elk": "datafun.connectors.elk.source:ELKDataset",
+    "rest": "datafun.connectors.rest.source:RESTDataset",
+    "sql": "datafun.connectors.sql.source:SQLDataset",
 }

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from datafun.dataset import Dataset
 from datafun.sources.places import DERIVED_NAMES, PLACES
-from datafun.util.late_imports import imported
+from datafun.values.late_imports import imported
 
 Maker: TypeAlias = Callable[..., Dataset[Any]]
 

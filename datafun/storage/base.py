@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, ClassVar, NoReturn, TypeAlias
 
 from datafun.errors import RunError, ServiceError
-from datafun.util.reprs import public_url
+from datafun.values.reprs import public_url
 
 #: How much is read and decoded at a time. Larger blocks fall out of the CPU's cache.
 BLOCK = 64 * 1024

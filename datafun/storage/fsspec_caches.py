@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from datafun.serialize.digest import digest
 from datafun.storage.base import File
+from datafun.values.hashes import digest
 
 #: Under a stamp of another format, the file is fetched again.
 _FORMAT = 1

@@ -16,7 +16,7 @@ from datafun.storage.fsspec_lookups import Info, entries, look_up, walk
 from datafun.storage.fsspec_systems import Systems
 from datafun.storage.globs import MAGIC, Glob, split
 from datafun.storage.versions import ARCHIVE_VERSION, differs, fingerprint, version
-from datafun.util.reprs import public_url
+from datafun.values.reprs import public_url
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,7 @@ from datafun.errors import DataError
 from datafun.storage.base import BLOCK, BZIP2_DAMAGE
 from datafun.storage.chained_urls import chain_of, member_name
 from datafun.storage.versions import ARCHIVE_VERSION, fingerprint
-from datafun.util.reprs import public_url
+from datafun.values.reprs import public_url
 
 #: A name of its own leaves `tar://` as it is for the rest of the user's program.
 _PROTOCOL = "datafuntar"

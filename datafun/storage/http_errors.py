@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
+from datafun.concurrency.retry import LONGEST_RETRY_AFTER, Retry, TransientError, wait_in_headers
 from datafun.errors import ServiceError
-from datafun.util.reprs import clip
-from datafun.util.retry import Retry, TransientError
-from datafun.util.retry_after import LONGEST_RETRY_AFTER, wait_in_headers
+from datafun.values.reprs import clip
 
 T = TypeVar("T")
 

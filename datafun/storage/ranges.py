@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from math import prod
 
-from datafun.util.reprs import public_url
+from datafun.values.reprs import public_url
 
 RANGE = re.compile(r"\{([0-9]{1,100})\.\.([0-9]{1,100})\}")
 _MOST_PATHS = 1_000_000

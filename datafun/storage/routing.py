@@ -10,8 +10,8 @@ from datafun.storage.base import Storage
 from datafun.storage.chained_urls import chain_of
 from datafun.storage.local import LocalStorage
 from datafun.storage.zip_archives import ZipStorage
-from datafun.util import arguments
-from datafun.util.reprs import shorten
+from datafun.values import arguments
+from datafun.values.reprs import shorten
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]

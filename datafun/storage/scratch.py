@@ -5,8 +5,8 @@ from threading import Lock
 from typing import Any
 from weakref import finalize
 
-from datafun.serialize.digest import digest
 from datafun.storage.base import File
+from datafun.values.hashes import digest
 
 
 def _remove(folder: str, owner: int) -> None:

@@ -15,7 +15,7 @@ from datafun.errors import DataError, DatafunError
 from datafun.storage.base import BLOCK, BZIP2_DAMAGE, File, Pieces, ReadOnlyStorage, Storage
 from datafun.storage.chained_urls import chain_of, member_name
 from datafun.storage.globs import Glob, split
-from datafun.util.reprs import public_url
+from datafun.values.reprs import public_url
 
 if TYPE_CHECKING:
     from zipfile import ZipInfo

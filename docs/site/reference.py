@@ -33,7 +33,7 @@ _RESULTS = {
     "<group_by>": "datafun.operators.grouped.Grouped",
     "<write>": "datafun.Written",
     "<visualize>": "datafun.display.diagrams.Diagram",
-    "<to_torch>": "datafun.outputs.torch_dataset.TorchDataset",
+    "<to_torch>": "datafun.integrations.torch.torch_dataset.TorchDataset",
     "<Job.run>": "datafun.jobs.reports.Report",
     "<Job.context>": "datafun.jobs.signals.Context",
 }

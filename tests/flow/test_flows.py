@@ -21,8 +21,8 @@ def no_thread_is_left():
 
 @pytest.fixture
 def tiny_queues(monkeypatch):
-    monkeypatch.setattr("datafun.runtime.branches.channels.BLOCK_ELEMENTS", 2)
-    monkeypatch.setattr("datafun.runtime.branches.channels.QUEUE_BLOCKS", 1)
+    monkeypatch.setattr("datafun.concurrency.branches.channels.BLOCK_ELEMENTS", 2)
+    monkeypatch.setattr("datafun.concurrency.branches.channels.QUEUE_BLOCKS", 1)
 
 
 @pytest.mark.parametrize(

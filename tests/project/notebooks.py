@@ -11,7 +11,7 @@ from tests.helpers import ROOT
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 #: Progress shows after a second, so whether it does would depend on the machine.
 _NO_PROGRESS = (
-    "__import__('unittest.mock').mock.patch('datafun.runtime.progress._DELAY', 600).start()"
+    "__import__('unittest.mock').mock.patch('datafun.concurrency.progress._DELAY', 600).start()"
 )
 
 

@@ -63,7 +63,7 @@ def torch():
 def checkpoint_often(page, monkeypatch, rows_per_file):
     """Gives a short run checkpoints and several parts, however long a checkpoint takes."""
     page.changes = {"rows_per_file=10_000": f"{rows_per_file=}, checkpoint_every=0"}
-    monkeypatch.setattr("datafun.sinks.driver._CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr("datafun.connectors.driver._CHECKPOINT_SHARE", float("inf"))
 
 
 def files_in(folder):

@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 import datafun as dfn
-from tests.outputs.loaders import as_rank
+from tests.integrations.loaders import as_rank
 from tests.stored import stored
 
 FIXTURE = stored.FIXTURES.parent / "revision-2.pickle"

@@ -9,7 +9,6 @@ from typing import Any
 
 from datafun.engine.context import Scope
 from datafun.engine.demand import Demand
-from datafun.engine.plan import Plan
 from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.planner.choose_partitions import choose_partitions
 from datafun.engine.planner.cut_for_workers import cut_for_workers
@@ -19,7 +18,7 @@ from datafun.engine.planner.keep_first import most_taken
 from datafun.engine.planner.narrow_fields import can_narrow, narrow_fields, wanted_by
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
-from datafun.engine.steps import Node, Reducing
+from datafun.engine.steps import Node, Plan, Reducing
 from datafun.engine.wanted import NO_FIELDS, WHOLE_RECORDS, Wanted
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from datafun.engine.context import Scope
-from datafun.engine.plan import Plan
+from datafun.engine.steps import Plan
 from datafun.errors import RunError
 
 

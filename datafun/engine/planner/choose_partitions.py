@@ -3,8 +3,7 @@
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.demand import PartitionChoice
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Node, Source
+from datafun.engine.steps import Node, Plan, Source
 
 
 def choose_partitions(plan: Plan, scope: Scope, is_resumed: bool) -> PartitionChoice | None:

@@ -3,8 +3,7 @@
 from datafun.engine.context import Scope
 from datafun.engine.demand import PartitionChoice, WorkerCut
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Node, Source
+from datafun.engine.steps import Node, Plan, Source
 
 
 def runs_in_workers(node: Node) -> bool:

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from datafun.engine.fusion import Fused, Inline
 from datafun.engine.planner.physical import PhysicalStep
-from datafun.util.counting import chunks
+from datafun.values.chunks import chunks
 
 #: Keeps a generated function quick to compile.
 _MOST_STEPS = 100

@@ -3,8 +3,7 @@
 The steps still run, on narrowed records, and so decide which rows of a batch are written.
 """
 
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Node
+from datafun.engine.steps import Node, Plan
 from datafun.engine.tables import TableSteps
 
 

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from datafun.engine.context import Scope
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Node, Source, Step
+from datafun.engine.steps import Node, Plan, Source, Step
 from datafun.engine.wanted import NO_FIELDS, WHOLE_RECORDS, Everything, Wanted
 
 

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from datafun.engine.plan import Plan
 from datafun.engine.planner.cut_for_workers import is_portable
-from datafun.engine.steps import Reducing
+from datafun.engine.steps import Plan, Reducing
 
 
 def reduce_in_workers(plan: Plan, sink: Reducing | None, saved: Any) -> Reducing | None:

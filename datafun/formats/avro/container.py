@@ -17,7 +17,7 @@ from datafun.formats.base import Part
 from datafun.formats.compression import CODECS
 from datafun.formats.content import Content, codecs_of
 from datafun.formats.faults import is_from_storage
-from datafun.util.reprs import describe_error, shorten
+from datafun.values.reprs import describe_error, shorten
 
 #: Fixed, so that shards and checkpoints mean the same on every machine. It is less than for
 #: text, since blocks are compressed and a piece's records travel in one lot.

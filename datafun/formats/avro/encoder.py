@@ -8,7 +8,7 @@ from typing import Any
 
 from datafun.formats.avro.inference import NAME_RULE, is_name, plain
 from datafun.formats.avro.schemas import encoded, for_reading, for_writing, library
-from datafun.util.reprs import clip, shorten
+from datafun.values.reprs import clip, shorten
 
 
 class MisfitError(Exception):

@@ -8,8 +8,8 @@ from itertools import chain
 from typing import Any
 from uuid import UUID
 
-from datafun.util.arrays import has_labels, is_numpy_time, unpacked
-from datafun.util.records import as_record
+from datafun.values.arrays import has_labels, is_numpy_time, unpacked
+from datafun.values.records import as_record
 
 NAME_RULE = "Avro's names have only ASCII letters, digits and _, and no digit first"
 _NAIVE = {"type": "long", "logicalType": "local-timestamp-micros"}

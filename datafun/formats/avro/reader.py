@@ -30,7 +30,7 @@ from datafun.formats.base import (
 from datafun.formats.content import codecs_of
 from datafun.formats.faults import BadRecord, reject_bad
 from datafun.storage.base import File
-from datafun.util.field_paths import outer_names
+from datafun.values.field_paths import outer_names
 
 
 @dataclass

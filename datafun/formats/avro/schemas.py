@@ -9,8 +9,8 @@ from functools import cache
 from io import BytesIO
 from typing import Any
 
+from datafun.errors import require
 from datafun.formats.fine_times import PAST_MICROSECONDS
-from datafun.util.extras import require
 
 
 @cache

@@ -16,10 +16,10 @@ from datafun.formats.avro.encoder import MisfitError, RecordEncoder
 from datafun.formats.avro.inference import NAME_RULE, TYPES, infer_record, is_name, plain
 from datafun.formats.avro.schemas import encoded, library, nodes
 from datafun.formats.base import SchemaWriteOptions, Writer
-from datafun.serialize.pickling import dumps
 from datafun.storage.base import BLOCK
-from datafun.util.chunk_size import ChunkSize
-from datafun.util.reprs import describe_error, shorten
+from datafun.values.chunks import ChunkSize
+from datafun.values.pickling import dumps
+from datafun.values.reprs import describe_error, shorten
 
 #: The schema is inferred from this many first records, or from those within the bytes.
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 50_000, 8 * 1024**2

@@ -12,7 +12,7 @@ from datafun.formats.csv.cell_types import CellError
 from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
 from datafun.formats.faults import give_up
-from datafun.util.arrow_rows import rows_of
+from datafun.values.arrow_rows import rows_of
 
 #: A call of Arrow costs more than it saves on less than this, and its import likewise.
 _WORTH_A_CALL, _WORTH_AN_IMPORT = 16 * 1024, 2 * 1024**2

@@ -9,10 +9,10 @@ from enum import Enum
 from numbers import Number
 from typing import Any, cast
 
-from datafun.serialize.plain_json import ATOMS, all_plain
-from datafun.util.arrays import is_numpy_time, unpacked
-from datafun.util.nan import is_missing, may_be_missing
-from datafun.util.records import as_record, record_reader
+from datafun.values.arrays import is_numpy_time, unpacked
+from datafun.values.nan import is_missing, may_be_missing
+from datafun.values.plain_json import ATOMS, all_plain
+from datafun.values.records import as_record, record_reader
 
 _SINGLE = (str, bytes, bytearray, UserString, Number, date, time, Enum)
 

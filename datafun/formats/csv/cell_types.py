@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 from datafun.errors import warn
 from datafun.formats.fine_times import PAST_MICROSECONDS
-from datafun.util import arguments
-from datafun.util.reprs import describe_error, function_text, shorten
+from datafun.values import arguments
+from datafun.values.reprs import describe_error, function_text, shorten
 
 #: Its values are types or functions of the text. `date` is no such function to a type checker,
 #: which also takes the values of `{"day": date, "name": str.strip}` to be objects.

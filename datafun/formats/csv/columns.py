@@ -8,8 +8,8 @@ from datafun.errors import DataError
 from datafun.formats.base import stored_columns
 from datafun.formats.csv.cell_types import TypeOptions
 from datafun.storage.base import File
-from datafun.util import arguments
-from datafun.util.reprs import listing
+from datafun.values import arguments
+from datafun.values.reprs import listing
 
 
 class TableOptions(TypeOptions):

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from datafun.formats.base import DecodingOptions, Extensions
 from datafun.formats.csv.columns import TableOptions
-from datafun.util.later_options import LATER
+from datafun.values.later_options import LATER
 
 
 @dataclass

@@ -7,7 +7,7 @@ from importlib.util import find_spec, module_from_spec
 from io import StringIO
 from typing import Any
 
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 
 def _own_csv_module() -> Any:

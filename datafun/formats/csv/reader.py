@@ -40,7 +40,7 @@ from datafun.formats.csv.splitter import RecordSplitter
 from datafun.formats.csv.stored_block import stored
 from datafun.formats.lines import Chunk, line_chunks, too_long
 from datafun.storage.base import File
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 #: A third item in a position, where 1.0 may have found another header, and so other positions.
 _HEADER_RULE = 2

@@ -14,7 +14,7 @@ from datafun.formats.csv.options import CSVOptions
 from datafun.formats.csv.quoting import Quoting
 from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.splitter import Records
-from datafun.util.codegen import define
+from datafun.values.codegen import define
 
 
 class Field(NamedTuple):

@@ -18,7 +18,7 @@ from datafun.formats.csv.cell_text import as_cell, needs_converting
 from datafun.formats.csv.quoting import Quoting, looks_like_rows, physical_lines
 from datafun.formats.csv.reader import check_delimiter, default_delimiter
 from datafun.formats.text import EncodingWriter
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 #: A field that first comes after this many rows, or this much text, costs a rewrite.
 _HEADER_ROWS, _HEADER_TEXT = 1000, 8 * 1024 * 1024

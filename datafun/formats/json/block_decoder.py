@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypedDict
 from datafun.engine.narrowed import BlockDecoder
 from datafun.formats.faults import give_up
 from datafun.formats.json.decoder import MAX_DEPTH, JSONDecoder
-from datafun.util.field_paths import is_path, outer_names, picked
+from datafun.values.field_paths import is_path, outer_names, picked
 
 _DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 _ARROW_TYPES = {str: "string", int: "int64", float: "double", bool: "bool", NoneType: "null"}

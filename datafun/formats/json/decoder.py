@@ -9,8 +9,8 @@ from typing import Any
 from datafun.engine.partitions import Decode, Reject
 from datafun.engine.steps import Block
 from datafun.formats.content import raw_text, undecodable
-from datafun.util.codegen import define
-from datafun.util.field_paths import find, is_path, outer_names, picked
+from datafun.values.codegen import define
+from datafun.values.field_paths import find, is_path, outer_names, picked
 
 #: Python cannot compare, pickle or print values that are nested much deeper.
 MAX_DEPTH = 512

@@ -18,9 +18,9 @@ from datafun.formats.json.encoder import JSONWriter
 from datafun.formats.json.scanner import Scanner
 from datafun.formats.lines import refuse, too_long
 from datafun.storage.base import BLOCK
-from datafun.util.keys import field_path
-from datafun.util.later_options import LATER
-from datafun.util.reprs import listing
+from datafun.values.keys import field_path
+from datafun.values.later_options import LATER
+from datafun.values.reprs import listing
 
 _IS_JSON_LINES = (
     "more follows the first JSON value, so this looks like JSON Lines. "

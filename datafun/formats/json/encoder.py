@@ -13,11 +13,11 @@ from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
 from datafun.formats.json.doubtful import doubtful_values
-from datafun.serialize.plain_json import ATOMS, all_plain
-from datafun.util.arrays import has_labels, is_numpy_time, unpacked
-from datafun.util.nan import is_missing
-from datafun.util.records import as_record
-from datafun.util.reprs import shorten
+from datafun.values.arrays import has_labels, is_numpy_time, unpacked
+from datafun.values.nan import is_missing
+from datafun.values.plain_json import ATOMS, all_plain
+from datafun.values.records import as_record
+from datafun.values.reprs import shorten
 
 _WRITTEN_ALIKE = ATOMS | {date, Decimal}
 _NULL = re.compile(b"null")

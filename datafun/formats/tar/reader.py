@@ -13,7 +13,7 @@ from datafun.formats.content import Content
 from datafun.formats.faults import BadRecord, reject_bad
 from datafun.formats.lines import too_long
 from datafun.formats.tar.members import Member, TarStream
-from datafun.util import arguments
+from datafun.values import arguments
 
 KEY = "__key__"
 _BATCH_BYTES = 256 * 1024

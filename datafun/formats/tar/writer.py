@@ -7,7 +7,7 @@ from typing import Any
 from datafun.formats.base import WriteOptions, Writer
 from datafun.formats.tar.members import TAR_BLOCK
 from datafun.formats.tar.reader import KEY
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 _UNFIT = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
 _OUTSIDE = re.compile(r"^/|^[A-Za-z]:|(^|/)\.\.(/|$)")

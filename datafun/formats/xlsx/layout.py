@@ -15,7 +15,7 @@ from datafun.formats.csv.preamble import (
 )
 from datafun.formats.xlsx.cells import cell_text
 from datafun.formats.xlsx.sheet import Sheet, is_blank
-from datafun.util.reprs import shorten
+from datafun.values.reprs import shorten
 
 
 @dataclass(frozen=True, kw_only=True)

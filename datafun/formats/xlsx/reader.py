@@ -14,8 +14,8 @@ from datafun.formats.xlsx.cells import Column, SheetDecoder
 from datafun.formats.xlsx.layout import SheetHeader, last_record, sheet_header
 from datafun.formats.xlsx.sheet import Sheet, is_blank
 from datafun.storage.base import File
-from datafun.util import arguments
-from datafun.util.reprs import shorten
+from datafun.values import arguments
+from datafun.values.reprs import shorten
 
 
 @dataclass

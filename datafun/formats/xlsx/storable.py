@@ -9,9 +9,9 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from datafun.formats.csv.cell_text import as_cell
-from datafun.util.arrays import is_numpy_time
-from datafun.util.nan import is_missing
-from datafun.util.reprs import shorten
+from datafun.values.arrays import is_numpy_time
+from datafun.values.nan import is_missing
+from datafun.values.reprs import shorten
 
 _MOST_DIGITS, _MOST_CHARACTERS = 15, 32_767
 _LEAST_NUMBER = 2.2250738585072014e-308

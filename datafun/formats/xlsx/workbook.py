@@ -26,8 +26,8 @@ from datafun.formats.xlsx.biff import BIFFSurveyor, encrypted
 from datafun.formats.xlsx.sheet import Sheet
 from datafun.formats.xlsx.survey import Surveyor
 from datafun.storage.base import File
-from datafun.util import arguments
-from datafun.util.reprs import describe_error, listing
+from datafun.values import arguments
+from datafun.values.reprs import describe_error, listing
 
 _DAMAGE = (
     *(CalamineError, BadZipFile, ParseError, struct.error, zlib.error),

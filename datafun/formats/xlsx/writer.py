@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 from datafun.errors import DataError
 from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.xlsx.storable import Moment, storable
-from datafun.spill.external_sort import Tape
 from datafun.storage.base import BLOCK
+from datafun.values.tape import Tape
 
 #: A sheet has one row more, for the header.
 _MOST_RECORDS, _MOST_COLUMNS = 2**20 - 1, 2**14

@@ -15,9 +15,9 @@ from typing import Any
 import msgspec
 
 from datafun.errors import DataError
-from datafun.serialize.pickling import dumps
-from datafun.serialize.plain_json import ATOMS, all_plain
-from datafun.util.reprs import describe_error
+from datafun.values.pickling import dumps
+from datafun.values.plain_json import ATOMS, all_plain
+from datafun.values.reprs import describe_error
 
 _PICKLED, _PACKED, _EACH_PACKED, _NUMBER_LISTS = b"p", b"m", b"e", b"n"
 _PACKED_KINDS = ATOMS | {bytes}

@@ -15,16 +15,15 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatches
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Source, Step
+from datafun.engine.steps import Plan, Source, Step
 from datafun.engine.traits import Traits
 from datafun.errors import CheckpointError, RunError
 from datafun.operators.cache.file import CacheFile, Index
 from datafun.operators.cache.frames import Frame
 from datafun.operators.cache.visit import Visit, removing_if_damaged
-from datafun.serialize.digest import digest
 from datafun.storage.routing import path_text, scheme
-from datafun.util.reprs import public_url, shorten
+from datafun.values.hashes import digest
+from datafun.values.reprs import public_url, shorten
 
 #: The number of pieces is a multiple of this, which most numbers of workers divide. It depends on
 #: the number of elements alone, so that machines that each fill their own cache agree.

@@ -9,22 +9,21 @@ from threading import RLock
 from time import monotonic
 from typing import Any
 
+from datafun.concurrency.held_failures import pack_failure
+from datafun.connectors.python.undivided import is_one_of_several
 from datafun.engine.cancellation import context_with
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import CachedFailure, Failure
-from datafun.engine.held_failures import pack_failure
 from datafun.engine.passes import Pass, run_scope
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Step
+from datafun.engine.steps import Plan, Step
 from datafun.engine.tally import SharedTally
-from datafun.engine.undivided import is_one_of_several
 from datafun.errors import RunError
 from datafun.operators.cache.file import CacheFile, State
 from datafun.operators.cache.folder import CacheFolder, Claim, keeping_in, mark_in_use
 from datafun.operators.cache.frames import can_store, encode_frame
-from datafun.util.chunk_size import ChunkSize
-from datafun.util.origins import Trail
-from datafun.util.reprs import shorten
+from datafun.values.chunks import ChunkSize
+from datafun.values.origins import Trail
+from datafun.values.reprs import shorten
 
 _FRAME_ELEMENTS, _FRAME_BYTES, _FRAME_SECONDS = 1024, 256 * 1024, 1.0
 

@@ -16,10 +16,10 @@ from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import RawBatch
 from datafun.errors import DataError
 from datafun.operators.cache.columns import array_bytes, array_of, decode_column, encode_column
-from datafun.serialize.pickling import dumps
-from datafun.util.arrow_rows import rows_of
-from datafun.util.origins import Place, Trail
-from datafun.util.reprs import describe_error, shorten
+from datafun.values.arrow_rows import rows_of
+from datafun.values.origins import Place, Trail
+from datafun.values.pickling import dumps
+from datafun.values.reprs import describe_error, shorten
 
 #: Wider records are data in themselves, such as counts of words.
 _MOST_COLUMNS = 512

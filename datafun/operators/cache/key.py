@@ -4,17 +4,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, TypeGuard
 
+from datafun.connectors.python.source import IterableSource
 from datafun.engine.checkpoints import wiring_of
 from datafun.engine.context import REVISION, StepContext
 from datafun.engine.fluent import Fluent
 from datafun.engine.passes import run_scope
-from datafun.engine.plan import Plan
-from datafun.engine.steps import Source, Step
-from datafun.engine.user_sources import IterableSource
+from datafun.engine.steps import Plan, Source, Step
 from datafun.errors import collecting_warnings
 from datafun.operators.cache.file import FORMAT
-from datafun.serialize.digest import digest
-from datafun.serialize.fingerprint import Fingerprinter
+from datafun.operators.cache.fingerprint import Fingerprinter
+from datafun.values.hashes import digest
 
 #: The fields of steps that say how they run, and not what they give.
 _IGNORED_FIELDS = frozenset(

@@ -14,8 +14,8 @@ from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.operators.cache.store import CacheStore, Fill, Kept
-from datafun.util.counting import Counted
-from datafun.util.origins import Origin
+from datafun.values.chunks import Counted
+from datafun.values.origins import Origin
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,13 +11,12 @@ from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import CachedFailure, Failure, FailureLog
 from datafun.engine.passes import Pass, run_scope
 from datafun.engine.pauses import PAUSE
-from datafun.engine.plan import Plan
 from datafun.engine.reading import Reading
-from datafun.engine.steps import Step
+from datafun.engine.steps import Plan, Step
 from datafun.engine.tally import SharedTally
 from datafun.errors import RunError
-from datafun.util.origins import Trail
-from datafun.util.snapshots import ReuseWatch
+from datafun.values.origins import Trail
+from datafun.values.snapshots import ReuseWatch
 
 
 @dataclass

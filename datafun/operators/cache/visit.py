@@ -12,21 +12,20 @@ from time import sleep
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from datafun.concurrency.held_failures import unpack_failure
 from datafun.engine.cancellation import Cancelled, current_cancellation
 from datafun.engine.context import StepContext
 from datafun.engine.failures import CachedFailure, FailureLog
-from datafun.engine.held_failures import unpack_failure
 from datafun.engine.partitions import RawBatch, RawBatches
-from datafun.engine.plan import Plan
 from datafun.engine.planner.check import check_zipped_shards
-from datafun.engine.steps import Step
+from datafun.engine.steps import Plan, Step
 from datafun.errors import RunError, warn
 from datafun.operators.cache.file import CacheFile, DamagedCacheError
 from datafun.operators.cache.fill import DiskFill
 from datafun.operators.cache.folder import CacheFolder, Claim, keeping_in, remove_cache
 from datafun.operators.cache.frames import Frame
 from datafun.operators.cache.key import Key, key_of, note_filled
-from datafun.util.reprs import listing
+from datafun.values.reprs import listing
 
 _POLL_SECONDS = 0.05
 #: The latest filling in this process, by the path that it is for.

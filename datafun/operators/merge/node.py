@@ -12,14 +12,7 @@ from datafun.engine.failures import Failure
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block
 from datafun.errors import DataError
-from datafun.operators.merge.validation import RepeatCheck
-from datafun.operators.spilling import USE_TYPES, Streaming, StreamingState, WaitingInput
-from datafun.spill.disk_join import DiskMatcher, Row, usable
-from datafun.spill.external_sort import Spill
-from datafun.spill.memory import Budget
-from datafun.util.codegen import define
-from datafun.util.field_paths import NOT_THERE, fields_of, is_path
-from datafun.util.key_kinds import (
+from datafun.operators.key_kinds import (
     KeyKind,
     is_text_against_numbers,
     kind_of,
@@ -27,10 +20,17 @@ from datafun.util.key_kinds import (
     may_equal,
     named,
 )
-from datafun.util.keys import PLAIN_KEYS, Fields, key_names, reading
-from datafun.util.records import as_record
-from datafun.util.reprs import function_text, shorten
-from datafun.util.snapshots import ReuseWatch
+from datafun.operators.merge.validation import RepeatCheck
+from datafun.operators.spill.disk_join import DiskMatcher, Row, usable
+from datafun.operators.spill.external_sort import Spill
+from datafun.operators.spill.memory import Budget
+from datafun.operators.spilling import USE_TYPES, Streaming, StreamingState, WaitingInput
+from datafun.values.codegen import define
+from datafun.values.field_paths import NOT_THERE, fields_of, is_path
+from datafun.values.keys import PLAIN_KEYS, Fields, key_names, reading
+from datafun.values.records import as_record
+from datafun.values.reprs import function_text, shorten
+from datafun.values.snapshots import ReuseWatch
 
 How = Literal["inner", "left", "right", "outer", "semi", "anti"]
 _NO_FIELDS: Row = {}

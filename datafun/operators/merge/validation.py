@@ -5,11 +5,11 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.errors import DataError
-from datafun.spill.disk_join import usable
-from datafun.spill.external_sort import Spill
-from datafun.spill.first_places import FirstPlaces
-from datafun.spill.memory import Budget
-from datafun.util.reprs import shorten
+from datafun.operators.spill.disk_join import usable
+from datafun.operators.spill.external_sort import Spill
+from datafun.operators.spill.first_places import FirstPlaces
+from datafun.operators.spill.memory import Budget
+from datafun.values.reprs import shorten
 
 VALIDATIONS = ("1:1", "1:m", "m:1", "m:m")
 _SHARE = 0.25

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
+from datafun.concurrency.retry import TransientError
 from datafun.errors import NoFilesError, ServiceError
 from datafun.storage.http_errors import (
     describe_answer,
@@ -13,8 +14,7 @@ from datafun.storage.http_errors import (
     root_cause,
     transient,
 )
-from datafun.util import arguments
-from datafun.util.retry import TransientError
+from datafun.values import arguments
 
 T = TypeVar("T")
 DOWNLOAD_PATH = "~/.cache/data-engineering"

@@ -21,11 +21,11 @@ from fsspec.implementations.http import HTTPFileSystem
 from requests.utils import get_environ_proxies
 from yarl import URL
 
+from datafun.concurrency.retry import TransientError
 from datafun.errors import ServiceError
 from datafun.storage.http_errors import is_transient, root_cause, transient
 from datafun.storage.web.decoding import ENCODINGS, Decoded
-from datafun.util.reprs import public_url
-from datafun.util.retry import TransientError
+from datafun.values.reprs import public_url
 
 _SENT_AS_IS = re.sub('["<>]', "", punctuation)
 #: Answers that hold the file, or some of it. A range past the end (416) says that it has changed.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from datafun.concurrency.retry import TransientError
 from datafun.storage.base import BLOCK, ZSTD_MODULE, DamagedError
-from datafun.util.retry import TransientError
 
 ENCODINGS = ("gzip", "deflate", "zstd")
 _GZIP_BITS = 16 + zlib.MAX_WBITS

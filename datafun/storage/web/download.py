@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from zlib import crc32
 
+from datafun.concurrency.retry import TransientError
 from datafun.errors import ServiceError
 from datafun.storage.base import BLOCK, File, Pieces, changed
 from datafun.storage.http_errors import persist
 from datafun.storage.versions import differs
-from datafun.util.retry import TransientError
 
 if TYPE_CHECKING:
     from datafun.storage.web.client import Answer, Client

@@ -14,8 +14,8 @@ from datafun.storage.ranged_reader import RangedReader
 from datafun.storage.scratch import Scratch
 from datafun.storage.versions import fingerprint, version
 from datafun.storage.web.download import Download
-from datafun.util import arguments
-from datafun.util.reprs import public_url
+from datafun.values import arguments
+from datafun.values.reprs import public_url
 
 if TYPE_CHECKING:
     from datafun.storage.web.client import Client

@@ -1,0 +1,1 @@
+"""Threads, event loops and processes, and the steps that run on them."""

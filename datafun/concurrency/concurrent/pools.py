@@ -1,0 +1,154 @@
+"""Where a concurrent step's calls run: on threads, an event loop or processes."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from contextvars import copy_context
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from threading import get_ident
+from typing import Any
+
+from datafun.concurrency.concurrent.options import Calls
+from datafun.concurrency.concurrent.workers import AsyncFunctionWorker, FunctionWorker, error_of
+from datafun.concurrency.executors import Threads
+from datafun.concurrency.process_calls import ProcessPool, shipped, width_of
+from datafun.concurrency.reader_thread import JOIN_TIMEOUT
+from datafun.concurrency.worker import Pool, Worker
+from datafun.engine.workplace import Workplace, current_workplace
+from datafun.values.coroutines import is_async
+from datafun.values.reprs import function_text
+
+
+class LocalPool(Pool):
+    """Runs a worker in this process: on an executor's threads, or on its event loop."""
+
+    def __init__(self, worker: Worker, executor: Executor, width: int, is_owned: bool) -> None:
+        self._worker, self._executor, self._is_owned = worker, executor, is_owned
+        self.width = width
+        #: `Threads` can cancel its own waiting calls. Any other's are kept in `_unfinished`.
+        self._own_threads = executor if isinstance(executor, Threads) else None
+        self._unfinished: set[Future[Any]] = set()
+        #: For the threads of a user's executor, which have none of their own.
+        self._workplaces: dict[int, Workplace] = {}
+        self._indexes = count()
+
+    @property
+    def is_used(self) -> bool:
+        if self._own_threads:
+            return self._own_threads.is_used
+        return any(each.is_used for each in list(self._workplaces.values()))
+
+    def submit(self, inputs: list[Any]) -> "Future[Any]":
+        future = self._executor.submit(self._worker if self._is_owned else self._visit, inputs)
+        if not self._own_threads:
+            self._unfinished.add(future)
+            future.add_done_callback(self._unfinished.discard)
+        return future
+
+    def _visit(self, inputs: list[Any]) -> Any:
+        thread = get_ident()
+        if thread not in self._workplaces:
+            self._workplaces[thread] = Workplace(partial(int, next(self._indexes)))
+        context = copy_context()
+        context.run(self._workplaces[thread].enter)
+        return context.run(self._worker, inputs)
+
+    def cancel(self) -> None:
+        if self._own_threads:
+            self._own_threads.cancel_waiting()
+        for future in self._unfinished.copy():
+            future.cancel()
+
+    def close(self) -> None:
+        self.cancel()
+        if self._is_owned:
+            self._executor.shutdown()
+        else:
+            self._leave_executor()
+
+    def _leave_executor(self) -> None:
+        """Close the workplaces, but only once no call is using one."""
+        running = self._unfinished.copy()
+        if self.is_used:
+            running = wait(running, JOIN_TIMEOUT).not_done
+        if not running:
+            self._close_workplaces()
+        for future in running:
+            future.add_done_callback(self._close_after_last)
+
+    def _close_after_last(self, future: "Future[Any]") -> None:
+        if not self._unfinished:
+            self._close_workplaces()
+
+    def _close_workplaces(self) -> None:
+        with ExitStack() as closing:
+            for workplace in list(self._workplaces.values()):
+                closing.callback(workplace.close)
+
+
+class Lease:
+    """A step's pool for one pass. Workers that have loaded something stay for its next in the run.
+
+    That is the next round of `repeat`, or the next task of `parallel`.
+    """
+
+    def __init__(self, key: object, f: Callable[[Any], Any], calls: Calls, label: str) -> None:
+        self._key, self._f, self._workplace = key, f, current_workplace()
+        earlier: Lease | None = self._workplace.take_back(key)
+        if earlier and earlier._f == f:
+            self.pool: Pool = earlier.pool
+            self._resources: ExitStack = earlier._resources
+            return
+        if earlier:
+            earlier._resources.close()
+        self._resources = ExitStack()
+        self.pool = _open_pool(f, calls, label, self._resources)
+
+    def end(self, is_idle: bool) -> None:
+        if is_idle and self.pool.is_used:
+            self._workplace.offer(self._key, self, self._resources.close)
+        else:
+            self._resources.close()
+
+
+def _open_pool(f: Callable[[Any], Any], calls: Calls, label: str, resources: ExitStack) -> Pool:
+    width = width_of(calls.workers, calls.executor) if calls.is_elsewhere else calls.workers or 1
+    if not calls.is_elsewhere or isinstance(calls.executor, ThreadPoolExecutor):
+        local = _local_pool(f, calls, calls.executor, width)
+        resources.callback(local.close)
+        return local
+    in_process = Calls(timeout=calls.timeout) if calls.rate else calls
+    worker = FunctionWorker(in_process.guarded(f), packs_errors=True)
+    pickled = shipped(worker, f"The function {function_text(f)} of step {label!r}")
+    processes = ProcessPool(pickled, width, calls.executor, label)
+    if not calls.rate:
+        resources.callback(processes.close)
+        return processes
+    # A rate is kept in one place: threads here wait their turn, then call a process.
+    threads = _local_pool(partial(_call_in, processes), replace(calls, timeout=None), None, width)
+    # These run from the last to the first.
+    resources.callback(threads.close)
+    resources.callback(processes.close)
+    resources.callback(threads.cancel)
+    return threads
+
+
+def _local_pool(
+    f: Callable[[Any], Any], calls: Calls, executor: Executor | None, width: int
+) -> LocalPool:
+    guarded = calls.guarded(f)
+    if is_async(f):
+        from datafun.concurrency.event_loop import EventLoop
+
+        return LocalPool(AsyncFunctionWorker(guarded), EventLoop(width), width, is_owned=True)
+    worker = FunctionWorker(guarded, packs_errors=False)
+    return LocalPool(worker, executor or Threads(width), width, is_owned=executor is None)
+
+
+def _call_in(processes: Pool, element: Any) -> Any:
+    [(error, result)] = processes.submit([element]).result()
+    if error is not None:
+        raise error_of(error)
+    return result

@@ -1,0 +1,80 @@
+"""What a step that reads ahead holds, as a checkpoint stores it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from datafun.concurrency.read_ahead import Failed, Inputs, Outputs, ReadAhead
+from datafun.engine.context import Scope
+from datafun.engine.failures import CachedFailure, Failure, FailureLog
+from datafun.values.exceptions import pack_error, pack_error_to_store, unpack_error
+from datafun.values.origins import Origin
+
+
+def pack_failure(failure: Failure, scope: Scope, is_stored: bool = True) -> dict[str, Any]:
+    """In builtins. The step goes by its number, since names may change before a resume."""
+    packed = {
+        "error": (pack_error_to_store if is_stored else pack_error)(failure.error),
+        "element": failure.element,
+        "step": scope.number_of(failure.step),
+        "path": failure.path,
+        "line": failure.line,
+    }
+    if isinstance(failure, CachedFailure):
+        packed["cached"] = scope.steps.index(failure.log.cache), failure.number, failure.is_silent
+    return packed
+
+
+def unpack_failure(packed: dict[str, Any], scope: Scope) -> Failure:
+    label = scope.labels[scope.steps[packed["step"]]]
+    fields = unpack_error(packed["error"]), packed["element"], label, packed["path"], packed["line"]
+    if "cached" not in packed:
+        return Failure(*fields)
+    cache, number, is_silent = packed["cached"]
+    log = FailureLog(scope.steps[cache])
+    return CachedFailure(*fields, log=log, number=number, is_silent=is_silent)
+
+
+def save_held(queue: ReadAhead, scope: Scope) -> list[Any]:
+    stored: list[Any] = []
+    for part in queue.remainder():
+        if isinstance(part, Failed):
+            stored.append(("failure", pack_failure(part.failure, scope)))
+        elif part.values:
+            kind = "inputs" if isinstance(part, Inputs) else "outputs"
+            stored.append((kind, part.values, saved_origins(part.origins or ())))
+    return stored
+
+
+def saved_origins(origins: Iterable[Origin | None]) -> list[Origin | None]:
+    return list(map(_place, origins))
+
+
+def _place(origin: Origin | None) -> Origin | None:
+    """A line in the middle of a file is left out, as the lines before it are not counted yet."""
+    if origin is None:
+        return None
+    path, line, lines_before = origin
+    return path, None if lines_before else line, None
+
+
+def restore_held(queue: ReadAhead, stored: list[Any], scope: Scope) -> None:
+    remainder: list[Inputs | Outputs | Failed] = []
+    for entry in stored:
+        match entry:
+            case "failure", packed:
+                remainder.append(Failed(unpack_failure(packed, scope)))
+            case "inputs", values, origins:
+                remainder.append(Inputs(values, origins))
+            case "outputs", values, origins:
+                remainder.append(Outputs(values, origins))
+            # The others are release 1.0's: a concurrent step's, `prefetch`'s, and `parallel`'s.
+            case "outputs", values:
+                remainder.append(Outputs(values))
+            case "input", (value, path, line):
+                remainder.append(Inputs([value], [(path, line, None) if path else None]))
+            case "element", value:
+                remainder.append(Outputs([value]))
+            case failures, values:
+                remainder += (Failed(unpack_failure(packed, scope)) for packed in failures)
+                remainder.append(Inputs(values))
+    queue.restore(remainder)

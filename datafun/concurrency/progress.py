@@ -1,0 +1,130 @@
+"""A progress bar that a thread keeps up to date, so that elements pay nothing for it."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from threading import Event, Thread
+from time import monotonic
+from typing import Any
+
+from datafun.engine.demand import Demand
+from datafun.engine.passes import ELEMENTS_ONLY, Pass, running
+from datafun.engine.planner.narrow_fields import wanted_of_reducer
+from datafun.engine.steps import Plan
+
+_DELAY, _INTERVAL = 1.0, 0.2
+_WITH_FRACTION = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
+_WITHOUT = "{desc}: [{elapsed}{postfix}]"
+
+
+#: True on the threads of a flow, whose own display takes the place of their bars.
+is_shown_elsewhere: ContextVar[bool] = ContextVar("shown", default=False)
+
+
+def is_watched() -> bool:
+    """Whether output goes to a terminal or a notebook."""
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+@contextmanager
+def ticking(progress: bool | None, show: Callable[[Event], None]) -> Iterator[None]:
+    """Run `show` on a thread, if and when `progress` asks for it. Its event says to stop."""
+    if not (is_watched() and not is_shown_elsewhere.get() if progress is None else progress):
+        yield
+        return
+    stop = Event()
+
+    def wait_then_show() -> None:
+        if progress or not stop.wait(_DELAY):
+            show(stop)
+
+    thread = Thread(target=wait_then_show, name="datafun-progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _tqdm(**options: Any) -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # tqdm's own thread would outlive the run
+
+    return Bar(**options)
+
+
+@contextmanager
+def lines(progress: bool | None, texts: Sequence[Callable[[], str]]) -> Iterator[None]:
+    """Several texts, kept up to date."""
+
+    def in_notebook(stop: Event) -> None:
+        from IPython.display import Pretty, display
+
+        shown = display(Pretty(""), display_id=True)
+        for _ in _ticks(stop):
+            shown.update(Pretty("\n".join(text() for text in texts)))
+
+    def in_terminal(stop: Event) -> None:
+        bars = [_tqdm(bar_format="{desc}", position=row) for row in range(len(texts))]
+        for _ in _ticks(stop):
+            for shown, text in zip(bars, texts, strict=True):
+                shown.set_description_str(text())
+        for shown in bars:
+            shown.close()
+
+    with ticking(progress, in_notebook if "ipykernel" in sys.modules else in_terminal):
+        yield
+
+
+def _ticks(stop: Event) -> Iterator[None]:
+    """At intervals, and once more at the end."""
+    yield
+    while not stop.wait(_INTERVAL):
+        yield
+    yield
+
+
+@contextmanager
+def bar(
+    title: str,
+    progress: bool | None,
+    count: Callable[[], int],
+    fraction: Callable[[], float | None],
+    ends_complete: bool = True,
+) -> Iterator[None]:
+    began, complete = monotonic(), False
+
+    def show(stop: Event) -> None:
+        with _tqdm(desc=title, total=1, bar_format=_WITHOUT, smoothing=0) as shown:
+            shown.start_t -= monotonic() - began
+            for _ in _ticks(stop):
+                part, rate = fraction(), count() / max(monotonic() - began, 1e-9)
+                if part is not None:
+                    shown.bar_format, shown.n = _WITH_FRACTION, 1 if complete else min(part, 1)
+                shown.set_postfix_str(f"{count():,} elements, {rate:,.0f}/s")
+
+    with ticking(progress, show):
+        yield
+        complete = ends_complete
+
+
+@contextmanager
+def watched_pass(
+    plan: Plan,
+    title: str,
+    progress: bool | None,
+    count: Callable[[], int],
+    asked: Demand = ELEMENTS_ONLY,
+) -> Iterator[Pass]:
+    """A whole run under a bar. If the pass `is_reduced`, it gives the reducer's partial results."""
+    total = plan.length()
+    demand = replace(asked, wanted=wanted_of_reducer(asked.reducer))
+    with running(plan, demand) as current:
+        fraction = (lambda: count() / total) if total else current.fraction
+        with bar(title, progress, count, fraction):
+            yield current

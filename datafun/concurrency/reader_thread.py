@@ -1,0 +1,204 @@
+"""A generator run on a thread, which fills a `ReadAhead` while that has room."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import copy_context
+from itertools import chain
+from threading import Condition, Lock, Thread
+from typing import Any, Self, TypeVar
+
+from datafun.concurrency.read_ahead import (
+    MOST_FAILURES,
+    Failed,
+    Finished,
+    Outputs,
+    Raised,
+    ReadAhead,
+)
+from datafun.values.chunks import ChunkSize
+from datafun.values.origins import Origin
+from datafun.values.sizes import live_size
+
+T = TypeVar("T")
+#: How long a reader that leaves waits for a thread that is inside a slow call.
+JOIN_TIMEOUT = 1.0
+
+
+class _Stopped(BaseException):
+    """The reader has left. Not an `Exception`, so that no step takes it for a failed record."""
+
+
+class ReaderThread:
+    """The thread closes its generator, however the reader ends."""
+
+    def __init__(self, queue: ReadAhead) -> None:
+        self._queue = queue
+        self._changed, self._advancing = Condition(Lock()), Lock()
+        self._thread: Thread | None = None
+        self._is_awaited = False
+        #: The other thread waits, or is about to.
+        self.must_wake = False
+        #: Outputs with their origins that are not queued yet. A reader that runs dry takes them.
+        self.loose: list[tuple[Any, Origin | None]] = []
+        self._queueing = Lock()
+        self.has_ended = self.is_stopped = False
+
+    @property
+    def has_started(self) -> bool:
+        return self._thread is not None
+
+    def start(self, outputs: Generator[Outputs | None, None, None]) -> Self:
+        run = copy_context().run
+        self._thread = Thread(
+            target=run, args=[self._produce, outputs], name="datafun-ahead", daemon=True
+        )
+        self._thread.start()
+        return self
+
+    def _produce(self, outputs: Generator[Outputs | None, None, None]) -> None:
+        try:
+            with closing(outputs):
+                while self._wait_for_room() and self._advance(outputs):
+                    pass
+        except BaseException as error:  # from closing it
+            self._queue.put(Raised(error))
+        finally:
+            with self._changed:
+                self.has_ended = True
+                self._changed.notify_all()
+
+    def _wait_for_room(self) -> bool:
+        self._wake()
+        if self._queue.is_full or self._is_awaited:
+            self._wait_for(lambda: self.is_stopped or not (self._queue.is_full or self._is_awaited))
+        return not self.is_stopped
+
+    def _wait_for(self, is_ready: Callable[[], object], timeout: float | None = None) -> None:
+        def ask_to_be_woken_and_check() -> object:
+            self.must_wake = True
+            return is_ready()
+
+        with self._changed:
+            self._changed.wait_for(ask_to_be_woken_and_check, timeout)
+
+    def _wake(self) -> None:
+        """Only if need be: two threads that take a lock for each element slow each other."""
+        if self.must_wake:
+            with self._changed:
+                self.must_wake = False
+                self._changed.notify_all()
+
+    def _advance(self, outputs: Iterator[Outputs | None]) -> bool:
+        with self._advancing:
+            try:
+                made = next(outputs)
+            except (StopIteration, _Stopped):
+                self._put(None)
+                return False
+            except BaseException as error:
+                self._put(Raised(error))
+                return False
+            self._put(made)
+        return True
+
+    def _put(self, entry: Finished | None) -> None:
+        """Queue the loose outputs, then the entry."""
+        with self._queueing:
+            if loose := self.loose[:]:
+                del self.loose[: len(loose)]
+                values, origins = map(list, zip(*loose, strict=True))
+                self._queue.put(Outputs(values, origins))
+            if entry is not None:
+                self._queue.put(entry)
+
+    def hold(self, failure: Any) -> None:
+        """On the thread: pass a failure to the reader, who alone may report it."""
+        queue = self._queue
+        self._put(Failed(failure))
+        self._wake()
+        self._wait_for(
+            lambda: queue.failures < MOST_FAILURES or self.is_stopped or self._is_awaited
+        )
+        if self.is_stopped:
+            raise _Stopped
+
+    def deliver(self, timeout: float | None = None) -> Iterator[Iterator[Any]] | None:
+        """The next entry's blocks; `None` at the end, or if nothing comes in time."""
+        if not self._queue:
+            self._wait_for(lambda: self.loose or self._queue or self.has_ended, timeout)
+            self._put(None)
+        if not self._queue:
+            return None
+        blocks = self._queue.deliver()
+        self._wake()
+        return blocks
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.has_ended and not self._queue
+
+    @contextmanager
+    def standing_still(self) -> Iterator[None]:
+        """Wait until the generator is between two items, and keep it there."""
+        self._set_awaited(True)
+        try:
+            with self._advancing:
+                yield
+        finally:
+            self._set_awaited(False)
+
+    def _set_awaited(self, is_awaited: bool) -> None:
+        with self._changed:
+            self._is_awaited, self.must_wake = is_awaited, True
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self.is_stopped = self.must_wake = True
+            self._changed.notify_all()
+        if self._thread and self._thread.is_alive():  # Ctrl-C may have cut its start short
+            self._thread.join(JOIN_TIMEOUT)
+
+
+def _no_failure(failure: Any) -> None:
+    raise AssertionError("These generators hold no failures")
+
+
+def ahead(items: Generator[T, None, None], n: int) -> Generator[T, None, None]:
+    """The same items and the same error, made up to `n` ahead."""
+
+    def each() -> Generator[Outputs, None, None]:
+        with closing(items):
+            for item in items:
+                yield Outputs([item])
+
+    with closing(ReaderThread(ReadAhead(_no_failure, n)).start(each())) as thread:
+        yield from chain.from_iterable(chain.from_iterable(iter(thread.deliver, None)))
+
+
+def arrivals(
+    items: Generator[T, None, None], size: ChunkSize, timeout: float
+) -> Generator[list[T], None, None]:
+    """Chunks of the items. If they are slow, whatever has arrived in `timeout`, maybe nothing."""
+    arrived: list[T] = []
+    thread = ReaderThread(ReadAhead(_no_failure, 1))
+
+    def fill() -> Generator[Outputs, None, None]:
+        with closing(items):
+            for item in items:
+                arrived.append(item)
+                if len(arrived) >= size.items:
+                    size.learn(1, size=live_size(item))
+                    yield Outputs([])  # only a signal, so that the reader can take them sooner
+                if thread.is_stopped:
+                    return
+
+    with closing(thread.start(fill())):
+        while not thread.is_exhausted:
+            signal: Iterable[Any] = thread.deliver(timeout) or ()
+            chunk = arrived[:]
+            del arrived[: len(chunk)]
+            yield chunk
+            for _ in signal:  # raises an error after the items before it
+                pass
+    yield arrived

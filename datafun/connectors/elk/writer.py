@@ -1,0 +1,150 @@
+"""Rows to batches that are sent at once, and their refusals back in the order of the input."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from datafun.concurrency.executors import Threads
+from datafun.concurrency.read_ahead import Failed, Finished, Inputs, Pending, ReadAhead
+from datafun.connectors.elk.delivery import Delivery, Destination
+from datafun.connectors.elk.documents import Document, DocumentMaker, IdOption, Naming
+from datafun.connectors.sink import Receipt, SinkWriter
+from datafun.engine.context import StepContext
+from datafun.values.origins import Origin
+
+_REQUESTS_AT_ONCE = 4
+#: These bound a batch of refused rows, which have no size, and the wait of rows that come slowly.
+_BATCH_DOCUMENTS, _BATCH_SECONDS = 5000, 1.0
+#: The first batch goes alone, and leaves most of a server idle, so it is kept short.
+_FIRST_BATCH_DOCUMENTS = 500
+
+
+@dataclass
+class Tally:
+    """A checkpoint stores it."""
+
+    written: int = 0
+    has_replaced: bool = False
+
+
+def _deliver(delivery: Delivery, after: list["_Batch"]) -> Delivery:
+    while after:  # emptied, so that no chain of batches stays in memory
+        after.pop().ticket.result()
+    delivery.run()
+    return delivery
+
+
+class _Batch(Pending):
+    def __init__(self, documents: list[Document], ids: set[str], sent: "Future[Delivery]") -> None:
+        super().__init__(Inputs(documents), sent)
+        self.ids = ids
+
+    def unpack(self, result: Any) -> list[Finished]:
+        return [Failed(each) for each in self.inputs.values if each.error is not None]
+
+
+class IndexWriter(SinkWriter):
+    def __init__(
+        self,
+        context: StepContext,
+        destination: Destination,
+        id: IdOption,
+        naming: Naming,
+        tally: Tally,
+    ) -> None:
+        self._context, self._destination = context, destination
+        self._naming, self._tally = naming, tally
+        self.rows = tally.written
+        self._documents_of = DocumentMaker(destination.index.name, id, naming)
+        self._threads = Threads(_REQUESTS_AT_ONCE)
+        self._under_way = ReadAhead(self._refuse, most=_REQUESTS_AT_ONCE)
+        self._gathered: list[Document] = []
+        self._gathered_bytes, self._gathering_since = 0, monotonic()
+
+    def write_located(self, rows: list[Any], origins: list[Origin | None]) -> int:
+        total = 0
+        for document in self._documents_of(rows, origins):
+            size = document.size
+            if self._gathered_bytes + size > self._destination.request_bytes:
+                self._send()
+            self._gathered.append(document)
+            self._gathered_bytes += size
+            total += size
+            if document.error is not None and self._context.must_raise(document.error):
+                self.settle()
+        is_old = monotonic() - self._gathering_since > _BATCH_SECONDS
+        is_first = not (self._tally.written or self._under_way)
+        most = _FIRST_BATCH_DOCUMENTS if is_first else _BATCH_DOCUMENTS
+        if is_old or len(self._gathered) >= most:
+            self._send()
+        return total
+
+    def _send(self) -> None:
+        if not self._gathered:
+            return
+        while self._under_way.is_full or self._under_way.is_ready:
+            self._take_oldest()
+        documents, self._gathered = self._gathered, []
+        self._gathered_bytes, self._gathering_since = 0, monotonic()
+        if not self._tally.written:
+            # A server types a field by its first value, which must not be left to a race.
+            self._take_all()
+        # It waits for the batches that share an id with it, so that the later record wins.
+        ids = {document.id for document in documents if document.error is None}
+        after = [batch for batch in self._batches() if not ids.isdisjoint(batch.ids)]
+        sent = self._threads.submit(_deliver, Delivery(self._destination, documents), after)
+        self._under_way.put(_Batch(documents, ids, sent))
+
+    def _batches(self) -> list[_Batch]:
+        return [entry for entry in self._under_way.undelivered() if isinstance(entry, _Batch)]
+
+    def _take_oldest(self) -> None:
+        batch = self._batches()[0]
+        for _ in self._under_way.deliver():
+            pass
+        delivery: Delivery = batch.ticket.result()
+        self._tally.written += len(batch.inputs.values) - len(batch.wait()) - delivery.dropped
+        self._tally.has_replaced |= delivery.has_replaced
+        self.rows = self._tally.written
+        if delivery.dropped:
+            self._context.warn_once(
+                f"An ingest pipeline of {self._destination.index.name!r} drops some documents, "
+                "which .rows does not count. Filter them out first to avoid this warning.",
+                "dropped",
+            )
+        if delivery.has_kept_earlier:
+            self._context.warn_once(
+                f"{self._destination.index.name!r} keeps what the interrupted run wrote for some "
+                "rows, though they differ now. If the records come in another order each run, "
+                "some are missing and others doubled: give id=.",
+                "kept",
+            )
+
+    def _refuse(self, document: Document) -> None:
+        assert document.error is not None
+        self._context.refuse(document.error, document.element, document.origin)
+
+    def settle(self) -> None:
+        self._send()
+        self._take_all()
+
+    def _take_all(self) -> None:
+        while self._under_way:
+            self._take_oldest()
+
+    def finish(self) -> Receipt:
+        self.settle()
+        if self._naming.has_several_id_spaces and self._tally.has_replaced:
+            self._context.warn_once(
+                "The hits come from several indexes or routings, and some found their _id taken in "
+                f"{self._destination.index.name!r}. Of hits that share an _id, only one "
+                """stays. To keep all, give id=lambda hit: f"{hit['_index']}/{hit['_id']}".""",
+                "shared ids",
+            )
+        return Receipt(self.rows)
+
+    def close(self) -> None:
+        self._destination.is_closed = True
+        self._threads.shutdown()
+        self._destination.index.close()

@@ -1,0 +1,149 @@
+"""`hive=`, `where=` and `types=`: what a source makes of `name=value` folders."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
+from typing import Any, Literal
+
+from datafun.errors import DataError
+from datafun.formats.base import Reader, as_setting
+from datafun.formats.csv.cell_types import CellError, TypeOptions, Types, converter
+from datafun.formats.hive import PARSERS, folders_of, typed_text
+from datafun.storage.base import File
+from datafun.storage.chained_urls import chain_of
+from datafun.storage.globs import split
+from datafun.values import arguments
+from datafun.values.later_options import LATER
+from datafun.values.reprs import listing, shorten
+
+
+@dataclass(kw_only=True)
+class FolderOptions:
+    hive: bool | None = field(default=None, metadata=LATER)
+    where: Callable[[dict[str, Any]], object] | None = field(default=None, metadata=LATER)
+    types: Types = field(default=None, metadata=LATER)
+
+
+@dataclass(kw_only=True)
+class CSVFolderOptions(FolderOptions):
+    """Wider than `TypeOptions`, as the CSV reader takes "infer" out before it converts."""
+
+    types: Types | Literal["infer"] = None  # type: ignore[assignment]
+
+
+def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], Any]:
+    def method(self: str, other: Any) -> Any:
+        if isinstance(other, str):
+            return compare(str(self), str(other))
+        try:
+            kind, text = typed_text(other)
+            own = PARSERS["Decimal" if kind == "int" else kind](str(self))
+        except (TypeError, ValueError, ArithmeticError):
+            return NotImplemented
+        return NotImplemented if text is None else compare(own, other)
+
+    return method
+
+
+class _FolderText(str):
+    """Beside a number or a date it compares as one: `where` must not open a file for its type."""
+
+    __eq__, __ne__ = _comparing(operator.eq), _comparing(operator.ne)
+    __lt__, __le__ = _comparing(operator.lt), _comparing(operator.le)
+    __gt__, __ge__ = _comparing(operator.gt), _comparing(operator.ge)
+    __hash__ = str.__hash__
+
+
+def _links(path: str) -> list[str]:
+    """The path of the archive, if there is one, and then the path in it."""
+    _, own, after = chain_of(path)
+    return [after.removeprefix("::"), own] if after else [path]
+
+
+def _spelled_out(pattern: str) -> list[int]:
+    """For each link, how many `name=value` folders stand above its first wildcard."""
+    return [len(folders_of(split(link)[0])) for link in _links(pattern)]
+
+
+def _folders_above(file: File, skip: Sequence[int] = ()) -> tuple[tuple[str, str | None], ...]:
+    links, counts = _links(file.location), chain(skip, repeat(0))
+    return tuple(each for link in links for each in folders_of(link)[next(counts) :])
+
+
+class Folders:
+    def __init__(self, config: object, reader: Reader[Any]) -> None:
+        self.hive, where = getattr(config, "hive", None), getattr(config, "where", None)
+        if self.hive is not None:
+            self.hive = arguments.flag("hive", self.hive)
+        self._where = None if where is None else arguments.plain_function("where", where)
+        self._reader = reader
+        #: A reader's own `types=` is for its columns too.
+        self._shares_types = isinstance(reader.options, TypeOptions)
+        date_format = getattr(reader.options, "date_format", None)
+        types = getattr(reader.options if self._shares_types else config, "types", None)
+        self._types = TypeOptions(types=types, date_format=date_format)
+        self._types.check_types()
+
+    @property
+    def types(self) -> Types:
+        return self._types.types
+
+    def settings(self) -> dict[str, Any]:
+        """Not `where`, as the files that it picks are compared."""
+        given = {"hive": self.hive, "types": None if self._shares_types else self._types.types}
+        return {name: as_setting(value) for name, value in given.items() if value is not None}
+
+    def pick(self, files: list[File], pattern: str) -> list[File]:
+        """Of those that a pattern has found, the ones to read, with the fields that they get."""
+        if self._where:
+            files = list(filter(self._is_wanted, files))
+        is_by_default = self.hive is None and self._reader.has_folder_fields
+        if self.hive or is_by_default:
+            spelled_out = [] if self.hive else _spelled_out(pattern)
+            files = [self._with_fields(file, spelled_out) for file in files]
+        if files and self._types.types and not (self._shares_types or self._where):
+            self._check_types(files, self._types.types)
+        return files
+
+    def _with_fields(self, file: File, spelled_out: Sequence[int]) -> File:
+        if "=" not in file.location or (file.named and not self.hive):
+            return file
+        return replace(file, folder_fields=_folders_above(file, spelled_out))
+
+    def _check_types(self, files: list[File], types: Mapping[str, Any]) -> None:
+        found = {name for file in files for name, _ in file.folder_fields}
+        if unused := [name for name in types if name not in found]:
+            raise DataError(
+                f"types= names {listing(unused)}, but no name=value folder gives that field to a "
+                f"file such as {files[0].path}. Check the name, or give hive=True."
+            )
+
+    def _is_wanted(self, file: File) -> bool:
+        assert self._where
+        values = {
+            name: self._typed(file, name, text, _FolderText) for name, text in _folders_above(file)
+        }
+        try:
+            return bool(self._where(values))
+        except Exception as error:
+            error.add_note(f"datafun: in where=, on {shorten(values)}, the folders of {file.path}")
+            raise
+
+    def values_of(self, file: File) -> dict[str, Any]:
+        """The fields that its records get."""
+        stored = self._reader.folder_types(file) if file.folder_fields else {}
+        return {
+            name: self._typed(file, name, text, PARSERS[stored.get(name, "str")])
+            for name, text in file.folder_fields
+        }
+
+    def _typed(self, file: File, name: str, text: str | None, parse: Callable[[str], Any]) -> Any:
+        convert = converter(name, self._types) if name in (self._types.types or ()) else None
+        try:
+            return None if text is None else (convert or parse)(text)
+        except (CellError, ValueError, ArithmeticError) as error:
+            problem = str(error) if convert else "it is not of the type that was written."
+            raise DataError(
+                f"{file.path}: in the folder {name}={text}, {problem} Or leave it out with where=."
+            ) from None

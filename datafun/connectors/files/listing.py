@@ -1,0 +1,259 @@
+"""Which files a source's `path` stands for."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from posixpath import splitext
+
+from datafun.connectors.files.subfolders import data_below, has_field_folder
+from datafun.connectors.files.table_folders import is_bare_part, is_marker, table_warning
+from datafun.errors import NoFilesError
+from datafun.formats.base import Extensions
+from datafun.formats.compression import split_compression
+from datafun.formats.hive import glob_of
+from datafun.storage.base import File, Storage
+from datafun.storage.chained_urls import below, chain_of
+from datafun.storage.globs import MAGIC
+from datafun.storage.ranges import RANGE, expanded
+from datafun.storage.routing import scheme
+from datafun.storage.zip_archives import Member, ZipStorage, is_zip
+from datafun.values import arguments
+from datafun.values.reprs import listing, public_url
+
+
+def endings(extensions: Extensions) -> tuple[str, ...] | None:
+    if extensions is None:
+        return None
+    given = arguments.names("allowed_extensions", extensions)
+    return tuple("." + extension.lower().lstrip(".") for extension in given)
+
+
+def _ends_with(path: str, endings: tuple[str, ...]) -> bool:
+    names = path.lower(), split_compression(path)[0]
+    return any(name.endswith(endings) for name in names)
+
+
+def _endings_of(files: list[File]) -> tuple[str, ...]:
+    return tuple({splitext(split_compression(file.path)[0])[1] for file in files} - {""})
+
+
+def _is_folder(path: str, found: list[File]) -> bool:
+    is_chained_url = "::" in path
+    return not (MAGIC.search(path) or is_chained_url or any(file.named for file in found))
+
+
+def _is_folder_in_archive(path: str, found: list[File]) -> bool:
+    _, own, after = chain_of(path)
+    return bool(after) and not (MAGIC.search(own) or any(file.named for file in found))
+
+
+def _members(path: str, archives: list[File], storage: Storage) -> list[File]:
+    zipped = ZipStorage(storage)
+    members = (member for archive in archives for member in zipped.members(archive))
+    return [member for member in members if not is_marker(member, path)]
+
+
+def _with_ranges_expanded(path: str, storage: Storage) -> Iterator[tuple[str, list[File], Storage]]:
+    has_range = RANGE.search(path)
+    # An address holds no braces of its own, and some servers answer for any name.
+    found = [] if has_range and scheme(path) in ("http", "https") else storage.find(path)
+    if found or not has_range:
+        yield path, found, storage
+        return
+    for each in expanded(path):
+        yield each, storage.find(each), storage
+
+
+def _every(files: list[File], pattern: str) -> list[File]:
+    return files
+
+
+@dataclass(frozen=True)
+class Listing:
+    paths: tuple[str, ...]
+    storage_for: Callable[[str], Storage]
+    endings: tuple[str, ...] | None = None
+    missing_ok: bool = False
+    #: The format's own endings, if the user has not chosen `endings`.
+    format_endings: tuple[str, ...] = ()
+
+    #: Takes the files that a pattern has found, and the pattern.
+    pick: Callable[[list[File], str], list[File]] = _every
+    #: A folder stands for its `name=value` subfolders too, even if it has files of its own.
+    is_hive: bool = False
+    #: Not where the files are needed to find the format.
+    offers_missing_ok: bool = True
+
+    def __str__(self) -> str:
+        return ", ".join([*map(public_url, self.paths[:3]), *["..."] * (len(self.paths) > 3)])
+
+    def files(self) -> list[File]:
+        """All that the paths match."""
+        return [file for match in self._matches() for file in self._allowed(*match)]
+
+    def whole_files(self, warn: Callable[[str], None]) -> list[File]:
+        """As `files`, with a warning of the subfolders that a folder leaves out."""
+        files: list[File] = []
+        for path, found, storage in self._matches():
+            files += self._allowed(path, found, storage)
+            if doubt := self._passed_over_below(path, found, storage, has_field_folders=False):
+                warn(doubt)
+        return files
+
+    def data_files(self, warn: Callable[[str], None]) -> list[File]:
+        """Those that hold records. `warn` is called at most once."""
+        files: list[File] = []
+        doubts = []
+        for path, found, storage in self._matches():
+            if not found and (written := glob_of(path)):
+                found = storage.find(written)
+                path = written if found else path
+            data = [file for file in found if not is_marker(file, path)]
+            deeper = self._in_field_folders(path, data, storage)
+            found, data = found + deeper, data + [f for f in deeper if not is_marker(f, path)]
+            are_archives = is_zip(path) and not _is_folder(path, data)
+            members = _members(path, data, storage) if are_archives else []
+            unpacked = members if are_archives else data
+            if data and not unpacked and not self.missing_ok:
+                raise NoFilesError(f"{data[0].path} is an archive with no files in it.")
+            files += self.pick(self._allowed(path, unpacked, storage), path)
+            doubts += [
+                table_warning(path, found + members, storage),
+                self._passed_over(path, unpacked) or self._members_passed_over(path, members),
+                self._archives_passed_over(path, unpacked),
+                self._passed_over_below(path, data, storage, has_field_folders=bool(deeper)),
+            ]
+        if any(doubts):
+            warn("\n".join([*filter(None, doubts)][:3]))
+        return files
+
+    def _in_field_folders(self, path: str, own: list[File], storage: Storage) -> list[File]:
+        if any(map(self._allows, own)) and not self.is_hive:
+            return []
+        if _is_folder_in_archive(path, own):
+            return storage.find(below(path, "*=*/**"))
+        if not _is_folder(path, own):
+            return []
+        folder = path.rstrip("/") + "/"
+        return storage.find(folder + "*=*/**") if has_field_folder(folder, storage) else []
+
+    def _matches(self) -> Iterator[tuple[str, list[File], Storage]]:
+        if not self.paths and not self.missing_ok:
+            raise NoFilesError("path is an empty list. To allow that, give missing_ok=True.")
+        storages: dict[tuple[str, ...], Storage] = {}
+        for path in self.paths:
+            links = chain_of(path).before, *re.findall(r"[\w+.-]+://", path)
+            storage = storages[links] = storages.get(links) or self.storage_for(path)
+            yield from _with_ranges_expanded(path, storage)
+
+    def _allowed(self, path: str, found: list[File], storage: Storage) -> list[File]:
+        allowed = sorted(filter(self._allows, found), key=lambda file: file.order)
+        if not allowed and not self.missing_ok:
+            raise NoFilesError(self._nothing_at(path, found, storage))
+        return allowed
+
+    def _allows(self, file: File) -> bool:
+        if isinstance(file, Member) and file.is_hidden:
+            return False
+        return file.named or self.endings is None or _ends_with(file.path, self.endings)
+
+    def _is_of_format(self, path: str) -> bool:
+        if not self.format_endings:
+            return False
+        return _ends_with(path, self.format_endings) or is_bare_part(path)
+
+    def _passed_over(self, path: str, found: list[File]) -> str | None:
+        refused = [file for file in found if not self._allows(file)]
+        missed = [file.path for file in refused if self._is_of_format(file.path)]
+        if not missed:
+            return None
+        known = dict.fromkeys([*(self.endings or ()), *self.format_endings])
+        every = None if any(map(is_bare_part, missed)) else [each[1:] for each in known]
+        return (
+            f"{public_url(path)}: {len(missed):,} file(s), such as {min(missed)}, are passed over, "
+            f"as they do not end with {listing(self.endings or ())}. To read them too, give "
+            f"allowed_extensions={every}; to leave them out, list only the others there."
+        )
+
+    def _members_passed_over(self, path: str, members: list[File]) -> str | None:
+        """The user named the whole archive, and may never have looked into it."""
+        refused = [member for member in members if not self._allows(member)]
+        is_wanted = self.endings is None or self.format_endings
+        missed = [
+            member.path
+            for member in refused
+            if is_wanted or _ends_with(member.path, self.endings or ())
+        ]
+        if not missed:
+            return None
+        kept = [ending[1:] for ending in self.endings or ()]
+        reason = f" or do not end with {listing(self.endings)}" if self.endings else ""
+        remedy = f"allowed_extensions={kept} or " if kept else ""
+        return (
+            f"{public_url(path)}: {len(missed):,} member(s), such as {min(missed)}, are passed "
+            f"over, as they are hidden{reason}. To say that this is right, give {remedy}a path "
+            f"such as zip://**/*{(self.endings or ('',))[0]}::{public_url(path)}."
+        )
+
+    def _archives_passed_over(self, path: str, found: list[File]) -> str | None:
+        if not self.format_endings or is_zip(path):
+            return None
+        missed = [file.path for file in found if not self._allows(file) and is_zip(file.path)]
+        if not missed:
+            return None
+        return (
+            f"{public_url(path)}: {len(missed):,} archive(s), such as {min(missed)}, are passed "
+            "over. To read them too, add a path that ends with *.zip; to leave them out, give "
+            f"allowed_extensions={[ending[1:] for ending in self.endings or ()]}."
+        )
+
+    def _passed_over_below(
+        self, path: str, found: list[File], storage: Storage, has_field_folders: bool
+    ) -> str | None:
+        def is_data(name: str) -> bool:
+            return _ends_with(name, wanted) or self._is_of_format(name)
+
+        is_in_archive = _is_folder_in_archive(path, found)
+        if not (is_in_archive or _is_folder(path, found)):
+            return None
+        wanted = self.endings or _endings_of(found)
+        if is_in_archive:
+            read = {file.location for file in found}
+            deeper = (
+                file for file in storage.find(below(path, "*/**")) if not is_marker(file, path)
+            )
+            unread = (file.location for file in deeper if file.location not in read)
+            missed = next(filter(is_data, unread), None)
+        else:
+            missed = data_below(below(path, ""), storage, is_data, has_field_folders)
+        if missed is None:
+            return None
+        shown = public_url(path)
+        return (
+            f"{below(shown, '')}: what is in its subfolders, such as {public_url(missed)}, is "
+            f"passed over. To read that too, give {below(shown, '**')}; to leave it out, "
+            f"{below(shown, '*')}."
+        )
+
+    def _nothing_at(self, path: str, refused: list[File], storage: Storage) -> str:
+        shown = public_url(path)
+        if refused and not is_zip(path) and all(is_zip(file.path) for file in refused):
+            return (
+                f"{shown} matches only archives, such as {refused[0].path}. To read their members, "
+                "give a path that ends with *.zip."
+            )
+        if refused:
+            return (
+                f"{shown} matches {len(refused):,} file(s), such as {refused[0].path}, but none "
+                f"ends with {listing(self.endings or ())}. Change allowed_extensions=."
+            )
+        has_extension = splitext(chain_of(path).own)[1][1:2].isalpha()  # v1.2 has none
+        is_no_folder = (
+            has_extension
+            or MAGIC.search(shown)
+            or is_zip(path)
+            or scheme(path) in ("http", "https")
+        )
+        depth = "" if is_no_folder else f" (a folder's subfolders need {below(shown, '**')})"
+        allow = ", or give missing_ok=True to read nothing" if self.offers_missing_ok else ""
+        return f"No file matches {shown}{storage.where(path)}. Check the path{depth}{allow}."

@@ -1,0 +1,230 @@
+"""`files`: a record for each file, with its path and its bytes."""
+
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
+
+from datafun.concurrency.reader_thread import JOIN_TIMEOUT
+from datafun.connectors.files.datasets import AnyStorageConfig, FileDataset
+from datafun.connectors.files.listing import Listing
+from datafun.connectors.files.source import fingerprints_of, release_after_run
+from datafun.engine.context import StepContext
+from datafun.engine.narrowed import BlockDecoder
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches, Reject
+from datafun.engine.steps import Block, Source
+from datafun.engine.traits import Traits
+from datafun.engine.wanted import Everything
+from datafun.errors import DatafunError
+from datafun.formats.base import Extensions
+from datafun.formats.compression import GZIP
+from datafun.sources.option_docs import explain_options
+from datafun.storage.base import File
+from datafun.storage.local import LocalStorage
+from datafun.storage.local_file import unchanged_content
+from datafun.storage.zip_archives import Member
+from datafun.values.chunks import chunks
+from datafun.values.hashes import digest
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+#: Neighbouring files that are read together.
+Bundle: TypeAlias = tuple[File, ...]
+
+#: No more than a client's pool has connections.
+_THREADS = 8
+_FILES_AHEAD, _BYTES_AHEAD = 4 * _THREADS, 64 * 1024**2
+_BATCH_FILES = 256
+_TASK_FILES, _TASK_BYTES, _FEWEST_TASKS = 256, 8 * 1024**2, 64
+#: A checkpoint names up to so many files. Of more, it keeps a hash for each so many.
+_NAMED_FILES = 1000
+
+
+class _Unread(NamedTuple):
+    problem: str
+    path: str
+
+
+def _is_remote(file: File) -> bool:
+    """An archive's members are best read in turn, wherever it is."""
+    return not (isinstance(file.storage, LocalStorage) or isinstance(file, Member))
+
+
+def _content(file: File) -> bytes:
+    if isinstance(file.storage, LocalStorage):
+        if data := unchanged_content(file):
+            return data
+        with file.storage.open(file) as opened:
+            return opened.read()
+    with closing(file.storage.stream(file, 0)) as pieces:
+        return b"".join(GZIP.decompress(pieces, file.path) if file.gzipped else pieces)
+
+
+def _record(file: File) -> dict[str, Any] | _Unread:
+    try:
+        return {"path": file.path, "bytes": _content(file)}
+    except (OSError, DatafunError) as error:
+        why = getattr(error, "strerror", None) or error
+        return _Unread(f"it cannot be read: {why}", file.path)
+
+
+def _decode(items: Iterator[Any], reject: Reject) -> Block:
+    for item in items:
+        record = _record(item) if isinstance(item, File) else item
+        if isinstance(record, _Unread):
+            reject(*record)
+        else:
+            yield record
+
+
+class _PathsOnly(BlockDecoder):
+    def rows(self, items: Sequence[File], fields: tuple[str, ...] | None) -> list[Any] | None:
+        if fields is None or "bytes" in fields:
+            return None
+        return [{"path": file.path} for file in items]
+
+    def whole(self, items: Sequence[File], index: int) -> Any:
+        record = _record(items[index])
+        return {"path": record.path} if isinstance(record, _Unread) else record
+
+
+def _fetched(files: Sequence[File]) -> Generator[Any, None, None]:
+    """Their records in order, with several under way."""
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    pool = ThreadPoolExecutor(_THREADS, "datafun-fetch")
+    waiting: deque[tuple[Future[Any], int]] = deque()
+    bytes_ahead = 0
+    try:
+        for file in files:
+            size = _BYTES_AHEAD // _THREADS if file.size is None else file.size
+            while waiting and (len(waiting) == _FILES_AHEAD or bytes_ahead + size > _BYTES_AHEAD):
+                bytes_ahead -= waiting[0][1]
+                yield waiting.popleft()[0].result()
+            waiting.append((pool.submit(_record, file), size))
+            bytes_ahead += size
+        while waiting:
+            yield waiting.popleft()[0].result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        # So that their files are closed, unless a fetch is slow.
+        wait([fetch for fetch, _ in waiting if not fetch.cancelled()], JOIN_TIMEOUT)
+
+
+def _uses_bytes(context: StepContext) -> bool:
+    wanted = context.demand.wanted
+    is_whole = wanted.is_late or wanted.carries_position
+    return is_whole or isinstance(wanted.fields, Everything) or "bytes" in wanted.fields
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WholeFiles(PartitionedSource[Any]):
+    """Shards and shuffles arrange single files, which are then read in bundles.
+
+    A position is the number of a file in its bundle.
+    """
+
+    traits = Traits(portable=True, narrows=True)
+    listing: Listing
+
+    @property
+    def detail(self) -> str:
+        return str(self.listing)
+
+    def recipe(self) -> None:
+        """Its files say it all."""
+
+    @property
+    def has_data_versions(self) -> bool:
+        return True
+
+    def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
+        return [file.data_version for file in self.listing.files()]
+
+    def partitions(self, context: StepContext) -> Sequence[File]:
+        files = self.listing.whole_files(context.warn_once)
+        release_after_run(files, context.scope)
+        return files
+
+    def fingerprints(self, partitions: Sequence[File]) -> dict[str, str | None]:
+        return fingerprints_of(partitions)
+
+    def identify_all(self, partitions: Sequence[File]) -> list[Any]:
+        identities = [file.identity for file in partitions]
+        if len(identities) <= _NAMED_FILES:
+            return identities
+        return [
+            (f"the list of files from number {number * _NAMED_FILES + 1:,} on", digest(some))
+            for number, some in enumerate(chunks(identities, _NAMED_FILES))
+        ]
+
+    def bundle(self, pieces: Sequence[File], for_workers: bool) -> list[Bundle]:
+        if not for_workers or not pieces:
+            return [tuple(pieces)]
+        fewest = _THREADS if _is_remote(pieces[0]) else 1
+        most = min(max(len(pieces) // _FEWEST_TASKS, fewest), _TASK_FILES)
+        bundles: list[list[File]] = []
+        size = 0
+        for file in pieces:
+            size += file.size or 0
+            if not bundles or len(bundles[-1]) == most or size > _TASK_BYTES:
+                bundles.append([])
+                size = file.size or 0
+            bundles[-1].append(file)
+        return list(map(tuple, bundles))
+
+    def is_bounded(self, partition: Bundle) -> bool:
+        return True
+
+    def weight(self, partition: Bundle) -> int:
+        return len(partition)
+
+    def read(self, partition: Bundle, start: Any, context: StepContext) -> RawBatches:
+        at, uses_bytes = start or 0, _uses_bytes(context)
+        for is_remote, files in groupby(partition[at:], _is_remote):
+            batches = _fetched_batches if is_remote and uses_bytes else _unread_batches
+            with closing(batches(list(files))) as each:
+                for batch in each:
+                    batch.start, batch.after = at, at.__add__
+                    at += len(cast(list[Any], batch.items))
+                    batch.fraction = at / len(partition)
+                    yield batch
+
+
+def _unread_batches(files: list[File]) -> RawBatches:
+    """Each file is read as its record is taken, if at all."""
+    for some in chunks(files, _BATCH_FILES):
+        paths = [file.path for file in some]
+        yield RawBatch(some, decode=_decode, paths=paths, block_decoder=_PathsOnly())
+
+
+def _fetched_batches(files: list[File]) -> RawBatches:
+    with closing(_fetched(files)) as records:
+        for file, record in zip(files, records, strict=True):
+            yield RawBatch([record], decode=_decode, path=file.path)
+
+
+@explain_options
+@dataclass(kw_only=True)
+class WholeFilesDatasetConfig(AnyStorageConfig):
+    r"""The options of `load("files", ...)`, which gives the path and the bytes of each file.
+
+    Example:
+        >>> _ = dfn.load(["hi"]).write("notes/a.txt")
+        >>> dfn.load("files", path="notes/*").collect()
+        [{'path': 'notes/a.txt', 'bytes': b'hi\n'}]
+    """
+
+    allowed_extensions: Extensions = None
+
+
+class WholeFilesDataset(FileDataset[dict[str, Any]]):
+    """Streams files, a dict of the path and the bytes for each."""
+
+    _id, _stored_kind = "files", "WholeFilesDataset"
+
+    def _source(self, **step: Any) -> Source:
+        return WholeFiles(listing=self._listing(self.config.allowed_extensions), **step)

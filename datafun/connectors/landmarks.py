@@ -1,0 +1,31 @@
+"""What a checkpoint keeps of its last record, where a source's position is only a count.
+
+A row that is added or removed before that one moves all the others, and this shows it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from datafun.engine.context import Scope
+from datafun.values.hashes import digest
+
+#: The user's steps may change what is in these, or they do not print as their content.
+_NESTED = (dict, list, memoryview)
+
+
+def landmarks_of(records: list[Any], scope: Scope) -> Callable[[int], str] | None:
+    if not scope.takes_checkpoints:
+        return None
+    as_read = [record.copy() if type(record) is dict else record for record in records]
+    return lambda index: digest(_identity(as_read[index]))
+
+
+def _identity(record: Any) -> Any:
+    """Its id if it has one, as its other fields may change while it keeps its place."""
+    if type(record) is not dict:
+        values = [record]
+    elif record.get("id") is not None:
+        values = [record["id"]]
+    else:
+        values = list(record.values())
+    return [value for value in values if not isinstance(value, _NESTED)]

@@ -1,0 +1,169 @@
+"""Sources whose elements come from the user's own objects."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain, count
+from typing import Any, Protocol, TypeAlias
+
+from datafun.concurrency.idle_sources import batches_of, is_async_iterable
+from datafun.connectors.python.undivided import undivided
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
+from datafun.engine.steps import Attributes
+from datafun.engine.traits import NO_TRAITS, Traits
+from datafun.errors import RunError
+from datafun.formats.frames import map_style_length
+from datafun.values.attributes import plain_attributes
+from datafun.values.hashes import digest
+from datafun.values.plain_json import is_json
+from datafun.values.reprs import function_text, shorten
+
+#: Takes what begins a pass over a user's elements, and gives those that the source is to have.
+Through: TypeAlias = Callable[[Callable[[], Iterable[Any]], StepContext], Iterable[Any]]
+#: Takes what the user's code has returned and a way to warn, and gives what a loop is to read.
+ElementsOf: TypeAlias = Callable[[Any, Callable[[str], None]], Any]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UserSource(PartitionedSource[P]):
+    #: Set by `to_torch`, as the user's code may look at which of a loader's workers it is in.
+    through: Through | None = None
+    #: For a source that calls the user's code, which may return a data frame.
+    elements_of: ElementsOf | None = None
+
+    def _elements(self, made: Any, context: StepContext) -> Any:
+        return self.elements_of(made, context.warn_once) if self.elements_of else made
+
+    def _batch(self, begin: Callable[[], Iterable[Any]], context: StepContext) -> RawBatches:
+        if context.scope.refuses_shares:
+            begin = partial(undivided, begin, context, is_divided_later=bool(self.through))
+        yield from batches_of(self.through(begin, context) if self.through else begin(), context)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IterableSource(UserSource[None]):
+    """An iterable, or a function that gives one."""
+
+    data: Any
+    _passes: Iterator[int] = field(default_factory=count)
+
+    @cached_property
+    def traits(self) -> Traits:
+        if isinstance(self.data, Iterator | AsyncIterator):
+            why = "it reads a one-shot iterator. Give load the generator function, uncalled."
+            return Traits(one_shot=True, may_reuse_elements=True, why_not_resumable=why)
+        if isinstance(self.data, set | frozenset):
+            why = "a set's order differs between processes. Load it sorted."
+            return Traits(why_not_resumable=why)
+        return Traits(may_reuse_elements=True) if self._held_length() is None else NO_TRAITS
+
+    @property
+    def detail(self) -> str:
+        return function_text(self.data)
+
+    def identify(self, partition: None) -> Any:
+        return "its length", self._held_length()
+
+    def recipe(self) -> Any:
+        return None if self.has_data_versions or self.traits.one_shot else self.data
+
+    @property
+    def has_data_versions(self) -> bool:
+        return self._held_length() is not None
+
+    def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
+        return [("its content", self.data)] if self.has_data_versions else []
+
+    def length(self) -> int | None:
+        held = self._held_length()
+        return map_style_length(self.data) if held is None else held
+
+    def _held_length(self) -> int | None:
+        """Only for data that holds its elements, and does not make them when they are read."""
+        # Another object's `len` may itself read all the data.
+        if type(self.data).__module__ in ("builtins", "collections", "numpy"):
+            with suppress(OverflowError):
+                return len(self.data) if isinstance(self.data, Sized) else None
+        return None
+
+    def partitions(self, context: StepContext) -> Sequence[None]:
+        return [None]
+
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        if self.traits.one_shot and next(self._passes):
+            raise RunError(
+                f"Step {context.label!r} reads a one-shot iterator, which an earlier pass has "
+                "used. Add cache() after it, or give load the generator function, uncalled."
+            )
+        is_watched = context.scope.refuses_shares and isinstance(self.data, Iterator)
+        if is_watched or (self.traits.one_shot and self.through):
+            # Through `chain`, so that the user's generator is not closed with the pass.
+            yield from self._batch(partial(chain, self.data), context)
+        elif self.traits.one_shot:
+            yield from batches_of(self.data, context, closes=False)
+        elif type(self.data) in (list, range):
+            yield RawBatch(self.data)
+        else:
+            yield from self._batch(partial(self._begin, context), context)
+
+    def _begin(self, context: StepContext) -> Any:
+        made = self._elements(self.data if _is_iterable(self.data) else self.data(), context)
+        if not _is_iterable(made):
+            raise TypeError(f"{self.detail} must yield or return elements, not {shorten(made)}")
+        return made if is_async_iterable(made) else iter(made)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_passes"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _passes=count())
+
+
+def _is_iterable(data: Any) -> bool:
+    kind = type(data)
+    return hasattr(kind, "__iter__") or hasattr(kind, "__getitem__") or is_async_iterable(data)
+
+
+class Owner(Protocol):
+    config: Any
+    _arguments: Any
+
+    def partitions(self) -> Sequence[Any]: ...
+    def read_partition(self, partition: Any) -> Iterable[Any]: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GeneratedSource(UserSource[Any]):
+    """A `DatasetSource` of the user's."""
+
+    owner: Owner
+    has_partitions: bool
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(portable=self.has_partitions, may_reuse_elements=True)
+
+    def attributes(self) -> Attributes:
+        return Attributes(plain_attributes(self.owner.config))
+
+    def recipe(self) -> Any:
+        return type(self.owner), self.owner.config, self.owner._arguments
+
+    def is_bounded(self, partition: Any) -> bool:
+        return True  # their size is the user's choice
+
+    def identify(self, partition: Any) -> Any:
+        return ("a partition", digest(partition)) if is_json(partition) else ("a partition",)
+
+    def partitions(self, context: StepContext) -> Sequence[Any]:
+        if context.scope.refuses_shares:
+            return list(undivided(self.owner.partitions, context, is_divided_later=False))
+        return list(self.owner.partitions())
+
+    def read(self, partition: Any, start: Any, context: StepContext) -> RawBatches:
+        return self._batch(partial(self._begin, partition, context), context)
+
+    def _begin(self, partition: Any, context: StepContext) -> Any:
+        return self._elements(self.owner.read_partition(partition), context)

@@ -1,0 +1,222 @@
+"""`rest`: the answers or the records of a JSON API."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from datafun.concurrency.retry import RateLimit
+from datafun.connectors.landmarks import landmarks_of
+from datafun.connectors.rest.cache import Pages, Recording
+from datafun.connectors.rest.client import Client, Endpoint
+from datafun.connectors.rest.paging import FollowFunction, Pager
+from datafun.engine.config import Config
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.steps import Source
+from datafun.paginate import Paginator
+from datafun.sources.base import BuiltIn
+from datafun.storage.gcs.client import DOWNLOAD_PATH
+from datafun.values import arguments
+from datafun.values.hashes import digest
+from datafun.values.keys import field_path
+from datafun.values.reprs import public_url, shorten
+
+
+@dataclass
+class RESTDatasetConfig(Config):
+    """The options of `load("rest", ...)`.
+
+    Args:
+        path: The http or https URL of the first request.
+        download_path: The folder in which `cache=True` keeps answers.
+        headers: Headers to send with each request. If a link or redirect leads to another origin,
+            only `Accept`, `Accept-Language`, `Content-Type` and `User-Agent` go there.
+        auth_headers: More headers, for credentials. They win over `headers` of the same names.
+        params: The query parameters. A list repeats a parameter, and `None` leaves it out.
+        method: The HTTP method.
+        next_url_f: In place of `paginate`, a function that takes an answer's body and returns the
+            next page's URL, or `None` at the end.
+        paginate: How to find the next page: `LinkHeader`, `NextUrl`, `Cursor`, `Page` or `Offset`,
+            from `dfn.paginate`. By default, one page is read.
+        items: The path of the list of records in each answer, such as `"data"`, or `"."` if the
+            answer is a list. Without it, each answer is one element.
+        json: A value to send as the JSON body.
+        session: A `requests.Session` of your own, for its authentication or certificates.
+        idempotent: Whether a request other than GET or HEAD is safe to repeat when the server may
+            already have carried it out.
+        timeout: How many seconds each request waits for the server.
+        retries: How many times a request is repeated after a temporary failure, such as a lost
+            connection or status 429 or 503.
+        rate: The most requests a second. By default there is no limit.
+        cache: Whether to keep the answers of a completed pass under `download_path`. The same
+            request is then answered from there, until you delete them.
+
+    Example:
+        >>> dfn.load(
+        ...     "rest",
+        ...     path="https://api.example.com/users",
+        ...     auth_headers={"Authorization": "Bearer token"},
+        ...     items="data",
+        ...     paginate=dfn.paginate.Cursor("meta.next"),
+        ... )
+        <Dataset rest(https://api.example.com/users)>
+    """
+
+    path: str = field(kw_only=False, repr=False)
+    download_path: str | os.PathLike[str] = DOWNLOAD_PATH
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    auth_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    params: Mapping[str, Any] | None = field(default=None, repr=False)
+    method: str = "GET"
+    next_url_f: Callable[[Any], str | None] | None = None
+    _: KW_ONLY
+    paginate: Paginator | None = None
+    items: str | None = None
+    json: Any = field(default=None, repr=False)
+    session: Any = field(default=None, repr=False)
+    idempotent: bool = False
+    timeout: float = 30
+    retries: int = 5
+    rate: float | None = None
+    cache: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _APISource(PartitionedSource[None]):
+    pager: Pager
+    cache_folder: str | None
+
+    @property
+    def detail(self) -> str:
+        return public_url(self.pager.endpoint.url)
+
+    def settings(self) -> dict[str, Any]:
+        pager = self.pager
+        url, body = pager.request(pager.first[0])
+        paginator = pager.paginator
+        return {
+            "url": self.detail,
+            "method": pager.endpoint.method,
+            "items": pager.items,
+            "params and json": digest([urlsplit(url).query, body]),
+            "paginate": paginator._settings() if paginator else None,
+        }
+
+    def partitions(self, context: StepContext) -> Sequence[None]:
+        return [None]
+
+    def may_idle(self, partition: None) -> bool:
+        from datafun.concurrency.thread_affinity import affinity_of
+
+        session, paginator = self.pager.endpoint.session, self.pager.paginator
+        users_code = [getattr(session, name, None) for name in ("auth", "hooks", "adapters")]
+        users_code += session, getattr(paginator, "f", None)
+        return affinity_of(users_code).may_move
+
+    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        with (
+            closing(Client(self.pager.endpoint)) as client,
+            closing(self._pages(client, start)) as pages,
+        ):
+            for position, _, reply in pages:
+                total = reply.number("total", getattr(self.pager.paginator, "total", None))
+                elements = self.pager.elements(reply)
+                yield RawBatch(
+                    elements,
+                    position,
+                    path=f"{reply.url}, page {reply.pages}",
+                    fraction=reply.received / total if total else None,
+                    # A whole answer may hold a time, or the id of its request.
+                    landmark=landmarks_of(elements, context.scope) if self.pager.items else None,
+                )
+
+    def _pages(self, client: Client, start: Any) -> Pages:
+        pager = self.pager
+        live = pager.pages(client, start or pager.first)
+        if not self.cache_folder:
+            return live
+        request = client.fingerprint(*pager.request(pager.first[0]))
+        kind = getattr(pager.paginator, "_stored_kind", None) or type(pager.paginator).__name__
+        key = digest([request, self.settings(), kind])
+        recording = Recording(self.cache_folder, key, pager)
+        if recording.is_usable():
+            return recording.replay(start[1] if start else 0)
+        return live if start else recording.record(live)
+
+
+def _headers(config: Any) -> dict[str, str]:
+    headers = {**(config.headers or {}), **(config.auth_headers or {})}
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", str(name), re.ASCII):
+            raise ValueError(f"{shorten(name)} cannot be the name of a header")
+        # The value may be secret, so it is not shown.
+        if not isinstance(value, str | int) or not re.fullmatch(
+            r"[\t -~\xa0-\xff]*", str(value).strip()
+        ):
+            raise ValueError(f"The header {name!r} must be one line of Latin-1 text")
+    return {name: str(value).strip() for name, value in headers.items()}
+
+
+def _paginator(config: Any) -> Paginator | None:
+    if config.paginate is None:
+        f = config.next_url_f
+        return None if f is None else FollowFunction(arguments.function("next_url_f", f))
+    if config.next_url_f is not None:
+        raise ValueError("Give paginate or next_url_f, not both")
+    if not isinstance(config.paginate, Paginator):
+        raise TypeError(
+            "paginate must be like dfn.paginate.LinkHeader(), or NextUrl, Cursor, Page or Offset, "
+            f"not {shorten(config.paginate)}"
+        )
+    return config.paginate
+
+
+class RESTDataset(BuiltIn[Any]):
+    """Streams the answers of a JSON API, or the records in them.
+
+    `load("rest", ...)` is the usual way to make one.
+
+    Args:
+        config: Its options, as a `RESTDatasetConfig`.
+        **kwargs: Only `name=`, which names the source's step in errors and reports.
+
+    Example:
+        >>> dfn.RESTDataset(dfn.RESTDatasetConfig("https://api.example.com/users", items="data"))
+        <Dataset rest(https://api.example.com/users)>
+    """
+
+    _id = "rest"
+
+    def _source(self, **step: Any) -> Source:
+        config = self.config
+        if not isinstance(config.path, str) or not re.match(r"(?i)https?://[^/]", config.path):
+            raise ValueError(f"path must be an http(s) URL, not {public_url(str(config.path))!r}")
+        if not re.fullmatch("[A-Z]+", method := str(config.method).upper()):
+            raise ValueError(f"method must be like GET or POST, not {shorten(config.method)}")
+        if not isinstance(config.params, Mapping | None):
+            raise TypeError(
+                "params must be a dict. For a repeated parameter, make its value a list."
+            )
+        if config.session is not None and not hasattr(config.session, "prepare_request"):
+            raise TypeError(f"session must be a requests.Session, not a {type(config.session)}")
+        if config.items is not None:
+            field_path("items", config.items)
+        endpoint = Endpoint(
+            method,
+            config.path,
+            _headers(config),
+            config.session,
+            config.idempotent or method in ("GET", "HEAD"),
+            arguments.positive("timeout", config.timeout),
+            arguments.integer("retries", config.retries),
+            None if config.rate is None else RateLimit(arguments.positive("rate", config.rate)),
+        )
+        body = json.loads(json.dumps(config.json))
+        pager = Pager(endpoint, dict(config.params or {}), body, config.items, _paginator(config))
+        folder = os.path.abspath(os.path.expanduser(config.download_path))
+        return _APISource(pager=pager, cache_folder=folder if config.cache else None, **step)

@@ -1,0 +1,169 @@
+"""Reaching a database through SQLAlchemy, with errors that hold no password."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib.util import find_spec
+from typing import Any
+
+from datafun.errors import ServiceError, require
+from datafun.values.reprs import clip, shorten
+
+#: How long SQLite waits for another writer, and PostgreSQL for a connection.
+_CONNECT_TIMEOUT = 60
+#: By their places, the databases to which this process has a connection, and a resumable write.
+_connected: list[str] = []
+_committing: list[str] = []
+#: Those that the chain of a running `write_sql` reads.
+_copied: list[str] = []
+
+
+@contextmanager
+def _listed(places: list[str], place: str) -> Iterator[None]:
+    places.append(place)
+    try:
+        yield
+    finally:
+        places.remove(place)
+
+
+def _wants_pymysql() -> bool:
+    """For a URL that names no driver. SQLAlchemy's choice, mysqlclient, serves who has only it."""
+    return bool(find_spec("pymysql") or not find_spec("MySQLdb"))
+
+
+@contextmanager
+def leaving_unread(connection: Any) -> Iterator[None]:
+    """PyMySQL would fetch the rest of a streamed result to close it, and has no way to say no."""
+    try:
+        yield
+    finally:
+        is_pymysql = connection.dialect.driver == "pymysql" and not connection.invalidated
+        result = connection.connection.dbapi_connection._result if is_pymysql else None
+        if result and result.unbuffered_active:
+            result.unbuffered_active = False
+            connection.invalidate()
+
+
+class Database:
+    """A URL, or the path of a SQLite file. It holds no connection."""
+
+    def __init__(self, name: str, location: Any) -> None:
+        if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+            raise TypeError(
+                f"{name} must be a database's URL or a SQLite file, not {shorten(location)}"
+            )
+        text = os.fspath(location)
+        self._url = text if "://" in text else None
+        #: The file, if this is SQLite.
+        self.path: str | None = None
+        if not self._url or text.startswith("sqlite"):
+            path = text.partition("://")[2][1:] if self._url else text
+            if path not in ("", ":memory:") and not (self._url and "?" in path):
+                self.path, self._url = os.path.abspath(os.path.expanduser(path)), None
+
+    def __str__(self) -> str:
+        scheme, _, rest = (self._url or "").partition("://")
+        return self.path or f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+
+    @property
+    def dialect(self) -> str:
+        """As the URL names it, without the driver."""
+        return (self._url or "sqlite").partition("://")[0].partition("+")[0]
+
+    @property
+    def gives_json_as_text(self) -> bool:
+        return self.dialect in ("sqlite", "mysql", "mariadb")
+
+    @property
+    def _place(self) -> str:
+        """The same for any user and driver."""
+        return os.path.realpath(self.path) if self.path else str(self).partition("://")[2]
+
+    def is_same(self, other: object) -> bool:
+        return isinstance(other, Database) and other._place == self._place
+
+    @property
+    def connections(self) -> int:
+        """How many this process has open."""
+        return _connected.count(self._place)
+
+    def committing(self) -> AbstractContextManager[None]:
+        """Held by a write that commits as it goes."""
+        return _listed(_committing, self._place)
+
+    @property
+    def is_committing(self) -> bool:
+        return self._place in _committing
+
+    def copying(self) -> AbstractContextManager[None]:
+        """Held while its rows go into a table."""
+        return _listed(_copied, self._place)
+
+    @property
+    def is_copied(self) -> bool:
+        return self._place in _copied
+
+    def _parsed(self) -> Any:
+        from sqlalchemy import URL, make_url
+
+        if not self._url:
+            return URL.create("sqlite", database=self.path)
+        with suppress(ValueError):
+            url = make_url(self._url)
+            if "@" not in (url.host or ""):
+                return url
+        # Part of the password was taken for the host or the port, which an error would show.
+        raise ServiceError(
+            f"The database {self} failed: it is no valid URL. In a password, write @ as %40."
+        )
+
+    @contextmanager
+    def connect(self, **engine_options: Any) -> Iterator[Any]:
+        from sqlalchemy import NullPool, create_engine
+
+        with self.explained():
+            url = self._parsed()
+            options: dict[str, Any] = {}
+            if url.drivername in ("postgres", "postgresql"):
+                require("psycopg", "postgres")
+                url = url.set(drivername="postgresql+psycopg")
+                options = (
+                    {} if "connect_timeout" in url.query else {"connect_timeout": _CONNECT_TIMEOUT}
+                )
+            elif url.drivername in ("mariadb", "mysql") and _wants_pymysql():
+                require("pymysql", "mariadb")
+                url = url.set(drivername=f"{url.drivername}+pymysql")
+            elif url.drivername == "sqlite":
+                options = {"timeout": _CONNECT_TIMEOUT, "check_same_thread": False}
+                engine_options = {}
+            if url.drivername == "postgresql+psycopg":
+                options["prepare_threshold"] = None  # a pooler may change the server's connection
+            engine = create_engine(
+                url,
+                poolclass=NullPool,
+                connect_args=options,
+                hide_parameters=True,
+                **engine_options,
+            )
+            connection = engine.connect()
+        with _listed(_connected, self._place), connection:
+            yield connection
+
+    @contextmanager
+    def explained(self, connection: Any = None) -> Iterator[None]:
+        """With a `connection`, also the errors of its driver, for who calls that directly."""
+        from sqlalchemy.exc import SQLAlchemyError
+
+        of_driver = connection.dialect.loaded_dbapi.Error if connection else SQLAlchemyError
+        try:
+            yield
+        except (SQLAlchemyError, of_driver) as error:
+            said: object = error
+            if isinstance(error, SQLAlchemyError):
+                said = getattr(error, "orig", None) or error.args[0]
+                if "parse" in str(said) and not hasattr(error, "orig"):
+                    said = "it is no valid URL"
+            raise ServiceError(
+                f"The database {self} failed: {clip(' '.join(str(said).split()), 500)}"
+            ) from None

@@ -1,0 +1,1 @@
+"""A dataset as other libraries take it: PyTorch, Dask and Arrow."""

@@ -1,0 +1,148 @@
+"""`to_arrow`, and Arrow's stream protocol. Both learn the schema from all the records first."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from io import RawIOBase
+from time import monotonic
+from typing import Any, BinaryIO
+from weakref import WeakKeyDictionary, finalize
+
+from datafun.connectors import driver
+from datafun.connectors.sink import Receipt, Sink, SinkWriter, Written
+from datafun.engine.context import StepContext, nowhere
+from datafun.engine.partitions import PartitionedSource
+from datafun.engine.passes import run_scope
+from datafun.engine.steps import Plan
+from datafun.engine.tables import Table
+from datafun.errors import collecting_warnings
+from datafun.formats.arrow_builder import TableBuilder
+from datafun.formats.arrow_tables import TableWriter
+from datafun.formats.base import SchemaWriteOptions
+from datafun.values.arrow_rows import dicts_of
+from datafun.values.tape import Tape
+
+
+class _Tables(TableWriter):
+    """Hands on each table, in the schema so far, where a format would encode it."""
+
+    title = "Arrow"
+
+    def __init__(self, options: SchemaWriteOptions, keep: Callable[[Any], None]) -> None:
+        super().__init__(options, lambda data: None)
+        self._keep = keep
+
+    def open_file(self, sink: RawIOBase, first: Any) -> Any:
+        return RawIOBase()
+
+    def write_table(self, file: Any, table: Any) -> None:
+        self._keep(table)
+
+    def read_back(self, opened: BinaryIO) -> Iterator[Any]:
+        raise AssertionError("Nothing is rewritten")
+
+
+class _Writer(SinkWriter):
+    def __init__(self, tables: _Tables) -> None:
+        self._tables = tables
+
+    @property
+    def rows(self) -> int:  # type: ignore[override]
+        return self._tables.written
+
+    def write(self, rows: list[Any]) -> int:
+        self._tables.write(rows)
+        self._tables.written += len(rows)
+        return self._tables.taken_bytes or 0
+
+    def write_arrow(self, table: Table) -> None:
+        if self._tables.write_arrow(table):
+            self._tables.written += len(table)
+        else:
+            self.write(list(dicts_of(table.batch)))
+
+    def finish(self) -> Receipt:
+        self._tables.end_file()
+        return Receipt(self.rows)
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ArrowSink(Sink):
+    kind = "Arrow"
+    tables: _Tables
+
+    @property
+    def takes_tables(self) -> bool:
+        return True
+
+    def lock(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter:
+        self.tables.known_fields = context.known_fields
+        return _Writer(self.tables)
+
+    def publish(self, receipts: list[Receipt]) -> Written:
+        return Written(receipts[0].rows, [])
+
+    def discard(self) -> None:
+        pass
+
+
+def _run(
+    plan: Plan, keep: Callable[[Any], None], schema: Any, progress: bool | None
+) -> TableBuilder:
+    tables = _Tables(SchemaWriteOptions(path="to_arrow", schema=schema), keep)
+    driver.write(plan, _ArrowSink(tables=tables, name="to_arrow"), progress)
+    tables.known_fields = nowhere  # which would keep the plan alive
+    return tables.builder
+
+
+class _Spool:
+    """One pass's tables, on disk."""
+
+    def __init__(self, plan: Plan, inputs: list[Any]) -> None:
+        self.inputs = inputs
+        self._tape = tape = Tape()
+        finalize(self, tape.close)
+        self._builder = _run(plan, lambda table: tape.write([table]), None, None)
+        self.schema, self.made_at = self._builder.schema, monotonic()
+
+    def batches(self) -> Iterator[Any]:
+        for table in self._tape:
+            yield from self._builder.conformed(table).to_batches()
+
+
+#: DuckDB asks for up to three streams for one query, and reads only the last. So that the
+#: dataset runs once, a pass that nothing has read serves again for a moment.
+_latest: "WeakKeyDictionary[Plan, _Spool]" = WeakKeyDictionary()
+_FRESH_SECONDS = 5
+
+
+def _inputs_of(plan: Plan) -> list[Any]:
+    """As a checkpoint knows them. Not those that show no change, whose listing may be a query."""
+    with collecting_warnings([]), run_scope(plan) as scope:  # the pass gives them
+        for step in scope.steps:
+            if isinstance(step, PartitionedSource) and step.has_data_versions and not step.picker:
+                with suppress(FileNotFoundError):  # the pass says so, or an earlier step makes it
+                    step.list_partitions(StepContext(step, scope))
+        return [(scope.inputs.get(step), scope.fingerprints.get(step)) for step in scope.steps]
+
+
+def _stream_of(plan: Plan) -> Any:
+    from pyarrow import RecordBatchReader
+
+    spool = _latest.get(plan)
+    is_fresh = spool is not None and monotonic() <= spool.made_at + _FRESH_SECONDS
+    inputs = _inputs_of(plan)
+    if spool is None or not is_fresh or inputs != spool.inputs:
+        spool = _latest[plan] = _Spool(plan, inputs)
+
+    def batches() -> Iterator[Any]:
+        _latest.pop(plan, None)
+        yield from spool.batches()
+
+    return RecordBatchReader.from_batches(spool.schema, batches())

@@ -1,0 +1,1 @@
+"""`to_torch`: a dataset divided among a loader's ranks and workers."""

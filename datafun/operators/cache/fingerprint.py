@@ -1,0 +1,324 @@
+"""Whose code something is, and what outside itself it names."""
+
+import dis
+import os
+import random
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from functools import cache, cached_property
+from hashlib import sha256
+from importlib import import_module
+from importlib.util import find_spec
+from inspect import CO_NESTED
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import msgspec
+
+from datafun.values.hashes import object_parts
+from datafun.values.own_classes import is_ours
+from datafun.values.pickling import without_cached
+from datafun.values.plain_json import ATOMS, all_plain
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    standard = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    own = os.path.dirname(os.path.dirname(__file__))
+    folders = [*standard, *site.getsitepackages(), site.getusersitepackages(), own]
+    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+
+
+@cache
+def _is_users_file(path: str) -> bool:
+    real = os.path.realpath(path)
+    return not (real.startswith(_library_folders()) or "site-packages" in real.split(os.sep))
+
+
+def is_users_module(name: str | None) -> bool:
+    module = sys.modules.get(name or "")
+    if module is None or name in ("__main__", "__mp_main__"):
+        return True
+    places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
+    return any(_is_users_file(place) for place in places if place)
+
+
+def is_users_function(function: FunctionType) -> bool:
+    path = function.__code__.co_filename
+    if path.startswith("<"):  # it was typed in, generated, or sent by another process
+        return is_users_module(function.__globals__.get("__name__"))
+    return _is_users_file(path)
+
+
+def release_of(module: str | None) -> str | None:
+    """The version of the installed package that a module is in."""
+    package = (module or "").partition(".")[0]
+    is_known = not package or package == "datafun" or package in sys.stdlib_module_names
+    return None if is_known else _installed_version(package)
+
+
+@cache
+def _installed_version(package: str) -> str | None:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version(package)
+    except PackageNotFoundError:  # it is installed under another name
+        own = getattr(sys.modules.get(package), "__version__", None)
+        return own if isinstance(own, str) else None
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
+
+
+def names_in(code: CodeType) -> list[str]:
+    """Those of globals and of attributes alike."""
+    return sorted({name for each in _with_nested(code) for name in each.co_names})
+
+
+def named_by(function: FunctionType) -> dict[str, Any]:
+    """The globals that it reads, and the user's modules that it imports."""
+    found, known = {}, function.__globals__
+    for code in _with_nested(function.__code__):
+        instructions = [
+            each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"
+        ]
+        for at, instruction in enumerate(instructions):
+            name = instruction.argval
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                if name in known and name != "__name__":  # a script has another in its workers
+                    found[name] = known[name]
+            elif instruction.opname == "IMPORT_NAME":
+                level, taken = (each.argval for each in instructions[at - 2 : at])
+                found[f"import {name}"] = _users_import(
+                    name, level, taken, known.get("__package__")
+                )
+    return found
+
+
+def _users_import(name: str, level: int, taken: Any, package: str | None) -> ModuleType | None:
+    with suppress(Exception):  # the function will say so, if it gets that far
+        if not level:
+            spec = find_spec(name.partition(".")[0])
+            assert spec
+            places = [spec.origin] if spec.has_location else spec.submodule_search_locations
+            if not any(_is_users_file(place) for place in places or () if place):
+                return None
+        module = import_module("." * level + name, package)
+        return __import__(module.__name__, fromlist=taken or ["__name__"])
+    return None
+
+
+_packed = msgspec.msgpack.Encoder().encode
+_PACKED_AT_ONCE = 1024
+#: Their objects serve a function, and have no say in its results.
+_INERT_PACKAGES = frozenset(
+    {"_abc", "_asyncio", "_contextvars", "_queue", "_thread", "_weakrefset", "asyncio"}
+    | {"concurrent", "filelock", "logging", "multiprocessing", "queue", "threading", "tqdm"}
+    | {"weakref"}
+)
+_METHODS = FunctionType, staticmethod, classmethod, property
+#: The others with two underscores are Python's notes on a class, such as its first line.
+_DECLARATIONS = ("__annotations__", "__pydantic_fields__")
+
+
+class Fingerprinter:
+    """Follows the user's code to all that it names. A library's code goes by name and version.
+
+    Args:
+        stand_in: gives what counts in a value's place, or the value itself.
+    """
+
+    def __init__(self, stand_in: Callable[[Any], Any]) -> None:
+        self._stand_in = stand_in
+        #: The types of the objects that it could not look into.
+        self.opaque: set[str] = set()
+        #: By id. Each value is held, so that no other takes its id.
+        self._known: dict[int, tuple[Any, bytes]] = {}
+
+    def of(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind is int:
+            return _hash("int", [hex(value).encode()])
+        if kind in ATOMS:
+            return _hash(kind.__name__, [str(value).encode(errors="surrogatepass")])
+        if kind is bytes or kind is bytearray:
+            return _hash(kind.__name__, [value])
+        if id(value) not in self._known:
+            self._known[id(value)] = value, b"itself"
+            try:
+                found = _hash(kind.__name__, self._parts(self._stand_in(value)))
+            except Exception:  # it does not pickle, or is too deep
+                self.opaque.add(kind.__qualname__)
+                found = _hash(kind.__name__, [])
+            self._known[id(value)] = value, found
+        return self._known[id(value)][1]
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        kind = type(value)
+        if kind is list or kind is tuple:
+            return self._items(value)
+        if kind is dict or kind is MappingProxyType:
+            return [*self._items(list(value)), *self._items(list(value.values()))]
+        if isinstance(value, set | frozenset):
+            are_text = set(map(type, value)) == {str}
+            return self._items(sorted(value)) if are_text else sorted(map(self.of, value))
+        if (data := _array_bytes(value)) is not None:
+            return [self.of([str(value.dtype), list(value.shape)]), data]
+        return map(self.of, _code_parts(value) or _object_parts(value))
+
+    def _items(self, items: list[Any] | tuple[Any, ...]) -> Iterable[bytes]:
+        for at in range(0, len(items), _PACKED_AT_ONCE):
+            some = list(items[at : at + _PACKED_AT_ONCE])
+            yield _plain_hash(some) or _hash("items", map(self.of, some))
+
+
+def _hash(kind: str, parts: Iterable[Any]) -> bytes:
+    hashed = sha256(kind.encode() + b"\0")
+    for part in parts:
+        hashed.update(len(part).to_bytes(8))
+        hashed.update(part)
+    return hashed.digest()
+
+
+def _plain_hash(items: list[Any]) -> bytes | None:
+    with suppress(OverflowError, ValueError):  # a huge integer, or a lone surrogate
+        if all_plain(items, depth=8):
+            return _hash("plain", [_packed(items)])
+    return None
+
+
+def _package_of(value: Any) -> str:
+    return str(type(value).__module__).partition(".")[0]
+
+
+def _array_bytes(value: Any) -> Any:
+    """A tensor's pickle holds its address, and an array's depends on how it lies in memory."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+    if numpy and type(value) in (numpy.ndarray, numpy.memmap) and not value.dtype.hasobject:
+        return numpy.ascontiguousarray(value).reshape(-1).view("u1").data
+    return None
+
+
+def _code_parts(value: Any) -> list[Any] | None:
+    if isinstance(value, CodeType):
+        counts = [value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount]
+        program = [value.co_code, value.co_exceptiontable, value.co_flags & ~CO_NESTED]
+        names = [value.co_names, value.co_varnames, value.co_freevars]
+        return [sys.implementation.cache_tag, counts, *program, *names, value.co_consts]
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, type):
+        return _class_parts(value)
+    if isinstance(value, ModuleType) and is_users_module(value.__name__):
+        return [{name: each for name, each in vars(value).items() if not name.startswith("__")}]
+    if isinstance(value, ModuleType):
+        return [value.__name__, release_of(value.__name__)]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, BuiltinFunctionType):
+        return [value.__qualname__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, cached_property):
+        return [value.func]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    return None
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    code = function.__code__
+    cells = dict(zip(code.co_freevars, map(_held_by, function.__closure__ or ()), strict=True))
+    own = [code, function.__defaults__, function.__kwdefaults__]
+    if not is_users_function(function):
+        module = function.__globals__.get("__name__")
+        return [*own, cells, module, code.co_qualname, release_of(module)]
+    names = names_in(code)
+    outside = named_by(function) | cells
+    used = {name: _used_of(value, names) for name, value in outside.items()}
+    return [*own, used, vars(function)]
+
+
+def _held_by(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # its name is not bound yet
+        return None
+
+
+def _used_of(value: Any, names: list[str], above: tuple[ModuleType, ...] = ()) -> Any:
+    """Of a module of the user's, only the attributes that a function names count."""
+    if not isinstance(value, ModuleType) or not is_users_module(value.__name__):
+        return value
+    if value in above:
+        return None
+    if "getattr" in names or "vars" in names:  # it may use any
+        return value
+    members = vars(value)
+    return {
+        name: _used_of(members[name], names, (*above, value)) for name in names if name in members
+    }
+
+
+def _class_parts(kind: type) -> list[Any]:
+    if not is_users_module(kind.__module__):
+        # datafun's own classes may move from release to release.
+        return [
+            kind.__qualname__,
+            None if is_ours(kind) else kind.__module__,
+            release_of(kind.__module__),
+        ]
+    members = {
+        name: member
+        for name, member in sorted(vars(kind).items())
+        if not name.startswith("__")
+        or isinstance(member, _METHODS)
+        or (name in _DECLARATIONS and member)
+    }
+    return [kind.__name__, kind.__bases__, members]
+
+
+def _object_parts(value: Any) -> list[Any]:
+    kind = type(value)
+    if _is_inert(value):
+        return []
+    if isinstance(value, Enum):
+        return [kind, value.name, value.value]
+    is_wrapper = callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
+    if is_wrapper and not is_users_module(kind.__module__):  # such as `functools.cache`
+        return [kind, value.__wrapped__]
+    if _package_of(value) == "datafun" and is_dataclass(value):
+        return [
+            kind,
+            {each.name: getattr(value, each.name) for each in fields(value) if each.compare},
+        ]
+    parts = object_parts(value)
+    if parts is None:
+        return [kind, getattr(value, "__name__", None) or value.__reduce_ex__(4)]
+    return [kind, *(without_cached(part, kind) for part in parts)]
+
+
+def _is_inert(value: Any) -> bool:
+    is_stream = any(value is each for each in (sys.stdout, sys.stderr))
+    is_shared_chance = value is getattr(random.random, "__self__", None)
+    return is_stream or is_shared_chance or _package_of(value) in _INERT_PACKAGES

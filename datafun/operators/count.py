@@ -1,0 +1,20 @@
+"""Running a dataset into a list, a number or a table."""
+
+from collections import deque
+
+from datafun.engine.context import StepContext
+from datafun.engine.steps import Block, Reducing
+from datafun.engine.wanted import NO_FIELDS, Needs
+from datafun.values.chunks import Counted
+
+
+class _Count(Reducing):
+    kind = "Count"
+
+    def needs(self, wanted: Needs) -> Needs:
+        return NO_FIELDS
+
+    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
+        counted = Counted(elements)
+        deque(counted.iterator, maxlen=0)
+        yield counted.count

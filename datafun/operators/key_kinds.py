@@ -1,0 +1,97 @@
+"""Kinds of key, to tell when the two sides of a join can never match."""
+
+from collections.abc import Iterable, Mapping, Set
+from datetime import date, datetime, time, timedelta
+from functools import lru_cache
+from numbers import Number
+from pathlib import PurePath
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from datafun.values.arrays import is_tensor_type
+
+#: Its name in a message, or a tuple's kinds. `None` may equal anything.
+KeyKind: TypeAlias = "str | tuple[KeyKind, ...] | None"
+
+#: Whose `__eq__` is known to keep to the kinds below.
+_KNOWN_PACKAGES = frozenset(
+    {"builtins", "collections", "datetime", "decimal", "fractions", "pathlib", "uuid"}
+    | {"numpy", "pandas"}
+)
+_NUMPY_KINDS = {
+    "bool": "numbers",
+    "bool_": "numbers",
+    "datetime64": "NumPy datetimes",
+    "timedelta64": "NumPy durations",
+}
+_KINDS: dict[Any, str] = {
+    str: "text",
+    Number: "numbers",
+    bytes | bytearray | memoryview: "bytes",
+    datetime: "datetimes",
+    date: "dates",
+    time: "times",
+    timedelta: "durations",
+    UUID: "UUIDs",
+    PurePath: "paths",
+    tuple: "tuples",
+    list: "lists",
+    Mapping: "dicts",
+    Set: "sets",
+}
+#: A NumPy day equals its date, but does not hash as one.
+_OVERLAPS = {
+    ("NumPy datetimes", "naive datetimes"),
+    ("NumPy durations", "durations"),
+    ("NumPy durations", "numbers"),
+}
+_DEEPEST = 8
+
+
+@lru_cache(maxsize=1024)
+def kind_of_type(cls: type) -> str | None:
+    if is_tensor_type(cls):  # only a scalar is taken as a key
+        return "numbers"
+    comparer = next(base for base in cls.__mro__ if "__eq__" in vars(base))
+    if comparer is object:
+        return f"{cls.__name__} objects"
+    package = comparer.__module__.partition(".")[0]
+    if package not in _KNOWN_PACKAGES:
+        return None
+    if package == "numpy" and cls.__name__ in _NUMPY_KINDS:
+        return _NUMPY_KINDS[cls.__name__]
+    return next((kind for base, kind in _KINDS.items() if issubclass(cls, base)), None)
+
+
+def kind_of(key: Any, depth: int = 0) -> KeyKind:
+    cls: type = type(key)
+    kind = kind_of_type(cls)
+    if kind == "tuples":
+        return tuple([kind_of(part, depth + 1) for part in key]) if depth < _DEEPEST else None
+    if kind in ("datetimes", "times"):
+        return f"naive {kind}" if key.utcoffset() is None else f"aware {kind}"
+    return kind
+
+
+def may_equal(one: KeyKind, other: KeyKind) -> bool:
+    if one is None or other is None:
+        return True
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return len(one) == len(other) and all(map(may_equal, one, other))
+    return one == other or (one, other) in _OVERLAPS or (other, one) in _OVERLAPS
+
+
+def is_text_against_numbers(one: KeyKind, other: KeyKind) -> bool:
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return any(map(is_text_against_numbers, one, other))
+    return {one, other} == {"text", "numbers"}
+
+
+def named(kinds: Iterable[KeyKind]) -> str:
+    return " or ".join(sorted(map(_name, kinds)))
+
+
+def _name(kind: KeyKind) -> str:
+    if isinstance(kind, tuple):
+        return f"tuples of ({', '.join(map(_name, kind))})"
+    return kind or "objects"

@@ -1,1 +1,0 @@
-"""How steps run at the same time."""

@@ -1,1 +1,0 @@
-"""All that fixes stored bytes. A change here can be a change of format."""

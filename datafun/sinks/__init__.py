@@ -1,1 +1,0 @@
-"""Where `write` puts records, and the driver that feeds every sink."""

@@ -1,0 +1,1 @@
+"""Opens what earlier releases stored. No other part knows that there were any."""

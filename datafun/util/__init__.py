@@ -1,1 +1,0 @@
-"""Small tools that several layers share, one to a file."""

@@ -1,0 +1,188 @@
+"""Error text that lists a record's fields. If the record was narrowed, it is written anew."""
+
+import pickle
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from io import BytesIO
+from traceback import format_exception
+from types import FunctionType, ModuleType
+from typing import Any, Self
+
+from datafun import errors
+from datafun.values.coroutines import NotAwaitedError
+from datafun.values.pickling import dumps
+from datafun.values.reprs import describe_error, listing
+
+
+class ListOfFields(str):
+    """`before`, the record's fields, and `after`. The step that notes the error makes it plain."""
+
+    parts: tuple[str, Any, str]
+
+    def __new__(cls, before: str, record: Any, after: str = "") -> Self:
+        text = super().__new__(cls, before + listing(record) + after)
+        text.parts = before, record, after
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def restate(error: BaseException, whole: Callable[[Any], Any]) -> None:
+    def restated(text: Any) -> Any:
+        if type(text) is not ListOfFields:
+            return text
+        before, record, after = text.parts
+        return before + listing(whole(record)) + after
+
+    if any(type(each) is ListOfFields for each in error.args):
+        error.args = tuple(map(restated, error.args))
+    if notes := getattr(error, "__notes__", None):
+        notes[:] = map(restated, notes)
+
+
+#: A note marks one, as notes survive being sent from another process.
+_MARK = "datafun: the run cannot go on without "
+
+
+def as_fatal(error: Exception, needed: str) -> Exception:
+    error.add_note(_MARK + needed)
+    return error
+
+
+def is_fatal(error: BaseException) -> bool:
+    notes = getattr(error, "__notes__", ())
+    return isinstance(error, NotAwaitedError) or any(str(each).startswith(_MARK) for each in notes)
+
+
+_MASK = "***"
+#: The top modules of requests, and of httpx under both of its names.
+_CLIENTS = "requests", "httpx", "httpx2"
+_SECRET_NAME = (
+    r"[\w-]*(?:auth|authorization|cookie|credential|key|password|secret|sig|signature|token)"
+)
+_SECRET_IN_URL = re.compile(rf"""(?i)(://)[^/?#\s'"]+(?=@)|([?&]{_SECRET_NAME}=)[^&#\s'"]+""")
+#: An API may take its key in a request header of any name, so only these keep their values.
+_HARMLESS_HEADER = re.compile(r"(?i)accept(-.+)?|content-.+|connection|host|user-agent")
+
+
+def masked_urls(text: str) -> str:
+    """The text, without its URLs' logins and query values that are named like credentials."""
+    return _SECRET_IN_URL.sub(rf"\1\2{_MASK}", text)
+
+
+def may_hold_credentials(pickled: bytes) -> bool:
+    text = pickled.decode("latin-1")
+    return any(client in text for client in _CLIENTS) or bool(_SECRET_IN_URL.search(text))
+
+
+def without_credentials(value: Any) -> Any:
+    """A deep copy. Pickle makes it, and so it covers just the parts that would be stored."""
+    stand_ins: list[Any] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, part: Any) -> int | None:
+            if (stand_in := _stand_in(part)) is None:
+                return None
+            stand_ins.append(stand_in)
+            return len(stand_ins) - 1
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Any:
+            return stand_ins[number]
+
+    data = BytesIO()
+    Pickler(data, 5).dump(value)
+    return Unpickler(BytesIO(data.getvalue())).load()
+
+
+def _stand_in(part: Any) -> Any:
+    """What the copy has in this part's place, or `None` if the part is to be copied."""
+    kind = type(part)
+    if kind is str:
+        return masked_urls(part)
+    if isinstance(part, type | FunctionType | ModuleType):  # pickle may have no name for it
+        return part
+    if kind.__module__.partition(".")[0] not in _CLIENTS:
+        return None
+    match kind.__name__:
+        case "Request" | "PreparedRequest":
+            return _bare_request(part)
+        case "Headers" | "CaseInsensitiveDict":
+            return kind({name: _response_header(name, value) for name, value in part.items()})
+        case "Cookies" | "RequestsCookieJar":
+            return kind()
+        case "URL":
+            return kind(masked_urls(str(part)))
+    return None
+
+
+def _response_header(name: str, value: Any) -> str:
+    return _MASK if re.fullmatch(_SECRET_NAME, name.lower()) else masked_urls(str(value))
+
+
+def _bare_request(request: Any) -> Any:
+    """Its method, URL and header names. Its body, cookies and hooks may all hold a login."""
+    kind, url = type(request), masked_urls(str(request.url))
+    headers = {
+        name: value if _HARMLESS_HEADER.fullmatch(name) else _MASK
+        for name, value in request.headers.items()
+    }
+    if not kind.__module__.startswith("requests"):
+        return kind(request.method, url, headers=headers)
+    bare = kind()
+    bare.method, bare.url, bare.headers = request.method, url, type(request.headers)(headers)
+    return bare
+
+
+class OriginalTraceback(Exception):
+    """The cause of an error that has travelled: where it was first raised."""
+
+
+def pack_error(error: BaseException) -> dict[str, Any]:
+    """Whole, for another process of the same run."""
+    return _packed(error, lambda text: text, dumps)
+
+
+def pack_error_to_store(error: BaseException) -> dict[str, Any]:
+    """Without the credentials of an HTTP request. The error itself is left as it is."""
+    return _packed(error, masked_urls, _dumps_without_credentials)
+
+
+def _dumps_without_credentials(value: Any) -> bytes:
+    data = dumps(value)
+    return dumps(without_credentials(value)) if may_hold_credentials(data) else data
+
+
+def _packed(
+    error: BaseException, shown: Callable[[str], str], pickled: Callable[[Any], bytes]
+) -> dict[str, Any]:
+    notes = getattr(error, "__notes__", [])
+    packed: dict[str, Any] = {
+        "traceback": shown("".join(format_exception(error))),
+        "notes": [shown(note) if isinstance(note, str) else note for note in notes],
+    }
+    if type(error).__module__ == errors.__name__:
+        return {**packed, "name": type(error).__name__, "message": shown(str(error))}
+    # Many exceptions pickle but do not load, as their `__init__` takes other arguments.
+    kind = type(error)
+    for form in error, (kind, error.args, vars(error)), (kind, (str(error),), {}):
+        with suppress(Exception):
+            whole = {**packed, "pickle": pickled(form)}
+            if str(unpack_error(whole)) == shown(str(error)):
+                return whole
+    return {**packed, "name": "RunError", "message": shown(describe_error(error))}
+
+
+def unpack_error(packed: dict[str, Any]) -> Exception:
+    if "pickle" not in packed:
+        error = getattr(errors, packed["name"], errors.DatafunError)(packed["message"])
+    elif isinstance(error := pickle.loads(packed["pickle"]), tuple):
+        kind, args, attributes = error
+        error = kind.__new__(kind)
+        error.args = args
+        vars(error).update(attributes)
+    error.__notes__ = list(packed["notes"])
+    error.__cause__ = OriginalTraceback("\n" + packed["traceback"].rstrip())
+    return error

@@ -1,0 +1,62 @@
+"""Whether values are of JSON's own kinds."""
+
+import gc
+import json
+from itertools import chain, compress
+from typing import Any
+
+from datafun.values.pickling import dumps
+from datafun.values.reprs import shorten
+
+ATOMS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
+_CONTAINERS = frozenset({dict, list})
+
+
+def all_plain(level: list[Any], atoms: frozenset[type] = ATOMS, depth: int = 50) -> bool:
+    """Whether these are all lists, dicts with text keys, and atoms. Looks at a level at a time."""
+    for _ in range(depth):
+        kinds = set(map(type, level))
+        if not kinds - _CONTAINERS <= atoms:
+            return False
+        if kinds.isdisjoint(_CONTAINERS):
+            return True
+        if not kinds <= _CONTAINERS:
+            level = list(compress(level, map(_CONTAINERS.__contains__, map(type, level))))
+        children = gc.get_referents(*level)
+        # A dict shows the collector its keys too, if it has ever had one that is not text.
+        if len(children) != sum(map(len, level)):
+            keys = chain.from_iterable(each for each in level if type(each) is dict)
+            if not set(map(type, keys)) <= {str}:
+                return False
+        level = children
+    return False
+
+
+def is_json(value: Any) -> bool:
+    """Whether it is plain, and its numbers are ones that any reader of JSON takes."""
+    if not all_plain([value]):
+        return False
+    try:
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        return False
+    return True
+
+
+def encode_exactly(value: Any) -> dict[str, Any]:
+    if is_json(value):
+        return {"element": value}
+    import base64
+
+    return {"element": shorten(value), "pickle": base64.b64encode(dumps(value)).decode()}
+
+
+def decode_exactly(stored: dict[str, Any]) -> Any:
+    import base64
+    import pickle
+
+    return (
+        pickle.loads(base64.b64decode(stored["pickle"]))
+        if "pickle" in stored
+        else stored["element"]
+    )

@@ -1,0 +1,118 @@
+"""Elements as they are now, for a step that holds them while user code runs on.
+
+A generator may yield one dict again and again, changed. A loop sees each state; a list does not.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import copy, deepcopy
+from datetime import date, datetime, time
+from decimal import Decimal
+from itertools import chain, islice
+from typing import Any
+
+from datafun.values.records import as_record
+
+IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None), date, datetime, time, Decimal})
+_all_immutable = IMMUTABLE.issuperset
+_FIRST_FEW = 16
+
+
+def snapshots(elements: Iterable[Any]) -> Iterator[Any]:
+    for element in elements:
+        kind = type(element)
+        if kind is dict and _all_immutable(map(type, element.values())):
+            yield element.copy()
+        elif kind in IMMUTABLE:
+            yield element
+        else:
+            yield snapshot(element)
+
+
+def snapshots_if_reused(elements: Iterator[Any]) -> Iterator[Any]:
+    """Cheaper: it stops copying unless an object comes twice among the first few."""
+
+    def first_few() -> Iterator[Any]:
+        seen: list[Any] = []
+        for element in islice(elements, _FIRST_FEW):
+            is_reused = type(element) not in IMMUTABLE and any(element is each for each in seen)
+            seen.append(element)
+            yield snapshot(element)
+            if is_reused:
+                yield from snapshots(elements)
+
+    return chain(first_few(), elements)
+
+
+def snapshot(element: Any) -> Any:
+    try:
+        return _copied(element)
+    except RecursionError:  # it holds itself, or is too deep for whatever takes it next
+        return element
+
+
+def _copied(value: Any) -> Any:
+    """Loops, as a comprehension would use a second frame at each level."""
+    if isinstance(value, dict):
+        record = value.copy() if type(value) is dict else copy(value)
+        for name, item in value.items():
+            if type(item) not in IMMUTABLE:
+                record[name] = _copied(item)
+        return record
+    if type(value) is list or type(value) is tuple:
+        items = list(value)
+        if not _all_immutable(map(type, items)):
+            for at, item in enumerate(items):
+                items[at] = _copied(item)
+        return items if type(value) is list else tuple(items)
+    if isinstance(value, set | bytearray | list):
+        return copy(value)
+    package = type(value).__module__.partition(".")[0]
+    if package == "numpy" or (package == "torch" and hasattr(value, "clone")):
+        return value.clone() if package == "torch" else copy(value)
+    if not isinstance(value, tuple | Mapping) and (fields := as_record(value)) is not None:
+        with suppress(Exception):
+            return copy(value) if _all_immutable(map(type, fields.values())) else deepcopy(value)
+    return value
+
+
+class ReuseWatch:
+    """For a step that must hand on the very objects that it takes, and so cannot copy them."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._last: Any = self
+        #: A copy of the last element, if that was the first or came twice.
+        self._copy: Any = None
+        self._to_see = _FIRST_FEW
+
+    def first_few(self, elements: Iterator[Any]) -> Iterator[Any]:
+        """The same elements. Only the first few that it is ever given cost any time."""
+        return chain(self._seeing(elements), elements) if self._to_see else elements
+
+    def _seeing(self, elements: Iterator[Any]) -> Iterator[Any]:
+        for element in islice(elements, self._to_see):
+            self._to_see -= 1
+            self.see(element)
+            yield element
+
+    def see(self, element: Any) -> None:
+        if element is not self._last:
+            is_first, self._last = self._last is self, element
+            self._copy = self._copy_of(element) if is_first else None
+        elif self._copy is None:
+            self._copy = self._copy_of(element)
+        else:
+            self._compare(element)
+
+    def _compare(self, element: Any) -> None:
+        try:
+            is_changed = self._copy != element
+        except (ValueError, RuntimeError):  # arrays in it give no single answer
+            return
+        if is_changed:
+            self._on_change()
+
+    @staticmethod
+    def _copy_of(element: Any) -> Any:
+        return snapshot(element) if isinstance(element, dict | list) else None

@@ -1,1 +1,0 @@
-"""Threads, event loops and processes, and the queue of what they have done ahead."""
