@@ -40,8 +40,10 @@ from typing import (
 
 from datafun.connectors.elk.long_numbers import keeps_long_numbers
 from datafun.connectors.python.source import GeneratedSource, IterableSource
+from datafun.connectors.python.tables import table_source
 from datafun.engine import pickled_plans
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
+from datafun.engine.config import Config
 from datafun.engine.context import StepContext
 from datafun.engine.delivery import has_listeners
 from datafun.engine.demand import Demand
@@ -56,7 +58,7 @@ from datafun.engine.runs import Checkpointed, Run
 from datafun.engine.steps import Attributes, PipeGroup, Plan, Source, grouped, open_groups
 from datafun.engine.trace import trace
 from datafun.errors import CheckpointError, RunError, require, warn
-from datafun.formats.frames import elements_of, table_source
+from datafun.formats.frames import elements_of
 from datafun.operators.arithmetic import _arithmetic
 from datafun.operators.custom import DatasetNode
 from datafun.operators.spill import memory as sizes

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from datafun.connectors.python.source import IterableSource
+from datafun.connectors.python.tables import table_source
 from datafun.dataset import DatasetSource
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.engine.steps import Source
-from datafun.formats.frames import elements_of, refuse_lazy_frame, table_source
+from datafun.formats.frames import elements_of, refuse_lazy_frame
 from datafun.values.reprs import shorten
 
 T = TypeVar("T", covariant=True)
