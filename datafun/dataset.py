@@ -53,7 +53,8 @@ from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStr
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import iterate, run_scope
 from datafun.engine.planner.check import uses_up_input
-from datafun.engine.planner.cut_for_workers import is_portable, place_earlier_workers, place_workers
+from datafun.engine.planner.cut_for_workers import is_portable
+from datafun.engine.roles import InWorkers
 from datafun.engine.runs import Checkpointed, Run
 from datafun.engine.steps import Attributes, PipeGroup, Plan, Source, grouped, open_groups
 from datafun.engine.trace import trace
@@ -1519,7 +1520,7 @@ class Dataset(Fluent[T]):
             [10, 20]
         """
         with grouped(FunctionName(arguments.function("f", f))):
-            result = f(self, *args, **kwargs)  # type: ignore[arg-type]
+            result = f(self, *args, **kwargs)
         if not isinstance(result, Fluent):
             raise TypeError(
                 f"pipe needs {function_text(f)} to return a dataset, not {shorten(result)}"
@@ -1603,7 +1604,12 @@ class Dataset(Fluent[T]):
             [0, 1, 4, 9]
         """
         from datafun.concurrency.process_calls import check_executor
-        from datafun.operators.parallel import Parallel, _warn_of_serial_steps
+        from datafun.operators.parallel import (
+            Parallel,
+            _warn_of_serial_steps,
+            place_earlier_workers,
+            place_workers,
+        )
 
         check_executor(executor)
         workers = None if workers is None else arguments.integer("workers", workers, 1)
@@ -1776,7 +1782,13 @@ class Dataset(Fluent[T]):
             raise CheckpointError(f"The checkpoint is of epoch {state.get('epoch')}, not {epoch}")
         return Run._of(Checkpointed(self._plan, state, arguments.integer("epoch", epoch or 0)))
 
-    def to_torch(self, *, by_rank: bool = True, even: Literal["drop", "pad"] | None = None) -> Any:
+    def to_torch(
+        self,
+        *,
+        by_rank: bool = True,
+        even: Literal["drop", "pad"] | None = None,
+        divides_itself: bool | None = None,
+    ) -> Any:
         """Make a PyTorch `IterableDataset`, to give to a `DataLoader`.
 
         It divides the elements among the distributed ranks and the loader's workers, so that each
@@ -1787,6 +1799,9 @@ class Dataset(Fluent[T]):
                 all. Use that if you call `shard` yourself.
             even: Give every rank the same number of elements, so that none waits for the others:
                 "drop" leaves out a few, and "pad" repeats a few. By default the numbers may differ.
+            divides_itself: For a PyTorch `IterableDataset` that you loaded: whether it gives each
+                rank and worker its own share. It is needed if there are several of either, but not
+                for Hugging Face's or WebDataset's datasets.
 
         Returns:
             An `IterableDataset` that also has `set_epoch`, `state_dict` and `load_state_dict`.
@@ -1797,15 +1812,9 @@ class Dataset(Fluent[T]):
             >>> list(DataLoader(dataset, batch_size=2))  # doctest: +SKIP
             [tensor([0, 1]), tensor([2, 3])]
         """
-        from datafun.integrations.torch.checks import _check_can_even
+        from datafun.integrations.torch.checks import to_torch
 
-        if even is not None:
-            arguments.one_of("even", even, ("drop", "pad"))
-            _check_can_even(self._plan, by_rank)
-        require("torch", "torch")
-        from datafun.integrations.torch.torch_dataset import TorchDataset
-
-        return TorchDataset(self._plan, by_rank, even)
+        return to_torch(self._plan, by_rank, even, divides_itself)
 
     async def __aiter__(self) -> AsyncGenerator[T, None]:
         import asyncio
@@ -1916,7 +1925,7 @@ class Dataset(Fluent[T]):
 
         bag, dask = require("dask.bag", "dask"), require("dask", "dask")
         plan = self._plan
-        if plan.source.traits.has_workers:
+        if isinstance(plan.source, InWorkers):
             inner = plan.source.inputs[0]
             plan = Plan(inner.source, inner.nodes + plan.nodes)
         plans, source = [plan], plan.source

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import datafun as dfn
+from datafun.engine.roles import Caching
 from tests.catalogue import NUMBERS, OPERATORS, REORDERING, SERVED, SIZED, SOURCES
 from tests.helpers import Spy, open_files
 
@@ -89,7 +90,7 @@ def test_stats_count_each_element_once_though_the_run_is_resumed(case, at):
         list(resumed), list(whole)
     assert resumed.stats[-1]["out"] == len(expected)
     steps = [step for step in ds._plan.walk() if not step.traits.is_hidden]
-    kept = [plan for step in steps if step.traits.keeps_input for plan in step.inputs]
+    kept = [plan for step in steps if isinstance(step, Caching) for plan in step.inputs]
     unrun = {step for plan in kept for step in plan.walk()}  # once the cache is full
     for step, ours, theirs in zip(steps, resumed.stats, whole.stats, strict=True):
         assert step in unrun or ours == theirs

@@ -20,7 +20,7 @@ def pack_failure(failure: Failure, scope: Scope, is_stored: bool = True) -> dict
         "line": failure.line,
     }
     if isinstance(failure, CachedFailure):
-        packed["cached"] = scope.steps.index(failure.log.cache), failure.number, failure.is_silent
+        packed["cached"] = scope.steps.index(failure.log.cache), failure.number
     return packed
 
 
@@ -29,9 +29,9 @@ def unpack_failure(packed: dict[str, Any], scope: Scope) -> Failure:
     fields = unpack_error(packed["error"]), packed["element"], label, packed["path"], packed["line"]
     if "cached" not in packed:
         return Failure(*fields)
-    cache, number, is_silent = packed["cached"]
+    cache, number = packed["cached"]
     log = FailureLog(scope.steps[cache])
-    return CachedFailure(*fields, log=log, number=number, is_silent=is_silent)
+    return CachedFailure(*fields, log=log, number=number)
 
 
 def save_held(queue: ReadAhead, scope: Scope) -> list[Any]:
@@ -67,14 +67,4 @@ def restore_held(queue: ReadAhead, stored: list[Any], scope: Scope) -> None:
                 remainder.append(Inputs(values, origins))
             case "outputs", values, origins:
                 remainder.append(Outputs(values, origins))
-            # The others are release 1.0's: a concurrent step's, `prefetch`'s, and `parallel`'s.
-            case "outputs", values:
-                remainder.append(Outputs(values))
-            case "input", (value, path, line):
-                remainder.append(Inputs([value], [(path, line, None) if path else None]))
-            case "element", value:
-                remainder.append(Outputs([value]))
-            case failures, values:
-                remainder += (Failed(unpack_failure(packed, scope)) for packed in failures)
-                remainder.append(Inputs(values))
     queue.restore(remainder)

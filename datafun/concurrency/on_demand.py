@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Generator, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
+from datafun.engine.context import StepContext
+from datafun.engine.partitions import NOTHING_YET, RawBatches
 from datafun.errors import warn
 from datafun.values.reprs import shorten
 from datafun.values.snapshots import IMMUTABLE
@@ -140,3 +142,18 @@ class OnLoop(OnDemand):
 
     def close(self) -> None:
         self._loop.shutdown()
+
+
+def without_waiting(batches: RawBatches, context: StepContext) -> RawBatches:
+    """For a source that may wait long between batches, and works on any one thread.
+
+    If a later step must get control meanwhile, they are read on a thread, and `NOTHING_YET` stands
+    between them while none comes.
+    """
+    return _from_thread(batches) if context.scope.urgency else batches
+
+
+def _from_thread(batches: RawBatches) -> RawBatches:
+    with closing(OnThread(batches, closes=True)) as reader:
+        for arrived in reader.arrivals(pauses=True):
+            yield from arrived or [NOTHING_YET]

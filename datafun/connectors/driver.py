@@ -16,8 +16,9 @@ from datafun.engine.delivery import delivering, report_earlier_run
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Journal, Reporter
 from datafun.engine.passes import Pass, run_stats
+from datafun.engine.roles import Reducing
 from datafun.engine.runs import Checkpointed, stats_in
-from datafun.engine.steps import Block, Plan, Reducing
+from datafun.engine.steps import Block, Plan
 from datafun.engine.tables import Table
 from datafun.engine.tally import Stats
 from datafun.errors import CheckpointError
@@ -179,10 +180,10 @@ def _write_once(
     return receipts, run_stats(current.scope)
 
 
-def _blocks_of(current: Pass) -> Iterator[Block]:
+def _blocks_of(run: Checkpointed) -> Iterator[Block]:
     """Release 1.0 wrote a named tuple as an array, so a file that it began goes on that way."""
-    blocks = current.blocks_to_hold()
-    return blocks if current.scope.revision > 1 else (map(_unnamed, each) for each in blocks)
+    blocks = run.current.blocks_to_hold()
+    return blocks if run.revision > 1 else (map(_unnamed, each) for each in blocks)
 
 
 def _unnamed(element: Any) -> Any:
@@ -201,14 +202,14 @@ class _ResumableWrite:
         with self._refusing():
             saved = self._sink.load_checkpoint()
             if saved:
-                checkpoints.check_chain(saved.run_state.run, self._plan)
+                state, plan = checkpoints.matched(saved.run_state.run, self._plan)
         if saved and saved.run_state.skipped:
             self._refusals.skipped[self._sink.name] = saved.run_state.skipped
         if saved:
             self._refusals.failures[self._sink.name] = saved.run_state.run.get("refused", 0)
         if saved and saved.receipt:
-            report_earlier_run(self._plan, saved.run_state.run)
-            receipt, stats = saved.receipt, stats_in(saved.run_state.run, self._plan)
+            report_earlier_run(plan, state)
+            receipt, stats = saved.receipt, stats_in(state, plan)
         else:
             try:
                 receipt, stats = self._write(saved, progress)
@@ -230,7 +231,7 @@ class _ResumableWrite:
         with self._refusing():
             state, locates = saved.run_state.run if saved else None, self._sink.refuses_rows
             run = Checkpointed(self._plan, state, pauses=True, demand=Demand(origins=locates))
-        context = _context_of(self._sink, self._plan, run.current, self._refusals)
+        context = _context_of(self._sink, run.plan, run.current, self._refusals)
         locate = run.current.locate if locates else None
         with (
             closing(run),
@@ -241,7 +242,7 @@ class _ResumableWrite:
             self._commit(run, writer)
             due = monotonic() + self._every
             with bar(self._sink.name, progress, lambda: writer.rows, run.current.fraction):
-                for _ in _feed(_blocks_of(run.current), self._sink, writer, locate):
+                for _ in _feed(_blocks_of(run), self._sink, writer, locate):
                     if (began := monotonic()) >= due and writer.can_commit():
                         self._commit(run, writer)
                         spent = monotonic() - began

@@ -12,6 +12,7 @@ from datafun.engine.planner.narrow_fields import wanted_of_reducer
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.steps import Plan, Source, Step
 from datafun.engine.wanted import Everything, Wanted
+from datafun.operators.sort import Sort
 from datafun.values.reprs import shown_name
 
 _INDENT = "    "
@@ -45,7 +46,7 @@ def _about(physical: PhysicalStep, scope: Scope) -> Iterator[str]:
         return
     if step.traits.narrows:
         yield _decoded(demand.wanted, scope)
-    if step.traits.keeps_first and demand.most_taken:
+    if isinstance(step, Sort) and demand.most_taken:
         yield f"keeps the first {demand.most_taken:,}"
     for inner in step.inputs:
         yield "input:"

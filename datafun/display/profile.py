@@ -8,6 +8,7 @@ from typing import Any
 from datafun.engine.failures import Failure
 from datafun.engine.meter import Measurement, Meter
 from datafun.engine.passes import Pass, run_scope
+from datafun.engine.roles import Caching
 from datafun.engine.steps import Plan
 from datafun.values.reprs import clip
 from datafun.values.tabular import Share, Table, Tabular
@@ -25,7 +26,7 @@ class Profile(Tabular, list[dict[str, Any]]):
             with Pass(plan, replace(scope, report=report, meter=meter)) as current:
                 deque(islice(current.elements(), n), maxlen=0)
         for step in list(meter.readings):
-            if step.traits.keeps_input:  # a full cache runs none of the steps before it
+            if isinstance(step, Caching):  # a full cache runs none of the steps before it
                 for earlier in step.inputs[0].walk():
                     meter.readings.setdefault(earlier, Measurement())
         total = sum(reading.seconds for reading in meter.readings.values()) or 1

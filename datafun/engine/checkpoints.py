@@ -5,35 +5,46 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
-from datafun.engine.context import REVISION, Scope, StepContext
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.planner.reduce_in_workers import reduce_in_workers
 from datafun.engine.steps import Plan, Step
 from datafun.errors import CheckpointError, warn
 from datafun.values.reprs import shorten
 
-FORMAT = 1
+#: The version of a checkpoint's layout.
+FORMAT = 2
+#: The version of the rules and defaults that fix a run's elements. A resumed run keeps its own.
+REVISION = 3
 
 
-def stored_steps(plan: Plan, revision: int) -> list[Step]:
-    """The steps that a checkpoint has an entry for, in its order."""
-    if revision > 1:
-        return plan.walk()
-    # Release 1.0 had a copy of `parallel` for each step that its workers reduced for.
-    found: dict[tuple[Step, Step | None], Step] = {}
+def is_current(state: Any) -> bool:
+    """Whether a run under today's rules made it. Raises if it is no checkpoint that we can open."""
+    is_checkpoint = isinstance(state, dict) and "chain" in state
+    if not is_checkpoint or not isinstance(state.get("format"), int):
+        raise TypeError(f"state must be what a run's state_dict() gave, not {shorten(state)}")
+    version = state["format"], state.get("revision", 0)
+    if version[0] > FORMAT or version[1] > REVISION:
+        raise CheckpointError(
+            f"The checkpoint has format {version[0]}, revision {version[1]}, from a newer "
+            "datafun. Upgrade."
+        )
+    return version == (FORMAT, REVISION)
 
-    def visit(each: Plan) -> None:
-        has_workers = each.source.traits.has_workers
-        reducer = reduce_in_workers(each, None, None) if has_workers else None
-        for step in each.steps:
-            key = step, reducer if step is each.source else None
-            if key not in found:
-                for inner in step.inputs:
-                    visit(inner)
-                found[key] = step
 
-    visit(plan)
-    return list(found.values())
+def matched(state: Any, plan: Plan) -> tuple[dict[str, Any], Plan]:
+    """The state in today's layout, and the plan that goes on from it. Raises unless they fit."""
+    if not is_current(state):
+        from datafun.stored.plans import plan_for
+        from datafun.stored.upgrade import upgrade
+
+        state = upgrade(state)
+        plan = plan_for(plan, state)
+    if difference := _difference(state, plan):
+        raise CheckpointError(
+            f"The checkpoint is of another chain: it has {difference}. Build the same chain, or "
+            "start again."
+        )
+    return state, plan
 
 
 def chain_of(steps: list[Step]) -> list[tuple[str, int, dict[str, Any]]]:
@@ -54,10 +65,6 @@ def attributes_of(steps: list[Step]) -> dict[int, dict[str, Any]]:
     return {number: dict(each.values) for number, each in found.items() if each}
 
 
-def revision_of(state: dict[str, Any]) -> int:
-    return int(state.get("revision", 1))
-
-
 def check_resumable(scope: Scope) -> None:
     for step, label in scope.labels.items():
         if why := step.traits.why_not_resumable:
@@ -66,59 +73,36 @@ def check_resumable(scope: Scope) -> None:
 
 def inputs_of(scope: Scope) -> list[Any]:
     """For each step, what identifies the partitions that it reads."""
+    listed = scope.sources.listed
     for step in scope.labels:
-        if isinstance(step, PartitionedSource) and step not in scope.inputs:
+        if isinstance(step, PartitionedSource) and step not in listed:
             with suppress(FileNotFoundError):  # it may be there by the time its turn comes
                 step.list_partitions(StepContext(step, scope))
-    return [scope.inputs.get(step) for step in scope.steps]
+    return [listed[step].identities if step in listed else None for step in scope.steps]
 
 
 def warn_of_pipes(scope: Scope) -> None:
-    for step, partitions in scope.listed.items():
-        if isinstance(step, PartitionedSource) and (pipe := step.pipe_among(partitions)):
+    for step, listed in scope.sources.listed.items():
+        if listed.pipe:
             StepContext(step, scope).warn_once(
-                f"{pipe} is a pipe, so what has been read of it cannot be read again, and a run "
-                "over it cannot resume. Save it to a file first, and read that.",
+                f"{listed.pipe} is a pipe, so what has been read of it cannot be read again, and a "
+                "run over it cannot resume. Save it to a file first, and read that.",
                 "pipe",
             )
 
 
-def check_format(state: Any) -> None:
-    if (
-        not isinstance(state, dict)
-        or not isinstance(state.get("format"), int)
-        or "chain" not in state
-    ):
-        raise TypeError(f"state must be what a run's state_dict() gave, not {shorten(state)}")
-    if state["format"] > FORMAT or revision_of(state) > REVISION:
-        raise CheckpointError(
-            f"The checkpoint has format {state['format']}, revision {revision_of(state)}, from a "
-            "newer datafun. Upgrade."
-        )
-
-
-def check_chain(state: dict[str, Any], plan: Plan) -> None:
-    if difference := _difference(state, plan):
-        raise CheckpointError(
-            f"The checkpoint is of another chain: it has {difference}. Build the same chain, or "
-            "start again."
-        )
-
-
 def _difference(state: dict[str, Any], plan: Plan) -> str | None:
-    labels, steps = plan.labels(), stored_steps(plan, revision_of(state))
+    labels, steps = plan.labels(), plan.walk()
     for entry, step in zip_longest(state["chain"], steps):
         if entry is None:
             return f"no step where this has {step.kind}"
         kind, inputs, settings = entry
         if step is None or (kind, inputs) != (step.kind, len(step.inputs)):
             return f"{kind} where this has {step.kind if step else 'none'}"
-        if step.traits.has_workers:
-            continue  # release 1.0 stored a choice here that is now the planner's
         if difference := differing_setting(settings, step.settings()):
             name, then, now = difference
             return f"{name}={then} where {labels[step]!r} has {now}"
-    if "wiring" in state and state["wiring"] != wiring_of(plan, steps):
+    if state["wiring"] and state["wiring"] != wiring_of(plan, steps):
         return "the same steps, but joined in another way or order"
     for step, change in _changed_attributes(state, steps, binding=True):
         return f"{change} in {labels[step]!r}"
@@ -136,7 +120,7 @@ def warn_of_attributes(state: dict[str, Any], scope: Scope) -> None:
 def _changed_attributes(
     state: dict[str, Any], steps: list[Step], binding: bool
 ) -> Iterator[tuple[Step, str]]:
-    for number, then in state.get("attributes", {}).items():
+    for number, then in state["attributes"].items():
         now = steps[number].attributes()
         if now is None:
             continue
@@ -183,14 +167,14 @@ def _other_input(label: str, difference: str) -> CheckpointError:
 
 
 def fingerprints_of(scope: Scope) -> dict[int, dict[str, str | None]]:
-    found = enumerate(map(scope.fingerprints.get, scope.steps))
-    return {number: each for number, each in found if each}
+    listings = enumerate(map(scope.sources.listed.get, scope.steps))
+    return {number: each.fingerprints for number, each in listings if each and each.fingerprints}
 
 
 def check_fingerprints(state: dict[str, Any], scope: Scope) -> None:
-    """After `check_inputs`. Release 1.0 stored none."""
+    """It relies on `check_inputs`, which has found the same files."""
     for number, now in fingerprints_of(scope).items():
-        then = state.get("fingerprints", {}).get(number, {})
+        then = state["fingerprints"].get(number, {})
         for name, fingerprint in now.items():
             if fingerprint and then.get(name) not in (None, fingerprint):
                 raise _other_input(scope.labels[scope.steps[number]], f"{name} has changed")

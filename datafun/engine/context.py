@@ -27,11 +27,35 @@ if TYPE_CHECKING:
     from datafun.engine.tables import Offer
     from datafun.engine.tally import Tally
 
-#: The version of the rules that fix the order of elements, and of the states that steps save.
-REVISION = 2
 #: The fields that a source declares, in order, each with its Arrow type or `None`. They are only
 #: hints: a record's own fields and values come first.
 KnownFields: TypeAlias = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Listed:
+    """A source's whole partitions, and what a checkpoint knows them by."""
+
+    partitions: Sequence[Any]
+    identities: list[Any]
+    #: By name, for those whose change an identity might miss: text that shows one, or `None`.
+    fingerprints: dict[str, str | None] = field(default_factory=dict)
+    #: The name of a partition whose data is gone once it has been read.
+    pipe: str | None = None
+
+
+@dataclass(slots=True)
+class SourceNotes:
+    """What a run has learnt of its sources."""
+
+    #: Each source's latest listing.
+    listed: dict["Step", Listed] = field(default_factory=dict)
+    #: The `known_fields` of each source that learns them only as it is read.
+    declared: dict["Step", KnownFields] = field(default_factory=dict)
+    #: The fields that each source, by its label, has looked for in its records and found.
+    fields_found: dict[str, set[str]] = field(default_factory=dict)
+    #: By their numbers, how to read again the partitions whose records carry their positions.
+    rereaders: dict[int, Callable[[Any, int], Any]] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)  # never changed, but a frozen one is slow to make
@@ -39,27 +63,14 @@ class Scope:
     """What a pass shares with the passes that its steps start."""
 
     labels: Mapping["Step", str]
-    #: Checkpoints know a step by its place here, since names may change before a resume.
-    steps: list["Step"]
     report: Callable[[Failure], None]
     epoch: int = 0
-    #: A resumed run keeps that of its checkpoint.
-    revision: int = REVISION
     #: Closed when the whole run ends.
     resources: ExitStack = field(default_factory=ExitStack)
     workplace: Workplace = field(default_factory=Workplace)
     #: The steps that have given their warning.
     warned: set[tuple["Step", str]] = field(default_factory=set)
-    #: For each source: what `identify` gave for its partitions, when they were last listed.
-    inputs: dict["Step", list[Any]] = field(default_factory=dict)
-    #: For each source: what `fingerprints` gave for them.
-    fingerprints: dict["Step", dict[str, str | None]] = field(default_factory=dict)
-    #: The fields that each source, by its label, has looked for in its records and found.
-    fields_found: dict[str, set[str]] = field(default_factory=dict)
-    #: The whole partitions of each source, as they were last listed.
-    listed: dict["Step", Sequence[Any]] = field(default_factory=dict)
-    #: The `known_fields` of each source that learns them only as it is read.
-    declared: dict["Step", KnownFields] = field(default_factory=dict)
+    sources: SourceNotes = field(default_factory=SourceNotes)
     #: The labels of the shards that have divided partitions.
     partition_shards: set[str] = field(default_factory=set)
     #: The pass's elements are paired with another's, by position.
@@ -78,8 +89,6 @@ class Scope:
     only_explains: bool = False
     #: If false, every record is decoded whole, one by one, which defines the right result.
     optimizes: bool = True
-    #: By their numbers, how to read again the partitions whose records carry their positions.
-    rereaders: dict[int, Callable[[Any, int], Any]] = field(default_factory=dict)
     #: Set by `profile`.
     meter: "Meter | None" = None
     #: Set where the run has `stats`.
@@ -90,6 +99,11 @@ class Scope:
     refuses_shares: bool = False
     #: How much of its input the run has read.
     reading: Reading = field(default_factory=Reading)
+
+    @property
+    def steps(self) -> list["Step"]:
+        """Checkpoints know a step by its place here, since names may change before a resume."""
+        return list(self.labels)
 
     def hurried(self, urgency: Urgency, later: "StepContext") -> "Scope":
         """For the steps before one that must get control though no element comes."""
@@ -158,7 +172,7 @@ class StepContext:
 
     def _read_again(self, partition: int, start: Any, count: int) -> Any:
         with suppress(Exception):  # the error that is being described matters more
-            return self.scope.rereaders[partition](start, count)
+            return self.scope.sources.rereaders[partition](start, count)
 
     def warn_once(self, message: str, topic: str = "") -> None:
         if (self.step, topic) not in self.scope.warned:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from datafun.engine.cancellation import Cancelled
 from datafun.engine.demand import Demand
 from datafun.engine.reading import Reading
+from datafun.engine.roles import shards_among
 
 if TYPE_CHECKING:
     from datafun.engine.steps import Plan, Step
@@ -131,11 +132,6 @@ def _ending(step: "Step", plan: "Plan", reading: Reading, reach: Reach) -> Endin
     if is_stopped or not reading.abandoned.isdisjoint(later) or step not in reading.progress:
         return Ending(Reach.PART)
     return Ending(reach, reading.progress[step], shards=shards_among(later))
-
-
-def shards_among(steps: list["Step"]) -> tuple[tuple[int, int], ...]:
-    shards = [step for step in steps if step.traits.is_shard and not step.traits.does_nothing]
-    return tuple((shard.settings()["count"], shard.settings()["index"]) for shard in shards)
 
 
 def _feeders(plan: "Plan") -> dict["Step", set["Step"]]:

@@ -1,19 +1,14 @@
 """What the planner asks of a step, on behalf of the steps after it."""
 
 from dataclasses import dataclass
-from math import ceil
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.wanted import WHOLE_RECORDS, Wanted
 
 if TYPE_CHECKING:
-    from datafun.engine.steps import Node, Plan, Reducing, Step
+    from datafun.engine.roles import Reducing
+    from datafun.engine.steps import Node, Plan, Step
     from datafun.engine.tables import TableSteps
-
-#: The fewest elements in a task whose worker makes batches.
-_LEAST_TASK = 64
-#: A task ends with a short batch if elements are left out, so it is made to hold many.
-_BATCHES_AFTER_A_FILTER = 16
 
 
 @dataclass(frozen=True)
@@ -31,16 +26,6 @@ class WorkerCut:
     #: `None` if the workers take partitions, or their undecoded records, from the source.
     in_caller: "Plan | None"
     in_workers: tuple["Node", ...]
-
-    @property
-    def task_size(self) -> int | None:
-        """Where workers make batches, their tasks are cut alike in every run, never by time."""
-        for at, node in enumerate(self.in_workers):
-            if size := node.traits.batch_size:
-                keeps_count = all(each.length(1) == 1 for each in self.in_workers[:at])
-                batches = ceil(_LEAST_TASK / size) if keeps_count else _BATCHES_AFTER_A_FILTER
-                return size * batches
-        return None
 
 
 @dataclass(slots=True, eq=False)  # never changed, but a frozen one is slow to make

@@ -66,8 +66,6 @@ class CachedFailure(Failure):
     log: FailureLog
     #: Its place in the log, from 1. Every reader sends them in this order.
     number: int
-    #: A run of release 1.0 reported it, before the checkpoint that this one began from.
-    is_silent: bool = False
 
     @property
     def is_reported(self) -> bool:
@@ -109,7 +107,7 @@ class Reporter:
 
     def __call__(self, failure: Failure) -> None:
         if isinstance(failure, CachedFailure):
-            if not self._is_new(failure) or failure.is_silent:
+            if not self._is_new(failure):
                 return
             failure = Failure(
                 failure.error, failure.element, failure.step, failure.path, failure.line

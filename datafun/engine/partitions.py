@@ -9,10 +9,9 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
-from datafun.engine.context import StepContext
-from datafun.engine.delivery import Listener
+from datafun.engine.context import Listed, StepContext
 from datafun.engine.narrowed import POSITION, BlockDecoder, Survival
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.tables import Offer, Table
@@ -121,24 +120,10 @@ def _origin_of(
     return None if path is None else (path, lines[first + row] if lines else None, lines_before)
 
 
-class Picker(Protocol):
-    """Chooses which of a source's whole partitions are read."""
-
-    @property
-    def listener(self) -> Listener: ...
-
-    def pick(self, partitions: Sequence[Any], context: StepContext) -> Sequence[Any]: ...
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PartitionedSource(Source, Generic[P]):
     #: The name of the dataset class that stands for this source.
     class_name: str
-    picker: Picker | None = None
-
-    @property
-    def listener(self) -> Listener | None:
-        return self.picker.listener if self.picker else None
 
     @property
     def kind(self) -> str:
@@ -164,13 +149,6 @@ class PartitionedSource(Source, Generic[P]):
         """Builtins that change when a whole partition's content does: a name, then any others."""
         return None
 
-    def fingerprints(self, partitions: Sequence[P]) -> dict[str, str | None]:
-        """By name, for those whose change `identify` might miss: text that shows one, or `None`."""
-        return {}
-
-    def identify_all(self, partitions: Sequence[P]) -> list[Any]:
-        return list(map(self.identify, partitions))
-
     def bundle(self, pieces: Sequence[P], for_workers: bool) -> Sequence[P]:
         """What is read, given the chosen pieces: small ones may be read together."""
         return pieces
@@ -178,14 +156,6 @@ class PartitionedSource(Source, Generic[P]):
     def can_read_again(self, partition: P) -> bool:
         """Whether reading it a second time, from a position, does no harm. It is then hashable."""
         return False
-
-    def may_idle(self, partition: P) -> bool:
-        """Whether `read` may wait long between batches, and works on any one thread."""
-        return False
-
-    def pipe_among(self, partitions: Sequence[P]) -> str | None:
-        """The name of a partition whose data is gone once it has been read."""
-        return None
 
     def can_give_tables(self, partitions: Sequence[P]) -> bool:
         """No partition declares a type that another's values may not fit."""
@@ -197,18 +167,17 @@ class PartitionedSource(Source, Generic[P]):
     def after_whole_pass(self, context: StepContext) -> None:
         """One pass has read every record, in this process or in workers."""
 
+    def list_now(self, context: StepContext) -> Listed:
+        partitions = self.partitions(context)
+        return Listed(partitions, list(map(self.identify, partitions)))
+
     def list_partitions(self, context: StepContext, is_resumed: bool = False) -> Sequence[P]:
         """The whole partitions, which are noted for checkpoints."""
+        listed = context.scope.sources.listed
         # A saved position holds for the listing that its checkpoint was checked against.
-        if is_resumed and (checked := context.scope.listed.get(self)):
-            return checked
-        partitions = self.partitions(context)
-        if self.picker:
-            partitions = self.picker.pick(partitions, context)
-        context.scope.inputs[self] = self.identify_all(partitions)
-        context.scope.fingerprints[self] = self.fingerprints(partitions)
-        context.scope.listed[self] = partitions
-        return partitions
+        if not (is_resumed and self in listed):
+            listed[self] = self.list_now(context)
+        return listed[self].partitions
 
     def list_pieces(self, context: StepContext, is_resumed: bool = False) -> list[P]:
         wholes = self.list_partitions(context, is_resumed)
@@ -323,9 +292,9 @@ class PartitionCursor(Cursor):
     def _rereader_number(self, partition: Any) -> int:
         scope = self._context.scope
         number = hash((id(self._source), partition))
-        if number not in scope.rereaders:
+        if number not in scope.sources.rereaders:
             context = StepContext(self._context.step, replace(scope, optimizes=False))
-            scope.rereaders[number] = partial(_read_again, self._source, partition, context)
+            scope.sources.rereaders[number] = partial(_read_again, self._source, partition, context)
         return number
 
     def recall(self) -> Any:
@@ -337,8 +306,6 @@ class PartitionCursor(Cursor):
         skip, self._count = self._count, 0
         expected = self._landmark() if skip and self._landmark else None
         batches = self._source.read(partition, self._start, self._context)
-        if self._context.scope.urgency and self._source.may_idle(partition):
-            batches = _without_waiting(batches)
         with closing(batches):
             for batch in batches:
                 if batch is NOTHING_YET:
@@ -403,15 +370,6 @@ class PartitionCursor(Cursor):
         if not self._weight_total or (within is None and len(self._partitions) == 1):
             return None
         return (self._weight_read + (within or 0) * self._weight_now) / self._weight_total
-
-
-def _without_waiting(batches: RawBatches) -> RawBatches:
-    """The same batches, read on a thread, with `NOTHING_YET` between them while none comes."""
-    from datafun.concurrency.on_demand import OnThread
-
-    with closing(OnThread(batches, closes=True)) as reader:
-        for arrived in reader.arrivals(pauses=True):
-            yield from arrived or [NOTHING_YET]
 
 
 def _read_again(

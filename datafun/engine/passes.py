@@ -20,6 +20,7 @@ from datafun.engine.planner import plan_run
 from datafun.engine.planner.check import may_reuse_elements
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.replay import Replayable, ReplayStage
+from datafun.engine.roles import RemovingFields, takes_tables
 from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
 from datafun.engine.steps import Block, Node, Plan, Source, Step
 from datafun.engine.tables import Offer, Table
@@ -99,7 +100,7 @@ class Pass:
         for stage, receive in zip(self._stages, self._receivers, strict=True):
             for context in stage.contexts:
                 context.locate, context.fraction = self.locate, self.fraction
-                if context.step.traits.takes_tables and stage.before is self._stages[0]:
+                if takes_tables(context.step) and stage.before is self._stages[0]:
                     context.take_offer = self._take_offer
                 if context.demand.of_inputs.is_narrow:
                     self._link_recall(context)
@@ -117,7 +118,12 @@ class Pass:
         if not node.traits.holds_records:
             context.recall = self.recall
         is_narrow_after = node.traits.passes_records and context.demand.wanted.is_narrow
-        self.recall = node.recaller(context.recall) if is_narrow_after else nowhere
+        if not is_narrow_after:
+            self.recall = nowhere
+        elif isinstance(node, RemovingFields):
+            self.recall = node.recaller(context.recall)
+        else:
+            self.recall = context.recall
 
     def pull(self) -> Block | None:
         """Send `PullStream` back, and carry messages until one reaches the caller."""
@@ -153,7 +159,7 @@ class Pass:
                 self._stages[-1].gauge.add(len(made))
                 yield made if isinstance(made, Table) else snapshots(made)
             return
-        is_for_a_node = any(node.traits.takes_tables for node in self._plan.nodes)
+        is_for_a_node = any(map(takes_tables, self._plan.nodes))
         for block in self.blocks_to_hold():
             offer = None if is_for_a_node else self._take_offer(through=len(self._stages))
             yield offer.picked_by(block) if offer else block
@@ -274,7 +280,6 @@ def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scop
         with ExitStack() as resources:
             scope = Scope(
                 labels,
-                list(labels),
                 reporter,
                 epoch,
                 resources=resources,

@@ -28,5 +28,5 @@ def unnumbered(stored: dict[str, Any]) -> tuple[dict[str, Any], bool]:
 
 def migrated(plan: Any) -> Plan:
     # By name, as it is built on the public methods, and few programs need it.
-    current: Plan = imported("datafun.stored.pickled_plans:current_plan")(plan)
+    current: Plan = imported("datafun.stored.pickled_chains:current_plan")(plan)
     return current

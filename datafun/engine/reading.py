@@ -38,7 +38,7 @@ class Reading:
 
     def restore(self, state: dict[str, Any], steps: list["Step"]) -> None:
         """From a whole checkpoint."""
-        if saved := state.get("reading"):
+        if saved := state["reading"]:
             self.progress |= {steps[number]: each for number, each in saved["progress"].items()}
             self.stopped |= {steps[number] for number in saved["stopped"]}
             self.abandoned |= {steps[number] for number in saved["abandoned"]}

@@ -17,6 +17,14 @@ from datafun.engine.steps import Block, Node
 from datafun.engine.tally import Tally
 from datafun.values.chunks import Counted
 
+_AT_START: dict[str, Any] = {
+    "recomputed": False,
+    "sent": 0,
+    "failures": {},
+    "state": None,
+    "counts": [],
+}
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Replayable(Node):
@@ -35,31 +43,29 @@ class _FailureTally:
         self._to_pass_over = Counter(reported if replays else {})
 
     def __call__(self, failure: Failure) -> None:
-        if isinstance(failure, CachedFailure) and self._scope.revision > 1:
+        if isinstance(failure, CachedFailure):
             self._scope.report(failure)  # the reporter counts these
             return
         step = self._scope.number_of(failure.step)
-        if not self._to_pass_over[step]:
+        if self._to_pass_over[step]:
+            self._to_pass_over[step] -= 1
+        else:
             self.reported[step] += 1
             self._scope.report(failure)
-            return
-        self._to_pass_over[step] -= 1
-        if isinstance(failure, CachedFailure):
-            self._scope.report(replace(failure, is_silent=True))
 
 
 class ReplayStage(NodeStage):
     _node: Replayable
 
     def __init__(self, node: Replayable, physical: PhysicalStep, scope: Scope) -> None:
-        saved = physical.saved or {"recomputed": False, "sent": 0, "failures": {}, "state": None}
+        saved = physical.saved or _AT_START
         self._replays: bool = saved["recomputed"]
         self._tally = _FailureTally(scope, saved["failures"], self._replays)
         #: Of the work that a replay does again.
         self._counts = scope.tally and Tally(scope.tally)
         if scope.tally and self._counts:
             take_up = scope.tally.take_back if self._replays else self._counts.restore
-            take_up(saved.get("counts", ()), scope.steps)
+            take_up(saved["counts"], scope.steps)
         super().__init__(node, physical, replace(scope, report=self._tally, tally=self._counts))
         self.tally = scope.tally
         self.saved = saved["state"]
@@ -89,8 +95,11 @@ class ReplayStage(NodeStage):
     def save(self) -> list[Any]:
         [state] = [None] if self.is_replayed else super().save()
         sent = max(self._sent + self._block.count, self._to_skip)
-        failures = dict(self._tally.reported)
-        saved = {"recomputed": self.is_replayed, "sent": sent, "failures": failures, "state": state}
-        if self._counts:
-            saved["counts"] = self._counts.save(self.scope_before.steps)
+        saved = {
+            "recomputed": self.is_replayed,
+            "sent": sent,
+            "failures": dict(self._tally.reported),
+            "state": state,
+            "counts": self._counts.save(self.scope_before.steps) if self._counts else [],
+        }
         return [saved]

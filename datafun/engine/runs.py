@@ -12,6 +12,7 @@ from datafun.engine.delivery import has_listeners, reporting
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Reporter
 from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope, run_stats
+from datafun.engine.roles import Caching
 from datafun.engine.steps import Plan
 from datafun.engine.tally import Stats, Tally, stats_of
 from datafun.engine.workplace import closed_at_exit
@@ -32,10 +33,11 @@ class Checkpointed:
         pauses: bool = False,
         demand: Demand = ELEMENTS_ONLY,
     ) -> None:
+        self.revision = checkpoints.REVISION
         if state is not None:
-            checkpoints.check_format(state)
-            checkpoints.check_chain(state, plan)
-        self._plan = plan
+            state, plan = checkpoints.matched(state, plan)
+            self.revision, epoch = state["revision"], state["epoch"]
+        self.plan = plan
         self._why_no_state: str | None = None
         with ExitStack() as stack:
             self._scope = replace(
@@ -54,9 +56,7 @@ class Checkpointed:
             self._open = stack.pop_all()
 
     def _restore(self, state: dict[str, Any]) -> None:
-        revision = checkpoints.revision_of(state)
-        steps = checkpoints.stored_steps(self._plan, revision)
-        self._scope = replace(self._scope, epoch=state["epoch"], revision=revision, steps=steps)
+        steps = self._scope.steps
         checkpoints.check_resumable(self._scope)
         self._scope.reading.restore(state, steps)
         checkpoints.check_inputs(state, self._scope)
@@ -66,10 +66,10 @@ class Checkpointed:
             if tally:
                 self._reporter.skipped[self._scope.labels[step]] = tally
         assert self._scope.tally
-        self._scope.tally.restore(state.get("counts", ()), steps)
-        for step, count in zip(steps, state.get("failures", ()), strict=False):
+        self._scope.tally.restore(state["counts"], steps)
+        for step, count in zip(steps, state["failures"], strict=True):
             self._reporter.failures[self._scope.labels[step]] = count
-        for number, reported in state.get("cached_failures", {}).items():
+        for number, reported in state["cached_failures"].items():
             self._reporter.cached[steps[number]] = reported
 
     def close(self) -> None:
@@ -99,10 +99,10 @@ class Checkpointed:
         assert scope.tally
         state = {
             "format": checkpoints.FORMAT,
-            "revision": scope.revision,
+            "revision": self.revision,
             "epoch": scope.epoch,
             "chain": deepcopy(checkpoints.chain_of(scope.steps)),
-            "wiring": checkpoints.wiring_of(self._plan, scope.steps),
+            "wiring": checkpoints.wiring_of(self.plan, scope.steps),
             "attributes": checkpoints.attributes_of(scope.steps),
             "pass": self.current.save(),
             "inputs": checkpoints.inputs_of(scope),
@@ -110,10 +110,10 @@ class Checkpointed:
             "cached_failures": self._cached_failures(),
             "counts": scope.tally.save(scope.steps),
             "failures": [self._reporter.failures[scope.labels[step]] for step in scope.steps],
+            "fingerprints": checkpoints.fingerprints_of(scope),
+            "reading": None,
         }
         checkpoints.warn_of_pipes(scope)
-        if fingerprints := checkpoints.fingerprints_of(scope):
-            state["fingerprints"] = fingerprints
         if has_listeners(scope.steps) or scope.reading.progress:
             state["reading"] = scope.reading.save(scope.steps)
         return state
@@ -125,15 +125,15 @@ class Checkpointed:
         return {
             number: max(self._reporter.cached[step], step.failures_reported)
             for number, step in enumerate(self._scope.steps)
-            if step.traits.keeps_input
+            if isinstance(step, Caching)
         }
 
 
 def stats_in(state: dict[str, Any], plan: Plan) -> Stats:
-    """Those of the run that made the checkpoint."""
-    steps, labels = checkpoints.stored_steps(plan, checkpoints.revision_of(state)), plan.labels()
-    (tally := Tally()).restore(state.get("counts", ()), steps)
-    failures = dict(zip(map(labels.__getitem__, steps), state.get("failures", ()), strict=False))
+    """The stats of the run that made a checkpoint."""
+    labels, tally = plan.labels(), Tally()
+    tally.restore(state["counts"], list(labels))
+    failures = dict(zip(labels.values(), state["failures"], strict=True))
     return stats_of(tally.counts(), labels, failures)
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, NoReturn, TypeAlias
 
@@ -13,6 +14,7 @@ from datafun.engine.failures import Failure
 from datafun.engine.fusion import Fused
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
 from datafun.engine.planner.physical import PhysicalStep
+from datafun.engine.roles import HoldingFailures
 from datafun.engine.steps import Block, Cursor, Node, Source
 from datafun.engine.tally import Gauge
 from datafun.values.origins import Locate
@@ -156,13 +158,13 @@ class NodeStage(Stage):
         [self._context] = self.contexts
         self._widens = self._context.demand.widens
         self._watch = ReuseWatch(self._context.warn_of_reuse) if node.traits.delays else None
-        if node.traits.holds_failures:
-            self.scope_before = replace(scope, report=self._hold)
+        if isinstance(node, HoldingFailures):
+            self.scope_before = replace(scope, report=partial(self._hold, node))
         if node.traits.urgency:
             self.scope_before = self.scope_before.hurried(node.traits.urgency, self._context)
 
-    def _hold(self, failure: Failure) -> None:
-        self._node.hold(failure, self.state, self._context)
+    def _hold(self, node: HoldingFailures, failure: Failure) -> None:
+        node.hold(failure, self.state, self._context)
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):

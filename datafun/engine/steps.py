@@ -1,17 +1,17 @@
-"""Steps: the sources and nodes that a plan is made of."""
+"""Steps, which are sources and nodes, and the plans that are made of them."""
 
+import sys
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import KnownFields, Scope, StepContext, nowhere
-from datafun.engine.failures import Failure, OnError
-from datafun.engine.narrowed import Recall
-from datafun.engine.seats import Seat
-from datafun.engine.tables import Offer, Table
+from datafun.engine.failures import OnError
+from datafun.engine.tables import Offer
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.engine.wanted import Everything, Needs
 from datafun.values.origins import Locate, Origin
@@ -93,23 +93,14 @@ class Step(PickledUncached, ABC):
         """The user's element, for a step whose inputs come wrapped. Errors show that."""
         return element
 
-    def seated(self, seat: Seat) -> Self:
-        """This step as it runs on one seat's share of a loader's input."""
-        return self
-
     def attributes(self) -> "Attributes | None":
         """For a step that is made of a user's own object, which has no `settings`."""
         return None
 
-    @property
-    def failures_reported(self) -> int:
-        """For a step that keeps its input: how many of that input's failures have been reported."""
-        return 0
-
     def settings(self) -> dict[str, Any]:
         """The arguments that affect the result, in builtins. Checkpoints store and compare them.
 
-        An option that is newer than its step is left out while it has its default.
+        Leave an added option out while it has its default, so that stored checkpoints still fit.
         """
         return {}
 
@@ -161,12 +152,13 @@ class Source(Step):
 
     def known_fields(self, scope: Scope) -> KnownFields | None:
         """Those of its records, if it can tell without them. Asked during or after its pass."""
-        traits = self.traits
-        is_passing = traits.passes_records or traits.keeps_input or traits.has_workers
-        if not is_passing:
+        if not self.traits.passes_records:
             return None
         first, *others = (plan.known_fields(scope) for plan in self.inputs)
-        return first if all(each == first for each in others) else first and dict.fromkeys(first)
+        inputs_agree = all(each == first for each in others)
+        if first is None or inputs_agree:
+            return first
+        return dict.fromkeys(first)  # the names, without their types
 
     def recipe(self) -> Any:
         """For a cache on disk: the code and options, beside `settings`, that make its elements."""
@@ -181,10 +173,6 @@ class Source(Step):
         """Each input's name, and a value that changes when it does, or `None` if none would."""
         return []
 
-    def can_reduce(self, saved: Any) -> bool:
-        """Whether, from this position, its workers can send a reducer's partial results."""
-        return False
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node(Step):
@@ -194,10 +182,6 @@ class Node(Step):
         """The node that runs for this one, from this state."""
         return self
 
-    def arrange(self, pieces: list[Any], scope: Scope) -> list[Any] | None:
-        """The source's partitions as this node would have them read; `None` if it cannot."""
-        return None
-
     def start(self, context: StepContext, saved: Any) -> Any:
         """The state for one pass: fresh or, if `saved` is not `None`, restored."""
         return saved
@@ -205,10 +189,6 @@ class Node(Step):
     def process(self, elements: Block, state: Any, context: StepContext) -> Block:
         """Lazily give what was under way, then the outputs for `elements`."""
         return elements
-
-    def hold(self, failure: Failure, state: Any, context: StepContext) -> None:
-        """Take an earlier step's failure, if the traits ask for them."""
-        context.scope.report(failure)
 
     def done(self, state: Any) -> bool:
         """Whether no more input is needed."""
@@ -230,10 +210,6 @@ class Node(Step):
         """How many inputs, if no more than so many of its outputs are taken."""
         return None
 
-    def recaller(self, before: Recall) -> Recall:
-        """What gives later steps the last output whole."""
-        return before
-
     def fields_after(self, before: KnownFields) -> KnownFields | None:
         """The fields of its outputs, if it can tell from its input's."""
         return before if self.traits.passes_records else None
@@ -246,46 +222,19 @@ class Node(Step):
         return batch
 
     def length(self, before: int | None) -> int | None:
+        """The number of its outputs, if that follows from the number of its inputs."""
         return None
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Reducing(Node):
-    """A node that can do most of its work on each partition apart, where that is read."""
-
-    #: Set by the planner: its input is its own `partials`, made in workers.
-    takes_partials: bool = False
-
     @property
-    def can_combine(self) -> bool:
-        return True
-
-    @property
-    def holds_elements(self) -> bool:
-        """It keeps them for a while, and must have them as a loop sees them."""
-        return False
-
-    @property
-    def needs_whole_partitions(self) -> bool:
-        """It cannot take a partition in pieces that the caller has read."""
-        return False
-
-    @property
-    def takes_tables(self) -> bool:
-        """It has `partials_of_blocks`, which is then used."""
-        return False
-
-    @abstractmethod
-    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block: ...
-
-    def partials_of_blocks(
-        self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
-    ) -> Block:
-        raise NotImplementedError
+    def keeps_count(self) -> bool:
+        """Whether it gives one output for each input."""
+        return all(self.length(count) == count for count in (1, 2, sys.maxsize))
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """A source and the nodes after it, as the user declared them."""
+
     source: Source
     nodes: tuple[Node, ...] = ()
 
@@ -309,7 +258,8 @@ class Plan:
     def known_fields(self, scope: Scope) -> KnownFields | None:
         fields = self.source.known_fields(scope)
         for node in self.nodes:
-            fields = None if fields is None else node.fields_after(fields)
+            if fields is not None:
+                fields = node.fields_after(fields)
         return fields
 
     def walk(self) -> list[Step]:
@@ -327,9 +277,10 @@ class Plan:
 
     def labels(self) -> dict[Step, str]:
         """A distinct name for each step: a second `map` is `map#2`."""
-        seen: dict[str, int] = {}
+        seen: Counter[str] = Counter()
         labels = {}
         for step in self.walk():
-            number = seen[step.name] = seen.get(step.name, 0) + 1
+            seen[step.name] += 1
+            number = seen[step.name]
             labels[step] = step.name if number == 1 else f"{step.name}#{number}"
         return labels

@@ -1,4 +1,4 @@
-"""What a step tells the planner about itself. Nothing else tests a step's kind or class."""
+"""The facts that many steps tell the planner about themselves. `roles` has the rarer ones."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -16,38 +16,14 @@ class Urgency(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    # --- Partitions and shards
+    # --- Dividing the work
 
     #: A later step may still select among the source's partitions, and reorder them.
     passes_partitions: bool = False
-    #: It passes them on, but did not in release 1.0, whose checkpoints must still resume.
-    hid_partitions: bool = False
-    #: Its `arrange` selects or reorders the partitions.
-    arranges_partitions: bool = False
-    #: It only picks a share of its input. Where it can arrange partitions, that is all its work.
-    is_shard: bool = False
-    #: With these arguments it passes every element on.
-    does_nothing: bool = False
-
-    # --- `to_torch`
 
     #: The input may be divided among a loader's workers before this step.
     shardable: bool = False
-    #: It is shardable, but was not in release 1.0, whose checkpoints must still resume.
-    became_shardable: bool = False
-    #: It gives its input in a random order, which each epoch changes.
-    shuffles: bool = False
-    #: It passes over its input more than once.
-    repeats: bool = False
-    #: It repeats its input for ever.
-    is_endless: bool = False
-    #: It ends as soon as one of its inputs does.
-    ends_with_first: bool = False
 
-    # --- `parallel`
-
-    #: It runs its input's steps in workers.
-    has_workers: bool = False
     #: Another process can read one of this source's partitions.
     portable: bool = False
     #: Each output depends on one input alone, so the step can run on any part of its input.
@@ -56,14 +32,10 @@ class Traits:
     stays_in_caller: bool = False
     #: It calls a user's function on one element at a time, which workers would speed up.
     calls_serially: bool = False
-    #: It numbers elements for the next step, which can then run in workers.
-    numbers_elements: bool = False
     #: To the user it is a part of the next step, so descriptions and stats leave it out.
     is_hidden: bool = False
-    #: It works on so many elements at once. In workers, its batches end with each task.
-    batch_size: int | None = None
 
-    # --- Narrowing
+    # --- Narrowing, and Arrow batches
 
     #: This source can decode only some fields.
     narrows: bool = False
@@ -71,19 +43,11 @@ class Traits:
     passes_records: bool = False
     #: It leaves some records out.
     drops_records: bool = False
-    #: It removes or renames fields, as its `recaller` does for the whole record.
-    reshapes: bool = False
     #: It may still have a record when the source has gone on, and can no longer recall that one.
     holds_records: bool = False
 
-    # --- Arrow batches
-
     #: It only picks rows, or picks or renames fields, as its `on_table` does for a whole table.
     keeps_values: bool = False
-    #: Straight after the source, it takes the source's Arrow batches in place of records.
-    takes_tables: bool = False
-    #: As the last step, it can hand Arrow batches to a sink.
-    gives_tables: bool = False
 
     # --- Within a pass
 
@@ -93,10 +57,6 @@ class Traits:
     delays: bool = False
     #: It runs a user's code, which may give out one object many times, and change it between.
     may_reuse_elements: bool = False
-    #: It holds no more elements than will be taken of it.
-    keeps_first: bool = False
-    #: It takes the failures of earlier steps, through `hold`, to report them in turn.
-    holds_failures: bool = False
     urgency: Urgency = Urgency.NONE
     #: It is the input of a branch, whose blocks end by themselves when the flow is stopped.
     stops_itself: bool = False
@@ -105,8 +65,6 @@ class Traits:
 
     #: A second pass would find nothing.
     one_shot: bool = False
-    #: It keeps what its input gave, for later passes.
-    keeps_input: bool = False
     #: It gives other elements on each pass.
     is_random: bool = False
     #: Why a pass through it cannot be resumed, and the remedy.

@@ -113,15 +113,18 @@ def check_distinct(names: list[Any]) -> None:
         raise DataError(f"The table has {listing(twice)} twice, and a dict holds one. Rename it.")
 
 
-def pandas_rows(frame: Any, keeps_nan: bool = False) -> Iterator[Any]:
+def pandas_slices(frame: Any) -> Iterator[Any]:
+    """Short frames, in which the named levels of the index are columns."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     for at in range(0, len(frame), _SLICE):
         rows = frame.iloc[at : at + _SLICE]
-        if named:
-            rows = rows.reset_index(named)
+        yield rows.reset_index(named) if named else rows
+
+
+def pandas_rows(frame: Any) -> Iterator[Any]:
+    for rows in pandas_slices(frame):
         records = rows.to_dict("records")
-        if not keeps_nan:
-            _put_none_for_missing(records, rows)
+        _put_none_for_missing(records, rows)
         yield from records
 
 

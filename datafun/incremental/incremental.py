@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, Self, TypeVar
 
 from datafun.dataset import Dataset
-from datafun.engine.delivery import shards_among
+from datafun.engine.roles import shards_among
 from datafun.engine.steps import Plan, Source
 from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.incremental.lag import Lag

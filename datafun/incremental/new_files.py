@@ -11,6 +11,7 @@ from datafun.connectors.files.source import FileSource
 from datafun.connectors.files.whole_files import WholeFiles
 from datafun.connectors.sparing import sparing_storage
 from datafun.engine.context import StepContext
+from datafun.engine.roles import InWorkers
 from datafun.engine.steps import Plan, Source
 from datafun.formats.base import Part
 from datafun.incremental.tracker import Tracker
@@ -96,7 +97,7 @@ def of_new_files(plan: Plan, new_picker: Callable[[Source], NewFiles]) -> Plan:
         storage_for = partial(sparing_storage, source.listing.storage_for, is_new)
         listing = replace(source.listing, storage_for=storage_for)
         return Plan(replace(source, listing=listing, picker=picker), plan.nodes)
-    if source.inputs and (source.traits.passes_records or source.traits.has_workers):
+    if source.inputs and (source.traits.passes_records or isinstance(source, InWorkers)):
         inputs = tuple(of_new_files(inner, new_picker) for inner in source.inputs)
         return Plan(replace(source, inputs=inputs), plan.nodes)
     if source.listener:

@@ -125,11 +125,13 @@ _FRESH_SECONDS = 5
 def _inputs_of(plan: Plan) -> list[Any]:
     """As a checkpoint knows them. Not those that show no change, whose listing may be a query."""
     with collecting_warnings([]), run_scope(plan) as scope:  # the pass gives them
+        inputs = []
         for step in scope.steps:
-            if isinstance(step, PartitionedSource) and step.has_data_versions and not step.picker:
+            if isinstance(step, PartitionedSource) and step.has_data_versions and not step.listener:
                 with suppress(FileNotFoundError):  # the pass says so, or an earlier step makes it
-                    step.list_partitions(StepContext(step, scope))
-        return [(scope.inputs.get(step), scope.fingerprints.get(step)) for step in scope.steps]
+                    listed = step.list_now(StepContext(step, scope))
+                    inputs.append((listed.identities, listed.fingerprints))
+        return inputs
 
 
 def _stream_of(plan: Plan) -> Any:

@@ -3,7 +3,8 @@
 from collections import deque
 
 from datafun.engine.context import StepContext
-from datafun.engine.steps import Block, Reducing
+from datafun.engine.roles import Reducing
+from datafun.engine.steps import Block
 from datafun.engine.wanted import NO_FIELDS, Needs
 from datafun.values.chunks import Counted
 

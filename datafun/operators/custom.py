@@ -125,7 +125,6 @@ class UserNode(Node):
             buffers=True,
             may_reuse_elements=True,  # it may, for all we know
             shardable=shardable,
-            became_shardable=shardable,
         )
 
     def attributes(self) -> Attributes:

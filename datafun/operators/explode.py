@@ -6,6 +6,7 @@ from typing import Any
 
 from datafun.engine.context import KnownFields, StepContext
 from datafun.engine.narrowed import Recall, overlaid
+from datafun.engine.roles import RemovingFields
 from datafun.engine.traits import PER_ELEMENT
 from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
@@ -31,7 +32,10 @@ class _Expanding(FlatMap):
     def save(self, state: Any, context: StepContext) -> Any:
         """What was narrowed is saved whole, as a resumed run could not recall it."""
         saved = super().save(state, context)
-        if saved and (whole := self.recaller(context.recall)()) is not None:
+        recall = context.recall
+        if isinstance(self, RemovingFields):
+            recall = self.recaller(recall)
+        if saved and (whole := recall()) is not None:
             return {"rest": [overlaid(whole, record) for record in saved["rest"]]}
         return saved
 
@@ -74,9 +78,9 @@ def _items_of(field: str, value: Any) -> list[Any]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Unpivot(_Expanding):
+class Unpivot(_Expanding, RemovingFields):
     kind = "Unpivot"
-    traits = replace(PER_ELEMENT, passes_records=True, reshapes=True)
+    traits = replace(PER_ELEMENT, passes_records=True)
     #: The fields for each one's name and for its value.
     made: tuple[str, str]
 

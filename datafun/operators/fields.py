@@ -9,6 +9,7 @@ from typing import Any
 from datafun.engine.context import KnownFields
 from datafun.engine.field_use import fields_used
 from datafun.engine.narrowed import Recall
+from datafun.engine.roles import RemovingFields
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT
 from datafun.engine.wanted import Everything, Needs, union
@@ -32,7 +33,7 @@ from datafun.values.reprs import listing
 from datafun.values.snapshots import IMMUTABLE, snapshot
 
 _KEEPS_VALUES = replace(PER_ELEMENT, keeps_values=True)
-_RESHAPES = replace(_KEEPS_VALUES, passes_records=True, reshapes=True)
+_RESHAPES = replace(_KEEPS_VALUES, passes_records=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,7 +77,7 @@ class Select(Reshaping):
         return batch.select(self.argument) if _has(batch, self.argument) else None
 
 
-class Drop(Reshaping):
+class Drop(Reshaping, RemovingFields):
     kind = "Drop"
     traits = _RESHAPES
 
@@ -95,7 +96,7 @@ class Drop(Reshaping):
         return batch.select(kept) if _has(batch, self.argument) else None
 
 
-class Rename(Reshaping):
+class Rename(Reshaping, RemovingFields):
     kind = "Rename"
     traits = _RESHAPES
 

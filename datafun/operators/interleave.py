@@ -3,9 +3,9 @@
 from bisect import bisect
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.pauses import PAUSE
@@ -28,14 +28,11 @@ class Interleave(Source):
 
     @property
     def traits(self) -> Traits:
-        return Traits(passes_records=True, shardable=True, ends_with_first=self.stop == "first")
+        return Traits(passes_records=True, shardable=True)
 
     def settings(self) -> dict[str, Any]:
         stop = {} if self.stop == "all" else {"stop": self.stop}
         return {"weights": self.weights, "seed": self.seed, **stop}
-
-    def seated(self, seat: Seat) -> Self:
-        return replace(self, seat=seat)
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return _InterleaveCursor(self, context, saved)
@@ -50,7 +47,7 @@ class _InterleaveCursor(Cursor):
         self._passes, self._weights = open_inputs(context, inner, context.scope), source.weights
         #: The inputs that have not ended; the next in turn is first.
         self._turns: deque[int] = deque(turns)
-        self._ends_with_first = source.traits.ends_with_first
+        self._ends_with_first = source.stop == "first"
         stream = stream_of(source.seat, context.scope)
         self._chance = seeded(source.seed, context.scope.epoch, chance, stream)
         #: The input whose turn it is; and whether a pause came before it gave its element.

@@ -23,6 +23,7 @@ from datafun.concurrency.read_ahead import (
 from datafun.concurrency.worker import Pool, Ticket
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
+from datafun.engine.roles import HoldingFailures, OnBatches
 from datafun.engine.steps import Block
 from datafun.engine.tables import Table
 from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
@@ -126,7 +127,7 @@ class _UnderWay:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MapBatches(FunctionNode):
+class MapBatches(FunctionNode, OnBatches, HoldingFailures):
     kind = "MapBatches"
     f: Callable[[Any], Any]
     calls: Calls
@@ -144,12 +145,12 @@ class MapBatches(FunctionNode):
             buffers=True,
             delays=True,
             holds_records=True,
-            holds_failures=True,
-            takes_tables=self.format == "arrow",
-            gives_tables=True,
-            batch_size=self.size,
             urgency=Urgency.RESULTS if self._is_concurrent else Urgency.NONE,
         )
+
+    @property
+    def takes_tables(self) -> bool:
+        return self.format == "arrow"
 
     @property
     def _is_concurrent(self) -> bool:

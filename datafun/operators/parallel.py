@@ -5,30 +5,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import Pass
-from datafun.engine.steps import Block, Cursor, Node, Plan, Source, Step
+from datafun.engine.planner.cut_for_workers import runs_in_workers
+from datafun.engine.roles import InWorkers, Sharding
+from datafun.engine.steps import Block, Cursor, Node, Plan, Step
 from datafun.engine.traits import Traits
 from datafun.errors import warn
+from datafun.operators.random_map import RandomKeys
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Parallel(Source):
+class Parallel(InWorkers):
     kind = "Parallel"
+    traits = Traits(shardable=True, passes_partitions=True)
     workers: int | None
     executor: Any
     #: Some steps that were declared before it run after it, in the caller.
     has_tail: bool
-
-    @property
-    def traits(self) -> Traits:
-        reads_source = isinstance(self.inputs[0].source, PartitionedSource)
-        return Traits(
-            has_workers=True,
-            shardable=True,
-            passes_partitions=True,
-            hid_partitions=not reads_source,
-        )
 
     @property
     def detail(self) -> str:
@@ -76,7 +69,7 @@ def _warn_of_serial_steps(head: Plan, tail: tuple[Node, ...]) -> None:
             f"the chain from there. Move it before {blocker.name!r}, or do its work in a map with "
             'using="processes".'
         )
-    elif head.nodes or head.source.traits.has_workers:
+    elif head.nodes or isinstance(head.source, Parallel):
         return
     elif step := _first_serial(head.walk()):
         warn(
@@ -87,3 +80,22 @@ def _warn_of_serial_steps(head: Plan, tail: tuple[Node, ...]) -> None:
 
 def _first_serial(steps: Iterable[Step]) -> Step | None:
     return next((step for step in steps if step.traits.calls_serially), None)
+
+
+def place_workers(plan: Plan) -> int:
+    """How many of a plan's nodes can come before its workers' end. The caller runs the rest."""
+    is_numbered = False
+    for at, node in enumerate(plan.nodes):
+        if isinstance(node, RandomKeys) and runs_in_workers(plan.nodes[at + 1]):
+            is_numbered = True
+        # After that, a shard goes by element, so it would keep every earlier step in the caller.
+        elif not runs_in_workers(node) and (is_numbered or not isinstance(node, Sharding)):
+            return at
+    return len(plan.nodes)
+
+
+def place_earlier_workers(plan: Plan) -> int | None:
+    """The caller numbers elements, so steps before that need workers of their own: how many."""
+    nodes = plan.nodes[: place_workers(plan)]
+    last = max((at for at, node in enumerate(nodes) if isinstance(node, RandomKeys)), default=0)
+    return last if any(node.traits.calls_serially for node in nodes[:last]) else None

@@ -4,13 +4,13 @@ One step gives each element a key, in order. The other is a `map`, and so can ru
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.delivery import shards_among
 from datafun.engine.field_use import fields_used
+from datafun.engine.roles import shards_among
 from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Plan
 from datafun.engine.traits import Traits
@@ -28,7 +28,7 @@ _KEYED = "datafun: keyed"
 class RandomKeys(Counting):
     kind = "RandomKeys"
     # The records pass whole or narrowed as they are, though inside tuples.
-    traits = Traits(passes_records=True, shardable=True, numbers_elements=True, is_hidden=True)
+    traits = Traits(passes_records=True, shardable=True, is_hidden=True)
     seed: int
     #: Tells it from the chain's other such steps, and from itself in another shard.
     stream: str
@@ -36,9 +36,6 @@ class RandomKeys(Counting):
 
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
-
-    def seated(self, seat: Seat) -> Self:
-        return replace(self, seat=seat)
 
     def process(self, elements: Block, state: Count, context: StepContext) -> Block:
         scope = context.scope
@@ -90,6 +87,6 @@ class RandomMap(Map):
 
 def _stream_after(plan: Plan) -> str:
     steps = plan.walk()
-    earlier = sum(step.traits.numbers_elements for step in steps)
+    earlier = sum(isinstance(step, RandomKeys) for step in steps)
     shards = shards_among(steps)
     return str(earlier) + "".join(f":{index} of {count}" for count, index in shards)

@@ -1,11 +1,10 @@
 """`repeat`: several passes over one dataset."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
-from datafun.engine.seats import Seat
 from datafun.engine.traits import Traits
 from datafun.operators.concat import InSequence
 
@@ -13,20 +12,8 @@ from datafun.operators.concat import InSequence
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Repeat(InSequence):
     kind = "RepeatDatasetSource"
+    traits = Traits(passes_records=True, shardable=True)
     times: int | None
-
-    @property
-    def traits(self) -> Traits:
-        return Traits(
-            passes_records=True,
-            shardable=True,
-            repeats=self.times != 1,
-            is_endless=self.times is None,
-        )
-
-    def seated(self, seat: Seat) -> Self:
-        # Some shares may be empty. In so many rounds, a seat has had each share of one deal.
-        return replace(self, most_empty_rounds=2 * seat.count)
 
     @property
     def rounds(self) -> int | None:

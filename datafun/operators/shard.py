@@ -1,11 +1,12 @@
 """`shard`: one of several disjoint parts, which together are complete."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import Scope, StepContext
+from datafun.engine.roles import Sharding
 from datafun.engine.seats import Deal
-from datafun.engine.steps import Block, Node
+from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 
 
@@ -17,20 +18,19 @@ class _ShardState:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Shard(Node):
+class Shard(Sharding):
     kind = "Shard"
-    count: int
-    index: int
     by_element: bool
 
     @property
     def traits(self) -> Traits:
-        shard = Traits(is_shard=True, passes_records=True)
-        if self.count == 1:
-            return replace(shard, does_nothing=True, passes_partitions=True)
-        if self.by_element:
-            return replace(shard, drops_records=True)
-        return replace(shard, arranges_partitions=True, passes_partitions=True)
+        if self.by_element and self.count > 1:
+            return Traits(passes_records=True, drops_records=True)
+        return Traits(passes_records=True, passes_partitions=True)
+
+    @property
+    def can_arrange(self) -> bool:
+        return self.count > 1 and not self.by_element
 
     @property
     def detail(self) -> str:

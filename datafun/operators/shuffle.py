@@ -1,13 +1,14 @@
 """`shuffle`: through a buffer, or in full."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import itemgetter
 from random import Random
-from typing import Any, Self
+from typing import Any
 
 from datafun.engine.context import Scope, StepContext
+from datafun.engine.roles import Arranging
 from datafun.engine.seats import Seat, stream_of
-from datafun.engine.steps import Block, Node
+from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.operators.spill.external_sort import Sorter
 from datafun.operators.spilling import Spilling
@@ -18,7 +19,6 @@ _SHUFFLES = Traits(
     buffers=True,
     delays=True,
     shardable=True,
-    shuffles=True,
 )
 
 
@@ -37,9 +37,9 @@ class _Buffer:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Shuffle(Node):
+class Shuffle(Arranging):
     kind = "Shuffle"
-    traits = replace(_SHUFFLES, arranges_partitions=True)
+    traits = _SHUFFLES
     buffer: int
     seed: int
     seat: Seat | None = None
@@ -50,9 +50,6 @@ class Shuffle(Node):
 
     def settings(self) -> dict[str, Any]:
         return {"buffer": self.buffer, "seed": self.seed}
-
-    def seated(self, seat: Seat) -> Self:
-        return replace(self, seat=seat)
 
     def arrange(self, pieces: list[Any], scope: Scope) -> list[Any]:
         purpose = ":partitions" + stream_of(self.seat, scope)
@@ -105,9 +102,6 @@ class FullShuffle(Spilling):
 
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
-
-    def seated(self, seat: Seat) -> Self:
-        return replace(self, seat=seat)
 
     def start(self, context: StepContext, saved: Any) -> _RandomOrder:
         chance = seeded(self.seed, context.scope.epoch, purpose=stream_of(self.seat, context.scope))

@@ -34,9 +34,7 @@ class _Sorting:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(Spilling):
     kind = "Sort"
-    traits = Traits(
-        passes_records=True, holds_records=True, buffers=True, keeps_first=True, delays=True
-    )
+    traits = Traits(passes_records=True, holds_records=True, buffers=True, delays=True)
     by: Callable[[Any], Any]
     order: Order
 

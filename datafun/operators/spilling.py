@@ -10,8 +10,8 @@ from datafun.concurrency.read_ahead import MOST_FAILURES, Outputs, Raised, ReadA
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.replay import Replayable
+from datafun.engine.roles import HoldingFailures
 from datafun.engine.steps import Block
-from datafun.engine.traits import Traits
 from datafun.operators.spill.external_sort import Spill
 from datafun.values.origins import Locate, Origin, Trail
 
@@ -97,10 +97,8 @@ class StreamingState:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Streaming(Spilling):
+class Streaming(Spilling, HoldingFailures):
     """A step that gives outputs as inputs come, until it spills."""
-
-    traits = Traits(holds_failures=True)
 
     def hold(self, failure: Failure, state: StreamingState, context: StepContext) -> None:
         if state.waiting:

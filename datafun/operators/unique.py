@@ -49,7 +49,7 @@ class _Seen(StreamingState):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Unique(_ByKey, Streaming):
     kind = "Unique"
-    traits = Traits(passes_records=True, holds_records=True, holds_failures=True)
+    traits = Traits(passes_records=True, holds_records=True)
 
     def start(self, context: StepContext, saved: Any) -> _Seen:
         return _Seen(self.spill(context), saved or set())

@@ -8,7 +8,6 @@ from datafun.engine.context import Scope, StepContext
 from datafun.engine.passes import Pass
 from datafun.engine.pauses import PAUSE
 from datafun.engine.steps import Block, Cursor, Source
-from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.values.origins import Origin
 
@@ -25,7 +24,6 @@ def open_inputs(context: StepContext, saved: Any, scope: Scope) -> list[Pass]:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Zip(Source):
     kind = "ZipDatasetSource"
-    traits = Traits(ends_with_first=True)
     #: The arithmetic that the pairs are for, which needs equal lengths.
     symbol: str | None = None
 

@@ -20,7 +20,8 @@ from datafun.concurrency.read_ahead import (
 from datafun.concurrency.worker import Pool, Ticket
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
-from datafun.engine.steps import Block, Node
+from datafun.engine.roles import HoldingFailures
+from datafun.engine.steps import Block
 from datafun.engine.traits import Traits, Urgency
 from datafun.errors import RunError
 from datafun.values.origins import Locate, Origin
@@ -108,11 +109,11 @@ class _UnderWay:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Concurrent(Node):
+class Concurrent(HoldingFailures):
     """Runs for a `map`, `filter` or `flat_map`, whose checkpoints it shares."""
 
     kind = "Concurrent"
-    traits = Traits(holds_failures=True, holds_records=True, urgency=Urgency.RESULTS)
+    traits = Traits(holds_records=True, urgency=Urgency.RESULTS)
     f: Callable[[Any], Any]
     calls: Calls
     outputs_of: OutputsOf

@@ -16,6 +16,7 @@ from datafun.concurrency.parallel.feeds import (
     Feed,
     PartitionFeed,
     Share,
+    fixed_task_size,
     share_of,
 )
 from datafun.concurrency.parallel.results import TaskResult, take_segment
@@ -87,6 +88,7 @@ class ParallelCursor(Cursor):
     ) -> None:
         self._cut, self._executor, self._context = cut, executor, context
         self._source, self._reducer = context.step.inputs[0].source, context.demand.reducer
+        self._task_size = fixed_task_size(cut.in_workers)
         self._width = width_of(workers, executor)
         position, outputs, failures = saved or (None, 0, 0)
         # Tasks may be cut otherwise than they were, so these can reach into several.
@@ -113,7 +115,7 @@ class ParallelCursor(Cursor):
 
     def _open_feed(self, position: Any) -> Feed:
         if self._cut.in_caller:
-            feed = BatchFeed if self._cut.task_size else ElementFeed
+            feed = BatchFeed if self._task_size else ElementFeed
             return feed(self._cut.in_caller, self._queue, self._context, position)
         assert isinstance(self._source, PartitionedSource)
         shares_files = is_on_this_machine(self._executor)
@@ -133,7 +135,6 @@ class ParallelCursor(Cursor):
             self._reducer,
             tuple(self._labels),
             context.scope.epoch,
-            context.scope.revision,
             locates=context.demand.origins,
             optimizes=context.scope.optimizes,
             counts=context.scope.tally is not None,
@@ -163,8 +164,8 @@ class ParallelCursor(Cursor):
                 entry.ticket.add_done_callback(lambda _: rmtree(folder, ignore_errors=True))
 
     def _size(self) -> int:
-        if self._cut.task_size:
-            return self._cut.task_size
+        if self._task_size:
+            return self._task_size
         return fixed_size(self._tasks_sent) if self._reducer else self._pool.chunk_size
 
     def _submit(self, share: Share, inputs: Inputs) -> _Task:
@@ -203,7 +204,7 @@ class ParallelCursor(Cursor):
         for message, topic in result.warnings:
             self._context.warn_once(message, topic)
         for label, names in result.fields_found.items():
-            self._context.scope.fields_found.setdefault(label, set()).update(names)
+            self._context.scope.sources.fields_found.setdefault(label, set()).update(names)
         parts: list[Finished] = [
             Stored(partial(self._load, task.skipped, each)) for each in result.segments
         ]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from math import inf
+from math import ceil, inf
 from time import monotonic
 from typing import Any
 
@@ -20,7 +20,8 @@ from datafun.engine.partitions import (
     RawBatch,
 )
 from datafun.engine.passes import Pass
-from datafun.engine.steps import Plan
+from datafun.engine.roles import OnBatches
+from datafun.engine.steps import Node, Plan
 from datafun.engine.traits import Urgency
 from datafun.engine.wanted import WHOLE_RECORDS
 from datafun.values.chunks import Counted
@@ -31,6 +32,22 @@ from datafun.values.snapshots import snapshots
 _GATHER_SECONDS = 0.05
 #: How many packed batches a task may hold.
 _MOST_PACKED = 4
+
+#: The fewest elements in a task whose worker makes batches.
+_LEAST_TASK = 64
+#: A task ends with a short batch if elements are left out, so it is made to hold many.
+_BATCHES_AFTER_A_FILTER = 16
+
+
+def fixed_task_size(in_workers: tuple[Node, ...]) -> int | None:
+    """Where workers make batches, their tasks are cut alike in every run, never by time."""
+    for at, node in enumerate(in_workers):
+        if not isinstance(node, OnBatches):
+            continue
+        if all(earlier.keeps_count for earlier in in_workers[:at]):
+            return node.size * ceil(_LEAST_TASK / node.size)
+        return node.size * _BATCHES_AFTER_A_FILTER
+    return None
 
 
 @dataclass
@@ -94,7 +111,8 @@ class PartitionFeed(PartitionCursor, Feed):
         super().__init__(source, of_source, saved)
         self._reducer = context.demand.reducer
         self._shares_files, self._items_sent = shares_files, 0
-        self._has_fixed_tasks = bool(context.demand.cut and context.demand.cut.task_size)
+        cut = context.demand.cut
+        self._has_fixed_tasks = bool(cut and fixed_task_size(cut.in_workers))
         #: While the source is idle: a task that is begun, and waits for the rest of its items.
         self._unsent: Share | None = None
 

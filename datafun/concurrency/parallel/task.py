@@ -14,7 +14,8 @@ from datafun.engine.failures import Failure
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.passes import Pass
 from datafun.engine.planner.narrow_fields import wanted_of_reducer
-from datafun.engine.steps import Block, Node, Plan, Reducing, Step
+from datafun.engine.roles import Reducing
+from datafun.engine.steps import Block, Node, Plan, Step
 from datafun.engine.tally import Tally
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import collecting_warnings
@@ -70,7 +71,6 @@ class ChainWorker(Worker):
     #: Of the source, each node and any reducer.
     labels: tuple[str, ...]
     epoch: int
-    revision: int
     #: The caller wants to know where each output came from.
     locates: bool
     optimizes: bool
@@ -87,9 +87,9 @@ class ChainWorker(Worker):
             results.add_failure(pack_failure(failure, scope, is_stored=False))
 
         labels = dict(zip(steps, self.labels, strict=True))
-        scope = Scope(labels, steps, report, self.epoch, self.revision, optimizes=self.optimizes)
+        scope = Scope(labels, report, self.epoch, optimizes=self.optimizes)
         scope = replace(scope, tally=Tally() if self.counts else None)
-        results.result.fields_found = scope.fields_found
+        results.result.fields_found = scope.sources.fields_found
         demand = Demand(
             origins=self.locates,
             wanted=wanted_of_reducer(self.reducer),

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from datafun.concurrency.on_demand import without_waiting
 from datafun.concurrency.reader_thread import ahead
 from datafun.connectors.elk.client import Client, Server
 from datafun.connectors.elk.long_numbers import keeps_long_numbers
@@ -170,15 +171,14 @@ class _SearchSource(PartitionedSource[_Partition]):
                 )
         return found
 
-    def may_idle(self, partition: _Partition) -> bool:
-        return True
-
     def read(self, partition: _Partition, start: Any, context: StepContext) -> RawBatches:
         body = self.span.made_exact(partition.body) if self.span else partition.body
         search = replace(self.search, keeps_long_numbers=partition.keeps_long_numbers)
         if self.tiebreaker:
-            return ahead(search.after(body, self.tiebreaker, start), 1)
-        return ahead(search.scroll(body, self.keep_alive), 1)
+            pages = search.after(body, self.tiebreaker, start)
+        else:
+            pages = search.scroll(body, self.keep_alive)
+        return without_waiting(ahead(pages, 1), context)
 
 
 class ELKDataset(BuiltIn[dict[str, Any]]):

@@ -10,8 +10,9 @@ from typing import Any, TypeVar, cast
 from datafun.connectors.files.datasets import FileDataset, FilesConfig
 from datafun.connectors.files.folders import CSVFolderOptions, FolderOptions
 from datafun.connectors.files.listing import Listing
+from datafun.connectors.files.source import ListedFiles
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.formats.base import Extensions
 from datafun.formats.compression import GZIP, split_compression
@@ -43,7 +44,7 @@ class BucketDataset(FileDataset[T]):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DownloadSource(PartitionedSource[File]):
+class DownloadSource(ListedFiles[File]):
     listing: Listing
 
     @property

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 from weakref import ref
 
+from datafun.concurrency.on_demand import without_waiting
 from datafun.connectors.files.folders import Folders
 from datafun.connectors.files.listing import Listing
 from datafun.connectors.files.path_fields import PathFields
-from datafun.engine.context import KnownFields, Scope, StepContext
-from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.context import KnownFields, Listed, Scope, StepContext
+from datafun.engine.delivery import Listener
+from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
 from datafun.engine.traits import Traits
 from datafun.errors import DataError, DatafunError, warn
 from datafun.formats.arrow_types import storable
@@ -35,13 +37,47 @@ def release_after_run(files: Iterable[File], scope: Scope) -> None:
         scope.resources.callback(_release, ref(storage))
 
 
-def fingerprints_of(files: Iterable[File]) -> dict[str, str | None]:
-    unversioned = (file for file in files if file.is_known_by_fingerprint and not file.is_pipe)
-    return {file.path: file.lasting_fingerprint for file in unversioned}
+class Picker(Protocol):
+    """Chooses which of a source's whole partitions are read."""
+
+    @property
+    def listener(self) -> Listener: ...
+
+    def pick(self, partitions: Sequence[Any], context: StepContext) -> Sequence[Any]: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FileSource(PartitionedSource[Part]):
+class ListedFiles(PartitionedSource[P]):
+    """A source whose partitions are the files that a listing finds."""
+
+    picker: Picker | None = None
+
+    @property
+    def listener(self) -> Listener | None:
+        return self.picker.listener if self.picker else None
+
+    def files_of(self, partitions: Sequence[P]) -> Iterable[File]:
+        """The files whose fingerprints a checkpoint keeps, where they have no version."""
+        return ()
+
+    def identify_all(self, partitions: Sequence[P]) -> list[Any]:
+        return list(map(self.identify, partitions))
+
+    def list_now(self, context: StepContext) -> Listed:
+        partitions = self.partitions(context)
+        if self.picker:
+            partitions = self.picker.pick(partitions, context)
+        listed = Listed(partitions, self.identify_all(partitions))
+        for file in self.files_of(partitions):
+            if file.is_pipe:
+                listed.pipe = listed.pipe or file.path
+            elif file.is_known_by_fingerprint:
+                listed.fingerprints[file.path] = file.lasting_fingerprint
+        return listed
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileSource(ListedFiles[Part]):
     listing: Listing
     reader: Reader[Any]
     folders: Folders
@@ -55,10 +91,14 @@ class FileSource(PartitionedSource[Part]):
     def detail(self) -> str:
         return str(self.listing)
 
+    def files(self, context: StepContext) -> Sequence[File]:
+        return self.listing.data_files(context.warn_once)
+
+    def files_of(self, partitions: Sequence[Part]) -> Iterable[File]:
+        return (partition.file for partition in partitions)
+
     def partitions(self, context: StepContext) -> Sequence[Part]:
-        files = self.listing.data_files(context.warn_once)
-        if context.scope.revision == 1:  # a run goes on with the fields that it began with
-            files = [replace(file, folder_fields=()) for file in files]
+        files = self.files(context)
         release_after_run(files, context.scope)
         return self.reader.parts(files)
 
@@ -68,9 +108,6 @@ class FileSource(PartitionedSource[Part]):
 
     def identify(self, partition: Part) -> Any:
         return partition.file.identity
-
-    def fingerprints(self, partitions: Sequence[Part]) -> dict[str, str | None]:
-        return fingerprints_of(partition.file for partition in partitions)
 
     def recipe(self) -> Any:
         return vars(self.reader.options), self.folders.types
@@ -92,9 +129,6 @@ class FileSource(PartitionedSource[Part]):
     def can_read_again(self, partition: Part) -> bool:
         return not partition.file.is_pipe
 
-    def pipe_among(self, partitions: Sequence[Part]) -> str | None:
-        return next((part.file.path for part in partitions if part.file.is_pipe), None)
-
     def can_give_tables(self, partitions: Sequence[Part]) -> bool:
         files = dict.fromkeys(partition.file for partition in partitions)
         if len(files) < 2:
@@ -109,9 +143,8 @@ class FileSource(PartitionedSource[Part]):
     def known_fields(self, scope: Scope) -> KnownFields | None:
         """The first file's. Its types count only if the other files are seen to have them too."""
         with suppress(DatafunError, OSError):  # the pass says what is wrong with them
-            if self not in scope.listed:
-                self.list_partitions(StepContext(self, scope))
-            if not (parts := scope.listed[self]) or parts[0].file.is_pipe:
+            parts = self.list_partitions(StepContext(self, scope), is_resumed=True)
+            if not parts or parts[0].file.is_pipe:
                 return None
             if (types := self.reader.declared_types(parts[0].file)) is None:
                 return None
@@ -126,17 +159,20 @@ class FileSource(PartitionedSource[Part]):
             (partition.file.size or 1) if partition.end is None else partition.end - partition.begin
         )
 
-    def may_idle(self, partition: Part) -> bool:
-        return partition.file.is_pipe
-
     def read(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
+        batches = self._batches(partition, start, context)
+        return without_waiting(batches, context) if partition.file.is_pipe else batches
+
+    def _batches(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
         if partition.file.is_pipe:
             if partition.file.location in self._used_pipes:
                 raise used_pipe(partition.file)
             self._used_pipes.add(partition.file.location)
         added = self._path_fields(partition.file)
         if added and added.columns and added.is_none_absent:
-            context.scope.fields_found.setdefault(context.label, set()).update(added.of_folders)
+            context.scope.sources.fields_found.setdefault(context.label, set()).update(
+                added.of_folders
+            )
         with closing(self.reader.read(partition, start, context)) as batches:
             for batch in batches:
                 self._look_for_columns(batch, context)
@@ -168,7 +204,7 @@ class FileSource(PartitionedSource[Part]):
         )
 
     def _unseen_columns(self, context: StepContext) -> list[str]:
-        found = context.scope.fields_found.get(context.label, ())
+        found = context.scope.sources.fields_found.get(context.label, ())
         columns = getattr(self.reader.options, "columns", None) or ()
         return [name for name in columns if name not in found]
 
@@ -176,10 +212,10 @@ class FileSource(PartitionedSource[Part]):
         if unseen := self._unseen_columns(context):
             found = self.reader.columns_in(batch, set(unseen))
             if found is not None:
-                context.scope.fields_found.setdefault(context.label, set()).update(found)
+                context.scope.sources.fields_found.setdefault(context.label, set()).update(found)
 
     def after_whole_pass(self, context: StepContext) -> None:
-        found = context.scope.fields_found.get(context.label)
+        found = context.scope.sources.fields_found.get(context.label)
         if found is not None and (unseen := self._unseen_columns(context)):
             found.update(unseen)  # so that the run's later passes are quiet
             warn(absent_columns(str(self.listing), unseen))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
 from datafun.connectors.files.datasets import AnyStorageConfig, FileDataset
 from datafun.connectors.files.listing import Listing
-from datafun.connectors.files.source import fingerprints_of, release_after_run
+from datafun.connectors.files.source import ListedFiles, release_after_run
 from datafun.engine.context import StepContext
 from datafun.engine.narrowed import BlockDecoder
-from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches, Reject
+from datafun.engine.partitions import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block, Source
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Everything
@@ -121,7 +121,7 @@ def _uses_bytes(context: StepContext) -> bool:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class WholeFiles(PartitionedSource[Any]):
+class WholeFiles(ListedFiles[Any]):
     """Shards and shuffles arrange single files, which are then read in bundles.
 
     A position is the number of a file in its bundle.
@@ -149,8 +149,8 @@ class WholeFiles(PartitionedSource[Any]):
         release_after_run(files, context.scope)
         return files
 
-    def fingerprints(self, partitions: Sequence[File]) -> dict[str, str | None]:
-        return fingerprints_of(partitions)
+    def files_of(self, partitions: Sequence[File]) -> Sequence[File]:
+        return partitions
 
     def identify_all(self, partitions: Sequence[File]) -> list[Any]:
         identities = [file.identity for file in partitions]

@@ -72,6 +72,4 @@ class PandasSource(_TableSource):
                 "frame.reset_index(), with names= if a column has its name; to leave it out, "
                 "frame.reset_index(drop=True)."
             )
-        if context.scope.revision == 1:  # a run goes on with the values that it began with
-            return self._batch(partial(pandas_rows, self.table, keeps_nan=True), context)
         return super().read(partition, start, context)

@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+from datafun.concurrency.on_demand import without_waiting
 from datafun.concurrency.retry import RateLimit
 from datafun.connectors.landmarks import landmarks_of
 from datafun.connectors.rest.cache import Pages, Recording
@@ -18,6 +19,7 @@ from datafun.engine.config import Config
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
+from datafun.engine.traits import Urgency
 from datafun.paginate import Paginator
 from datafun.sources.base import BuiltIn
 from datafun.storage.gcs.client import DOWNLOAD_PATH
@@ -110,15 +112,15 @@ class _APISource(PartitionedSource[None]):
     def partitions(self, context: StepContext) -> Sequence[None]:
         return [None]
 
-    def may_idle(self, partition: None) -> bool:
-        from datafun.concurrency.thread_affinity import affinity_of
-
-        session, paginator = self.pager.endpoint.session, self.pager.paginator
-        users_code = [getattr(session, name, None) for name in ("auth", "hooks", "adapters")]
-        users_code += session, getattr(paginator, "f", None)
-        return affinity_of(users_code).may_move
-
     def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        batches = self._batches(start, context)
+        has_function = hasattr(self.pager.paginator, "f")
+        runs_users_code = has_function or self.pager.endpoint.session is not None
+        if runs_users_code and context.scope.urgency is not Urgency.DEADLINE:
+            return batches  # like a user's iterator, it may need this thread
+        return without_waiting(batches, context)
+
+    def _batches(self, start: Any, context: StepContext) -> RawBatches:
         with (
             closing(Client(self.pager.endpoint)) as client,
             closing(self._pages(client, start)) as pages,

@@ -10,6 +10,7 @@ from functools import cached_property
 from tempfile import TemporaryFile
 from typing import Any
 
+from datafun.concurrency.on_demand import without_waiting
 from datafun.connectors.landmarks import landmarks_of
 from datafun.connectors.sql.database import Database, leaving_unread
 from datafun.connectors.sql.query_text import QueryText
@@ -87,14 +88,17 @@ class _QuerySource(PartitionedSource[None]):
         return [None]
 
     def known_fields(self, scope: Scope) -> KnownFields | None:
-        if self not in scope.declared:
+        if self not in scope.sources.declared:
             return None
-        return {name: arrow_type(kind) for name, kind in scope.declared[self].items()}
-
-    def may_idle(self, partition: None) -> bool:
-        return self.database.dialect != "sqlite"
+        return {name: arrow_type(kind) for name, kind in scope.sources.declared[self].items()}
 
     def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
+        batches = self._batches(context)
+        if self.database.dialect == "sqlite":  # it waits for no server
+            return batches
+        return without_waiting(batches, context)
+
+    def _batches(self, context: StepContext) -> RawBatches:
         pages = self._pages(context.scope)
         if self.database.is_committing:  # an open query would hold up the write's commits
             pages = _fetched_first(pages)
@@ -123,7 +127,7 @@ class _QuerySource(PartitionedSource[None]):
                     raise DataError(f"The query gives {listing(twice)} twice. Rename one with AS.")
                 description = result.cursor.description
                 kinds = (described(connection.dialect.name, each) for each in description)
-                scope.declared[self] = dict(zip(names, kinds, strict=False))
+                scope.sources.declared[self] = dict(zip(names, kinds, strict=False))
                 if self.database.is_copied:
                     _warn_of_short_floats(connection.dialect.name, description)
                 for rows in result.partitions(_ROWS):

@@ -18,7 +18,8 @@ from datafun.engine.planner.keep_first import most_taken
 from datafun.engine.planner.narrow_fields import can_narrow, narrow_fields, wanted_by
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
-from datafun.engine.steps import Node, Plan, Reducing
+from datafun.engine.roles import OnBatches, Reducing
+from datafun.engine.steps import Node, Plan
 from datafun.engine.wanted import NO_FIELDS, WHOLE_RECORDS, Wanted
 
 
@@ -67,7 +68,7 @@ def plan_run(
     is_watched = shows_records or scope.meter is not None
     if scope.optimizes and not is_watched:
         tables = tables or tables_for_first_node(plan)
-    last_gives_tables = demand.takes_tables and bool(nodes) and nodes[-1].traits.gives_tables
+    last_gives_tables = demand.takes_tables and bool(nodes) and isinstance(nodes[-1], OnBatches)
 
     taken = most_taken(nodes, demand.most_taken) if scope.optimizes else [None] * len(nodes)
 

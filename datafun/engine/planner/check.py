@@ -3,6 +3,7 @@
 from collections.abc import Set
 
 from datafun.engine.context import Scope
+from datafun.engine.roles import Caching, InWorkers
 from datafun.engine.steps import Plan
 from datafun.errors import RunError
 
@@ -24,7 +25,7 @@ def uses_up_input(plan: Plan) -> bool:
         step = waiting.pop()
         if step.traits.one_shot:
             return True
-        if step not in seen and not step.traits.keeps_input:
+        if step not in seen and not isinstance(step, Caching):
             seen.add(step)
             waiting += (each for inner in step.inputs for each in inner.steps)
     return False
@@ -34,6 +35,6 @@ def may_reuse_elements(plan: Plan) -> bool:
     """Whether an element may be changed after it has come out, so that a holder must copy it."""
     if any(node.traits.may_reuse_elements for node in plan.nodes):
         return True
-    if plan.source.traits.has_workers:  # what they send is a copy
+    if isinstance(plan.source, InWorkers):  # what they send is a copy
         return False
     return any(step.traits.may_reuse_elements for step in plan.walk())

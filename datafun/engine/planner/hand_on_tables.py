@@ -3,6 +3,7 @@
 The steps still run, on narrowed records, and so decide which rows of a batch are written.
 """
 
+from datafun.engine.roles import takes_tables
 from datafun.engine.steps import Node, Plan
 from datafun.engine.tables import TableSteps
 
@@ -19,5 +20,6 @@ def hand_on_tables(plan: Plan, implementations: list[Node]) -> TableSteps | None
 
 def tables_for_first_node(plan: Plan) -> TableSteps | None:
     """For a first node that takes Arrow batches itself, as `map_batches` can."""
-    is_taken = plan.source.traits.narrows and plan.nodes and plan.nodes[0].traits.takes_tables
-    return TableSteps((), picks_rows=False, is_for_a_node=True) if is_taken else None
+    if plan.source.traits.narrows and plan.nodes and takes_tables(plan.nodes[0]):
+        return TableSteps((), picks_rows=False, is_for_a_node=True)
+    return None

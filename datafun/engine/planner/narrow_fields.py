@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from datafun.engine.context import Scope
+from datafun.engine.roles import RemovingFields
 from datafun.engine.steps import Node, Plan, Source, Step
 from datafun.engine.wanted import NO_FIELDS, WHOLE_RECORDS, Everything, Wanted
 
@@ -56,9 +57,10 @@ def wanted_by(step: Step, after: Wanted, scope: Scope) -> Wanted:
     if isinstance(fields, Everything):
         return Wanted(fields if fields is after.fields else fields.blamed_on(step))
     wanted = after.with_fields(fields) if traits.passes_records else Wanted(fields)
-    if traits.reshapes and wanted.carries_position:
+    removes_fields = isinstance(step, RemovingFields)
+    if removes_fields and wanted.carries_position:
         return Wanted(Everything("reshapes records that a later step holds", step=step))
-    if traits.reshapes or step.on_error != "raise":
+    if removes_fields or step.on_error != "raise":
         wanted = replace(wanted, recalls_latest=True)
     if not traits.holds_records:
         return wanted

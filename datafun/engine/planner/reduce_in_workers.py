@@ -3,11 +3,14 @@
 from typing import Any
 
 from datafun.engine.planner.cut_for_workers import is_portable
-from datafun.engine.steps import Plan, Reducing
+from datafun.engine.roles import InWorkers, Reducing
+from datafun.engine.steps import Plan
 
 
 def reduce_in_workers(plan: Plan, sink: Reducing | None, saved: Any) -> Reducing | None:
     """The step whose partial results the workers of `plan.source` send, if there is one."""
+    if not isinstance(plan.source, InWorkers):
+        return None
     reducer = plan.nodes[0] if plan.nodes else sink
     if not isinstance(reducer, Reducing) or not reducer.can_combine:
         return None

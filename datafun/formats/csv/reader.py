@@ -8,7 +8,7 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
-from datafun.errors import CheckpointError, DataError
+from datafun.errors import DataError
 from datafun.formats.base import Part, Reader, Warn
 from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
@@ -41,9 +41,6 @@ from datafun.formats.csv.stored_block import stored
 from datafun.formats.lines import Chunk, line_chunks, too_long
 from datafun.storage.base import File
 from datafun.values.reprs import shorten
-
-#: A third item in a position, where 1.0 may have found another header, and so other positions.
-_HEADER_RULE = 2
 
 
 def check_delimiter(delimiter: Any) -> None:
@@ -114,7 +111,7 @@ class CSVReader(Reader[CSVOptions]):
         as_text = CSVReader(replace(self.options, date_format=None))
         for file in files:
             # The pass that follows gives the warnings.
-            batches = as_text._read(Part(file), None, _ignore, begun_by_1_0=False, packs=False)
+            batches = as_text._read(Part(file), None, _ignore, packs=False)
             with closing(batches):
                 inference.add_file(batches, partial(self._delimiter_of, file))
         columns = inference.columns()
@@ -134,11 +131,9 @@ class CSVReader(Reader[CSVOptions]):
         demand = context.demand
         # Finding the records apart from parsing them pays only if Arrow or a worker parses them.
         packs = bool(demand.wanted.is_narrow or demand.cut or self.options.columns)
-        return self._read(part, start, context.warn_once, context.scope.revision == 1, packs)
+        return self._read(part, start, context.warn_once, packs)
 
-    def _read(
-        self, part: Part, start: Any, warn: Warn, begun_by_1_0: bool, packs: bool
-    ) -> RawBatches:
+    def _read(self, part: Part, start: Any, warn: Warn, packs: bool) -> RawBatches:
         options, path = self.options, part.file.path
         content, limit = Content(part, options.encoding), options.max_record_bytes
         with closing(content.pieces(0)) as pieces:
@@ -147,8 +142,6 @@ class CSVReader(Reader[CSVOptions]):
             if header is None:
                 return
             line = sample.first + header.lines
-            if begun_by_1_0 and header.may_differ_from_1_0:
-                _check_resumed(start, line, path, warn)
             if not start:
                 rest = sample.chunks_after(header.lines)
                 yield from self._batches(header, rest, line, content, part, warn, packs)
@@ -184,9 +177,8 @@ class CSVReader(Reader[CSVOptions]):
         for found in split if file.is_pipe else in_large_blocks(split):
             if found.swallowed:
                 _warn_of_swallowed(path, *found.swallowed, warn)
-            start = (*found.start, _HEADER_RULE) if header.may_differ_from_1_0 else found.start
             decode, fraction = rows.decoder(found), content.fraction
-            batch = RawBatch(found.items, start, decode, path, found.lines, fraction=fraction)
+            batch = RawBatch(found.items, found.start, decode, path, found.lines, fraction=fraction)
             if isinstance(found.items, RecordBlock):
                 batch.block_decoder = CSVBlockDecoder(rows, found.start[0])
                 batch.is_packed = not file.is_pipe
@@ -272,18 +264,6 @@ def _warn_of_swallowed(path: str, first: int, last: int, warn: Warn) -> None:
         "quotechar=None.",
         "quotes",
     )
-
-
-def _check_resumed(start: Any, first_record: int, path: str, warn: Warn) -> None:
-    """For a run that release 1.0 began, and a file in which it may have taken another header."""
-    problem = (
-        f"{path}: the checkpoint is from datafun 1.0, which may have taken a later line than "
-        f"{first_record - 1} for the header"
-    )
-    if not start:
-        warn(f"{problem}. If it had read from this file, start again.", "resumed")
-    elif _HEADER_RULE not in start[2:] and start[1] != first_record:
-        raise CheckpointError(f"{problem}, so the rows would not match. Start again without it.")
 
 
 def _check_header(header: Header, place: str, encoding: str, quoting: Quoting) -> None:

@@ -1,8 +1,12 @@
 """Iterating under the user's control: `open` and `to_torch`."""
 
+from typing import Any
+
 from datafun.engine.planner.check import uses_up_input
 from datafun.engine.steps import Plan
+from datafun.errors import require
 from datafun.integrations.torch.sharding import is_endless
+from datafun.values import arguments
 
 
 def _check_can_even(plan: Plan, by_rank: bool) -> None:
@@ -21,3 +25,13 @@ def _check_can_even(plan: Plan, by_rank: bool) -> None:
                 f"even= counts the elements first, but step {step.name!r} differs on each pass. "
                 "Give it a seed."
             )
+
+
+def to_torch(plan: Plan, by_rank: bool, even: str | None, divides_itself: bool | None) -> Any:
+    if even is not None:
+        arguments.one_of("even", even, ("drop", "pad"))
+        _check_can_even(plan, by_rank)
+    require("torch", "torch")
+    from datafun.integrations.torch.torch_dataset import TorchDataset
+
+    return TorchDataset(plan, by_rank, even)

@@ -5,10 +5,20 @@ Checkpoints hold these shards, so this rule gives a declared plan, before `plan_
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.seats import Deal
+from datafun.engine.roles import Caching, InWorkers
+from datafun.engine.seats import Deal, Seat
 from datafun.engine.steps import Node, Plan, Source, Step
+from datafun.operators.interleave import Interleave
+from datafun.operators.random_map import RandomKeys
+from datafun.operators.repeat import Repeat
+from datafun.operators.shard import Shard
+from datafun.operators.shuffle import FullShuffle, Shuffle
+from datafun.operators.zip import Zip
+
+AnyStep = TypeVar("AnyStep", bound=Step)
 
 
 def _after_last(plan: Plan, holds: Callable[[Node], bool]) -> int:
@@ -23,29 +33,29 @@ def _split(plan: Plan) -> tuple[Plan | None, tuple[Node, ...]]:
     return Plan(plan.source, plan.nodes[:cut]), plan.nodes[cut:]
 
 
+def _seated(step: AnyStep, seat: Seat) -> AnyStep:
+    """The step as it runs on one seat's share of the input."""
+    if isinstance(step, Shuffle | FullShuffle | Interleave | RandomKeys):
+        return replace(step, seat=seat)
+    if isinstance(step, Repeat):
+        # Some shares may be empty. In so many rounds, a seat has had each share of one deal.
+        return replace(step, most_empty_rounds=2 * seat.count)
+    return step
+
+
 def shard_early(plan: Plan, deal: Deal, sharded: Callable[[Plan, Deal], Plan]) -> Plan:
     """`sharded` gives one seat's share of a plan."""
     head, tail = _split(plan)
-    tail = tuple(node.seated(deal.seat) for node in tail)
-    if any(node.traits.shuffles for node in tail):
+    tail = tuple(_seated(node, deal.seat) for node in tail)
+    if any(isinstance(node, Shuffle | FullShuffle) for node in tail):
         deal = replace(deal, is_shuffled=True)
     if head:
         share = sharded(head, deal)
         return Plan(share.source, share.nodes + tail)
-    if plan.source.traits.repeats:
+    if isinstance(plan.source, Repeat) and plan.source.times != 1:
         deal = replace(deal, is_repeated=True)
     inputs = tuple(shard_early(inner, deal, sharded) for inner in plan.source.inputs)
-    return Plan(replace(plan.source.seated(deal.seat), inputs=inputs), tail)
-
-
-def shard_as_1_0(plan: Plan, new_shard: Callable[[], Node]) -> Plan:
-    """With shards where release 1.0 put them, so that its checkpoints resume."""
-    source, nodes = plan.source, plan.nodes
-    cut = _after_last(plan, lambda node: not node.traits.shardable or node.traits.became_shardable)
-    if cut == 0 and source.traits.shardable:
-        inputs = tuple(shard_as_1_0(inner, new_shard) for inner in source.inputs)
-        return Plan(replace(source, inputs=inputs), nodes)
-    return Plan(source, (*nodes[:cut], new_shard(), *nodes[cut:]))
+    return Plan(replace(_seated(plan.source, deal.seat), inputs=inputs), tail)
 
 
 def _splits(plan: Plan) -> Iterator[tuple[Plan | None, tuple[Node, ...]]]:
@@ -58,7 +68,7 @@ def _splits(plan: Plan) -> Iterator[tuple[Plan | None, tuple[Node, ...]]]:
 def regrouping_step(plan: Plan) -> Node | None:
     """A step, such as `batch`, whose total of outputs depends on the number of shards."""
     nodes = (node for _, tail in _splits(plan) for node in tail)
-    return next((node for node in nodes if node.length(2) != 2), None)
+    return next((node for node in nodes if not node.keeps_count), None)
 
 
 def repeated_work(plan: Plan) -> tuple[Step, Step] | None:
@@ -67,7 +77,7 @@ def repeated_work(plan: Plan) -> tuple[Step, Step] | None:
         if head is None:
             continue
         blocker = head.steps[-1]
-        if blocker.traits.is_shard and all(node.traits.passes_partitions for node in head.nodes):
+        if isinstance(blocker, Shard) and all(node.traits.passes_partitions for node in head.nodes):
             continue  # the loader's shard still reaches the partitions
         if step := next(filter(_calls_a_function, _working_steps(head)), None):
             return step, blocker
@@ -84,7 +94,7 @@ def _working_steps(plan: Plan) -> Iterator[Step]:
     """Without those whose outputs may have been kept already."""
     source = plan.source
     is_stored = isinstance(source, PartitionedSource) or source.length() is not None
-    is_kept = source.traits.keeps_input and is_stored
+    is_kept = isinstance(source, Caching) and is_stored
     for step in plan.nodes if is_kept else plan.steps:
         for inner in step.inputs:
             yield from _working_steps(inner)
@@ -94,8 +104,8 @@ def _working_steps(plan: Plan) -> Iterator[Step]:
 def _split_to_count(plan: Plan) -> tuple[Plan | None, tuple[Node, ...]]:
     """The steps after it have lengths that follow from their input's, so they need not run."""
     traits = plan.source.traits
-    cut = _after_last(plan, lambda node: node.traits.is_shard or node.length(1) is None)
-    if cut == 0 and traits.passes_partitions and not traits.has_workers:
+    cut = _after_last(plan, lambda node: isinstance(node, Shard) or node.length(1) is None)
+    if cut == 0 and traits.passes_partitions and not isinstance(plan.source, InWorkers):
         return None, plan.nodes
     return Plan(plan.source, plan.nodes[:cut]), plan.nodes[cut:]
 
@@ -117,5 +127,10 @@ def even_early(plan: Plan, evened: Callable[[Plan], Source]) -> Plan:
 def is_endless(plan: Plan) -> bool:
     if any(node.takes_at_most(None) is not None for node in plan.nodes):
         return False
-    traits, of_inputs = plan.source.traits, map(is_endless, plan.source.inputs)
-    return traits.is_endless or (all(of_inputs) if traits.ends_with_first else any(of_inputs))
+    source = plan.source
+    if isinstance(source, Repeat) and source.times is None:
+        return True
+    stops_at_first = isinstance(source, Interleave) and source.stop == "first"
+    if stops_at_first or isinstance(source, Zip):
+        return all(map(is_endless, source.inputs))
+    return any(map(is_endless, source.inputs))

@@ -11,6 +11,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from datafun.concurrency.process_calls import shipped
 from datafun.engine import checkpoints, pickled_plans
+from datafun.engine.roles import Caching
 from datafun.engine.runs import Checkpointed, Run
 from datafun.engine.seats import Deal, Seat
 from datafun.engine.steps import Plan
@@ -18,7 +19,6 @@ from datafun.errors import warn
 from datafun.integrations.torch import sharding as rules
 from datafun.integrations.torch.even_shares import EvenShare
 from datafun.integrations.torch.torch_sources import sharded
-from datafun.operators.shard import Shard
 from datafun.values import arguments
 from datafun.values.pickling import dumps_by_name
 
@@ -72,16 +72,22 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         seat = Seat(*self._own_rank())
         if worker := get_worker_info():
             seat = replace(seat, workers=worker.num_workers, worker=worker.id)
-        state, self._state = self._state and pickle.loads(self._state), None
-        if state and checkpoints.revision_of(state) == 1:
-            plan = _share_in_1_0(self._plan, seat)
-        else:
-            plan = _share(self._plan, seat, self._even)
-            if seat.count > 1 and seat.index == 0:
-                _warn_of_repeated_work(self._plan, seat)
+        state = self._take_saved_state()
+        plan = _share(self._plan, seat, self._even)
+        if state and not checkpoints.is_current(state):
+            from datafun.stored.plans import share_for
+
+            plan = share_for(self._plan, seat, state) or plan
+        if seat.count > 1 and seat.index == 0:
+            _warn_of_repeated_work(self._plan, seat)
         self._run = Run._of(Checkpointed(plan, state, int(self._epoch)))
         # Hides the run's `state_dict`, which a stateful loader would save a second time.
         return (element for element in self._run)
+
+    def _take_saved_state(self) -> Any:
+        """A loaded state is for the next pass only."""
+        saved, self._state = self._state, None
+        return pickle.loads(saved) if saved else None
 
     def __len__(self) -> int:
         """How many elements this rank gets, from all its workers."""
@@ -165,23 +171,8 @@ def _share(plan: Plan, seat: Seat, even: str | None) -> Plan:
 
 def _is_sized_everywhere(plan: Plan) -> bool:
     """A cache may know its length in one process and not in another, and all must deal alike."""
-    kept = (inner for step in plan.walk() if step.traits.keeps_input for inner in step.inputs)
+    kept = (inner for step in plan.walk() if isinstance(step, Caching) for inner in step.inputs)
     return all(each.length() is not None for each in (plan, *kept))
-
-
-def _share_in_1_0(plan: Plan, seat: Seat) -> Plan:
-    for count, index in (seat.ranks, seat.rank), (seat.workers, seat.worker):
-        if count > 1:
-            shard = partial(Shard, count=count, index=index, by_element=False, name="to_torch")
-            plan = rules.shard_as_1_0(plan, shard)
-    sources = (getattr(step, "data", None) for step in plan.walk())
-    if seat.count > 1 and any(isinstance(data, IterableDataset) for data in sources):
-        warn(
-            "The loader's state is from datafun 1.0, so this pass goes on as it began. If its "
-            "IterableDataset divides itself among workers, most elements are left out until the "
-            "next pass."
-        )
-    return plan
 
 
 def _warn_of_repeated_work(plan: Plan, seat: Seat) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatches
+from datafun.engine.roles import Caching
 from datafun.engine.steps import Plan, Source, Step
 from datafun.engine.traits import Traits
 from datafun.errors import CheckpointError, RunError
@@ -42,7 +43,7 @@ class _Piece:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DiskCache(PartitionedSource[Any]):
+class DiskCache(PartitionedSource[Any], Caching):
     """Its one whole partition is the run's `Visit`. A position is the number of an element."""
 
     class_name: str = "DiskCache"
@@ -56,7 +57,6 @@ class DiskCache(PartitionedSource[Any]):
         is_random = any(step.traits.is_random for plan in self.inputs for step in plan.walk())
         why = "what it holds differs each time it is made. Give sampling a seed."
         return Traits(
-            keeps_input=True,
             portable=True,
             narrows=True,
             why_not_resumable=why if is_random else None,
@@ -67,8 +67,9 @@ class DiskCache(PartitionedSource[Any]):
         return self.shown_path
 
     def partitions(self, context: StepContext) -> Sequence[Visit]:
-        visit = Visit(context, self.folder, self.version)
-        return context.scope.listed.setdefault(self, [visit])
+        if listed := context.scope.sources.listed.get(self):
+            return listed.partitions
+        return [Visit(context, self.folder, self.version)]
 
     def identify(self, partition: Visit) -> Any:
         return "its version", digest(self.version)
@@ -171,7 +172,7 @@ def _first_unversioned(plan: Plan) -> Step | None:
         if step in seen or isinstance(step, DiskCache):  # that has been through this check
             continue
         seen.add(step)
-        if step.traits.keeps_input:  # a cache in memory may hold what the files held hours ago
+        if isinstance(step, Caching):  # a cache in memory may hold what the files held hours ago
             return step
         if isinstance(step, Source) and not step.inputs and not step.has_data_versions:
             return step

@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 
 from datafun.connectors.python.source import IterableSource
 from datafun.engine.checkpoints import wiring_of
-from datafun.engine.context import REVISION, StepContext
+from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent
 from datafun.engine.passes import run_scope
 from datafun.engine.steps import Plan, Source, Step
@@ -20,6 +20,8 @@ _IGNORED_FIELDS = frozenset(
     {"name", "groups", "inputs", "on_error", "calls", "memory", "workers", "executor"}
     | {"store", "folder"}
 )
+#: Raise it if the same steps come to give other elements, so that caches are made again.
+_RULES = 2
 _RETRY_OPTIONS = "timeout", "retries", "retry_on"
 #: A function may change a value that it uses, such as a count of its calls, and so its own hash.
 #: This maps the hash after each filling in this process to the hash before it.
@@ -45,7 +47,7 @@ class Key:
 
     @property
     def name(self) -> str:
-        whole = digest([self.code, self.data, FORMAT, REVISION])
+        whole = digest([self.code, self.data, FORMAT, _RULES])
         return self.stem + whole[len(self.apart_from_iterables) :]
 
     @property

@@ -10,16 +10,18 @@ from functools import cached_property
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.failures import CachedFailure
 from datafun.engine.planner.check import check_zipped_shards
-from datafun.engine.steps import Block, Cursor, Source
-from datafun.engine.traits import Traits
+from datafun.engine.roles import Caching
+from datafun.engine.steps import Block, Cursor
+from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.operators.cache.store import CacheStore, Fill, Kept
 from datafun.values.chunks import Counted
 from datafun.values.origins import Origin
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Cache(Source):
+class Cache(Caching):
     kind = "CacheDatasetSource"
     store: CacheStore = field(default_factory=CacheStore)
 
@@ -27,11 +29,11 @@ class Cache(Source):
     def traits(self) -> Traits:
         if any(step.traits.is_random for step in self.inputs[0].walk()):
             why = "what it holds differs on each pass. Give sampling a seed."
-            return Traits(keeps_input=True, why_not_resumable=why)
-        return Traits(keeps_input=True)
+            return Traits(why_not_resumable=why)
+        return NO_TRAITS
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
-        return _CacheCursor(self.store, context, saved)
+        return CacheCursor(self.store, context, saved)
 
     @property
     def failures_reported(self) -> int:
@@ -43,13 +45,10 @@ class Cache(Source):
         return self.inputs[0].length() if filled is None else len(filled.elements)
 
 
-class _CacheCursor(Cursor):
+class CacheCursor(Cursor):
     def __init__(self, store: CacheStore, context: StepContext, saved: Any) -> None:
         self._store, self._context = store, context
-        given, heard_below = saved or (0, 0)
-        self._to_skip: int = given
-        #: From release 1.0: it had reported the failures among this many first elements.
-        self._heard_below: float = heard_below
+        self._to_skip: int = saved[0] if saved else 0
         self._kept = Kept()
         self._fill: Fill | None = None
         #: Of the element that comes next.
@@ -108,8 +107,7 @@ class _CacheCursor(Cursor):
             self._check_shards()
 
     def _send_failures(self) -> None:
-        scope, unreported = self._context.scope, self._kept.unreported
-        is_heard = self._index < self._heard_below
+        unreported = self._kept.unreported
         waiting = unreported.get(self._index, [])
         if self._sent_at != self._index:
             self._sent_at, self._sent = self._index, 0
@@ -117,18 +115,20 @@ class _CacheCursor(Cursor):
             step, failure = waiting[self._sent]
             self._sent += 1
             if not failure.is_reported:
-                is_silent = failure.is_silent or is_heard
-                scope.report(replace(failure, step=scope.labels[step], is_silent=is_silent))
+                self._report(replace(failure, step=self._context.scope.labels[step]))
         is_final = self._index < len(self._kept.elements) or self._kept.is_complete
         if is_final and all(failure.is_reported for _, failure in waiting):
             unreported.pop(self._index, None)
+
+    def _report(self, failure: CachedFailure) -> None:
+        self._context.scope.report(failure)
 
     @property
     def _given(self) -> int:
         return self._whole.count if self._whole else max(self._index, self._to_skip)
 
     def save(self) -> Any:
-        return self._given, self._heard_below
+        return (self._given,)
 
     def locate(self) -> Origin | None:
         origins = self._kept.origins

@@ -54,7 +54,6 @@ class Fill:
             scope = replace(
                 own,
                 report=partial(self._note, own),
-                revision=outer.revision,
                 partition_shards=kept.partition_shards,
                 pauses=True,
                 urgency=outer.urgency,

@@ -222,7 +222,8 @@ class Visit:
     ) -> Iterator[tuple[int, CachedFailure]]:
         """Each with the number of the frame's elements before it."""
         assert self._file
-        of_input = replace(context.scope, steps=self._plan.walk())
+        labels = context.scope.labels
+        of_input = replace(context.scope, labels={step: labels[step] for step in self._plan.walk()})
         for place, (at, packed) in enumerate(frame.failures(), self._file.index.failures[number]):
             if place >= self._log.reported:
                 failure = unpack_failure(packed, of_input)

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
+from datafun.engine.roles import InWorkers
 from datafun.engine.steps import Plan
-from datafun.migration import sources
 from datafun.operators.aggregate import Aggregate
 from datafun.operators.group_by import GroupBy
-from datafun.stored import pickled_operators as operators
+from datafun.stored import pickled_operators as operators, pickled_sources as sources
 
 #: By the name of a former step's class. Any other step has kept its fields, and is only copied.
 _REMAKERS = operators.REMAKERS | sources.REMAKERS
@@ -27,7 +27,7 @@ def _has_folding_tail(former: Any, plan: Plan) -> bool:
 
     One that was declared after it had been made the workers' `reducer`, if it could be.
     """
-    if not plan.source.traits.has_workers or former.source.reducer:
+    if not isinstance(plan.source, InWorkers) or former.source.reducer:
         return False
     return isinstance(reduce_in_workers(plan, None, None), Aggregate | GroupBy)
 

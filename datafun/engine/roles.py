@@ -1,0 +1,130 @@
+"""The kinds of step that the planner and the pass know by their class.
+
+Few steps have any of these roles, so their hooks are no part of `Node` or `Source`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from datafun.engine.context import KnownFields, Scope, StepContext
+from datafun.engine.failures import Failure
+from datafun.engine.narrowed import Recall
+from datafun.engine.steps import Block, Node, Source, Step
+from datafun.engine.tables import Table
+
+
+class Arranging(Node):
+    """A node that can select or reorder its source's partitions, as `shuffle` does."""
+
+    @property
+    def can_arrange(self) -> bool:
+        return True
+
+    @abstractmethod
+    def arrange(self, pieces: list[Any], scope: Scope) -> list[Any] | None:
+        """The source's partitions as this node would have them read, or `None` if too few."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sharding(Arranging):
+    """A node that only picks a share of its input. If it has arranged, no work is left for it."""
+
+    count: int
+    index: int
+
+
+def shards_among(steps: list[Step]) -> tuple[tuple[int, int], ...]:
+    """The count and index of each shard that leaves something out."""
+    shards = (step for step in steps if isinstance(step, Sharding))
+    return tuple((shard.count, shard.index) for shard in shards if shard.count > 1)
+
+
+class HoldingFailures(Node):
+    """A node that takes the failures of earlier steps, to report each in its turn."""
+
+    @abstractmethod
+    def hold(self, failure: Failure, state: Any, context: StepContext) -> None: ...
+
+
+class RemovingFields(Node):
+    """A node that removes or renames fields of the records that it passes on."""
+
+    @abstractmethod
+    def recaller(self, before: Recall) -> Recall:
+        """A function that makes the same change to the whole of a narrowed record."""
+
+
+class OnBatches(Node):
+    """A node that works on many elements at once. It can hand Arrow batches to a sink."""
+
+    #: In workers, its batches end with each task.
+    size: int
+
+    @property
+    @abstractmethod
+    def takes_tables(self) -> bool:
+        """Whether, straight after the source, it takes Arrow batches in place of records."""
+
+
+def takes_tables(step: Step) -> bool:
+    return isinstance(step, OnBatches) and step.takes_tables
+
+
+class InWorkers(Source):
+    """A source that runs the steps of its one input in workers."""
+
+    @abstractmethod
+    def can_reduce(self, saved: Any) -> bool:
+        """Whether, from this position, its workers can send a reducer's partial results."""
+
+    def known_fields(self, scope: Scope) -> KnownFields | None:
+        return self.inputs[0].known_fields(scope)
+
+
+class Caching(Source):
+    """A source that keeps what its one input gave, for later passes."""
+
+    @property
+    def failures_reported(self) -> int:
+        """How many of its input's failures have been reported, in any run."""
+        return 0
+
+    def known_fields(self, scope: Scope) -> KnownFields | None:
+        return self.inputs[0].known_fields(scope)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reducing(Node):
+    """A node that can do most of its work on each partition apart, where that is read."""
+
+    #: Set by the planner: its input is its own `partials`, made in workers.
+    takes_partials: bool = False
+
+    @property
+    def can_combine(self) -> bool:
+        return True
+
+    @property
+    def holds_elements(self) -> bool:
+        """It keeps them for a while, and must have them as a loop sees them."""
+        return False
+
+    @property
+    def needs_whole_partitions(self) -> bool:
+        """It cannot take a partition in pieces that the caller has read."""
+        return False
+
+    @property
+    def takes_tables(self) -> bool:
+        """It has `partials_of_blocks`, which is then used."""
+        return False
+
+    @abstractmethod
+    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block: ...
+
+    def partials_of_blocks(
+        self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
+    ) -> Block:
+        raise NotImplementedError

@@ -1,0 +1,145 @@
+"""The plan that goes on with a run of an earlier release, under the rules that it began with."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from datafun.connectors.files.source import FileSource
+from datafun.connectors.python.tables import PandasSource
+from datafun.engine.context import StepContext
+from datafun.engine.failures import CachedFailure, Failure
+from datafun.engine.partitions import PartitionedSource, RawBatches
+from datafun.engine.planner.reduce_in_workers import reduce_in_workers
+from datafun.engine.seats import Seat
+from datafun.engine.steps import Cursor, Node, Plan, Step
+from datafun.engine.traits import Traits
+from datafun.errors import warn
+from datafun.formats.base import Part
+from datafun.formats.frames import pandas_slices
+from datafun.operators.cache.memory import Cache, CacheCursor
+from datafun.operators.cache.store import CacheStore
+from datafun.operators.custom import UserNode
+from datafun.operators.parallel import Parallel
+from datafun.operators.shard import Shard
+from datafun.storage.base import File
+from datafun.stored.csv import checked_batches
+from datafun.stored.upgrade import upgrade
+
+AnyStep = TypeVar("AnyStep", bound=Step)
+
+
+def plan_for(plan: Plan, state: dict[str, Any]) -> Plan:
+    """Its steps are those that the checkpoint has entries for, in their order."""
+    if state["revision"] == 1:
+        return _rewritten(plan, _as_in_1_0, {})
+    return plan
+
+
+def _rewritten(plan: Plan, rule: Callable[[Any], Any], made: dict[Any, Any]) -> Plan:
+    """A step that several branches share stays one step."""
+    steps = []
+    for step in plan.steps:
+        # 1.0 had a copy of `parallel` for each step that its workers reduced for.
+        reducer = reduce_in_workers(plan, None, None) if step is plan.source else None
+        if (step, reducer) not in made:
+            inputs = tuple(_rewritten(inner, rule, made) for inner in step.inputs)
+            made[step, reducer] = rule(replace(step, inputs=inputs) if inputs else step)
+        steps.append(made[step, reducer])
+    return Plan(steps[0], tuple(steps[1:]))
+
+
+def _as_in_1_0(step: Step) -> Step:
+    if isinstance(step, FileSource):
+        return _recast(step, _FilesOf10)
+    if isinstance(step, PandasSource):
+        return replace(step, data=partial(_rows_with_nan, step.table))
+    if isinstance(step, Cache):
+        return replace(_recast(step, _CacheOf10), store=CacheStore())
+    if isinstance(step, Parallel) and not isinstance(step.inputs[0].source, PartitionedSource):
+        return _recast(step, _ParallelOf10)
+    return step
+
+
+def _recast(step: Step, kind: type[AnyStep]) -> AnyStep:
+    return kind(**{each.name: getattr(step, each.name) for each in fields(step)})
+
+
+class _FilesOf10(FileSource):
+    """A lake's folders gave no fields, and a CSV file's header was found by other rules."""
+
+    def files(self, context: StepContext) -> Sequence[File]:
+        return [replace(file, folder_fields=()) for file in super().files(context)]
+
+    def read(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
+        batches = super().read(partition, start, context)
+        return checked_batches(batches, self.reader, partition.file, start, context)
+
+
+def _rows_with_nan(frame: Any) -> Iterator[Any]:
+    for rows in pandas_slices(frame):
+        yield from rows.to_dict("records")
+
+
+class _ParallelOf10(Parallel):
+    """A later shard or shuffle did not see the partitions of a source that the caller read."""
+
+    traits = Traits(shardable=True)
+
+
+class _CacheOf10(Cache):
+    def open(self, context: StepContext, saved: Any) -> Cursor:
+        return _CacheCursorOf10(self.store, context, saved)
+
+
+class _CacheCursorOf10(CacheCursor):
+    """Failures were not numbered. A state says among how many elements they were reported."""
+
+    def __init__(self, store: CacheStore, context: StepContext, saved: Any) -> None:
+        super().__init__(store, context, saved)
+        self._reported_below: float = max(saved) if saved else 0
+        self._first_unreported = self._reported_below
+
+    def _report(self, failure: CachedFailure) -> None:
+        failure.log.reported = failure.number
+        if self._index >= self._reported_below:
+            self._first_unreported = self._index + 1
+            plain = Failure(
+                failure.error, failure.element, failure.step, failure.path, failure.line
+            )
+            self._context.scope.report(plain)
+
+    def save(self) -> Any:
+        return self._given, self._first_unreported
+
+
+def share_for(plan: Plan, seat: Seat, state: dict[str, Any]) -> Plan | None:
+    """A loader's share of a plan, if the checkpoint's release divided it otherwise than today."""
+    if upgrade(state)["revision"] > 1:
+        return None
+    from torch.utils.data import IterableDataset
+
+    for count, index in (seat.ranks, seat.rank), (seat.workers, seat.worker):
+        if count > 1:
+            shard = partial(Shard, count=count, index=index, by_element=False, name="to_torch")
+            plan = _sharded_as_in_1_0(plan, shard)
+    sources = (getattr(step, "data", None) for step in plan.walk())
+    if seat.count > 1 and any(isinstance(data, IterableDataset) for data in sources):
+        warn(
+            "The loader's state is from datafun 1.0, so this pass goes on as it began. If its "
+            "IterableDataset divides itself among workers, most elements are left out until the "
+            "next pass."
+        )
+    return plan
+
+
+def _sharded_as_in_1_0(plan: Plan, new_shard: Callable[[], Node]) -> Plan:
+    source, nodes = plan.source, plan.nodes
+    cut = 0
+    for at, node in enumerate(nodes, 1):
+        if isinstance(node, UserNode) or not node.traits.shardable:
+            cut = at
+    if cut == 0 and source.traits.shardable:
+        inputs = tuple(_sharded_as_in_1_0(inner, new_shard) for inner in source.inputs)
+        return Plan(replace(source, inputs=inputs), nodes)
+    return Plan(source, (*nodes[:cut], new_shard(), *nodes[cut:]))
