@@ -1814,7 +1814,7 @@ class Dataset(Fluent[T]):
         """
         from datafun.integrations.torch.checks import to_torch
 
-        return to_torch(self._plan, by_rank, even, divides_itself)
+        return to_torch(self, by_rank, even, divides_itself)
 
     async def __aiter__(self) -> AsyncGenerator[T, None]:
         import asyncio

@@ -21,7 +21,6 @@ from datafun.errors import DataError, warn
 from datafun.values import arguments
 from datafun.values.field_paths import ABSENT
 from datafun.values.keys import field_path
-from datafun.values.later_options import LATER
 from datafun.values.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
@@ -177,7 +176,7 @@ def _likely_beside(body: Any, path: str) -> str | None:
 @dataclass(frozen=True, kw_only=True)
 class _FollowsLinks(Paginator):
     #: The parameters to add to a link that lacks them. By default, all of `params`.
-    carry: Sequence[str] | None = field(default=None, repr=False, metadata=LATER)
+    carry: Sequence[str] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

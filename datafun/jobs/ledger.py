@@ -15,8 +15,9 @@ from datafun.jobs import encoding
 from datafun.jobs.reports import Report
 from datafun.jobs.schema import failures, items, replaced, runs
 from datafun.jobs.store import Store
+from datafun.stored.job_hashes import first_release_hash
 from datafun.values.chunks import chunks
-from datafun.values.hashes import content_hash, first_release_hash, plain_content_hashes
+from datafun.values.hashes import content_hash, plain_content_hashes
 from datafun.values.pickling import dumps
 from datafun.values.reprs import shorten
 

@@ -14,7 +14,6 @@ from uuid import UUID
 
 import msgspec
 
-from datafun.values.later_options import later_defaults
 from datafun.values.nan import is_nan
 from datafun.values.plain_json import all_plain
 
@@ -32,7 +31,7 @@ _packed = msgspec.msgpack.Encoder(order="sorted").encode
 
 def content_hash(item: Any) -> str:
     plain = plain_content_hashes([item])
-    return plain[0] if plain else _described_hash(item, object_parts)
+    return plain[0] if plain else described_hash(item, object_parts)
 
 
 def plain_content_hashes(items: list[Any]) -> list[str] | None:
@@ -43,18 +42,7 @@ def plain_content_hashes(items: list[Any]) -> list[str] | None:
     return None
 
 
-def first_release_hash(item: Any) -> str | None:
-    """What release 1.0 may have stored, where that is not `content_hash`.
-
-    It left out an array's type and shape, and took a dict that had once held a key other than text
-    for one that is not plain. Its configs had fewer options.
-    """
-    with suppress(Exception):  # then it stored none
-        return _described_hash(item, _first_release_parts)
-    return None
-
-
-def _described_hash(item: Any, parts_of: Callable[[Any], Any]) -> str:
+def described_hash(item: Any, parts_of: Callable[[Any], Any]) -> str:
     return blake2b(b"\xc1" + _described(item, parts_of).encode(), digest_size=12).hexdigest()
 
 
@@ -101,8 +89,8 @@ def object_parts(value: Any) -> list[Any] | None:
         recipe = value.__reduce_ex__(4)
         return [recipe[1], *filter(None, recipe[2:])]
     if reducer := copyreg.dispatch_table.get(kind):  # as for `str | None`, or a compiled pattern
-        return _pickled_parts(reducer(value))
-    return _pickled_parts(value.__reduce_ex__(4))
+        return pickled_parts(reducer(value))
+    return pickled_parts(value.__reduce_ex__(4))
 
 
 def _array_traits(array: Any) -> list[Any]:
@@ -113,22 +101,7 @@ def _array_traits(array: Any) -> list[Any]:
     return [item_type, tuple(getattr(array, "shape", ())), others]
 
 
-def _first_release_parts(value: Any) -> list[Any] | None:
-    if hasattr(value, "tolist"):
-        return [value.tolist()]
-    parts = _pickled_parts(value.__reduce_ex__(4))
-    defaults = later_defaults(type(value))
-    if not (defaults and parts):
-        return parts
-    unset = {name for name, default in defaults.items() if getattr(value, name) is default}
-    return [_without(part, unset) if type(part) is dict else part for part in parts]
-
-
-def _without(state: dict[str, Any], names: set[str]) -> dict[str, Any]:
-    return {name: item for name, item in state.items() if name not in names}
-
-
-def _pickled_parts(recipe: Any) -> list[Any] | None:
+def pickled_parts(recipe: Any) -> list[Any] | None:
     """As pickle would take an object apart. `None` for one that it would only name."""
     if isinstance(recipe, str):
         return None

@@ -24,11 +24,10 @@ from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.formats.json.decoder import decode_json
-from datafun.sources.base import BuiltIn, options_of
+from datafun.sources.base import BuiltIn
 from datafun.storage.routing import Paths, path_list, storage_for
 from datafun.values import arguments
 from datafun.values.hashes import digest
-from datafun.values.later_options import LATER
 from datafun.values.reprs import shorten
 
 
@@ -98,7 +97,7 @@ class ELKDatasetConfig(Config):
     slices: int = 1
     timeout: float = 60
     retries: int = 5
-    auth: Callable[[Any], Any] | None = field(default=None, repr=False, metadata=LATER)
+    auth: Callable[[Any], Any] | None = field(default=None, repr=False)
 
 
 class _Partition(NamedTuple):
@@ -198,7 +197,7 @@ class ELKDataset(BuiltIn[dict[str, Any]]):
     _id = "elk"
 
     def _source(self, **step: Any) -> Source:
-        config = options_of(self)
+        config = self.config
         if not config.index:
             raise TypeError("elk needs index=, the name or pattern of the index to search")
         if config.path is not None and config.query is not None:

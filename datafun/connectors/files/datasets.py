@@ -17,7 +17,7 @@ from datafun.formats.json.lines import JSONLinesOptions
 from datafun.formats.parquet import ParquetOptions
 from datafun.formats.registry import FORMATS, Format
 from datafun.formats.text import TextOptions
-from datafun.sources.base import BuiltIn, options_of
+from datafun.sources.base import BuiltIn
 from datafun.sources.option_docs import explain_options
 from datafun.storage.base import Storage
 from datafun.storage.routing import Paths, path_list, storage_for
@@ -53,7 +53,7 @@ class FileDataset(BuiltIn[T]):
         return Listing(self._paths, self._storage_for(), endings(extensions), missing_ok, **more)
 
     def _source(self, **step: Any) -> Source:
-        options = options_of(self)
+        options = self.config
         reader = self._format.new_reader(options)
         extensions = reader.options.allowed_extensions
         is_default = extensions == reader.options_class.allowed_extensions

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any, Literal
 
@@ -14,15 +14,14 @@ from datafun.storage.base import File
 from datafun.storage.chained_urls import chain_of
 from datafun.storage.globs import split
 from datafun.values import arguments
-from datafun.values.later_options import LATER
 from datafun.values.reprs import listing, shorten
 
 
 @dataclass(kw_only=True)
 class FolderOptions:
-    hive: bool | None = field(default=None, metadata=LATER)
-    where: Callable[[dict[str, Any]], object] | None = field(default=None, metadata=LATER)
-    types: Types = field(default=None, metadata=LATER)
+    hive: bool | None = None
+    where: Callable[[dict[str, Any]], object] | None = None
+    types: Types = None
 
 
 @dataclass(kw_only=True)

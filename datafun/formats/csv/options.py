@@ -1,11 +1,10 @@
 """What `load("csv", ...)` takes."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 from datafun.formats.base import DecodingOptions, Extensions
 from datafun.formats.csv.columns import TableOptions
-from datafun.values.later_options import LATER
 
 
 @dataclass
@@ -17,6 +16,6 @@ class CSVOptions(TableOptions, DecodingOptions):
     header: Sequence[str] | None = None
     skip_rows: int | None = None
     clean: bool = True
-    quotechar: str | None = field(default='"', metadata=LATER)
-    escapechar: str | None = field(default=None, metadata=LATER)
-    skip_footer: int = field(default=0, metadata=LATER)
+    quotechar: str | None = '"'
+    escapechar: str | None = None
+    skip_footer: int = 0

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,6 @@ from datafun.formats.json.scanner import Scanner
 from datafun.formats.lines import refuse, too_long
 from datafun.storage.base import BLOCK
 from datafun.values.keys import field_path
-from datafun.values.later_options import LATER
 from datafun.values.reprs import listing
 
 _IS_JSON_LINES = (
@@ -35,7 +34,7 @@ class JSONOptions(DecodingOptions):
     _: KW_ONLY
     columns: Sequence[str] | None = None
     items: str | None = None
-    multiple: bool = field(default=False, metadata=LATER)
+    multiple: bool = False
 
 
 class JSONReader(Reader[JSONOptions]):

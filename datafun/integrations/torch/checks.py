@@ -27,7 +27,8 @@ def _check_can_even(plan: Plan, by_rank: bool) -> None:
             )
 
 
-def to_torch(plan: Plan, by_rank: bool, even: str | None, divides_itself: bool | None) -> Any:
+def to_torch(dataset: Any, by_rank: bool, even: str | None, divides_itself: bool | None) -> Any:
+    plan = dataset._plan
     if even is not None:
         arguments.one_of("even", even, ("drop", "pad"))
         _check_can_even(plan, by_rank)
