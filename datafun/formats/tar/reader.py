@@ -23,6 +23,16 @@ _KEYS_REMEMBERED = 100_000
 
 @dataclass
 class TarOptions:
+    """The options for reading WebDataset shards.
+
+    Args:
+        allowed_extensions: Of the files that a folder or glob finds, read only those with one of
+            these extensions. Case and a compression suffix are ignored. `None` allows all.
+        include_path: `True` adds the file's path to each record as the field `"path"`, and text
+            names another field.
+        max_record_bytes: The size of the largest record that is read, 128 MiB by default.
+    """
+
     allowed_extensions: Extensions = ("tar",)
     _: KW_ONLY
     include_path: bool | str = False
