@@ -7,7 +7,7 @@ import mmap
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
 from io import BufferedReader, FileIO, RawIOBase
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -24,6 +24,7 @@ from datafun.formats.base import (
     Part,
     Reader,
     SchemaWriteOptions,
+    TypedFileOptions,
     check_columns,
     holding_columns,
 )
@@ -41,11 +42,8 @@ _FILE_MAGIC, _FEATHER_1_MAGIC = b"ARROW1", b"FEA1"
 
 
 @dataclass
-class ArrowOptions:
+class ArrowOptions(TypedFileOptions):
     allowed_extensions: Extensions = ("arrow", "arrows", "feather")
-    _: KW_ONLY
-    columns: Sequence[str] | None = None
-    include_path: bool | str = False
 
 
 def _unreadable(path: str, problem: object) -> DataError:

@@ -39,13 +39,40 @@ def byte_ranges(file: File, step: int) -> list[Part]:
 
 @dataclass
 class DecodingOptions:
-    """The options of every format that is text."""
+    """The options of every format that is text.
+
+    Args:
+        encoding: The encoding of the text. It is never guessed.
+        allowed_extensions: Of the files that a folder or glob finds, read only those with one of
+            these extensions. Case and a compression suffix are ignored. `None` allows all.
+        include_path: `True` adds the file's path to each record as the field `"path"`, and text
+            names another field. An element that is not a dict is then put into one.
+        max_record_bytes: The size of the largest record that is read, 128 MiB by default.
+    """
 
     encoding: str = "utf-8"
     allowed_extensions: Extensions = None
     _: KW_ONLY
     include_path: bool | str = False
     max_record_bytes: int = 128 * 1024 * 1024
+
+
+@dataclass
+class TypedFileOptions:
+    """The options of every format whose files declare their columns and types.
+
+    Args:
+        allowed_extensions: Of the files that a folder or glob finds, read only those with one of
+            these extensions. Case and a compression suffix are ignored. `None` allows all.
+        columns: The fields to keep, in this order. By default, all.
+        include_path: `True` adds the file's path to each record as the field `"path"`, and text
+            names another field. An element that is not a dict is then put into one.
+    """
+
+    allowed_extensions: Extensions = None
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    include_path: bool | str = False
 
 
 def check_encoding(encoding: str) -> None:
@@ -183,6 +210,12 @@ class WriteOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class RecordWriteOptions(WriteOptions):
+    """The options of every format that writes dicts.
+
+    Args:
+        columns: The fields to write, in this order. By default, all.
+    """
+
     columns: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
@@ -195,6 +228,13 @@ class RecordWriteOptions(WriteOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SchemaWriteOptions(RecordWriteOptions):
+    """The options of every format that writes its columns' types.
+
+    Args:
+        schema: An Arrow schema, or a dict from some fields to Python or Arrow types. The types
+            of the other fields are inferred.
+    """
+
     schema: Any = None
 
     def settings(self) -> dict[str, Any]:

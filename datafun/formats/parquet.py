@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from io import FileIO, RawIOBase
 from os import SEEK_END
@@ -22,6 +22,7 @@ from datafun.formats.base import (
     Part,
     Reader,
     SchemaWriteOptions,
+    TypedFileOptions,
     check_columns,
     holding_columns,
     path_field,
@@ -43,11 +44,8 @@ _FOLDERS_KEY, _FOLDERS_FORMAT = b"datafun.folders", 1
 
 
 @dataclass
-class ParquetOptions:
+class ParquetOptions(TypedFileOptions):
     allowed_extensions: Extensions = ("parquet",)
-    _: KW_ONLY
-    columns: Sequence[str] | None = None
-    include_path: bool | str = False
 
 
 @dataclass(frozen=True)
@@ -208,6 +206,12 @@ def _needed(groups: RowGroups, columns: Sequence[str] | None, fields: Needs) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class ParquetWriteOptions(SchemaWriteOptions):
+    """The options for writing Parquet.
+
+    Args:
+        compression: `"snappy"`, `"zstd"`, `"gzip"`, `"brotli"`, `"lz4"` or `"none"`.
+    """
+
     compression: str = "snappy"
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cache, partial
 from io import BytesIO
 from typing import Any
@@ -23,6 +23,7 @@ from datafun.formats.base import (
     Extensions,
     Part,
     Reader,
+    TypedFileOptions,
     byte_ranges,
     check_columns,
     holding_columns,
@@ -34,11 +35,8 @@ from datafun.values.field_paths import outer_names
 
 
 @dataclass
-class AvroOptions:
+class AvroOptions(TypedFileOptions):
     allowed_extensions: Extensions = ("avro",)
-    _: KW_ONLY
-    columns: Sequence[str] | None = None
-    include_path: bool | str = False
 
 
 class _RecordDecoder:

@@ -27,7 +27,11 @@ _SAMPLE_RECORDS, _SAMPLE_BYTES = 50_000, 8 * 1024**2
 
 @dataclass(frozen=True, kw_only=True)
 class AvroWriteOptions(SchemaWriteOptions):
-    """`schema` is a record's Avro schema, or maps some fields to Python or Avro types."""
+    """The options for writing Avro.
+
+    Args:
+        schema: The Avro schema of a record, or a dict from some fields to Python or Avro types.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -30,6 +30,16 @@ _IS_JSON_LINES = (
 
 @dataclass
 class JSONOptions(DecodingOptions):
+    """The options for reading JSON documents.
+
+    Args:
+        columns: The fields to keep, in this order. By default, all.
+        items: The path to an array whose elements are the records, such as `"data.rows"`, or `"."`
+            for the top level. The file is then streamed. Without it, a file is one element.
+        multiple: Whether a file holds several values, one after another. With `items`, the array
+            in each is read.
+    """
+
     allowed_extensions: Extensions = ("json",)
     _: KW_ONLY
     columns: Sequence[str] | None = None

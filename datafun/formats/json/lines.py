@@ -19,6 +19,12 @@ _first_value = json.JSONDecoder().raw_decode
 
 @dataclass
 class JSONLinesOptions(DecodingOptions):
+    """The options for reading JSON Lines.
+
+    Args:
+        columns: The fields to keep, in this order. By default, all.
+    """
+
     allowed_extensions: Extensions = ("json", "jsonl")
     _: KW_ONLY
     columns: Sequence[str] | None = None
