@@ -1,6 +1,6 @@
 """Every format. Its ids, its storages, `load`, `write` and the command line follow from here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any
@@ -10,8 +10,9 @@ from datafun.formats.base import Reader, WriteOptions, Writer
 from datafun.formats.compression import split_compression
 from datafun.storage.zip_archives import is_zip
 from datafun.values import arguments
-from datafun.values.late_imports import imported
 from datafun.values.reprs import public_url
+
+ReaderAndWriter = tuple[type[Reader[Any]], type[Writer[Any]]]
 
 #: Every write's checkpoint has these, whether or not its format takes them.
 _UNSET_WRITE_SETTINGS = {
@@ -29,9 +30,8 @@ class Format:
     #: The id of its dataset, and its `format=`. Checkpoints store it, so it never changes.
     name: str
     extensions: tuple[str, ...]
-    #: Where its classes are, as `module:name`. They are imported on first use.
-    reader_place: str
-    writer_place: str
+    #: Called on first use, so that a program imports only the formats that it uses.
+    import_classes: Callable[[], ReaderAndWriter]
     _: KW_ONLY
     #: What must be installed to use it.
     extra: Extra | None = None
@@ -46,12 +46,12 @@ class Format:
 
     @cached_property
     def reader(self) -> type[Reader[Any]]:
-        reader: type[Reader[Any]] = imported(self.reader_place)
+        reader, _ = self.import_classes()
         return reader
 
-    @property
+    @cached_property
     def writer(self) -> type[Writer[Any]]:
-        writer: type[Writer[Any]] = imported(self.writer_place)
+        _, writer = self.import_classes()
         return writer
 
     def new_reader(self, config: object) -> Reader[Any]:
@@ -77,68 +77,89 @@ class Format:
             self.extra.require()
 
 
+def _text() -> ReaderAndWriter:
+    from datafun.formats.text import TextReader, TextWriter
+
+    return TextReader, TextWriter
+
+
+def _csv() -> ReaderAndWriter:
+    from datafun.formats.csv.reader import CSVReader
+    from datafun.formats.csv.writer import CSVWriter
+
+    return CSVReader, CSVWriter
+
+
+def _json() -> ReaderAndWriter:
+    from datafun.formats.json.document import JSONArrayWriter, JSONReader
+
+    return JSONReader, JSONArrayWriter
+
+
+def _jsonl() -> ReaderAndWriter:
+    from datafun.formats.json.lines import JSONLinesReader, JSONLinesWriter
+
+    return JSONLinesReader, JSONLinesWriter
+
+
+def _parquet() -> ReaderAndWriter:
+    from datafun.formats.parquet import ParquetReader, ParquetWriter
+
+    return ParquetReader, ParquetWriter
+
+
+def _arrow() -> ReaderAndWriter:
+    from datafun.formats.arrow import ArrowReader, ArrowWriter
+
+    return ArrowReader, ArrowWriter
+
+
+def _avro() -> ReaderAndWriter:
+    from datafun.formats.avro.reader import AvroReader
+    from datafun.formats.avro.writer import AvroWriter
+
+    return AvroReader, AvroWriter
+
+
+def _xlsx() -> ReaderAndWriter:
+    from datafun.formats.xlsx.reader import XlsxReader
+    from datafun.formats.xlsx.writer import XlsxWriter
+
+    return XlsxReader, XlsxWriter
+
+
+def _tar() -> ReaderAndWriter:
+    from datafun.formats.tar.reader import TarReader
+    from datafun.formats.tar.writer import TarWriter
+
+    return TarReader, TarWriter
+
+
 _ENTRIES = [
-    Format("text", (".txt",), "datafun.formats.text:TextReader", "datafun.formats.text:TextWriter"),
-    Format(
-        "csv",
-        (".csv", ".tsv"),
-        "datafun.formats.csv.reader:CSVReader",
-        "datafun.formats.csv.writer:CSVWriter",
-        aliases={"tsv": {"delimiter": "\t"}},
-    ),
-    Format(
-        "json",
-        (".json",),
-        "datafun.formats.json.document:JSONReader",
-        "datafun.formats.json.document:JSONArrayWriter",
-    ),
-    Format(
-        "jsonl",
-        (".jsonl", ".ndjson"),
-        "datafun.formats.json.lines:JSONLinesReader",
-        "datafun.formats.json.lines:JSONLinesWriter",
-    ),
+    Format("text", (".txt",), _text),
+    Format("csv", (".csv", ".tsv"), _csv, aliases={"tsv": {"delimiter": "\t"}}),
+    Format("json", (".json",), _json),
+    Format("jsonl", (".jsonl", ".ndjson"), _jsonl),
     Format(
         "parquet",
         (".parquet",),
-        "datafun.formats.parquet:ParquetReader",
-        "datafun.formats.parquet:ParquetWriter",
+        _parquet,
         compressible=False,
         appendable=False,
         rare_extensions=(".parq", ".pq", ".pqt"),
     ),
-    Format(
-        "arrow",
-        (".arrow", ".arrows", ".feather"),
-        "datafun.formats.arrow:ArrowReader",
-        "datafun.formats.arrow:ArrowWriter",
-        appendable=False,
-    ),
-    Format(
-        "avro",
-        (".avro",),
-        "datafun.formats.avro.reader:AvroReader",
-        "datafun.formats.avro.writer:AvroWriter",
-        extra=Extra("avro", ("fastavro",)),
-        compressible=False,
-    ),
+    Format("arrow", (".arrow", ".arrows", ".feather"), _arrow, appendable=False),
+    Format("avro", (".avro",), _avro, extra=Extra("avro", ("fastavro",)), compressible=False),
     Format(
         "xlsx",
         (".xlsx", ".xlsm", ".xls", ".ods"),
-        "datafun.formats.xlsx.reader:XlsxReader",
-        "datafun.formats.xlsx.writer:XlsxWriter",
+        _xlsx,
         extra=Extra("xlsx", ("python_calamine", "xlsxwriter")),
         compressible=False,
         appendable=False,
     ),
     # A checkpoint ends a compressed stream, and the webdataset package reads only a file's first.
-    Format(
-        "tar",
-        (".tar",),
-        "datafun.formats.tar.reader:TarReader",
-        "datafun.formats.tar.writer:TarWriter",
-        appendable=False,
-    ),
+    Format("tar", (".tar",), _tar, appendable=False),
 ]
 FORMATS = {entry.name: entry for entry in _ENTRIES}
 

@@ -25,4 +25,4 @@ class ToyWriter(Writer):
 
 
 def add():
-    FORMATS["toy"] = Format("toy", (".toy",), f"{__name__}:ToyReader", f"{__name__}:ToyWriter")
+    FORMATS["toy"] = Format("toy", (".toy",), lambda: (ToyReader, ToyWriter))

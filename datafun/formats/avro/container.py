@@ -4,17 +4,15 @@ Not by fastavro's reader, which cannot seek, takes a file that is cut inside a b
 whole, and ignores snappy's checksum.
 """
 
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from importlib import import_module
 from typing import NamedTuple
 
 from datafun.errors import DataError, DatafunError
 from datafun.formats.avro.schemas import library
 from datafun.formats.base import Part
-from datafun.formats.compression import CODECS
 from datafun.formats.content import Content, codecs_of
 from datafun.formats.faults import is_from_storage
 from datafun.values.reprs import describe_error, shorten
@@ -45,18 +43,34 @@ def _unsnappy(data: bytes) -> bytes:
     return plain
 
 
-def _decompress(suffix: str, data: bytes) -> bytes:
-    plain: bytes = import_module(CODECS[suffix].module).decompress(data)
-    return plain
+def _unzstd(data: bytes) -> bytes:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    return zstd.decompress(data)
+
+
+def _unbzip2(data: bytes) -> bytes:
+    import bz2
+
+    return bz2.decompress(data)
+
+
+def _unxz(data: bytes) -> bytes:
+    import lzma
+
+    return lzma.decompress(data)
 
 
 _DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "null": bytes,
     "deflate": _inflate,
     "snappy": _unsnappy,
-    "zstandard": partial(_decompress, "zst"),
-    "bzip2": partial(_decompress, "bz2"),
-    "xz": partial(_decompress, "xz"),
+    "zstandard": _unzstd,
+    "bzip2": _unbzip2,
+    "xz": _unxz,
 }
 
 

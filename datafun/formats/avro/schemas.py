@@ -16,7 +16,9 @@ from datafun.formats.fine_times import PAST_MICROSECONDS
 @cache
 def library() -> Any:
     """fastavro. Our logical types have names of their own, so its other users see no change."""
-    fastavro = require("fastavro", "avro")
+    require("fastavro", "avro")
+    import fastavro
+
     fastavro.read.LOGICAL_READERS["bytes-datafun-decimal"] = _read_decimal
     fastavro.read.LOGICAL_READERS["fixed-datafun-decimal"] = _read_decimal
     fastavro.read.LOGICAL_READERS["string-datafun-datetime"] = _read_datetime
