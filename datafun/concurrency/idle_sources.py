@@ -1,21 +1,36 @@
-"""Reading a user's iterator on a thread or an event loop, so that its waits hold up no later step.
+"""Reading a source that may wait for input, so that its waits hold up no later step.
 
-While it has nothing, the source gives empty batches. The steps stay on the pass's own thread.
+Such a source is read on a thread or an event loop, and gives empty batches while it has nothing.
+The steps stay on the pass's own thread. A user's iterator may work only on that thread, so nothing
+but a timeout moves it.
 """
 
-from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Generator, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import closing, suppress
+from itertools import repeat
+from operator import itemgetter
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+from typing import Any
 
+from datafun.concurrency.read_ahead import Outputs, ReadAhead
+from datafun.concurrency.reader_thread import ReaderThread, no_failure
 from datafun.engine.cancellation import current_cancellation
-from datafun.engine.context import StepContext
+from datafun.engine.context import StepContext, nowhere
 from datafun.engine.partitions import NOTHING_YET, RawBatch, RawBatches
 from datafun.engine.traits import Urgency
+from datafun.errors import warn
+from datafun.values.chunks import Counted
+from datafun.values.reprs import shorten
+from datafun.values.snapshots import IMMUTABLE
 
-if TYPE_CHECKING:
-    from datafun.concurrency.on_demand import OnDemand
-    from datafun.concurrency.thread_affinity import Affinity
-
+#: How often the later steps get control while the source has nothing.
+_POLL_SECONDS = 0.01
+_WARNING_SECONDS = 30.0
+#: To save on switches of thread, a reader runs ahead by this share of what it has read.
+_AHEAD_SHARE = 1 / 64
+_MOST_AHEAD = 512
 _MOVED = (
     "datafun: for batch(timeout=), this iterator was read on another thread. If it needs yours, "
     "open its connection inside it, or leave out timeout=."
@@ -26,58 +41,185 @@ def is_async_iterable(data: Any) -> bool:
     return hasattr(type(data), "__aiter__") and not hasattr(type(data), "__iter__")
 
 
-def batches_of(data: Any, context: StepContext, closes: bool = True) -> RawBatches:
-    """The elements of an iterable, async or not. If it `closes`, it ends a generator too."""
-    if is_async_iterable(data):
-        from datafun.concurrency.on_demand import OnLoop
+def without_waiting(batches: RawBatches, context: StepContext) -> RawBatches:
+    """For a source of our own that may wait long between batches, and works on any one thread."""
+    return _batches_from_thread(batches) if context.scope.urgency else batches
 
+
+def _batches_from_thread(batches: RawBatches) -> RawBatches:
+    with closing(_read_on_thread(batches, closes=True)) as chunks:
+        for arrived in chunks:
+            yield from arrived or [NOTHING_YET]
+
+
+def batches_of(data: Any, context: StepContext, closes: bool = True) -> RawBatches:
+    """The elements of a user's iterable, async or not. If it `closes`, it ends a generator too."""
+    urgency = context.scope.urgency
+    if is_async_iterable(data):
         pauses = context.scope.pauses or current_cancellation.get() is not None
-        yield from _batches(OnLoop(aiter(data), closes), pauses)
+        with closing(_LoopReader(aiter(data), closes)) as reader:
+            yield from map(_batch_of, reader.chunks(pauses))
     elif type(data) in (list, range):
         yield RawBatch(data)
-    elif context.scope.urgency:
-        yield from _urgent_batches(iter(data), context, closes)
-    else:
-        with _ending(iter(data), closes) as elements:
-            yield RawBatch(elements)
-
-
-def _urgent_batches(elements: Iterator[Any], context: StepContext, closes: bool) -> RawBatches:
-    from datafun.concurrency.on_demand import OnThread
-    from datafun.concurrency.patience import Patience
-    from datafun.concurrency.thread_affinity import affinity_of
-
-    affinity = affinity_of(elements)
-    if _moves_to_thread(affinity, context.scope.urgency):
+    elif urgency is Urgency.DEADLINE:
         try:
-            yield from _batches(OnThread(elements, closes), pauses=True)
+            with closing(_read_on_thread(iter(data), closes)) as chunks:
+                yield from map(_batch_of, chunks)
         except Exception as error:
-            if affinity.is_unknown:
-                error.add_note(_MOVED)
+            error.add_note(_MOVED)
             raise
-        return
-    with _ending(elements, closes):
-        if affinity.may_move:  # it never waits
-            yield RawBatch(elements)
-        else:
-            yield from Patience(context, affinity.may_wait).batches(elements)
+    else:
+        elements = iter(data)
+        try:
+            yield from _watched(elements, context) if urgency else [RawBatch(elements)]
+        finally:
+            if closes and isinstance(elements, Generator):
+                elements.close()
 
 
-def _moves_to_thread(affinity: "Affinity", urgency: Urgency) -> bool:
-    if affinity.is_bound:
-        return False
-    if affinity.is_unknown:
-        return urgency is Urgency.DEADLINE
-    return affinity.may_wait
+def _batch_of(elements: list[Any]) -> RawBatch:
+    return RawBatch(elements) if elements else NOTHING_YET
 
 
-def _ending(elements: Iterator[Any], closes: bool) -> AbstractContextManager[Iterator[Any]]:
-    return (
-        closing(elements) if closes and isinstance(elements, Generator) else nullcontext(elements)
+class _Pace:
+    """Says when a reader on another thread must stop, until its elements have been taken."""
+
+    def __init__(self) -> None:
+        self._read = 0
+        self._stop_at = 1
+
+    def stops_after(self, element: Any) -> bool:
+        self._read += 1
+        # Reading on might change a mutable element.
+        if self._read < self._stop_at and type(element) in IMMUTABLE:
+            return False
+        self._stop_at = self._read + 1 + min(int(self._read * _AHEAD_SHARE), _MOST_AHEAD)
+        return True
+
+
+def _read_on_thread(elements: Iterator[Any], closes: bool) -> Generator[list[Any], None, None]:
+    """The elements as they come, and an empty list every so often while none do."""
+    thread = ReaderThread(ReadAhead(no_failure, 2), on_demand=True)
+    pace = _Pace()
+
+    def read() -> Generator[Outputs | None, None, None]:
+        try:
+            yield None  # so that `finally` runs even if nothing is asked for
+            for element in elements:
+                if thread.is_stopped and not isinstance(elements, Generator):
+                    _warn_of_dropped(element)  # the user may read on, and would miss it
+                if thread.is_stopped or pace.stops_after(element):
+                    yield Outputs([element])
+                else:
+                    thread.loose.append((element, None))
+        finally:
+            if closes and isinstance(elements, Generator):
+                elements.close()
+
+    reading = read()
+    next(reading)
+    with closing(thread.start(reading)):
+        yield from thread.chunks(_POLL_SECONDS)
+
+
+def _warn_of_dropped(element: Any) -> None:
+    warn(
+        f"A run ended early while its iterator was waiting, so the next element, "
+        f"{shorten(element)}, was taken and dropped. To pause and go on, keep one iterator of the "
+        "dataset, and do not load the source again."
     )
 
 
-def _batches(reader: "OnDemand", pauses: bool) -> RawBatches:
-    with closing(reader):
-        for elements in reader.arrivals(pauses):
-            yield RawBatch(elements) if elements else NOTHING_YET
+class _LoopReader:
+    """One task reads it all, as a generator may hold a task group or a timeout across a yield."""
+
+    def __init__(self, elements: AsyncIterator[Any], closes: bool) -> None:
+        from asyncio import Queue
+
+        from datafun.concurrency.event_loop import EventLoop
+
+        self._arrived: list[Any] = []
+        self._requests: Queue[None] = Queue()
+        #: Gets `None` when a request has been met, and the task's future when that has ended.
+        self._replies: SimpleQueue[Future[None] | None] = SimpleQueue()
+        self._loop = EventLoop(1)
+        self._loop.submit(self._read, elements, closes).add_done_callback(self._replies.put)
+
+    async def _read(self, elements: AsyncIterator[Any], closes: bool) -> None:
+        pace = _Pace()
+        try:
+            await self._requests.get()
+            async for element in elements:
+                self._arrived.append(element)
+                if pace.stops_after(element):
+                    self._replies.put(None)
+                    await self._requests.get()
+        finally:
+            if closes and hasattr(elements, "aclose"):
+                await elements.aclose()
+
+    def chunks(self, pauses: bool) -> Iterator[list[Any]]:
+        """The elements as they come. If it `pauses`, an empty list every so often while none do."""
+        ended = None
+        while ended is None:
+            self._request()
+            is_waiting = True
+            while is_waiting:
+                with suppress(Empty):
+                    ended = self._replies.get(timeout=_POLL_SECONDS)
+                    is_waiting = False
+                elements = self._arrived[:]
+                del self._arrived[: len(elements)]
+                if elements or (pauses and is_waiting):
+                    yield elements
+        ended.result()
+
+    def _request(self) -> None:
+        loop = self._loop.host.loop
+        if loop.is_closed():
+            raise CancelledError("The event loop has closed")
+        loop.call_soon_threadsafe(self._requests.put_nowait, None)
+
+    def close(self) -> None:
+        self._loop.shutdown()
+
+
+def _watched(elements: Iterator[Any], context: StepContext) -> RawBatches:
+    """An iterator that stays on this thread, with a warning if results wait for it for long."""
+    asked = Counted(repeat(None))
+    given = Counted(map(itemgetter(1), zip(asked.iterator, elements, strict=False)))
+    ended = Event()
+    later_steps = context.scope.later_steps
+
+    def watch() -> None:
+        """On a thread of its own, so that the warning comes while the run looks stuck."""
+        asked_before = asked.count
+        # A cache may keep its pass open after the later steps have closed.
+        while not ended.wait(_WARNING_SECONDS) and later_steps[0].has_output is not nowhere:
+            is_idle = asked_before == asked.count > given.count
+            asked_before = asked.count
+            if is_idle and (holder := _step_with_results(later_steps)):
+                _warn_of_held_results(holder, context)
+                return
+
+    Thread(target=watch, name="datafun-idle", daemon=True).start()
+    try:
+        yield RawBatch(given.iterator)
+    finally:
+        ended.set()
+
+
+def _step_with_results(steps: tuple[StepContext, ...]) -> StepContext | None:
+    with suppress(IndexError):  # the element has come, and a queue has just been emptied
+        return next((step for step in steps if step.has_output()), None)
+    return None
+
+
+def _warn_of_held_results(holder: StepContext, source: StepContext) -> None:
+    source.warn_once(
+        f"Step {holder.label!r} has results that it cannot hand on, as step {source.label!r} has "
+        f"been idle for over {_WARNING_SECONDS:g} s, and is read on your own thread. They come "
+        "with its next element. To have them at once, put prefetch(n) straight after load, and "
+        "open any connection inside the iterator.",
+        "held back",
+    )

@@ -1,6 +1,6 @@
 """A generator run on a thread, which fills a `ReadAhead` while that has room."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from contextvars import copy_context
 from itertools import chain
@@ -22,6 +22,8 @@ from datafun.values.sizes import live_size
 T = TypeVar("T")
 #: How long a reader that leaves waits for a thread that is inside a slow call.
 JOIN_TIMEOUT = 1.0
+#: An idle iterator may never wake, so it is hardly waited for. Its own thread closes it.
+_IDLE_JOIN_TIMEOUT = 0.1
 
 
 class _Stopped(BaseException):
@@ -29,12 +31,21 @@ class _Stopped(BaseException):
 
 
 class ReaderThread:
-    """The thread closes its generator, however the reader ends."""
+    """The thread closes its generator, however the reader ends.
 
-    def __init__(self, queue: ReadAhead) -> None:
+    Args:
+        queue: takes what the generator yields.
+        on_demand: the generator is advanced only once the reader has found the queue empty.
+    """
+
+    def __init__(self, queue: ReadAhead, on_demand: bool = False) -> None:
         self._queue = queue
-        self._changed, self._advancing = Condition(Lock()), Lock()
+        self._on_demand = on_demand
+        self._may_advance = not on_demand
+        self._changed = Condition(Lock())
+        self._advancing = Lock()
         self._thread: Thread | None = None
+        #: The reader waits for the generator to stand still.
         self._is_awaited = False
         #: The other thread waits, or is about to.
         self.must_wake = False
@@ -69,9 +80,12 @@ class ReaderThread:
 
     def _wait_for_room(self) -> bool:
         self._wake()
-        if self._queue.is_full or self._is_awaited:
-            self._wait_for(lambda: self.is_stopped or not (self._queue.is_full or self._is_awaited))
+        if not self._has_room():
+            self._wait_for(lambda: self.is_stopped or self._has_room())
         return not self.is_stopped
+
+    def _has_room(self) -> bool:
+        return self._may_advance and not self._queue.is_full and not self._is_awaited
 
     def _wait_for(self, is_ready: Callable[[], object], timeout: float | None = None) -> None:
         def ask_to_be_woken_and_check() -> object:
@@ -98,7 +112,12 @@ class ReaderThread:
             except BaseException as error:
                 self._put(Raised(error))
                 return False
-            self._put(made)
+            if self._on_demand:
+                with self._changed:  # or a request made in between would count as the next
+                    self._may_advance = False
+                    self._put(made)
+            else:
+                self._put(made)
         return True
 
     def _put(self, entry: Finished | None) -> None:
@@ -124,6 +143,8 @@ class ReaderThread:
 
     def deliver(self, timeout: float | None = None) -> Iterator[Iterator[Any]] | None:
         """The next entry's blocks; `None` at the end, or if nothing comes in time."""
+        if self._on_demand:
+            self._ask()
         if not self._queue:
             self._wait_for(lambda: self.loose or self._queue or self.has_ended, timeout)
             self._put(None)
@@ -132,6 +153,17 @@ class ReaderThread:
         blocks = self._queue.deliver()
         self._wake()
         return blocks
+
+    def _ask(self) -> None:
+        with self._changed:
+            if not self._queue:
+                self._may_advance = True
+                self._changed.notify_all()
+
+    def chunks(self, timeout: float) -> Iterator[list[Any]]:
+        """The outputs as they come, and an empty list whenever none has come in time."""
+        while not self.is_exhausted:
+            yield from map(list, self.deliver(timeout) or [()])
 
     @property
     def is_exhausted(self) -> bool:
@@ -157,10 +189,11 @@ class ReaderThread:
             self.is_stopped = self.must_wake = True
             self._changed.notify_all()
         if self._thread and self._thread.is_alive():  # Ctrl-C may have cut its start short
-            self._thread.join(JOIN_TIMEOUT)
+            is_inside_read = self._on_demand and self._may_advance
+            self._thread.join(_IDLE_JOIN_TIMEOUT if is_inside_read else JOIN_TIMEOUT)
 
 
-def _no_failure(failure: Any) -> None:
+def no_failure(failure: Any) -> None:
     raise AssertionError("These generators hold no failures")
 
 
@@ -172,7 +205,7 @@ def ahead(items: Generator[T, None, None], n: int) -> Generator[T, None, None]:
             for item in items:
                 yield Outputs([item])
 
-    with closing(ReaderThread(ReadAhead(_no_failure, n)).start(each())) as thread:
+    with closing(ReaderThread(ReadAhead(no_failure, n)).start(each())) as thread:
         yield from chain.from_iterable(chain.from_iterable(iter(thread.deliver, None)))
 
 
@@ -180,25 +213,15 @@ def arrivals(
     items: Generator[T, None, None], size: ChunkSize, timeout: float
 ) -> Generator[list[T], None, None]:
     """Chunks of the items. If they are slow, whatever has arrived in `timeout`, maybe nothing."""
-    arrived: list[T] = []
-    thread = ReaderThread(ReadAhead(_no_failure, 1))
+    thread = ReaderThread(ReadAhead(no_failure, 1))
 
-    def fill() -> Generator[Outputs, None, None]:
+    def fill() -> Generator[None, None, None]:
         with closing(items):
             for item in items:
-                arrived.append(item)
-                if len(arrived) >= size.items:
+                thread.loose.append((item, None))
+                if len(thread.loose) >= size.items or thread.is_stopped:
                     size.learn(1, size=live_size(item))
-                    yield Outputs([])  # only a signal, so that the reader can take them sooner
-                if thread.is_stopped:
-                    return
+                    yield
 
     with closing(thread.start(fill())):
-        while not thread.is_exhausted:
-            signal: Iterable[Any] = thread.deliver(timeout) or ()
-            chunk = arrived[:]
-            del arrived[: len(chunk)]
-            yield chunk
-            for _ in signal:  # raises an error after the items before it
-                pass
-    yield arrived
+        yield from thread.chunks(timeout)

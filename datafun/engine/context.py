@@ -21,7 +21,6 @@ from datafun.values.pickling import dumps_by_name
 from datafun.values.reprs import describe_error, shorten
 
 if TYPE_CHECKING:
-    from datafun.concurrency.read_ahead import ReadAhead
     from datafun.engine.meter import Meter
     from datafun.engine.steps import Step
     from datafun.engine.tables import Offer
@@ -81,8 +80,6 @@ class Scope:
     urgency: Urgency = Urgency.NONE
     #: Those that have an urgency, and so may hold finished results.
     later_steps: tuple["StepContext", ...] = ()
-    #: By the last of those: the seconds that sources which stay on their thread may still wait.
-    allowances: dict["Step", float] = field(default_factory=dict)
     #: The run may be asked for a checkpoint, so records that steps hold must be whole.
     takes_checkpoints: bool = False
     #: The plan is only shown, so listing a source must run no step.
@@ -140,8 +137,6 @@ class StepContext:
     known_fields: Callable[[], KnownFields | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.
     resources: ExitStack = field(default_factory=ExitStack)
-    #: Its calls under way and its finished results, if it `reads_ahead`.
-    queue: "ReadAhead | None" = None
     #: Whether it would give an output now, if it had control. Called from another thread.
     has_output: Callable[[], bool | None] = nowhere
 
@@ -149,17 +144,13 @@ class StepContext:
     def label(self) -> str:
         return self.scope.labels[self.step]
 
-    def reads_ahead(self, queue: "ReadAhead") -> None:
-        self.show_outputs(lambda: queue.is_ready)
-        self.queue = queue
-
     def show_outputs(self, has_output: Callable[[], bool]) -> None:
-        """To the source, for as long as the step may give them."""
+        """Let the source see whether this step holds finished results, until the step closes."""
         self.has_output = has_output
         self.resources.callback(self._hide_outputs)
 
     def _hide_outputs(self) -> None:
-        self.queue, self.has_output = None, nowhere
+        self.has_output = nowhere
 
     def whole(self, element: Any) -> Any:
         """The step's input with the fields that narrowing left out."""

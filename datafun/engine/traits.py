@@ -8,9 +8,9 @@ class Urgency(IntEnum):
     """Why a step must get control while its source is idle."""
 
     NONE = 0
-    #: It may have finished results. A source that is sure to work on another thread is read there.
+    #: It may have finished results. Our own sources are then read on another thread.
     RESULTS = 1
-    #: It has a timeout. A source is read on another thread, unless it is sure not to work there.
+    #: It has a timeout. A user's iterator is then read on another thread too.
     DEADLINE = 2
 
 

@@ -188,7 +188,7 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
         queue: ReadAhead = ReadAhead(
             context.scope.report, most, pool.width, call_again, self.calls.ordered
         )
-        context.reads_ahead(queue)
+        context.show_outputs(lambda: queue.is_ready)
         restore_held(queue, saved["held"], context.scope)
         gatherer = Gatherer(self.size, saved["gathered"], locates_each=self.on_error != "raise")
         return _UnderWay(gatherer, queue, call)

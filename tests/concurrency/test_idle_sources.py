@@ -1,22 +1,17 @@
 """A source that waits for input holds up no later step, and still gives the same elements."""
 
 import os
+import re
 import sqlite3
 import threading
 import time
+import warnings
 from contextlib import closing
-from functools import partial
 from itertools import count, islice
 from queue import Queue
-from typing import Annotated
 
 import psycopg
-import pydantic
 import pytest
-import requests
-import sqlalchemy
-import tenacity
-from tqdm import tqdm
 
 import datafun as dfn
 from tests.helpers import Spy, same, slowly
@@ -36,17 +31,16 @@ def three_then_idle(gate):
 @pytest.mark.parametrize(
     "steps",
     [
-        lambda d: d.map(slowly, workers=8),
-        lambda d: d.map(slowly, workers=8, ordered=False).map(same),
-        lambda d: d.map(slowly, workers=2, using="processes"),
-        lambda d: d.map(slowly).parallel(2),
-        lambda d: d.concat([]).map(slowly).parallel(2),
         lambda d: d.prefetch(2).map(slowly, workers=8),
+        lambda d: d.prefetch(2).map(slowly, workers=8, ordered=False).map(same),
+        lambda d: d.prefetch(2).map(slowly, workers=2, using="processes"),
+        lambda d: d.prefetch(2).map(slowly).parallel(2),
+        lambda d: d.prefetch(2).cache().map(slowly, workers=8),
+        lambda d: d.prefetch(2).cache(path="kept", version=1).map(slowly, workers=8),
         lambda d: d.batch(100, timeout=0.01).flat_map(),
+        lambda d: d.map(slowly, workers=8).batch(100, timeout=0.01).flat_map(),
         lambda d: d.map(slowly).parallel(2).batch(100, timeout=0.01).flat_map(),
-        lambda d: d.cache().map(slowly, workers=8),
         lambda d: d.cache().batch(100, timeout=0.01).flat_map(),
-        lambda d: d.cache(path="kept", version=1).map(slowly, workers=8),
         lambda d: d.cache(path="kept", version=1).batch(100, timeout=0.01).flat_map(),
     ],
 )
@@ -64,7 +58,7 @@ def test_nor_does_an_idle_branch():
     def reader(ds):
         return ds.map(slowly, workers=8).tap(lambda n: n == 2 and gate.set()).collect()
 
-    assert three_then_idle(gate).fork(only=reader) == {"only": [0, 1, 2, 3]}
+    assert three_then_idle(gate).prefetch(2).fork(only=reader) == {"only": [0, 1, 2, 3]}
 
 
 def test_a_checkpoint_does_not_wait_for_an_idle_source():
@@ -107,32 +101,10 @@ def paged(url, **options):
     return dfn.load("rest", path=url, items="data", paginate=pages, **options)
 
 
-def paged_by_hand(url):
-    def source():
-        with requests.Session() as session:
-            for params in {}, {"cursor": "more"}:
-                yield from session.get(url, params=params).json()["data"]
-
-    return dfn.load(source)
-
-
-def paged_with_helpers(url):
-    @tenacity.retry(stop=tenacity.stop_after_attempt(2))
-    def page(params):
-        return requests.get(url, params=params).json()["data"]
-
-    def source():
-        for params in tqdm([{}, {"cursor": "more"}], disable=True):
-            yield from page(params)
-
-    return dfn.load(source)
-
-
 @pytest.mark.parametrize("steps", AFTER_IDLE)
-@pytest.mark.parametrize("load", [paged, paged_by_hand, paged_with_helpers])
-def test_nor_does_a_slow_page(serve, load, steps):
+def test_nor_does_a_slow_page(serve, steps):
     gate = threading.Event()
-    ds = steps(load(second_page_waits(serve, gate)))
+    ds = steps(paged(second_page_waits(serve, gate)))
     with ds.open() as run:
         first, state = [next(run), next(run), next(run)], run.state_dict()
         gate.set()
@@ -238,9 +210,9 @@ class Table:
 
 
 @pytest.mark.parametrize(
-    "steps", [lambda d: d.map(tuple, workers=2), lambda d: d.batch(5, timeout=60).flat_map()]
+    "steps", [lambda d: d.map(tuple, workers=2), lambda d: d.map(tuple).parallel(2)]
 )
-def test_a_source_that_is_bound_to_its_thread_stays_there(steps):
+def test_workers_leave_an_iterator_on_its_thread(steps):
     with closing(sqlite3.connect(":memory:")) as db:
 
         def polling():
@@ -252,20 +224,26 @@ def test_a_source_that_is_bound_to_its_thread_stays_there(steps):
             assert steps(dfn.load(source)).collect() == [(1,), (2,)]
 
 
-def test_so_do_one_that_might_be_and_the_steps_after_any():
+def test_however_it_reaches_what_needs_that_thread():
+    with closing(sqlite3.connect(":memory:")) as db:
+        things = dict.fromkeys(range(1000)) | {"db": db}
+
+        def source():
+            time.sleep(0)
+            yield from things["db"].execute("select 1")
+
+        assert dfn.load(source).map(sum, workers=2).collect() == [1]
+
+
+def test_the_steps_after_an_iterator_stay_on_the_callers_thread():
     local = threading.local()
     local.n = 1
-
-    def reads_local():
-        time.sleep(0)
-        yield local.n
 
     def waits():
         time.sleep(0.01)
         yield 1
 
-    assert dfn.load(reads_local).map(abs, workers=2).collect() == [1]
-    assert dfn.load(waits).map(lambda _: local.n).map(abs, workers=2).collect() == [1]
+    assert dfn.load(waits).map(lambda _: local.n).batch(5, timeout=60).collect() == [[1]]
 
 
 def test_a_source_on_a_thread_is_not_read_past_an_element_that_it_changes():
@@ -278,22 +256,8 @@ def test_a_source_on_a_thread_is_not_read_past_an_element_that_it_changes():
 
     spy = Spy()
     with pytest.raises(OSError, match="the end"):
-        dfn.load(reusing).map(lambda r: r["n"]).map(int, workers=2).tap(spy).collect()
+        dfn.load(reusing).map(lambda r: r["n"]).batch(1, timeout=60).flat_map().tap(spy).collect()
     assert spy.seen == list(range(500))
-
-
-def test_a_connection_of_sqlalchemy_and_a_cursor_in_a_wrapper_stay_on_their_thread():
-    with sqlalchemy.create_engine("sqlite://").connect() as connection:
-
-        def query():
-            yield from connection.scalars(sqlalchemy.text("select 1 union select 2"))
-
-        assert dfn.load(query).batch(5, timeout=60).collect() == [[1, 2]]
-    connection.engine.dispose()
-    with closing(sqlite3.connect(":memory:")) as db:
-        wrapped = tqdm(db.execute("select 1"), disable=True)
-        rows = (time.sleep(0) or row for row in wrapped)
-        assert dfn.load(rows).map(sum, workers=2).collect() == [1]
 
 
 def test_an_element_that_comes_after_an_early_end_is_not_dropped_in_silence():
@@ -314,67 +278,41 @@ def test_an_element_that_comes_after_an_early_end_is_not_dropped_in_silence():
         readers.pop().join()
 
 
-class Event(pydantic.BaseModel):
-    n: int = pydantic.Field(ge=0)
-
-    @pydantic.field_validator("n")
-    @classmethod
-    def doubled(cls, n):
-        return n * 2
-
-
-def test_a_feed_that_is_validated_with_pydantic_holds_nothing_back():
-    gate, all_three = threading.Event(), threading.Barrier(3, timeout=30)
-
-    def source():
-        yield from (Event(n=n) for n in range(3))
-        assert gate.wait(30)
-
-    def call(event):
-        all_three.wait()
-        return event.n
-
-    with dfn.load(source).map(call, workers=3).open() as run:
-        assert list(islice(run, 3)) == [0, 2, 4]
-        gate.set()
-        assert list(run) == []
-
-
-def models_that_call(query):
-    class Validated(pydantic.BaseModel):
-        n: Annotated[int, pydantic.AfterValidator(lambda _: query())]
-
-    class Nested(pydantic.BaseModel):
-        n: Validated = pydantic.Field(default={"n": 0}, validate_default=True)
-
-    class Private(pydantic.BaseModel):
-        _n: int = pydantic.PrivateAttr(default_factory=query)
-
-    class Computed(pydantic.BaseModel):
-        @pydantic.computed_field
-        def looked_up(self) -> int:
-            return query()
-
-    class Deferred(Validated, defer_build=True):
-        pass
-
-    return [partial(Validated, n=0), Nested, Private, Computed, partial(Deferred, n=0)]
-
-
-@pytest.mark.parametrize("number", range(5))
-def test_one_whose_model_needs_its_thread_stays_there(number):
-    with closing(sqlite3.connect(":memory:")) as db:
-        model = models_that_call(lambda: db.execute("select 1").fetchone()[0])[number]
-
-        def source():
-            time.sleep(0)
-            yield model().model_dump()
-
-        assert dfn.load(source).map(len, workers=2).count() == 1
-
-
 def test_an_error_says_that_a_timeout_moved_the_iterator():
     local = threading.local()
     local.n = 1
     with pytest.raises(AttributeError, match="was read on another thread"):
         dfn.load(local.n for _ in "a").batch(5, timeout=60).collect()
+
+
+def test_a_warning_names_prefetch_while_results_wait_for_an_iterator(monkeypatch):
+    monkeypatch.setattr("datafun.concurrency.idle_sources._WARNING_SECONDS", 0.05)
+    is_asked_again, messages, seen = threading.Event(), Queue(), []
+
+    def source():
+        yield 1
+        is_asked_again.set()
+        seen.append(messages.get(timeout=30))
+
+    def call(n):
+        is_asked_again.wait(30)
+        return n
+
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = lambda message, *place: messages.put(str(message))
+        assert dfn.load(source).map(call, workers=2, name="late").collect() == [1]
+    assert re.match(r"Step 'late' has results that it cannot hand on.*prefetch\(n\)", seen[0])
+
+
+def test_there_is_none_if_no_result_waits_or_only_the_loop_is_slow(monkeypatch):
+    monkeypatch.setattr("datafun.concurrency.idle_sources._WARNING_SECONDS", 0.01)
+
+    def source():
+        time.sleep(0.1)
+        yield 1
+
+    assert dfn.load(source).map(abs, workers=2).collect() == [1]
+    with dfn.load(count).map(abs, workers=2).open() as run:
+        assert next(run) == 0
+        time.sleep(0.1)
+        assert next(run) == 1

@@ -143,7 +143,7 @@ class Concurrent(HoldingFailures):
             context.scope.report, pool.width * each, pool.width, submit, self.calls.ordered
         )
         context.resources.callback(lambda: lease.end(is_idle=not queue))
-        context.reads_ahead(queue)
+        context.show_outputs(lambda: queue.is_ready)
         match saved:
             case {"held": held}:
                 restore_held(queue, held, context.scope)

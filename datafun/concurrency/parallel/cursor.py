@@ -99,7 +99,7 @@ class ParallelCursor(Cursor):
             least=self._width + 1,
             submit=lambda inputs: self._submit(share_of(inputs), inputs),
         )
-        context.reads_ahead(self._queue)
+        context.show_outputs(lambda: self._queue.is_ready)
         self._feed = self._open_feed(position)
         self._overflow_folder = self._name_overflow_folder()
         self._tasks_sent = 0

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from datafun.concurrency.on_demand import without_waiting
+from datafun.concurrency.idle_sources import without_waiting
 from datafun.concurrency.reader_thread import ahead
 from datafun.connectors.elk.client import Client, Server
 from datafun.connectors.elk.long_numbers import keeps_long_numbers

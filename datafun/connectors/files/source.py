@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 from weakref import ref
 
-from datafun.concurrency.on_demand import without_waiting
+from datafun.concurrency.idle_sources import without_waiting
 from datafun.connectors.files.folders import Folders
 from datafun.connectors.files.listing import Listing
 from datafun.connectors.files.path_fields import PathFields

@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from datafun.concurrency.on_demand import without_waiting
+from datafun.concurrency.idle_sources import without_waiting
 from datafun.concurrency.retry import RateLimit
 from datafun.connectors.landmarks import landmarks_of
 from datafun.connectors.rest.cache import Pages, Recording

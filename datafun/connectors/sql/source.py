@@ -10,7 +10,7 @@ from functools import cached_property
 from tempfile import TemporaryFile
 from typing import Any
 
-from datafun.concurrency.on_demand import without_waiting
+from datafun.concurrency.idle_sources import without_waiting
 from datafun.connectors.landmarks import landmarks_of
 from datafun.connectors.sql.database import Database, leaving_unread
 from datafun.connectors.sql.query_text import QueryText

@@ -63,7 +63,6 @@ class DiskFill:
                     pauses=True,
                     urgency=outer.urgency,
                     later_steps=outer.later_steps,
-                    allowances=outer.allowances,
                     meter=outer.meter,
                     tally=self.tally,
                     refuses_shares=is_one_of_several(),

@@ -58,7 +58,6 @@ class Fill:
                 pauses=True,
                 urgency=outer.urgency,
                 later_steps=outer.later_steps,
-                allowances=outer.allowances,
                 meter=outer.meter,
                 tally=self.tally,
                 refuses_shares=outer.refuses_shares,
