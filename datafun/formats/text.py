@@ -21,6 +21,13 @@ from datafun.formats.lines import LineReader, split_text
 
 @dataclass(kw_only=True)
 class TextOptions(DecodingOptions):
+    """The options for reading text.
+
+    Args:
+        strip: Whether to remove the white space around each line. If false, only the line ending
+            is removed.
+    """
+
     strip: bool = True
 
 
@@ -90,6 +97,12 @@ class EncodingWriter(Writer[WriterOptions]):
 
 @dataclass(frozen=True, kw_only=True)
 class TextWriteOptions(WriteOptions):
+    """The options for writing text.
+
+    Args:
+        encoding: The encoding of the text, UTF-8 by default.
+    """
+
     encoding: str | None = None
 
     def __post_init__(self) -> None:

@@ -39,6 +39,18 @@ class _LostDigitsError(ValueError):
 
 @dataclass(kw_only=True)
 class TypeOptions:
+    """The options that convert text to other types.
+
+    Args:
+        types: A dict from a column or `name=value` folder to `int`, `float`, `Decimal`, `bool`,
+            `date`, `datetime` or any function of the text. By default, nothing is converted.
+        decimal: The decimal mark in numbers that are converted from text.
+        thousands: The mark between thousands in numbers that are converted from text.
+        date_format: The `strptime` format of dates that are converted from text, or a dict of one
+            for each column. By default, ISO 8601.
+        null_values: Texts that mean `None` in every column, such as `["NA"]`.
+    """
+
     types: Types = None
     decimal: str = "."
     thousands: str | None = None

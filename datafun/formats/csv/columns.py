@@ -13,7 +13,17 @@ from datafun.values.reprs import listing
 
 
 class TableOptions(TypeOptions):
-    """What CSV and sheets both take. Each declares the fields, as their order is public."""
+    """The options that CSV and sheets share. Each lists the fields, as their order is public.
+
+    Args:
+        columns: The columns to keep, in this order. Names match whatever their case or the spaces
+            around them. By default, all.
+        header: The names of the columns, for a file that has no header row.
+        skip_rows: How many rows stand above the header. By default, titles and comments above it
+            are found and dropped.
+        skip_footer: How many rows to drop at the end of each file, not counting blank ones.
+        clean: If false, the file is read literally: its first row is the header.
+    """
 
     columns: Sequence[str] | None
     header: Sequence[str] | None

@@ -9,6 +9,17 @@ from datafun.formats.csv.columns import TableOptions
 
 @dataclass
 class CSVOptions(TableOptions, DecodingOptions):
+    """The options for reading CSV.
+
+    Args:
+        types: A dict from a column or `name=value` folder to `int`, `float`, `Decimal`, `bool`,
+            `date`, `datetime` or any function of the text. `"infer"` reads the files once more
+            to find the columns' types. By default, all values are text.
+        delimiter: The character between cells. By default, it is found from the header.
+        quotechar: The character around quoted cells, or `None` if quotes are plain text.
+        escapechar: A character that makes the next one plain text, and is itself dropped.
+    """
+
     allowed_extensions: Extensions = ("csv",)
     delimiter: str | None = None
     _: KW_ONLY

@@ -44,6 +44,17 @@ def _use_decimal_comma(rows: list[list[Any]]) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class CSVWriteOptions(RecordWriteOptions):
+    """The options for writing CSV.
+
+    Args:
+        spreadsheet: Whether a spreadsheet will open the file. A cell that it would run as a
+            formula then gets a leading `'`, and UTF-8 gets a byte order mark.
+        delimiter: The character between cells. By default it is a tab in a `.tsv` file, `;` if
+            `decimal` is a comma, and otherwise a comma.
+        encoding: The encoding of the text, UTF-8 by default.
+        decimal: The decimal mark in numbers, `"."` or `","`.
+    """
+
     spreadsheet: bool = False
     delimiter: str | None = None
     encoding: str | None = None

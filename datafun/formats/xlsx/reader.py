@@ -20,6 +20,18 @@ from datafun.values.reprs import shorten
 
 @dataclass
 class XlsxOptions(TableOptions):
+    """The options for reading a workbook.
+
+    Args:
+        sheet: The sheet's name, or its number from 0. By default, the first visible one.
+        allowed_extensions: Of the files that a folder or glob finds, read only those with one of
+            these extensions. Case and a compression suffix are ignored. `None` allows all.
+        include_path: `True` adds the file's path to each record as the field `"path"`, and text
+            names another field.
+        max_sheet_bytes: The size of the largest file or unpacked sheet that is loaded into memory,
+            512 MiB by default.
+    """
+
     _: KW_ONLY
     sheet: str | int | None = None
     columns: Sequence[str] | None = None
