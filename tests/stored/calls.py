@@ -15,6 +15,7 @@ from operator import add, itemgetter, neg
 from pathlib import Path
 
 import datafun as dfn
+from datafun import Stream
 from datafun.paginate import Cursor, LinkHeader, NextUrl, Offset, Page
 from tests.stored import chains
 from tests.stored.chains import HALVES, RIGHT, N, four, numbers, picky, rest, rows, spoiled
@@ -39,7 +40,7 @@ class Times(dfn.DatasetNode):
     unit: str = "m"
 
     def compute(self, stream, state):
-        return dfn.Stream(stream.data * self.by)
+        return Stream(stream.data * self.by)
 
 
 class Adder:

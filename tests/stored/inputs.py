@@ -4,10 +4,13 @@ import bz2
 import gzip
 import json
 import lzma
+import socket
 import sqlite3
 from contextlib import closing, contextmanager
 from io import BytesIO
 from pathlib import Path
+from unittest.mock import patch
+from urllib.parse import urlsplit
 from zipfile import ZipFile
 
 import requests
@@ -180,6 +183,18 @@ def answer(request):
         "pages": 3,
     }
     return Reply(body, headers={"Link": f'<{link}>; rel="next"'} if has_more else {})
+
+
+@contextmanager
+def at_one_address(url):
+    """Gives `API`, and has connections to it reach this server, for a client with no session."""
+    resolve, ports = socket.getaddrinfo, {urlsplit(API).port: urlsplit(url or API).port}
+
+    def moved(host, port, *arguments, **options):
+        return resolve(host, ports.get(port, port), *arguments, **options)
+
+    with patch("socket.getaddrinfo", moved):
+        yield API
 
 
 class _ToServer(requests.adapters.HTTPAdapter):

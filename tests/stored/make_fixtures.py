@@ -24,7 +24,7 @@ ROOT = Path(__file__).parent.parent.parent
 _IN_EACH = ["inputs", "objects", "datasets"]
 AREAS = {
     "1.0": [*_IN_EACH, "chains", "begun", "training", "writes", "caches", "hashes"],
-    "1.1": [*_IN_EACH],
+    "1.1": [*_IN_EACH, "cache_keys"],
 }
 
 

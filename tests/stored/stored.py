@@ -5,6 +5,7 @@ import pickle
 import shutil
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import datafun as dfn
 
@@ -13,6 +14,7 @@ RELEASES = {"1.0": "0a342cd", "1.1": "d5418bb"}
 FIXTURES = Path(__file__).parent.parent / "fixtures" / "release-1.0"
 #: Stands for the working folder, where the release stores an absolute path.
 FOLDER = "/the-working-folder"
+ONE_PLACE = "/proc/self/cwd"
 
 
 def folder(release):
@@ -57,6 +59,11 @@ def put_files(files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         os.utime(path, (1_700_000_000, 1_700_000_000))  # a checkpoint compares this time
+
+
+def in_one_place():
+    """Gives the working folder one name on every Linux, for a path that cannot be replaced."""
+    return patch("os.getcwd", return_value=ONE_PLACE)
 
 
 def without_folder(value):
