@@ -9,11 +9,13 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-import datafun as dfn
+from datafun.builtin import BUILT_IN
 from datafun.cli.streams import DASH, INPUT, Streams
 from datafun.connectors.files.find_format import find_format
+from datafun.dataset import Dataset
 from datafun.errors import UnrecognizedDatasetError, warn
 from datafun.formats.registry import FORMATS, format_of, known_extensions
+from datafun.registry import make_dataset
 from datafun.storage.globs import MAGIC
 from datafun.storage.routing import scheme, storage_for
 from datafun.storage.zip_archives import is_zip
@@ -70,7 +72,7 @@ _CSV_FLAGS = {
 }
 
 
-def dataset(given: Namespace, streams: Streams) -> "dfn.Dataset[Any]":
+def dataset(given: Namespace, streams: Streams) -> Dataset[Any]:
     if given.paths.count(DASH) > 1:
         raise ValueError(f"{INPUT} can be read only once. Give {DASH} once.")
     options = {name: value for name in READER_FLAGS if (value := getattr(given, name)) is not None}
@@ -86,7 +88,7 @@ def dataset(given: Namespace, streams: Streams) -> "dfn.Dataset[Any]":
         options["allowed_extensions"] = None
     is_read_twice = options.get("types") == "infer"
     paths = [streams.input(format, is_read_twice) if path == DASH else path for path in given.paths]
-    records = dfn.load(format, paths, **options)
+    records = make_dataset(format, BUILT_IN[format], {"path": paths, **options})
     # One more step would not fit the checkpoint of a conversion that is under way.
     if format != "json" or options.keys() & _JSON_FLAGS or getattr(given, "resume", False):
         return records

@@ -1,15 +1,7 @@
 """The base class of the options of a source."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import (
-    TYPE_CHECKING,
-    Any,
-)
-
-if TYPE_CHECKING:
-    pass
+from typing import Any
 
 
 @dataclass

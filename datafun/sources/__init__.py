@@ -1,1 +1,1 @@
-"""The built-in sources."""
+"""Two names that `incremental` imports from here. They are defined in `datafun.builtin`."""

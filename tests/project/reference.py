@@ -5,11 +5,17 @@ import dis
 import doctest
 import inspect
 import re
+from contextlib import chdir
 from importlib import import_module
+from tempfile import TemporaryDirectory
+from typing import Unpack, get_args, get_origin
 
 import datafun as dfn
-from tests.compatibility.surface import MODULES, _is_ours, _options, results
+from datafun.concurrency.concurrent.options import CallOptions
 
+#: What annotations name, though their modules import it only for type checkers.
+TYPE_CHECKING_NAMES = {"CallOptions": CallOptions}
+MODULES = ["datafun", "datafun.dataset", "datafun.paginate"]
 SECTION = re.compile(r"^(Args|Attributes):\n((?: .*\n|\n)*)", re.MULTILINE)
 ENTRY = re.compile(r"^ {4}\\?\*?\\?\*?(\w+)(?: \(.*?\))?:\s+(?= {4}\S|\S)", re.MULTILINE)
 
@@ -32,11 +38,13 @@ def explained(text):
     return names
 
 
+def _is_ours(kind):
+    return kind.__module__.partition(".")[0] == "datafun"
+
+
 def _members(kind):
     own = {name for base in kind.__mro__ if _is_ours(base) or base is kind for name in vars(base)}
     public = {name for name in own if not name.startswith("_") or name == "_generate_examples"}
-    for name in public:
-        getattr(kind, name, None)  # which imports a method that has not been used yet
     return {name: inspect.getattr_static(kind, name) for name in sorted(public)}
 
 
@@ -53,12 +61,28 @@ def _with_methods(name, kind):
             yield f"{name}.{member_name}", getattr(kind, member_name)
 
 
+class _Idle(dfn.Job):
+    key = "id"
+
+
+def _results():
+    """A class that is not exported goes by the call that gives it."""
+    ds = dfn.load([])
+    with TemporaryDirectory() as folder, chdir(folder):
+        return {
+            "<Job.run>": _Idle("runs.db").run([]),
+            "<group_by>": ds.group_by("n"),
+            "<visualize>": ds.visualize(),
+            "<Job.context>": _Idle().context,
+        }
+
+
 def _roots():
     yield from {"Dataset": dfn.Dataset, "DatasetSource": dfn.DatasetSource}.items()  # bases first
     for module in map(import_module, MODULES):
         yield from ((name, getattr(module, name)) for name in module.__all__)
     yield from ((config.__name__, config) for config in dfn.CONFIGS.values() if _is_ours(config))
-    yield from ((name, type(result)) for name, result in results().items())
+    yield from ((name, type(result)) for name, result in _results().items())
 
 
 def subjects(roots=None):
@@ -71,6 +95,14 @@ def subjects(roots=None):
         elif inspect.isfunction(root):
             names.setdefault(root, name)
     return {name: subject for subject, name in names.items()}
+
+
+def _options(function, parameter):
+    """The keywords that `**options` is declared to take."""
+    declared = parameter.annotation
+    if isinstance(declared, str) and declared.startswith("Unpack["):
+        declared = eval(declared, vars(import_module(function.__module__)) | TYPE_CHECKING_NAMES)
+    return list(get_args(declared)[0].__annotations__) if get_origin(declared) is Unpack else []
 
 
 def _parameters(function):

@@ -80,7 +80,7 @@ def test_the_extra_all_holds_every_extra_for_users():
 
 
 @pytest.mark.slow
-def test_a_frozen_program_has_the_modules_that_are_imported_by_name(monkeypatch, tmp_path):
+def test_a_frozen_program_has_the_modules_that_are_imported_on_first_use(monkeypatch, tmp_path):
     monkeypatch.setenv("PYINSTALLER_CONFIG_DIR", str(tmp_path))
     put(
         "app.py",

@@ -1,65 +1,53 @@
-"""What a type checker makes of `load`."""
+"""What `help`, a type checker and an editor make of `load`."""
 
-import ast
 import dataclasses
 import re
 import subprocess
 import sys
-from typing import get_args, get_type_hints
 
 import pytest
 
 import datafun as dfn
-from datafun.sources import option_types
 from tests.helpers import ROOT, put, python
+from tests.project.reference import docstring, explained
 
 BUILT_IN = sorted(dfn.DATASETS)
-#: The source takes more than its field's type says. `RIGHT` has a call for each kind.
-WIDER = {
-    "allowed_extensions",
-    "auth_headers",
-    "columns",
-    "header",
-    "headers",
-    "index",
-    "null_values",
-}
 
 
-def typed_options():
-    """The keywords of each id's overload, with their types."""
-    source = ast.parse((ROOT / "datafun" / "registry.py").read_text())
-    found = {}
-    for node in ast.walk(source):
-        if isinstance(node, ast.FunctionDef) and node.name == "load":
-            overload = r'\w+: Literal\["(.+)"\], path: .*Unpack\[typed\.(\w+)\]'
-            if match := re.fullmatch(overload, ast.unparse(node.args).replace("'", '"')):
-                found[match[1]] = get_type_hints(getattr(option_types, match[2]))
-    return found
-
-
-def test_every_id_is_typed():
-    assert sorted(typed_options()) == BUILT_IN
-    assert sorted(get_args(each)[0] for each in option_types.Id.__constraints__) == BUILT_IN
+def options_of(id):
+    return [each.name for each in dataclasses.fields(dfn.CONFIGS[id])]
 
 
 @pytest.mark.parametrize("id", BUILT_IN)
-def test_the_typed_options_are_the_fields_of_the_config(id):
-    fields = {each.name: each.type for each in dataclasses.fields(dfn.CONFIGS[id])}
-    typed = typed_options()[id]
-    assert typed.keys() - {"name"} == fields.keys() - {"path"}
-    assert {name for name in typed.keys() - {"name"} if typed[name] != fields[name]} <= WIDER
+def test_every_option_has_help(id):
+    assert explained(docstring(dfn.CONFIGS[id])) == set(options_of(id))
 
 
-def test_a_path_alone_takes_the_options_of_every_format():
-    of_formats = [options for options in typed_options().values() if "include_path" in options]
-    assert option_types.AnyFormat.__annotations__.keys() == set().union(*of_formats)
+@pytest.mark.parametrize(
+    ("id", "words"),
+    [
+        ("csv", "types: A dict from a column"),
+        ("gcs-xlsx", "types: A dict from a column"),
+        ("parquet", "types: Converts the values of `name=value` folders"),
+        ("avro", "path: A file"),
+        ("gcs-avro", "path: A `gs://bucket/name` URL"),
+    ],
+)
+def test_an_options_help_suits_the_id(id, words):
+    assert words in dfn.CONFIGS[id].__doc__
 
 
-def test_loading_does_not_import_the_types():
-    loaded = python("import sys, datafun; datafun.load([]); print(*sys.modules)").split()
-    assert "datafun.registry" in loaded
-    assert option_types.__name__ not in loaded
+@pytest.mark.parametrize("id", BUILT_IN)
+def test_the_help_of_load_lists_every_option(id):
+    [paragraph] = [each for each in dfn.load.__doc__.split("\n\n") if each.startswith(f"`{id}`\n")]
+    assert re.findall(r"`(\w+)`", paragraph.partition("Options:")[2]) == options_of(id)
+
+
+def test_loading_works_without_docstrings(monkeypatch):
+    monkeypatch.setenv("PYTHONOPTIMIZE", "2")
+    put("a.csv", "n\n1\n")
+    code = "import datafun as d; print(d.load.__doc__, *d.load('a.csv'))"
+    assert python(code) == "None {'n': '1'}"
 
 
 HEAD = """\
@@ -98,42 +86,32 @@ RIGHT = [
     'load("elk", host="example.com", index={"logs"}, start_isodate=date(2024, 5, 1))',
     'load("rest", path=text, paginate=paginate.Page(), headers={"N": 1}, auth_headers=None)',
     'load("sql", url="sqlite:///shop.db", query="select 1")',
-    'load("files")',
     'load("text", path="a.txt", include_path=True)',
     'load("text", path="logs", hive=True)',
+    'load("parquet", path="lake", where=lambda part: part["day"] > "2024")',
     'load("a.csv", types={"n": int})',
     'load(Path("a.json"), items="rows")',
     'load(path=["a.csv", "b.csv"], delimiter=";")',
     'load(either, path="a", columns=["n"])',
     'load(text, path="a", anything=1)',
     'load("squares", n=3, delimiter=3)',
-    'load(str("xlsx"), path="a", sheet_name="May")',
 ]
 KEPT = [
     "assert_type(load([1], name='ones'), Dataset[int])",
     "assert_type(load(numbers), Dataset[int])",
     "assert_type(load(words), Dataset[str])",
-    "assert_type(load('text', path='a.txt', strip=False), Dataset[str])",
+    "assert_type(load('text', path='a.txt'), Dataset[str])",
     "assert_type(load('text', unknown), Dataset[str])",
     "per_worker(Model, 'small', size=2)",
 ]
 WRONG = [
-    'load("csv", path="a.csv", delimeter=";")',
-    'load("csv", path="a.csv", skip_rows="2")',
-    'load("csv", path="a.csv", on_error="ignore")',
     'load("csv", path=3)',
-    'load("jsonl", path="a.jsonl", delimiter=";")',
-    'load("parquet", path="a.parquet", types="infer")',
     'load("parquet", config=ParquetDatasetConfig("lake", types="infer"))',
-    'load("gcs-csv", path="gs://data/a.csv", storage_options={})',
-    'load("rest", url="https://example.com")',
-    'load("rest", path="https://example.com", paginate="link")',
-    'load("elk", host="example.com")',
-    'load("sql", url="sqlite:///shop.db")',
-    'load(Path("a.csv"), delimeter=";")',
-    'load(path="a.csv", skip_rows="2")',
     'load([1], delimiter=";")',
     "load(3)",
+    "per_worker(Model, 3)",
+    "per_worker(Model)",
+    "per_worker(Model, 'small', sise=2)",
 ]
 
 
@@ -141,17 +119,12 @@ WRONG = [
 def test_mypy_passes_right_calls_and_reports_wrong_ones(monkeypatch):
     monkeypatch.setenv("MYPYPATH", str(ROOT))
     right = [f"assert_type({call}, Dataset[Any])" for call in RIGHT]
-    # With an argument whose type holds `Any`, mypy gives up on the result, but reports nothing.
-    right.append('load("parquet", path="lake", where=lambda part: part["day"] > "2024").count()')
-    wrong = [f"{call}.collect()" for call in WRONG]
-    wrong += [f"dataset{n} = {call}" for n, call in enumerate(WRONG)]
-    wrong += ["per_worker(Model, 3)", "per_worker(Model)", "per_worker(Model, 'small', sise=2)"]
-    lines = [*HEAD.splitlines(), *right, *KEPT, *wrong]
+    lines = [*HEAD.splitlines(), *right, *KEPT, *WRONG]
     put("use.py", "\n".join(lines))
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "use.py"]
     printed = subprocess.run(command, capture_output=True, text=True).stdout
     numbers = dict.fromkeys(re.findall(r"(?m)^use.py:(\d+): error", printed))
-    assert [lines[int(number) - 1] for number in numbers] == wrong, printed
+    assert [lines[int(number) - 1] for number in numbers] == WRONG, printed
 
 
 @pytest.mark.parametrize("call", ["load([1])", "load('a.csv')", "load('csv', path='a').limit(1)"])

@@ -24,7 +24,6 @@ from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.formats.json.decoder import decode_json
-from datafun.sources.base import BuiltIn
 from datafun.storage.routing import Paths, path_list, storage_for
 from datafun.values import arguments
 from datafun.values.hashes import digest
@@ -180,46 +179,29 @@ class _SearchSource(PartitionedSource[_Partition]):
         return without_waiting(ahead(pages, 1), context)
 
 
-class ELKDataset(BuiltIn[dict[str, Any]]):
-    """Streams the hits of an Elasticsearch or OpenSearch query.
-
-    `load("elk", ...)` is the usual way to make one.
-
-    Args:
-        config: Its options, as an `ELKDatasetConfig`.
-        **kwargs: Only `name=`, which names the source's step in errors and reports.
-
-    Example:
-        >>> dfn.ELKDataset(dfn.ELKDatasetConfig(host="search.example.com", index="logs-*"))
-        <Dataset elk(logs-*)>
-    """
-
-    _id = "elk"
-
-    def _source(self, **step: Any) -> Source:
-        config = self.config
-        if not config.index:
-            raise TypeError("elk needs index=, the name or pattern of the index to search")
-        if config.path is not None and config.query is not None:
-            raise ValueError("Give the query as path or as query, not both")
-        if arguments.integer("page_size", config.page_size, 1) > LARGEST_PAGE:
-            raise ValueError(f"page_size can be {LARGEST_PAGE:,} at most, not {config.page_size}")
-        if not re.fullmatch(r"[1-9]\d*(ms|[smhd])", str(config.keep_alive)):
-            raise ValueError(f'keep_alive must be like "30s" or "5m", not {config.keep_alive!r}')
-        if not isinstance(config.tiebreaker, str | None):
-            raise TypeError(f"tiebreaker must be a field's name, not {shorten(config.tiebreaker)}")
-        if arguments.integer("slices", config.slices, 1) > 1 and config.tiebreaker:
-            raise ValueError("slices divides a scroll, and tiebreaker replaces it. Give one.")
-        index = quote(",".join(arguments.names("index", config.index)), safe=",*")
-        date_field = config.date_field.replace(config.date_field_separator or ".", ".")
-        return _SearchSource(
-            search=Search(Server.of(config), index, config.page_size),
-            queries=pageable(config.query or {}, "query")
-            if config.path is None
-            else Listing(path_list(config.path), partial(storage_for, options=None)),
-            span=Span.of(date_field, config.start_isodate, config.end_isodate),
-            keep_alive=config.keep_alive,
-            tiebreaker=config.tiebreaker,
-            slices=config.slices,
-            **step,
-        )
+def elk_source(config: Any, **step: Any) -> Source:
+    if not config.index:
+        raise TypeError("elk needs index=, the name or pattern of the index to search")
+    if config.path is not None and config.query is not None:
+        raise ValueError("Give the query as path or as query, not both")
+    if arguments.integer("page_size", config.page_size, 1) > LARGEST_PAGE:
+        raise ValueError(f"page_size can be {LARGEST_PAGE:,} at most, not {config.page_size}")
+    if not re.fullmatch(r"[1-9]\d*(ms|[smhd])", str(config.keep_alive)):
+        raise ValueError(f'keep_alive must be like "30s" or "5m", not {config.keep_alive!r}')
+    if not isinstance(config.tiebreaker, str | None):
+        raise TypeError(f"tiebreaker must be a field's name, not {shorten(config.tiebreaker)}")
+    if arguments.integer("slices", config.slices, 1) > 1 and config.tiebreaker:
+        raise ValueError("slices divides a scroll, and tiebreaker replaces it. Give one.")
+    index = quote(",".join(arguments.names("index", config.index)), safe=",*")
+    date_field = config.date_field.replace(config.date_field_separator or ".", ".")
+    return _SearchSource(
+        search=Search(Server.of(config), index, config.page_size),
+        queries=pageable(config.query or {}, "query")
+        if config.path is None
+        else Listing(path_list(config.path), partial(storage_for, options=None)),
+        span=Span.of(date_field, config.start_isodate, config.end_isodate),
+        keep_alive=config.keep_alive,
+        tiebreaker=config.tiebreaker,
+        slices=config.slices,
+        **step,
+    )

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
-from typing import Any, Literal
+from typing import Any
 
 from datafun.errors import DataError
 from datafun.formats.base import Reader, as_setting
@@ -19,16 +19,28 @@ from datafun.values.reprs import listing, shorten
 
 @dataclass(kw_only=True)
 class FolderOptions:
+    """The options that every format has for `name=value` folders.
+
+    Args:
+        hive: Whether records get a field for each `name=value` folder in their file's path. By
+            default only Parquet records do, from the folders that the path does not spell out.
+        where: A function that takes a dict of a file's `name=value` folders, and says whether to
+            read that file.
+    """
+
     hive: bool | None = None
     where: Callable[[dict[str, Any]], object] | None = None
-    types: Types = None
 
 
 @dataclass(kw_only=True)
-class CSVFolderOptions(FolderOptions):
-    """Wider than `TypeOptions`, as the CSV reader takes "infer" out before it converts."""
+class TypedFolderOptions(FolderOptions):
+    """The folder options of a format that has no `types` of its own.
 
-    types: Types | Literal["infer"] = None  # type: ignore[assignment]
+    Args:
+        types: Converts the values of `name=value` folders, as in `{"day": date}`. See `hive`.
+    """
+
+    types: Types = None
 
 
 def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], Any]:

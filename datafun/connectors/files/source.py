@@ -8,7 +8,7 @@ from weakref import ref
 
 from datafun.concurrency.idle_sources import without_waiting
 from datafun.connectors.files.folders import Folders
-from datafun.connectors.files.listing import Listing
+from datafun.connectors.files.listing import Listing, endings
 from datafun.connectors.files.path_fields import PathFields
 from datafun.engine.context import KnownFields, Listed, Scope, StepContext
 from datafun.engine.delivery import Listener
@@ -17,6 +17,7 @@ from datafun.engine.traits import Traits
 from datafun.errors import DataError, DatafunError, warn
 from datafun.formats.arrow_types import storable
 from datafun.formats.base import Part, Reader, absent_columns, as_setting, path_field
+from datafun.formats.registry import Format
 from datafun.storage.base import File, Storage
 from datafun.storage.local_file import used_pipe
 from datafun.values.field_paths import is_path
@@ -219,3 +220,15 @@ class FileSource(ListedFiles[Part]):
         if found is not None and (unseen := self._unseen_columns(context)):
             found.update(unseen)  # so that the run's later passes are quiet
             warn(absent_columns(str(self.listing), unseen))
+
+
+def file_source(format: Format, config: Any, listing: Listing, **step: Any) -> FileSource:
+    reader = format.new_reader(config)
+    folders = Folders(config, reader)
+    extensions = reader.options.allowed_extensions
+    listing = replace(
+        listing, endings=endings(extensions), pick=folders.pick, is_hive=bool(folders.hive)
+    )
+    if extensions == reader.options_class.allowed_extensions:  # the user has not chosen them
+        listing = replace(listing, format_endings=format.extensions + format.rare_extensions)
+    return FileSource(listing=listing, reader=reader, folders=folders, **step)

@@ -3,24 +3,21 @@
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
-from datafun.connectors.files.datasets import AnyStorageConfig, FileDataset
-from datafun.connectors.files.listing import Listing
+from datafun.connectors.files.listing import Listing, endings
 from datafun.connectors.files.source import ListedFiles, release_after_run
 from datafun.engine.context import StepContext
 from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import RawBatch, RawBatches, Reject
-from datafun.engine.steps import Block, Source
+from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Everything
 from datafun.errors import DatafunError
-from datafun.formats.base import Extensions
 from datafun.formats.compression import GZIP
-from datafun.sources.option_docs import explain_options
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
 from datafun.storage.local_file import unchanged_content
@@ -207,24 +204,6 @@ def _fetched_batches(files: list[File]) -> RawBatches:
             yield RawBatch([record], decode=_decode, path=file.path)
 
 
-@explain_options
-@dataclass(kw_only=True)
-class WholeFilesDatasetConfig(AnyStorageConfig):
-    r"""The options of `load("files", ...)`, which gives the path and the bytes of each file.
-
-    Example:
-        >>> _ = dfn.load(["hi"]).write("notes/a.txt")
-        >>> dfn.load("files", path="notes/*").collect()
-        [{'path': 'notes/a.txt', 'bytes': b'hi\n'}]
-    """
-
-    allowed_extensions: Extensions = None
-
-
-class WholeFilesDataset(FileDataset[dict[str, Any]]):
-    """Streams files, a dict of the path and the bytes for each."""
-
-    _id, _stored_kind = "files", "WholeFilesDataset"
-
-    def _source(self, **step: Any) -> Source:
-        return WholeFiles(listing=self._listing(self.config.allowed_extensions), **step)
+def whole_files_source(config: Any, listing: Listing, **step: Any) -> WholeFiles:
+    listing = replace(listing, endings=endings(config.allowed_extensions))
+    return WholeFiles(listing=listing, **step)

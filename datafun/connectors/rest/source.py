@@ -21,7 +21,6 @@ from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Urgency
 from datafun.paginate import Paginator
-from datafun.sources.base import BuiltIn
 from datafun.storage.gcs.client import DOWNLOAD_PATH
 from datafun.values import arguments
 from datafun.values.hashes import digest
@@ -178,47 +177,28 @@ def _paginator(config: Any) -> Paginator | None:
     return config.paginate
 
 
-class RESTDataset(BuiltIn[Any]):
-    """Streams the answers of a JSON API, or the records in them.
-
-    `load("rest", ...)` is the usual way to make one.
-
-    Args:
-        config: Its options, as a `RESTDatasetConfig`.
-        **kwargs: Only `name=`, which names the source's step in errors and reports.
-
-    Example:
-        >>> dfn.RESTDataset(dfn.RESTDatasetConfig("https://api.example.com/users", items="data"))
-        <Dataset rest(https://api.example.com/users)>
-    """
-
-    _id = "rest"
-
-    def _source(self, **step: Any) -> Source:
-        config = self.config
-        if not isinstance(config.path, str) or not re.match(r"(?i)https?://[^/]", config.path):
-            raise ValueError(f"path must be an http(s) URL, not {public_url(str(config.path))!r}")
-        if not re.fullmatch("[A-Z]+", method := str(config.method).upper()):
-            raise ValueError(f"method must be like GET or POST, not {shorten(config.method)}")
-        if not isinstance(config.params, Mapping | None):
-            raise TypeError(
-                "params must be a dict. For a repeated parameter, make its value a list."
-            )
-        if config.session is not None and not hasattr(config.session, "prepare_request"):
-            raise TypeError(f"session must be a requests.Session, not a {type(config.session)}")
-        if config.items is not None:
-            field_path("items", config.items)
-        endpoint = Endpoint(
-            method,
-            config.path,
-            _headers(config),
-            config.session,
-            config.idempotent or method in ("GET", "HEAD"),
-            arguments.positive("timeout", config.timeout),
-            arguments.integer("retries", config.retries),
-            None if config.rate is None else RateLimit(arguments.positive("rate", config.rate)),
-        )
-        body = json.loads(json.dumps(config.json))
-        pager = Pager(endpoint, dict(config.params or {}), body, config.items, _paginator(config))
-        folder = os.path.abspath(os.path.expanduser(config.download_path))
-        return _APISource(pager=pager, cache_folder=folder if config.cache else None, **step)
+def rest_source(config: Any, **step: Any) -> Source:
+    if not isinstance(config.path, str) or not re.match(r"(?i)https?://[^/]", config.path):
+        raise ValueError(f"path must be an http(s) URL, not {public_url(str(config.path))!r}")
+    if not re.fullmatch("[A-Z]+", method := str(config.method).upper()):
+        raise ValueError(f"method must be like GET or POST, not {shorten(config.method)}")
+    if not isinstance(config.params, Mapping | None):
+        raise TypeError("params must be a dict. For a repeated parameter, make its value a list.")
+    if config.session is not None and not hasattr(config.session, "prepare_request"):
+        raise TypeError(f"session must be a requests.Session, not a {type(config.session)}")
+    if config.items is not None:
+        field_path("items", config.items)
+    endpoint = Endpoint(
+        method,
+        config.path,
+        _headers(config),
+        config.session,
+        config.idempotent or method in ("GET", "HEAD"),
+        arguments.positive("timeout", config.timeout),
+        arguments.integer("retries", config.retries),
+        None if config.rate is None else RateLimit(arguments.positive("rate", config.rate)),
+    )
+    body = json.loads(json.dumps(config.json))
+    pager = Pager(endpoint, dict(config.params or {}), body, config.items, _paginator(config))
+    folder = os.path.abspath(os.path.expanduser(config.download_path))
+    return _APISource(pager=pager, cache_folder=folder if config.cache else None, **step)

@@ -21,7 +21,6 @@ from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError, NoFilesError, warn
-from datafun.sources.base import BuiltIn
 from datafun.values.hashes import digest
 from datafun.values.pickling import dumps
 from datafun.values.reprs import listing, shorten
@@ -153,17 +152,10 @@ def _fetched_first(pages: _Pages) -> _Pages:
             yield pickle.load(file)
 
 
-class SQLDataset(BuiltIn[dict[str, Any]]):
-    """Streams the rows of a SQL query, through a server-side cursor."""
-
-    _id = "sql"
-    _stored_kind = "SQLDataset"
-
-    def _source(self, **step: Any) -> Source:
-        config = self.config
-        if not isinstance(config.query, str):
-            raise TypeError(f"query must be SQL text, not {shorten(config.query)}")
-        if not isinstance(config.params, Mapping | None):
-            raise TypeError('params must be a dict: {"day": ...} fills :day in the query')
-        database, params = Database("url", config.url), dict(config.params or {})
-        return _QuerySource(database=database, query=config.query, params=params, **step)
+def sql_source(config: Any, **step: Any) -> Source:
+    if not isinstance(config.query, str):
+        raise TypeError(f"query must be SQL text, not {shorten(config.query)}")
+    if not isinstance(config.params, Mapping | None):
+        raise TypeError('params must be a dict: {"day": ...} fills :day in the query')
+    database, params = Database("url", config.url), dict(config.params or {})
+    return _QuerySource(database=database, query=config.query, params=params, **step)

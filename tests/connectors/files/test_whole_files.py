@@ -4,6 +4,7 @@ import pickle
 import threading
 import zipfile
 from itertools import islice
+from pathlib import Path
 
 import pytest
 
@@ -152,15 +153,11 @@ def test_a_remote_failure_comes_in_its_turn(bucket):
     assert "403" in events[1]
 
 
-def test_a_folder_or_a_source_named_files_is_still_that():
+def test_a_folder_named_files_is_read_by_its_path():
     put("files/a.txt", "a")
-    assert dfn.load("files").collect() == ["a"]
-    own = dfn.DATASETS["files"]
-    try:
-        dfn.register("files")(lambda: dfn.load([1]))
-        assert dfn.load("files").collect() == [1]
-    finally:
-        dfn.DATASETS["files"] = own
+    with pytest.raises(TypeError, match=r'needs the option path=.*load\("./files"\)'):
+        dfn.load("files")
+    assert dfn.load("./files").collect() == dfn.load(Path("files")).collect() == ["a"]
 
 
 def test_a_file_that_is_rewritten_during_the_pass_raises():

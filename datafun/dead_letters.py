@@ -8,10 +8,10 @@ from functools import partial
 from threading import Lock
 from typing import Any
 
+from datafun.builtin import IterableDataset
 from datafun.dataset import Dataset
 from datafun.engine.failures import Failure, Journal, resumable_output
 from datafun.errors import DataError, warn
-from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, path_text, scheme
 from datafun.values.exceptions import masked_urls
 from datafun.values.plain_json import decode_exactly, encode_exactly
