@@ -20,9 +20,11 @@ class AtomicFile:
         self._path = path
         self.file: BinaryIO = os.fdopen(handle, "w+b")
 
-    def keep(self) -> None:
+    def keep(self, is_durable: bool = True) -> None:
+        """Give the file its name. If it `is_durable`, its content survives a crash."""
         self.file.flush()
-        os.fsync(self.file.fileno())
+        if is_durable:
+            os.fsync(self.file.fileno())
         self.file.close()
         os.replace(self._hidden, self._path)
 

@@ -5,6 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from io import RawIOBase
 from typing import Any, BinaryIO, ClassVar, NoReturn, TypeAlias
 
 from datafun.errors import RunError, ServiceError
@@ -18,6 +19,14 @@ BZIP2_DAMAGE = "Invalid data stream"
 ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 Pieces: TypeAlias = Generator[bytes, None, None]
+
+
+def import_zstd() -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
 
 
 @dataclass(frozen=True)
@@ -209,3 +218,31 @@ class ReadOnlyStorage(Storage):
 
     def names(self, folder: str) -> list[str]:
         return []
+
+
+class RangedReader(RawIOBase):
+    def __init__(self, size: int) -> None:
+        self._size, self._place = size, 0
+
+    @abstractmethod
+    def _range(self, begin: int, end: int) -> bytes:
+        """It is not empty, and lies within the file."""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._place + len(buffer), self._size)
+        if self._place >= end:
+            return 0
+        data = self._range(self._place, end)
+        buffer[: len(data)] = data
+        self._place += len(data)
+        return len(data)

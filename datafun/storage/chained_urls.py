@@ -25,6 +25,11 @@ def chain_of(url: str) -> Chain:
     return Chain(found[1], found[2] or found[4], found[3] or "")
 
 
+def archive_url(url: str) -> str:
+    """The path or URL of the archive that holds a file. It is empty if none does."""
+    return chain_of(url).after.removeprefix("::")
+
+
 def is_in_tar(url: str) -> bool:
     chain = chain_of(url)
     return bool(chain.after) and chain.own.startswith("tar://")
@@ -33,6 +38,13 @@ def is_in_tar(url: str) -> bool:
 def member_name(stored: str) -> str:
     """A member's name as it stands in a chain, where `::` would end it."""
     return re.sub(r"^(\.?/)+", "", stored).replace("::", "%3A%3A")
+
+
+def folder_url(url: str, levels: int) -> str:
+    """The URL as the user wrote it, less its last `levels` segments, and ending with a slash."""
+    for _ in range(levels):
+        url = url[: url.rstrip("/").rfind("/") + 1]
+    return url if url.endswith("/") else url + "/"
 
 
 def below(folder: str, pattern: str) -> str:

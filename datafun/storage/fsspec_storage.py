@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, cast
 from zlib import crc32
 
 from datafun.storage.base import BLOCK, File, Pieces, Storage, changed
-from datafun.storage.chained_urls import chain_of, is_in_tar
+from datafun.storage.chained_urls import chain_of, folder_url
 from datafun.storage.fsspec_caches import drop_stale_copy
 from datafun.storage.fsspec_lookups import Info, entries, look_up, walk
 from datafun.storage.fsspec_systems import Systems
-from datafun.storage.globs import MAGIC, Glob, split
-from datafun.storage.versions import ARCHIVE_VERSION, differs, fingerprint, version
+from datafun.storage.globs import MAGIC, Glob, split_at_real_folder
+from datafun.storage.versions import differs, fingerprint, version
 from datafun.values.reprs import public_url
 
 
@@ -28,24 +28,9 @@ class _Listed(File):
     #: Its path there.
     listed_path: str = field(compare=False, repr=False)
 
-    @property
-    def is_known_by_fingerprint(self) -> bool:
-        is_in_archive = bool(self.fingerprint) and self.fingerprint[0] == ARCHIVE_VERSION
-        return self.version is None or is_in_archive
 
-
-def _folder_url(url: str, levels: int) -> str:
-    """The URL as the user wrote it, less its last segments."""
-    for _ in range(levels):
-        url = url[: url.rstrip("/").rfind("/") + 1]
-    return url if url.endswith("/") else url + "/"
-
-
-def _folder_and_glob(system: Any, path: str) -> tuple[str, list[str]]:
-    folder, segments = split(path.rstrip("/"))
-    while len(segments) > 1 and "*" not in segments[0] and system.isdir(folder + segments[0]):
-        folder += segments.pop(0) + "/"  # a real folder, though it looks like a glob
-    return folder, segments
+def _is_real_folder(system: Any, path: str) -> bool:
+    return "*" not in path and system.isdir(path)  # a system may refuse such a name
 
 
 class _CheckedAtEnd(RawIOBase):
@@ -113,17 +98,21 @@ class FsspecStorage(Storage):
         if found:
             folder, segments, levels = posixpath.join(path, ""), ["*"], 0
         elif MAGIC.search(path):
-            folder, segments = _folder_and_glob(system, path)
+            folder, segments = split_at_real_folder(
+                path.rstrip("/"), partial(_is_real_folder, system)
+            )
             levels = len(segments)
         else:
             return []
-        glob, folder_url, files = Glob(segments), before + _folder_url(own, levels), []
+        glob = Glob(segments)
+        url = before + folder_url(own, levels)
+        files = []
         for info in self._below(pattern, folder, segments):
             name = info["name"]
             below = name.lstrip("/").removeprefix(folder.lstrip("/"))
             is_placeholder = not below or below.endswith("/")
             if not is_placeholder and glob.matches(below):
-                files.append(self._file(folder_url + below + after, pattern, name, info))
+                files.append(self._file(url + below + after, pattern, name, info))
         return files
 
     def _below(self, pattern: str, folder: str, segments: list[str]) -> Iterable[Info]:
@@ -197,14 +186,6 @@ class FsspecStorage(Storage):
                 if (size := size - len(piece)) <= 0:
                     break
         return checksum
-
-    def target(self, path: str) -> str:
-        if is_in_tar(path):
-            raise ValueError(
-                f"{public_url(path)} is in a tar archive, which cannot be written to. Write the "
-                "file, and pack it afterwards."
-            )
-        return path
 
     def create(self, path: str) -> BinaryIO:
         self._systems.make_folder_for(path)

@@ -8,7 +8,7 @@ from threading import get_ident
 from typing import Any
 
 from datafun.errors import NoFilesError
-from datafun.storage.chained_urls import chain_of, is_in_tar
+from datafun.storage.chained_urls import chain_of
 
 #: These have no folders to make, and their `makedirs` would create the bucket.
 _WITH_BUCKETS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
@@ -42,15 +42,10 @@ class Systems:
         before, own, after = chain_of(url)
         key = os.getpid(), get_ident(), before, _protocol(own), after
         if key in self._archives:
-            system = self._archives[key]
-            return system, system._strip_protocol(own) if is_in_tar(url) else strip_protocol(own)
+            return self._archives[key], strip_protocol(own)
         options = dict(self._options)
         if before or after:
             self._prepare_last_link(url.rpartition("::")[2], options)
-        if is_in_tar(url):
-            from datafun.storage.fsspec_tar import checked_tar
-
-            url, options = checked_tar(url, options)
         if not before and self.has_buckets(url) and "://" not in url.partition("::")[2]:
             system = url_to_fs(url.partition("::")[0], **options)[0]  # `::` is part of the key
             path = system._strip_protocol(url)

@@ -1,7 +1,7 @@
 """One meaning of a glob, for folders that are walked and for flat listings of objects."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import reduce
 from typing import TypeAlias
@@ -60,3 +60,11 @@ def split(pattern: str) -> tuple[str, list[str]]:
     cut = pattern.rfind("/", 0, magic.start()) + 1
     segments = pattern[cut:].split("/")
     return pattern[:cut], [*filter(None, segments[:-1]), segments[-1] or "*"]
+
+
+def split_at_real_folder(pattern: str, is_folder: Callable[[str], bool]) -> tuple[str, list[str]]:
+    """As `split`, but the name of a folder that exists, such as `run[1]`, is no wildcard."""
+    folder, segments = split(pattern)
+    while len(segments) > 1 and is_folder(folder + segments[0]):
+        folder += segments.pop(0) + "/"
+    return folder, segments

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import BinaryIO
 
 from datafun.storage.base import File, Storage
-from datafun.storage.globs import Glob, States, split
+from datafun.storage.globs import Glob, States, split_at_real_folder
 from datafun.storage.local_file import Fingerprint, ListedFile, claim_pipe, sampled
 
 #: How many of a listing's files, the latest, may be appended to. Each costs two small reads.
@@ -31,9 +31,7 @@ class LocalStorage(Storage):
         elif os.path.exists(pattern):
             return _with_samples([self._file(pattern, named=True)], self.may_be_read)
         else:
-            folder, segments = split(pattern)
-            while len(segments) > 1 and os.path.isdir(folder + segments[0]):
-                folder += segments.pop(0) + "/"  # a real folder, though it looks like a glob
+            folder, segments = split_at_real_folder(pattern, os.path.isdir)
         if not os.path.isdir(folder or "."):
             return []
         glob = Glob(segments)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from datafun.storage.base import Storage
-from datafun.storage.chained_urls import chain_of
+from datafun.storage.chained_urls import archive_url, chain_of, is_in_tar
 from datafun.storage.local import LocalStorage
 from datafun.storage.zip_archives import ZipStorage
 from datafun.values import arguments
@@ -41,23 +41,24 @@ def scheme(path: str) -> str:
 
 def storage_for(path: str, options: Mapping[str, Any] | None, for_writing: bool = False) -> Storage:
     """A remote storage is imported only when a path needs it."""
+    options = options or {}
+    if is_in_tar(path):
+        return _tar_storage(path, options)
     match scheme(path):
         case "file":
             return LocalStorage()
         case "gs" | "gcs":
-            return _gcs_storage(options or {}, for_writing)
+            return _gcs_storage(options, for_writing)
         case "http" | "https":
             from datafun.storage.web.storage import WebStorage
 
-            return WebStorage(options or {})
-        case "zip" if archive := _plain_archive(path, options or {}):
-            # As in fsspec, a link's options may stand under its protocol.
-            own = (options or {}).get(scheme(archive), options)
-            return ZipStorage(storage_for(archive, own))
+            return WebStorage(options)
+        case "zip" if _is_plain_zip(path, options):
+            return ZipStorage(_storage_of_archive(archive_url(path), options))
         case _:
             from datafun.storage.fsspec_storage import FsspecStorage
 
-            return FsspecStorage(options or {})
+            return FsspecStorage(options)
 
 
 def _gcs_storage(options: Mapping[str, Any], for_writing: bool) -> Storage:
@@ -70,8 +71,33 @@ def _gcs_storage(options: Mapping[str, Any], for_writing: bool) -> Storage:
     return GCSStorage(replace(given, cache=False) if for_writing else given)
 
 
-def _plain_archive(url: str, options: Mapping[str, Any]) -> str | None:
-    """Where the zip is, unless the chain has more links, or options, that only fsspec knows."""
-    archive = chain_of(url).after.removeprefix("::")
-    is_for_fsspec = "::" in archive or not _FOR_FSSPEC.isdisjoint(options)
-    return None if is_for_fsspec else archive
+def _is_plain_zip(url: str, options: Mapping[str, Any]) -> bool:
+    """Whether a `zip://` chain has no further links, and no options, that only fsspec knows."""
+    archive = archive_url(url)
+    return bool(archive) and "::" not in archive and _FOR_FSSPEC.isdisjoint(options)
+
+
+def _storage_of_archive(url: str, options: Mapping[str, Any]) -> Storage:
+    is_chain = "::" in url
+    if is_chain:
+        return storage_for(url, options)
+    # As in fsspec, a link's options may stand under its protocol.
+    return storage_for(url, options.get(scheme(url), options))
+
+
+def _tar_storage(url: str, options: Mapping[str, Any]) -> Storage:
+    from datafun.storage.archives.tar import TarStorage
+    from datafun.storage.fsspec_storage import FsspecStorage
+
+    archive = archive_url(url)
+    if "tar" in options:
+        raise TypeError(
+            'tar:// takes no storage_options={"tar": ...}. If the archive is compressed, end its '
+            "name so, as in .tar.gz."
+        )
+    # A cache in front of the chain keeps the archive, unless that is on this machine already.
+    if scheme(archive) != "file" and (cache := chain_of(url).before):
+        return TarStorage(FsspecStorage(options), cache)
+    if scheme(archive) in ("gs", "gcs") and scheme(archive) in options:  # those of gcsfs
+        return TarStorage(FsspecStorage(options[scheme(archive)]))
+    return TarStorage(_storage_of_archive(archive, options))

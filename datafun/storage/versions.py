@@ -6,19 +6,10 @@ from typing import Any
 
 from datafun.storage.base import File
 
-#: Of the tar that holds a member, whose own time is whatever the packer chose.
-ARCHIVE_VERSION = "archive version"
 _VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "last_modified")
 #: Checkpoints store the first of those above, so that list cannot grow.
 #: `blob_id` is Hugging Face's, and `CRC` a zip member's.
-_FINGERPRINT_FIELDS = (
-    ARCHIVE_VERSION,
-    *_VERSION_FIELDS,
-    "Last-Modified",
-    "created",
-    "blob_id",
-    "CRC",
-)
+_FINGERPRINT_FIELDS = (*_VERSION_FIELDS, "Last-Modified", "created", "blob_id", "CRC")
 
 
 def version(info: Mapping[str, Any]) -> str | None:

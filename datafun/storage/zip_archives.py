@@ -1,19 +1,16 @@
 """The members of zip archives as files, wherever the archive is stored."""
 
-import os
 import re
 import struct
-import weakref
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from io import BufferedReader
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
-from datafun.errors import DataError, DatafunError
-from datafun.storage.base import BLOCK, BZIP2_DAMAGE, File, Pieces, ReadOnlyStorage, Storage
-from datafun.storage.chained_urls import chain_of, member_name
+from datafun.errors import DataError
+from datafun.storage.archives.base import ArchiveStorage, OpenArchive
+from datafun.storage.base import BLOCK, BZIP2_DAMAGE, File, Pieces, Storage
+from datafun.storage.chained_urls import archive_url, chain_of, member_name
 from datafun.storage.globs import Glob, split
 from datafun.values.reprs import public_url
 
@@ -27,7 +24,6 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 #: The signature and the count of members in the record that follows the index, and in Zip64's.
 _END, _END_64 = struct.Struct("<4s6xH"), struct.Struct("<4s28xQ")
 _ENCRYPTED = 1
-_READ_AHEAD = 1024**2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,51 +49,22 @@ def is_zip(path: str) -> bool:
     return chain_of(public_url(path)).own.lower().endswith(".zip")
 
 
-class _OpenArchive:
-    def __init__(self, archive: File, read_ahead: int = _READ_AHEAD) -> None:
-        from gzip import GzipFile
-
-        self.archive, stack = archive, ExitStack()
-        # A worker's copy of a storage is dropped, not released.
-        self.close = weakref.finalize(self, _close, stack)
-        self.file: Any = stack.enter_context(archive.storage.open_sparse(archive))
-        if not archive.storage.divisible:  # one request then serves many small members
-            self.file = BufferedReader(self.file, read_ahead)
-            stack.callback(self.file.detach)
-        if archive.gzipped:
-            self.file = stack.enter_context(GzipFile(fileobj=self.file, mode="rb"))
-
-
-def _close(stack: ExitStack) -> None:
-    with suppress(DatafunError, OSError):  # each member that was read has passed its checksum
-        stack.close()
-
-
-class ZipStorage(ReadOnlyStorage):
-    """It finds URLs such as `zip://in/*.csv::data.zip`, whose last link is in `outer`."""
-
+class ZipStorage(ArchiveStorage):
     seeks_cheaply = False
 
     def __init__(self, outer: Storage) -> None:
-        self._outer = outer
-        #: The latest pattern's archives, each with its members by name.
-        self._indexed: tuple[str, list[dict[str, Member]]] | None = None
-        #: A remote archive that no one is reading, by process.
-        self._idle: dict[int, _OpenArchive] = {}
-        #: A worker's copy has not, and may read a single member.
-        self._has_listed = False
+        super().__init__(outer)
+        #: The latest pattern's URL of archives, and the members of each of them by name.
+        self._indexed_url: str | None = None
+        self._indexes: list[dict[str, Member]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ZipStorage, (self._outer,)
 
     def release(self) -> None:
-        self._indexed = None
-        self._close_idle()
-        self._outer.release()
-
-    def _close_idle(self) -> None:
-        if idle := self._idle.pop(os.getpid(), None):
-            idle.close()
+        self._indexed_url = None
+        self._indexes = []
+        super().release()
 
     def members(self, archive: File) -> list[Member]:
         """All its files but the clutter."""
@@ -106,7 +73,7 @@ class ZipStorage(ReadOnlyStorage):
         if archive.is_pipe:
             raise DataError(f"{archive.path} is a pipe, and a zip is read from its end. Save it.")
         try:
-            with closing(_OpenArchive(archive)) as opened, ZipFile(opened.file) as zipped:
+            with closing(OpenArchive(archive)) as opened, ZipFile(opened.file) as zipped:
                 entries = zipped.infolist()
                 if not _is_whole_index(len(entries), opened.file):
                     raise BadZipFile("its index does not list as many members as it should")
@@ -139,36 +106,20 @@ class ZipStorage(ReadOnlyStorage):
         return list(members.values())
 
     def find(self, pattern: str) -> list[File]:
-        _, own, after = chain_of(pattern)
-        if not self._indexed or self._indexed[0] != after:
-            archives = self._outer.find(after.removeprefix("::"))
-            indexes = [{each.name: each for each in self.members(file)} for file in archives]
-            self._indexed = after, indexes
-        inside = own.removeprefix("zip://").lstrip("/")
-        return [member for index in self._indexed[1] for member in _matches(index, inside)]
-
-    @contextmanager
-    def _borrowed(self, member: Member) -> Iterator[BinaryIO]:
-        archive = member.archive
-        needed = _READ_AHEAD if self._has_listed else member.entry.compress_size + BLOCK
-        opened = self._idle.pop(os.getpid(), None)
-        if opened and opened.archive != archive:
-            opened.close()
-            opened = None
-        opened = opened or _OpenArchive(archive, min(needed, _READ_AHEAD))
-        try:
-            yield opened.file
-        except BaseException:
-            opened.close()
-            raise
-        is_local = archive.storage.divisible  # and so opens again at no cost
-        if is_local or self._idle.setdefault(os.getpid(), opened) is not opened:
-            opened.close()
+        url = archive_url(pattern)
+        if url != self._indexed_url:
+            self._indexes = [
+                {member.name: member for member in self.members(archive)}
+                for archive in self._outer.find(url)
+            ]
+            self._indexed_url = url
+        inside = chain_of(pattern).own.removeprefix("zip://").lstrip("/")
+        return [member for index in self._indexes for member in _matches(index, inside)]
 
     def stream(self, file: File, offset: int) -> Pieces:
         """It unpacks from the start whatever the offset, so the checksum covers all."""
         member = cast(Member, file)
-        with self._borrowed(member) as opened:
+        with self._opened(member.archive, member.entry.compress_size) as opened:
             for piece in _unpacked(member, opened):
                 if offset < len(piece):
                     yield piece[offset:]
@@ -184,9 +135,6 @@ class ZipStorage(ReadOnlyStorage):
             copy.seek(0)
             on_error.pop_all()
         return copy
-
-    def where(self, path: str) -> str:
-        return self._outer.where(chain_of(path).after.removeprefix("::"))
 
     def target(self, path: str) -> NoReturn:
         raise ValueError(f"{public_url(path)} is in a zip archive, which cannot be written to")
@@ -210,7 +158,7 @@ def _matches(index: dict[str, Member], pattern: str) -> list[Member]:
 
 
 def _asked_for(member: Member, named: bool) -> Member:
-    """Checkpoints of release 1.0 know a member that a URL finds, and store no version of it."""
+    """Checkpoints store the checksum of a member that a URL finds as its fingerprint."""
     return replace(member, named=named, is_hidden=False, version=None, fingerprint=member.version)
 
 

@@ -213,8 +213,8 @@ def test_a_checkpoint_knows_a_file_by_its_time(serve):
     server = serve(static(b"1\n2\n", {"Last-Modified": "Wed, 01 May 2024 00:00:00 GMT"}))
     ds = dfn.load(server.url + "/a.jsonl")
     state = after_one(ds)
-    as_of_release_1 = {key: value for key, value in state.items() if key != "fingerprints"}
-    for each in state, as_of_release_1:
+    without_fingerprints = {key: value for key, value in state.items() if key != "fingerprints"}
+    for each in state, without_fingerprints | {"format": 1, "revision": 1}:
         with ds.open(each) as run:
             assert list(run) == [2]
     server.respond = static(b"2\n1\n", {"Last-Modified": "Thu, 02 May 2024 00:00:00 GMT"})

@@ -12,7 +12,7 @@ from datafun.formats.base import Extensions, Part, Reader, Warn
 from datafun.formats.content import Content
 from datafun.formats.faults import BadRecord, reject_bad
 from datafun.formats.lines import too_long
-from datafun.formats.tar.members import Member, TarStream
+from datafun.storage.archives.tar_stream import TarStream
 from datafun.values import arguments
 
 KEY = "__key__"
@@ -40,43 +40,62 @@ class TarOptions:
 
 
 class _Records:
-    """Gives each record, or why there is none, with the offset that follows it."""
+    """Gathers an archive's members into records."""
 
     def __init__(self, path: str, most_bytes: int, warn: Warn) -> None:
-        self._path, self._most_bytes, self._warn = path, most_bytes, warn
-        self._recent: set[str] = set()
-        self._older: set[str] = set()
+        self._path = path
+        self._most_bytes = most_bytes
+        self._warn = warn
+        self._recent_keys: set[str] = set()
+        self._older_keys: set[str] = set()
 
-    def of(self, members: Iterator[Member]) -> Iterator[tuple[Any, int]]:
+    def of(self, stream: TarStream) -> Iterator[tuple[Any, int]]:
+        """Gives each record, or a `BadRecord` in its place, with the offset that follows it."""
+        most_bytes = self._most_bytes
         record: dict[str, Any] = {}
-        key, problem, size, end = "", None, 0, 0
-        for name, data, member_end, member_problem in members:
+        key = ""
+        problem = None
+        size = end = 0
+        for header in stream.headers(self._warn_of_joined):
+            name = header.name
             while name.startswith("./"):
                 name = name[2:]
-            begin = name.rfind("/") + 1
-            dot = name.find(".", begin)
-            if dot <= begin:
+            base = name.rfind("/") + 1
+            dot = name.find(".", base)
+            if dot <= base:
                 self._pass_over(name)
                 continue
+            data = stream.content(header) if header.size <= most_bytes else b""
             if name[:dot] != key:
                 if key:
-                    yield BadRecord(problem, key) if problem else record, end
-                key, problem, size = name[:dot], None, 0
+                    yield (BadRecord(problem, key) if problem else record), end
+                key = name[:dot]
                 record = {KEY: key}
+                problem = None
+                size = 0
                 self._remember(key)
-            field, size, end = name[dot + 1 :], size + len(data), member_end
+            field = name[dot + 1 :]
+            size += header.size
+            end = header.end
             if problem:
                 continue
-            if member_problem:
-                problem = f"its member {name} {member_problem}"
+            if unreadable := header.problem():
+                problem = f"its member {name} {unreadable}"
             elif field in record:
                 problem = f"it has {name} twice. Pack it again with only the one that is right."
-            elif size > self._most_bytes:
-                problem = f"at its member {name}, {too_long(self._most_bytes)}"
+            elif size > most_bytes:
+                problem = f"at its member {name}, {too_long(most_bytes)}"
             else:
                 record[field] = data
         if key:
-            yield BadRecord(problem, key) if problem else record, end
+            yield (BadRecord(problem, key) if problem else record), end
+
+    def _warn_of_joined(self, offset: int) -> None:
+        self._warn(
+            f"{self._path} goes on after an archive's end, at byte {offset:,}, and the rest is "
+            "read too. Unless archives were joined there, it is damaged, and members are missing.",
+            "joined",
+        )
 
     def _pass_over(self, name: str) -> None:
         self._warn(
@@ -86,15 +105,16 @@ class _Records:
         )
 
     def _remember(self, key: str) -> None:
-        if key in self._recent or key in self._older:
+        if key in self._recent_keys or key in self._older_keys:
             self._warn(
                 f"{self._path}: the members of keys such as {key!r} are not next to each other, so "
                 "each run of them makes a record of its own. Pack it with tar --sort=name.",
                 "scattered",
             )
-        if len(self._recent) == _KEYS_REMEMBERED:
-            self._older, self._recent = self._recent, set()
-        self._recent.add(key)
+        if len(self._recent_keys) == _KEYS_REMEMBERED:
+            self._older_keys = self._recent_keys
+            self._recent_keys = set()
+        self._recent_keys.add(key)
 
 
 def _after(starts: list[int], taken: int) -> int:
@@ -109,7 +129,7 @@ def _batch(items: list[Any], starts: list[int], path: str, fraction: float | Non
 
 
 class TarReader(Reader[TarOptions]):
-    """A position is the offset of a record's first header."""
+    """Reads WebDataset shards. A position is the offset of a record's first header."""
 
     options_class = TarOptions
 
@@ -121,20 +141,21 @@ class TarReader(Reader[TarOptions]):
         return {"include_path": self.options.include_path}
 
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        start, warn = start or 0, context.warn_once
-        path, most_bytes = part.file.path, self.options.max_record_bytes
+        start = start or 0
+        path = part.file.path
+        records = _Records(path, self.options.max_record_bytes, context.warn_once)
         content = Content(part, "utf-8")
         items: list[Any] = []
         starts = [start]
         with closing(content.pieces(start)) as pieces:
-            stream = TarStream(pieces, start, path, lambda message: warn(message, "joined"))
             try:
-                for item, end in _Records(path, most_bytes, warn).of(stream.members(most_bytes)):
+                for item, end in records.of(TarStream(pieces, start, path)):
                     items.append(item)
                     starts.append(end)
                     if end - starts[0] >= _BATCH_BYTES:
                         yield _batch(items, starts, path, content.fraction)
-                        items, starts = [], [end]
+                        items = []
+                        starts = [end]
             except Exception:
                 if items:  # the records before the damage are still given
                     yield _batch(items, starts, path, content.fraction)

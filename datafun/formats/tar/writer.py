@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from datafun.formats.base import WriteOptions, Writer
-from datafun.formats.tar.members import TAR_BLOCK
 from datafun.formats.tar.reader import KEY
+from datafun.storage.archives.tar_stream import TAR_BLOCK
 from datafun.values.reprs import shorten
 
 _UNFIT = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")

@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from typing import BinaryIO, cast
 
 from datafun.storage.atomic_file import AtomicFile, caching_in
-from datafun.storage.base import BLOCK, DamagedError, File, Pieces
+from datafun.storage.base import BLOCK, DamagedError, File, Pieces, RangedReader
 from datafun.storage.gcs.fetched_ranges import FetchedRanges, Range, crc32c_of
-from datafun.storage.ranged_reader import RangedReader
 
 
 @dataclass(frozen=True)

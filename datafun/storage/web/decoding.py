@@ -2,11 +2,10 @@
 
 import zlib
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from datafun.concurrency.retry import TransientError
-from datafun.storage.base import BLOCK, ZSTD_MODULE, DamagedError
+from datafun.storage.base import BLOCK, DamagedError, import_zstd
 
 ENCODINGS = ("gzip", "deflate", "zstd")
 _GZIP_BITS = 16 + zlib.MAX_WBITS
@@ -14,7 +13,7 @@ _GZIP_BITS = 16 + zlib.MAX_WBITS
 
 def _decompressor(encoding: str, start: bytes) -> Any:
     if encoding == "zstd":
-        return import_module(ZSTD_MODULE).ZstdDecompressor()
+        return import_zstd().ZstdDecompressor()
     if encoding == "gzip":
         return zlib.decompressobj(_GZIP_BITS)
     has_header = start[0] & 0x0F == zlib.DEFLATED  # some servers leave it out

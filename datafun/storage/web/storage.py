@@ -8,9 +8,8 @@ from io import BufferedReader
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
 from datafun.storage.atomic_file import AtomicFile
-from datafun.storage.base import File, Pieces, ReadOnlyStorage
+from datafun.storage.base import File, Pieces, RangedReader, ReadOnlyStorage
 from datafun.storage.http_errors import persist
-from datafun.storage.ranged_reader import RangedReader
 from datafun.storage.scratch import Scratch
 from datafun.storage.versions import fingerprint, version
 from datafun.storage.web.download import Download

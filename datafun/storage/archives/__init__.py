@@ -1,0 +1,1 @@
+"""The members of zip and tar archives as files."""
