@@ -38,6 +38,7 @@ from typing import (
     overload,
 )
 
+from datafun.calls import Pipe, Recorded, configs_as_given, open_pipe, recorded
 from datafun.connectors.elk.long_numbers import keeps_long_numbers
 from datafun.connectors.python.source import GeneratedSource, IterableSource
 from datafun.connectors.python.tables import table_source
@@ -60,9 +61,9 @@ from datafun.engine.steps import Attributes, PipeGroup, Plan, Source, grouped, o
 from datafun.engine.trace import trace
 from datafun.errors import CheckpointError, RunError, require, warn
 from datafun.formats.frames import elements_of
-from datafun.operators.arithmetic import _arithmetic
 from datafun.operators.custom import DatasetNode
 from datafun.operators.spill import memory as sizes
+from datafun.pickled import describe, describe_arguments, load_described, pickled_as
 from datafun.values import arguments
 from datafun.values.attributes import plain_attributes
 from datafun.values.chunks import Counted
@@ -77,8 +78,8 @@ if TYPE_CHECKING:
     from datafun.concurrency.concurrent.options import CallOptions
     from datafun.connectors.sink import Written
     from datafun.display.diagrams import Diagram
+    from datafun.grouped import Grouped
     from datafun.operators.group_by_measures import Measure
-    from datafun.operators.grouped import Grouped
     from datafun.operators.merge.node import How
     from datafun.storage.routing import Path
 
@@ -102,7 +103,7 @@ V = TypeVar("V")
 P = ParamSpec("P")
 
 
-class Dataset(Fluent[T]):
+class Dataset(Fluent[T], Recorded):
     """A source of elements, and the steps to apply to them.
 
     Make one with `load`. Methods such as `map` and `filter` return a new dataset, and neither read
@@ -128,14 +129,13 @@ class Dataset(Fluent[T]):
     # Makes a NumPy scalar on the left defer to the arithmetic methods.
     __array_ufunc__ = None
 
-    _origin: Dataset[Any] | None = None
     _former_plan: Any
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
-        if state.pop("_former_plan", None):
-            state["_plan"] = self._plan
-        return pickled_plans.numbered(state)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._pickled_as("dataset")
+
+    def __copy__(self) -> Self:
+        return self.clone()
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         state, is_former = pickled_plans.unnumbered(stored)
@@ -145,12 +145,24 @@ class Dataset(Fluent[T]):
 
     @cached_property
     def _plan(self) -> Plan:  # type: ignore[override]
-        """On first use: while a pickle loads, the objects that its steps hold may be half made."""
-        return pickled_plans.migrated(self._former_plan)
+        """A dataset from a pickle makes its steps on first use. Any other is given its plan."""
+        if not self._calls:
+            return pickled_plans.migrated(self._former_plan)
+        made: Dataset[Any] = self._calls[-1].result()
+        return made._plan
+
+    @cached_property
+    def _origin(self) -> Dataset[Any] | None:
+        """The dataset that the chain began with, whose `info` it gives, unless that is this one."""
+        if not self._calls:
+            return None
+        made: Dataset[Any] = self._calls[-1].result()
+        return made if made._origin is None else made._origin
 
     def _derive(self, plan: Plan) -> Dataset[Any]:
         derived: Dataset[Any] = Dataset()
-        derived._plan, derived._origin = plan, self if self._origin is None else self._origin
+        derived._plan = plan
+        derived._origin = self if self._origin is None else self._origin
         return derived
 
     def _plan_of(self, name: str, other: Iterable[Any]) -> Plan:
@@ -234,6 +246,7 @@ class Dataset(Fluent[T]):
     def map(
         self, f: Callable[[T], U], name: str = ..., **options: Unpack[CallOptions]
     ) -> Dataset[U]: ...
+    @recorded()
     def map(
         self, f: Callable[[T], Any], name: str = "map", **options: Unpack[CallOptions]
     ) -> Dataset[Any]:
@@ -273,6 +286,7 @@ class Dataset(Fluent[T]):
 
         return self._then(Map.checked(f, name, options))
 
+    @recorded()
     def tap(self, f: Callable[[T], object], name: str = "tap") -> Dataset[T]:
         """Call a function on each element, and pass the element on.
 
@@ -298,6 +312,7 @@ class Dataset(Fluent[T]):
     def filter(
         self, f: Callable[[T], object], name: str = ..., **options: Unpack[CallOptions]
     ) -> Dataset[T]: ...
+    @recorded()
     def filter(
         self, f: Callable[[T], object], name: str = "filter", **options: Unpack[CallOptions]
     ) -> Dataset[Any]:
@@ -337,6 +352,7 @@ class Dataset(Fluent[T]):
     def flat_map(
         self, f: Callable[[T], Iterable[U]], name: str = ..., **options: Unpack[CallOptions]
     ) -> Dataset[U]: ...
+    @recorded()
     def flat_map(
         self, f: Any = identity, name: str = "flat_map", **options: Unpack[CallOptions]
     ) -> Dataset[Any]:
@@ -375,6 +391,7 @@ class Dataset(Fluent[T]):
 
         return self._then(FlatMap.checked(f, name, options))
 
+    @recorded()
     def map_batches(
         self,
         f: Callable[[Any], Any],
@@ -448,6 +465,7 @@ class Dataset(Fluent[T]):
         name: str = ...,
         **options: Unpack[CallOptions],
     ) -> Dataset[U]: ...
+    @recorded()
     def random_map(
         self,
         f: Callable[[T, Any], Any],
@@ -504,6 +522,7 @@ class Dataset(Fluent[T]):
         keys = RandomKeys(seed=arguments.seed(seed), stream=stream, name=f"{name} seeds")
         return self._derive(self._plan.then(keys).then(node))
 
+    @recorded(iterable="fields")
     def select(
         self, *fields: str, name: str = "select", missing_ok: bool = False
     ) -> Dataset[Record]:
@@ -529,6 +548,7 @@ class Dataset(Fluent[T]):
             f = partial(_select, names)
         return self._then(Select(f=f, missing_ok=missing_ok, name=name))
 
+    @recorded(iterable="fields")
     def drop(self, *fields: str, name: str = "drop", missing_ok: bool = False) -> Dataset[Record]:
         """Remove the given fields from each record.
 
@@ -547,6 +567,7 @@ class Dataset(Fluent[T]):
         f = partial(_drop, _field_names(fields), arguments.flag("missing_ok", missing_ok))
         return self._then(Drop(f=f, missing_ok=missing_ok, name=name))
 
+    @recorded()
     def rename(
         self, mapping: Mapping[str, str], name: str = "rename", *, missing_ok: bool = False
     ) -> Dataset[Record]:
@@ -573,6 +594,7 @@ class Dataset(Fluent[T]):
         f = partial(_rename, dict(mapping), arguments.flag("missing_ok", missing_ok))
         return self._then(Rename(f=f, missing_ok=missing_ok, name=name))
 
+    @recorded(data="functions")
     def assign(self, /, **functions: Callable[[Any], Any] | object) -> Dataset[Record]:
         """Add fields to each record, or replace them.
 
@@ -597,6 +619,7 @@ class Dataset(Fluent[T]):
         made = {field: f if callable(f) else _Constant(f) for field, f in functions.items()}
         return self._then(Assign(f=partial(_assign, made), name="assign"))
 
+    @recorded()
     def cast(
         self,
         types: Mapping[str, object],
@@ -653,6 +676,7 @@ class Dataset(Fluent[T]):
         caster = _Caster(options, arguments.flag("missing_ok", missing_ok))
         return self._then(Cast(f=caster, on_error=arguments.error_policy(on_error), name=name))
 
+    @recorded()
     def flatten(
         self, sep: str = ".", depth: int | None = None, name: str = "flatten"
     ) -> Dataset[Record]:
@@ -677,6 +701,7 @@ class Dataset(Fluent[T]):
         flattener = _Flattener(sep, inf if depth is None else arguments.integer("depth", depth))
         return self._then(Flatten(f=flattener.__call__, sep=sep, depth=depth, name=name))
 
+    @recorded()
     def explode(
         self, field: str, keep_empty: bool = False, name: str = "explode"
     ) -> Dataset[Record]:
@@ -701,6 +726,7 @@ class Dataset(Fluent[T]):
         f = partial(_explode, field, keep_empty)
         return self._then(Explode(f=f, fields=(field,), keep_empty=keep_empty, name=name))
 
+    @recorded(iterable="fields")
     def unpivot(
         self,
         fields: Sequence[str],
@@ -727,6 +753,7 @@ class Dataset(Fluent[T]):
         f = partial(_unpivot, names, name_to, value_to)
         return self._then(Unpivot(f=f, fields=names, made=(name_to, value_to), name=name))
 
+    @recorded()
     def limit(self, n: int, name: str = "limit") -> Dataset[T]:
         """Keep the first elements, and read no further.
 
@@ -744,6 +771,7 @@ class Dataset(Fluent[T]):
 
         return self._then(Limit(n=arguments.integer("n", n), name=name))
 
+    @recorded()
     def skip(self, n: int, name: str = "skip") -> Dataset[T]:
         """Leave out the first elements.
 
@@ -759,6 +787,7 @@ class Dataset(Fluent[T]):
 
         return self._then(SkipFirst(n=arguments.integer("n", n), name=name))
 
+    @recorded()
     def enumerate(self, start: int = 0, name: str = "enumerate") -> Dataset[tuple[int, T]]:
         """Number the elements, giving `(number, element)` pairs.
 
@@ -774,6 +803,7 @@ class Dataset(Fluent[T]):
 
         return self._then(Enumerate(first=arguments.integer("start", start, -(2**63)), name=name))
 
+    @recorded()
     def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> Dataset[T]:
         """Keep a random share of the elements.
 
@@ -795,6 +825,7 @@ class Dataset(Fluent[T]):
         Random(seed)  # refuses a seed of the wrong type now
         return self._then(Sampling(p=p, seed=seed, name=name))
 
+    @recorded()
     def sample(
         self,
         n: int,
@@ -827,6 +858,7 @@ class Dataset(Fluent[T]):
         n, seed = arguments.integer("n", n), None if seed is None else arguments.seed(seed)
         return self._then(Sample(n=n, seed=seed, memory=sizes.in_bytes(memory), name=name))
 
+    @recorded()
     def shard(
         self, count: int, index: int, name: str = "shard", *, by_element: bool = False
     ) -> Dataset[T]:
@@ -853,6 +885,7 @@ class Dataset(Fluent[T]):
             raise ValueError(f"index counts from 0, so it must be below {count}, not {index}")
         return self._then(Shard(count=count, index=index, by_element=bool(by_element), name=name))
 
+    @recorded()
     def split(
         self,
         fractions: Mapping[str, float],
@@ -896,6 +929,7 @@ class Dataset(Fluent[T]):
         tests = {part: _FallsWithin(key, salt, *edges[i : i + 2]) for i, part in enumerate(names)}
         return {part: self._then(Split(f=tests[part], part=part, name=name)) for part in fractions}
 
+    @recorded()
     def shuffle(
         self,
         buffer: int | None = 10_000,
@@ -931,6 +965,7 @@ class Dataset(Fluent[T]):
         size = arguments.integer("buffer", buffer, 1)
         return self._then(Shuffle(buffer=size, seed=seed, name=name))
 
+    @recorded()
     def sort(
         self,
         by: Key[T] | None = None,
@@ -969,6 +1004,7 @@ class Dataset(Fluent[T]):
         order = Order.checked(key, reverse, nulls)
         return self._then(Sort(by=key, order=order, memory=limit, name=name))
 
+    @recorded()
     def unique(
         self,
         by: Key[T] | None = None,
@@ -1004,6 +1040,7 @@ class Dataset(Fluent[T]):
         kind = Unique if keep == "first" else UniqueLast
         return self._then(kind(by=key_function("by", by), memory=sizes.in_bytes(memory), name=name))
 
+    @recorded()
     def batch(
         self,
         size: int,
@@ -1049,6 +1086,7 @@ class Dataset(Fluent[T]):
         )
         return self._then(node)
 
+    @recorded()
     def window(self, size: int, step: int = 1, name: str = "window") -> Dataset[tuple[T, ...]]:
         """Slide a window over the elements, and give each full window as a tuple.
 
@@ -1068,6 +1106,7 @@ class Dataset(Fluent[T]):
         size, step = arguments.integer("size", size, 1), arguments.integer("step", step, 1)
         return self._then(Window(size=size, step=step, name=name))
 
+    @recorded()
     def pack(
         self, length: int, field: str | None = None, *, drop_last: bool = True, name: str = "pack"
     ) -> Dataset[list[Any]]:
@@ -1115,6 +1154,7 @@ class Dataset(Fluent[T]):
         *,
         combine: Callable[[S, S], S] | None = ...,
     ) -> Dataset[R]: ...
+    @recorded()
     def aggregate(
         self,
         init: Callable[[], Any],
@@ -1157,6 +1197,7 @@ class Dataset(Fluent[T]):
             )
         )
 
+    @recorded()
     def group_by(
         self, key: Key[T], name: str = "group_by", *, memory: str | int = sizes.DEFAULT
     ) -> Grouped[T]:
@@ -1176,11 +1217,12 @@ class Dataset(Fluent[T]):
             >>> sales.group_by("shop").agg(n="count", total=("amount", "sum")).collect()
             [{'shop': 'a', 'n': 2, 'total': 5}]
         """
-        from datafun.operators.grouped import Grouped
+        from datafun.grouped import Grouped
         from datafun.operators.spill import memory as sizes
 
         return Grouped(self, key_function("key", key), sizes.in_bytes(memory), name)
 
+    @recorded()
     def agg(self, /, **results: str | tuple[Key[T], Measure]) -> Dataset[Record]:
         """Compute counts, sums and other measures over all the elements.
 
@@ -1200,12 +1242,13 @@ class Dataset(Fluent[T]):
             >>> dfn.load([{"n": 2}, {"n": 3}]).agg(rows="count", middle=("n", "median")).collect()
             [{'rows': 2, 'middle': 2.5}]
         """
+        from datafun.grouped import Grouped
         from datafun.operators.group_by_measures import no_key
-        from datafun.operators.grouped import Grouped
         from datafun.operators.spill import memory as sizes
 
         return Grouped(self, no_key, sizes.in_bytes(sizes.DEFAULT), "agg").agg(**results)
 
+    @recorded()
     def value_counts(
         self,
         key: Key[T] | None = None,
@@ -1233,7 +1276,7 @@ class Dataset(Fluent[T]):
             >>> dfn.load(["a", "b", "b"]).value_counts().take(1)
             [{'key': 'b', 'count': 2}]
         """
-        from datafun.operators.grouped import Grouped
+        from datafun.grouped import Grouped
         from datafun.operators.spill import memory as sizes
 
         by, half = key_function("key", key), sizes.in_bytes(memory) // 2 or 1
@@ -1242,6 +1285,7 @@ class Dataset(Fluent[T]):
         counts = Grouped(self, by, half, name).agg(count="count")
         return counts.sort("count", True, name, memory=half)
 
+    @recorded(data="others")
     def concat(self, *others: Iterable[U], name: str = "concat") -> Dataset[T | U]:
         """Give this dataset's elements, and then those of each other one.
 
@@ -1261,6 +1305,7 @@ class Dataset(Fluent[T]):
         plans = (self._plan_of("Each argument of concat", other) for other in others)
         return self._from(Concat(inputs=(*(source.inputs if flat else first), *plans), name=name))
 
+    @recorded(data="others", iterable="weights")
     def interleave(
         self,
         *others: Iterable[U],
@@ -1300,6 +1345,7 @@ class Dataset(Fluent[T]):
         arguments.one_of("stop", stop, ("all", "first"))
         return self._from(Interleave(inputs=plans, weights=shares, seed=seed, stop=stop, name=name))
 
+    @recorded()
     def repeat(self, times: int | None = None, name: str = "repeat") -> Dataset[T]:
         """Go through the dataset several times, or without end.
 
@@ -1329,6 +1375,7 @@ class Dataset(Fluent[T]):
     ) -> Dataset[tuple[T, U, V]]: ...
     @overload
     def zip(self, *iterables: Iterable[Any], name: str = ...) -> Dataset[tuple[Any, ...]]: ...
+    @recorded(data="iterables")
     def zip(self, *iterables: Iterable[Any], name: str = "zip") -> Dataset[Any]:
         """Make tuples of one element from each input, until the shortest input ends.
 
@@ -1345,6 +1392,7 @@ class Dataset(Fluent[T]):
         others = (self._plan_of("Each argument of zip", other) for other in iterables)
         return self._from(Zip(inputs=(self._plan, *others), name=name))
 
+    @recorded(data="other")
     def join(
         self,
         other: Iterable[U],
@@ -1388,6 +1436,7 @@ class Dataset(Fluent[T]):
         inputs = self._plan, self._plan_of("other", other)
         return self._from(Join(inputs=inputs, keys=keys, type=type, name=name))
 
+    @recorded(data="other")
     def merge(
         self,
         other: Iterable[Any],
@@ -1466,11 +1515,46 @@ class Dataset(Fluent[T]):
         )
         return self._then(node)
 
-    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
-    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
-    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)
-    __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", reflected=True)
+    @recorded(data="other")
+    def __add__(self, other: Any) -> Dataset[Any]:
+        return self._arithmetic("+", other)
 
+    @recorded(data="other")
+    def __radd__(self, other: Any) -> Dataset[Any]:
+        return self._arithmetic("+", other, is_reflected=True)
+
+    @recorded(data="other")
+    def __sub__(self, other: Any) -> Dataset[Any]:
+        return self._arithmetic("-", other)
+
+    @recorded(data="other")
+    def __rsub__(self, other: Any) -> Dataset[Any]:
+        return self._arithmetic("-", other, is_reflected=True)
+
+    @recorded(data="other")
+    def __mul__(self, other: Any) -> Dataset[Any]:
+        return self._arithmetic("*", other)
+
+    @recorded(data="other")
+    def __rmul__(self, other: Any) -> Dataset[Any]:
+        return self._arithmetic("*", other, is_reflected=True)
+
+    @recorded(data="other")
+    def __truediv__(self, other: Any) -> Dataset[Any]:
+        return self._arithmetic("/", other)
+
+    @recorded(data="other")
+    def __rtruediv__(self, other: Any) -> Dataset[Any]:
+        return self._arithmetic("/", other, is_reflected=True)
+
+    def _arithmetic(self, symbol: str, other: Any, is_reflected: bool = False) -> Dataset[Any]:
+        from datafun.operators.arithmetic import with_dataset, with_scalar
+
+        if isinstance(other, Dataset):
+            return self._derive(with_dataset(self._plan, symbol, other._plan))
+        return self._then(with_scalar(symbol, other, is_reflected))
+
+    @recorded(has_state=True)
     def then(self, node: DatasetNode, name: str | None = None) -> Dataset[Any]:
         """Add a step of your own, written as a `DatasetNode`.
 
@@ -1527,6 +1611,7 @@ class Dataset(Fluent[T]):
             )
         return result
 
+    @recorded(has_state=True)
     def cache(
         self,
         name: str = "cache",
@@ -1570,6 +1655,7 @@ class Dataset(Fluent[T]):
             )
         return self._from(Cache(inputs=(self._plan,), name=name))
 
+    @recorded()
     def prefetch(self, n: int, name: str = "prefetch") -> Dataset[T]:
         """Run the earlier steps on a background thread, so that elements are ready when needed.
 
@@ -1585,6 +1671,7 @@ class Dataset(Fluent[T]):
 
         return self._from(Prefetch(inputs=(self._plan,), n=arguments.integer("n", n, 1), name=name))
 
+    @recorded()
     def parallel(
         self, workers: int | None = None, executor: Any = None, name: str = "parallel"
     ) -> Dataset[T]:
@@ -1625,6 +1712,7 @@ class Dataset(Fluent[T]):
         )
         return self._derive(Plan(source, tail))
 
+    @recorded()
     def progress(self, name: str = "progress") -> Dataset[T]:
         """Show a progress bar while the elements are read, as in a `for` loop.
 
@@ -2414,7 +2502,11 @@ class DatasetSource(Dataset[T]):
     _stored_kind: ClassVar[str]
     _name: str | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    #: The same, with a built-in source's config as it was when it was given.
+    _pickled_arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _groups: tuple[PipeGroup, ...]
+    _pipe: Pipe | None
+    _origin = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -2424,7 +2516,11 @@ class DatasetSource(Dataset[T]):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         source = super().__new__(cls)
-        source._arguments, source._groups = (args, kwargs), open_groups()
+        source._arguments = source._pickled_arguments = (args, kwargs)
+        if cls._source is not DatasetSource._source:
+            source._pickled_arguments = configs_as_given(args, kwargs)
+        source._groups = open_groups()
+        source._pipe = open_pipe()
         return source
 
     def __init__(self, config: Any = None, **kwargs: Any) -> None:
@@ -2432,8 +2528,11 @@ class DatasetSource(Dataset[T]):
         self.config, self._name = config, kwargs.get("name")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Built again from its config, since clients and connections do not pickle.
-        return _rebuild, (type(self), *self._arguments)
+        if self._calls:  # a method of another public object has made it
+            return super().__reduce__()
+        # It is built again from its arguments, since clients and connections do not pickle.
+        args, kwargs = describe_arguments(*self._pickled_arguments)
+        return pickled_as("source", describe(type(self)), args, kwargs, self._pipe, self._name)
 
     @property
     def name(self) -> str:
@@ -2532,6 +2631,11 @@ class DatasetSource(Dataset[T]):
             step = {"elements_of": elements_of, **self._step_options()}
             return Plan(GeneratedSource(owner=self, has_partitions=divided, **step))
         return Plan(self._source(**self._step_options()))
+
+
+def load_pickled(format: int, what: str, *parts: Any) -> Any:
+    """Make a part of a pickled dataset. Pickles name this function, so it can never move."""
+    return load_described(format, what, parts)
 
 
 def _rebuild(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

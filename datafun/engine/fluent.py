@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from datafun.engine.demand import Demand
 from datafun.engine.passes import iterate
@@ -46,3 +46,14 @@ class Fluent(ABC, Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         return iterate(self._plan)
+
+
+class KeepsState:
+    """A step that holds more than the arguments of its method, which its dataset's pickle keeps."""
+
+    def pickled_state(self) -> dict[str, Any]:
+        """Give that state, in builtins and the user's values. Its keys are a stored format."""
+        raise NotImplementedError
+
+    def with_state(self, state: dict[str, Any]) -> Self:
+        raise NotImplementedError

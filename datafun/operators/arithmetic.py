@@ -3,15 +3,11 @@
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from datafun.engine.fluent import Fluent
+from datafun.engine.steps import Plan
 from datafun.operators.map import Map
 from datafun.operators.zip import Zip
-
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
@@ -24,19 +20,17 @@ def _with_scalar(operation: Callable[[Any, Any], Any], scalar: Any, element: Any
     return operation(element, scalar)
 
 
-def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[Any, Any], "Dataset[Any]"]:
+def with_dataset(left: Plan, symbol: str, right: Plan) -> Plan:
+    pairs = Zip(inputs=(left, right), symbol=symbol, name="zip")
+    return Plan(pairs).then(Map(f=partial(_on_pair, _OPERATIONS[symbol]), name="map"))
+
+
+def with_scalar(symbol: str, scalar: Any, is_reflected: bool) -> Map:
+    if isinstance(scalar, list | tuple | range | set | dict | Iterator):
+        raise TypeError(
+            f"{symbol} takes a scalar or a dataset, not a {type(scalar).__name__}. "
+            "To work element by element, wrap it in dfn.load()."
+        )
     operation = _OPERATIONS[symbol]
-
-    def method(self: Fluent[Any], other: Any) -> "Dataset[Any]":
-        if isinstance(other, Fluent):
-            pairs = Zip(inputs=(self._plan, other._plan), symbol=symbol, name="zip")
-            return self._from(pairs)._then(Map(f=partial(_on_pair, operation), name="map"))
-        if isinstance(other, list | tuple | range | set | dict | Iterator):
-            raise TypeError(
-                f"{symbol} takes a scalar or a dataset, not a {type(other).__name__}. "
-                "To work element by element, wrap it in dfn.load()."
-            )
-        f = partial(operation, other) if reflected else partial(_with_scalar, operation, other)
-        return self._then(Map(f=f, name=f"map_{symbol}"))
-
-    return method
+    f = partial(operation, scalar) if is_reflected else partial(_with_scalar, operation, scalar)
+    return Map(f=f, name=f"map_{symbol}")

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
+from datafun.engine.fluent import KeepsState
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import Traits
@@ -111,7 +112,7 @@ class _NodeState:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class UserNode(Node):
+class UserNode(Node, KeepsState):
     """Adapts a `DatasetNode` to blocks."""
 
     node: DatasetNode
@@ -129,6 +130,13 @@ class UserNode(Node):
 
     def attributes(self) -> Attributes:
         return self.node_attributes
+
+    def pickled_state(self) -> dict[str, Any]:
+        return {"attributes": self.node_attributes.values}
+
+    def with_state(self, state: dict[str, Any]) -> Self:
+        attributes = replace(self.node_attributes, values=state["attributes"])
+        return replace(self, node_attributes=attributes)
 
     @property
     def kind(self) -> str:

@@ -44,7 +44,7 @@ MOVED = {
     "operators.grouping": {
         "Grouping": _DATASET,
         "GroupBy": "operators.group_by",
-        "Grouped": "operators.grouped",
+        "Grouped": "grouped",
     },
     "operators.measures": dict.fromkeys(["Folded", "Named"], "operators.group_by_measures"),
     "operators.merging": {"Merging": _DATASET, "Merge": "operators.merge.node"},

@@ -30,7 +30,7 @@ _METHODS = {
 
 #: What a call returns, if it is not exported, under its name in the list of the public API.
 _RESULTS = {
-    "<group_by>": "datafun.operators.grouped.Grouped",
+    "<group_by>": "datafun.grouped.Grouped",
     "<write>": "datafun.Written",
     "<visualize>": "datafun.display.diagrams.Diagram",
     "<to_torch>": "datafun.integrations.torch.torch_dataset.TorchDataset",

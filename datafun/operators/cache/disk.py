@@ -7,13 +7,14 @@ filled first.
 import os
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from math import ceil
-from typing import Any
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
+from datafun.engine.fluent import KeepsState
 from datafun.engine.partitions import PartitionedSource, RawBatches
 from datafun.engine.roles import Caching
 from datafun.engine.steps import Plan, Source, Step
@@ -43,7 +44,7 @@ class _Piece:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DiskCache(PartitionedSource[Any], Caching):
+class DiskCache(PartitionedSource[Any], Caching, KeepsState):
     """Its one whole partition is the run's `Visit`. A position is the number of an element."""
 
     class_name: str = "DiskCache"
@@ -65,6 +66,12 @@ class DiskCache(PartitionedSource[Any], Caching):
     @property
     def detail(self) -> str:
         return self.shown_path
+
+    def pickled_state(self) -> dict[str, Any]:
+        return {"folder": self.folder}  # a copy may be loaded in another working folder
+
+    def with_state(self, state: dict[str, Any]) -> Self:
+        return replace(self, folder=state["folder"])
 
     def partitions(self, context: StepContext) -> Sequence[Visit]:
         if listed := context.scope.sources.listed.get(self):

@@ -7,10 +7,11 @@ reader that is ahead of its own consumer may be closed before the failure's turn
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.failures import CachedFailure
+from datafun.engine.fluent import KeepsState
 from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.roles import Caching
 from datafun.engine.steps import Block, Cursor
@@ -21,7 +22,7 @@ from datafun.values.origins import Origin
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Cache(Caching):
+class Cache(Caching, KeepsState):
     kind = "CacheDatasetSource"
     store: CacheStore = field(default_factory=CacheStore)
 
@@ -34,6 +35,15 @@ class Cache(Caching):
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return CacheCursor(self.store, context, saved)
+
+    def pickled_state(self) -> dict[str, Any]:
+        filled = self.store.filled
+        return {} if filled is None else filled.as_builtins()
+
+    def with_state(self, state: dict[str, Any]) -> Self:
+        if not state:
+            return self
+        return replace(self, store=CacheStore(Kept.from_builtins(state)))
 
     @property
     def failures_reported(self) -> int:

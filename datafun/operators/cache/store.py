@@ -4,7 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import RLock
-from typing import Any
+from typing import Any, Self
 
 from datafun.engine.cancellation import context_with
 from datafun.engine.context import Scope, StepContext
@@ -30,6 +30,23 @@ class Kept:
     #: By the number of elements before them: failures that no run has reported, and their steps.
     unreported: dict[int, list[tuple[Step, CachedFailure]]] = field(default_factory=dict)
     is_complete: bool = False
+
+    def as_builtins(self) -> dict[str, Any]:
+        """Describe a complete cache for a dataset's pickle. Line 0 stands for an unknown one."""
+        origins = []
+        for stretch in self.origins.stretches():
+            # To number the lines of a byte range, all of the file before it would have to be read.
+            if stretch.lines is None or stretch.lines_before:
+                origins.append((stretch.path, [0] * (stretch.end - stretch.begin)))
+            else:
+                origins.append((stretch.path, list(stretch.lines)))
+        shards = sorted(self.partition_shards)
+        return {"elements": self.elements, "origins": origins, "partition_shards": shards}
+
+    @classmethod
+    def from_builtins(cls, stored: dict[str, Any]) -> Self:
+        origins = Trail((path, line, None) for path, lines in stored["origins"] for line in lines)
+        return cls(stored["elements"], origins, set(stored["partition_shards"]), is_complete=True)
 
 
 class Fill:

@@ -1,8 +1,9 @@
-"""`group_by` and what can follow it, and the reports on a whole dataset that are made of those."""
+"""`Grouped`: what `Dataset.group_by` gives, and the methods that make a dataset of it."""
 
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from datafun.calls import Recorded, recorded
 from datafun.engine.fluent import Fluent, T
 from datafun.operators.group_by import GroupBy
 from datafun.operators.group_by_measures import Folded, Measure, Named
@@ -20,7 +21,7 @@ S = TypeVar("S")
 U = TypeVar("U")
 
 
-class Grouped(Generic[T]):
+class Grouped(Recorded, Generic[T]):
     """The groups that `Dataset.group_by` makes.
 
     Call `agg`, `aggregate`, `map_groups` or `pivot` to get a dataset. In each, the groups come in
@@ -35,11 +36,26 @@ class Grouped(Generic[T]):
     def __init__(
         self, dataset: Fluent[T], key: Callable[[Any], Any], memory: int, name: str
     ) -> None:
-        self._dataset, self._key, self._memory, self._name = dataset, key, memory, name
+        self._dataset = dataset
+        self._key = key
+        self._memory = memory
+        self._name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._pickled_as("groups")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Groups from a pickle get their attributes on first use."""
+            if name in ("_dataset", "_key", "_memory", "_name") and self._calls:
+                return getattr(self._calls[-1].result(), name)
+            raise AttributeError(f"'Grouped' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return f"<{self._dataset!r} grouped by {function_text(self._key)}: call agg or aggregate>"
 
+    @recorded()
     def agg(self, /, **results: str | tuple[Key[T], Measure]) -> "Dataset[dict[str, Any]]":
         """Compute counts, sums and other measures for each group.
 
@@ -65,6 +81,7 @@ class Grouped(Generic[T]):
         measures = Named.checked(self._key, results)
         return self._dataset._then(GroupBy(measures=measures, memory=self._memory, name=self._name))
 
+    @recorded()
     def aggregate(
         self,
         init: Callable[[], S],
@@ -104,6 +121,7 @@ class Grouped(Generic[T]):
         node = GroupBy(measures=measures, memory=self._memory, name=name or self._name)
         return self._dataset._then(node)
 
+    @recorded()
     def map_groups(
         self,
         f: "Callable[[Any, Dataset[T]], Iterable[U]]",
@@ -139,6 +157,7 @@ class Grouped(Generic[T]):
         )
         return self._dataset._then(node)
 
+    @recorded()
     def pivot(
         self, column: Key[T], value: Key[T], measure: Measure = "sum", name: str = "pivot"
     ) -> "Dataset[Record]":
