@@ -16,11 +16,6 @@ _HEADINGS = (
     *("field", "types", "shape", "count", "missing", "distinct"),
     *("min", "max", "mean", "histogram", "most common", "notes"),
 )
-#: For what a description that release 1.0 pickled does not have.
-_NOT_KNOWN: dict[str, Any] = {
-    **dict.fromkeys(("distinct", "numbers_as_text", "lengths")),
-    **dict.fromkeys(("histogram", "shapes", "dtypes", "notes"), ()),
-}
 
 
 class Description(Tabular, dict[Any, dict[str, Any]]):
@@ -35,7 +30,7 @@ class Description(Tabular, dict[Any, dict[str, Any]]):
             self[name]["notes"] += node.notes
 
     def _table(self) -> Table:
-        rows = [_row(name, _NOT_KNOWN | field) for name, field in self.items()]
+        rows = [_row(name, field) for name, field in self.items()]
         return Table(_HEADINGS, rows).without_empty_columns()
 
 

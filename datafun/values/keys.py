@@ -48,9 +48,6 @@ class Fields:
         self.get = itemgetter(*self.names)
         self.__name__ = ", ".join(self.names)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Fields.__init__(self, state["names"])  # release 1.0 stored no `has_paths`
-
     def __call__(self, record: Any) -> Any:
         if not self.has_paths:
             try:
