@@ -1,4 +1,4 @@
-"""The sources whose caches release 1.0 filled. They are frozen."""
+"""The sources whose caches the releases filled. They are frozen."""
 
 import os
 from operator import itemgetter

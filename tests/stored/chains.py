@@ -13,7 +13,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from itertools import islice
 from operator import add, itemgetter
 from pathlib import Path
 from tempfile import mkdtemp
@@ -443,8 +442,6 @@ FROM_INDEX = {
 # fmt: on
 
 CASES = SOURCES | OPERATORS | IN_PROCESSES | FROM_BUCKET | FROM_API | FROM_INDEX
-#: A checkpoint holds its epoch, which seeds the shuffles.
-EPOCHS = {"shuffle of files": 3, "shuffle under repeat": 2, "spilled shuffle": 1}
 
 
 def resume(name, given, state, make=None):
@@ -465,29 +462,6 @@ def resume(name, given, state, make=None):
     }
 
 
-def _checkpoint(name, given, position):
-    with CASES[name](given).open(epoch=EPOCHS.get(name, 0)) as run:
-        taken = list(islice(run, position))
-        if "prefetch" in name:
-            time.sleep(0.05)  # for its thread to get ahead
-        return taken, stored.without_folder(run.state_dict())
-
-
-def _checkpoints(name, given):
-    whole = list(CASES[name](given).open(epoch=EPOCHS.get(name, 0)))
-    count = len(whole)
-    # One past the last is a run that has seen its end.
-    positions = {0, min(1, count), count // 3, count * 5 // 6, count + 1}
-    found = {}
-    for position in sorted(positions):
-        taken, state = _checkpoint(name, given, position)
-        resumed = resume(name, given, state)
-        if taken + resumed["elements"] != whole:
-            print(f"{name}: the release does not resume exactly after {position}")
-        found[position] = state, resumed
-    return found
-
-
 @contextmanager
 def served():
     """Makes the input files, and starts and fills the servers."""
@@ -504,8 +478,3 @@ def served():
         search_url = stack.enter_context(opensearch.opensearch())
         fill_index(search_url)
         yield Given(session, search_url)
-
-
-def record():
-    with served() as given:
-        stored.save("checkpoints", {name: _checkpoints(name, given) for name in CASES})

@@ -1,6 +1,6 @@
-"""The values whose hashes release 1.0 worked out: in a job's store, and in `split`."""
+"""The values whose hashes the releases worked out: in a job's store, and in `split`."""
 
-import shutil
+from array import array
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
@@ -12,10 +12,9 @@ from uuid import UUID
 import numpy
 
 import datafun as dfn
-from datafun.paginate import NextUrl
-from tests.stored import stored
+from datafun.paginate import Cursor, LinkHeader, NextUrl, Offset, Page
+from tests.stored import objects, stored
 
-STORE = stored.FIXTURES / "hashes.db"
 Pair = namedtuple("Pair", "a b")
 
 
@@ -99,6 +98,44 @@ JOBS = {
     "KeyedByFunction": (itemgetter(0), list(enumerate("abc"))),
 }
 
+
+def _later_items():
+    return {
+        "Configs": [make() for name, make in objects.CASES_1_1.items() if "config" in name.lower()],
+        "Paginators": [
+            LinkHeader(carry=["key"]),
+            NextUrl("next", has_more="more", carry=["key"]),
+            Cursor("next", "at", total="total"),
+            Page("p", 0, "pages"),
+            Offset("at", 1),
+        ],
+        "Arrays": [
+            numpy.arange(6, dtype="int8").reshape(2, 3),
+            numpy.arange(6, dtype="float32").reshape(2, 3).T,
+            numpy.array(["a", "bc"]),
+            numpy.zeros((0, 2)),
+            array("h", [1, 2]),
+        ],
+        "Sources": [
+            dfn.load("a.csv", types={"n": int}, skip_footer=1),
+            dfn.load("a.xlsx", sheet=1),
+            dfn.load("gs://data/a.parquet", columns=["n"]),
+            dfn.load("sql", url="a.db", query="select 1"),
+            dfn.load("rest", "http://127.0.0.1:9", paginate=Page()),
+        ],
+        "Chains": [
+            dfn.load([1, 2]),
+            dfn.load("a.jsonl").map(abs),
+            dfn.load("a.jsonl").select("n").sort("n").limit(3),
+        ],
+    }
+
+
+def jobs_of(release):
+    later = {} if release == "1.0" else _later_items()
+    return JOBS | {name: ("id", numbered(values)) for name, values in later.items()}
+
+
 HUNDREDTHS = {f"p{n}": 0.01 for n in range(100)}
 UNEVEN = {"train": 0.7, "test": 0.2, "dev": 0.1}
 SPLITS = {
@@ -110,11 +147,11 @@ SPLITS = {
 }
 
 
-def run_job(name, store):
+def run_job(name, store, release):
     def process(self, item):
         yield from ()
 
-    key, items = JOBS[name]
+    key, items = jobs_of(release)[name]
     job = type(name, (dfn.Job,), {"key": key, "version": 2, "process": process})
     return job(store).run(items)
 
@@ -126,7 +163,8 @@ def parts(name):
 
 
 def record():
-    for name, (_, items) in JOBS.items():
-        assert run_job(name, "runs.db").processed == len(items), name
-    shutil.copy("runs.db", STORE)
+    release = stored.recording()
+    for name, (_, items) in jobs_of(release).items():
+        assert run_job(name, "runs.db", release).processed == len(items), name
+    stored.keep("runs.db", "hashes.db")
     stored.save("splits", {name: parts(name) for name in SPLITS})

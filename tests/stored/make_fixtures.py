@@ -21,11 +21,8 @@ from tests.stored.stored import RELEASES, files_in, folder
 
 ROOT = Path(__file__).parent.parent.parent
 #: Modules beside this one. Each holds its cases, and a `record` that stores them.
-_IN_EACH = ["inputs", "objects", "datasets"]
-AREAS = {
-    "1.0": [*_IN_EACH, "chains", "begun", "training", "writes", "caches", "hashes"],
-    "1.1": [*_IN_EACH, "cache_keys"],
-}
+_BOTH = ["inputs", "objects", "datasets", "checkpoints", "training", "writes", "caches", "hashes"]
+AREAS = {"1.0": [*_BOTH, "begun"], "1.1": [*_BOTH, "cache_keys", "programs"]}
 
 
 def unpack(release, into):

@@ -1,61 +1,58 @@
-"""From a checkpoint of release 1.0, a run gives what that release gave."""
-
-import os
+"""From a release's checkpoint, a run gives what that release gave."""
 
 import pytest
 
-from tests.stored import chains, inputs, stored
-from tests.stored.chains import Given
+from tests.stored import chains, checkpoints, stored
+from tests.stored.datasets import GROUPS_1_1
 
-pytestmark = pytest.mark.usefixtures("among_inputs")
 #: Here 1.0 gave an output that it had restored the line of an earlier element.
-WRONG_LINES = {"threads after threads"}
+WRONG_LINES = {("1.0", "threads after threads")}
 
 
-def check(name, given):
-    for position, (state, then) in stored.load("checkpoints", name).items():
-        now = chains.resume(name, given, state)
+def cases(group):
+    pairs = [(release, name) for release, names in checkpoints.CASES.items() for name in names]
+    return pytest.mark.parametrize(
+        ("release", "name"), [pair for pair in pairs if pair[1] in GROUPS_1_1[group]]
+    )
+
+
+def check(release, name, given):
+    for position, (state, then) in stored.load("checkpoints", name, release).items():
+        now = chains.resume(name, given, state, checkpoints.CASES[release][name])
         where = f"from the checkpoint after {position} elements"
         for aspect in "elements", "failures", "errors", "skipped":
             assert now[aspect] == then[aspect], f"{aspect} {where}"
-        if name in WRONG_LINES:
+        if (release, name) in WRONG_LINES:
             continue
         for line, known in zip(now["lines"], then["lines"], strict=True):
             assert known in (None, line), f"a failure's line {where}"
 
 
-@pytest.mark.parametrize("name", chains.SOURCES)
-def test_a_source_resumes(name):
-    check(name, Given())
+@cases("local")
+def test_a_local_chain_resumes(release, name, local):
+    check(release, name, local)
 
 
-@pytest.mark.parametrize("name", chains.OPERATORS)
-def test_an_operator_resumes(name):
-    check(name, Given())
-
-
+@pytest.mark.slow
 @pytest.mark.xdist_group("stored checkpoints in processes")
-@pytest.mark.parametrize("name", chains.IN_PROCESSES)
-def test_work_in_processes_resumes(name, monkeypatch):
-    # A pool is used again only in the same folder and environment.
-    monkeypatch.setenv("HOME", os.getcwd())
-    monkeypatch.delenv("PYTEST_CURRENT_TEST")
-    check(name, Given())
+@cases("processes")
+def test_work_in_processes_resumes(release, name, local, with_one_pool):
+    check(release, name, local)
 
 
-@pytest.mark.parametrize("name", chains.FROM_BUCKET)
-def test_a_bucket_resumes(name, bucket):
-    inputs.fill_bucket(bucket)
-    check(name, Given())
+@pytest.mark.slow
+@cases("bucket")
+def test_a_bucket_resumes(release, name, with_bucket):
+    check(release, name, with_bucket)
 
 
-@pytest.mark.parametrize("name", chains.FROM_API)
-def test_an_api_resumes(name, serve):
-    with inputs.session_to(serve(inputs.answer)) as session:
-        check(name, Given(session=session))
+@pytest.mark.slow
+@cases("api")
+def test_an_api_resumes(release, name, with_api):
+    check(release, name, with_api)
 
 
-@pytest.mark.parametrize("name", chains.FROM_INDEX)
-def test_an_index_resumes(name, search_url):
-    chains.fill_index(search_url)
-    check(name, Given(search_url=search_url))
+@pytest.mark.slow
+@cases("index")
+def test_an_index_resumes(release, name, with_index):
+    check(release, name, with_index)

@@ -1,4 +1,4 @@
-"""A write that release 1.0 began is finished."""
+"""A write that a release began is finished."""
 
 from collections import namedtuple
 
@@ -8,9 +8,10 @@ import datafun as dfn
 from tests.stored import stored, writes
 
 
+@pytest.mark.parametrize("release", stored.RELEASES)
 @pytest.mark.parametrize("name", writes.CASES)
-def test_a_write_goes_on_where_it_stood(name):
-    write, then = writes.CASES[name], stored.load("writes", name)
+def test_a_write_goes_on_where_it_stood(name, release):
+    write, then = writes.CASES[name], stored.load("writes", name, release)
     writes.restore(then["files"])
     seen = []
     written = write.run(seen.append)

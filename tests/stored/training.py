@@ -6,6 +6,7 @@ from copy import deepcopy
 from itertools import islice
 
 import datafun as dfn
+from tests.integrations.loaders import as_rank
 from tests.stored import inputs, stored
 from tests.stored.chains import four, numbers
 
@@ -28,11 +29,19 @@ CASES = {
 #: Each case with each number of workers. A loader's worker may not start processes.
 LOADERS = [(name, 0) for name in CASES] + [(name, 2) for name in CASES if name != "parallel"]
 
+#: Since release 1.1: a case, a number of workers, a rank of three and `even`.
+RANKS = [
+    (name, workers, rank, even)
+    for name, workers in [("shuffle", 0), ("shuffle", 2), ("list", 0), ("repeat", 2)]
+    for rank in (0, 2)
+    for even in (None, "pad", "drop")
+]
 
-def loader(name, workers, epoch=0):
+
+def loader(name, workers, epoch=0, **options):
     from torchdata.stateful_dataloader import StatefulDataLoader
 
-    dataset = CASES[name]().to_torch()
+    dataset = CASES[name]().to_torch(**options)
     dataset.set_epoch(epoch)
     return StatefulDataLoader(dataset, batch_size=2, collate_fn=list, num_workers=workers)
 
@@ -43,8 +52,8 @@ def resume_dataset(name, state):
     return list(dataset)
 
 
-def resume_loader(name, workers, state):
-    batches = loader(name, workers)
+def resume_loader(name, workers, state, **options):
+    batches = loader(name, workers, **options)
     batches.load_state_dict(deepcopy(state))
     return list(batches)
 
@@ -61,13 +70,13 @@ def _dataset_states(name):
     return [(state, resume_dataset(name, state)) for state in states]
 
 
-def _loader_state(name, workers):
-    batches = loader(name, workers, epoch=1)
+def _loader_state(name, workers, taken=3, **options):
+    batches = loader(name, workers, epoch=1, **options)
     running = iter(batches)
-    list(islice(running, 3))
+    list(islice(running, taken))
     state = deepcopy(batches.state_dict())
     uninterrupted = list(running)
-    rest = resume_loader(name, workers, state)
+    rest = resume_loader(name, workers, state, **options)
     assert rest == uninterrupted, name
     return state, rest
 
@@ -80,4 +89,7 @@ def record():
             states[name, workers] = _loader_state(name, workers)
         for name in CASES:
             states[name] = _dataset_states(name)
+        for name, workers, rank, even in RANKS if stored.recording() != "1.0" else ():
+            with as_rank(rank, 3):
+                states[name, workers, rank, even] = _loader_state(name, workers, 1, even=even)
     stored.save("training", states)

@@ -1,4 +1,4 @@
-"""The writes that release 1.0 left unfinished. They are frozen."""
+"""The writes that the releases left unfinished. They are frozen."""
 
 import os
 import pickle
