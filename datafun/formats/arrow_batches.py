@@ -1,11 +1,12 @@
 """Reading Arrow's record batches: completing them, sizing them, and making records of them."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NamedTuple, cast
 
 from datafun.errors import DataError
-from datafun.formats.arrow_periods import PERIOD, restore_periods
 
 #: How much of a record batch becomes dicts at a time.
 _SLICE_BYTES, _SLICE_ROWS = 1024**2, 4096
@@ -137,3 +138,40 @@ def to_records(
     if PERIOD in types:
         restore_periods(records, rows.schema, place, remedy)
     return records
+
+
+PERIOD = "pandas.period"
+
+
+def _frequency(field: Any) -> str | None:
+    from pyarrow import types
+
+    kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+    if getattr(kind, "extension_name", None) == PERIOD:
+        return str(kind.freq)
+    # Until pandas has registered the type, it is in the field's metadata.
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") == PERIOD.encode():
+        return str(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
+    return None
+
+
+def has_periods(schema: Any) -> bool:
+    return any(map(_frequency, schema))
+
+
+def restore_periods(records: list[dict[str, Any]], schema: Any, place: str, remedy: str) -> None:
+    for field in schema:
+        frequency = _frequency(field)
+        if frequency is None:
+            continue
+        try:
+            period = import_module("pandas").Period
+            for record in records:
+                if record[field.name] is not None:
+                    record[field.name] = period(ordinal=record[field.name], freq=frequency)
+        except (ImportError, ValueError) as error:
+            raise DataError(
+                f"{place}: column {field.name!r} holds periods of {frequency!r}, which need a "
+                f"pandas that knows them ({error}). {remedy}"
+            ) from None

@@ -9,11 +9,11 @@ from datafun.errors import DataError
 from datafun.formats.arrow_batches import (
     RangeIndex,
     field_names,
+    has_periods,
     largest_value,
     leaves,
     rows_that_fit,
 )
-from datafun.formats.arrow_periods import has_periods
 from datafun.storage.base import BLOCK
 
 #: A column chunk of this size holds no value that is worth looking for.

@@ -1,18 +1,19 @@
 """Values to lines of JSON: by msgspec where that loses nothing, else by `json`."""
 
+import gc
 import json
 import re
 from collections.abc import Callable, Mapping, Set
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from math import isfinite
 from typing import Any
 from uuid import UUID
 
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
-from datafun.formats.json.doubtful import doubtful_values
 from datafun.values.arrays import has_labels, is_numpy_time, unpacked
 from datafun.values.nan import is_missing
 from datafun.values.plain_json import ATOMS, all_plain
@@ -131,3 +132,36 @@ class JSONWriter(Writer[RecordWriteOptions]):
                 "which is as near as JSON comes. Convert such values first to avoid this warning."
             )
         return written
+
+
+#: With fewer, the work for each field outweighs the gain.
+_FEWEST_RECORDS = 16
+
+
+def doubtful_values(elements: list[Any]) -> list[Any]:
+    """Those of the fields that may hold anything else, or else the elements themselves."""
+    if len(elements) < _FEWEST_RECORDS or set(map(type, elements)) != {dict}:
+        return elements
+    width, values = len(elements[0]), gc.get_referents(*elements)
+    # A dict shows the collector its keys too, if it has ever had one that is not text.
+    if not width or len(values) != sum(map(len, elements)):
+        return elements
+    doubtful = []
+    for at in range(width):
+        column = values[at::width]  # a mixture of fields, if the records are not alike
+        if not _is_text_or_finite(column):
+            doubtful += column
+    return doubtful
+
+
+def _is_text_or_finite(column: list[Any]) -> bool:
+    try:
+        if type(column[0]) is str:
+            "".join(column)
+            return True
+        if type(column[0]) in (int, float, bool):
+            total = sum(column)
+            return type(total) in (int, float) and isfinite(total)
+    except Exception:  # they are of several kinds, and an object's own addition may raise anything
+        return False
+    return False
