@@ -2,11 +2,11 @@
 
 import gc
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from datafun.engine.partitions import Decode, Reject
+from datafun.engine.partitions import Reject
 from datafun.engine.steps import Block
 from datafun.formats.content import raw_text, undecodable
 from datafun.values.codegen import define
@@ -17,12 +17,13 @@ MAX_DEPTH = 512
 TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep, which is the limit. Flatten it."
 
 
-def _too_deep(text: bytes, value: Any) -> bool:
+def _is_too_deep(text: bytes, value: Any) -> bool:
     if text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
         return False
     level = [value]
     for _ in range(MAX_DEPTH):
-        if not (level := gc.get_referents(*level)):  # every child, at C speed
+        level = gc.get_referents(*level)  # every child, at C speed
+        if not level:
             return False
     return any(isinstance(each, list | dict) for each in level)
 
@@ -31,12 +32,14 @@ class JSONDecoder:
     """Decodes a batch of JSON texts, keeping only `columns` if they are given."""
 
     def __init__(self, columns: Sequence[str] | None, encoding: str) -> None:
-        self._columns, self._encoding = tuple(columns or ()), encoding
+        self._columns = tuple(columns or ())
+        self._encoding = encoding
 
     def __call__(self, texts: Iterator[bytes], reject: Reject) -> Block:
-        return _fast_loop(self._columns)(texts, reject, self._carefully)  # type: ignore[call-arg]
+        return _msgspec_loop(self._columns)(texts, reject, self._decode_by_json)
 
-    def _carefully(self, text: bytes, reject: Reject) -> Block:
+    def _decode_by_json(self, text: bytes, reject: Reject) -> Block:
+        """Yields the value of a text that msgspec refused, or rejects it. A blank is skipped."""
         try:
             decoded = text.decode("utf-8-sig")
             if not decoded.strip():
@@ -47,9 +50,10 @@ class JSONDecoder:
         except RecursionError:
             problem = TOO_DEEP
         except ValueError as error:
-            problem = undecodable(self._encoding) if b"\0" in text[:2] else malformed(error)
+            looks_like_utf16 = b"\0" in text[:2]
+            problem = undecodable(self._encoding) if looks_like_utf16 else _syntax_problem(error)
         else:
-            if _too_deep(text, value):
+            if _is_too_deep(text, value):
                 problem = TOO_DEEP
             elif self._columns and not isinstance(value, dict):
                 problem = (
@@ -63,7 +67,7 @@ class JSONDecoder:
 
 
 def decode_json(data: bytes) -> Any:
-    """One whole document, such as a server's answer."""
+    """Decodes one whole document, such as a server's answer."""
     from msgspec.json import decode
 
     try:
@@ -75,8 +79,9 @@ def decode_json(data: bytes) -> Any:
 def fields_among(texts: Iterable[bytes], wanted: set[str]) -> set[str] | None:
     """The wanted fields that some object has, or `None` if no text is an object."""
     found: set[str] | None = None
+    # Once an object has been seen, only a text with one of these can hold a missing field.
     spellings: list[bytes] = []
-    whole = b"".join(texts)
+    all_texts = b"".join(texts)
     for text in texts:
         if found is not None and not any(map(text.__contains__, spellings)):
             continue
@@ -84,25 +89,26 @@ def fields_among(texts: Iterable[bytes], wanted: set[str]) -> set[str] | None:
             value = decode_json(text)
         except (ValueError, RecursionError):  # reported when its turn comes
             continue
-        if isinstance(value, dict):
-            is_first = found is None
-            found = (found or set()) | {name for name in wanted if _has(value, name)}
-            if found == wanted:
-                break
-            # A name is there as it is, or with an escape in it.
-            outer = outer_names(wanted - found)
-            spellings = [b"\\", *(name.encode(errors="replace") for name in outer)]
-            if is_first and not any(map(whole.__contains__, spellings)):
-                break
+        if not isinstance(value, dict):
+            continue
+        is_first = found is None
+        found = (found or set()) | {name for name in wanted if _has_field(value, name)}
+        if found == wanted:
+            break
+        # A name is there as it is, or with an escape in it.
+        missing = outer_names(wanted - found)
+        spellings = [b"\\", *(name.encode(errors="replace") for name in missing)]
+        if is_first and not any(map(all_texts.__contains__, spellings)):
+            break
     return found
 
 
-def _has(record: dict[str, Any], name: str) -> bool:
+def _has_field(record: dict[str, Any], name: str) -> bool:
     found = find(record, name)
     return bool(found and found.is_reached)
 
 
-def malformed(error: ValueError) -> str:
+def _syntax_problem(error: ValueError) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return f"not valid JSON: {error}"
     column = min(error.pos, len(error.doc.rstrip())) + 1
@@ -113,10 +119,11 @@ def malformed(error: ValueError) -> str:
 
 
 @lru_cache(maxsize=64)
-def _fast_loop(columns: tuple[str, ...]) -> Decode:
+def _msgspec_loop(columns: tuple[str, ...]) -> Callable[..., Block]:
+    """Generates the loop over a batch's texts. A text that msgspec refuses goes to `fallback`."""
     import msgspec
 
-    values: dict[str, Any] = {"too_deep": _too_deep, "decode": msgspec.json.Decoder().decode}
+    values: dict[str, Any] = {"too_deep": _is_too_deep, "decode": msgspec.json.Decoder().decode}
     pick = []
     if any(map(is_path, columns)):
         values["pick"] = partial(picked, columns)
@@ -142,6 +149,6 @@ def _fast_loop(columns: tuple[str, ...]) -> Decode:
         f"        if len(text) <= {2 * MAX_DEPTH} or not too_deep(text, x):",
         "            yield x",
         "            continue",
-        "    yield from carefully(text, reject)",
+        "    yield from fallback(text, reject)",
     ]
-    return define("texts, reject, carefully", body, values)
+    return define("texts, reject, fallback", body, values)

@@ -15,7 +15,7 @@ from datafun.formats.base import DecodingOptions, Extensions, Part, Reader
 from datafun.formats.content import Content
 from datafun.formats.json.decoder import JSONDecoder, fields_among
 from datafun.formats.json.encoder import JSONWriter
-from datafun.formats.json.scanner import Scanner
+from datafun.formats.json.scanner import JSONScanner
 from datafun.formats.lines import refuse, too_long
 from datafun.storage.base import BLOCK
 from datafun.values.keys import field_path
@@ -48,6 +48,8 @@ class JSONOptions(DecodingOptions):
 
 
 class JSONReader(Reader[JSONOptions]):
+    """A batch starts at the byte offset and the line of its first value."""
+
     options_class = JSONOptions
     fills_columns = True
 
@@ -58,111 +60,131 @@ class JSONReader(Reader[JSONOptions]):
         self._decode = JSONDecoder(self.options.columns, self.options.encoding)
 
     def settings(self) -> dict[str, Any]:
-        return {
+        settings: dict[str, Any] = {
             "encoding": self.options.encoding,
             "include_path": self.options.include_path,
             "columns": self.options.columns,
             "items": self.options.items,
-            **({"multiple": True} if self.options.multiple else {}),
         }
+        if self.options.multiple:
+            settings["multiple"] = True
+        return settings
 
     def columns_in(self, batch: RawBatch, wanted: set[str]) -> set[str] | None:
         return fields_among(batch.items, wanted)
 
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        options, path = self.options, part.file.path
+        options = self.options
+        path = part.file.path
+        offset, line = start or (0, 1)
         content = Content(part, options.encoding)
-        with closing(content.pieces(start[0] if start else 0)) as pieces:
+        with closing(content.pieces(offset)) as pieces:
             if options.items is None and not options.multiple:
-                yield self._whole(pieces, path)
+                yield self._whole_file(pieces, path)
                 return
-            scanner = Scanner(
-                pieces, path, options.encoding, options.max_record_bytes, start or (0, 1)
-            )
+            limit = options.max_record_bytes
+            scanner = JSONScanner(pieces, path, options.encoding, limit, (offset, line))
             if options.items is None:
                 yield from self._values(scanner, content, path)
                 return
-            is_inside = bool(start)
+            is_in_array = bool(start)
             while scanner.peek():
-                if is_inside or self._enter_array(scanner):
+                if is_in_array or self._enter_array(scanner):
                     yield from self._values(scanner, content, path)
-                self._leave(scanner)
-                is_inside = False
+                self._leave_document(scanner)
+                is_in_array = False
 
-    def _values(self, scanner: Scanner, content: Content, path: str) -> RawBatches:
-        """The rest of an array's elements or, without `items=`, of the file's values."""
-        in_array = self.options.items is not None
-        more = in_array or bool(scanner.peek())
-        while more:
+    def _values(self, scanner: JSONScanner, content: Content, path: str) -> RawBatches:
+        """Yields the rest of an array's elements or, without `items=`, of the file's values."""
+        is_in_array = self.options.items is not None
+        has_more = is_in_array or bool(scanner.peek())
+        while has_more:
             scanner.peek()
-            place, texts, lines = (scanner.offset, scanner.line), [], []
+            offset = scanner.offset
+            start = offset, scanner.line
+            texts = []
+            lines = []
             fault = None
             try:
-                while more and scanner.offset - place[0] < BLOCK:
+                while has_more and scanner.offset - offset < BLOCK:
                     scanner.peek()
                     lines.append(scanner.line)
                     texts.append(scanner.value())
-                    more = scanner.take(",]") == "," if in_array else bool(scanner.peek())
+                    has_more = scanner.take(",]") == "," if is_in_array else bool(scanner.peek())
             except DataError as error:  # raised after the elements before it
                 fault = error
-            yield RawBatch(texts, place, self._decode, path, lines, fraction=content.fraction)
+            yield RawBatch(texts, start, self._decode, path, lines, fraction=content.fraction)
             if fault:
                 raise fault
 
-    def _whole(self, pieces: Iterator[bytes], path: str) -> RawBatch:
-        held, size, limit = [], 0, self.options.max_record_bytes
+    def _whole_file(self, pieces: Iterator[bytes], path: str) -> RawBatch:
+        limit = self.options.max_record_bytes
+        held = []
+        size = 0
         for piece in pieces:
             held.append(piece)
+            size += len(piece)
             if len(held) == 2:
                 _locate_fault(b"".join(held), path)  # before a large JSON Lines file is read whole
-            if (size := size + len(piece)) > limit:
+            if size > limit:
                 problem = f"{too_long(limit)} To stream an array's elements, give items=."
                 return RawBatch([held[0][:1000]], None, partial(refuse, problem), path, [1])
         lines = [1]
-        return RawBatch(
-            [b"".join(held)], None, partial(self._decode_whole, path, lines), path, lines
-        )
+        decode = partial(self._decode_whole_file, path, lines)
+        return RawBatch([b"".join(held)], None, decode, path, lines)
 
-    def _decode_whole(
+    def _decode_whole_file(
         self, path: str, lines: list[int], texts: Iterator[bytes], reject: Reject
     ) -> Block:
+        """If the document is bad, the batch's `lines` are set to the line of its fault."""
+
         def reject_at_fault(problem: str, raw: str) -> None:
             lines[0] = _locate_fault(raw.encode(errors="surrogateescape"), path)
             reject(problem, raw)
 
         return self._decode(texts, reject_at_fault)
 
-    def _enter_array(self, scanner: Scanner) -> bool:
-        """Move to the array's first element, if it has one."""
-        asked = f"items={self.options.items!r}"
+    def _enter_array(self, scanner: JSONScanner) -> bool:
+        """Moves into the array that `items=` names, and returns whether it has an element."""
         for name in self._names:
-            if scanner.peek() != "{":
-                scanner.skip()
-                raise scanner.error(
-                    f"{asked} looks for {name!r} in a value that is no object. "
-                    'For an array at the top level, give items=".".'
-                )
-            scanner.take("{")
-            passed = []
-            while scanner.peek() == "}" or (key := scanner.key()) != name:
-                if scanner.peek() != "}":
-                    passed.append(key)
-                    scanner.skip()
-                if scanner.take(",}") == "}":
-                    raise scanner.error(
-                        f"{asked} finds no field {name!r}. The fields are: {listing(passed)}."
-                    )
+            self._enter_field(scanner, name)
         if scanner.peek() != "[":
-            line = scanner.error(f"{asked} is not an array. Name the field that holds one.")
+            not_an_array = scanner.error(
+                f"items={self.options.items!r} is not an array. Name the field that holds one."
+            )
             scanner.skip()
             if not self._names and not self.options.multiple and scanner.peek():
                 raise scanner.error(_IS_JSON_LINES)
-            raise line
+            raise not_an_array
         scanner.take("[")
-        return scanner.peek() != "]" or not scanner.take("]")
+        if scanner.peek() == "]":
+            scanner.take("]")
+            return False
+        return True
 
-    def _leave(self, scanner: Scanner) -> None:
-        """Check the rest, so that a truncated file or a second document is not missed."""
+    def _enter_field(self, scanner: JSONScanner, name: str) -> None:
+        """Moves from the start of an object to the value of its field of this name."""
+        asked = f"items={self.options.items!r}"
+        if scanner.peek() != "{":
+            scanner.skip()
+            raise scanner.error(
+                f"{asked} looks for {name!r} in a value that is no object. "
+                'For an array at the top level, give items=".".'
+            )
+        scanner.take("{")
+        others = []
+        while scanner.peek() != "}":
+            key = scanner.key()
+            if key == name:
+                return
+            others.append(key)
+            scanner.skip()
+            if scanner.take(",}") == "}":
+                break
+        raise scanner.error(f"{asked} finds no field {name!r}. The fields are: {listing(others)}.")
+
+    def _leave_document(self, scanner: JSONScanner) -> None:
+        """Checks what follows the array, so that no truncation or second document is missed."""
         for name in reversed(self._names):
             while scanner.take(",}") == ",":
                 if scanner.key() == name:
@@ -176,22 +198,27 @@ class JSONReader(Reader[JSONOptions]):
 
 
 def _locate_fault(data: bytes, path: str) -> int:
-    """The line at which a document goes wrong. If it is JSON Lines, that is raised."""
+    """Returns the line at which a document goes wrong, but raises if it is JSON Lines."""
     try:
         with suppress(RecursionError):
             json.loads(data.decode("utf-8-sig"), parse_int=len)
     except UnicodeDecodeError as error:
-        return len((data[: error.start] + b".").splitlines())
+        return _line_after(data[: error.start])
     except json.JSONDecodeError as error:
-        line = len((error.doc[: error.pos].encode() + b".").splitlines())
+        line = _line_after(error.doc[: error.pos].encode())
         if error.msg == "Extra data" and error.doc[error.pos] not in ",]}":
             raise DataError(f"{path}, line {line}: {_IS_JSON_LINES}") from None
         return line
     return 1
 
 
+def _line_after(data: bytes) -> int:
+    """The number of the line on which the byte after `data` stands."""
+    return len((data + b".").splitlines())
+
+
 class JSONArrayWriter(JSONWriter):
-    """An array with an element on each line, which `items="."` reads back."""
+    """Writes an array with an element on each line, which `items="."` reads back."""
 
     _begun = False
 

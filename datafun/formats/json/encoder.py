@@ -20,13 +20,17 @@ from datafun.values.plain_json import ATOMS, all_plain
 from datafun.values.records import as_record
 from datafun.values.reprs import shorten
 
+#: The types that msgspec writes just as `_plain` and `json` do.
 _WRITTEN_ALIKE = ATOMS | {date, Decimal}
+#: With fewer records, checking a field at a time is no faster than checking a value at a time.
+_FEWEST_RECORDS = 16
 _NULL = re.compile(b"null")
 # A float64 whose exponent is all ones, as MessagePack writes it.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
 def _array_items(value: Any) -> Any:
+    """Unpacks an array, a Series or a scalar of NumPy's into Python's values."""
     if is_numpy_time(value) and not has_labels(value):
         if value.ndim:
             return list(value)
@@ -41,36 +45,42 @@ def _array_items(value: Any) -> Any:
 
 
 class JSONWriter(Writer[RecordWriteOptions]):
+    """The base of whatever writes JSON. It refuses what JSON cannot hold, and warns of changes."""
+
     options_class = RecordWriteOptions
 
     def __init__(self, options: RecordWriteOptions, emit: Callable[[bytes], None]) -> None:
         import msgspec
 
         super().__init__(options, emit)
-        self._lines = msgspec.json.Encoder().encode_lines
-        self._packed = msgspec.msgpack.Encoder().encode
-        self._warned = False
+        self._msgspec_lines = msgspec.json.Encoder().encode_lines
+        self._message_pack = msgspec.msgpack.Encoder().encode
+        self._has_warned = False
 
     def encode_lines(self, elements: list[Any]) -> bytes:
         if columns := self.options.columns:
             self.require_records(elements)
             elements = [{name: record.get(name) for name in columns} for record in elements]
         try:
-            data = self._lines(elements)
-            if self._is_exact(data, doubtful_values(elements)):
+            data = self._msgspec_lines(elements)
+            if self._is_exact(data, _values_to_check(elements)):
                 return data
         except (TypeError, ValueError, OverflowError, RecursionError):
             pass
         self.notice_series(elements[0])
         return b"".join(self._carefully(i, element) for i, element in enumerate(elements))
 
-    def _is_exact(self, data: bytes, doubtful: list[Any]) -> bool:
-        if not all_plain(doubtful, _WRITTEN_ALIKE, MAX_DEPTH - 1):
+    def _is_exact(self, data: bytes, values: list[Any]) -> bool:
+        """Whether `data`, which msgspec wrote, holds these values unchanged."""
+        if not all_plain(values, _WRITTEN_ALIKE, MAX_DEPTH - 1):
             return False
         # msgspec writes NaN as null, so only an output with a null can have lost one.
-        return not (doubtful and _NULL.search(data) and _NOT_FINITE.search(self._packed(doubtful)))
+        if not values or not _NULL.search(data):
+            return True
+        return not _NOT_FINITE.search(self._message_pack(values))
 
     def _carefully(self, index: int, element: Any) -> bytes:
+        """Encodes one element with `json`, or raises an error that names it."""
         try:
             plain = self._plain(element, 1)
             text = json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
@@ -82,6 +92,7 @@ class JSONWriter(Writer[RecordWriteOptions]):
         return text.encode(errors="backslashreplace") + b"\n"
 
     def _plain(self, value: Any, depth: int) -> Any:
+        """Converts a value to the types that JSON has."""
         if type(value) in ATOMS:
             return value
         if isinstance(value, Mapping | list | tuple | Set):
@@ -91,12 +102,12 @@ class JSONWriter(Writer[RecordWriteOptions]):
                 items = []
                 for item in value:  # a comprehension would use a second frame at each level
                     items.append(self._plain(item, depth + 1))
-                return items if isinstance(value, list) else self._changed(value, items)
+                return items if isinstance(value, list) else self._warn_of_change(value, items)
             record = {}
             for key, item in value.items():
-                record[key if isinstance(key, str) else self._key(key)] = self._plain(
-                    item, depth + 1
-                )
+                plain_item = self._plain(item, depth + 1)
+                name = key if isinstance(key, str) else self._key_text(key)
+                record[name] = plain_item
             if len(record) < len(value):
                 raise ValueError("two of its keys are the same as text. Rename one.")
             return record
@@ -111,22 +122,23 @@ class JSONWriter(Writer[RecordWriteOptions]):
         if is_missing(value):
             return None
         if isinstance(value, UUID):
-            return self._changed(value, str(value))
+            return self._warn_of_change(value, str(value))
         if isinstance(value, Enum):
-            return self._changed(value, self._plain(value.value, depth))
+            return self._warn_of_change(value, self._plain(value.value, depth))
         if (fields := as_record(value)) is not None:
-            return self._changed(value, self._plain(fields, depth))
+            return self._warn_of_change(value, self._plain(fields, depth))
         raise TypeError(f"JSON has no {type(value).__name__}. Map it to text, a list or a dict.")
 
-    def _key(self, key: Any) -> Any:
+    def _key_text(self, key: Any) -> Any:
         plain = self._plain(key, 1)
         if isinstance(plain, list | dict):
             raise TypeError(f"the key {shorten(key)} is not text. Map it to text.")
-        return self._changed(key, plain if isinstance(plain, str) else json.dumps(plain))
+        return self._warn_of_change(key, plain if isinstance(plain, str) else json.dumps(plain))
 
-    def _changed(self, value: Any, written: Any) -> Any:
-        if not self._warned:
-            self._warned = True
+    def _warn_of_change(self, value: Any, written: Any) -> Any:
+        """Returns `written`, and warns once that it will not read back as `value`."""
+        if not self._has_warned:
+            self._has_warned = True
             warn(
                 f"{self.options.path}: {shorten(value)} will read back as {shorten(written)}, "
                 "which is as near as JSON comes. Convert such values first to avoid this warning."
@@ -134,24 +146,25 @@ class JSONWriter(Writer[RecordWriteOptions]):
         return written
 
 
-#: With fewer, the work for each field outweighs the gain.
-_FEWEST_RECORDS = 16
+def _values_to_check(elements: list[Any]) -> list[Any]:
+    """The values of the fields that may hold more than text or finite numbers.
 
-
-def doubtful_values(elements: list[Any]) -> list[Any]:
-    """Those of the fields that may hold anything else, or else the elements themselves."""
+    Joining or summing a field's values clears them much faster than asking each for its type.
+    Elements that are not all records are returned as they are.
+    """
     if len(elements) < _FEWEST_RECORDS or set(map(type, elements)) != {dict}:
         return elements
-    width, values = len(elements[0]), gc.get_referents(*elements)
+    width = len(elements[0])
+    values = gc.get_referents(*elements)
     # A dict shows the collector its keys too, if it has ever had one that is not text.
     if not width or len(values) != sum(map(len, elements)):
         return elements
-    doubtful = []
+    unchecked = []
     for at in range(width):
         column = values[at::width]  # a mixture of fields, if the records are not alike
         if not _is_text_or_finite(column):
-            doubtful += column
-    return doubtful
+            unchecked += column
+    return unchecked
 
 
 def _is_text_or_finite(column: list[Any]) -> bool:

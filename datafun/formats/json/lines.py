@@ -21,13 +21,19 @@ from datafun.formats.json.encoder import JSONWriter
 from datafun.formats.lines import LineReader
 from datafun.values.field_paths import is_path, outer_names, picked
 
-_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
+_first_value = json.JSONDecoder().raw_decode
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _ARROW_TYPES = {str: "string", int: "int64", float: "double", bool: "bool", NoneType: "null"}
+_CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
 class LinesDecoder(BlockDecoder):
-    """msgspec checks the syntax of what it skips, but not UTF-8, depth or an integer's length."""
+    """Decodes a batch of lines at once, without the fields that no step uses.
+
+    msgspec checks the syntax of what it skips, but not UTF-8, depth or an integer's length. So
+    those are checked here.
+    """
 
     break_even = 0.35
     one_by_one: JSONDecoder
@@ -40,7 +46,10 @@ class LinesDecoder(BlockDecoder):
         if fields is None:  # whole records gain nothing from being decoded together
             return None
         try:
-            rows = _filled(items, fields) if self.columns else list(map(_decoder_of(fields), items))
+            if self.columns:
+                rows = _rows_with_every_column(items, fields)
+            else:
+                rows = list(map(_dict_decoder(fields), items))
             if not self.is_ascii:
                 b"".join(items).decode()
             for line in _near_a_limit(items):
@@ -53,7 +62,7 @@ class LinesDecoder(BlockDecoder):
         return self._decoded(items[index])
 
     def table(self, items: Sequence[bytes]) -> Any:
-        """Not by Arrow's reader, which guesses at times, and rounds integers beside floats."""
+        """Arrow's own JSON reader would guess at times, and round integers beside floats."""
         from msgspec.json import Decoder
 
         try:
@@ -62,19 +71,16 @@ class LinesDecoder(BlockDecoder):
             decode = Decoder().decode
             rows = self.rows(items, None) if self.columns else list(map(decode, items))
             return None if rows is None else _table_of(rows)
-        except (ValueError, TypeError, OverflowError, RecursionError):
+        except _CONVERSION_ERRORS:
             return None
 
     def table_to_write(self, items: Sequence[bytes]) -> Any:
-        """Twice as fast, as msgspec checks the names and the types."""
-        import pyarrow
-        from msgspec.structs import astuple
-
-        with suppress(ValueError, TypeError, OverflowError, RecursionError):
-            if items and not self.columns and _is_flat(first := self._decoded(items[0])) and first:
-                decode, kind = _typed_decoder(tuple(first), tuple(map(type, first.values())))
-                rows = pyarrow.array(list(map(astuple, map(decode, items))), kind)
-                return pyarrow.RecordBatch.from_struct_array(rows)
+        """This is twice as fast as `table`, since msgspec checks the names and the types."""
+        if items and not self.columns:
+            with suppress(*_CONVERSION_ERRORS):
+                first = self._decoded(items[0])
+                if first and _is_flat(first):
+                    return _table_like(first, items)
         return self.table(items)
 
     def _decoded(self, line: bytes) -> Any:
@@ -87,7 +93,7 @@ def _is_flat(record: Any) -> bool:
 
 
 def _table_of(rows: list[Any]) -> Any:
-    """`None` unless all have the same fields in the same order, each with one kind of value."""
+    """A record batch, if all rows have the same fields in the same order, each of one type."""
     import pyarrow
 
     names = list(rows[0])
@@ -98,18 +104,31 @@ def _table_of(rows: list[Any]) -> Any:
     columns = []
     for number in range(len(names)):
         column = values[number :: len(names)]
-        kind, *others = set(map(type, column)) - {NoneType} or {NoneType}
-        if others or kind not in _ARROW_TYPES:
+        kinds = set(map(type, column)) - {NoneType}
+        if len(kinds) > 1:
+            return None
+        kind = next(iter(kinds), NoneType)
+        if kind not in _ARROW_TYPES:
             return None
         columns.append(pyarrow.array(column, pyarrow.type_for_alias(_ARROW_TYPES[kind])))
     return pyarrow.RecordBatch.from_arrays(columns, names)
+
+
+def _table_like(first: dict[str, Any], lines: Sequence[bytes]) -> Any:
+    """A record batch with the fields and types of `first`. Raises if a line does not fit."""
+    import pyarrow
+    from msgspec.structs import astuple
+
+    decode, row_type = _typed_decoder(tuple(first), tuple(map(type, first.values())))
+    rows = list(map(astuple, map(decode, lines)))
+    return pyarrow.RecordBatch.from_struct_array(pyarrow.array(rows, row_type))
 
 
 @lru_cache(maxsize=64)
 def _typed_decoder(
     names: tuple[str, ...], kinds: tuple[type, ...]
 ) -> tuple[Callable[[bytes], Any], Any]:
-    """For records with just these fields, each of its kind or null; and Arrow's type for them."""
+    """A decoder of records with just these fields, each of its type or null; and Arrow's type."""
     import pyarrow
     from msgspec import Meta, defstruct
     from msgspec.json import Decoder
@@ -124,13 +143,13 @@ def _typed_decoder(
 
 
 def _near_a_limit(lines: Sequence[bytes]) -> Iterator[bytes]:
-    """Those that may be nested too deep, or hold more digits than `int` takes."""
+    """Yields the lines that may be nested too deep, or hold more digits than `int` takes."""
     most_digits = sys.get_int_max_str_digits() or sys.maxsize
-    harmless = min(2 * MAX_DEPTH, most_digits)
-    if max(map(len, lines), default=0) <= harmless:
+    harmless_length = min(2 * MAX_DEPTH, most_digits)
+    if max(map(len, lines), default=0) <= harmless_length:
         return
     for line in lines:
-        if len(line) <= harmless:
+        if len(line) <= harmless_length:
             continue
         may_be_deep = line.count(b"[") + line.count(b"{") > MAX_DEPTH
         if may_be_deep or (len(line) > most_digits and _has_digits(line, most_digits)):
@@ -138,41 +157,42 @@ def _near_a_limit(lines: Sequence[bytes]) -> Iterator[bytes]:
 
 
 def _has_digits(line: bytes, in_a_row: int) -> bool:
-    return b"0" * in_a_row in line.translate(_DIGITS_ALIKE)
+    return b"0" * in_a_row in line.translate(_DIGITS_TO_ZERO)
+
+
+def _rows_with_every_column(
+    lines: Sequence[bytes], columns: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    """Each row has the columns in this order, with `None` for one that its line lacks."""
+    from msgspec.structs import asdict
+
+    if any(map(is_path, columns)):
+        decode_outer = _dict_decoder(tuple(sorted(outer_names(columns))))
+        return list(map(partial(picked, columns), map(decode_outer, lines)))
+    if decode := _struct_decoder(columns):
+        return list(map(asdict, map(decode, lines)))
+    all_none = dict.fromkeys(columns)
+    return list(map(all_none.__or__, map(_dict_decoder(columns), lines)))
 
 
 @lru_cache(maxsize=64)
-def _decoder_of(fields: tuple[str, ...]) -> Callable[[bytes], dict[str, Any]]:
+def _dict_decoder(fields: tuple[str, ...]) -> Callable[[bytes], dict[str, Any]]:
+    """A decoder that keeps only these fields of an object."""
     from msgspec.json import Decoder
 
     row = TypedDict("row", dict.fromkeys(fields, Any), total=False)  # type: ignore[misc]
     return Decoder(row).decode  # type: ignore[return-value]
 
 
-def _filled(lines: Sequence[bytes], columns: tuple[str, ...]) -> list[dict[str, Any]]:
-    """With every column, in order."""
-    from msgspec.structs import asdict
-
-    if any(map(is_path, columns)):
-        outer = _decoder_of(tuple(sorted(outer_names(columns))))
-        return list(map(partial(picked, columns), map(outer, lines)))
-    if decode := _struct_decoder_of(columns):
-        return list(map(asdict, map(decode, lines)))
-    return list(map(dict.fromkeys(columns).__or__, map(_decoder_of(columns), lines)))
-
-
 @lru_cache(maxsize=64)
-def _struct_decoder_of(columns: tuple[str, ...]) -> Callable[[bytes], Any] | None:
-    """It is the faster, but the names must do for attributes."""
+def _struct_decoder(columns: tuple[str, ...]) -> Callable[[bytes], Any] | None:
+    """A decoder into structs, which is faster. `None` if a column's name can be no attribute's."""
     from msgspec import defstruct
     from msgspec.json import Decoder
 
     if not all(name.isidentifier() and not name.startswith("__") for name in columns):
         return None
     return Decoder(defstruct("Row", [(name, Any, None) for name in columns], gc=False)).decode
-
-
-_first_value = json.JSONDecoder().raw_decode
 
 
 @dataclass
@@ -203,7 +223,8 @@ class JSONLinesReader(LineReader[JSONLinesOptions]):
         return fields_among(batch.items, wanted)
 
     def split(self, data: bytes) -> tuple[list[Any], Decode]:
-        lines = data.splitlines() if b"\r" in data else BytesIO(data).readlines()  # the faster
+        # `readlines` is faster, but ends a line only at LF.
+        lines = data.splitlines() if b"\r" in data else BytesIO(data).readlines()
         return lines, JSONDecoder(self.options.columns, self.options.encoding)
 
     def block_decoder(self, data: bytes) -> LinesDecoder:
@@ -213,20 +234,29 @@ class JSONLinesReader(LineReader[JSONLinesOptions]):
 
     def check_opening(self, data: bytes, path: str) -> None:
         # Checked apart from `on_error`, which would skip a whole document line by line.
-        text = data.decode("latin-1").strip()
-        try:
-            end, least_lines = _first_value(text)[1], 2
-        except json.JSONDecodeError as error:
-            # A cut first record also runs on into the next, but never into a third.
-            end, least_lines = (len(text) if error.pos == len(text) else 0), 3
-        except (ValueError, RecursionError):
-            return
-        if sum(1 for line in data.strip()[:end].splitlines() if line.strip()) >= least_lines:
+        if _begins_with_a_value_of_several_lines(data):
             raise DataError(
                 f"{path}, line 1: this JSON spreads over several lines, so it is not JSON Lines. "
                 'Read it with dfn.load("json", path=...); add items="." for an array\'s elements, '
                 "or multiple=True for one value after another."
             )
+
+
+def _begins_with_a_value_of_several_lines(data: bytes) -> bool:
+    text = data.decode("latin-1").strip()
+    try:
+        _, end = _first_value(text)
+        fewest_lines = 2
+    except json.JSONDecodeError as error:
+        if error.pos != len(text):
+            return False
+        # A cut first record also runs on into the next, but never into a third.
+        end = len(text)
+        fewest_lines = 3
+    except (ValueError, RecursionError):
+        return False
+    lines = data.strip()[:end].splitlines()
+    return sum(1 for line in lines if line.strip()) >= fewest_lines
 
 
 class JSONLinesWriter(JSONWriter):
