@@ -1,6 +1,6 @@
 """The file around the records: its header, its blocks and their codecs.
 
-Not by fastavro's reader, which cannot seek, takes a file that is cut inside a block's count for
+fastavro's reader is not used: it cannot seek, takes a file that is cut inside a block's count for
 whole, and ignores snappy's checksum.
 """
 
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from datafun.errors import DataError, DatafunError
-from datafun.formats.avro.schemas import library
+from datafun.formats.avro.schemas import fastavro_module
 from datafun.formats.base import Part
 from datafun.formats.content import Content, codecs_of
 from datafun.formats.faults import is_from_storage
@@ -21,7 +21,9 @@ from datafun.values.reprs import describe_error, shorten
 #: text, since blocks are compressed and a piece's records travel in one lot.
 PIECE_BYTES = 1024**2
 BATCH_RECORDS = 1024
-MAGIC, SYNC_BYTES = b"Obj\x01", 16
+MAGIC = b"Obj\x01"
+SYNC_BYTES = 16
+#: The schema of the header's entries.
 METADATA = {"type": "map", "values": "bytes"}
 
 
@@ -74,11 +76,12 @@ _DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 }
 
 
-class Input:
+class ByteStream:
     """A file's content from an offset on. To read past its end is an error."""
 
     def __init__(self, part: Part, offset: int) -> None:
-        self.path, self.offset = part.file.path, offset
+        self.path = part.file.path
+        self.offset = offset
         self._size = None if codecs_of(part.file) else part.file.size
         self.content = Content(part, "utf-8")  # which leaves the bytes as they are
         self._pieces = self.content.pieces(offset)
@@ -88,14 +91,15 @@ class Input:
         self._pieces.close()
 
     def has(self, size: int) -> bool:
+        """Whether so many more bytes can be read."""
         while len(self._held) < size and (piece := next(self._pieces, None)):
             self._held += piece
         return len(self._held) >= size
 
     def read(self, size: int) -> bytes:
         # A damaged length must not draw the rest of the file into memory.
-        is_beyond = self._size and self.offset + size > self._size
-        if size < 0 or is_beyond or not self.has(size):
+        is_past_end = self._size and self.offset + size > self._size
+        if size < 0 or is_past_end or not self.has(size):
             raise DataError(
                 f"{self.path} is truncated or damaged: the Avro data at byte {self.offset:,} "
                 "runs past its end. Get it again."
@@ -106,7 +110,7 @@ class Input:
         return data
 
     def pass_marker(self, marker: bytes, end: int) -> bool:
-        """Move past the next marker, if there is one before `end`."""
+        """Moves past the next marker, and returns whether there was one before `end`."""
         while (found := self._held.find(marker)) < 0:
             self.read(max(len(self._held) - len(marker), 0))
             if self.offset >= end or not self.has(len(self._held) + 1):
@@ -116,8 +120,8 @@ class Input:
 
 
 @contextmanager
-def decoding(path: str, what: str) -> Iterator[None]:
-    """fastavro and the codecs raise errors of every kind about damaged data."""
+def reporting_damage(path: str, what: str) -> Iterator[None]:
+    """Makes a `DataError` of the many kinds of error that fastavro and the codecs raise."""
     try:
         yield
     except Exception as error:
@@ -129,26 +133,28 @@ def decoding(path: str, what: str) -> Iterator[None]:
         ) from None
 
 
-class Header(NamedTuple):
+class ContainerHeader(NamedTuple):
     schema: bytes
     decompress: Callable[[bytes], bytes]
-    #: Ends the header and each block.
+    #: The marker that ends the header and each block.
     sync: bytes
     end: int
 
 
-def read_header(source: Input) -> Header:
+def read_header(source: ByteStream) -> ContainerHeader:
     if not source.has(len(MAGIC)) or source.read(len(MAGIC)) != MAGIC:
         raise DataError(
             f"{source.path} does not begin as an Avro container file does. Check its format; "
             "bare Avro messages, as in a Kafka topic, have no schema and must be exported first."
         )
-    with decoding(source.path, "the header"):
-        metadata = library().schemaless_reader(source, METADATA)
-        schema, codec = metadata["avro.schema"], metadata.get("avro.codec", b"null").decode()
+    with reporting_damage(source.path, "the header"):
+        metadata = fastavro_module().schemaless_reader(source, METADATA)
+        schema = metadata["avro.schema"]
+        codec = metadata.get("avro.codec", b"null").decode()
     if codec not in _DECOMPRESSORS:
         raise DataError(
             f"{source.path} has the Avro codec {shorten(codec)}. "
             f"Export it with one of: {', '.join(_DECOMPRESSORS)}."
         )
-    return Header(schema, _DECOMPRESSORS[codec], source.read(SYNC_BYTES), source.offset)
+    sync = source.read(SYNC_BYTES)
+    return ContainerHeader(schema, _DECOMPRESSORS[codec], sync, end=source.offset)

@@ -1,4 +1,4 @@
-"""A record for each value in a file's blocks."""
+"""Reads a record for each value in the blocks of an Avro file."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,12 +13,12 @@ from datafun.formats.avro.container import (
     BATCH_RECORDS,
     PIECE_BYTES,
     SYNC_BYTES,
-    Header,
-    Input,
-    decoding,
+    ByteStream,
+    ContainerHeader,
     read_header,
+    reporting_damage,
 )
-from datafun.formats.avro.schemas import for_reading, library, top_record
+from datafun.formats.avro.schemas import fastavro_module, parse_for_reading, top_record
 from datafun.formats.base import (
     Extensions,
     Part,
@@ -42,20 +42,24 @@ class AvroOptions(TypedFileOptions):
 class _RecordDecoder:
     """Makes records of one file's blocks."""
 
-    def __init__(self, header: Header, columns: Sequence[str] | None, file: File) -> None:
+    def __init__(self, header: ContainerHeader, columns: Sequence[str] | None, file: File) -> None:
         path = file.path
-        self._read = library().schemaless_reader
-        self._converting = cache(partial(for_reading, header.schema))
-        with decoding(path, "the schema"):
-            self._schema = self._converting(columns and outer_names(columns))
+        self._read = fastavro_module().schemaless_reader
+        self._schema_converting = cache(partial(parse_for_reading, header.schema))
+        converted = outer_names(columns) if columns else None
+        with reporting_damage(path, "the schema"):
+            self._schema = self._schema_converting(converted)
             self._names = [field["name"] for field in top_record(self._schema)["fields"]]
         self._columns = holding_columns(file, self._names, columns)
         check_columns(path, self._names, self._columns)
 
-    def decode(self, block: BytesIO, size: int) -> RawBatch:
-        batch = RawBatch(records := [])
-        read, schema, columns = self._read, self._schema, self._columns
-        for _ in range(size):
+    def decode(self, block: BytesIO, count: int) -> RawBatch:
+        records: list[Any] = []
+        batch = RawBatch(records)
+        read = self._read
+        schema = self._schema
+        columns = self._columns
+        for _ in range(count):
             begin = block.tell()
             try:
                 record = read(block, schema)
@@ -69,11 +73,11 @@ class _RecordDecoder:
         return batch
 
     def _bad_record(self, block: BytesIO, begin: int, error: Exception) -> BadRecord:
-        """Valid Avro that Python cannot hold, such as a day in the year 10,000."""
+        """Reads past a valid record that Python cannot hold, such as one with the year 10,000."""
 
         def read_converting(*names: str) -> Any:
             block.seek(begin)
-            return self._read(block, self._converting(names))
+            return self._read(block, self._schema_converting(names))
 
         culprit = "a record"
         for name in self._columns or self._names:
@@ -104,32 +108,34 @@ class AvroReader(Reader[AvroOptions]):
         return byte_ranges(file, PIECE_BYTES)
 
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        with closing(Input(part, 0)) as source:
+        with closing(ByteStream(part, 0)) as source:
             header = read_header(source)
             decoder = _RecordDecoder(header, self.options.columns, part.file)
             if start is None and part.begin <= header.end:
                 yield from self._blocks(source, header, decoder, part.end)
                 return
+        # A block that begins just at the range's start has its marker before the range.
         offset = part.begin - SYNC_BYTES if start is None else start
-        with closing(Input(part, offset)) as source:
+        with closing(ByteStream(part, offset)) as source:
             if start is not None or source.pass_marker(header.sync, part.end or 0):
                 yield from self._blocks(source, header, decoder, part.end)
 
     def _blocks(
-        self, source: Input, header: Header, decoder: _RecordDecoder, end: int | None
+        self, source: ByteStream, header: ContainerHeader, decoder: _RecordDecoder, end: int | None
     ) -> RawBatches:
-        read = library().schemaless_reader
+        read = fastavro_module().schemaless_reader
         while (end is None or source.offset < end) and source.has(1):
             offset = source.offset
-            with decoding(source.path, f"the block at byte {offset:,}"):
-                size = read(source, "long")
+            with reporting_damage(source.path, f"the block at byte {offset:,}"):
+                count = read(source, "long")
                 stored = source.read(read(source, "long"))
                 if source.read(SYNC_BYTES) != header.sync:
                     raise ValueError("its sync marker is wrong")
                 block = BytesIO(header.decompress(stored))
-                for done in range(0, size, BATCH_RECORDS):
-                    batch = decoder.decode(block, min(size - done, BATCH_RECORDS))
-                    batch.start, batch.path = offset, source.path
+                for done in range(0, count, BATCH_RECORDS):
+                    batch = decoder.decode(block, min(count - done, BATCH_RECORDS))
+                    batch.start = offset
+                    batch.path = source.path
                     batch.fraction = source.content.fraction
                     yield batch
                 if block.read(1):

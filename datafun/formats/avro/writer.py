@@ -1,10 +1,10 @@
-"""Records to blocks, under a schema that is given or inferred."""
+"""Writes records in blocks, under a given or inferred schema. Each must read back equal."""
 
 import json
 import os
 import pickle
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,16 +15,15 @@ from typing import Any
 
 from datafun.formats.avro.container import BATCH_RECORDS, MAGIC, METADATA, PIECE_BYTES, SYNC_BYTES
 from datafun.formats.avro.schemas import (
+    AVRO_TYPES,
     NAME_RULE,
-    TYPES,
-    encoded,
-    for_reading,
-    for_writing,
+    fastavro_module,
     infer_record,
-    is_name,
-    library,
+    is_valid_name,
     nodes,
-    plain,
+    parse_for_reading,
+    parse_for_writing,
+    to_builtins,
 )
 from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.storage.base import BLOCK
@@ -32,68 +31,87 @@ from datafun.values.chunks import ChunkSize
 from datafun.values.pickling import dumps
 from datafun.values.reprs import clip, describe_error, shorten
 
+#: The schema is inferred from this many first records, or from those within the bytes.
+_SAMPLE_RECORDS = 50_000
+_SAMPLE_BYTES = 8 * 1024**2
 
-class MisfitError(Exception):
+
+def _encoded(schema: Any, values: Sequence[Any]) -> bytes:
+    data = BytesIO()
+    write = fastavro_module().schemaless_writer
+    for value in values:
+        write(data, schema, value, disable_tuple_notation=True)
+    return data.getvalue()
+
+
+class _UnfitRecordError(Exception):
     """A record would not read back equal. The writer adds the place."""
 
 
-def _same(written: Any, read: Any, where: str) -> bool:
-    """Equal, but for fields that were missing. Raises about a field that was dropped."""
+def _reads_back_equal(written: Any, read: Any, where: str) -> bool:
+    """A field that `written` lacks makes no difference. One that `read` lacks raises an error."""
     if isinstance(written, dict) and isinstance(read, dict):
         for name in written:
             if name not in read:
                 raise _unknown_field(name, f" in {where!r}")
-        return all(_same(item, read[name], f"{where}.{name}") for name, item in written.items())
+        return all(
+            _reads_back_equal(item, read[name], f"{where}.{name}") for name, item in written.items()
+        )
     if isinstance(written, list) and isinstance(read, list):
-        return all(_same(*pair, where) for pair in zip(written, read, strict=True))
+        return all(_reads_back_equal(*pair, where) for pair in zip(written, read, strict=True))
     if isinstance(written, bool) != isinstance(read, bool):
         return False
     if isinstance(written, datetime) and written.tzinfo:
         written = written.astimezone(UTC)  # a time in a repeated hour equals none in another zone
-    return bool(written == read or (written != written and read != read))
+    if written == read:
+        return True
+    return bool(written != written and read != read)  # both are NaN
 
 
-def _unknown_field(name: Any, where: str = "") -> MisfitError:
-    if is_name(name):
-        return MisfitError(f"the schema has no field {name!r}{where}. Give its type in schema=.")
+def _unknown_field(name: Any, where: str = "") -> _UnfitRecordError:
+    if is_valid_name(name):
+        return _UnfitRecordError(
+            f"the schema has no field {name!r}{where}. Give its type in schema=."
+        )
     remedy = "Rename it, or give a map type in schema=." if where else "Rename it."
-    return MisfitError(f"a field{where} is named {shorten(name)}, but {NAME_RULE}. {remedy}")
+    return _UnfitRecordError(f"a field{where} is named {shorten(name)}, but {NAME_RULE}. {remedy}")
 
 
-class RecordEncoder:
+class _RecordEncoder:
     """Reads back all that it encodes, as fastavro drops, rounds and converts without a word."""
 
     def __init__(self, schema: str, validates: bool) -> None:
         self._validates = validates
         self._types = {field["name"]: field["type"] for field in json.loads(schema)["fields"]}
-        self._writing = for_writing(schema)
-        self._reading = for_reading(schema)
-        self._read = library().schemaless_reader
+        self._writing = parse_for_writing(schema)
+        self._reading = parse_for_reading(schema)
+        self._read = fastavro_module().schemaless_reader
 
-    def _encoded(self, schema: Any, records: list[Any]) -> bytes:
+    def _validated_bytes(self, schema: Any, records: list[Any]) -> bytes:
         # Unasked, fastavro checks only what is in a union, as every inferred field is.
         # Elsewhere it takes True for a number, and 2**31 for an int, and reads both back equal.
         if self._validates:
-            library().validation.validate_many(records, schema)
-        return encoded(schema, records)
+            fastavro_module().validation.validate_many(records, schema)
+        return _encoded(schema, records)
 
     def encode_all(self, records: list[Any]) -> bytes | None:
-        """The quick way, for records that have every field and plainly read back equal."""
+        """Encodes the records at once. Gives `None` unless they all read back just as they are."""
         with suppress(Exception):
-            data = self._encoded(self._writing, records)
+            data = self._validated_bytes(self._writing, records)
             block = BytesIO(data)
             if [self._read(block, self._reading) for _ in records] == records:
                 return data
         return None
 
     def encode(self, record: dict[Any, Any]) -> bytes:
+        """Encodes one record, or raises an error that names the field at fault."""
         for name in record:
             if name not in self._types:
                 raise _unknown_field(name)
         with suppress(Exception):
-            record = plain(record)
-            data = self._encoded(self._writing, [record])
-            if _same(record, self._read(BytesIO(data), self._reading), ""):
+            record = to_builtins(record)
+            data = self._validated_bytes(self._writing, [record])
+            if _reads_back_equal(record, self._read(BytesIO(data), self._reading), ""):
                 return data
         return b"".join(self._encode_field(record, index) for index in range(len(self._types)))
 
@@ -103,24 +121,22 @@ class RecordEncoder:
         reading = {**self._reading, "fields": [self._reading["fields"][index]]}
         name = writing["fields"][0]["name"]
         try:
-            data = self._encoded(writing, [record])
+            data = self._validated_bytes(writing, [record])
             read = self._read(BytesIO(data), reading)[name]
-            if name not in record or _same(record[name], read, name):
+            if name not in record or _reads_back_equal(record[name], read, name):
                 return data
-        except MisfitError:
+        except _UnfitRecordError:
             raise
         except Exception:  # fastavro raises many kinds, and seldom names the field
             pass
         if name not in record:
-            raise MisfitError(f"it lacks the field {name!r}. Add it, or allow null in schema=.")
-        raise MisfitError(
+            raise _UnfitRecordError(
+                f"it lacks the field {name!r}. Add it, or allow null in schema=."
+            )
+        raise _UnfitRecordError(
             f"field {name!r} holds {shorten(record[name])}, which does not fit its type, "
             f"{clip(json.dumps(self._types[name]), 300)}. Convert it, or give the type in schema=."
         )
-
-
-#: The schema is inferred from this many first records, or from those within the bytes.
-_SAMPLE_RECORDS, _SAMPLE_BYTES = 50_000, 8 * 1024**2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,18 +153,20 @@ class AvroWriteOptions(SchemaWriteOptions):
             given = self.schema or {}
             if not self.has_whole_schema:
                 kinds = {kind for kind in given.values() if isinstance(kind, type)}
-                if unknown := kinds - {*TYPES, Decimal, list, dict}:
+                if unknown := kinds - {*AVRO_TYPES, Decimal, list, dict}:
                     raise TypeError(f"Avro has no {unknown.pop().__name__}")
             schema = json.loads(self.schema_for([]))
-            library().parse_schema(schema)
+            fastavro_module().parse_schema(schema)
         except Exception as error:  # fastavro raises many kinds
             raise TypeError(
                 'schema must be the Avro schema of a record, or like {"price": float}, '
                 f"not {shorten(self.schema)} ({describe_error(error)})"
             ) from None
         names = [field["name"] for node in nodes(schema) for field in node.get("fields", ())]
-        for name in names if self.has_whole_schema else chain(names, given):
-            if not is_name(name):
+        if not self.has_whole_schema:
+            names.extend(given)
+        for name in names:
+            if not is_valid_name(name):
                 raise ValueError(f"A field cannot be named {name!r}: {NAME_RULE}. Rename it.")
 
     @property
@@ -162,7 +180,7 @@ class AvroWriteOptions(SchemaWriteOptions):
 
 
 class AvroWriter(Writer[AvroWriteOptions]):
-    """The first records settle the schema, for every part. Every reader knows deflate."""
+    """The first records fix the schema of every part. The codec is deflate, which all can read."""
 
     options_class = AvroWriteOptions
     omits_empty_parts = True
@@ -170,14 +188,15 @@ class AvroWriter(Writer[AvroWriteOptions]):
     def __init__(self, options: AvroWriteOptions, emit: Callable[[bytes], None]) -> None:
         super().__init__(options, emit)
         self._schema: str | None = None
-        self._encoder: RecordEncoder | None = None
+        self._encoder: _RecordEncoder | None = None
         #: The first records, pickled: that gives their size, and keeps them as they were.
         self._sample: list[bytes] = []
         #: The open file's marker; `None` until its header has been emitted.
         self._sync: bytes | None = None
-        self._block, self._block_records = bytearray(), 0
+        self._block = bytearray()
+        self._block_records = 0
         if options.has_whole_schema:
-            self._settle()
+            self._fix_schema()
 
     def write(self, elements: list[Any]) -> None:
         self.require_records(elements)
@@ -191,36 +210,37 @@ class AvroWriter(Writer[AvroWriteOptions]):
         self.taken_bytes = len(self._sample[-1])
         is_long = self.written + len(elements) >= _SAMPLE_RECORDS
         if is_long or sum(map(len, self._sample)) >= _SAMPLE_BYTES:
-            self._settle()
+            self._fix_schema()
             self.taken_bytes = _SAMPLE_BYTES  # so that the next chunks begin small again
 
     def _pickled(self, records: list[Any]) -> bytes:
         with suppress(Exception):
-            return dumps(plain(records))
+            return dumps(to_builtins(records))
         for index, record in enumerate(records):
             for name, value in record.items():
                 try:
-                    dumps(plain(value))
+                    dumps(to_builtins(value))
                 except Exception:
                     problem = (
                         f"field {name!r} holds {shorten(value)}, which Avro cannot. Convert it."
                     )
                     raise self.refusal(index, record, problem) from None
-        return dumps(plain(records))
+        return dumps(to_builtins(records))
 
-    def _settle(self) -> None:
+    def _fix_schema(self) -> None:
         sample = list(chain.from_iterable(map(pickle.loads, self._sample)))
         self._schema = self.options.schema_for(sample)
-        self._encoder = RecordEncoder(self._schema, self.options.has_whole_schema)
+        self._encoder = _RecordEncoder(self._schema, self.options.has_whole_schema)
         self._sample = []
         # A value that many records share was pickled once, so a chunk may be far larger encoded.
-        size, before = ChunkSize(most_items=BATCH_RECORDS, most_bytes=PIECE_BYTES), 0
+        size = ChunkSize(most_items=BATCH_RECORDS, most_bytes=PIECE_BYTES)
+        before = 0
         while chunk := sample[before : before + size.items]:
             size.learn(len(chunk), size=self._add(self._encoder, chunk, before))
             before += len(chunk)
 
-    def _add(self, encoder: RecordEncoder, records: list[Any], before: int) -> int:
-        """Gives their size. `before` is the number of elements that came before these."""
+    def _add(self, encoder: _RecordEncoder, records: list[Any], before: int) -> int:
+        """Encodes records that follow `before` others of the output, and returns their size."""
         if data := encoder.encode_all(records):
             self._append(data, len(records))
             return len(data)
@@ -228,7 +248,7 @@ class AvroWriter(Writer[AvroWriteOptions]):
         for index, record in enumerate(records, before - self.written):
             try:
                 data = encoder.encode(record)
-            except MisfitError as error:
+            except _UnfitRecordError as error:
                 raise self.refusal(index, record, str(error)) from None
             self._append(data, 1)
             size += len(data)
@@ -244,20 +264,21 @@ class AvroWriter(Writer[AvroWriteOptions]):
         if self._sync is None:
             self._sync = os.urandom(SYNC_BYTES)
             metadata = {"avro.schema": str(self._schema).encode(), "avro.codec": b"deflate"}
-            self.emit(MAGIC + encoded(METADATA, [metadata]) + self._sync)
+            self.emit(MAGIC + _encoded(METADATA, [metadata]) + self._sync)
         if self._block_records:
             stored = zlib.compress(self._block, wbits=-15)
-            self.emit(encoded("long", [self._block_records, len(stored)]) + stored + self._sync)
-            self._block, self._block_records = bytearray(), 0
+            self.emit(_encoded("long", [self._block_records, len(stored)]) + stored + self._sync)
+            self._block = bytearray()
+            self._block_records = 0
 
     def end_file(self) -> None:
         if self._encoder is None:
-            self._settle()
+            self._fix_schema()
         self._flush()
         self._sync = None
 
     def begin_partition(self, folder_types: Mapping[str, str]) -> None:
-        """Its schema cannot widen, so each has its own."""
+        """An Avro schema cannot widen, so each partition infers its own."""
         if not self.options.has_whole_schema:
             self._schema = self._encoder = None
 
@@ -271,7 +292,10 @@ class AvroWriter(Writer[AvroWriteOptions]):
         }
 
     def restore(self, saved: Any) -> None:
-        self._schema, self._sample, self._sync = saved["schema"], saved["sample"], saved["sync"]
+        self._schema = saved["schema"]
+        self._sample = saved["sample"]
+        self._sync = saved["sync"]
+        self._block = bytearray(saved["block"])
+        self._block_records = saved["block_records"]
         if self._schema:
-            self._encoder = RecordEncoder(self._schema, self.options.has_whole_schema)
-        self._block, self._block_records = bytearray(saved["block"]), saved["block_records"]
+            self._encoder = _RecordEncoder(self._schema, self.options.has_whole_schema)
