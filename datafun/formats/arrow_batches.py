@@ -1,4 +1,7 @@
-"""Reading Arrow's record batches: completing them, sizing them, and making records of them."""
+"""Arrow's record batches as records, a slice of bounded size at a time.
+
+What pandas keeps only in a schema's metadata is restored: a range index, and periods.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,11 +12,14 @@ from typing import Any, NamedTuple, cast
 from datafun.errors import DataError
 
 #: How much of a record batch becomes dicts at a time.
-_SLICE_BYTES, _SLICE_ROWS = 1024**2, 4096
-#: Where only a few fields of each row are decoded.
+_SLICE_BYTES = 1024**2
+_SLICE_ROWS = 4096
+#: A slice may be longer if only a few fields of each row are decoded.
 _NARROW_ROWS = 8192
 #: A slice's size if each of its rows held the largest of the values that rows share.
 _WORST_SLICE_BYTES = 8 * 1024**2
+#: Arrow stores pandas' periods as counts from 1970, in a unit that only this extension type names.
+_PERIOD = "pandas.period"
 
 
 class RangeIndex(NamedTuple):
@@ -24,7 +30,7 @@ class RangeIndex(NamedTuple):
 
     @classmethod
     def of(cls, schema: Any) -> "RangeIndex | None":
-        """It stands only if it is as long as the table: metadata outlives a filter or a split."""
+        """The caller must compare its length with the table's: metadata outlives a filter."""
         with suppress(ValueError, TypeError, LookupError):  # no such metadata, or not pandas' own
             [index] = schema.pandas_metadata["index_columns"]
             if index["name"] is not None and str(index["name"]) not in schema.names:
@@ -43,7 +49,7 @@ def field_names(schema: Any, index: RangeIndex | None) -> list[str]:
 
 
 def leaves(array: Any) -> Iterator[Any]:
-    """The arrays of single values that a column is made of."""
+    """Yields the arrays of single values that a column is made of."""
     import pyarrow
 
     if isinstance(array, pyarrow.ChunkedArray):
@@ -64,7 +70,7 @@ def leaves(array: Any) -> Iterator[Any]:
 
 
 def largest_value(array: Any) -> int:
-    """In bytes, of one of `leaves`."""
+    """The size in bytes of the largest value in an array that `leaves` gave."""
     import pyarrow
 
     if isinstance(array, pyarrow.DictionaryArray):
@@ -96,7 +102,8 @@ def rows_that_fit(rows: int, stored_bytes: int, shared_bytes: int, is_narrow: bo
     """
     by_stored = _SLICE_BYTES * rows // max(stored_bytes, 1)
     by_shared = _WORST_SLICE_BYTES * rows // max(shared_bytes, 1)
-    return max(min(by_stored, by_shared, _NARROW_ROWS if is_narrow else _SLICE_ROWS), 1)
+    most_rows = _NARROW_ROWS if is_narrow else _SLICE_ROWS
+    return max(min(by_stored, by_shared, most_rows), 1)
 
 
 def slice_rows(rows: Any) -> int:
@@ -108,7 +115,7 @@ def slice_rows(rows: Any) -> int:
 
 
 def _check_times_of_day(columns: Sequence[Any]) -> None:
-    """pyarrow cuts them to microseconds without a word."""
+    """Raises if a time of day has nanoseconds, which pyarrow would cut without a word."""
     from pyarrow import time64
 
     for column in columns:
@@ -120,6 +127,7 @@ def _check_times_of_day(columns: Sequence[Any]) -> None:
 def to_records(
     rows: Any, place: str, remedy: str = "Leave it out with columns=."
 ) -> list[dict[str, Any]]:
+    """If Python cannot hold a value, the error names `place` and the column, and gives `remedy`."""
     types = rows.schema.to_string(show_schema_metadata=False)
     try:
         if "time64[ns]" in types:
@@ -135,34 +143,31 @@ def to_records(
                     f"{place}: column {name!r} holds a value that Python cannot ({error}). {remedy}"
                 ) from None
         raise
-    if PERIOD in types:
-        restore_periods(records, rows.schema, place, remedy)
+    if _PERIOD in types:
+        _restore_periods(records, rows.schema, place, remedy)
     return records
 
 
-PERIOD = "pandas.period"
-
-
-def _frequency(field: Any) -> str | None:
+def _period_frequency(field: Any) -> str | None:
     from pyarrow import types
 
     kind = field.type.value_type if types.is_dictionary(field.type) else field.type
-    if getattr(kind, "extension_name", None) == PERIOD:
+    if getattr(kind, "extension_name", None) == _PERIOD:
         return str(kind.freq)
     # Until pandas has registered the type, it is in the field's metadata.
     metadata = field.metadata or {}
-    if metadata.get(b"ARROW:extension:name") == PERIOD.encode():
+    if metadata.get(b"ARROW:extension:name") == _PERIOD.encode():
         return str(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
     return None
 
 
 def has_periods(schema: Any) -> bool:
-    return any(map(_frequency, schema))
+    return any(map(_period_frequency, schema))
 
 
-def restore_periods(records: list[dict[str, Any]], schema: Any, place: str, remedy: str) -> None:
+def _restore_periods(records: list[dict[str, Any]], schema: Any, place: str, remedy: str) -> None:
     for field in schema:
-        frequency = _frequency(field)
+        frequency = _period_frequency(field)
         if frequency is None:
             continue
         try:

@@ -14,29 +14,39 @@ from datafun.values.reprs import shorten
 
 
 class TableBuilder:
+    """A column's type is the one in `schema=`, else the source's, else one that is inferred."""
+
     def __init__(self, writer: Writer[SchemaWriteOptions], title: str) -> None:
         import pyarrow
 
-        self._arrow, self._writer, self._title = pyarrow, writer, title
+        self._arrow = pyarrow
+        self._writer = writer
+        self._title = title
+        #: The types that the user gave in `schema=`.
         self.given = _given_types(writer.options.schema)
         self._columns = writer.options.columns
         self._has_declared_types = False
-        #: It holds all the tables that `widen` has seen.
+        #: The schema that holds all the tables that `widen` has seen.
         self.schema: Any = None
-        #: Fields that are stored elsewhere.
+        #: The fields that are left out, because folders' names hold them.
         self.omitted: frozenset[str] = frozenset()
 
     @cached_property
-    def _known(self) -> KnownFields:
+    def _source_types(self) -> KnownFields:
         return self._writer.known_fields() or {}
 
     def _names(self, found: Iterable[Any]) -> list[Any]:
         names = self._columns or dict.fromkeys(chain(self.given, found))
         return [name for name in names if name not in self.omitted]
 
-    def _settled_type(self, name: str) -> Any:
-        number = -1 if self.schema is None else self.schema.get_field_index(name)
-        kind = None if number < 0 else self.schema.field(number).type
+    def _type_so_far(self, name: str) -> Any:
+        """`None` for a column that is new, or that has held only nulls."""
+        if self.schema is None:
+            return None
+        number = self.schema.get_field_index(name)
+        if number < 0:
+            return None
+        kind = self.schema.field(number).type
         return None if kind == self._arrow.null() else kind
 
     def of_records(self, records: list[Any]) -> Any:
@@ -51,36 +61,38 @@ class TableBuilder:
 
     def _column(self, name: str, records: list[Any]) -> Any:
         values = [record.get(name) for record in records]
-        column = self._fitted(name, values)
+        column = self._fitting_column(name, values)
         if column is not None:
             return column
         index = bisect_left(
             range(len(values)),
             True,
-            key=lambda last: self._fitted(name, values[: last + 1]) is None,
+            key=lambda last: self._fitting_column(name, values[: last + 1]) is None,
         )
-        kind = self.given.get(name) or self._settled_type(name)
+        kind = self.given.get(name) or self._type_so_far(name)
+        named_type = f", {kind}" if kind else ""
         raise self._writer.refusal(
             index,
             records[index],
             f"field {name!r} holds {shorten(values[index])}, which does not fit the column's type"
-            f"{f', {kind}' if kind else ''}. Convert it, or give the type in schema=.",
+            f"{named_type}. Convert it, or give the type in schema=.",
         )
 
-    def _fitted(self, name: str, values: list[Any]) -> Any:
-        """In the column's type so far, or in one to which that can widen. Else `None`."""
+    def _fitting_column(self, name: str, values: list[Any]) -> Any:
+        """The values in the column's type so far, or in one that it can widen to. Else `None`."""
         from datafun.formats.arrow_columns import can_share_type, exact_column
 
         if name in self.given:
             return exact_column(values, self.given[name], may_round=True)
-        settled = self._settled_type(name)
+        so_far = self._type_so_far(name)
+        likely = None
         # With no value, the source's type could be at odds with another of its files.
-        has_value = settled is not None or any(value is not None for value in values)
-        likely = settled or (self._known.get(name) if has_value else None)
+        if so_far is not None or any(value is not None for value in values):
+            likely = so_far or self._source_types.get(name)
         if likely is not None and (column := exact_column(values, likely)) is not None:
             return column
         column = exact_column(values)
-        if column is None or settled is None or can_share_type(settled, column.type):
+        if column is None or so_far is None or can_share_type(so_far, column.type):
             return column
         return None
 
@@ -107,25 +119,29 @@ class TableBuilder:
         )
 
     def _column_of_table(self, name: str, table: Table) -> Any:
-        if (number := table.batch.schema.get_field_index(name)) < 0:
-            return self._fitted(name, [None] * len(table))
-        column, kind = table.batch.column(number), self.given.get(name) or self._settled_type(name)
+        number = table.batch.schema.get_field_index(name)
+        if number < 0:
+            return self._fitting_column(name, [None] * len(table))
+        column = table.batch.column(number)
+        kind = self.given.get(name) or self._type_so_far(name)
         if kind is not None:
-            return column if column.type == kind else self._fitted(name, column.to_pylist())
+            if column.type == kind:
+                return column
+            return self._fitting_column(name, column.to_pylist())
         if column.null_count == len(column) and not table.has_declared_types:
             return self._arrow.nulls(len(column))  # rows that were left out gave it its type
         return column
 
     def widen(self, schemas: list[Any]) -> None:
-        """With none at all, the fields are those that the user or the source names."""
+        """Widens the schema to hold these. With none at all, the user or the source names it."""
         from datafun.formats.arrow_columns import common_type
 
         arrow = self._arrow
         if self.schema is not None:
             schemas = [self.schema, *(each for each in schemas if each != self.schema)]
         if not schemas:
-            types = self._known | self.given
-            names = self._names(self._known)
+            types = self._source_types | self.given
+            names = self._names(self._source_types)
             self.schema = arrow.schema({name: types.get(name) or arrow.null() for name in names})
             return
         seen: dict[str, list[Any]] = {}
@@ -138,32 +154,33 @@ class TableBuilder:
             except arrow.ArrowException as error:
                 raise self.no_one_type(f"field {name!r}", error) from None
             if kind == arrow.null():
-                kind = self._known.get(name) or kind
-            widened[name] = self._with_room(name, kind)
+                kind = self._source_types.get(name) or kind
+            widened[name] = self._with_more_digits(name, kind)
         self.schema = arrow.schema(widened)
 
-    def _with_room(self, name: str, kind: Any) -> Any:
+    def _with_more_digits(self, name: str, kind: Any) -> Any:
         """Later decimals may have more whole digits than those that the type is inferred from."""
-        if not self._arrow.types.is_decimal128(kind) or kind == self._settled_type(name):
+        if not self._arrow.types.is_decimal128(kind) or kind == self._type_so_far(name):
             return kind
         is_declared = name in self.given or self._has_declared_types
-        if is_declared or kind == self._known.get(name):
+        if is_declared or kind == self._source_types.get(name):
             return kind
         return self._arrow.decimal128(38, kind.scale)
 
     def adopt(self, schemas: list[Any]) -> None:
-        """Of files that are written already."""
+        """Widens the schema to hold those of files that are written already."""
         self._has_declared_types = True
         self.widen(schemas)
 
     def joined(self, tables: list[Any]) -> Any:
-        """As one table, in the schema, which it first widens."""
+        """Widens the schema to hold these tables, and joins them into one that has it."""
         self.widen([table.schema for table in tables])
         # Only if need be, as `empty_table` imports pandas.
         conformed = list(map(self.conformed, tables)) or [self.schema.empty_table()]
         return self._arrow.concat_tables(conformed)
 
     def conformed(self, table: Any) -> Any:
+        """The table with the schema's columns and types."""
         if table.schema == self.schema:
             return table
         columns = [self._conformed_column(table, field) for field in self.schema]
@@ -188,7 +205,7 @@ class TableBuilder:
 
 
 def _given_types(schema: Any) -> dict[str, Any]:
-    """An Arrow schema, or a mapping from some fields to Arrow or Python types."""
+    """Takes an Arrow schema, or a mapping from some fields to Arrow or Python types."""
     from datetime import date, datetime
 
     import pyarrow as arrow

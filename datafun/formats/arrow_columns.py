@@ -15,46 +15,52 @@ from pyarrow import types
 from datafun.values.arrays import as_numpy, has_labels, is_numpy_time, is_tensor, unpacked
 from datafun.values.records import as_record
 
+#: By Arrow's name: the types that hold each value of one Python type just as it is.
 SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": bytes}
-_MISFITS = (arrow.ArrowException, ValueError, TypeError, OverflowError)
+_CONVERSION_ERRORS = (arrow.ArrowException, ValueError, TypeError, OverflowError)
 
 
 def exact_column(values: list[Any], kind: Any = None, may_round: bool = False) -> Any:
-    """Of that type, or else of one that is inferred. `None` if a value would change."""
-    with suppress(*_MISFITS):
-        return _checked(values, kind, may_round)
+    """An array of the type `kind`, or else of one that is inferred. `None` if a value changes."""
+    with suppress(*_CONVERSION_ERRORS):
+        return _verified_array(values, kind, may_round)
     if kind is None and any(map(is_tensor, values)):
-        with suppress(*_MISFITS, RuntimeError):  # torch raises that if NumPy is not installed
-            return _checked([as_numpy(each) if is_tensor(each) else each for each in values], None)
-    with suppress(*_MISFITS):
-        values = list(map(_plain, values))
-        kind = kind or _infer(values)
-        return _checked([_with_pairs(value, kind) for value in values], kind, may_round)
+        with suppress(
+            *_CONVERSION_ERRORS, RuntimeError
+        ):  # torch raises that if NumPy is not installed
+            arrays = [as_numpy(each) if is_tensor(each) else each for each in values]
+            return _verified_array(arrays, None)
+    with suppress(*_CONVERSION_ERRORS):
+        values = list(map(_to_builtins, values))
+        kind = kind or _infer_type(values)
+        return _verified_array([_with_pairs(value, kind) for value in values], kind, may_round)
     return None
 
 
 def converted(column: Any, kind: Any) -> Any:
-    """The same values in that type, or `None`."""
+    """The column with the same values in that type, or `None` if one would change."""
     if column.type == kind:
         return column
     if column.null_count == len(column):
         return arrow.nulls(len(column), kind)
     if types.is_integer(column.type) and (types.is_integer(kind) or types.is_float64(kind)):
-        with suppress(*_MISFITS):
+        with suppress(*_CONVERSION_ERRORS):
             return column.cast(kind)
     # Not `cast` for the rest: it rounds a decimal to a float without a word.
     return exact_column(column.to_pylist(), kind)
 
 
-def _checked(values: list[Any], kind: Any, may_round: bool = False) -> Any:
+def _verified_array(values: list[Any], kind: Any, may_round: bool = False) -> Any:
     """Arrow cuts 1.5 to an integer, and drops a struct's unknown fields, in silence."""
     column = arrow.array(values, kind)
     kinds = set(map(type, values)) - {type(None)}
-    is_simple = len(kinds) < 2 and SIMPLE.get(str(column.type)) in kinds
-    is_same = _stay_finite if may_round and kind == arrow.float32() else _same
-    if is_simple or is_same(values, column.to_pylist()):
+    if kinds == {SIMPLE.get(str(column.type))}:
         return column
-    raise ValueError("a value would change")
+    is_rounded = may_round and kind == arrow.float32()
+    is_kept = _stay_finite if is_rounded else _reads_back_equal
+    if not is_kept(values, column.to_pylist()):
+        raise ValueError("a value would change")
+    return column
 
 
 def _stay_finite(written: list[Any], read: list[Any]) -> bool:
@@ -63,16 +69,18 @@ def _stay_finite(written: list[Any], read: list[Any]) -> bool:
     return all(before == after for before, after in pairs if after in (inf, -inf))
 
 
-def _same(written: Any, read: Any) -> bool:
-    """Equal, but for what Arrow cannot tell apart: a missing field and `None`, list and tuple."""
+def _reads_back_equal(written: Any, read: Any) -> bool:
+    """Arrow cannot tell a missing field from `None`, or a list from a tuple, so those are equal."""
     if hasattr(written, "tolist"):
         written = unpacked(written)
     if isinstance(written, dict) and isinstance(read, list):  # a map column
         read = dict(read)
     if isinstance(written, dict) and isinstance(read, dict):
-        return all(key in read and _same(value, read[key]) for key, value in written.items())
+        return all(
+            key in read and _reads_back_equal(value, read[key]) for key, value in written.items()
+        )
     if isinstance(written, list | tuple) and isinstance(read, list | tuple):
-        return len(written) == len(read) and all(map(_same, written, read))
+        return len(written) == len(read) and all(map(_reads_back_equal, written, read))
     if written == read or written != written:
         return True
     # A time in an hour that the clocks repeat or skip equals none in another zone.
@@ -80,24 +88,27 @@ def _same(written: Any, read: Any) -> bool:
     return are_aware and bool(written.astimezone(UTC) == read.astimezone(UTC))
 
 
-def _plain(value: Any) -> Any:
-    """With lists for arrays and tensors, of which Arrow takes only NumPy's with one dimension."""
+def _to_builtins(value: Any) -> Any:
+    """Converts arrays and tensors to lists, as Arrow takes only NumPy's with one dimension."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _to_builtins(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return list(map(_to_builtins, value))
     if isinstance(value, tuple):
-        return tuple(map(_plain, value))
+        return tuple(map(_to_builtins, value))
     if is_numpy_time(value) and not has_labels(value):
         # `tolist` would turn nanoseconds into a bare number.
-        return list(map(_plain, value)) if value.ndim else arrow.array(value.reshape(1))[0].as_py()
+        if value.ndim:
+            return list(map(_to_builtins, value))
+        return arrow.array(value.reshape(1))[0].as_py()
     if hasattr(value, "tolist") and (items := unpacked(value)) is not value:
-        return _plain(items)
-    return value if (fields := as_record(value)) is None else _plain(fields)
+        return _to_builtins(items)
+    fields = as_record(value)
+    return value if fields is None else _to_builtins(fields)
 
 
-def _infer(values: list[Any]) -> Any:
-    """The types that Arrow does not infer: maps, unsigned integers and nanoseconds."""
+def _infer_type(values: list[Any]) -> Any:
+    """Infers as Arrow does, and also finds maps, unsigned integers and nanoseconds."""
     values = [value for value in values if value is not None]
     if not values:
         return arrow.null()
@@ -105,9 +116,11 @@ def _infer(values: list[Any]) -> Any:
         names = dict.fromkeys(chain.from_iterable(values))
         if not all(isinstance(name, str) for name in names):
             raise TypeError("a struct's fields need text for their names")
-        return arrow.struct({name: _infer([each.get(name) for each in values]) for name in names})
+        return arrow.struct(
+            {name: _infer_type([each.get(name) for each in values]) for name in names}
+        )
     if all(isinstance(value, list | tuple) for value in values):
-        return _infer_list(list(chain.from_iterable(values)))
+        return _infer_list_type(list(chain.from_iterable(values)))
     if all(type(value) is int for value in values) and max(values) >= 2**63:
         return arrow.uint64()
     kind = arrow.array(values).type
@@ -118,13 +131,15 @@ def _infer(values: list[Any]) -> Any:
     return kind
 
 
-def _infer_list(items: list[Any]) -> Any:
+def _infer_list_type(items: list[Any]) -> Any:
     """Pairs are a map only where they cannot be lists: points, say, are no keys and values."""
     if not items or not all(isinstance(item, tuple) and len(item) == 2 for item in items):
-        return arrow.list_(_infer(items))
-    with suppress(*_MISFITS):
-        return _checked([items], arrow.list_(_infer(items))).type
-    return arrow.map_(_infer([key for key, _ in items]), _infer([item for _, item in items]))
+        return arrow.list_(_infer_type(items))
+    with suppress(*_CONVERSION_ERRORS):
+        return _verified_array([items], arrow.list_(_infer_type(items))).type
+    return arrow.map_(
+        _infer_type([key for key, _ in items]), _infer_type([item for _, item in items])
+    )
 
 
 def _with_pairs(value: Any, kind: Any) -> Any:
@@ -141,9 +156,11 @@ def _with_pairs(value: Any, kind: Any) -> Any:
 
 
 def can_share_type(first: Any, second: Any) -> bool:
-    with suppress(arrow.ArrowException):
-        return common_type(first, second) is not None
-    return False
+    try:
+        common_type(first, second)
+    except arrow.ArrowException:
+        return False
+    return True
 
 
 def common_type(first: Any, second: Any) -> Any:

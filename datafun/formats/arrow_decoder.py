@@ -15,7 +15,7 @@ from datafun.values.arrow_rows import dicts_of
 
 
 class BatchDecoder(BlockDecoder):
-    """Python can hold every value of its batch."""
+    """Makes dicts of a record batch that came from `convertible_rows`, so that none can fail."""
 
     break_even = 0.08
     declares_types = True
@@ -27,7 +27,8 @@ class BatchDecoder(BlockDecoder):
         has_steady_types: bool = True,
     ) -> None:
         """`fetch_whole` gives a row's record, if the batch lacks some columns."""
-        self.batch, self._fetch_whole = batch, fetch_whole
+        self.batch = batch
+        self._fetch_whole = fetch_whole
         self._has_steady_types = has_steady_types
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,7 +45,9 @@ class BatchDecoder(BlockDecoder):
         return self.batch.slice(items[0], len(items))
 
     def one_by_one(self, items: Iterator[int], reject: Reject) -> Block:
-        return map(self._fetch_whole or self.batch.to_pylist().__getitem__, items)
+        if self._fetch_whole:
+            return map(self._fetch_whole, items)
+        return map(self.batch.to_pylist().__getitem__, items)
 
     def rows(self, items: Sequence[int], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
         if fields is None and self._fetch_whole:
@@ -77,12 +80,14 @@ def raw_batch(decoder: BatchDecoder, start: Any, path: str, fraction: float) -> 
     batch = decoder.batch
     if has_periods(batch.schema):  # Arrow's own values are bare counts
         return RawBatch(to_records(batch, path), start, path=path, fraction=fraction)
-    items, decode = range(batch.num_rows), decoder.one_by_one
-    return RawBatch(items, start, decode, path, fraction=fraction, block_decoder=decoder)
+    items = range(batch.num_rows)
+    return RawBatch(
+        items, start, decoder.one_by_one, path, fraction=fraction, block_decoder=decoder
+    )
 
 
-def checked(batch: Any, path: str) -> Iterator[Any]:
-    """The batch. If Python cannot hold a value, the rows before that one's, and then the error.
+def convertible_rows(batch: Any, path: str) -> Iterator[Any]:
+    """Yields the batch or, if Python cannot hold a value, the rows before it, and then raises.
 
     So where a read stops does not depend on the size of the batches.
     """
@@ -91,10 +96,10 @@ def checked(batch: Any, path: str) -> Iterator[Any]:
             yield batch
         return
     rows = range(batch.num_rows)
-    bad = bisect_left(rows, True, key=lambda last: _fails(batch.slice(0, last + 1), path))
-    if bad:
-        yield batch.slice(0, bad)
-    to_records(batch.slice(bad, 1), path)
+    first_bad = bisect_left(rows, True, key=lambda last: _fails(batch.slice(0, last + 1), path))
+    if first_bad:
+        yield batch.slice(0, first_bad)
+    to_records(batch.slice(first_bad, 1), path)  # raises
 
 
 def _fails(batch: Any, path: str) -> bool:
@@ -106,6 +111,7 @@ def _fails(batch: Any, path: str) -> bool:
 
 
 def _surely_converts(batch: Any) -> bool:
+    """A quick test, which converts only the values that their type leaves in doubt."""
     from pyarrow import ArrowException
 
     try:
@@ -120,7 +126,7 @@ def _surely_converts(batch: Any) -> bool:
 
 
 def _extremes(times: Any) -> Any:
-    """Of a batch of one column: rows that Python can hold only if it can hold them all."""
+    """Picks a few rows of a batch of one column. If Python can hold those, it can hold all."""
     import pyarrow
     from pyarrow import compute
 
@@ -128,6 +134,8 @@ def _extremes(times: Any) -> Any:
     numbers = column.view(pyarrow.int64() if column.type.bit_width == 64 else pyarrow.int32())
     values = list(compute.min_max(numbers).as_py().values())
     if getattr(column.type, "unit", None) == "ns":
-        finer = compute.not_equal(compute.multiply(compute.divide(numbers, 1000), 1000), numbers)
-        values += numbers.filter(finer)[:1].to_pylist()
-    return pyarrow.record_batch([pyarrow.array(values, numbers.type).view(column.type)], ["it"])
+        in_microseconds = compute.multiply(compute.divide(numbers, 1000), 1000)
+        is_finer = compute.not_equal(in_microseconds, numbers)
+        values += numbers.filter(is_finer)[:1].to_pylist()
+    extremes = pyarrow.array(values, numbers.type).view(column.type)
+    return pyarrow.record_batch([extremes], ["extremes"])

@@ -13,14 +13,19 @@ from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.storage.base import BLOCK
 
 #: Rows are held until there are this many, and then written as one table.
-_TABLE_BYTES, _TABLE_ROWS = 32 * 1024**2, 128 * 1024
-#: Less for a source's own batches, as Arrow is reading too. Types are still settled on the most.
+_TABLE_BYTES = 32 * 1024**2
+_TABLE_ROWS = 128 * 1024
+#: Less is held of a source's own batches, as Arrow is reading too; but only once types are known.
 _COPIED_BYTES = 12 * 1024**2
-_FEW_ROWS, _FEW_TABLES = 128, 256
+#: So many held tables are joined into one, if they average fewer rows than this.
+_TABLES_TO_JOIN = 256
+_SMALL_TABLE_ROWS = 128
 _STREAM_START = b"\xff\xff\xff\xff"
 
 
-class _Sink(RawIOBase):
+class _EmittingFile(RawIOBase):
+    """The file that pyarrow writes to. It passes the bytes on to `emit`."""
+
     def __init__(self, emit: Callable[[bytes], None]) -> None:
         self.emit: Callable[[bytes], None] | None = emit
         self.size = 0
@@ -37,9 +42,9 @@ class _Sink(RawIOBase):
 
 
 class TableWriter(Writer[SchemaWriteOptions]):
-    """Where the schema widens, it ends the file and emits another after it: a *segment*.
+    """Where the schema widens, this writer ends the file and emits another after it: a *segment*.
 
-    `changes` are the offsets at which segments begin.
+    `changes` are the offsets at which segments begin. `rewrite` makes one file of them.
     """
 
     #: The format's name in messages.
@@ -57,21 +62,21 @@ class TableWriter(Writer[SchemaWriteOptions]):
         self._bytes = self._rows = 0
         #: How many of the tables `_join_latest` has dealt with.
         self._joined = 0
-        self._sink = _Sink(emit)
+        self._output = _EmittingFile(emit)
         self._file: Any = None
         self._file_schema: Any = None
         self._is_rewriting = False
 
     @abstractmethod
     def open_file(self, sink: RawIOBase, first: Any) -> Any:
-        """One of pyarrow's writers, for a file that begins with this table."""
+        """Opens one of pyarrow's writers, for a file that begins with this table."""
 
     @abstractmethod
     def read_back(self, opened: BinaryIO) -> Iterator[Any]:
-        """The record batches of such a file, of bounded size."""
+        """Yields the record batches of a file that this writer made, each of bounded size."""
 
     def can_hold(self, schema: Any) -> bool:
-        """If not, the segment is an Arrow stream, in the hope that the schema widens."""
+        """A schema that the format cannot hold goes into an Arrow stream, as it may yet widen."""
         return True
 
     def write_table(self, file: Any, table: Any) -> None:
@@ -84,23 +89,25 @@ class TableWriter(Writer[SchemaWriteOptions]):
         built = self.builder.of_table(table)
         if built is None:
             return False
-        is_settled = table.has_declared_types or self.builder.schema is not None
-        self._hold(built, _COPIED_BYTES if is_settled else _TABLE_BYTES)
+        knows_types = table.has_declared_types or self.builder.schema is not None
+        self._hold(built, _COPIED_BYTES if knows_types else _TABLE_BYTES)
         return True
 
     def _hold(self, table: Any, most_bytes: int) -> None:
         self._tables.append(table)
-        self.taken_bytes = size = table.nbytes
-        self._bytes, self._rows = self._bytes + size, self._rows + table.num_rows
+        size = table.nbytes
+        self.taken_bytes = size
+        self._bytes += size
+        self._rows += table.num_rows
         if self._bytes >= most_bytes or self._rows >= _TABLE_ROWS:
             self._flush()
-        elif len(self._tables) - self._joined >= _FEW_TABLES:
+        elif len(self._tables) - self._joined >= _TABLES_TO_JOIN:
             self._join_latest()
 
     def _join_latest(self) -> None:
         """Tables of a few rows each cost more than their values."""
         latest = self._tables[self._joined :]
-        if sum(table.num_rows for table in latest) < _FEW_ROWS * len(latest):
+        if sum(table.num_rows for table in latest) < _SMALL_TABLE_ROWS * len(latest):
             runs = groupby(latest, key=lambda table: table.schema)
             joined = [self._arrow.concat_tables(run).combine_chunks() for _, run in runs]
             self._tables[self._joined :] = joined
@@ -108,7 +115,8 @@ class TableWriter(Writer[SchemaWriteOptions]):
 
     def _flush(self) -> None:
         tables = self._tables
-        self._tables, self._bytes, self._rows, self._joined = [], 0, 0, 0
+        self._tables = []
+        self._bytes = self._rows = self._joined = 0
         try:
             table = self.builder.joined(tables)
             if self._file is None or table.schema != self._file_schema:
@@ -124,22 +132,25 @@ class TableWriter(Writer[SchemaWriteOptions]):
         if self._file is not None:
             self._file.close()
         if self._file is not None or not can_hold:
-            self.changes.append(self._sink.size + (self.changes[-1] if self.changes else 0))
-        self._sink, self._file_schema = _Sink(self.emit), first.schema
+            last_start = self.changes[-1] if self.changes else 0
+            self.changes.append(last_start + self._output.size)
+        self._output = _EmittingFile(self.emit)
+        self._file_schema = first.schema
         if can_hold:
-            self._file = self.open_file(self._sink, first)
+            self._file = self.open_file(self._output, first)
         else:
-            self._file = ipc.new_stream(self._sink, first.schema)
+            self._file = ipc.new_stream(self._output, first.schema)
 
     def end_file(self) -> None:
         if self._tables or self._file is None:
             self._flush()
-        file, self._file = self._file, None
+        file = self._file
+        self._file = None
         file.close()
-        self._sink = _Sink(self.emit)
+        self._output = _EmittingFile(self.emit)
 
     def abandon(self) -> None:
-        self._sink.emit = None
+        self._output.emit = None
 
     @property
     def fields(self) -> bytes | None:
@@ -153,9 +164,11 @@ class TableWriter(Writer[SchemaWriteOptions]):
         from tempfile import TemporaryFile
 
         self._is_rewriting = True
-        for begin, end in pairwise(sorted({0, *changes, opened.seek(0, SEEK_END)})):
+        size = opened.seek(0, SEEK_END)
+        for begin, end in pairwise(sorted({0, *changes, size})):
             with TemporaryFile() as segment:
-                for at in range(opened.seek(begin), end, BLOCK):
+                opened.seek(begin)
+                for at in range(begin, end, BLOCK):
                     segment.write(opened.read(min(BLOCK, end - at)))
                 for batch in self._batches_of(segment):
                     table = self._arrow.Table.from_batches([batch])

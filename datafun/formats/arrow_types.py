@@ -1,18 +1,30 @@
-"""What an Arrow type says of its values: whether Python can hold them all, and Parquet."""
+"""What an Arrow type says of its values: whether Python, and Parquet, can hold them all."""
 
 from functools import lru_cache
 from typing import Any
 
 
-def _is_plain(kind: Any) -> bool:
+def _is_scalar(kind: Any) -> bool:
     from pyarrow import types
 
-    tests = (
-        *(types.is_null, types.is_boolean, types.is_integer, types.is_decimal),
-        *(types.is_float32, types.is_float64, types.is_string, types.is_large_string),
-        *(types.is_binary, types.is_large_binary, types.is_fixed_size_binary),
+    return bool(
+        types.is_null(kind)
+        or types.is_boolean(kind)
+        or types.is_integer(kind)
+        or types.is_decimal(kind)
+        or types.is_float32(kind)
+        or types.is_float64(kind)
+        or types.is_string(kind)
+        or types.is_large_string(kind)
+        or types.is_binary(kind)
+        or types.is_large_binary(kind)
+        or types.is_fixed_size_binary(kind)
     )
-    return any(test(kind) for test in tests)
+
+
+def _is_hashable(kind: Any) -> bool:
+    """An extension type may have no hash, which the caches here need."""
+    return kind.__hash__ is not None
 
 
 def is_time(kind: Any) -> bool:
@@ -22,7 +34,7 @@ def is_time(kind: Any) -> bool:
 
 
 def _children(kind: Any) -> list[Any] | None:
-    """`None` unless it is a list, a map, or a struct that a dict can stand for."""
+    """The types within a list, a map, or a struct that a dict can stand for. Else `None`."""
     from pyarrow import types
 
     fields = [kind.field(number) for number in range(kind.num_fields)]
@@ -34,69 +46,79 @@ def _children(kind: Any) -> list[Any] | None:
 
 
 @lru_cache(maxsize=256)
-def _always_converts(kind: Any) -> bool:
+def _hashable_always_converts(kind: Any) -> bool:
     from pyarrow import types
 
     if types.is_dictionary(kind):
         return always_converts(kind.value_type)
     if children := _children(kind):
         return all(map(always_converts, children))
-    return _is_plain(kind) or str(kind) in ("string_view", "binary_view")
+    return _is_scalar(kind) or str(kind) in ("string_view", "binary_view")
 
 
 def always_converts(kind: Any) -> bool:
     """Whether Python can hold each valid value of the type."""
-    return kind.__hash__ is not None and _always_converts(kind)  # an extension may have no hash
+    return _is_hashable(kind) and _hashable_always_converts(kind)
 
 
 def for_parquet(batch: Any) -> Any:
-    """With the values that its records have, in types that Parquet keeps. Else `None`."""
+    """The batch with the same values in types that Parquet keeps, or `None` if there are none."""
     from pyarrow import RecordBatch
 
     schema = batch.schema
     kinds = [_unshared(kind) for kind in schema.types]
-    if not all(kind.__hash__ and _parquet_keeps(kind) for kind in kinds):
+    if not kinds or not all(map(_parquet_keeps, kinds)):
         return None
     columns = [
         column if column.type == kind else column.cast(kind)
         for column, kind in zip(batch.columns, kinds, strict=True)
     ]
-    return RecordBatch.from_arrays(columns, schema.names) if columns else None
+    return RecordBatch.from_arrays(columns, schema.names)
 
 
 def has_empty_struct(kind: Any) -> bool:
     from pyarrow import types
 
     children = [kind.field(number).type for number in range(kind.num_fields)]
-    return any(map(has_empty_struct, children)) if children else bool(types.is_struct(kind))
+    if children:
+        return any(map(has_empty_struct, children))
+    return bool(types.is_struct(kind))
 
 
 def storable(kind: Any) -> Any:
     """The type in which to write a column that was read as this one; `None` if there is none."""
-    kind = None if kind is None else _unshared(kind)
-    return kind if kind is not None and kind.__hash__ and _parquet_keeps(kind) else None
+    if kind is None:
+        return None
+    kind = _unshared(kind)
+    return kind if _parquet_keeps(kind) else None
 
 
 def _unshared(kind: Any) -> Any:
-    """A dictionary or a view would take along the values of rows that are left out."""
+    """The plain type for a dictionary or a view, which keep the values of rows left out."""
     import pyarrow
 
     if pyarrow.types.is_dictionary(kind):
         return kind.value_type
     if kind.id == pyarrow.string_view().id:
         return pyarrow.string()
-    return pyarrow.binary() if kind.id == pyarrow.binary_view().id else kind
+    if kind.id == pyarrow.binary_view().id:
+        return pyarrow.binary()
+    return kind
+
+
+def _parquet_keeps(kind: Any) -> bool:
+    """Whether each value of the type reads back from Parquet as it was."""
+    return _is_hashable(kind) and _parquet_keeps_hashable(kind)
 
 
 @lru_cache(maxsize=256)
-def _parquet_keeps(kind: Any) -> bool:
-    """Whether each value of the type reads back from Parquet as it was."""
+def _parquet_keeps_hashable(kind: Any) -> bool:
     from pyarrow import types
 
     if children := _children(kind):
-        return all(child.__hash__ and _parquet_keeps(child) for child in children)
+        return all(map(_parquet_keeps, children))
     if types.is_decimal(kind):
         return bool(0 <= kind.scale <= kind.precision)
     if types.is_fixed_size_binary(kind):
         return bool(kind.byte_width)
-    return _is_plain(kind) or is_time(kind)
+    return _is_scalar(kind) or is_time(kind)

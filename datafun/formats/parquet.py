@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from io import FileIO, RawIOBase
 from os import SEEK_END
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
-from datafun.engine.wanted import WHOLE_RECORDS, Everything, Needs, union
+from datafun.engine.wanted import Everything
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
-from datafun.formats.arrow_decoder import BatchDecoder, checked, raw_batch
+from datafun.formats.arrow_decoder import BatchDecoder, convertible_rows, raw_batch
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.arrow_types import always_converts, has_empty_struct
 from datafun.formats.base import (
@@ -39,8 +39,9 @@ from datafun.values.field_paths import outer_names
 
 _SAMPLE_ROWS = 8192
 _CODECS = "snappy", "zstd", "gzip", "brotli", "lz4", "none"
-#: In a footer: the types of the fields that the folders above the file hold.
-_FOLDERS_KEY, _FOLDERS_FORMAT = b"datafun.folders", 1
+#: This entry of a footer has the types of the fields that the folders above the file hold.
+_FOLDERS_KEY = b"datafun.folders"
+_FOLDERS_FORMAT = 1
 
 
 @dataclass
@@ -49,13 +50,13 @@ class ParquetOptions(TypedFileOptions):
 
 
 @dataclass(frozen=True)
-class _RowGroup(Part):
-    #: Of a remote file, so that no worker fetches it again.
+class _RowGroupPart(Part):
+    #: A remote file's footer travels with the part, so that no worker fetches it again.
     footer: bytes = field(default=b"", compare=False, repr=False)
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _reporting_damage(path: str) -> Iterator[None]:
     import pyarrow as arrow
 
     try:
@@ -75,10 +76,11 @@ def _seekable(file: File) -> AbstractContextManager[BinaryIO]:
 
 
 @contextmanager
-def _row_groups(file: File, opened: BinaryIO) -> Iterator[tuple[RowGroups, Prefetched | None]]:
+def _row_groups_in(file: File, opened: BinaryIO) -> Iterator[tuple[RowGroups, Prefetched | None]]:
+    """Gives the file's row groups and, if it is remote, what fetches their bytes."""
     is_copy = file.gzipped or not file.storage.seeks_cheaply
     is_on_disk = is_copy or isinstance(file.storage, LocalStorage) or type(opened) is FileIO
-    with _explained(file.path):
+    with _reporting_damage(file.path):
         if is_on_disk:
             yield RowGroups(opened, file.path), None
             return
@@ -92,30 +94,48 @@ def _row_groups(file: File, opened: BinaryIO) -> Iterator[tuple[RowGroups, Prefe
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[RowGroups]:
-    with _seekable(file) as opened, _row_groups(file, opened) as (groups, _):
+def _open_row_groups(file: File) -> Iterator[RowGroups]:
+    with _seekable(file) as opened, _row_groups_in(file, opened) as (groups, _):
         yield groups
 
 
 class _WholeRecords:
-    """Of a row group that is read in part. Its other columns are read when first asked for."""
+    """The records of a row group that is read in part. It reads all columns when first asked."""
 
     def __init__(self, batches: Iterator[Any], path: str) -> None:
-        self._batches, self._path = batches, path
+        self._batches = batches
+        self._path = path
         self._batch: Any = None
         self._begin = self._end = 0
 
     def record(self, first_row: int, index: int) -> Any:
-        """Rows are asked for in order."""
+        """The caller must ask for rows in order."""
         row = first_row + index
         while row >= self._end:
-            with _explained(self._path):
+            with _reporting_damage(self._path):
                 self._batch = next(self._batches)
-            self._begin, self._end = self._end, self._end + self._batch.num_rows
+            self._begin = self._end
+            self._end += self._batch.num_rows
         return to_records(self._batch.slice(row - self._begin, 1), self._path)[0]
 
 
+class _Selection(NamedTuple):
+    """Which columns of a file a pass reads, and how."""
+
+    #: The columns of a whole record; `None` for all.
+    columns: Sequence[str] | None
+    #: The columns that are decoded for every row.
+    fetched: Sequence[str]
+    #: A whole record has more columns than are fetched.
+    is_partial: bool
+    has_int96: bool
+    #: Few fields become Python's values, so batches may be longer.
+    has_long_batches: bool
+
+
 class ParquetReader(Reader[ParquetOptions]):
+    """A batch starts at the number of its row group."""
+
     options_class = ParquetOptions
     narrows = has_folder_fields = declares_nested = True
 
@@ -127,15 +147,15 @@ class ParquetReader(Reader[ParquetOptions]):
 
     def declared_types(self, file: File) -> list[tuple[str, Any]]:
         columns = self.options.columns
-        with _opened(file) as groups:
-            unsteady = groups.int96_fields(columns)
+        with _open_row_groups(file) as groups:
+            int96 = groups.int96_fields(columns)
             return [
-                (name, None if name in unsteady else groups.types.get(name))
+                (name, None if name in int96 else groups.types.get(name))
                 for name in columns or groups.names
             ]
 
     def folder_types(self, file: File) -> Mapping[str, str]:
-        with _opened(file) as groups:
+        with _open_row_groups(file) as groups:
             stored = json.loads((groups.metadata.metadata or {}).get(_FOLDERS_KEY, b"{}"))
         if stored.get("format", _FOLDERS_FORMAT) > _FOLDERS_FORMAT:
             raise DataError(f"{file.path} is from a newer datafun. Upgrade, or give hive=False.")
@@ -144,64 +164,85 @@ class ParquetReader(Reader[ParquetOptions]):
     def divide(self, file: File) -> list[Part]:
         if not file.storage.seeks_cheaply:
             return [Part(file)]
-        with _opened(file) as groups:
+        with _open_row_groups(file) as groups:
             numbers = range(groups.metadata.num_row_groups)
-        return [_RowGroup(file, group, group + 1, footer=kept_footer(file)) for group in numbers]
+        return [
+            _RowGroupPart(file, group, group + 1, footer=kept_footer(file)) for group in numbers
+        ]
 
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        wanted, for_tables = context.demand.wanted, context.demand.tables is not None
-        file, path, columns = part.file, part.file.path, self.options.columns
-        fields = WHOLE_RECORDS.fields if wanted.is_late or for_tables else wanted.fields
-        if not isinstance(fields, Everything):
-            fields = outer_names(fields)
-        if own_path := self.options.include_path:  # a record that has such a field is refused
-            fields = union(fields, frozenset([path_field(own_path)]))
-        is_narrow = not isinstance(fields, Everything)
-        if isinstance(part, _RowGroup) and part.footer:
+        file = part.file
+        if isinstance(part, _RowGroupPart) and part.footer:
             keep_footer_of(file, part.footer)
-        with _seekable(file) as opened, _row_groups(file, opened) as (groups, remote):
-            if not (start or part.begin) and groups.is_joined(opened.seek(0, SEEK_END)):
+        with _seekable(file) as opened, _row_groups_in(file, opened) as (groups, remote):
+            first = start or part.begin
+            if first == 0 and groups.is_joined(opened.seek(0, SEEK_END)):
                 raise DataError(
-                    f"{path} is several Parquet files joined end to end. "
+                    f"{file.path} is several Parquet files joined end to end. "
                     "Keep each in a file of its own."
                 )
-            columns = holding_columns(file, groups.names, columns)
-            check_columns(path, groups.names, columns)
-            has_int96 = bool(groups.int96_fields(columns))
-            is_narrow = is_narrow and not (has_int96 or groups.has_periods)
-            few_dicts = is_narrow or (for_tables and not has_int96)
-            fetched = _needed(groups, columns, fields) if is_narrow else columns or groups.names
-            is_partial = len(fetched) < len(columns or groups.names)
+            selection = self._select(file, groups, context)
             end = groups.metadata.num_row_groups if part.end is None else part.end
-            for group in range(start or part.begin, end):
+            for group in range(first, end):
                 if remote:
-                    remote.expect(groups.byte_ranges(group, fetched))
-                whole = _WholeRecords(groups.batches(group, columns), path)
-                done, total = 0, groups.metadata.row_group(group).num_rows
-                for batch in groups.batches(group, fetched if is_partial else columns, few_dicts):
-                    for rows in checked(batch, path):
-                        fetch_whole = partial(whole.record, done) if is_partial else None
-                        decoder = BatchDecoder(rows, fetch_whole, has_steady_types=not has_int96)
-                        done += rows.num_rows
-                        fraction = (group - part.begin + done / total) / (end - part.begin)
-                        yield raw_batch(decoder, group, path, fraction)
-            if not set(fetched).issuperset(groups.names):
+                    remote.expect(groups.byte_ranges(group, selection.fetched))
+                for decoder, share in _decoders(groups, group, selection, file.path):
+                    fraction = (group - part.begin + share) / (end - part.begin)
+                    yield raw_batch(decoder, group, file.path, fraction)
+            # A storage can verify its checksum only if every byte has been read.
+            if not set(selection.fetched).issuperset(groups.names):
                 return
             if part.end:
                 file.storage.confirm_piece(opened, part.begin, groups.metadata.num_row_groups)
             elif not start:
                 file.storage.confirm(opened)
 
+    def _select(self, file: File, groups: RowGroups, context: StepContext) -> _Selection:
+        columns = holding_columns(file, groups.names, self.options.columns)
+        check_columns(file.path, groups.names, columns)
+        names = columns or groups.names
+        has_int96 = bool(groups.int96_fields(columns))
+        used = self._used_fields(context)
+        if used is None or has_int96 or groups.has_periods:
+            fetched = names
+            has_long_batches = context.demand.tables is not None and not has_int96
+        else:
+            fetched = [name for name in names if name in used or _may_not_convert(groups, name)]
+            has_long_batches = True
+        is_partial = len(fetched) < len(names)
+        return _Selection(columns, fetched, is_partial, has_int96, has_long_batches)
 
-def _needed(groups: RowGroups, columns: Sequence[str] | None, fields: Needs) -> list[str]:
-    """The columns that steps use, and those that may hold a value that must stop the read."""
-    return [
-        name
-        for name in columns or groups.names
-        if isinstance(fields, Everything)
-        or name in fields
-        or (name in groups.types and not always_converts(groups.types[name]))
-    ]
+    def _used_fields(self, context: StepContext) -> frozenset[str] | None:
+        """The fields that later steps use, or `None` if they may use any."""
+        wanted = context.demand.wanted
+        wants_tables = context.demand.tables is not None
+        if wanted.is_late or wants_tables or isinstance(wanted.fields, Everything):
+            return None
+        fields = outer_names(wanted.fields)
+        if self.options.include_path:  # a record that has such a field is refused
+            fields |= {path_field(self.options.include_path)}
+        return fields
+
+
+def _may_not_convert(groups: RowGroups, name: str) -> bool:
+    """Such a column is read even if no step uses it, as a value in it must stop the read."""
+    return name in groups.types and not always_converts(groups.types[name])
+
+
+def _decoders(
+    groups: RowGroups, group: int, selection: _Selection, path: str
+) -> Iterator[tuple[BatchDecoder, float]]:
+    """Yields a decoder for each batch of a row group, with the share of the group read by then."""
+    whole = _WholeRecords(groups.batches(group, selection.columns), path)
+    columns = selection.fetched if selection.is_partial else selection.columns
+    total_rows = groups.metadata.row_group(group).num_rows
+    rows_read = 0
+    for batch in groups.batches(group, columns, selection.has_long_batches):
+        for rows in convertible_rows(batch, path):
+            fetch_whole = partial(whole.record, rows_read) if selection.is_partial else None
+            decoder = BatchDecoder(rows, fetch_whole, has_steady_types=not selection.has_int96)
+            rows_read += rows.num_rows
+            yield decoder, rows_read / total_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,7 +261,7 @@ class ParquetWriteOptions(SchemaWriteOptions):
 
 
 class ParquetWriter(TableWriter):
-    """Each table is a row group."""
+    """It writes each table as a row group."""
 
     title = "Parquet"
     options_class = ParquetWriteOptions
@@ -235,7 +276,9 @@ class ParquetWriter(TableWriter):
     def open_file(self, sink: RawIOBase, first: Any) -> Any:
         from pyarrow import parquet
 
-        schema = first.schema.with_metadata(self._metadata) if self._metadata else first.schema
+        schema = first.schema
+        if self._metadata:
+            schema = schema.with_metadata(self._metadata)
         return parquet.ParquetWriter(
             sink,
             schema,
@@ -253,7 +296,10 @@ class ParquetWriter(TableWriter):
 
 
 def _worth_a_dictionary(table: Any) -> list[str] | bool:
-    """Arrow spends a third of its time on dictionaries that it then finds too large."""
+    """The columns to encode with a dictionary, or `True` for all.
+
+    Left to itself, Arrow spends a third of its time on dictionaries that it then finds too large.
+    """
     if table.num_rows < 4 * _SAMPLE_ROWS or any(kind.num_fields for kind in table.schema.types):
         return True
     sample = table.slice(0, _SAMPLE_ROWS)

@@ -20,26 +20,32 @@ from datafun.storage.base import BLOCK
 _SMALL_CHUNK = 16 * 1024
 #: So many first rows are tried for a value, in a column with no dictionary to tell.
 _DELTA_SAMPLE = 16
-#: One file's last bytes, and the next one's first; and what follows a footer.
-_JOINT, _TAIL_BYTES = b"PAR1PAR1", 8
+_MAGIC = b"PAR1"
+#: One file's last bytes, and the next one's first.
+_JOINT = _MAGIC + _MAGIC
+#: After a footer come its length and the magic.
+_TAIL_BYTES = 4 + len(_MAGIC)
+#: The most that page indexes and Bloom filters are taken to fill before a footer.
 _MOST_INDEX_BYTES = 2**20
 
 
 class RowGroups:
-    """An open file."""
+    """An open Parquet file, whose row groups can be read in any order."""
 
     def __init__(self, opened: BinaryIO, path: str) -> None:
-        self._opened, self._path = opened, path
+        self._opened = opened
+        self._path = path
         self.metadata: Any = None
         self._file = self._open()
-        self.metadata, schema = self._file.metadata, self._file.schema_arrow
+        self.metadata = self._file.metadata
+        schema = self._file.schema_arrow
         index = RangeIndex.of(schema)
         self._index = index if index and len(index.values) == self.metadata.num_rows else None
         self.has_periods = has_periods(schema)
         self.types = dict(zip(schema.names, schema.types, strict=True))
         self.names = field_names(schema, self._index)
         #: For each of Parquet's columns, which are the leaves, the field that it is part of.
-        self._owners = [path[0] for path in self._file.reader.column_paths]
+        self._field_of_leaf = [path[0] for path in self._file.reader.column_paths]
 
     def _open(self, buffer_size: int = 16 * BLOCK, **options: Any) -> Any:
         from pyarrow import parquet
@@ -60,54 +66,57 @@ class RowGroups:
         """
         last = self.metadata.num_row_groups - 1
         ranges = self.byte_ranges(last, self.names) if last >= 0 else ()
-        data_end = max((end for _, end in ranges), default=len(b"PAR1"))
+        data_end = max((end for _, end in ranges), default=len(_MAGIC))
         shortfall = size - _TAIL_BYTES - self.metadata.serialized_size - data_end
         if shortfall <= len(_JOINT):
             return False
         begin = self._opened.seek(max(shortfall - _MOST_INDEX_BYTES, 0))
         return _JOINT in self._opened.read(shortfall + len(_JOINT) - begin)
 
-    def _numbers(self, columns: Sequence[str] | None) -> list[int]:
+    def _leaf_numbers(self, columns: Sequence[str] | None) -> list[int]:
+        """The numbers of Parquet's columns that these fields are made of."""
         wanted = set(self.names if columns is None else columns)
-        return [number for number, owner in enumerate(self._owners) if owner in wanted]
+        return [number for number, owner in enumerate(self._field_of_leaf) if owner in wanted]
 
     def int96_fields(self, columns: Sequence[str] | None) -> set[str]:
-        """The type of such a column depends on which rows share a batch."""
-        return self._int96_fields(self._numbers(columns))
+        """The fields with INT96 times, whose Arrow type depends on which rows share a batch."""
+        return self._int96_fields(self._leaf_numbers(columns))
 
     def byte_ranges(self, group: int, columns: Sequence[str]) -> Iterator[tuple[int, int]]:
-        for chunk in map(self.metadata.row_group(group).column, self._numbers(columns)):
+        for chunk in map(self.metadata.row_group(group).column, self._leaf_numbers(columns)):
             begin = min(chunk.dictionary_page_offset or inf, chunk.data_page_offset)
             yield int(begin), int(begin) + chunk.total_compressed_size
 
     def batches(
         self, group: int, columns: Sequence[str] | None, is_narrow: bool = False
     ) -> Iterator[Any]:
-        """A row group in batches of bounded size, with these columns in this order."""
+        """Yields a row group in batches of bounded size, with these columns in this order."""
         wanted = self.names if columns is None else columns
-        numbers = self._numbers(columns)
+        numbers = self._leaf_numbers(columns)
         size = self._batch_rows(group, numbers, is_narrow)
         batches = self._decode(self._file, group, numbers, size)
         if int96 := self._int96_fields(numbers):
             coarse = self._open(coerce_int96_timestamp_unit="us")
-            again = [number for number in numbers if self._owners[number] in int96]
-            pairs = zip(batches, self._decode(coarse, group, again, size), strict=True)
-            batches = (rows for pair in pairs for rows in _unwrapped(*pair, self._path))
+            int96_numbers = [number for number in numbers if self._field_of_leaf[number] in int96]
+            pairs = zip(batches, self._decode(coarse, group, int96_numbers, size), strict=True)
+            batches = (rows for pair in pairs for rows in _mend_int96(*pair, self._path))
         if self._index and self._index.name in wanted:
-            batches = self._indexed(batches, group, self._index)
+            batches = self._with_index(batches, group, self._index)
         for rows in batches:
             yield rows.select(columns) if columns else rows
 
     @staticmethod
     def _decode(file: Any, group: int, numbers: list[int], size: int) -> Iterator[Any]:
-        """By number, since in a name pyarrow takes a dot for a step into a struct."""
+        """Columns go by number, since pyarrow takes a dot in a name for a step into a struct."""
         yield from file.reader.iter_batches(size, [group], numbers, use_threads=False)
 
     def _int96_fields(self, numbers: list[int]) -> set[str]:
         column = self.metadata.schema.column
-        return {self._owners[each] for each in numbers if column(each).physical_type == "INT96"}
+        return {
+            self._field_of_leaf[each] for each in numbers if column(each).physical_type == "INT96"
+        }
 
-    def _indexed(self, batches: Iterator[Any], group: int, index: RangeIndex) -> Iterator[Any]:
+    def _with_index(self, batches: Iterator[Any], group: int, index: RangeIndex) -> Iterator[Any]:
         row = sum(self.metadata.row_group(before).num_rows for before in range(group))
         for rows in batches:
             yield index.add_to(rows, row)
@@ -142,8 +151,8 @@ class RowGroups:
         return next(filter(None, sizes), 0)
 
 
-def _unwrapped(rows: Any, coarse: Any, path: str) -> Iterator[Any]:
-    """Mend INT96 times outside 1677 to 2262, which wrap around when read as nanoseconds.
+def _mend_int96(rows: Any, coarse: Any, path: str) -> Iterator[Any]:
+    """Mends INT96 times outside 1677 to 2262, which wrap around when read as nanoseconds.
 
     `coarse` has those columns in microseconds, which reach every year but may drop digits.
     """
@@ -164,7 +173,7 @@ def _unwrapped(rows: Any, coarse: Any, path: str) -> Iterator[Any]:
                     "which no type of Python's can. Leave it out with columns=."
                 ) from None
             for row in range(rows.num_rows):  # no one type holds them all
-                yield from _unwrapped(rows.slice(row, 1), coarse.slice(row, 1), path)
+                yield from _mend_int96(rows.slice(row, 1), coarse.slice(row, 1), path)
             return
     yield mended
 

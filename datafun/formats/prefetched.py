@@ -1,4 +1,8 @@
-"""A remote Parquet file, of which each byte is fetched once, in few requests."""
+"""A remote Parquet file, of which each byte is fetched once, in few requests.
+
+pyarrow's `pre_buffer` does not do instead. It holds a whole row group in memory, and it keeps
+nothing between two readers of a file, so the footer and any column that is sampled come twice.
+"""
 
 import os
 from bisect import bisect_right
@@ -17,12 +21,12 @@ _FOOTERS_BYTES = 16 * 1024**2
 
 
 def _key(file: File) -> object:
-    """Not the file, which would keep its storage alive."""
+    """The file itself cannot be the key, as it would keep its storage alive."""
     return file.location, file.size, file.version, file.fingerprint
 
 
 class _Footers:
-    """A pass may open a file once for each row group."""
+    """The footers that a pass has fetched, since it may open a file once for each row group."""
 
     def __init__(self) -> None:
         self.by_version: dict[object, bytes] = {}
@@ -48,21 +52,23 @@ def keep_footer_of(file: File, footer: bytes) -> None:
 
 
 class Prefetched:
-    """As much of a file as pyarrow asks for."""
+    """The file object that pyarrow reads. It fetches the ranges that it is told to `expect`."""
 
     closed = False
 
     def __init__(self, opened: BinaryIO, file: File) -> None:
         from tempfile import SpooledTemporaryFile
 
-        self._opened, self._file, self._place = opened, file, 0
+        self._opened = opened
+        self._file = file
+        self._position = 0
         self._size = opened.seek(0, os.SEEK_END)
         #: The file's last bytes. pyarrow guesses the footer's size, so they may hold rows too.
         self._tail = kept_footer(file)
-        self._is_at_rows = False
+        self._has_read_footer = False
         self._requests: list[tuple[int, int]] = []
-        #: By where a fetched request begins in the file, where it does in `_held`.
-        self._places: dict[int, int] = {}
+        #: From the offset of each fetched request in the file, to its offset in `_held`.
+        self._held_offsets: dict[int, int] = {}
         self._held = SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
 
     @property
@@ -70,49 +76,50 @@ class Prefetched:
         return self._size - len(self._tail)
 
     def keep_footer(self) -> None:
-        """It has been read."""
-        self._is_at_rows = True
+        """Call this once pyarrow has read the footer. Later opens of the file then have it."""
+        self._has_read_footer = True
         keep_footer_of(self._file, self._tail)
 
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
-        """These, each a beginning and an end, are read next. Nothing is fetched until then."""
-        self._requests = [
-            (at, min(at + _REQUEST_BYTES, end, self._tail_begin))
-            for begin, end in _joined(ranges)
-            for at in range(max(begin, 0), min(end, self._tail_begin), _REQUEST_BYTES)
-        ]
-        self._places = {}
+        """Plans the requests for the byte ranges that are read next. Each waits until then."""
+        self._requests = []
+        for begin, end in _joined(ranges):
+            stop = min(end, self._tail_begin)
+            for at in range(max(begin, 0), stop, _REQUEST_BYTES):
+                self._requests.append((at, min(at + _REQUEST_BYTES, stop)))
+        self._held_offsets = {}
         self._held.truncate(0)
 
     def read(self, size: int) -> bytes:
-        end, pieces = min(self._place + size, self._size), []
-        while self._place < end and (piece := self._piece(self._place, end)):
+        end = min(self._position + size, self._size)
+        pieces = []
+        while self._position < end and (piece := self._read_piece(self._position, end)):
             pieces.append(piece)
-            self._place += len(piece)
+            self._position += len(piece)
         return b"".join(pieces)
 
-    def _piece(self, begin: int, end: int) -> bytes:
-        """As much of that range as lies in one place."""
+    def _read_piece(self, begin: int, end: int) -> bytes:
+        """Reads as much of a range as lies in one place: the tail, a request, or neither."""
         if begin >= self._tail_begin:
             return self._tail[begin - self._tail_begin : end - self._tail_begin]
         index = bisect_right(self._requests, begin, key=lambda request: request[0])
         if index and begin < self._requests[index - 1][1]:
-            return self._of_request(*self._requests[index - 1], begin, end)
+            return self._read_from_request(*self._requests[index - 1], begin, end)
         data = self._fetch(begin, min(end, self._tail_begin))
-        if not self._is_at_rows and begin + len(data) == self._tail_begin:
+        if not self._has_read_footer and begin + len(data) == self._tail_begin:
             self._tail = data + self._tail
         return data
 
-    def _of_request(self, first: int, last: int, begin: int, end: int) -> bytes:
-        if first not in self._places:
+    def _read_from_request(self, first: int, last: int, begin: int, end: int) -> bytes:
+        if first not in self._held_offsets:
             data = self._fetch(first, last)
             if len(data) < last - first:
                 raise changed(self._file)
-            self._places[first] = self._held.seek(0, os.SEEK_END)
-            if self._places[first] + len(data) > _HELD_BYTES:
+            self._held_offsets[first] = self._held.seek(0, os.SEEK_END)
+            if self._held_offsets[first] + len(data) > _HELD_BYTES:
                 self._held.rollover()  # before the write, which would first go to memory
             self._held.write(data)
-        self._held.seek(self._places[first] + begin - first)
+        self._held.seek(self._held_offsets[first] + begin - first)
         return self._held.read(min(end, last) - begin)
 
     def _fetch(self, begin: int, end: int) -> bytes:
@@ -120,11 +127,12 @@ class Prefetched:
         return self._opened.read(end - begin)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origins[whence] + offset
+        return self._position
 
     def tell(self) -> int:
-        return self._place
+        return self._position
 
     def close(self) -> None:
         """pyarrow may call this. The file is its opener's to close, who calls `release`."""
@@ -134,6 +142,7 @@ class Prefetched:
 
 
 def _joined(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Sorts byte ranges, and joins those with only a small gap between them."""
     joined: list[tuple[int, int]] = []
     for begin, end in sorted(ranges):
         if joined and begin - joined[-1][1] <= _GAP_BYTES:
