@@ -1,4 +1,4 @@
-"""What every format provides."""
+"""What every format provides, a `Reader` and a `Writer` with their options, and what they share."""
 
 import codecs
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ from datafun.values.field_paths import outermost
 from datafun.values.reprs import listing, shorten
 
 Extensions = str | Sequence[str] | None
-#: Takes a message and its topic.
+#: A function that takes a warning's message and its topic.
 Warn = Callable[[str, str], None]
 
 
@@ -86,7 +86,7 @@ def check_encoding(encoding: str) -> None:
 
 
 def check_columns(path: str, names: Sequence[str], columns: Sequence[str] | None) -> None:
-    """For a file that declares its columns: each one that is wanted must be there, once."""
+    """Raises unless each wanted column is among the `names` that a file declares, and only once."""
     if missing := [name for name in columns or () if name not in names]:
         raise DataError(
             f"{path}: columns= names {listing(missing)}, which the file lacks. "
@@ -102,16 +102,19 @@ def stored_columns(
     """The columns to read from a file that has `names`: not those that only its folders give."""
     if not columns or not file.folder_fields:
         return columns
-    given = dict(file.folder_fields).keys() - names
-    return [name for name in columns if name not in given] or names[:1]
+    only_in_folders = dict(file.folder_fields).keys() - names
+    stored = [name for name in columns if name not in only_in_folders]
+    return stored or names[:1]  # some column must be read, to count the rows
 
 
 def holding_columns(
     file: File, names: Sequence[str], columns: Sequence[str] | None
 ) -> Sequence[str] | None:
-    """`stored_columns`, for a format that `declares_nested`: a path needs the column it lies in."""
+    """Like `stored_columns`, but a path such as "user.id" becomes the column that it lies in."""
     stored = stored_columns(file, names, columns)
-    return stored and outermost(names, stored)
+    if not stored:
+        return stored
+    return outermost(names, stored)
 
 
 def path_field(include_path: bool | str) -> str:
@@ -133,14 +136,16 @@ def as_setting(option: Any) -> Any:
         return list(map(as_setting, option))
     if callable(option):
         return option.__name__ if isinstance(option, type) else "a function"
-    return option if isinstance(option, str | int | None) else sorted(map(str, option))
+    if isinstance(option, str | int | None):
+        return option
+    return sorted(map(str, option))
 
 
 Options = TypeVar("Options")
 
 
 class Reader(ABC, Generic[Options]):
-    """A format with its options, which it takes from a config and checks."""
+    """Reads the files of one format. It takes its options from a config, and checks them."""
 
     options_class: type[Options]
     #: The field for an element that is no dict, when it must sit beside its path.
@@ -173,26 +178,26 @@ class Reader(ABC, Generic[Options]):
 
     @abstractmethod
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        """A part from its beginning or, if `start` is not `None`, from a batch's start."""
+        """Reads a part from its beginning or, if `start` is not `None`, from a batch's start."""
 
     def columns_in(self, batch: RawBatch, wanted: set[str]) -> set[str] | None:
-        """Those that some record has. `None` if there is no record, or files declare columns."""
+        """The wanted columns that some record has. `None` for no records, or declared columns."""
         return None
 
     def declared_types(self, file: File) -> list[tuple[str, Any]] | None:
-        """The Arrow types of the columns that are read, if the file has such."""
+        """The Arrow types of the columns that are read, if the file declares them."""
         return None
 
     def folder_types(self, file: File) -> Mapping[str, str]:
-        """What `Writer.begin_partition` was given, if the file keeps that."""
+        """The types of the folders' fields, if the file stores what `begin_partition` was given."""
         return {}
 
     def parts(self, files: Sequence[File]) -> list[Part]:
-        """A whole part for each of a pass's files, before shards or `Incremental` pick any."""
+        """Makes a whole part of each of a pass's files, before shards or `Incremental` pick any."""
         return [Part(file) for file in files]
 
     def divide(self, file: File) -> list[Part]:
-        """The file in parts of bounded size, where the format allows."""
+        """Cuts a file into parts of bounded size, where the format allows."""
         return [Part(file)]
 
 
@@ -254,7 +259,8 @@ class Writer(ABC, Generic[WriterOptions]):
     takes_tables: ClassVar[bool] = False
 
     def __init__(self, options: WriterOptions, emit: Callable[[bytes], None]) -> None:
-        self.options, self.emit = options, emit
+        self.options = options
+        self.emit = emit
         #: The number of elements that earlier calls of `write` were given.
         self.written = 0
         #: The bytes that the latest `write` was given, where what it emits says nothing of that.
@@ -267,40 +273,40 @@ class Writer(ABC, Generic[WriterOptions]):
     def write(self, elements: list[Any]) -> None: ...
 
     def write_arrow(self, table: Table) -> bool:
-        """As `write` for its records. If it says no, it has taken none, and they come as dicts."""
+        """Writes a table's records, or returns false to be given them all as dicts."""
         return False
 
     def end_file(self) -> None:
-        """Emit all that is held. The next `write` begins a new file."""
+        """Emits all that is held. The next `write` begins a new file."""
 
     def begin_partition(self, folder_types: Mapping[str, str]) -> None:
         """The next files go to another folder, whose name holds fields of these types."""
 
     @property
     def fields(self) -> Any:
-        """Those of the latest file, in hashable builtins; `None` unless files share them."""
+        """The latest file's fields, in hashable builtins; `None` unless files must share them."""
         return None
 
     def adopt(self, fields_of_files: Sequence[Any]) -> None:
-        """Before `rewrite`: take for its `fields` those that hold all of these."""
+        """Widens `fields` to hold those of all these files. It is called before `rewrite`."""
         raise NotImplementedError
 
     def rewrite(self, opened: BinaryIO, fields: Any, changes: Sequence[int]) -> None:
-        """As `write`, for the rows of a file that ended with those `fields` and `changes`."""
+        """Writes again the rows of a file that ended with those `fields` and `changes`."""
         raise NotImplementedError
 
     def abandon(self) -> None:
-        """Emit nothing more."""
+        """Makes sure that nothing more is emitted."""
 
     def save(self) -> Any:
         """What a new writer needs to go on from here, in builtins and the user's values."""
         return None
 
     def restore(self, saved: Any) -> None:
-        """Take up what `save` gave."""
+        """Goes on from the state that `save` gave."""
 
     def notice_series(self, first: Any) -> None:
-        """For a format that writes a Series with unnamed integers for labels as a list."""
+        """Warns if the first element holds a Series that loses its labels, written as a list."""
         values = first.values() if isinstance(first, dict) else [first]
         if not self.written and any(map(loses_labels, values)):
             warn(

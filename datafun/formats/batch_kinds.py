@@ -25,7 +25,7 @@ def is_arrow(value: Any) -> bool:
 
 
 def _columns(rows: list[Any]) -> dict[str, list[Any]]:
-    """A field that a record lacks is `None` there."""
+    """A list for each field, with `None` where a record lacks it."""
     records = plain_records(rows)
     for record in records:
         if not isinstance(record, dict):
@@ -41,8 +41,9 @@ def _numpy(rows: list[Any]) -> Any:
 
 
 def _array(values: list[Any]) -> Any:
-    """Of objects, unless numbers of one shape hold the values as they are."""
-    numpy, kinds = require("numpy", "pandas"), set(map(type, values))
+    """A NumPy array of numbers if that holds the values as they are, and else of objects."""
+    numpy = require("numpy", "pandas")
+    kinds = set(map(type, values))
     with suppress(ValueError, OverflowError):  # ragged, or too large
         if len(kinds) == 1 and (dtype := _PLAIN_ARRAYS.get(type(values[0]))):
             return numpy.array(values, dtype)
@@ -81,12 +82,12 @@ KINDS: dict[str, Callable[[list[Any]], Any]] = {
 
 
 def as_kind(kind: str, batch: Any) -> Any:
-    """The batch is a list or, only for "arrow", a table."""
+    """Converts a list of rows for the function. An Arrow table is passed as it is."""
     return KINDS[kind](batch) if type(batch) is list else batch
 
 
 def settled_result(result: Any, given: int) -> Any:
-    """A list of the rows, or an Arrow table, whose rows may never have to be made.
+    """Makes a list of rows of a function's result. An Arrow table stays, as it may need no rows.
 
     The function was `given` so many elements.
     """
@@ -99,7 +100,8 @@ def settled_result(result: Any, given: int) -> Any:
             "each row. If they are rows, return them in a list."
         )
     if is_arrow(result):
-        if len(set(names := result.schema.names)) < len(names):
+        names = result.schema.names
+        if len(set(names)) < len(names):
             raise DataError(f"The function's table has a name twice: {listing(names)}. Rename one.")
         return result
     if isinstance(result, Mapping):
@@ -122,9 +124,10 @@ def _is_column(part: Any) -> bool:
 
 
 def result_rows(result: Any) -> list[Any]:
-    return (
-        result if type(result) is list else to_records(result, "The function's table", "Cast it.")
-    )
+    """The rows of what `settled_result` gave."""
+    if type(result) is list:
+        return result
+    return to_records(result, "The function's table", "Cast it.")
 
 
 def _rows_of_columns(result: Mapping[Any, Any]) -> list[Any]:
@@ -145,11 +148,8 @@ def _values(what: str, column: Any) -> list[Any]:
         return list(column.tolist())
     if dimensions:  # a copy, as the function may fill the same array again
         return list(column.clone() if hasattr(column, "clone") else column.copy())
-    if (
-        dimensions == 0
-        or isinstance(column, str | bytes | Mapping)
-        or not isinstance(column, Iterable)
-    ):
+    is_one_value = dimensions == 0 or isinstance(column, str | bytes | Mapping)
+    if is_one_value or not isinstance(column, Iterable):
         raise TypeError(
             f"{what} must hold a value for each row, but is {shorten(column)}. A function of "
             "map_batches gives a list, a dict of columns, an array or a table."

@@ -8,13 +8,14 @@ from datafun.engine.steps import Block
 
 
 class BadRecord(NamedTuple):
-    """Holds a record's place in a batch whose other items are decoded already."""
+    """Stands for a bad record in a batch whose other items are decoded already."""
 
     problem: str
     raw: str
 
 
 def reject_bad(items: Iterator[Any], reject: Reject) -> Block:
+    """The `decode` of a batch that holds a `BadRecord`."""
     for item in items:
         if isinstance(item, BadRecord):
             reject(item.problem, item.raw)

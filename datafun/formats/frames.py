@@ -1,4 +1,4 @@
-"""pandas, Polars and Arrow tables as records."""
+"""The rows of pandas, Polars and Arrow tables, and the items of map-style datasets."""
 
 import re
 import warnings
@@ -14,9 +14,15 @@ from datafun.formats.arrow_batches import RangeIndex, slice_rows, to_records
 from datafun.values.arrays import is_row_numbers
 from datafun.values.reprs import listing, shorten
 
+#: So many rows of a frame become dicts at a time.
+_SLICE = 1024
+_TABLE = "The table"
+_REMEDY = "Drop it, or cast it, first."
+
 
 @lru_cache(maxsize=1024)
 def _is_map_style(kind: type) -> bool:
+    """Whether a class is read by index, as PyTorch's datasets are, and has no loop of its own."""
     bases = [vars(base) for base in kind.__mro__]
     if any("__iter__" in base or "__aiter__" in base for base in bases):
         return False
@@ -26,7 +32,7 @@ def _is_map_style(kind: type) -> bool:
 
 
 def map_style_length(data: Any) -> int | None:
-    """`None` if it is not one, or has no length."""
+    """The length of a map-style dataset. `None` for anything else, or if it has no length."""
     kind: type = type(data)
     if _is_map_style(kind):
         with suppress(TypeError, NotImplementedError):
@@ -40,11 +46,8 @@ def within_length(data: Any) -> Any:
     return data if length is None else map(data.__getitem__, range(length))
 
 
-_SLICE = 1024
-_TABLE, _REMEDY = "The table", "Drop it, or cast it, first."
-
-
 def table_rows(data: object) -> Iterator[Any] | None:
+    """The rows of a table as dicts, or `None` if `data` is no table."""
     rows = row_reader_of(data)
     return rows(data) if rows else None
 
@@ -72,7 +75,11 @@ def elements_of(made: Any, warn: Callable[[str], None] = _warn_once_in_process) 
 
 
 def row_reader_of(data: object) -> Callable[[Any], Iterator[Any]] | None:
-    return next(filter(None, map(_TABLES.get, lineage_of(data))), None)
+    """The function that yields the rows of such a table, or `None` if `data` is no table."""
+    for base in lineage_of(data):
+        if base in _TABLES:
+            return _TABLES[base]
+    return None
 
 
 def refuse_lazy_frame(data: object) -> None:
@@ -81,7 +88,7 @@ def refuse_lazy_frame(data: object) -> None:
 
 
 def lineage_of(data: object) -> tuple[tuple[str, str], ...]:
-    """The package and name of its class, and of each base."""
+    """The package and the name of an object's class, and of each of its bases."""
     kind: type = type(data)
     return _lineage(kind)
 
@@ -92,7 +99,7 @@ def _lineage(kind: type) -> tuple[tuple[str, str], ...]:
 
 
 def lost_index(frame: Any) -> str | None:
-    """Why a level of the index that holds data is no field."""
+    """If a level of a pandas index holds data and becomes no field, says why."""
     for number, name in enumerate(frame.index.names):
         if name is not None and name not in frame.columns:
             continue
@@ -114,7 +121,7 @@ def check_distinct(names: list[Any]) -> None:
 
 
 def pandas_slices(frame: Any) -> Iterator[Any]:
-    """Short frames, in which the named levels of the index are columns."""
+    """Cuts a frame into short ones, in which the named levels of the index are columns."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     for at in range(0, len(frame), _SLICE):
         rows = frame.iloc[at : at + _SLICE]

@@ -29,7 +29,7 @@ def _uuid(text: str) -> Any:
     return UUID(text)
 
 
-#: By the names that files store for the types.
+#: A parser for each type, by the name that files store for it.
 PARSERS: dict[str, Callable[[str], Any]] = {
     "str": str,
     "int": int,
@@ -58,11 +58,16 @@ def typed_text(value: Any) -> tuple[str, str | None]:
     kind = next((name for name in names if name in PARSERS), None)
     if kind is None or getattr(value, "nanosecond", None):
         raise TypeError
-    return kind, str(value).lower() if kind == "bool" else str(value)
+    if kind == "bool":
+        return kind, str(value).lower()
+    return kind, str(value)
 
 
 def escaped(text: str | None, begins_name: bool) -> str:
-    """Readers pass over a name that begins with `.` or `_`, and `..` would lead out."""
+    """A value's text as it stands in the name of a folder or file.
+
+    A `.` or `_` that begins a name is escaped: readers pass over such names, and `..` leads out.
+    """
     if text is None or (begins_name and not text):
         return NULL
     safe = _UNSAFE.sub(lambda found: _percent(found[0]), text)
@@ -86,15 +91,19 @@ def is_field_folder(name: str) -> bool:
 def folders_of(path: str) -> list[tuple[str, str | None]]:
     """The name and the value of each `name=value` folder above a file, from the top."""
     own = chain_of(path).own
-    own = public_url(own) if "://" in own else own  # a query holds no folders, and may be secret
-    found = filter(None, map(_FOLDER.fullmatch, own.split("/")[:-1]))
-    return [
-        (_unescaped(each[1]), None if each[2] == NULL else _unescaped(each[2])) for each in found
-    ]
+    if "://" in own:
+        own = public_url(own)  # a query holds no folders, and may be secret
+    fields = []
+    for folder in own.split("/")[:-1]:
+        if found := _FOLDER.fullmatch(folder):
+            name, text = found.groups()
+            value = None if text == NULL else _unescaped(text)
+            fields.append((_unescaped(name), value))
+    return fields
 
 
 def glob_of(pattern: str) -> str | None:
-    """What matches the files that a write to this path makes.
+    """The glob that matches the files that a write to this path makes.
 
     `None` unless it is surely such a path: a lone `{name}` may be an f-string that lacks its f.
     """

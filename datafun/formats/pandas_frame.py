@@ -10,7 +10,9 @@ from datafun.values.records import plain_records
 
 
 def frame_of(elements: list[Any]) -> Any:
-    pandas, rows = require("pandas", "pandas"), plain_records(elements)
+    """A pandas DataFrame of the elements, with no integer rounded."""
+    pandas = require("pandas", "pandas")
+    rows = plain_records(elements)
     if not all(isinstance(row, Mapping) for row in rows):
         return _frame_of_values(pandas, rows)
     names = dict.fromkeys(chain.from_iterable(rows))
@@ -26,17 +28,17 @@ def _series(pandas: Any, values: list[Any]) -> Any:
         return pandas.Series(values, dtype="Int64" if fits else "O")
     series = pandas.Series(values)
     has_integers = any(issubclass(kind, Integral) for kind in kinds)
-    if has_integers and series.dtype.kind == "f" and _rounds(values):
+    if has_integers and series.dtype.kind == "f" and _float_would_round(values):
         return pandas.Series(values, dtype="O")
     return series
 
 
-def _rounds(values: list[Any]) -> bool:
+def _float_would_round(values: list[Any]) -> bool:
     return any(isinstance(value, Integral) and int(value) != float(value) for value in values)
 
 
 def _frame_of_values(pandas: Any, rows: list[Any]) -> Any:
-    """For elements that are not all records: single values, or tuples."""
+    """The frame of elements that are not all records, but single values or tuples."""
     frame = pandas.DataFrame(rows)
     floats = frame.select_dtypes("float")
     if (floats.abs() >= 2**53).any(axis=None):
@@ -44,6 +46,7 @@ def _frame_of_values(pandas: Any, rows: list[Any]) -> Any:
             rows = [(row,) for row in rows]
         given = pandas.DataFrame(rows, dtype="O")
         for name in floats:
-            if _rounds(values := given[name].tolist()):
+            values = given[name].tolist()
+            if _float_would_round(values):
                 frame[name] = _series(pandas, values)
     return frame

@@ -27,6 +27,8 @@ _UNSET_WRITE_SETTINGS = {
 
 @dataclass(frozen=True)
 class Format:
+    """A format's names and classes, and what else `load` and `write` must know of it."""
+
     #: The id of its dataset, and its `format=`. Checkpoints store it, so it never changes.
     name: str
     extensions: tuple[str, ...]
@@ -170,8 +172,12 @@ def known_extensions() -> str:
 
 @lru_cache(maxsize=64)  # `load` asks several times
 def format_of(path: str) -> str | None:
-    stem = split_compression(public_url(path))[0]
-    return next((entry.name for entry in FORMATS.values() if stem.endswith(entry.extensions)), None)
+    """The name of the format that a path's extension stands for."""
+    stem, _ = split_compression(public_url(path))
+    for entry in FORMATS.values():
+        if stem.endswith(entry.extensions):
+            return entry.name
+    return None
 
 
 def output_format(
@@ -192,12 +198,14 @@ def output_format(
     if name is None:
         raise ValueError(f"{shown} has none of the extensions {known_extensions()}. Give format=.")
     entry, implied = _named(name)
-    if split_compression(path)[1] and not entry.compressible:
+    _, codec = split_compression(path)
+    if codec and not entry.compressible:
         raise ValueError(f"{shown}: {entry.name} compresses itself, so drop the last suffix")
     return entry, entry.write_options(path, {**implied, **given})
 
 
 def _named(name: str) -> tuple[Format, Mapping[str, Any]]:
+    """The format with this name or alias, and the options that an alias implies."""
     for entry in FORMATS.values():
         for alias, implied in entry.aliases.items():
             if name == alias:

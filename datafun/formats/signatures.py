@@ -8,10 +8,11 @@ _IN_A_WORKBOOK = b"[Content_Types].xml", b"xl/work", b"docProps/", b"opendocumen
 
 
 def other_format(opening: bytes) -> str | None:
-    """What the file is, and how to read it."""
+    """If these first bytes are of a known binary format, says which, and how to read it."""
     is_zip = opening.startswith(ZIP)
     names = opening[:256]  # further on may be a workbook that is only a member
-    if opening.startswith(COMPOUND_FILE) or (is_zip and any(n in names for n in _IN_A_WORKBOOK)):
+    is_zipped_workbook = is_zip and any(name in names for name in _IN_A_WORKBOOK)
+    if is_zipped_workbook or opening.startswith(COMPOUND_FILE):
         return 'a workbook, or another Office file. Read it with load("xlsx", path=...).'
     if is_zip:
         return "a zip archive. To read its members, give a path that ends with .zip."
