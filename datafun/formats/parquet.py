@@ -1,11 +1,11 @@
-"""`parquet`, a row group at a time."""
+"""Reads Parquet a row group at a time, and only the columns that a pass uses."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from io import FileIO, RawIOBase
+from io import FileIO
 from os import SEEK_END
 from typing import Any, BinaryIO, NamedTuple, cast
 
@@ -15,13 +15,11 @@ from datafun.engine.wanted import Everything
 from datafun.errors import DataError
 from datafun.formats.arrow_batches import to_records
 from datafun.formats.arrow_decoder import BatchDecoder, convertible_rows, raw_batch
-from datafun.formats.arrow_tables import TableWriter
-from datafun.formats.arrow_types import always_converts, has_empty_struct
+from datafun.formats.arrow_types import always_converts
 from datafun.formats.base import (
     Extensions,
     Part,
     Reader,
-    SchemaWriteOptions,
     TypedFileOptions,
     check_columns,
     holding_columns,
@@ -34,14 +32,11 @@ from datafun.formats.parquet_groups import RowGroups
 from datafun.formats.prefetched import Prefetched, keep_footer_of, kept_footer
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
-from datafun.values import arguments
 from datafun.values.field_paths import outer_names
 
-_SAMPLE_ROWS = 8192
-_CODECS = "snappy", "zstd", "gzip", "brotli", "lz4", "none"
 #: This entry of a footer has the types of the fields that the folders above the file hold.
-_FOLDERS_KEY = b"datafun.folders"
-_FOLDERS_FORMAT = 1
+FOLDERS_KEY = b"datafun.folders"
+FOLDERS_FORMAT = 1
 
 
 @dataclass
@@ -156,8 +151,8 @@ class ParquetReader(Reader[ParquetOptions]):
 
     def folder_types(self, file: File) -> Mapping[str, str]:
         with _open_row_groups(file) as groups:
-            stored = json.loads((groups.metadata.metadata or {}).get(_FOLDERS_KEY, b"{}"))
-        if stored.get("format", _FOLDERS_FORMAT) > _FOLDERS_FORMAT:
+            stored = json.loads((groups.metadata.metadata or {}).get(FOLDERS_KEY, b"{}"))
+        if stored.get("format", FOLDERS_FORMAT) > FOLDERS_FORMAT:
             raise DataError(f"{file.path} is from a newer datafun. Upgrade, or give hive=False.")
         return dict(stored.get("types", {}))
 
@@ -243,69 +238,3 @@ def _decoders(
             decoder = BatchDecoder(rows, fetch_whole, has_steady_types=not selection.has_int96)
             rows_read += rows.num_rows
             yield decoder, rows_read / total_rows
-
-
-@dataclass(frozen=True, kw_only=True)
-class ParquetWriteOptions(SchemaWriteOptions):
-    """The options for writing Parquet.
-
-    Args:
-        compression: `"snappy"`, `"zstd"`, `"gzip"`, `"brotli"`, `"lz4"` or `"none"`.
-    """
-
-    compression: str = "snappy"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        arguments.one_of("compression", self.compression, _CODECS)
-
-
-class ParquetWriter(TableWriter):
-    """It writes each table as a row group."""
-
-    title = "Parquet"
-    options_class = ParquetWriteOptions
-    options: ParquetWriteOptions
-    takes_tables = True
-    _metadata: dict[bytes, str] | None = None
-
-    def begin_partition(self, folder_types: Mapping[str, str]) -> None:
-        stored = json.dumps({"format": _FOLDERS_FORMAT, "types": dict(folder_types)})
-        self._metadata = {_FOLDERS_KEY: stored} if folder_types else None
-
-    def open_file(self, sink: RawIOBase, first: Any) -> Any:
-        from pyarrow import parquet
-
-        schema = first.schema
-        if self._metadata:
-            schema = schema.with_metadata(self._metadata)
-        return parquet.ParquetWriter(
-            sink,
-            schema,
-            use_dictionary=_worth_a_dictionary(first),
-            compression=self.options.compression,
-        )
-
-    def read_back(self, opened: BinaryIO) -> Iterator[Any]:
-        groups = RowGroups(opened, self.options.path)
-        for group in range(groups.metadata.num_row_groups):
-            yield from groups.batches(group, None)
-
-    def can_hold(self, schema: Any) -> bool:
-        return not any(map(has_empty_struct, schema.types))
-
-
-def _worth_a_dictionary(table: Any) -> list[str] | bool:
-    """The columns to encode with a dictionary, or `True` for all.
-
-    Left to itself, Arrow spends a third of its time on dictionaries that it then finds too large.
-    """
-    if table.num_rows < 4 * _SAMPLE_ROWS or any(kind.num_fields for kind in table.schema.types):
-        return True
-    sample = table.slice(0, _SAMPLE_ROWS)
-    return [name for name in sample.column_names if not _is_mostly_distinct(sample[name])]
-
-
-def _is_mostly_distinct(column: Any) -> bool:
-    is_usual = str(column.type) in ("string", "int64", "double")
-    return is_usual and len(column.unique()) > 0.9 * len(column)

@@ -105,7 +105,8 @@ def _jsonl() -> ReaderAndWriter:
 
 
 def _parquet() -> ReaderAndWriter:
-    from datafun.formats.parquet import ParquetReader, ParquetWriter
+    from datafun.formats.parquet import ParquetReader
+    from datafun.formats.parquet_writer import ParquetWriter
 
     return ParquetReader, ParquetWriter
 
