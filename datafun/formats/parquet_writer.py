@@ -8,15 +8,13 @@ from typing import Any, BinaryIO
 
 from datafun.formats.arrow_tables import TableWriter
 from datafun.formats.arrow_types import has_empty_struct
-from datafun.formats.base import (
-    SchemaWriteOptions,
-)
+from datafun.formats.base import SchemaWriteOptions
 from datafun.formats.parquet import FOLDERS_FORMAT, FOLDERS_KEY
 from datafun.formats.parquet_groups import RowGroups
 from datafun.values import arguments
 
+#: So many first rows show whether a column is worth a dictionary.
 _SAMPLE_ROWS = 8192
-
 _CODECS = "snappy", "zstd", "gzip", "brotli", "lz4", "none"
 
 
@@ -36,7 +34,7 @@ class ParquetWriteOptions(SchemaWriteOptions):
 
 
 class ParquetWriter(TableWriter):
-    """It writes each table as a row group."""
+    """Each table becomes a row group."""
 
     title = "Parquet"
     options_class = ParquetWriteOptions
