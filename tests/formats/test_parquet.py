@@ -34,6 +34,20 @@ def test_a_malformed_file():
         dfn.load(put("a.parquet", "not parquet")).collect()
 
 
+def file_of(numbers, has_index):
+    sink = pa.BufferOutputStream()
+    parquet.write_table(pa.table({"n": numbers}), sink, write_page_index=has_index)
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize("has_index", [False, True], ids=["plain", "with a page index"])
+def test_files_joined_end_to_end_are_refused(has_index):
+    first, second = file_of([1, 2], has_index), file_of([3, 4], has_index)
+    assert dfn.load(put("one.parquet", first)).count() == 2
+    with pytest.raises(dfn.DataError, match="joined end to end"):
+        dfn.load(put("both.parquet", first + second)).collect()
+
+
 FAR = [datetime(2024, 1, 1), datetime(9999, 12, 31, 23, 59, 59, 999999), None, datetime(1, 1, 1)]
 
 
@@ -66,11 +80,8 @@ def test_a_changed_page_raises():
 
 
 def test_folder_types_of_a_later_format_are_refused():
-    import pyarrow
-    from pyarrow import parquet
-
     os.makedirs("in/day=1")
-    table = pyarrow.table({"n": [1]}, metadata={"datafun.folders": '{"format": 2}'})
+    table = pa.table({"n": [1]}, metadata={"datafun.folders": '{"format": 2}'})
     parquet.write_table(table, "in/day=1/a.parquet")
     with pytest.raises(dfn.DataError, match=r"newer datafun.*hive=False"):
         dfn.load("in").collect()
