@@ -175,6 +175,7 @@ def test_one_file_is_sharded_in_runs_of_blocks(block_bytes, threads):
     assert ds.parallel(2, executor=threads).collect() == list(range(3000))
 
 
+@pytest.mark.slow
 def test_pieces_are_read_in_other_processes():
     assert dfn.load(store_3_mb(50_000)).parallel(2).count() == 3000
 

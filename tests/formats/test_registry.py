@@ -31,6 +31,7 @@ def test_one_entry_adds_a_format_everywhere(emulator):
     assert python(WITH_A_TOY, ROOT) == "2"
 
 
+@pytest.mark.slow
 def test_derived_classes_pickle_to_another_process():
     dfn.load([{"n": 1}]).write("a.avro")
     sent = dfn.load("a.avro"), dfn.CONFIGS["gcs-arrow"]("gs://data/a.arrow")
