@@ -8,6 +8,10 @@ import datafun as dfn
 from tests.stored import stored, writes
 
 
+def without_manifests(names):
+    return [name for name in names if "manifest" not in name]
+
+
 @pytest.mark.parametrize("release", stored.RELEASES)
 @pytest.mark.parametrize("name", writes.CASES)
 def test_a_write_goes_on_where_it_stood(name, release):
@@ -20,7 +24,7 @@ def test_a_write_goes_on_where_it_stood(name, release):
     assert seen == list(range(then["done"], write.rows))
     assert (written.rows, written.paths) == (len(elements), then["paths"])
     assert [each for path in written.paths for each in dfn.load(path, **write.reading)] == elements
-    assert [name for name in stored.files_in(".") if "manifest" not in name] == then["left"]
+    assert without_manifests(stored.files_in(".")) == without_manifests(then["left"])
     failed = list(filter(write.fails, range(write.rows)))
     assert dfn.DeadLetters("dead.jsonl").elements().collect() == failed
 
