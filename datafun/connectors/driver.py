@@ -9,12 +9,13 @@ from time import monotonic
 from typing import Any
 
 from datafun.concurrency.progress import bar, watched_pass
-from datafun.connectors.sink import Receipt, RunState, Sink, SinkWriter, WriteCheckpoint, Written
+from datafun.connectors.envelope import Envelope, load_envelope
+from datafun.connectors.sink import Receipt, ResumableSink, Sink, SinkWriter, Written
 from datafun.engine import checkpoints
 from datafun.engine.context import StepContext
 from datafun.engine.delivery import delivering, report_earlier_run
 from datafun.engine.demand import Demand
-from datafun.engine.failures import Journal, Reporter
+from datafun.engine.failures import Journal, Reporter, resumable_output
 from datafun.engine.passes import Pass, run_stats
 from datafun.engine.roles import Reducing
 from datafun.engine.runs import Checkpointed, stats_in
@@ -26,7 +27,9 @@ from datafun.storage.base import DamagedError
 from datafun.values.chunks import ChunkSize
 from datafun.values.origins import Locate, Origin
 
-_CHUNK_ROWS, _CHUNK_BYTES, _CHUNK_SECONDS = 256, 1024 * 1024, 0.1
+_CHUNK_ROWS = 256
+_CHUNK_BYTES = 1024 * 1024
+_CHUNK_SECONDS = 0.1
 #: The most of a write's time that goes on checkpoints.
 _CHECKPOINT_SHARE = 0.05
 
@@ -36,26 +39,30 @@ def write(plan: Plan, sink: Sink, progress: bool | None) -> Written:
     output = (sink.kind, sink.detail) if sink.detail else object()
     with delivering(output, plan), sink.lock(), ExitStack() as ending:
         ending.callback(refusals.warn_of_skipped)
-        if sink.checkpoint_every is not None:
-            return _ResumableWrite(plan, sink, sink.checkpoint_every, refusals).run(progress)
-        try:
-            receipts, stats = _write_once(plan, sink, progress, refusals)
-            return _with_stats(sink.publish(receipts), sink, stats, refusals.failures[sink.name])
-        except BaseException:
-            sink.discard()
-            raise
+        if isinstance(sink, ResumableSink):
+            ending.callback(resumable_output.reset, resumable_output.set(sink.address))
+            written, stats = _ResumableWrite(plan, sink, refusals, progress).run()
+        else:
+            written, stats = _write_plainly(plan, sink, refusals, progress)
+    sink_stats = {
+        "step": sink.name,
+        "in": stats[-1]["out"],
+        "out": written.rows,
+        "failures": refusals.failures[sink.name],
+    }
+    return written._with_stats(Stats([*stats, sink_stats]))
 
 
-def _with_stats(written: Written, sink: Sink, stats: Stats, refused: int) -> Written:
-    own = {"step": sink.name, "in": stats[-1]["out"], "out": written.rows, "failures": refused}
-    return written._with_stats(Stats([*stats, own]))
+# From blocks to a writer
 
 
 class _Chunk:
-    """The rows on their way to a writer. If there is `locate`, each with its origin."""
+    """The rows on their way to a writer, with their origins if there is a `locate`."""
 
     def __init__(self, sink: Sink, writer: SinkWriter, locate: Locate | None) -> None:
-        self._sink, self._writer, self._locate = sink, writer, locate
+        self._sink = sink
+        self._writer = writer
+        self._locate = locate
         self.rows: list[Any] = []
         self._origins: list[Origin | None] = []
 
@@ -69,23 +76,30 @@ class _Chunk:
             self._origins.append(self._locate())
 
     def write(self) -> int:
-        rows, origins, self.rows, self._origins = self.rows, self._origins, [], []
-        if not rows:
+        """Empty the chunk into the writer, and give its size in bytes."""
+        if not self.rows:
             return 0
-        rows = self._sink.prepared(rows)
-        return self._writer.write_located(rows, origins) if origins else self._writer.write(rows)
+        rows = self._sink.prepared(self.rows)
+        origins = self._origins
+        self.rows = []
+        self._origins = []
+        if self._locate is None:
+            return self._writer.write(rows)
+        return self._writer.write_located(rows, origins)
 
 
 def _feed(
-    blocks: Iterable[Block | Table], sink: Sink, writer: SinkWriter, locate: Locate | None = None
+    blocks: Iterable[Block | Table], sink: Sink, writer: SinkWriter, locate: Locate | None
 ) -> Iterator[None]:
-    """Write in chunks, which stay small for large or slow rows. Yields whenever none is held."""
+    """Write in chunks, which stay small for large or slow rows. Yields whenever no row is held."""
     size = ChunkSize(most_items=_CHUNK_ROWS, most_bytes=_CHUNK_BYTES, most_seconds=_CHUNK_SECONDS)
-    chunk, began = _Chunk(sink, writer, locate), monotonic()
+    chunk = _Chunk(sink, writer, locate)
+    began = monotonic()
     for number, block in enumerate(blocks):
         if isinstance(block, Table):
             chunk.write()
-            write_table(block, writer)
+            if len(block):
+                writer.write_arrow(block)
             began = monotonic()
             continue
         is_full = True
@@ -94,25 +108,19 @@ def _feed(
             chunk.fill(block, wanted)
             count = len(chunk.rows)
             is_full = count == wanted
-            if count and (is_full or monotonic() - began > _CHUNK_SECONDS):
+            if count:
+                if not is_full and monotonic() - began <= _CHUNK_SECONDS:
+                    break  # the next block adds to it
                 size.learn(count, size=chunk.write(), seconds=monotonic() - began)
-            elif count or number == 0:  # a resumed pass opens with an empty block
-                continue
+            elif number == 0:
+                break  # a resumed pass opens with an empty block
             yield
             began = monotonic()
     chunk.write()
 
 
-def write_table(table: Table, writer: SinkWriter) -> None:
-    while (room := writer.room) and room < len(table):
-        writer.write_arrow(table.slice(0, room))
-        table = table.slice(room)
-    if len(table):
-        writer.write_arrow(table)
-
-
 def _write_all(
-    blocks: Iterable[Block | Table], sink: Sink, writer: SinkWriter, locate: Locate | None = None
+    blocks: Iterable[Block | Table], sink: Sink, writer: SinkWriter, locate: Locate | None
 ) -> Receipt:
     for _ in _feed(blocks, sink, writer, locate):
         pass
@@ -123,6 +131,9 @@ def _context_of(sink: Sink, plan: Plan, current: Pass, refusals: Reporter) -> St
     scope = replace(current.scope, labels={sink: sink.name}, report=refusals)
     known_fields = partial(plan.known_fields, current.scope)
     return StepContext(sink, scope, locate=current.locate, known_fields=known_fields)
+
+
+# Plain writes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -151,28 +162,39 @@ class _WritePartition(Reducing):
         self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
     ) -> Block:
         with closing(self.sink.open(context, None, partition)) as writer:
-            yield _write_all(blocks, self.sink, writer)
+            yield _write_all(blocks, self.sink, writer, None)
 
 
-def _write_once(
-    plan: Plan, sink: Sink, progress: bool | None, refusals: Reporter
+def _write_plainly(
+    plan: Plan, sink: Sink, refusals: Reporter, progress: bool | None
+) -> tuple[Written, Stats]:
+    try:
+        receipts, stats = _stage(plan, sink, refusals, progress)
+        return sink.publish(receipts), stats
+    except BaseException:
+        sink.discard()
+        raise
+
+
+def _stage(
+    plan: Plan, sink: Sink, refusals: Reporter, progress: bool | None
 ) -> tuple[list[Receipt], Stats]:
-    reducer = _WritePartition(sink=sink, name=sink.name) if sink.writes_partitions else None
     receipts: list[Receipt] = []
     writer: SinkWriter | None = None
 
-    def so_far() -> int:
+    def rows_so_far() -> int:
         return writer.rows if writer else sum(receipt.rows for receipt in receipts)
 
-    asked = Demand(
+    reducer = _WritePartition(sink=sink, name=sink.name) if sink.writes_partitions else None
+    demand = Demand(
         origins=sink.refuses_rows, reducer=reducer, takes_tables=sink.takes_tables, stats=True
     )
-    with watched_pass(plan, sink.name, progress, so_far, asked) as current:
+    with watched_pass(plan, sink.name, progress, rows_so_far, demand) as current:
         if current.is_reduced:
-            receipts += current.elements()
-        if sink.omits_empty_parts:  # only here are the source's fields known
-            receipts[:] = (receipt for receipt in receipts if receipt.rows)
-        if not receipts:  # also where workers found no partition, as that still makes an output
+            receipts += (each for each in current.elements() if each.rows or each.staged)
+        # Where workers have staged nothing, the caller makes the empty output, since only the
+        # caller knows the source's fields.
+        if not receipts:
             context = _context_of(sink, plan, current, refusals)
             locate = current.locate if sink.refuses_rows else None
             with closing(sink.open(context, None, None)) as writer:
@@ -180,84 +202,124 @@ def _write_once(
     return receipts, run_stats(current.scope)
 
 
-def _blocks_of(run: Checkpointed) -> Iterator[Block]:
-    """Release 1.0 wrote a named tuple as an array, so a file that it began goes on that way."""
-    blocks = run.current.blocks_to_hold()
-    return blocks if run.revision > 1 else (map(_unnamed, each) for each in blocks)
-
-
-def _unnamed(element: Any) -> Any:
-    return tuple(element) if isinstance(element, tuple) else element
+# Resumable writes
 
 
 class _ResumableWrite:
-    """One checkpoint holds the run, the output and the dead letters."""
+    """A write that commits an `Envelope` before its first row, every so often, and at its end."""
 
-    def __init__(self, plan: Plan, sink: Sink, every: float, refusals: Reporter) -> None:
-        self._plan, self._sink, self._every, self._refusals = plan, sink, every, refusals
+    def __init__(
+        self, plan: Plan, sink: ResumableSink, refusals: Reporter, progress: bool | None
+    ) -> None:
+        self._plan = plan
+        self._sink = sink
+        self._refusals = refusals
+        self._progress = progress
         policies: list[object] = [step.on_error for step in (*plan.walk(), sink)]
         self._journals = {each.path: each for each in policies if isinstance(each, Journal)}
 
-    def run(self, progress: bool | None) -> Written:
-        with self._refusing():
-            saved = self._sink.load_checkpoint()
-            if saved:
-                state, plan = checkpoints.matched(saved.run_state.run, self._plan)
-        if saved and saved.run_state.skipped:
-            self._refusals.skipped[self._sink.name] = saved.run_state.skipped
-        if saved:
-            self._refusals.failures[self._sink.name] = saved.run_state.run.get("refused", 0)
+    def run(self) -> tuple[Written, Stats]:
+        with self._saying_how_to_start_again():
+            saved = self._load()
         if saved and saved.receipt:
-            report_earlier_run(plan, state)
-            receipt, stats = saved.receipt, stats_in(state, plan)
+            receipt = saved.receipt
+            stats = self._recall_finished_run(saved)
         else:
             try:
-                receipt, stats = self._write(saved, progress)
+                receipt, stats = self._write(saved)
             except DamagedError:
-                self._sink.spoil_checkpoint()
+                self._spoil()
                 raise
-        with self._refusing():
-            written = self._sink.publish([receipt])
-        return _with_stats(written, self._sink, stats, self._refusals.failures[self._sink.name])
+        with self._saying_how_to_start_again():
+            return self._sink.publish([receipt]), stats
 
     @contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def _saying_how_to_start_again(self) -> Iterator[None]:
         try:
             yield
         except CheckpointError as error:
             raise CheckpointError(f"{error} {self._sink.how_to_start_again}") from None
 
-    def _write(self, saved: WriteCheckpoint | None, progress: bool | None) -> tuple[Receipt, Stats]:
-        with self._refusing():
-            state, locates = saved.run_state.run if saved else None, self._sink.refuses_rows
-            run = Checkpointed(self._plan, state, pauses=True, demand=Demand(origins=locates))
-        context = _context_of(self._sink, run.plan, run.current, self._refusals)
-        locate = run.current.locate if locates else None
-        with (
-            closing(run),
-            closing(self._sink.open(context, saved.writer if saved else None, None)) as writer,
-        ):
-            if saved:
-                self._rewind_journals(saved.run_state.dead_letters)
-            self._commit(run, writer)
-            due = monotonic() + self._every
-            with bar(self._sink.name, progress, lambda: writer.rows, run.current.fraction):
-                for _ in _feed(_blocks_of(run), self._sink, writer, locate):
-                    if (began := monotonic()) >= due and writer.can_commit():
-                        self._commit(run, writer)
-                        spent = monotonic() - began
-                        due = monotonic() + max(self._every, spent / _CHECKPOINT_SHARE)
-                receipt = writer.finish()
-            self._commit(run, writer)
-        return receipt, run.stats()
+    def _load(self) -> Envelope | None:
+        saved = load_envelope(self._sink)
+        if saved and not checkpoints.is_current(saved.run):
+            from datafun.stored.writes import sink_for
 
-    def _rewind_journals(self, sizes: dict[str, int]) -> None:
-        for path, size in sizes.items():
+            self._sink = sink_for(self._sink, saved.run)
+        return saved
+
+    def _recall_finished_run(self, saved: Envelope) -> Stats:
+        with self._saying_how_to_start_again():
+            state, plan = checkpoints.matched(saved.run, self._plan)
+        self._restore_refusals(saved)
+        report_earlier_run(plan, state)
+        return stats_in(state, plan)
+
+    def _restore_refusals(self, saved: Envelope) -> None:
+        self._refusals.failures[self._sink.name] = saved.refused
+        if saved.skipped:
+            self._refusals.skipped[self._sink.name] = saved.skipped
+
+    def _rewind_journals(self, saved: Envelope) -> None:
+        for path, size in saved.dead_letters.items():
             if path in self._journals:
                 self._journals[path]._rewind(size)
 
-    def _commit(self, run: Checkpointed, writer: SinkWriter) -> None:
-        writer.settle()
-        state = run.state() | {"refused": self._refusals.failures[self._sink.name]}
-        sizes = {path: journal._mark() for path, journal in self._journals.items()}
-        writer.commit(RunState(state, sizes, self._refusals.skipped.get(self._sink.name)))
+    def _write(self, saved: Envelope | None) -> tuple[Receipt, Stats]:
+        sink = self._sink
+        run_state = saved.run if saved else None
+        writer_state = saved.writer if saved else None
+        demand = Demand(origins=sink.refuses_rows)
+        with self._saying_how_to_start_again():
+            run = Checkpointed(self._plan, run_state, pauses=True, demand=demand)
+        context = _context_of(sink, run.plan, run.current, self._refusals)
+        with closing(run), closing(sink.open(context, writer_state, None)) as writer:
+            if saved:
+                self._restore_refusals(saved)
+                self._rewind_journals(saved)
+            self._commit(run, writer)
+            with bar(sink.name, self._progress, lambda: writer.rows, run.current.fraction):
+                self._feed_and_commit(run, writer)
+                receipt = writer.finish()
+            self._commit(run, writer, receipt)
+        return receipt, run.stats()
+
+    def _feed_and_commit(self, run: Checkpointed, writer: SinkWriter) -> None:
+        sink = self._sink
+        locate = run.current.locate if sink.refuses_rows else None
+        due = monotonic() + sink.every
+        for _ in _feed(run.current.blocks_to_hold(), sink, writer, locate):
+            began = monotonic()
+            if began >= due and self._commit(run, writer):
+                spent = monotonic() - began
+                due = monotonic() + max(sink.every, spent / _CHECKPOINT_SHARE)
+
+    def _commit(
+        self, run: Checkpointed, writer: SinkWriter, receipt: Receipt | None = None
+    ) -> bool:
+        """Take a checkpoint, unless the writer puts it off. Gives whether one was taken."""
+        sink = self._sink
+        # The writer and the run come first, as saving them may still report failures.
+        writer_state = writer.save()
+        if writer_state is None:
+            return False
+        run_state = run.state()
+        dead_letters = {path: journal._mark() for path, journal in self._journals.items()}
+        envelope = Envelope(
+            sink=sink.kind,
+            settings=sink.settings(),
+            run=run_state,
+            dead_letters=dead_letters,
+            refused=self._refusals.failures[sink.name],
+            skipped=self._refusals.skipped.get(sink.name),
+            writer=writer_state,
+            receipt=receipt,
+        )
+        sink.commit(envelope.to_bytes())
+        return True
+
+    def _spoil(self) -> None:
+        """Rows of a damaged file may have been written, so no run may go on from the checkpoint."""
+        self._sink.discard()
+        if kept := load_envelope(self._sink):
+            self._sink.commit(replace(kept, is_spoiled=True).to_bytes())

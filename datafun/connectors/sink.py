@@ -1,17 +1,25 @@
-"""What every sink provides. The driver in `driver.py` does the rest."""
+"""What every sink provides. The driver in `driver.py` does the rest.
+
+The least sink has `open` and `publish`, and its writer has `write` and `finish`.
+"""
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Step
 from datafun.engine.tables import Table
 from datafun.engine.tally import Stats
-from datafun.values.field_paths import with_paths
+from datafun.values import arguments
+from datafun.values.field_paths import is_path, with_paths
 from datafun.values.origins import Origin
 from datafun.values.records import plain_records
+
+if TYPE_CHECKING:
+    from datafun.connectors.envelope import Envelope
 
 
 @dataclass(frozen=True)
@@ -42,20 +50,9 @@ class Written:
         return vars(self).get("_stats", Stats())  # type: ignore[no-any-return]
 
     def _with_stats(self, stats: Stats) -> Self:
-        """No field holds them, so that they take no part in comparing or unpacking it."""
+        """The stats are no field, so that they take no part in comparing or unpacking a result."""
         vars(self)["_stats"] = stats
         return self
-
-
-class StagedPart(NamedTuple):
-    """A finished file. Checkpoints store it as a plain tuple."""
-
-    number: int
-    #: Its `Writer`'s, when it ended.
-    fields: Any = None
-    changes: tuple[int, ...] = ()
-    #: The path of its partition, if the output has such.
-    path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,35 +60,14 @@ class Receipt:
     """What one writer has finished, for its sink to publish."""
 
     rows: int
-    parts: tuple[StagedPart, ...] = ()
-    #: The names in `columns=` that none of them has.
-    unseen_columns: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class RunState:
-    """The driver's half of a checkpoint, which the sink stores with its own."""
-
-    run: dict[str, Any]
-    #: The size of each `DeadLetters` file.
-    dead_letters: dict[str, int]
-    #: How many records the sink has skipped, and the first cause.
-    skipped: tuple[int, str] | None = None
-
-
-@dataclass(frozen=True)
-class WriteCheckpoint:
-    run_state: RunState
-    #: What `Sink.open` needs to go on.
-    writer: Any
-    #: Set if all the rows were written, and only publishing is left.
-    receipt: Receipt | None
+    #: What else the sink must know to publish them, in builtins, as a checkpoint stores it.
+    staged: Any = None
 
 
 class SinkWriter(ABC):
     """Takes the rows of one pass, or of one partition. Readers see none before `publish`."""
 
-    #: How many it has taken, in earlier runs too.
+    #: How many rows it has taken, in earlier runs too.
     rows: int
 
     @property
@@ -100,48 +76,36 @@ class SinkWriter(ABC):
         return None
 
     def write(self, rows: list[Any]) -> int:
-        """Gives their size in bytes, or 0 if that is not known."""
-        return self.write_located(rows, [None] * len(rows))
+        """Take some rows, and give their size in bytes, or 0 if that is not known."""
+        raise NotImplementedError
 
     def write_located(self, rows: list[Any], origins: list[Origin | None]) -> int:
-        """In place of `write`, if the sink `refuses_rows`. See `StepContext.refuse`."""
+        """This takes the place of `write` if the sink `refuses_rows`. See `StepContext.refuse`."""
         raise NotImplementedError
 
     def write_arrow(self, table: Table) -> None:
-        """As `write` for its records, if the sink `takes_tables`."""
+        """Take some rows as an Arrow batch. It is called only if the sink `takes_tables`."""
         raise NotImplementedError
 
-    def can_commit(self) -> bool:
-        return False
+    def save(self) -> dict[str, Any] | None:
+        """Deliver or refuse each row so far, and give what `open` needs to go on from here.
 
-    def settle(self) -> None:  # noqa: B027
-        """Before a `commit`: refuse now any of the rows so far that will be refused."""
-
-    def commit(self, run_state: RunState) -> None:
-        """Make the rows so far and the state survive a crash, together."""
+        Only a `ResumableSink`'s writer is asked. In the middle of a write it may give `None`, to
+        put the checkpoint off.
+        """
         raise NotImplementedError
 
     @abstractmethod
     def finish(self) -> Receipt:
-        """There are no more rows. A `commit` after it records that."""
+        """Complete the output, as there are no more rows."""
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Write no more, whether or not `finish` has been called."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sink(Step):
-    """An output. It owns the checkpoint, so that it can commit that with the rows."""
-
-    @property
-    def writes_partitions(self) -> bool:
-        """Whether workers may each open it for a partition of their own."""
-        return False
-
-    @property
-    def omits_empty_parts(self) -> bool:
-        return False
+    """An output. The driver calls `lock`, `open`, and then `publish` or `discard`."""
 
     @property
     def refuses_rows(self) -> bool:
@@ -150,45 +114,78 @@ class Sink(Step):
 
     @property
     def takes_tables(self) -> bool:
+        """Whether its writers take Arrow batches, where the source has such."""
         return False
 
     @property
-    def paths(self) -> tuple[str, ...]:
-        """The paths among the fields that it names. Its rows get a field for each."""
-        return ()
+    def writes_partitions(self) -> bool:
+        """Whether workers may each open it for a partition of their own."""
+        return False
 
     def prepared(self, elements: list[Any]) -> list[Any]:
-        """As its writers take them."""
-        rows, paths = plain_records(elements), self.paths
-        return [with_paths(paths, row) for row in rows] if paths else rows
+        """The rows that its writers get for these elements."""
+        return plain_records(elements)
 
-    @property
-    def checkpoint_every(self) -> float | None:
-        """In seconds; `None` unless the write is resumable."""
-        return None
-
-    @property
-    def how_to_start_again(self) -> str:
-        """A sentence for a user whose checkpoint is refused."""
-        return ""
-
-    @abstractmethod
     def lock(self) -> AbstractContextManager[object]:
-        """Held from before `load_checkpoint` until after `publish`."""
-
-    def load_checkpoint(self) -> WriteCheckpoint | None:
-        return None
-
-    def spoil_checkpoint(self) -> None:
-        """Its rows may be wrong, so no later run may go on from it."""
+        """What the driver holds from before it loads a checkpoint until after `publish`."""
+        return nullcontext()
 
     @abstractmethod
-    def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter: ...
+    def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter:
+        """Make a writer. `saved` is what an earlier writer's `save` gave, or `None`."""
 
     @abstractmethod
     def publish(self, receipts: list[Receipt]) -> Written:
-        """Let readers see the rows."""
+        """Let readers see the rows, and remove the checkpoint if there is one."""
+
+    def discard(self) -> None:
+        """Undo what can be undone of a write that has failed, and cannot be resumed."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ResumableSink(Sink):
+    """A sink that keeps the driver's checkpoint, as bytes, together with its rows.
+
+    A checkpoint is refused if the sink's `kind` or `settings()` have changed. `discard` removes the
+    checkpoint, unless starting again would double the rows that have been committed.
+    """
+
+    #: The seconds between checkpoints.
+    every: float
+
+    @property
+    @abstractmethod
+    def address(self) -> str:
+        """The output's name in dead letters, so that resuming it takes back only its own."""
+
+    @property
+    @abstractmethod
+    def how_to_start_again(self) -> str:
+        """A sentence for a user whose checkpoint is refused."""
 
     @abstractmethod
-    def discard(self) -> None:
-        """After an error in a write that is not resumable: leave the output as it was."""
+    def load(self) -> bytes | None:
+        """Give the bytes of the latest `commit`, if there has been one."""
+
+    @abstractmethod
+    def commit(self, envelope: bytes) -> None:
+        """Make these bytes survive a crash, together with the rows that the writer has saved."""
+
+    def can_go_on(self, envelope: "Envelope") -> bool:
+        """Whether the output is still as the checkpoint left it. If not, the write starts again.
+
+        Where that would surprise the user, it raises `CheckpointError` in place of saying no.
+        """
+        return True
+
+
+def checkpoint_interval(checkpoint_every: Any) -> float:
+    return max(arguments.number("checkpoint_every", checkpoint_every), 0)
+
+
+def with_path_fields(rows: list[Any], names: Iterable[str]) -> list[Any]:
+    """The rows, each with a field of its own for each name that is a path, such as "user.id"."""
+    paths = tuple(filter(is_path, names))
+    if not paths:
+        return rows
+    return [with_paths(paths, row) for row in rows]

@@ -1,27 +1,97 @@
 """An index as a sink. It has no transactions, so what has been written stays after an error."""
 
-from contextlib import AbstractContextManager, closing, nullcontext
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from secrets import token_hex
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+from datafun.connectors import driver
 from datafun.connectors.elk.client import Server
-from datafun.connectors.elk.delivery import Destination
-from datafun.connectors.elk.documents import IdOption, Naming
+from datafun.connectors.elk.documents import IdOption
 from datafun.connectors.elk.index import Index
-from datafun.connectors.elk.writer import IndexWriter, Tally
-from datafun.connectors.sink import Receipt, Sink, SinkWriter, Written
+from datafun.connectors.elk.long_numbers import keeps_long_numbers
+from datafun.connectors.elk.writer import IndexWriter
+from datafun.connectors.envelope import Envelope
+from datafun.connectors.sink import (
+    Receipt,
+    ResumableSink,
+    Sink,
+    SinkWriter,
+    Written,
+    checkpoint_interval,
+)
 from datafun.engine.context import StepContext
-from datafun.errors import ServiceError
+from datafun.engine.failures import OnError
+from datafun.engine.steps import Plan
+from datafun.errors import CheckpointError, ServiceError
+from datafun.storage.atomic_file import AtomicFile
+from datafun.storage.file_lock import exclusively
+from datafun.values import arguments
+from datafun.values.hashes import digest
+from datafun.values.reprs import shorten
+
+#: No index has such a name, and a server would read many of them as a pattern or another request.
+_NO_INDEX = re.compile(r'[\\/*?"<>|,#:\s]|^[-_+]|^\.{0,2}$')
 
 
-def new_naming() -> Naming:
-    return Naming(token=token_hex(10))
+def write_elk(
+    plan: Plan,
+    index: str,
+    *,
+    id: IdOption,
+    resume: bool,
+    checkpoint_every: float,
+    on_error: OnError,
+    progress: bool | None,
+    **connection: Any,
+) -> Written:
+    """Check the arguments of `Dataset.write_elk`, and carry it out."""
+    options: dict[str, Any] = {
+        "name": "write_elk",
+        "index": _index_name(index),
+        "id": _id_option(id),
+        "on_error": arguments.error_policy(on_error),
+        "server": Server.of(SimpleNamespace(**connection)),
+    }
+    sink: IndexSink
+    if arguments.flag("resume", resume):
+        sink = ResumableIndexSink(every=checkpoint_interval(checkpoint_every), **options)
+    else:
+        sink = IndexSink(**options)
+    token = keeps_long_numbers.set(True)
+    try:
+        return driver.write(plan, sink, progress)
+    finally:
+        keeps_long_numbers.reset(token)
+
+
+def _index_name(index: Any) -> str:
+    if not isinstance(index, str):
+        raise TypeError(f"index must be the name of one index, not {shorten(index)}")
+    if _NO_INDEX.search(index):
+        raise ValueError(
+            f"index must name one index, alias or data stream, not {shorten(index)}. A name has no "
+            'space and none of \\/*?"<>|,#: and does not begin with -, _ or +.'
+        )
+    return index
+
+
+def _id_option(id: Any) -> IdOption:
+    if id is None or isinstance(id, str):
+        return id
+    if not callable(id):
+        raise TypeError(f"id must be a field's name or a function, not {shorten(id)}")
+    function: Callable[[Any], Any] = arguments.plain_function("id", id)
+    return function
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class IndexSink(Sink):
-    kind = "WriteElk"
+    kind = "Elk"
     server: Server
     index: str
     id: IdOption
@@ -34,15 +104,15 @@ class IndexSink(Sink):
     def refuses_rows(self) -> bool:
         return True
 
-    def lock(self) -> AbstractContextManager[object]:
-        return nullcontext()
+    def prepared(self, elements: list[Any]) -> list[Any]:
+        """A function in `id=` gets each element as it is."""
+        return elements
 
     def _connect(self) -> Index:
         return Index(self.server, self.index)
 
     def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter:
-        destination = Destination(self._connect(), is_resumed=False)
-        return IndexWriter(context, destination, self.id, new_naming(), Tally())
+        return IndexWriter(context, self._connect(), self.id, saved)
 
     def publish(self, receipts: list[Receipt]) -> Written:
         rows = sum(receipt.rows for receipt in receipts)
@@ -54,9 +124,74 @@ class IndexSink(Sink):
                 raise
         return Written(rows, paths=[])
 
-    def discard(self) -> None:
-        """A document that has been replaced cannot be brought back."""
 
-    def prepared(self, elements: list[Any]) -> list[Any]:
-        """A function in `id=` takes them as they are."""
-        return elements
+def _state_folder() -> Path:
+    """A folder that does not depend on the working one and, unlike a cache, is not cleared."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(state, "datafun", "write_elk")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ResumableIndexSink(IndexSink, ResumableSink):
+    """A local file holds the checkpoint.
+
+    It is a pickle, so it must not lie where all who can write to a cluster could plant one. It
+    need not commit with the rows, since their ids make repeats harmless.
+    """
+
+    def settings(self) -> dict[str, Any]:
+        return {"id": "a function" if callable(self.id) else self.id}
+
+    @property
+    def _key(self) -> str:
+        return digest([self.server.address, self.index])
+
+    @property
+    def _checkpoint_path(self) -> Path:
+        return _state_folder() / f"{self._key}.checkpoint"
+
+    @property
+    def address(self) -> str:
+        return f"elk://{self._key}"
+
+    @property
+    def how_to_start_again(self) -> str:
+        return f"To start again, delete {self._checkpoint_path}."
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        _state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        refusal = f"Another run is writing to {self.index!r} with resume=True. Wait for its end."
+        with exclusively(str(self._checkpoint_path.with_suffix(".lock")), refusal):
+            yield
+
+    def load(self) -> bytes | None:
+        if not self._checkpoint_path.exists():
+            return None
+        return self._checkpoint_path.read_bytes()
+
+    def commit(self, envelope: bytes) -> None:
+        with closing(AtomicFile(str(self._checkpoint_path))) as checkpoint:
+            checkpoint.file.write(envelope)
+            checkpoint.keep()
+
+    def can_go_on(self, envelope: Envelope) -> bool:
+        then = envelope.writer["uuids"]
+        with closing(self._connect()) as index:
+            now = index.uuids()
+            if then and now is not None and set(now).isdisjoint(then):
+                raise CheckpointError(
+                    f"The index that {self.index!r} named at the checkpoint is gone, and with it "
+                    "the documents that were written."
+                )
+            index.refresh()  # so that a search finds what was written after the checkpoint
+        return True
+
+    def publish(self, receipts: list[Receipt]) -> Written:
+        written = super().publish(receipts)
+        self._checkpoint_path.unlink()
+        return written
+
+    def discard(self) -> None:
+        """The next run then writes every document again."""
+        self._checkpoint_path.unlink(missing_ok=True)

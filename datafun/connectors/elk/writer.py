@@ -1,7 +1,8 @@
 """Rows to batches that are sent at once, and their refusals back in the order of the input."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import asdict
+from secrets import token_hex
 from time import monotonic
 from typing import Any
 
@@ -9,33 +10,28 @@ from datafun.concurrency.executors import Threads
 from datafun.concurrency.read_ahead import Failed, Finished, Inputs, Pending, ReadAhead
 from datafun.connectors.elk.delivery import Delivery, Destination
 from datafun.connectors.elk.documents import Document, DocumentMaker, IdOption, Naming
+from datafun.connectors.elk.index import Index
 from datafun.connectors.sink import Receipt, SinkWriter
 from datafun.engine.context import StepContext
 from datafun.values.origins import Origin
 
 _REQUESTS_AT_ONCE = 4
-#: These bound a batch of refused rows, which have no size, and the wait of rows that come slowly.
-_BATCH_DOCUMENTS, _BATCH_SECONDS = 5000, 1.0
+#: This bounds a batch of refused rows, which have no size.
+_BATCH_DOCUMENTS = 5000
+#: This bounds the wait of rows that come slowly.
+_BATCH_SECONDS = 1.0
 #: The first batch goes alone, and leaves most of a server idle, so it is kept short.
 _FIRST_BATCH_DOCUMENTS = 500
 
 
-@dataclass
-class Tally:
-    """A checkpoint stores it."""
-
-    written: int = 0
-    has_replaced: bool = False
-
-
-def _deliver(delivery: Delivery, after: list["_Batch"]) -> Delivery:
+def _deliver(delivery: Delivery, after: list["_SentBatch"]) -> Delivery:
     while after:  # emptied, so that no chain of batches stays in memory
         after.pop().ticket.result()
     delivery.run()
     return delivery
 
 
-class _Batch(Pending):
+class _SentBatch(Pending):
     def __init__(self, documents: list[Document], ids: set[str], sent: "Future[Delivery]") -> None:
         super().__init__(Inputs(documents), sent)
         self.ids = ids
@@ -46,21 +42,27 @@ class _Batch(Pending):
 
 class IndexWriter(SinkWriter):
     def __init__(
-        self,
-        context: StepContext,
-        destination: Destination,
-        id: IdOption,
-        naming: Naming,
-        tally: Tally,
+        self, context: StepContext, index: Index, id: IdOption, saved: dict[str, Any] | None
     ) -> None:
-        self._context, self._destination = context, destination
-        self._naming, self._tally = naming, tally
-        self.rows = tally.written
-        self._documents_of = DocumentMaker(destination.index.name, id, naming)
+        self.rows = 0
+        self._has_replaced = False
+        self._naming = Naming(token=token_hex(10))
+        if saved:
+            self.rows = saved["rows"]
+            self._has_replaced = saved["has_replaced"]
+            self._naming = Naming(**saved["naming"])
+        self._context = context
+        self._index = index
+        self._destination = Destination(index, is_resumed=saved is not None)
+        self._documents_of = DocumentMaker(index.name, id, self._naming)
         self._threads = Threads(_REQUESTS_AT_ONCE)
         self._under_way = ReadAhead(self._refuse, most=_REQUESTS_AT_ONCE)
+        self._begin_batch()
+
+    def _begin_batch(self) -> None:
         self._gathered: list[Document] = []
-        self._gathered_bytes, self._gathering_since = 0, monotonic()
+        self._gathered_bytes = 0
+        self._gathering_since = monotonic()
 
     def write_located(self, rows: list[Any], origins: list[Origin | None]) -> int:
         total = 0
@@ -72,9 +74,9 @@ class IndexWriter(SinkWriter):
             self._gathered_bytes += size
             total += size
             if document.error is not None and self._context.must_raise(document.error):
-                self.settle()
+                self._flush()
         is_old = monotonic() - self._gathering_since > _BATCH_SECONDS
-        is_first = not (self._tally.written or self._under_way)
+        is_first = not (self.rows or self._under_way)
         most = _FIRST_BATCH_DOCUMENTS if is_first else _BATCH_DOCUMENTS
         if is_old or len(self._gathered) >= most:
             self._send()
@@ -85,39 +87,39 @@ class IndexWriter(SinkWriter):
             return
         while self._under_way.is_full or self._under_way.is_ready:
             self._take_oldest()
-        documents, self._gathered = self._gathered, []
-        self._gathered_bytes, self._gathering_since = 0, monotonic()
-        if not self._tally.written:
+        documents = self._gathered
+        self._begin_batch()
+        if not self.rows:
             # A server types a field by its first value, which must not be left to a race.
             self._take_all()
         # It waits for the batches that share an id with it, so that the later record wins.
         ids = {document.id for document in documents if document.error is None}
         after = [batch for batch in self._batches() if not ids.isdisjoint(batch.ids)]
         sent = self._threads.submit(_deliver, Delivery(self._destination, documents), after)
-        self._under_way.put(_Batch(documents, ids, sent))
+        self._under_way.put(_SentBatch(documents, ids, sent))
 
-    def _batches(self) -> list[_Batch]:
-        return [entry for entry in self._under_way.undelivered() if isinstance(entry, _Batch)]
+    def _batches(self) -> list[_SentBatch]:
+        return [entry for entry in self._under_way.undelivered() if isinstance(entry, _SentBatch)]
 
     def _take_oldest(self) -> None:
         batch = self._batches()[0]
         for _ in self._under_way.deliver():
             pass
         delivery: Delivery = batch.ticket.result()
-        self._tally.written += len(batch.inputs.values) - len(batch.wait()) - delivery.dropped
-        self._tally.has_replaced |= delivery.has_replaced
-        self.rows = self._tally.written
+        refused = len(batch.wait())
+        self.rows += len(batch.inputs.values) - refused - delivery.dropped
+        self._has_replaced |= delivery.has_replaced
         if delivery.dropped:
             self._context.warn_once(
-                f"An ingest pipeline of {self._destination.index.name!r} drops some documents, "
-                "which .rows does not count. Filter them out first to avoid this warning.",
+                f"An ingest pipeline of {self._index.name!r} drops some documents, which .rows "
+                "does not count. Filter them out first to avoid this warning.",
                 "dropped",
             )
         if delivery.has_kept_earlier:
             self._context.warn_once(
-                f"{self._destination.index.name!r} keeps what the interrupted run wrote for some "
-                "rows, though they differ now. If the records come in another order each run, "
-                "some are missing and others doubled: give id=.",
+                f"{self._index.name!r} keeps what the interrupted run wrote for some rows, though "
+                "they differ now. If the records come in another order each run, some are missing "
+                "and others doubled: give id=.",
                 "kept",
             )
 
@@ -125,7 +127,7 @@ class IndexWriter(SinkWriter):
         assert document.error is not None
         self._context.refuse(document.error, document.element, document.origin)
 
-    def settle(self) -> None:
+    def _flush(self) -> None:
         self._send()
         self._take_all()
 
@@ -133,13 +135,22 @@ class IndexWriter(SinkWriter):
         while self._under_way:
             self._take_oldest()
 
+    def save(self) -> dict[str, Any]:
+        self._flush()
+        return {
+            "rows": self.rows,
+            "has_replaced": self._has_replaced,
+            "naming": asdict(self._naming),
+            "uuids": self._index.uuids() if self.rows else None,
+        }
+
     def finish(self) -> Receipt:
-        self.settle()
-        if self._naming.has_several_id_spaces and self._tally.has_replaced:
+        self._flush()
+        if self._naming.has_several_id_spaces and self._has_replaced:
             self._context.warn_once(
                 "The hits come from several indexes or routings, and some found their _id taken in "
-                f"{self._destination.index.name!r}. Of hits that share an _id, only one "
-                """stays. To keep all, give id=lambda hit: f"{hit['_index']}/{hit['_id']}".""",
+                f"{self._index.name!r}. Of hits that share an _id, only one stays. To keep all, "
+                """give id=lambda hit: f"{hit['_index']}/{hit['_id']}".""",
                 "shared ids",
             )
         return Receipt(self.rows)
@@ -147,4 +158,4 @@ class IndexWriter(SinkWriter):
     def close(self) -> None:
         self._destination.is_closed = True
         self._threads.shutdown()
-        self._destination.index.close()
+        self._index.close()

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from time import time
 
-from datafun.connectors.files.file_names import Target
 from datafun.connectors.files.renames import finish_renames
+from datafun.connectors.files.target import Target
 from datafun.errors import RunError
 from datafun.storage.file_lock import exclusively
 from datafun.values.hashes import digest

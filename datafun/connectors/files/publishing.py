@@ -5,11 +5,10 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from datafun.connectors.files.file_names import REWRITTEN, Target
-from datafun.connectors.files.file_writer import FileWriter
+from datafun.connectors.files.file_writer import FileWriter, StagedPart
 from datafun.connectors.files.renames import store_renames
 from datafun.connectors.files.stale_parts import StaleParts, find_stale_parts, write_manifest
-from datafun.connectors.sink import StagedPart
+from datafun.connectors.files.target import REWRITTEN, Target
 from datafun.errors import CheckpointError, DataError, ServiceError, warn
 from datafun.formats.registry import format_of
 from datafun.values.reprs import describe_error, public_url
@@ -164,8 +163,8 @@ class Publication:
         if len(distinct) < 2 and not any(part.changes for part in parts):
             return set()
         with closing(FileWriter(self._target)) as files:
-            files.writer.adopt(distinct)
-            common = files.writer.fields
+            files.encoder.adopt(distinct)
+            common = files.encoder.fields
             behind = [
                 each for each in self._left if each.part.changes or each.part.fields != common
             ]

@@ -7,8 +7,8 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 
-from datafun.connectors.files.file_names import Target
 from datafun.connectors.files.stale_parts import find_stale_parts, write_manifest
+from datafun.connectors.files.target import Target
 from datafun.errors import RunError, warn
 from datafun.values.reprs import describe_error, public_url
 

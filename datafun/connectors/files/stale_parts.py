@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from datafun.connectors.files.file_names import MARK_FORMAT, Target
+from datafun.connectors.files.target import MARK_FORMAT, Target
 from datafun.errors import warn
 from datafun.formats.hive import PART
 from datafun.values.reprs import public_url

@@ -1,45 +1,39 @@
-"""The checkpoint of a resumable write: rows of a table in the same database.
+"""Where a resumable write keeps its checkpoint: in rows of a table in the same database.
 
-Under the target's name, row 0 is a pickled dict with a `format`. A `replace` keeps its records in
-the rows after it, as packed chunks, until it has them all. A long value is cut into pieces.
+Each value has the target's name and a number, and a long one is cut into pieces.
 """
 
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from datafun.connectors.checkpointing import unpickled
 from datafun.connectors.sql.dialect import MARK, Dialect, TableName
 from datafun.errors import CheckpointError, ServiceError
 from datafun.values.pickling import dumps_by_name
 
-FORMAT = 1
 TABLE = "datafun_checkpoints"
+#: The numbers of the values. Those from 1 on are the chunks of records that a `replace` keeps.
+_ENVELOPE = 0
+_LATER_COLUMNS = -1
 #: Well below what MariaDB takes in a statement.
 _PIECE_BYTES = 1024**2
 
 
-class Checkpoints:
+class CheckpointRows:
+    """One target's rows of that table. Its methods are called inside a transaction."""
+
     def __init__(self, dialect: Dialect, table: TableName) -> None:
-        self._dialect, self._target = dialect, table.name
+        self._dialect = dialect
+        self._target = table.name
         self._name = TableName(table.schema, TABLE)
         self._table = dialect.quoted(self._name)
         #: How many chunks it holds.
         self.count = 0
 
-    def load(self) -> dict[str, Any] | None:
+    def create_table(self) -> None:
         dialect = self._dialect
-        dialect.begin()
-        if dialect.columns(self._name) is None:
-            self._create()
-        data = self._read(0)
-        saved = unpickled(data, FORMAT) if data else None
-        self.count = saved["chunks"] if saved else 0
-        self._delete(f"number > {self.count}")  # changing a table in MariaDB has committed them
-        dialect.commit()
-        return saved
-
-    def _create(self) -> None:
-        dialect = self._dialect
+        if dialect.columns(self._name) is not None:
+            return
         dialect.lock_definition(self._name)
         statement = (
             f"CREATE TABLE IF NOT EXISTS {self._table} (target {dialect.name_type}, "
@@ -56,22 +50,40 @@ class Checkpoints:
                 "and DELETE on it."
             ) from None
 
-    def save(self, state: dict[str, Any]) -> None:
-        self._delete("number = 0")
-        self._write(0, dumps_by_name({**state, "format": FORMAT, "chunks": self.count}))
+    def envelope(self) -> bytes | None:
+        return self._read(_ENVELOPE) or None
 
-    def add(self, data: bytes) -> None:
+    def store_envelope(self, data: bytes) -> None:
+        self._delete(f"number IN ({_ENVELOPE}, {_LATER_COLUMNS})")
+        self._write(_ENVELOPE, data)
+
+    def later_columns(self) -> list[dict[str, Any]] | None:
+        """The columns as they became after the envelope, where changing a table commits."""
+        data = self._read(_LATER_COLUMNS)
+        return pickle.loads(data) if data else None
+
+    def store_later_columns(self, columns: list[dict[str, Any]]) -> None:
+        self._delete(f"number = {_LATER_COLUMNS}")
+        self._write(_LATER_COLUMNS, dumps_by_name(columns))
+
+    def keep_chunks(self, count: int) -> None:
+        """Remove any others, which changing a table may have committed after the envelope."""
+        self.count = count
+        self._delete(f"number > {count}")
+
+    def add(self, chunk: bytes) -> None:
         self.count += 1
-        self._write(self.count, data)
+        self._write(self.count, chunk)
 
     def __iter__(self) -> Iterator[bytes]:
         for number in range(1, self.count + 1):
-            if not (data := self._read(number)):
+            chunk = self._read(number)
+            if not chunk:
                 raise CheckpointError(f"Records that the checkpoint kept in {TABLE} are gone.")
-            yield data
+            yield chunk
 
     def remove(self) -> None:
-        self._delete("number >= 0")
+        self._delete(f"number >= {_LATER_COLUMNS}")
 
     def _read(self, number: int) -> bytes:
         pieces = self._dialect.execute(

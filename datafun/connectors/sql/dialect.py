@@ -23,6 +23,10 @@ class TableName(NamedTuple):
     schema: str | None
     name: str
 
+    @property
+    def dotted(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
     def beside(self, purpose: str) -> "TableName":
         """The name of something of ours that belongs to this table."""
         return TableName(self.schema, f"datafun_{purpose}_{digest([purpose, *self])[:16]}")

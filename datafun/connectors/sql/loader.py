@@ -6,7 +6,7 @@ from contextlib import suppress
 from datafun.connectors.sql.batches import Batch, Encoded, encode
 from datafun.connectors.sql.dialect import Dialect
 from datafun.connectors.sql.spool import Chunk, Refuse
-from datafun.connectors.sql.table import Options, Table
+from datafun.connectors.sql.table import Options, TargetTable
 from datafun.errors import DataError
 from datafun.values.reprs import clip
 
@@ -15,7 +15,7 @@ class Loader:
     def __init__(
         self,
         dialect: Dialect,
-        table: Table,
+        table: TargetTable,
         options: Options,
         refuse: Refuse,
         skip: Callable[[int], None],

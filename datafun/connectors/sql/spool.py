@@ -52,7 +52,7 @@ def _keeps(record: Any, origin: Origin | None, refuse: Refuse) -> bool:
     return True
 
 
-class Spool:
+class ChunkSpool:
     """Packed chunks in a temporary file."""
 
     def __init__(self) -> None:

@@ -26,10 +26,10 @@ class Options:
 
     @property
     def shown(self) -> str:
-        return f"table {'.'.join(filter(None, self.table))!r}"
+        return f"table {self.table.dotted!r}"
 
 
-class Table:
+class TargetTable:
     """Made inside a transaction."""
 
     def __init__(

@@ -137,7 +137,7 @@ def test_an_index_that_was_made_anew_is_refused(index):
 
 @pytest.mark.parametrize(
     ("content", "problem"),
-    [(b"cut", "cannot be read"), (pickle.dumps({"format": 2}), "newer datafun")],
+    [(b"cut", "cannot be read"), (pickle.dumps({"format": 5}), "newer datafun")],
     ids=["damaged", "newer"],
 )
 def test_a_checkpoint_that_cannot_be_used_is_refused(index, content, problem):

@@ -94,7 +94,8 @@ def test_killed_twenty_times():
             time.sleep(chance.uniform(0.05, 0.35))
             assert process.poll() is None
             process.kill()
-    assert pickle.loads(Path("killed/.part.jsonl.gz.checkpoint").read_bytes())["written"] > 0
+    saved = pickle.loads(Path("killed/.part.jsonl.gz.checkpoint").read_bytes())
+    assert saved["writer"]["rows"] > 0
     for folder in "killed", "clean":
         with writer(folder, 0) as process:
             assert process.wait() == 0
@@ -163,7 +164,7 @@ def test_a_stored_checkpoint_opens():
 
 
 def test_a_checkpoint_of_a_later_format_is_refused():
-    Path(".a.jsonl.checkpoint").write_bytes(pickle.dumps({"format": 4}))
+    Path(".a.jsonl.checkpoint").write_bytes(pickle.dumps({"format": 5}))
     with pytest.raises(dfn.CheckpointError, match="newer datafun"):
         records().write("a.jsonl", resume=True)
 

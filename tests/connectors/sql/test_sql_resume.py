@@ -112,7 +112,7 @@ def test_a_dropped_table_is_noticed(sqlite):
 
 def test_a_newer_checkpoint_is_refused(sqlite):
     interrupt(sqlite.url, 50)
-    sqlite.run(f"update datafun_checkpoints set data = x'{pickle.dumps({'format': 2}).hex()}'")
+    sqlite.run(f"update datafun_checkpoints set data = x'{pickle.dumps({'format': 5}).hex()}'")
     with pytest.raises(dfn.CheckpointError, match="newer datafun"):
         records().write_sql(sqlite.url, "t", resume=True)
 
