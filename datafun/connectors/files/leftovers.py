@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from time import time
 
-from datafun.connectors.files.renames import finish_renames
+from datafun.connectors.files.publishing import finish_renames
 from datafun.connectors.files.target import Target
 from datafun.errors import RunError
 from datafun.storage.file_lock import exclusively
@@ -32,7 +32,8 @@ def _machine() -> str:
 
 
 def new_token(target: Target) -> str:
-    return ("" if target.is_local else _machine()) + os.urandom(6).hex()
+    number = os.urandom(6).hex()
+    return number if target.is_local else _machine() + number
 
 
 def _lock_path(target: Target, token: str) -> str:
@@ -44,6 +45,7 @@ def _lock_path(target: Target, token: str) -> str:
 
 @contextmanager
 def showing_alive(target: Target) -> Iterator[None]:
+    """While this is held, other writes leave this one's staged files alone."""
     path = _lock_path(target, target.token)
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # a plain write does not need locks to work
@@ -56,10 +58,9 @@ def remove_leftovers(target: Target, hidden_names: list[str]) -> None:
     locked = {found[1] for found in map(_LOCK_NAME.fullmatch, hidden_names) if found}
     for token in {*staged, *locked} - {target.token}:
         paths = staged.get(token, [])
-        # Another machine's write cannot be seen to live, but its renames do not take a week.
-        is_dead = target.renames_path(token) in paths and _is_of_another_machine(token)
+        is_dead = False
         with suppress(OSError, NotImplementedError):  # such as another user's
-            is_dead = is_dead or _is_dead(target, token, paths)
+            is_dead = _is_dead(target, token, paths)
         if is_dead and paths:
             finish_renames(target, token, paths)
             with suppress(OSError, NotImplementedError):
@@ -76,6 +77,8 @@ def _is_dead(target: Target, token: str, paths: list[str]) -> bool:
     if not _TOKEN.fullmatch(token):  # a resumable write's
         return False
     if _is_of_another_machine(token):
+        if target.renames_path(token) in paths:  # the output is a mix, which cannot wait a week
+            return True
         times = map(target.storage.modified, paths)
         return all(each is not None and time() - each > _IDLE_SECONDS for each in times)
     lock = _lock_path(target, token)

@@ -37,7 +37,7 @@ class PartitionPaths:
 
     @cached_property
     def _pieces(self) -> list[str]:
-        """Text, a field, text, and so on."""
+        """The pattern as text, a field, text, and so on."""
         return PLACEHOLDER.split(self.pattern)
 
     @cached_property
@@ -46,18 +46,20 @@ class PartitionPaths:
 
     @cached_property
     def folder_fields(self) -> frozenset[str]:
-        """Those that have a `name=` folder of their own."""
+        """The fields that have a `name=` folder of their own."""
         folders = self.pattern.split("/")[:-1]
         return frozenset(name for name in self.fields if f"{name}={{{name}}}" in folders)
 
     @property
     def are_folders(self) -> bool:
+        """Whether each partition is a folder, as no field is in the files' own name."""
         return not PLACEHOLDER.search(self.pattern.rpartition("/")[2])
 
     @property
     def staging_path(self) -> str:
-        """Its files are staged together, in the folder above the first field."""
-        root = self._pieces[0][: self._pieces[0].rfind("/") + 1]
+        """The path for staging all the partitions' files, in the folder above the first field."""
+        before_fields = self._pieces[0]
+        root = before_fields[: before_fields.rfind("/") + 1]
         return f"{root}partitions-{digest(self.pattern.removeprefix(root))[:12]}-{PART}"
 
     def path_for(self, texts: Iterable[str | None]) -> str:
@@ -72,10 +74,12 @@ class NoPartitionError(Exception):
 
 
 class Partitions:
-    """Those of one write, numbered as they first come."""
+    """The partitions of one write, numbered as they first come."""
 
     def __init__(self, paths: PartitionPaths, typed_fields: frozenset[str], is_local: bool) -> None:
-        self._paths, self._typed_fields, self._is_local = paths, typed_fields, is_local
+        self._paths = paths
+        self._typed_fields = typed_fields
+        self._is_local = is_local
         #: Each one's path, and the types of the `typed_fields`, which its files leave out.
         self.found: list[tuple[str, dict[str, str]]] = []
         self._by_path: dict[str, int] = {}
@@ -86,15 +90,14 @@ class Partitions:
         self._by_path = {path: number for number, (path, _) in enumerate(found)}
 
     def numbers_of(self, columns: list[list[Any]]) -> list[int]:
-        """`columns` has the values of each of the path's fields."""
-        keys = zip(*columns, strict=True)
+        """Give each row's partition. `columns` has the values of each of the path's fields."""
+        keys = list(zip(*columns, strict=True))
         if not all(_UNAMBIGUOUS.issuperset(map(type, column)) for column in columns):
             return list(map(self.number_of, keys))
-        keys_listed, known = list(keys), self._by_values
-        for values in dict.fromkeys(keys_listed):
-            if values not in known:
-                known[values] = self.number_of(values)
-        return list(map(known.__getitem__, keys_listed))
+        for values in dict.fromkeys(keys):
+            if values not in self._by_values:
+                self._by_values[values] = self.number_of(values)
+        return list(map(self._by_values.__getitem__, keys))
 
     def number_of(self, values: tuple[Any, ...]) -> int:
         fields = self._paths.fields
@@ -110,7 +113,8 @@ class Partitions:
             self._by_path[path] = len(self.found)
             self.found.append((path, types))
         number = self._by_path[path]
-        for name, earlier in self.found[number][1].items():
+        _, earlier_types = self.found[number]
+        for name, earlier in earlier_types.items():
             if types[name] != earlier:
                 raise NoPartitionError(
                     f"field {name!r} is of type {types[name]}, but an earlier {earlier} has the "
@@ -132,7 +136,8 @@ class Partitions:
     def check_distinct(self, staged: str) -> None:
         """Some disks take names that differ only in case for one. `staged` is a file there."""
         folder, name = os.path.split(staged)
-        if not (self._is_local and os.path.exists(os.path.join(folder, name.upper()))):
+        ignores_case = self._is_local and os.path.exists(os.path.join(folder, name.upper()))
+        if not ignores_case:
             return
         seen: dict[str, str] = {}
         for path in self._by_path:

@@ -1,6 +1,7 @@
 """Rows that wait on disk, by partition, so that each partition can be written in one go."""
 
 import pickle
+from abc import ABC, abstractmethod
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -16,15 +17,21 @@ from datafun.values.reprs import describe_error
 from datafun.values.sizes import live_size
 from datafun.values.tape import Tape
 
-_HELD_BYTES, _HELD_TABLES, _GIVEN_BYTES = 24 * 1024**2, 2048, 1024**2
+#: How much may stay in memory before it goes to disk.
+_HELD_BYTES = 24 * 1024**2
+_HELD_TABLES = 2048
+#: Small batches are joined up to this size, as each has its cost for a writer.
+_JOINED_BYTES = 1024**2
 _MEASURED_ROWS = 4
 
 
-class Spool:
+class _PartitionSpool(ABC):
     """A block of its tape is a partition's number, a schema or `None`, and rows as bytes."""
 
     def __init__(self) -> None:
-        self._tape, self._saved = Tape(), 0
+        self._tape = Tape()
+        #: The offset up to which checkpoints have the tape's blocks.
+        self._saved = 0
         self._offsets: dict[int, array[int]] = defaultdict(partial(array, "q"))
         self._held_bytes = 0.0
 
@@ -35,15 +42,16 @@ class Spool:
     def _blocks(self, number: int) -> Iterator[list[Any]]:
         return (self._tape.read(offset)[0] for offset in self._offsets[number])
 
+    @abstractmethod
     def flush(self) -> None:
-        raise NotImplementedError
+        """Move the rows that are in memory to the tape."""
 
     @property
     def has_unsaved(self) -> bool:
         return self._saved < self._tape.end
 
     def save_to(self, file: BinaryIO) -> None:
-        """What has been flushed since the last call."""
+        """Write what has been flushed since the last call."""
         while self.has_unsaved:
             block, self._saved = self._tape.read(self._saved)
             file.write(pickle.dumps(block))
@@ -63,7 +71,7 @@ class Spool:
         self._tape.close()
 
 
-class RowSpool(Spool):
+class RowSpool(_PartitionSpool):
     def __init__(self) -> None:
         super().__init__()
         self._rows: dict[int, list[Any]] = defaultdict(list)
@@ -95,7 +103,7 @@ class RowSpool(Spool):
         return (pickle.loads(data) for _, _, data in self._blocks(number))
 
 
-class TableSpool(Spool):
+class TableSpool(_PartitionSpool):
     """As Arrow, rows take a fraction of the room and the time."""
 
     def __init__(self, builder: TableBuilder) -> None:
@@ -119,25 +127,32 @@ class TableSpool(Spool):
 
         if not self._tables:
             return
-        table, numbers = self.builder.joined(self._tables).combine_chunks(), self._numbers
-        self._tables, self._numbers, self._held_bytes = [], [], 0
+        table = self.builder.joined(self._tables).combine_chunks()
+        numbers = self._numbers
+        self._tables = []
+        self._numbers = []
+        self._held_bytes = 0
         [batch] = table.take(compute.sort_indices(pyarrow.array(numbers))).to_batches()
-        schema, begin = batch.schema.serialize().to_pybytes(), 0
+        schema = batch.schema.serialize().to_pybytes()
+        begin = 0
         for number, count in sorted(Counter(numbers).items()):
             self._append([number, schema, batch.slice(begin, count).serialize().to_pybytes()])
             begin += count
 
     def batches_of(self, number: int) -> Iterator[Any]:
-        """In the final schema. Small ones are joined, as each has its cost."""
+        """Give a partition's rows, in the final schema."""
         import pyarrow
 
-        parsed, held, size = lru_cache(maxsize=1)(schema_of), [], 0
+        parsed = lru_cache(maxsize=1)(schema_of)
+        held = []
+        size = 0
         for _, schema, data in self._blocks(number):
             batch = pyarrow.ipc.read_record_batch(pyarrow.py_buffer(data), parsed(schema))
             held.append(self.builder.conformed(pyarrow.Table.from_batches([batch])))
             size += len(data)
-            if size > _GIVEN_BYTES:
+            if size > _JOINED_BYTES:
                 yield from pyarrow.concat_tables(held).combine_chunks().to_batches()
-                held, size = [], 0
+                held = []
+                size = 0
         if held:
             yield from pyarrow.concat_tables(held).combine_chunks().to_batches()

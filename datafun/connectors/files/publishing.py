@@ -1,20 +1,28 @@
-"""Staged files become the output: all get the same fields, and then their names."""
+"""Staged files become the output: all get the same fields, and then their names.
 
+While a write renames its files the output is a mix, and if it was also the input, the staged files
+are the only copy. So a plain write first stores its renames, and the next write can finish them.
+"""
+
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from datafun.connectors.files.file_writer import FileWriter, StagedPart
-from datafun.connectors.files.renames import store_renames
 from datafun.connectors.files.stale_parts import StaleParts, find_stale_parts, write_manifest
 from datafun.connectors.files.target import REWRITTEN, Target
-from datafun.errors import CheckpointError, DataError, ServiceError, warn
+from datafun.errors import CheckpointError, DataError, RunError, ServiceError, warn
 from datafun.formats.registry import format_of
 from datafun.values.reprs import describe_error, public_url
 
+RENAMES_FORMAT = 1
+
 
 class _Move(NamedTuple):
+    """A staged part, and the number that it gets in its output."""
+
     part: StagedPart
     output: Target
     number: int
@@ -29,12 +37,15 @@ class Publication:
 
     def __init__(self, target: Target, parts: Sequence[StagedPart]) -> None:
         self._target = target
-        self._outputs: dict[str, list[_Move]] = {}
+        #: Each output, and the moves into it, by its path.
+        self._outputs: dict[str, Target] = {}
+        self._moves: dict[str, list[_Move]] = {}
         for part in parts:
             output = replace(target, path=part.path) if part.path else target
-            moves = self._outputs.setdefault(output.path, [])
+            self._outputs[output.path] = output
+            moves = self._moves.setdefault(output.path, [])
             moves.append(_Move(part, output, len(moves)))
-        self._all = [move for moves in self._outputs.values() for move in moves]
+        self._all = [move for moves in self._moves.values() for move in moves]
         self._left = self._all
         self._renamed = 0
         self._stale: list[StaleParts] = []
@@ -43,10 +54,16 @@ class Publication:
     def paths(self) -> list[str]:
         return [move.final for move in self._all]
 
+    @property
+    def _counts(self) -> dict[str, int]:
+        """The number of parts, by each output's path."""
+        return {path: len(moves) for path, moves in self._moves.items()}
+
     def pass_over_published(self) -> None:
-        """A crash may have cut an earlier publication short."""
-        staged, self._left = self._target.existing(), []
+        """Leave out the parts that were renamed before a crash cut an earlier publication short."""
+        staged = self._target.existing()
         published: dict[str, set[str]] = {}
+        self._left = []
         for move in self._all:
             if self._target.staged(move.part.number) in staged:
                 self._left.append(move)
@@ -57,7 +74,7 @@ class Publication:
                 raise CheckpointError(f"The file {public_url(move.final)} is gone.")
 
     def refuse_to_replace(self) -> None:
-        """For new records only, which must not take the place of those of earlier runs."""
+        """Raise if new records would take the place of those of earlier runs."""
         for move in self._left:
             if move.number == 0 and move.final in move.output.existing():
                 raise DataError(
@@ -66,42 +83,45 @@ class Publication:
                     'name of their own, as in f"{today}-{{part}}.parquet".'
                 )
 
-    def warn_of_neighbours(self) -> None:
-        """Where a partition is a folder, whoever reads it gets the rows of all its files."""
-        for output, moves in ((own[0].output, own) for own in self._outputs.values()):
-            others = output.existing() - {move.final for move in moves}
-            names = (path.removeprefix(output.folder) for path in others)
-            found = [name for name in names if format_of(name) and not name.startswith((".", "_"))]
-            if found:
-                warn(
-                    f"{public_url(output.folder)} still has {len(found):,} file(s) that this write "
-                    f"did not make, such as {min(found)}, and reading the partition gives their "
-                    "rows too. If it was to replace them, delete them."
-                )
-                return
-
     def carry_out(self, is_resumable: bool) -> None:
-        target = self._target
         rewritten = self._rewrite()
-        counted = [(moves[0].output, len(moves)) for moves in self._outputs.values()]
-        self._stale = [find_stale_parts(output, count) for output, count in counted]
+        self._stale = [
+            find_stale_parts(self._outputs[path], count) for path, count in self._counts.items()
+        ]
         renames = {}
         for move in self._left:
             suffix = REWRITTEN if move.part.number in rewritten else ""
-            renames[target.staged(move.part.number) + suffix] = move.final
+            renames[self._target.staged(move.part.number) + suffix] = move.final
         if is_resumable:
             with self._explained("Mend the cause, and make the same call again to finish it."):
-                self._rename(renames, counted)
+                self._rename(renames)
         elif len(renames) > 1 or any(stale.ours for stale in self._stale):
-            self._rename_in_stored_steps(renames, counted)
+            self._rename_in_stored_steps(renames)
         else:
-            self._rename_in_one_step(renames, counted)
+            self._rename_in_one_step(renames)
 
-    def _rename_in_one_step(
-        self, renames: dict[str, str], counted: list[tuple[Target, int]]
-    ) -> None:
+    def _rewrite(self) -> set[int]:
+        """Give all the parts the same fields, and return the numbers of those that changed.
+
+        It comes before any rename, as their values may prove to have no type in common.
+        """
+        parts = [move.part for move in self._all if move.part.fields is not None]
+        distinct = list(dict.fromkeys(part.fields for part in parts))
+        if len(distinct) < 2 and not any(part.changes for part in parts):
+            return set()
+        with closing(FileWriter(self._target)) as files:
+            files.encoder.adopt(distinct)
+            common = files.encoder.fields
+            behind = [
+                each for each in self._left if each.part.changes or each.part.fields != common
+            ]
+            for move in behind:
+                files.rewrite(move.part, move.output, move.number)
+        return {move.part.number for move in behind}
+
+    def _rename_in_one_step(self, renames: dict[str, str]) -> None:
         try:
-            self._rename(renames, counted)
+            self._rename(renames)
         except PermissionError as error:
             error.add_note(
                 f"datafun: {self._target.options.path} is whole, with either its earlier content "
@@ -109,28 +129,27 @@ class Publication:
             )
             raise
 
-    def _rename_in_stored_steps(
-        self, renames: dict[str, str], counted: list[tuple[Target, int]]
-    ) -> None:
-        target, path = self._target, self._target.renames_path(self._target.token)
+    def _rename_in_stored_steps(self, renames: dict[str, str]) -> None:
+        target = self._target
         try:
-            store_renames(target, renames, {output.path: count for output, count in counted})
+            _store_renames(target, renames, self._counts)
         except OSError as error:
             error.add_note(
                 f"datafun: {target.options.path} is as it was. Writing it needs the rights to "
                 "create, copy and delete files there. The next write may first finish this one."
             )
             raise
+        path = target.renames_path(target.token)
         remedy = (
             f"Keep the staged files, which {public_url(path)} lists with their final names. "
             "Mend the cause; the next write of this path then finishes this one before it reads "
             "its input."
         )
         with self._explained(remedy):
-            self._rename(renames, counted)
+            self._rename(renames)
             target.storage.remove(path)
 
-    def _rename(self, renames: dict[str, str], counted: list[tuple[Target, int]]) -> None:
+    def _rename(self, renames: dict[str, str]) -> None:
         storage = self._target.storage
         self._renamed = len(self._all) - len(renames)
         for staged, final in renames.items():
@@ -138,9 +157,9 @@ class Publication:
             if staged.endswith(REWRITTEN):
                 storage.remove(staged.removesuffix(REWRITTEN))
             self._renamed += 1
-        for stale, (output, count) in zip(self._stale, counted, strict=True):
+        for stale, count in zip(self._stale, self._counts.values(), strict=True):
             stale.remove()
-            write_manifest(output, count)
+            write_manifest(stale.target, count)
 
     @contextmanager
     def _explained(self, remedy: str) -> Iterator[None]:
@@ -156,25 +175,77 @@ class Publication:
             error.add_note(f"datafun: {state}. {remedy}")
             raise
 
-    def _rewrite(self) -> set[int]:
-        """Before any is renamed, as their values may prove to have no type in common."""
-        parts = [move.part for move in self._all if move.part.fields is not None]
-        distinct = list(dict.fromkeys(part.fields for part in parts))
-        if len(distinct) < 2 and not any(part.changes for part in parts):
-            return set()
-        with closing(FileWriter(self._target)) as files:
-            files.encoder.adopt(distinct)
-            common = files.encoder.fields
-            behind = [
-                each for each in self._left if each.part.changes or each.part.fields != common
-            ]
-            for move in behind:
-                files.rewrite(*move)
-        return {move.part.number for move in behind}
+    def warn_of_neighbours(self) -> None:
+        """Where a partition is a folder, whoever reads it gets the rows of all its files."""
+        for path, output in self._outputs.items():
+            others = output.existing() - {move.final for move in self._moves[path]}
+            names = (other.removeprefix(output.folder) for other in others)
+            found = [name for name in names if format_of(name) and not name.startswith((".", "_"))]
+            if found:
+                warn(
+                    f"{public_url(output.folder)} still has {len(found):,} file(s) that this write "
+                    f"did not make, such as {min(found)}, and reading the partition gives their "
+                    "rows too. If it was to replace them, delete them."
+                )
+                return
 
     def warn_of_doubtful(self) -> None:
-        """Of the first output that has any."""
+        """Warn of the files that only look like stale parts, in the first output that has any."""
         for stale in self._stale:
             if stale.doubtful:
                 stale.warn_of_doubtful()
                 return
+
+
+def _store_renames(target: Target, renames: dict[str, str], counts: dict[str, int]) -> None:
+    folder = target.folder
+    stored = {
+        "format": RENAMES_FORMAT,
+        "renames": {
+            old.removeprefix(folder): new.removeprefix(folder) for old, new in renames.items()
+        },
+        "counts": {output.removeprefix(folder): count for output, count in counts.items()},
+    }
+    # This also tries the rights to copy and to delete, before the output is touched.
+    path = target.renames_path(target.token)
+    target.storage.write_bytes(path + ".tmp", json.dumps(stored).encode())
+    target.storage.rename(path + ".tmp", path)
+
+
+def finish_renames(target: Target, token: str, staged: list[str]) -> None:
+    """Carry out the renames that the earlier write with this token stored, if there are any."""
+    path = target.renames_path(token)
+    data = target.storage.read_bytes(path)
+    if data is None:
+        return
+    try:
+        _carry_out_stored(target, data, staged)
+        target.storage.remove(path)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise RunError(
+            f"An earlier write of {target.options.path} stopped while it renamed its files, and "
+            f"cannot be finished ({describe_error(error)}). Mend that, and run again. Or, to give "
+            f"up the files that it staged, delete {public_url(path)}."
+        ) from error
+    warn(
+        f"An earlier write of {target.options.path} had stopped while it renamed its files. It is "
+        "now finished, so if this write reads that output, it reads the earlier write's result."
+    )
+
+
+def _carry_out_stored(target: Target, data: bytes, staged: list[str]) -> None:
+    stored = json.loads(data)
+    if stored["format"] > RENAMES_FORMAT:
+        raise ValueError("it was made by a newer datafun")
+    names = [*stored["renames"].values(), *stored["counts"]]
+    if any(name.startswith("/") or ".." in name.split("/") for name in names):
+        raise ValueError("it names a file outside the output's folder")
+    folder = target.folder
+    for old, new in stored["renames"].items():
+        if folder + old in staged:
+            with suppress(FileNotFoundError):  # another write may be finishing it too
+                target.storage.rename(folder + old, folder + new)
+    for name, count in stored["counts"].items():
+        output = replace(target, path=folder + name)
+        find_stale_parts(output, count).remove()
+        write_manifest(output, count)

@@ -21,6 +21,7 @@ _FIRST_UNPADDED = 100_000
 @dataclass
 class StaleParts:
     target: Target
+    #: The numbers of the parts that we surely wrote, and of the files that only have such names.
     ours: list[int] = field(default_factory=list)
     doubtful: list[int] = field(default_factory=list)
 
@@ -30,25 +31,27 @@ class StaleParts:
 
     def warn_of_doubtful(self) -> None:
         paths = [public_url(self.target.final(part)) for part in self.doubtful]
-        if paths:
-            shown = ", ".join(paths if len(paths) <= 10 else [*paths[:9], "...", paths[-1]])
-            warn(
-                f"{self.target.options.path}: kept {len(paths):,} file(s) named like further "
-                f"parts, as nothing shows that datafun wrote them: {shown}. If they are from an "
-                "earlier run, delete them, or a glob will read their rows too."
-            )
+        shown = paths if len(paths) <= 10 else [*paths[:9], "...", paths[-1]]
+        warn(
+            f"{self.target.options.path}: kept {len(paths):,} file(s) named like further parts, as "
+            f"nothing shows that datafun wrote them: {', '.join(shown)}. If they are from an "
+            "earlier run, delete them, or a glob will read their rows too."
+        )
 
 
 def find_stale_parts(target: Target, count: int) -> StaleParts:
-    """Those that `count` new parts do not replace."""
-    stale, storage = StaleParts(target), target.storage
-    numbers = _numbers(target) if target.has_parts else set()
+    """Find the files with parts' names that `count` new parts do not replace."""
+    stale = StaleParts(target)
+    if not target.has_parts:
+        return stale
+    storage = target.storage
+    numbers = _numbers(target)
     marks = {n: storage.mark_of(target.final(n)) for n in sorted(numbers) if n >= count}
     seals = _read_manifest(target) if None in marks.values() else []
     for part, mark in marks.items():
         if mark is None:
             seal = storage.seal(target.final(part))
-            is_ours = seal is not None and [seal] == seals[part : part + 1]
+            is_ours = seal is not None and part < len(seals) and seal == seals[part]
         else:
             is_ours = _is_own_mark(target, mark, part)
         if is_ours:
@@ -59,7 +62,7 @@ def find_stale_parts(target: Target, count: int) -> StaleParts:
 
 
 def write_manifest(target: Target, count: int) -> None:
-    """After the stale parts have gone."""
+    """List the parts where they carry no marks. Call it once the stale parts have gone."""
     storage = target.storage
     if not target.has_parts or storage.mark_of(target.final(0)) is not None:
         return
@@ -73,7 +76,7 @@ def write_manifest(target: Target, count: int) -> None:
 
 
 def _read_manifest(target: Target) -> list[str | None]:
-    """Each part's seal. Without them, parts are kept with a warning."""
+    """Give each part's seal, or none if the manifest is missing or damaged."""
     with suppress(ValueError, LookupError, TypeError):
         manifest = json.loads(target.storage.read_bytes(target.manifest_path) or b"")
         if manifest["format"] == MANIFEST_FORMAT:
