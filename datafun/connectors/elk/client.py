@@ -22,6 +22,8 @@ from datafun.values import arguments
 from datafun.values.reprs import public_url, shorten
 
 USE_TIEBREAKER = 'Give tiebreaker="a_unique_field", which survives this.'
+_ELK_PORT = 9200
+_PORTS = {"http": 80, "https": 443}
 _REMEDIES = {
     b"search_context_missing": f"The scroll expired: raise keep_alive=. Or: {USE_TIEBREAKER}",
     b"index_not_found": "No index matches. Check index=.",
@@ -43,13 +45,13 @@ def _url(host: Any, port: Any) -> str:
         raise TypeError("elk needs host=, a name or a URL, or else cloud_id=")
     if port is not None and not (str(port).strip().isdigit() and 0 < int(port) < 65536):
         raise ValueError(f"port must be a number from 1 to 65535, not {shorten(port)}")
-    named = "://" not in host
-    url = urlsplit(f"https://{host.strip()}" if named else host.strip())
+    is_bare_name = "://" not in host
+    url = urlsplit(f"https://{host.strip()}" if is_bare_name else host.strip())
     if url.scheme not in ("http", "https") or not url.hostname:
         raise ValueError(f"host must be a name or an http(s) URL, not {public_url(host)!r}")
     if url.port and port is not None and url.port != int(port):
         raise ValueError(f"host names port {url.port}, but port is {port}. Give one.")
-    usual = 9200 if named else 443 if url.scheme == "https" else 80
+    usual = _ELK_PORT if is_bare_name else _PORTS[url.scheme]
     netloc = url.netloc if url.port else f"{url.netloc}:{int(port or usual)}"
     return f"{url.scheme}://{netloc}{url.path.rstrip('/')}"
 
@@ -65,7 +67,9 @@ def _authorization(config: Any) -> str | None:
     if (config.username is None) != (config.password is None):
         raise TypeError("Give both username and password, or neither")
     if config.api_key is None:
-        return config.username and f"Basic {encoded(config.username, config.password)}"
+        if not config.username:
+            return None
+        return f"Basic {encoded(config.username, config.password)}"
     if config.username:
         raise ValueError("Give api_key, or username and password, not both")
     key = config.api_key.strip() if isinstance(config.api_key, str) else encoded(*config.api_key)
@@ -89,12 +93,15 @@ class Server:
     def of(cls, config: Any) -> "Server":
         if config.cloud_id and config.host:
             raise ValueError("Give host or cloud_id, not both")
-        options = {"cloud_id": config.cloud_id} if config.cloud_id else {}
-        options = options or {"hosts": _url(config.host, config.port)}
+        if config.cloud_id:
+            options = {"cloud_id": config.cloud_id}
+        else:
+            options = {"hosts": _url(config.host, config.port)}
         if config.ca_certs:
             options["ca_certs"] = os.path.expanduser(config.ca_certs)
         timeout = arguments.positive("timeout", config.timeout)
-        authorization, auth = _authorization(config), getattr(config, "auth", None)
+        authorization = _authorization(config)
+        auth = getattr(config, "auth", None)
         if auth is not None:
             arguments.function("auth", auth)
             if authorization:
@@ -104,11 +111,11 @@ class Server:
 
     @property
     def address(self) -> str:
-        """Tells it from other servers, and holds no secret."""
+        """Text that tells this server from others, and holds no secret."""
         return str(self.client_options.get("cloud_id") or public_url(self.client_options["hosts"]))
 
 
-class Client:
+class ElkClient:
     def __init__(self, server: Server) -> None:
         from elastic_transport import HttpHeaders
         from elasticsearch import Elasticsearch
@@ -147,7 +154,8 @@ class Client:
 
         if self._server.auth is None:
             return target, self._headers
-        url, own = self._node.base_url + target, dict(self._headers)
+        url = self._node.base_url + target
+        own = dict(self._headers)
         signed = Request(method, url, own, data=data, auth=self._server.auth).prepare()
         headers = {name: _text(value) for name, value in signed.headers.items()}
         added = (value for name, value in headers.items() if name not in own)
@@ -162,7 +170,7 @@ class Client:
         expected: Container[int] = (200,),
         repeatable: bool = True,
     ) -> tuple[int, bytes]:
-        """One try. Gives the status, which is one of those `expected`, and the answer."""
+        """Try a request once. Gives the status, which is among those `expected`, and the body."""
         from elastic_transport import TlsError, TransportError
 
         asked = self.describe(method, target)
@@ -194,4 +202,9 @@ class Client:
             if meta.status == 429 and isinstance(failure, TransientError):
                 raise BusyError(problem, failure.retry_after)
             raise failure
-        raise ServiceError(problem + lost if is_transient(meta.status) else problem)
+        if is_transient(meta.status):
+            raise ServiceError(problem + lost)
+        raise ServiceError(problem)
+
+
+Client = ElkClient

@@ -110,12 +110,14 @@ def _is_bare_hit(element: Any) -> bool:
 
 class DocumentMaker:
     def __init__(self, index: str, id: IdOption, naming: Naming) -> None:
-        self._id, self._naming = id, naming
+        self._id = id
+        self._naming = naming
         self._encoder = _SourceEncoder(RecordWriteOptions(path=index), lambda data: None)
 
     def __call__(self, rows: list[Any], origins: list[Origin | None]) -> list[Document]:
-        """One for each row. That of a row which cannot be written has its `error`."""
-        if (ids := self._ordinary_ids(rows)) is None:
+        """Make a document of each row. That of a row which cannot be written has its `error`."""
+        ids = self._ordinary_ids(rows)
+        if ids is None:
             documents = self._one_by_one(rows, origins)
         else:
             documents = list(map(Document, rows, origins, ids, repeat(self._id is None)))
@@ -124,7 +126,7 @@ class DocumentMaker:
         return documents
 
     def _ordinary_ids(self, rows: list[Any]) -> list[str] | None:
-        """All at once, if the rows are plain records and none needs a closer look."""
+        """Give all the ids at once, if the rows are plain records and none needs a closer look."""
         if callable(self._id) or set(map(type, rows)) != {dict}:
             return None
         if any("_id" in row or "_index" in row for row in rows):
@@ -147,7 +149,8 @@ class DocumentMaker:
 
     def _one_by_one(self, rows: list[Any], origins: list[Origin | None]) -> list[Document]:
         documents = list(map(Document, rows, origins))
-        named, sources = [], []
+        named = []
+        sources = []
         for number, document in enumerate(documents, self._naming.taken):
             try:
                 sources.append(self._name(document, number))
@@ -159,12 +162,13 @@ class DocumentMaker:
         return documents
 
     def _name(self, document: Document, number: int) -> Any:
-        """Set its id and its routing, and give what is to be its source."""
+        """Set a document's id and routing, and give what is to be its source."""
         source = element = document.element
         is_hit = isinstance(element, dict) and "_source" in element and "_id" in element
         if is_hit:
             source = _source_of_hit(element)
-            document.routing = element.get("_routing") and _id_text(element["_routing"])
+            if element.get("_routing"):
+                document.routing = _id_text(element["_routing"])
         elif _is_bare_hit(element):
             raise DataError(
                 "The hit lacks its _source or its _id, so it cannot be copied. Take _source: false "
@@ -182,13 +186,15 @@ class DocumentMaker:
             document.id = _id_text(element["_id"])
             self._notice_id_space((element.get("_index"), document.routing))
         elif self._id is None:
-            [document.id], document.is_numbered = self._numbered_ids(number, 1), True
-        elif (value := value_of(source, self._id)) is not ABSENT:
+            [document.id] = self._numbered_ids(number, 1)
+            document.is_numbered = True
+        else:
+            value = value_of(source, self._id)
+            if value is ABSENT:
+                raise missing_field(source, [self._id])
             document.id = _id_text(value)
             if self._id == "_id":  # a server takes it only as the id
-                return {name: value for name, value in source.items() if name != "_id"}
-        else:
-            raise missing_field(source, [self._id])
+                return {name: each for name, each in source.items() if name != "_id"}
         return source
 
     def _notice_id_space(self, space: tuple[Any, Any]) -> None:

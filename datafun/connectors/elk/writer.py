@@ -8,7 +8,7 @@ from typing import Any
 
 from datafun.concurrency.executors import Threads
 from datafun.concurrency.read_ahead import Failed, Finished, Inputs, Pending, ReadAhead
-from datafun.connectors.elk.delivery import Delivery, Destination
+from datafun.connectors.elk.bulk_write import BulkWrite, Destination
 from datafun.connectors.elk.documents import Document, DocumentMaker, IdOption, Naming
 from datafun.connectors.elk.index import Index
 from datafun.connectors.sink import Receipt, SinkWriter
@@ -24,15 +24,15 @@ _BATCH_SECONDS = 1.0
 _FIRST_BATCH_DOCUMENTS = 500
 
 
-def _deliver(delivery: Delivery, after: list["_SentBatch"]) -> Delivery:
+def _run_after(bulk_write: BulkWrite, after: list["_SentBatch"]) -> BulkWrite:
     while after:  # emptied, so that no chain of batches stays in memory
         after.pop().ticket.result()
-    delivery.run()
-    return delivery
+    bulk_write.run()
+    return bulk_write
 
 
 class _SentBatch(Pending):
-    def __init__(self, documents: list[Document], ids: set[str], sent: "Future[Delivery]") -> None:
+    def __init__(self, documents: list[Document], ids: set[str], sent: "Future[BulkWrite]") -> None:
         super().__init__(Inputs(documents), sent)
         self.ids = ids
 
@@ -95,7 +95,7 @@ class IndexWriter(SinkWriter):
         # It waits for the batches that share an id with it, so that the later record wins.
         ids = {document.id for document in documents if document.error is None}
         after = [batch for batch in self._batches() if not ids.isdisjoint(batch.ids)]
-        sent = self._threads.submit(_deliver, Delivery(self._destination, documents), after)
+        sent = self._threads.submit(_run_after, BulkWrite(self._destination, documents), after)
         self._under_way.put(_SentBatch(documents, ids, sent))
 
     def _batches(self) -> list[_SentBatch]:
@@ -105,17 +105,17 @@ class IndexWriter(SinkWriter):
         batch = self._batches()[0]
         for _ in self._under_way.deliver():
             pass
-        delivery: Delivery = batch.ticket.result()
+        bulk_write: BulkWrite = batch.ticket.result()
         refused = len(batch.wait())
-        self.rows += len(batch.inputs.values) - refused - delivery.dropped
-        self._has_replaced |= delivery.has_replaced
-        if delivery.dropped:
+        self.rows += len(batch.inputs.values) - refused - bulk_write.dropped
+        self._has_replaced |= bulk_write.has_replaced
+        if bulk_write.dropped:
             self._context.warn_once(
                 f"An ingest pipeline of {self._index.name!r} drops some documents, which .rows "
                 "does not count. Filter them out first to avoid this warning.",
                 "dropped",
             )
-        if delivery.has_kept_earlier:
+        if bulk_write.has_kept_earlier:
             self._context.warn_once(
                 f"{self._index.name!r} keeps what the interrupted run wrote for some rows, though "
                 "they differ now. If the records come in another order each run, some are missing "

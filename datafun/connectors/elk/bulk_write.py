@@ -9,7 +9,6 @@ from datafun.concurrency.retry import TransientError
 from datafun.connectors.elk.client import BusyError
 from datafun.connectors.elk.documents import Document
 from datafun.connectors.elk.index import CREATED, Index, Item, TooLargeError, comparable
-from datafun.connectors.elk.refusals import blames_index, is_from_data_stream
 from datafun.errors import DataError, ServiceError
 from datafun.storage.http_errors import persist
 
@@ -18,7 +17,7 @@ _REQUEST_BYTES = 1024**2
 
 @dataclass
 class Destination:
-    """An index, and what the deliveries of one run have learned of it."""
+    """An index, and what the bulk writes of one run have learned of it."""
 
     index: Index
     #: An earlier run may have written any of the documents.
@@ -29,7 +28,7 @@ class Destination:
 
 
 def _canonical(source: Any) -> str:
-    """Unlike `==`, it tells 1 from true."""
+    """Text by which to compare documents, since `==` takes 1 for true."""
     return json.dumps(source, sort_keys=True)
 
 
@@ -38,11 +37,12 @@ def _is_among(document: Document, sources: list[Any]) -> bool:
     return _canonical(source) in map(_canonical, sources)
 
 
-class Delivery:
+class BulkWrite:
     """`run` ends with each document written, or else with its `error` set."""
 
     def __init__(self, destination: Destination, documents: list[Document]) -> None:
-        self._destination, self._index = destination, destination.index
+        self._destination = destination
+        self._index = destination.index
         self._waiting = [document for document in documents if document.error is None]
         self._has_lost_reply = False
         #: Whether a document took the place of another with its id, or was taken for an equal one.
@@ -103,7 +103,7 @@ class Delivery:
         )
 
     def _sort_out(self, action: str, sent: list[Document], items: list[Item]) -> list[Document]:
-        """Gives those to send again."""
+        """Note what became of each document, and give the documents to send again."""
         again: list[Document] = []
         conflicts: list[Document] = []
         # Backwards, as a document that is sent again must not replace a later one.
@@ -121,10 +121,10 @@ class Delivery:
                     again.append(document)
             elif action == "create" and item.status == 409:
                 conflicts.append(document)
-            elif action == "index" and is_from_data_stream(item.error):
+            elif action == "index" and item.is_from_data_stream:
                 self._destination.is_data_stream = True
                 again.append(document)
-            elif blames_index(item.status, item.error):
+            elif item.blames_index:
                 raise ServiceError(
                     f"The index {self._index.name!r} cannot be written to: "
                     f"{self._index.describe(item)}. The fault is not in a record, so on_error "
@@ -145,7 +145,10 @@ class Delivery:
     def _drop_written(self, action: str) -> None:
         """An id is unique in one index only, so after a rollover a repeat would be a double."""
         doubtful = [each for each in self._waiting if action == "create" or each.is_numbered]
-        if not doubtful or not (action == "create" or self._index.is_alias):
+        if not doubtful:
+            return
+        may_roll_over = action == "create" or self._index.is_alias
+        if not may_roll_over:
             return
         if self._has_lost_reply:
             self._index.refresh()
@@ -156,7 +159,7 @@ class Delivery:
         self._waiting = [document for document in self._waiting if document.id not in found]
 
     def _compare(self, document: Document, sources: list[Any]) -> None:
-        """For a document whose id is taken, where it cannot replace another."""
+        """Decide on a document whose id is taken, where it cannot replace another."""
         if _is_among(document, sources):
             self.has_replaced |= not document.is_numbered
             return
