@@ -1,13 +1,13 @@
 """Records to rows of cells, a column at a time."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
-from datafun.connectors.sql.columns import ABSENT, Columns
+from datafun.connectors.sql.columns import GAP, Columns
+from datafun.connectors.sql.dialect import Column
 from datafun.errors import DataError
 from datafun.values.nan import is_missing, is_nan
 from datafun.values.reprs import shorten
@@ -16,11 +16,11 @@ from datafun.values.reprs import shorten
 @dataclass(frozen=True)
 class Batch:
     names: list[str]
-    #: Row after row.
+    #: The cells of the first row, then those of the second, and so on.
     cells: list[Any]
-    #: Whether any may be `ABSENT`.
+    #: Whether any cell may be `GAP`.
     has_gaps: bool = False
-    #: Whether all are known to be text, booleans, finite `int`s and `float`s, or `None`.
+    #: Whether all cells are known to be text, booleans, finite `int`s and `float`s, or `None`.
     is_plain: bool = False
 
     def __len__(self) -> int:
@@ -40,7 +40,7 @@ class Batch:
         for row in self.rows():
             if self.has_gaps and (earlier := merged.get(key_of(row))):
                 pairs = zip(earlier, row, strict=True)
-                row = tuple(old if new is ABSENT else new for old, new in pairs)
+                row = tuple(old if new is GAP else new for old, new in pairs)
             merged[key_of(row)] = row
         return replace(self, cells=list(chain.from_iterable(merged.values())))
 
@@ -51,52 +51,66 @@ class Batch:
             return
         rows = self.rows() if keeps_order else sorted(self.rows(), key=_filled)
         for filled, alike in groupby(rows, key=_filled):
-            cells = [cell for row in alike for cell in row if cell is not ABSENT]
+            cells = [cell for row in alike for cell in row if cell is not GAP]
             yield Batch([self.names[place] for place in filled], cells)
 
 
 def _filled(row: tuple[Any, ...]) -> list[int]:
-    return [place for place, cell in enumerate(row) if cell is not ABSENT]
+    return [place for place, cell in enumerate(row) if cell is not GAP]
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """Some records as rows, without those that no row can hold."""
+
     batch: Batch
     #: For each row, its record's place.
     places: list[int]
+    #: The errors of the other records, by their places.
     refused: dict[int, DataError]
 
 
 def encode(records: list[Any], columns: Columns, key: tuple[str, ...]) -> Encoded:
-    """Adds and widens `columns` as the records need."""
+    """Make rows of the records. It adds and widens `columns` as the records need."""
     refused = _unusable(records, key)
     places = [place for place in range(len(records)) if place not in refused]
     usable = [records[place] for place in places] if refused else records
-    fields, cells = _cells_if_alike(usable) or (_all_fields(usable), [])
-    found = {}
+
+    cells = _cells_if_alike(usable)
+    fields = _all_fields(usable) if cells is None else list(usable[0])
+    column_of: dict[Any, Column] = {}
     for field in fields:
         try:
-            found[field] = columns.of_field(field)
+            column_of[field] = columns.of_field(field)
         except DataError as error:
-            refused |= {
-                place: DataError(*error.args) for place in places if field in records[place]
-            }
-    has_gaps, is_plain = False, True
-    if not cells or len(found) < len(fields):
+            for place in places:
+                if field in records[place]:
+                    refused[place] = DataError(*error.args)
+
+    has_gaps = False
+    if cells is None or len(column_of) < len(fields):
         # What a record lacks keeps its value in an upsert, and else gets the column's default.
-        gaps = {name: ABSENT if key or each.has_default else None for name, each in found.items()}
+        gaps = {name: GAP if key or each.has_default else None for name, each in column_of.items()}
         cells = [record.get(name, gap) for record in usable for name, gap in gaps.items()]
-        has_gaps = ABSENT in gaps.values()
-    for number, column in enumerate(found.values()):
-        values = cells[number :: len(found)]
+        has_gaps = GAP in gaps.values()
+
+    is_plain = True
+    width = len(column_of)
+    for number, column in enumerate(column_of.values()):
+        values = cells[number::width]
         fitted, misfits = columns.fit(column, values)
         if fitted is not values:
-            cells[number :: len(found)] = fitted
+            cells[number::width] = fitted
         kind = column.type.kind
         is_plain &= kind == "json" or (fitted is values and kind != "bytes")
         for row, misfit in misfits.items():
             refused.setdefault(places[row], misfit)
-    batch = Batch([column.name for column in found.values()], cells, has_gaps, is_plain)
+
+    batch = Batch([column.name for column in column_of.values()], cells, has_gaps, is_plain)
+    return _without_refused(batch, places, refused)
+
+
+def _without_refused(batch: Batch, places: list[int], refused: dict[int, DataError]) -> Encoded:
     if refused:
         rows = zip(places, batch.rows(), strict=False)
         cells = [cell for place, row in rows if place not in refused for cell in row]
@@ -109,13 +123,16 @@ def _all_fields(records: list[Any]) -> list[Any]:
     return list(dict.fromkeys(chain.from_iterable(records)))
 
 
-def _cells_if_alike(records: list[Any]) -> tuple[list[Any], list[Any]] | None:
-    if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1:
-        fields = list(records[0])
-        with suppress(KeyError):
-            rows = map(itemgetter(*fields), records)
-            return fields, list(chain.from_iterable(rows) if len(fields) > 1 else rows)
-    return None
+def _cells_if_alike(records: list[Any]) -> list[Any] | None:
+    """The cells, row after row, if every record is a dict with just the first one's fields."""
+    if set(map(type, records)) != {dict} or len(set(map(len, records))) != 1:
+        return None
+    fields = list(records[0])
+    rows = map(itemgetter(*fields), records)
+    try:
+        return list(chain.from_iterable(rows) if len(fields) > 1 else rows)
+    except KeyError:
+        return None
 
 
 def _unusable(records: list[Any], key: tuple[str, ...]) -> dict[int, DataError]:

@@ -41,7 +41,7 @@ class ColumnType:
     most_bytes: int | None = None
     #: An interval is a whole number of these seconds. With 0, it is one of months.
     unit: int | None = None
-    #: Those of an enum or a set.
+    #: The members of an enum or a set.
     members: tuple[str, ...] = ()
     #: Shorter values are padded, or lose their own padding.
     is_padded: bool = False
@@ -57,11 +57,13 @@ UNKNOWN = ColumnType("unknown")
 
 
 def digits_of(number: Decimal) -> tuple[int, int] | tuple[None, None]:
-    """How many it needs before the point, and how many it has after it."""
+    """How many digits a finite number needs before the point, and how many it has after it."""
     exponent = number.as_tuple().exponent
     if not isinstance(exponent, int):
         return None, None
-    return max(number.adjusted() + 1, 0) if number else 0, max(-exponent, 0)
+    before = max(number.adjusted() + 1, 0) if number else 0
+    after = max(-exponent, 0)
+    return before, after
 
 
 def as_decimal(number: int | float | Decimal) -> Decimal:
@@ -75,7 +77,7 @@ def _decimal_for(number: Any) -> ColumnType:
 
 
 def type_of(value: Any) -> ColumnType | None:
-    """The narrowest that holds it."""
+    """The narrowest type that holds the value, if there is one."""
     kind = KINDS.get(type(value))
     if kind == "int" and abs(value) <= _EXACT_IN_FLOAT:
         return ColumnType("int", low=-_EXACT_IN_FLOAT, high=_EXACT_IN_FLOAT)

@@ -1,18 +1,70 @@
 """A table's columns: which field goes to which, and how those that we make follow the values."""
 
+import json
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cache
+from typing import Any, NoReturn
 
 from datafun.connectors.sql.column_types import UNKNOWN, ColumnType, type_of, widened
+from datafun.connectors.sql.database import Database
 from datafun.connectors.sql.dialect import Column, Dialect
-from datafun.connectors.sql.json_cells import EncodedJSON, JSONCells
 from datafun.connectors.sql.values import MisfitError, all_fit, coerced, fitted, plain
+from datafun.engine.context import KnownFields
 from datafun.errors import DataError
 from datafun.formats.base import RecordWriteOptions
+from datafun.formats.json.encoder import JSONWriter
 from datafun.values.reprs import shorten
 
 #: Stands for a field that a record lacks, where that is not the same as `None`.
-ABSENT: Any = object()
+GAP: Any = object()
+#: How the text of a JSON object, array or string begins.
+_OPENINGS = ("{", "[", '"')
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise MisfitError(f"JSON has no {name}")
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_constant=_refuse_constant, parse_int=str)
+    except (ValueError, RecursionError, MisfitError):
+        return False
+    return True
+
+
+class EncodedJSON:
+    """Tells a document's text from a string that a document is to hold."""
+
+    def __init__(
+        self, sources: list[Database], known_fields: Callable[[], KnownFields | None]
+    ) -> None:
+        self._sources = sources
+        self._known_fields = cache(known_fields)
+        self._has_text_source = any(source.gives_json_as_text for source in sources)
+
+    def is_encoded(self, field: str, text: str, may_be_read_back: bool) -> bool:
+        fields = self._known_fields() if len(self._sources) == 1 else None
+        if fields and field in fields:  # it is just as the query gave it
+            is_likely = self._has_text_source or str(fields[field]) == "string"
+        else:
+            is_likely = (self._has_text_source or may_be_read_back) and text.startswith(_OPENINGS)
+        return is_likely and _is_json(text)
+
+
+class _JSONCells(JSONWriter):
+    def text(self, value: Any) -> str:
+        text = self.encode_lines([value])[:-1].decode()
+        if "NaN" in text or "Infinity" in text:
+            json.loads(text, parse_constant=_refuse_constant)
+        return text
+
+    def write(self, elements: list[Any]) -> None:
+        """Nothing is written, as only `text` is used."""
+
+    def refusal(self, index: int, element: Any, problem: str) -> Any:
+        return MisfitError(problem.partition(". ")[0])
 
 
 class Columns:
@@ -25,11 +77,13 @@ class Columns:
         encoded_json: EncodedJSON,
     ) -> None:
         self._encoded_json = encoded_json
-        self._dialect, self._table, self._schema = dialect, table, schema
+        self._dialect = dialect
+        self._table = table
+        self._schema = schema
         self._columns = {dialect.folded(column.name): column for column in columns}
         #: The one field that goes to each column, by the column's name.
         self._fields: dict[str, str] = {}
-        self._json = JSONCells(RecordWriteOptions(path=table), lambda data: None)
+        self._json = _JSONCells(RecordWriteOptions(path=table), lambda data: None)
         #: No column is added or changed while this is set.
         self.is_frozen = False
 
@@ -50,7 +104,9 @@ class Columns:
         return column
 
     def of_field(self, name: Any) -> Column:
-        column = (self.get(name) if isinstance(name, str) else None) or self.add(name)
+        column = self.get(name) if isinstance(name, str) else None
+        if column is None:
+            column = self.add(name)
         other = self._fields.setdefault(column.name, name)
         if other != name:
             raise DataError(
@@ -66,7 +122,8 @@ class Columns:
         cells: list[Any] = []
         refused: dict[int, DataError] = {}
         while len(cells) < len(values):
-            value, before = values[len(cells)], column.type
+            value = values[len(cells)]
+            before = column.type
             try:
                 cells.append(self._cell(column, value))
             except MisfitError as misfit:
@@ -75,22 +132,29 @@ class Columns:
             if column.type is not before:  # the earlier cells were made for another type
                 if all_fit(values, column.type):
                     return values, {}
-                cells, refused = [], {}
+                cells = []
+                refused = {}
         return cells, refused
 
     def _cell(self, column: Column, value: Any) -> Any:
-        if value is ABSENT or (value := plain(value)) is None:
-            return value
+        if value is GAP:
+            return GAP
+        value = plain(value)
+        if value is None:
+            return None
         kind = self._first_type(column, value) if column.is_empty else column.type
         try:
             cell = self._cell_of_type(column, kind, value)
         except MisfitError:
-            wider = widened(kind, value) if column.is_inferred and not self.is_frozen else None
+            if not column.is_inferred or self.is_frozen:
+                raise
+            wider = widened(kind, value)
             if wider is None:
                 raise
             kind = self._supported(column, wider)
             cell = self._cell_of_type(column, kind, value)
-        column.type, column.is_empty = kind, False
+        column.type = kind
+        column.is_empty = False
         if type(cell) is str and type(value) is not str:
             column.spelled_type = type(value)
         return cell
@@ -112,14 +176,17 @@ class Columns:
 
     def _cell_of_type(self, column: Column, kind: ColumnType, value: Any) -> Any:
         if kind.kind == "json":
-            is_encoded = self._is_encoded(column, value)
-            return self._dialect.bound(value if is_encoded else self._json.text(value), kind)
+            if not self._is_encoded(column, value):
+                value = self._json.text(value)
+            return self._dialect.bound(value, kind)
         if not column.is_inferred:
             if type(value) in (dict, list) and (kind.affinity or kind.kind == "text"):
                 value = self._json.text(value)
             elif not kind.affinity:
                 value = coerced(value, kind)
-        return self._dialect.bound(value if kind.affinity else fitted(value, kind), kind)
+        if not kind.affinity:
+            value = fitted(value, kind)
+        return self._dialect.bound(value, kind)
 
     def _is_encoded(self, column: Column, value: Any) -> bool:
         if type(value) is not str or column.is_inferred:
@@ -129,12 +196,15 @@ class Columns:
 
     def _error(self, column: Column, value: Any, misfit: MisfitError) -> DataError:
         declared = column.declared or self._dialect.sql_type(column)
-        held = "" if column.type == UNKNOWN or not declared else f" ({declared})"
+        subject = f"The column {column.name!r}"
+        if declared and column.type != UNKNOWN:
+            subject += f" ({declared})"
+        reason = str(misfit) or f"it is of type {type(value).__name__}"
         remedy = "give the type in schema=" if column.is_inferred else "change the column's type"
-        is_blank = type(value) is str and not value
-        hint = " To read a CSV file's empty cells as None, give it types=." if is_blank else ""
-        return DataError(
-            f"The column {column.name!r}{held} of {self._table} cannot hold {shorten(value)}: "
-            f"{str(misfit) or f'it is of type {type(value).__name__}'}. Convert it, or {remedy}."
-            + hint
+        message = (
+            f"{subject} of {self._table} cannot hold {shorten(value)}: {reason}. Convert it, or "
+            f"{remedy}."
         )
+        if type(value) is str and not value:
+            message += " To read a CSV file's empty cells as None, give it types=."
+        return DataError(message)

@@ -11,8 +11,10 @@ from datafun.values.reprs import clip, shorten
 
 #: How long SQLite waits for another writer, and PostgreSQL for a connection.
 _CONNECT_TIMEOUT = 60
-#: By their places, the databases to which this process has a connection, and a resumable write.
+# Each list holds the `_place` of some databases.
+#: Those to which this process is connected, once for each connection.
 _connected: list[str] = []
+#: Those in which it has a resumable write.
 _committing: list[str] = []
 #: Those that the chain of a running `write_sql` reads.
 _copied: list[str] = []
@@ -28,7 +30,7 @@ def _listed(places: list[str], place: str) -> Iterator[None]:
 
 
 def _wants_pymysql() -> bool:
-    """For a URL that names no driver. SQLAlchemy's choice, mysqlclient, serves who has only it."""
+    """Whether to use PyMySQL if a URL names no driver: yes, unless only mysqlclient is there."""
     return bool(find_spec("pymysql") or not find_spec("MySQLdb"))
 
 
@@ -38,11 +40,23 @@ def leaving_unread(connection: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        is_pymysql = connection.dialect.driver == "pymysql" and not connection.invalidated
-        result = connection.connection.dbapi_connection._result if is_pymysql else None
-        if result and result.unbuffered_active:
-            result.unbuffered_active = False
-            connection.invalidate()
+        if connection.dialect.driver == "pymysql" and not connection.invalidated:
+            result = connection.connection.dbapi_connection._result
+            if result and result.unbuffered_active:
+                result.unbuffered_active = False
+                connection.invalidate()
+
+
+def _sqlite_file(location: str) -> str | None:
+    """The file that a path or a SQLite URL names, unless the URL has options."""
+    path = location
+    if "://" in location:
+        path = location.partition("://")[2][1:]
+        if not location.startswith("sqlite") or "?" in path:
+            return None
+    if path in ("", ":memory:"):
+        return None
+    return os.path.abspath(os.path.expanduser(path))
 
 
 class Database:
@@ -54,21 +68,22 @@ class Database:
                 f"{name} must be a database's URL or a SQLite file, not {shorten(location)}"
             )
         text = os.fspath(location)
-        self._url = text if "://" in text else None
+        path = _sqlite_file(text)
+        self._url = text if "://" in text and path is None else None
         #: The file, if this is SQLite.
-        self.path: str | None = None
-        if not self._url or text.startswith("sqlite"):
-            path = text.partition("://")[2][1:] if self._url else text
-            if path not in ("", ":memory:") and not (self._url and "?" in path):
-                self.path, self._url = os.path.abspath(os.path.expanduser(path)), None
+        self.path = path
 
     def __str__(self) -> str:
+        """The file, or the URL without its user, password and options."""
+        if self.path:
+            return self.path
         scheme, _, rest = (self._url or "").partition("://")
-        return self.path or f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+        after_password = rest.rpartition("@")[2]
+        return f"{scheme}://{after_password.partition('?')[0]}"
 
     @property
     def dialect(self) -> str:
-        """As the URL names it, without the driver."""
+        """The kind of database, as the URL names it but without the driver."""
         return (self._url or "sqlite").partition("://")[0].partition("+")[0]
 
     @property
@@ -77,7 +92,7 @@ class Database:
 
     @property
     def _place(self) -> str:
-        """The same for any user and driver."""
+        """What identifies the database, whatever the user and the driver."""
         return os.path.realpath(self.path) if self.path else str(self).partition("://")[2]
 
     def is_same(self, other: object) -> bool:
@@ -85,11 +100,11 @@ class Database:
 
     @property
     def connections(self) -> int:
-        """How many this process has open."""
+        """How many connections to it this process has open."""
         return _connected.count(self._place)
 
     def committing(self) -> AbstractContextManager[None]:
-        """Held by a write that commits as it goes."""
+        """Mark the database as having a write that commits as it goes."""
         return _listed(_committing, self._place)
 
     @property
@@ -97,7 +112,7 @@ class Database:
         return self._place in _committing
 
     def copying(self) -> AbstractContextManager[None]:
-        """Held while its rows go into a table."""
+        """Mark the database as one whose rows are going into a table."""
         return _listed(_copied, self._place)
 
     @property
@@ -128,9 +143,8 @@ class Database:
             if url.drivername in ("postgres", "postgresql"):
                 require("psycopg", "postgres")
                 url = url.set(drivername="postgresql+psycopg")
-                options = (
-                    {} if "connect_timeout" in url.query else {"connect_timeout": _CONNECT_TIMEOUT}
-                )
+                if "connect_timeout" not in url.query:
+                    options["connect_timeout"] = _CONNECT_TIMEOUT
             elif url.drivername in ("mariadb", "mysql") and _wants_pymysql():
                 require("pymysql", "mariadb")
                 url = url.set(drivername=f"{url.drivername}+pymysql")
@@ -152,7 +166,7 @@ class Database:
 
     @contextmanager
     def explained(self, connection: Any = None) -> Iterator[None]:
-        """With a `connection`, also the errors of its driver, for who calls that directly."""
+        """Turn SQLAlchemy's errors, and those of a `connection`'s driver, into `ServiceError`."""
         from sqlalchemy.exc import SQLAlchemyError
 
         of_driver = connection.dialect.loaded_dbapi.Error if connection else SQLAlchemyError

@@ -54,7 +54,7 @@ def _members(declared: str) -> tuple[str, ...]:
 
 
 def from_sql(declared: str, second_digits: int = 6) -> ColumnType:
-    """Of text such as `numeric(10,2)`. A time that names no precision has `second_digits`."""
+    """Parse a type such as `numeric(10,2)`. A time that names no precision has `second_digits`."""
     if listed := re.match(r"(?i)(enum|set)\(", declared):
         return ColumnType(listed[1].lower(), members=_members(declared))
     declared = declared.lower()
@@ -63,7 +63,8 @@ def from_sql(declared: str, second_digits: int = 6) -> ColumnType:
     name = re.split(r"[ (]", declared)[0]
     if name in _SPECIAL:
         return _SPECIAL[name]
-    if (ranged := re.fullmatch(r"(\w+?)(multi)?range", name)) and ranged[1] in _RANGES:
+    ranged = re.fullmatch(r"(\w+?)(multi)?range", name)
+    if ranged and ranged[1] in _RANGES:
         return ColumnType("range", item=from_sql(_RANGES[ranged[1]]))
     kind = _KIND_NAMED.get(name, "other")
     sizes = re.search(r"\((\d+)(?:, ?(-?\d+))?\)", declared)
@@ -116,7 +117,7 @@ def from_arrow(kind: Any) -> ColumnType:
 
 
 def from_schema(schema: Any) -> dict[str, ColumnType]:
-    """Of an Arrow schema, or of a mapping from some fields to Python's or Arrow's types."""
+    """The types in `schema=`: an Arrow schema, or a mapping to Python's or Arrow's types."""
     if schema is None:
         return {}
     try:

@@ -51,7 +51,7 @@ class Column:
 class Dialect(ABC):
     """One connection. A transaction begins with `begin`, and closing the connection undoes it."""
 
-    #: Without it, making or changing a table commits the transaction.
+    #: If false, making or changing a table commits the transaction.
     has_transactional_ddl: ClassVar[bool] = True
     #: Whether it has upserts, checkpoints and `swap`.
     is_complete: ClassVar[bool] = True
@@ -80,7 +80,7 @@ class Dialect(ABC):
             return list(cursor.fetchall()) if cursor.description else []
 
     def change(self, statement: str) -> int:
-        """Gives the number of rows that it met."""
+        """Run a statement, and give the number of rows that it matched."""
         with closing(self.driver.cursor()) as cursor:
             cursor.execute(statement)
             return int(cursor.rowcount)
@@ -100,7 +100,7 @@ class Dialect(ABC):
         return ", ".join(prefix + self.quoted(name) for name in names)
 
     def folded(self, name: str) -> str:
-        """The same for all names that mean one column."""
+        """A form of the name that is the same for all names that mean one column."""
         return name
 
     def why_not_a_name(self, name: Any) -> str | None:
@@ -144,11 +144,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def resolved(self, table: TableName) -> TableName:
-        """With the schema that the database would choose."""
+        """The table's name, with the schema that the database would choose."""
 
     @abstractmethod
     def columns(self, table: TableName) -> list[Column] | None:
-        """`None` if there is no such table."""
+        """The table's columns, or `None` if there is no such table."""
 
     def is_bare(self, table: TableName) -> bool:
         """Whether it is only columns: no index, constraint, default, trigger, view or grant."""
@@ -168,7 +168,7 @@ class Dialect(ABC):
     # Making and changing tables
 
     def sql_type(self, column: Column) -> str | None:
-        """`None` if the database has no such type."""
+        """The type to declare for a column, or `None` if the database has no such type."""
         kind = column.type
         return self.types.get(f"aware {kind.kind}" if kind.is_aware else kind.kind)
 
@@ -195,7 +195,7 @@ class Dialect(ABC):
         self.execute(f"CREATE UNIQUE INDEX {index} ON {self.quoted(table)} ({names})")
 
     def drop_key(self, table: TableName, key: list[Column]) -> None:
-        """Needed only where no rollback does it."""
+        """Undo `add_key`, in a database whose rollback does not."""
         raise NotImplementedError
 
     def key_name(self, table: TableName, key: list[Column]) -> str:
@@ -212,7 +212,7 @@ class Dialect(ABC):
     # Rows
 
     def bound(self, value: Any, column: ColumnType) -> Any:
-        """As the driver takes it. Raises `MisfitError` for what this database would change."""
+        """The value as the driver takes it. Raises `MisfitError` if it would be changed."""
         return value
 
     @abstractmethod
@@ -221,10 +221,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def insert(self, table: TableName, batch: "Batch") -> int:
-        """Gives the number of rows that went in: a trigger may skip some."""
+        """Insert the rows, and give the number that went in, as a trigger may skip some."""
 
     def clear(self, table: TableName) -> None:
-        """Not TRUNCATE, which commits in MariaDB, and locks readers out in PostgreSQL."""
+        """Delete every row. TRUNCATE would commit in MariaDB, and lock out PostgreSQL's readers."""
         self.execute(f"DELETE FROM {self.quoted(table)}")
 
     def send(self, table: TableName, batch: "Batch") -> bool:
@@ -242,19 +242,20 @@ class Dialect(ABC):
         )
 
     def learn_keys(self, table: TableName, key: list[Column]) -> None:  # noqa: B027
-        """Comes before `respelled`, outside any savepoint."""
+        """Read what `respelled` needs to know of the table. It is called outside any savepoint."""
 
     def respelled(self, batch: "Batch") -> "Batch":
-        """With each key as the table has it, where the database takes equal ones for different."""
+        """The batch with each key as the table spells it, where one value has many spellings."""
         return batch
 
     def upsert(self, table: TableName, batch: "Batch", key: list[Column]) -> int:
-        """Of rows with distinct keys. Gives the number that went in.
+        """Upsert rows whose keys are distinct, and give the number that went in.
 
         It updates and then inserts, where `ON CONFLICT` would ask every row for the required
         columns, and MariaDB's like of it would take a clash in any unique column for a match.
         """
-        target, names = self.quoted(table), batch.names
+        target = self.quoted(table)
+        names = batch.names
         with self.scratch_table(table, names) as scratch:
             self.insert(scratch, batch)
             source = self.quoted(scratch)
@@ -272,7 +273,7 @@ class Dialect(ABC):
         return min(count, len(batch))
 
     def insert_selected(self, table: TableName, names: list[str], from_clause: str) -> int:
-        """The clause calls its table `s`."""
+        """Insert the rows of a FROM clause that calls its table `s`, and give their number."""
         return self.change(
             f"{self.insert_verb} INTO {self.quoted(table)} ({self.listed(names)}) "
             f"{self.overriding} SELECT {self.listed(names, 's.')} {from_clause}"
@@ -280,7 +281,7 @@ class Dialect(ABC):
 
     @contextmanager
     def scratch_table(self, table: TableName, names: list[str]) -> Iterator[TableName]:
-        """With those columns of the table. Rolling back to a savepoint removes it too."""
+        """A temporary table with those columns. Rolling back to a savepoint removes it too."""
         scratch = TableName(self.temporary_schema, "datafun_upsert")
         self.execute(
             f"CREATE TEMPORARY TABLE {scratch.name} AS "

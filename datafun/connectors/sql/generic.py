@@ -14,7 +14,8 @@ from datafun.connectors.sql.column_types import ColumnType
 from datafun.connectors.sql.declared_types import from_sql
 from datafun.connectors.sql.dialect import Column, Dialect, TableName
 
-_MOST_DIGITS, _USUAL_SCALE = 38, 10
+_MOST_DIGITS = 38
+_USUAL_SCALE = 10
 _TYPES: dict[str, Any] = {
     "unknown": sa.UnicodeText(),
     "bool": sa.Boolean(),
@@ -52,7 +53,8 @@ class Generic(Dialect):
         return name.lower()
 
     def why_not_a_name(self, name: Any) -> str | None:
-        problem, most = super().why_not_a_name(name), self._dialect.max_identifier_length
+        problem = super().why_not_a_name(name)
+        most = self._dialect.max_identifier_length
         if not problem and len(name.encode()) > most:
             return f"the database takes {most} bytes"
         return problem
@@ -78,15 +80,17 @@ class Generic(Dialect):
         inspector = sa.inspect(self.connection)
         if not inspector.has_table(table.name, table.schema):
             return None
+        is_mysql = self._dialect.name in ("mysql", "mariadb")
         columns = []
         for found in inspector.get_columns(table.name, table.schema):
             is_known = not isinstance(found["type"], sa.types.NullType)
             declared = found["type"].compile(self._dialect) if is_known else "unknown"
             # Where a type does not say, only the standard's TIMESTAMP is sure to keep fractions.
-            is_standard = "TIME ZONE" in declared or self._dialect.name not in ("mysql", "mariadb")
-            kind = from_sql(declared, 6 if is_standard and declared != "DATETIME" else 0)
+            is_standard = "TIME ZONE" in declared or not is_mysql
+            keeps_fractions = is_standard and declared != "DATETIME"
+            kind = from_sql(declared, second_digits=6 if keeps_fractions else 0)
             if declared == "FLOAT":
-                kind = replace(kind, is_single_precision=self._dialect.name in ("mysql", "mariadb"))
+                kind = replace(kind, is_single_precision=is_mysql)
             columns.append(Column(found["name"], kind, declared, found.get("default") is not None))
         return columns
 
@@ -101,15 +105,17 @@ class Generic(Dialect):
         ]
 
     def sql_type(self, column: Column) -> str | None:
-        kind, aware = column.type, bool(column.type.is_aware)
+        kind = column.type
         found = _TYPES.get(kind.kind)
         if kind.kind == "decimal":
             scale = _USUAL_SCALE if kind.scale is None else kind.scale
             if column.is_inferred and (kind.digits or 0) <= _MOST_DIGITS - _USUAL_SCALE:
                 scale = max(scale, _USUAL_SCALE)  # a later write may bring more digits
             found = sa.Numeric(_MOST_DIGITS, scale)
-        elif kind.kind in ("timestamp", "time"):
-            found = sa.DateTime(aware) if kind.kind == "timestamp" else sa.Time(aware)
+        elif kind.kind == "timestamp":
+            found = sa.DateTime(timezone=bool(kind.is_aware))
+        elif kind.kind == "time":
+            found = sa.Time(timezone=bool(kind.is_aware))
         return None if found is None else str(found.compile(self._dialect))
 
     def bound(self, value: Any, column: ColumnType) -> Any:

@@ -1,5 +1,6 @@
 """Records into the table, in a transaction. A row that is refused costs no other."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
@@ -21,8 +22,11 @@ class Loader:
         skip: Callable[[int], None],
     ) -> None:
         """`skip` is told how many rows the table has passed over without an error."""
-        self._dialect, self._table, self._options = dialect, table, options
-        self._refuse, self._skip = refuse, skip
+        self._dialect = dialect
+        self._table = table
+        self._options = options
+        self._refuse = refuse
+        self._skip = skip
         #: What the server is working on.
         self._sent: tuple[Chunk, Encoded] | None = None
 
@@ -37,7 +41,7 @@ class Loader:
             self._encode(chunk)
 
     def load(self, chunk: Chunk) -> None:
-        """Call `wait` before any other use of the connection."""
+        """Begin to write a chunk. Call `wait` before any other use of the connection."""
         encoded = self._encode(chunk)
         self.wait()
         if not self._table.columns.is_frozen:
@@ -49,10 +53,10 @@ class Loader:
             self._load_now(chunk, encoded)
 
     def wait(self) -> None:
-        sent, self._sent = self._sent, None
-        if not sent:
+        if self._sent is None:
             return
-        chunk, encoded = sent
+        chunk, encoded = self._sent
+        self._sent = None
         taken = self._dialect.taken()
         if taken is None:
             self._load_now(chunk, encoded)
@@ -60,19 +64,20 @@ class Loader:
             self._skip(len(encoded.batch) - taken)
 
     def abandon(self) -> None:
-        """After an error elsewhere: free the connection for its rollback."""
+        """Free the connection for a rollback, after an error elsewhere."""
         if self._sent:
             self._sent = None
             with suppress(Exception):
                 self._dialect.taken()
 
     def _load_now(self, chunk: Chunk, encoded: Encoded) -> None:
-        early = sorted(encoded.refused.items(), reverse=True)
+        """Refusals are reported in the order of the input, whether ours or the database's."""
+        ours = deque(sorted(encoded.refused))
 
         def refuse_before(end: int) -> None:
-            while early and early[-1][0] < end:
-                place, error = early.pop()
-                self._refuse(error, chunk.records[place], chunk.origins[place])
+            while ours and ours[0] < end:
+                place = ours.popleft()
+                self._refuse(encoded.refused[place], chunk.records[place], chunk.origins[place])
 
         if self._options.key and encoded.places:
             self._dialect.learn_keys(self._table.name, self._table.key)
@@ -85,9 +90,15 @@ class Loader:
         refuse_before(len(chunk.records))
 
     def _refused_rows(self, batch: Batch, first: int) -> Iterator[tuple[int, str]]:
-        """Writes the others. A batch that fails is halved, as few errors say which row it was."""
+        """Write a batch, and give the number of each row that is refused, with the reason.
+
+        A batch that fails is halved, as few errors say which row it was.
+        """
         size = len(batch)
-        if not size or (said := self._try(batch)) is None:
+        if not size:
+            return
+        said = self._try(batch)
+        if said is None:
             return
         if size == 1:
             yield first, said
@@ -97,6 +108,7 @@ class Loader:
         yield from self._refused_rows(batch.slice(half, size), first + half)
 
     def _try(self, batch: Batch) -> str | None:
+        """Write all the rows, or else none, and then give the database's reason."""
         try:
             with self._dialect.savepoint():
                 skipped = self._write(batch)
@@ -110,13 +122,13 @@ class Loader:
 
     def _write(self, batch: Batch) -> int:
         """Gives the number of rows that the table skipped."""
-        dialect, name = self._dialect, self._table.name
+        dialect = self._dialect
+        name = self._table.name
         if key := self._table.key:
             batch = dialect.respelled(batch).latest([column.name for column in key])
             parts = batch.without_gaps(keeps_order=False)
             taken = sum(dialect.upsert(name, alike, key) for alike in parts)
         else:
-            taken = sum(
-                dialect.insert(name, alike) for alike in batch.without_gaps(keeps_order=True)
-            )
+            parts = batch.without_gaps(keeps_order=True)
+            taken = sum(dialect.insert(name, alike) for alike in parts)
         return max(len(batch) - taken, 0)

@@ -19,10 +19,14 @@ from datafun.errors import DataError, RunError
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 #: The default collations ignore case, accents and trailing spaces.
 _EXACT = "CHARACTER SET utf8mb4 COLLATE utf8mb4_nopad_bin"
-_MOST_DIGITS, _MOST_SCALE, _NAME_LENGTH = 65, 30, 64
+_MOST_DIGITS = 65
+_MOST_SCALE = 30
+_NAME_LENGTH = 64
 #: The characters of a key that its index holds.
 _KEY_LENGTH = 255
-_LOCK_TIMEOUT, _A_YEAR = 2, 365 * 24 * 3600
+#: How long the server may take to notice that a killed run has gone.
+_LOCK_TIMEOUT = 2
+_A_YEAR = 365 * 24 * 3600
 _TRUNCATED = 1265
 #: NULL, duplicates, ranges, bad values, no default, lengths, foreign keys, SIGNAL and CHECK.
 _ROW_ERRORS = {1048, 1062, 1264, 1265, 1292, 1364, 1366, 1367, 1406, 1451, 1452, 1644, 4025}
@@ -30,7 +34,7 @@ _OF_TABLE = f"table_schema = {MARK} AND table_name = {MARK}"
 
 
 class _RefusedError(Exception):
-    """About a row, though the server has not said so with an error."""
+    """A row is refused, though the server has not said so with an error."""
 
 
 class MariaDB(Dialect):
@@ -88,7 +92,7 @@ class MariaDB(Dialect):
         self._definition_locks.append(table.beside("definition"))
 
     def commit(self) -> None:
-        """Releases the definition's lock, as other databases do."""
+        """A commit also releases the locks of `lock_definition`, as it does in other databases."""
         super().commit()
         while self._definition_locks:
             self.execute(f"SELECT RELEASE_LOCK('{self._definition_locks.pop().name}')")
@@ -130,7 +134,7 @@ class MariaDB(Dialect):
         return columns or None
 
     def is_bare(self, table: TableName) -> bool:
-        """Grants go by the table's name, and so would outlive it."""
+        """Grants do not count, since they go by the table's name and so outlive it."""
         attached = [
             f"statistics WHERE {_OF_TABLE}",
             f"tables WHERE {_OF_TABLE} AND (table_type <> 'BASE TABLE' OR create_options <> '')",
@@ -206,7 +210,8 @@ class MariaDB(Dialect):
         )
 
     def swap(self, new: TableName, table: TableName) -> None:
-        old, target = table.beside("old"), self.quoted(table)
+        old = table.beside("old")
+        target = self.quoted(table)
         self.drop(old)
         aside = f"{target} TO {self.quoted(old)}, " if self.columns(table) else ""
         self.execute(f"RENAME TABLE {aside}{self.quoted(new)} TO {target}")

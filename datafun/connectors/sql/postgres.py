@@ -7,16 +7,19 @@ behind a pooler that hands the connection on after each one.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from time import monotonic, sleep
 from typing import Any, ClassVar
 
+import msgspec
 import psycopg
+from psycopg.copy import LibpqWriter
+from psycopg.pq import ExecStatus
 
 from datafun.connectors.sql.batches import Batch
 from datafun.connectors.sql.column_types import UNKNOWN
 from datafun.connectors.sql.declared_types import from_sql
 from datafun.connectors.sql.dialect import MARK, NO_TYPE_YET, Column, Dialect, TableName
-from datafun.connectors.sql.postgres_copy import CSV_OPTIONS, UnansweredWriter, as_csv, copied_rows
 from datafun.errors import RunError
 
 #: How long the server may take to notice that a killed run has gone.
@@ -58,6 +61,65 @@ SELECT relkind = 'r' AND relpersistence = 'p' AND relacl IS NULL AND reloptions 
     ) AND NOT EXISTS (SELECT FROM pg_description WHERE objoid = c.oid AND description <> {MARK})
 FROM pg_class c WHERE oid = to_regclass({MARK})
 """
+
+
+_CSV_OPTIONS = "(FORMAT csv, NULL 'null', ENCODING 'UTF8')"
+#: JSON's commonest escapes. A backslash goes first, and stands aside as NUL until the end.
+_ESCAPES = {rb"\\": b"\0", rb"\"": b'""', rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t"}
+
+
+def _as_csv(batch: Batch) -> bytes | None:
+    """The rows as CSV, or `None` unless they are all plain.
+
+    A JSON array less its brackets is nearly a line of CSV, and is made many times as fast.
+    """
+    if not batch.is_plain:
+        return None
+    try:
+        lines = msgspec.json.Encoder().encode_lines(batch.rows())
+    except UnicodeEncodeError:
+        return None
+    data = lines[1:-2].replace(b"]\n[", b"\n")
+    if b"\\" not in data:
+        return data
+    for escape, text in _ESCAPES.items():
+        data = data.replace(escape, text)
+    if b"\\" in data:
+        return None
+    return data.replace(b"\0", b"\\")
+
+
+def _wait(pgconn: Any, events: int) -> None:
+    with DefaultSelector() as selector:
+        selector.register(pgconn.socket, events)
+        selector.select()
+    pgconn.consume_input()
+
+
+class _UnansweredWriter(LibpqWriter):
+    """Ends a COPY without waiting, so that the server works while we gather the next batch."""
+
+    def finish(self, exc: BaseException | None = None) -> None:
+        if exc:
+            super().finish(exc)
+            return
+        pgconn = self.connection.pgconn
+        while not pgconn.put_copy_end():
+            _wait(pgconn, EVENT_READ | EVENT_WRITE)
+        while pgconn.flush():
+            _wait(pgconn, EVENT_READ | EVENT_WRITE)
+
+
+def _copied_rows(pgconn: Any) -> int | None:
+    """Wait for the answer to a COPY, and give its number of rows, or `None` if it has failed."""
+    counts: list[int | None] = []
+    while True:
+        while pgconn.is_busy():
+            _wait(pgconn, EVENT_READ)
+        result = pgconn.get_result()
+        if result is None:
+            return counts[0] if len(counts) == 1 else None
+        counts.append(result.command_tuples if result.status == ExecStatus.COMMAND_OK else None)
 
 
 def _lock_number(table: TableName, purpose: str) -> int:
@@ -140,12 +202,11 @@ class PostgreSQL(Dialect):
         return TableName(table.schema or schema, table.name)
 
     def columns(self, table: TableName) -> list[Column] | None:
-        return [
-            Column(
-                name, UNKNOWN if comment == NO_TYPE_YET else from_sql(declared), declared, default
-            )
-            for name, declared, default, comment in self.execute(_COLUMNS, [self.quoted(table)])
-        ] or None
+        columns = []
+        for name, declared, has_default, comment in self.execute(_COLUMNS, [self.quoted(table)]):
+            kind = UNKNOWN if comment == NO_TYPE_YET else from_sql(declared)
+            columns.append(Column(name, kind, declared, has_default))
+        return columns or None
 
     def is_bare(self, table: TableName) -> bool:
         return bool(self.execute(_IS_BARE, [NO_TYPE_YET, self.quoted(table)])[0][0])
@@ -201,7 +262,8 @@ class PostgreSQL(Dialect):
         self.execute("SET LOCAL extra_float_digits = 3")
         changes = []
         for column in changed:
-            name, kind = self.quoted(column.name), self.sql_type(column)
+            name = self.quoted(column.name)
+            kind = self.sql_type(column)
             using = "" if kind == "text" else f" USING {name}::text::{kind}"
             changes.append(f"ALTER {name} TYPE {kind}{using}")
             self._comment(table, column)
@@ -228,8 +290,8 @@ class PostgreSQL(Dialect):
             with self.scratch_table(table, batch.names) as scratch:
                 self.insert(scratch, batch)
                 return self.insert_selected(table, batch.names, f"FROM {self.quoted(scratch)} AS s")
-        data = as_csv(batch)
-        statement = f"{self._copy(table, batch)} {CSV_OPTIONS if data else ''}"
+        data = _as_csv(batch)
+        statement = f"{self._copy(table, batch)} {_CSV_OPTIONS if data else ''}"
         with self.driver.cursor() as cursor:
             with cursor.copy(statement) as copy:
                 if data:
@@ -240,19 +302,22 @@ class PostgreSQL(Dialect):
             return int(cursor.rowcount)
 
     def send(self, table: TableName, batch: Batch) -> bool:
-        if not self._takes_copy(table) or not (data := as_csv(batch)):
+        if not self._takes_copy(table):
+            return False
+        data = _as_csv(batch)
+        if not data:
             return False
         self.execute("SAVEPOINT datafun")
-        statement = f"{self._copy(table, batch)} {CSV_OPTIONS}"
+        statement = f"{self._copy(table, batch)} {_CSV_OPTIONS}"
         with (
             self.driver.cursor() as cursor,
-            cursor.copy(statement, writer=UnansweredWriter(cursor)) as copy,
+            cursor.copy(statement, writer=_UnansweredWriter(cursor)) as copy,
         ):
             copy.write(data)
         return True
 
     def taken(self) -> int | None:
-        count = copied_rows(self.driver.pgconn)
+        count = _copied_rows(self.driver.pgconn)
         if count is None:
             self.execute("ROLLBACK TO SAVEPOINT datafun")
         self.execute("RELEASE SAVEPOINT datafun")
@@ -265,7 +330,7 @@ class PostgreSQL(Dialect):
 
     @contextmanager
     def scratch_table(self, table: TableName, names: list[str]) -> Iterator[TableName]:
-        """It is used again, since each new table would hold a lock until the commit."""
+        """One table serves each batch, since each new one would hold a lock until the commit."""
         described = [(each.name, each.declared) for each in self.columns(table) or ()]
         scratch = TableName("pg_temp", str(described)).beside("upsert")
         columns = ", ".join(f"{self.quoted(name)} {declared}" for name, declared in described)

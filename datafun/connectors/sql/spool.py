@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Self
@@ -21,42 +22,47 @@ class Chunk:
     origins: list[Origin | None] = field(default_factory=list)
 
     def packed(self, refuse: Refuse) -> bytes:
-        """Checkpoints store this. A record that cannot be pickled is refused."""
-        count = cache(lambda lines_before: lines_before())
-        origins = [
-            (each[0], (each[1] or 0) + count(each[2]) if each[1] else None, None)
-            if each and each[2]
-            else each
-            for each in self.origins
-        ]
-        try:
+        """The chunk as bytes, which checkpoints store. A record that does not pickle is refused."""
+        origins = _with_lines_counted(self.origins)
+        with suppress(Exception):
             return dumps((self.records, origins))
-        except Exception:
-            kept = [
-                pair for pair in zip(self.records, origins, strict=True) if _keeps(*pair, refuse)
-            ]
-            return dumps(([record for record, _ in kept], [origin for _, origin in kept]))
+        kept = Chunk()
+        for record, origin in zip(self.records, origins, strict=True):
+            try:
+                dumps(record)
+            except Exception as error:
+                problem = f"No column can hold a value of the record ({describe_error(error)})."
+                refuse(DataError(f"{problem} Convert it."), record, origin)
+            else:
+                kept.records.append(record)
+                kept.origins.append(origin)
+        return dumps((kept.records, kept.origins))
 
     @classmethod
     def unpacked(cls, data: bytes) -> Self:
         return cls(*pickle.loads(data))
 
 
-def _keeps(record: Any, origin: Origin | None, refuse: Refuse) -> bool:
-    try:
-        dumps(record)
-    except Exception as error:
-        problem = f"No column can hold a value of the record ({describe_error(error)}). Convert it."
-        refuse(DataError(problem), record, origin)
-        return False
-    return True
+def _with_lines_counted(origins: list[Origin | None]) -> list[Origin | None]:
+    """An origin may hold a function that counts the lines before its part, and does not pickle."""
+    count_once = cache(lambda lines_before: lines_before())
+    counted: list[Origin | None] = []
+    for origin in origins:
+        if origin and origin[2]:
+            path, line, lines_before = origin
+            if line:
+                line += count_once(lines_before)
+            origin = path, line or None, None
+        counted.append(origin)
+    return counted
 
 
 class ChunkSpool:
     """Packed chunks in a temporary file."""
 
     def __init__(self) -> None:
-        self._tape, self.count = Tape(), 0
+        self._tape = Tape()
+        self.count = 0
 
     def add(self, data: bytes) -> None:
         self._tape.write([data])

@@ -46,11 +46,18 @@ def _type_of(declared: str, is_strict: bool) -> ColumnType:
         return ColumnType("other", affinity="bytes")
     if declared == f"CHAR({_HEX_DIGITS})":  # as SQLAlchemy declares a UUID
         return ColumnType("text", length=_HEX_DIGITS, affinity="text")
-    found = next((kind for kind, words in _AFFINITIES.items() if re.search(words, declared)), None)
     if declared == "DECIMAL TEXT":  # an earlier write made it
         return ColumnType("decimal")
-    kind = found or ("number" if _MEANS_NUMBERS.search(declared) else "other")
-    return ColumnType("json" if "JSON" in declared else kind, affinity=found or "int")
+    found = next((kind for kind, words in _AFFINITIES.items() if re.search(words, declared)), None)
+    if "JSON" in declared:
+        kind = "json"
+    elif found:
+        kind = found
+    elif _MEANS_NUMBERS.search(declared):
+        kind = "number"
+    else:
+        kind = "other"
+    return ColumnType(kind, affinity=found or "int")
 
 
 def _under_affinity(value: Any, kind: str, affinity: str) -> Any:
@@ -76,7 +83,8 @@ class SQLite(Dialect):
     placeholder = "?"
     name_type = "TEXT COLLATE NOCASE"
     # A table's own ON CONFLICT clause could drop rows in silence.
-    insert_verb, update_verb = "INSERT OR ABORT", "UPDATE OR ABORT"
+    insert_verb = "INSERT OR ABORT"
+    update_verb = "UPDATE OR ABORT"
     temporary_schema = "temp"
     #: "TEXT" in a name keeps SQLite from making numbers of the values.
     types: ClassVar[dict[str, str]] = {
@@ -145,10 +153,11 @@ class SQLite(Dialect):
 
     def columns(self, table: TableName) -> list[Column] | None:
         is_strict = self._is_strict(table)
-        return [
+        columns = [
             Column(name, _type_of(declared, is_strict), declared, bool(has_default))
             for name, declared, has_default, _ in self._described(table)
-        ] or None
+        ]
+        return columns or None
 
     def is_bare(self, table: TableName) -> bool:
         if any(
@@ -163,8 +172,10 @@ class SQLite(Dialect):
                 pattern = r"\b(CHECK|REFERENCES|COLLATE|VIRTUAL|VIEW)\b|\)\s*STRICT"
             elif self.folded(owner) == self.folded(table.name):
                 return False
+            elif kind == "table":
+                pattern = rf"REFERENCES\W+{word}(?!\w)"
             else:
-                pattern = (r"REFERENCES\W+" if kind == "table" else r"\W") + rf"{word}(?!\w)"
+                pattern = rf"\W{word}(?!\w)"
             if re.search(pattern, text, re.IGNORECASE):
                 return False
         return True
@@ -192,7 +203,8 @@ class SQLite(Dialect):
         if all(column.is_ours for column in columns):
             self._rebuild(table, changed, columns)
             return
-        target, spare = self.quoted(table), table.beside("column").name
+        target = self.quoted(table)
+        spare = table.beside("column").name
         for column in changed:
             self.add_column(table, replace(column, name=spare))
             self.execute(
@@ -238,7 +250,8 @@ class SQLite(Dialect):
         return str(error) if isinstance(error, about_rows) else None
 
     def insert(self, table: TableName, batch: Batch) -> int:
-        width, cells = len(batch.names), batch.cells
+        cells = batch.cells
+        width = len(batch.names)
         rows = max(_CELLS_AT_ONCE // width, 1)
         whole = len(batch) // rows * rows
         count = 0
@@ -249,12 +262,14 @@ class SQLite(Dialect):
             count = self.driver.executemany(statement, groups).rowcount
         statement = self.for_driver(self.insert_statement(table, batch.names, 1))
         count += self.driver.executemany(statement, batch.slice(whole, len(batch)).rows()).rowcount
-        # What a view's trigger does with a row is never counted.
-        return len(batch) if count < len(batch) and self._is_view(table) else count
+        if count < len(batch) and self._is_view(table):
+            return len(batch)  # what a view's trigger does with a row is never counted
+        return count
 
     def learn_keys(self, table: TableName, key: list[Column]) -> None:
         kinds = [spelled_kind(column) for column in key]
-        if any(kinds) and not (self._spellings and self._spellings.kinds == kinds):
+        is_known = self._spellings is not None and self._spellings.kinds == kinds
+        if any(kinds) and not is_known:
             self._spellings = Spellings(self, table, key)
 
     def respelled(self, batch: Batch) -> Batch:

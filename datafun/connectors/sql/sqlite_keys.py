@@ -16,7 +16,10 @@ from datafun.values.reprs import listing
 
 _KINDS: dict[type | None, type] = {
     date: datetime,
-    **{kind: kind for kind in (datetime, time, UUID, Decimal)},
+    datetime: datetime,
+    time: time,
+    UUID: UUID,
+    Decimal: Decimal,
 }
 _DECLARED = {"DATE|TIMESTAMP": datetime, "TIME": time, "UUID|GUID": UUID, "DECIMAL TEXT": Decimal}
 _EXACT = Context(prec=MAX_PREC)
@@ -78,11 +81,15 @@ class Spellings:
                 return str(Decimal(str(cell)).normalize(_EXACT) or 0)
             if kind is None or type(cell) is not str or PAST_MICROSECONDS.search(cell):
                 return cell
-            if kind is not datetime:
-                return str(UUID(cell) if kind is UUID else time.fromisoformat(cell))
+            if kind is UUID:
+                return str(UUID(cell))
+            if kind is time:
+                return str(time.fromisoformat(cell))
             moment = datetime.fromisoformat(cell)
             self._note_awareness(place, moment.tzinfo is not None)
-            return (moment.astimezone(UTC) if moment.tzinfo else moment).isoformat()
+            if moment.tzinfo:
+                moment = moment.astimezone(UTC)
+            return moment.isoformat()
         except (ValueError, ArithmeticError):  # then only the same text is the same key
             return cell
 

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 from datafun.connectors.sql.column_types import UNKNOWN, ColumnType
-from datafun.connectors.sql.columns import Columns
+from datafun.connectors.sql.columns import Columns, EncodedJSON
 from datafun.connectors.sql.declared_types import from_arrow, from_sql
 from datafun.connectors.sql.dialect import Column, Dialect, TableName
-from datafun.connectors.sql.json_cells import EncodedJSON
 from datafun.engine.context import KnownFields
 from datafun.errors import CheckpointError, DataError, warn
 from datafun.values.reprs import listing
@@ -18,6 +17,8 @@ from datafun.values.reprs import listing
 
 @dataclass(frozen=True)
 class Options:
+    """The checked arguments of `write_sql`."""
+
     table: TableName
     mode: str
     key: tuple[str, ...]
@@ -30,7 +31,7 @@ class Options:
 
 
 class TargetTable:
-    """Made inside a transaction."""
+    """The table that a write fills. Make it inside a transaction."""
 
     def __init__(
         self,
@@ -40,19 +41,24 @@ class TargetTable:
         encoded_json: EncodedJSON,
         saved: list[dict[str, Any]],
     ) -> None:
-        self._dialect, self._options, self._known_fields = dialect, options, known_fields
+        self._dialect = dialect
+        self._options = options
+        self._known_fields = known_fields
         self._final = dialect.resolved(options.table)
         #: Where the rows go: the table, or one that takes its place at the end.
         self.name = self._final
         #: What a rollback leaves to do, where making and changing tables commits.
         self._undo: list[Callable[[], None]] = []
         found = self._find()
-        self._was_there = self._exists = found is not None
+        self._was_there = found is not None
         if self._is_staged():
-            self.name, self._exists, found = self._final.beside("new"), False, None
+            self.name = self._final.beside("new")
+            found = None
             dialect.drop(self.name)  # a killed write may have left it
         elif found and options.mode == "replace":
             self._check_cascades()
+        #: Whether the database has the table of `name` yet.
+        self._exists = found is not None
         self._has_key = not options.key
         self.columns = Columns(dialect, options.shown, found or [], options.schema, encoded_json)
         self._restore(saved)
@@ -70,7 +76,9 @@ class TargetTable:
         return found
 
     def _is_staged(self) -> bool:
-        dialect, options = self._dialect, self._options
+        """Whether the rows go to a new table, which takes the final name at the end."""
+        dialect = self._dialect
+        options = self._options
         if self._was_there:
             return options.mode == "replace" and dialect.is_bare(self._final)
         commits_early = options.resume and options.mode != "replace"
@@ -90,18 +98,20 @@ class TargetTable:
 
     def _take_up_if_empty(self, column: Column) -> None:
         """A column that was made for `None` alone can take any type, unless it has been filled."""
-        name, table = self._dialect.quoted(column.name), self._dialect.quoted(self.name)
+        name = self._dialect.quoted(column.name)
+        table = self._dialect.quoted(self.name)
         column.is_empty = not self._dialect.execute(
             f"SELECT 1 FROM {table} WHERE {name} IS NOT NULL LIMIT 1"
         )
         if column.type != UNKNOWN:
             return
-        column.is_ours = column.is_inferred = column.is_empty
         if column.is_empty:
+            column.is_ours = True
             column.declared = self._dialect.sql_type(column)
             column.type = self._options.schema.get(column.name, UNKNOWN)
             column.is_inferred = column.type == UNKNOWN
         else:
+            column.is_ours = column.is_inferred = False
             column.type = from_sql(column.declared or "text")
 
     def save(self) -> list[dict[str, Any]]:
@@ -120,8 +130,10 @@ class TargetTable:
     def _restore(self, saved: list[dict[str, Any]]) -> None:
         for each in saved:
             column = self.columns.get(each["name"]) or self.columns.add(each["name"])
-            column.type, column.is_ours = ColumnType(**each["type"]), True
-            column.is_inferred, column.is_empty = each["is_inferred"], each["is_empty"]
+            column.type = ColumnType(**each["type"])
+            column.is_ours = True
+            column.is_inferred = each["is_inferred"]
+            column.is_empty = each["is_empty"]
             # Elsewhere the checkpoint may be ahead of the table, so the type is set again.
             if column.declared and self._dialect.has_transactional_ddl:
                 column.declared = self._dialect.sql_type(column)
@@ -142,7 +154,7 @@ class TargetTable:
                 self.columns.add(name)
 
     def add_declared_columns(self) -> None:
-        """For an input with no record."""
+        """Add the columns that the source or `schema=` declares, as the input has no record."""
         if self._exists or self.columns.all():
             return
         known = self._known_fields() or {}
@@ -159,28 +171,31 @@ class TargetTable:
 
     def update(self) -> None:
         """Bring the database's table up to the columns."""
-        dialect, name = self._dialect, self.name
         if outdated := self.outdated():
             self._use_hints(outdated)
-            new = [column for column in outdated if column.declared is None]
-            if changed := [column for column in outdated if column.declared is not None]:
-                dialect.retype(
-                    name, changed, [c for c in self.columns.all() if c.declared is not None]
-                )
-            if self._exists:
-                for column in new:
-                    dialect.add_column(name, column)
-                    self._undo.append(partial(dialect.drop_column, name, column.name))
-            else:
-                dialect.create(name, new)
-                self._undo.append(partial(dialect.drop, name))
-                self._exists = True
-            for column in outdated:
-                column.declared = dialect.sql_type(column)
-            if not dialect.is_complete:
-                self._learn_limits()
+            self._alter(outdated)
         if not self._has_key:
             self._add_key()
+
+    def _alter(self, outdated: list[Column]) -> None:
+        dialect = self._dialect
+        new = [column for column in outdated if column.declared is None]
+        changed = [column for column in outdated if column.declared is not None]
+        if changed:
+            existing = [column for column in self.columns.all() if column.declared is not None]
+            dialect.retype(self.name, changed, existing)
+        if self._exists:
+            for column in new:
+                dialect.add_column(self.name, column)
+                self._undo.append(partial(dialect.drop_column, self.name, column.name))
+        else:
+            dialect.create(self.name, new)
+            self._undo.append(partial(dialect.drop, self.name))
+            self._exists = True
+        for column in outdated:
+            column.declared = dialect.sql_type(column)
+        if not dialect.is_complete:
+            self._learn_limits()
 
     def _use_hints(self, columns: list[Column]) -> None:
         if untyped := [column for column in columns if column.type == UNKNOWN]:
@@ -195,7 +210,8 @@ class TargetTable:
         for found in self._dialect.columns(self.name) or ():
             column = self.columns.get(found.name)
             if column and column.is_ours and column.type.kind != "json":
-                column.type, column.declared = found.type, found.declared
+                column.type = found.type
+                column.declared = found.declared
                 column.is_ours = column.is_inferred = column.is_empty = False
 
     def _add_key(self) -> None:
@@ -208,7 +224,8 @@ class TargetTable:
             try:
                 self._dialect.add_key(self.name, key)
             except Exception as error:
-                if not (said := self._dialect.refusal(error)):
+                said = self._dialect.refusal(error)
+                if not said:
                     raise
                 raise DataError(
                     f"The {self._options.shown} cannot be given a unique index on "
@@ -222,7 +239,7 @@ class TargetTable:
             self._dialect.clear(self._final)
 
     def finish(self) -> None:
-        """The commit that follows shows readers the result, if this has not."""
+        """Put a staged table in its place. Readers see the result by the next commit."""
         if self._exists and self.name != self._final:
             self._dialect.swap(self.name, self._final)
         elif not self._exists and not self._was_there:
@@ -232,7 +249,7 @@ class TargetTable:
             )
 
     def undo(self) -> None:
-        """After a rollback."""
+        """Undo the changes that a rollback has left, where making and changing tables commits."""
         if not self._dialect.has_transactional_ddl:
             for step in reversed(self._undo):
                 with suppress(Exception):  # the error that led here matters more

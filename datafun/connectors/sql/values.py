@@ -29,7 +29,7 @@ class MisfitError(Exception):
 
 
 def plain(value: Any) -> Any:
-    """As one of Python's own types, if it stands for one."""
+    """The value as one of Python's own types, if it stands for one."""
     if value is None or type(value) in KINDS:
         return value
     if is_missing(value):
@@ -53,7 +53,10 @@ def plain(value: Any) -> Any:
         return list(value)
     if (fields := as_record(value)) is not None:
         return fields
-    return next((kind(value) for kind in (str, int, float) if isinstance(value, kind)), value)
+    for kind in str, int, float:
+        if isinstance(value, kind):
+            return kind(value)
+    return value
 
 
 def _plain_time(value: datetime | timedelta) -> datetime | timedelta:
@@ -65,7 +68,7 @@ def _plain_time(value: datetime | timedelta) -> datetime | timedelta:
 
 
 def coerced(value: Any, column: ColumnType) -> Any:
-    """What it spells, for a column whose type someone chose: "12" for an integer, say."""
+    """Convert a value for a column whose type someone chose: "12" becomes an integer, say."""
     kind = column.kind
     if type(value) is str:
         with suppress(ValueError):
@@ -100,7 +103,7 @@ def _parsed(text: str, kind: str) -> Any:
 
 
 def fitted(value: Any, column: ColumnType) -> Any:
-    """Raises `MisfitError` unless the column would give back its equal."""
+    """The value for a column. Raises `MisfitError` unless the column would give back its equal."""
     kinds, fit = _RULES.get(column.kind, ((), None))
     if column.kind not in ("other", "range") and type(value) not in kinds:
         raise MisfitError
@@ -175,8 +178,11 @@ def _time(value: Any, column: ColumnType) -> Any:
     microseconds = value.microseconds if is_span else value.microsecond
     if column.scale is not None and microseconds % 10 ** max(6 - column.scale, 0):
         raise MisfitError("its seconds would be rounded")
-    if column.unit is not None and (value % timedelta(0, column.unit) if column.unit else value):
-        raise MisfitError("it would be cut to the column's smallest unit")
+    if column.unit is not None:
+        # A unit of 0 stands for months, of which no span but an empty one is a whole number.
+        remainder = value % timedelta(seconds=column.unit) if column.unit else value
+        if remainder:
+            raise MisfitError("it would be cut to the column's smallest unit")
     return value
 
 
@@ -193,7 +199,7 @@ def _array(values: list[Any], column: ColumnType) -> list[Any]:
 
 
 def _range(value: Any, column: ColumnType) -> Any:
-    """Of a range or multirange: its text, or the driver's object."""
+    """Check the bounds of a range or multirange, which is text or the driver's object."""
     assert column.item
     if type(value) is str:
         bounds = [bound.strip(' "') or None for bound in _BETWEEN_BOUNDS.split(value)]
@@ -223,7 +229,7 @@ def _set(value: str, column: ColumnType) -> str:
 
 
 def _bits(value: int | bytes, column: ColumnType) -> int:
-    """They are read back as bytes."""
+    """A bit column takes bytes too, since it is read back as such."""
     if isinstance(value, bytes):
         if len(value) != (column.high.bit_length() + 7) // 8:
             raise MisfitError("it is of another length")

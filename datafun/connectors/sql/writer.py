@@ -7,9 +7,9 @@ from typing import Any
 
 from datafun.connectors.sink import Receipt, SinkWriter
 from datafun.connectors.sql.checkpoints import CheckpointRows
+from datafun.connectors.sql.columns import EncodedJSON
 from datafun.connectors.sql.database import Database
 from datafun.connectors.sql.dialect import Dialect
-from datafun.connectors.sql.json_cells import EncodedJSON
 from datafun.connectors.sql.loader import Loader
 from datafun.connectors.sql.spool import Chunk, ChunkSpool
 from datafun.connectors.sql.table import Options, TargetTable
