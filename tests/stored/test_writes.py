@@ -36,3 +36,32 @@ def test_named_tuples_go_on_as_the_arrays_that_it_made_of_them():
     with pytest.warns(dfn.DatafunWarning, match="will read back as"):
         points.write("a.jsonl", resume=True)
     assert dfn.load("a.jsonl").collect()[-1] == [59, 0]
+
+
+def test_named_tuples_stay_arrays_after_a_second_crash():
+    then = stored.load("writes", "jsonl")
+    writes.restore(then["files"])
+    point = namedtuple("Point", "x y")
+
+    def write(watch):
+        points = dfn.load(range(60)).tap(watch).map(lambda n: point(n, 0))
+        points.write("a.jsonl", resume=True, checkpoint_every=0)
+
+    def crash(n):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(crash)
+    assert stored.files_in(".")[".a.jsonl.checkpoint"] != then["files"][".a.jsonl.checkpoint"]
+    with pytest.warns(dfn.DatafunWarning, match="will read back as"):
+        write(bool)
+    assert dfn.load("a.jsonl").collect()[then["done"] :] == [
+        [n, 0] for n in range(then["done"], 60)
+    ]
+
+
+def test_another_format_is_refused_by_its_name():
+    writes.restore(stored.load("writes", "csv in parts")["files"])
+    write = writes.Write("{part}.csv", writes.PARTS | {"format": "parquet"})
+    with pytest.raises(dfn.CheckpointError, match="begun with format='csv'"):
+        write.run(bool)

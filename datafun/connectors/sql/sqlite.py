@@ -264,7 +264,7 @@ class SQLite(Dialect):
         count += self.driver.executemany(statement, batch.slice(whole, len(batch)).rows()).rowcount
         if count < len(batch) and self._is_view(table):
             return len(batch)  # what a view's trigger does with a row is never counted
-        return count
+        return int(count)
 
     def learn_keys(self, table: TableName, key: list[Column]) -> None:
         kinds = [spelled_kind(column) for column in key]

@@ -11,8 +11,6 @@ from tests.helpers import ROOT
 from tests.servers.bulk import MemoryIndex, is_bulk
 from tests.servers.web import Reply
 
-FIXTURE = ROOT / "tests/fixtures/write-elk-1.checkpoint"
-
 
 @pytest.fixture(autouse=True)
 def own_state(monkeypatch):
@@ -151,9 +149,12 @@ def test_the_checkpoint_holds_no_secret(index):
     assert b"hunter2" not in checkpoint.read_bytes()
 
 
-def test_a_stored_checkpoint_opens(index):
-    shutil.copy(FIXTURE, interrupt(index))
-    naming = pickle.loads(FIXTURE.read_bytes())["naming"]
+@pytest.mark.parametrize("format", [1, 4])
+def test_a_stored_checkpoint_opens(index, format):
+    fixture = ROOT / f"tests/fixtures/write-elk-{format}.checkpoint"
+    shutil.copy(fixture, interrupt(index))
+    stored = pickle.loads(fixture.read_bytes())
+    naming = stored["naming"] if format == 1 else stored["writer"]["naming"]
     index.documents.clear()
     assert write(records(fail_at=0), index).rows == len(GOOD)
     left = [n for n in GOOD if n >= naming["taken"]]

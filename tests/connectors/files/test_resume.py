@@ -12,15 +12,16 @@ import pytest
 
 import datafun as dfn
 from tests.helpers import ROOT, Spy, put
+from tests.stored.stored import put_files
 
 
-def records(fail_at=None, spy=None):
+def records(fail_at=None, spy=None, count=3000):
     def make(n):
         if n == fail_at:
             raise KeyboardInterrupt
         return {"n": str(n), "text": "é"}
 
-    return dfn.load(range(3000)).map(spy or Spy()).map(make)
+    return dfn.load(range(count)).map(spy or Spy()).map(make)
 
 
 @pytest.mark.parametrize(
@@ -163,9 +164,45 @@ def test_a_stored_checkpoint_opens():
     assert Path("a.jsonl").read_text() == "".join(lines)
 
 
-def test_a_checkpoint_of_a_later_format_is_refused():
-    Path(".a.jsonl.checkpoint").write_bytes(pickle.dumps({"format": 5}))
-    with pytest.raises(dfn.CheckpointError, match="newer datafun"):
+@pytest.mark.parametrize(
+    ("path", "options", "done"),
+    [
+        ("a.jsonl.gz", {}, 127),
+        ("{part}.parquet", {"rows_per_file": 70}, 140),
+        ("lake/text={text}/{part}.parquet", {}, 127),
+        ("{part}.csv", {"rows_per_file": 70}, 200),
+    ],
+    ids=["file", "parts", "lake", "renaming"],
+)
+def test_a_checkpoint_of_format_4_opens(path, options, done):
+    """The fixture has the files that each write left at record 180, or at its third rename."""
+    put_files(pickle.loads((ROOT / "tests/fixtures/write-4-files.pickle").read_bytes())[path])
+    written = records(spy=(spy := Spy()), count=200).write(path, resume=True, **options)
+    assert spy.seen == list(range(done, 200))
+    assert written.rows == 200
+    assert dfn.load(path.format(part="*", text="*")).collect() == records(count=200).collect()
+
+
+def of_a_run():
+    with records().open() as run:
+        return pickle.dumps(run.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (lambda: pickle.dumps({"format": 5}), "newer datafun"),
+        (lambda: pickle.dumps({"format": 4}), "cannot be read"),
+        (lambda: b"", "cannot be read"),
+        (of_a_run, "no release of datafun stored this for a write"),
+        ((ROOT / "tests/fixtures/write-elk-1.checkpoint").read_bytes, "another kind of output"),
+        ((ROOT / "tests/fixtures/write-elk-4.checkpoint").read_bytes, "another kind of output"),
+    ],
+    ids=["newer", "without keys", "empty", "of a run", "of an index in 1.1", "of an index"],
+)
+def test_a_checkpoint_that_cannot_be_used_is_refused(content, problem):
+    Path(".a.jsonl.checkpoint").write_bytes(content())
+    with pytest.raises(dfn.CheckpointError, match=f"{problem}.*To start again"):
         records().write("a.jsonl", resume=True)
 
 

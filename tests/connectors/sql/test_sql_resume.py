@@ -103,6 +103,26 @@ def test_another_mode_is_refused(sqlite):
         records().write_sql(sqlite.url, "t", mode="replace", resume=True)
 
 
+def test_another_schema_is_refused(sqlite):
+    interrupt(sqlite.url, 50, schema={"x": float})
+    with pytest.raises(dfn.CheckpointError, match="begun with another schema"):
+        records().write_sql(sqlite.url, "t", resume=True)
+
+
+def test_a_column_that_was_made_after_the_checkpoint_can_still_widen(db):
+    """In MariaDB the column stays, though the rows that it was made for are rolled back."""
+
+    def write(values):
+        ds = dfn.load(range(3)).map(lambda n: {"id": n, "x": values[n]})
+        return ds.write_sql(db.url, "t", resume=True)
+
+    with pytest.raises(dfn.DataError, match="no number"):
+        write([1, 2, "no number"])
+    assert write([1, 2, 2.5]).rows == 3
+    assert db.column("x") == [1, 2, 2.5]
+    assert db.rows("datafun_checkpoints") == []
+
+
 def test_a_dropped_table_is_noticed(sqlite):
     interrupt(sqlite.url, 50)
     sqlite.run("drop table t")
@@ -117,10 +137,11 @@ def test_a_newer_checkpoint_is_refused(sqlite):
         records().write_sql(sqlite.url, "t", resume=True)
 
 
+@pytest.mark.parametrize("format", [1, 4])
 @pytest.mark.parametrize("mode", ["append", "replace"])
-def test_a_checkpoint_of_format_1_opens(sqlite, mode):
+def test_a_stored_checkpoint_opens(sqlite, mode, format):
     """The file holds writes to a table named after each mode, interrupted at record 35."""
-    shutil.copy(ROOT / "tests/fixtures/write-sql-1.db", "test.db")
+    shutil.copy(ROOT / f"tests/fixtures/write-sql-{format}.db", "test.db")
     written = records(spy=(spy := Spy())).write_sql(sqlite.url, mode, mode=mode, resume=True)
     assert (written.rows, spy.seen[0]) == (60, 31)
     assert sqlite.rows(mode) == EXPECTED
