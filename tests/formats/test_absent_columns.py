@@ -3,11 +3,11 @@ import pytest
 import datafun as dfn
 from tests.helpers import jsonl, put
 
-ARRANGEMENTS = {
-    "serial": lambda ds: ds,
-    "parallel": lambda ds: ds.parallel(2),
-    "repeated": lambda ds: ds.repeat(2),
-}
+ARRANGEMENTS = [
+    pytest.param(lambda ds: ds, id="serial"),
+    pytest.param(lambda ds: ds.parallel(2), id="parallel", marks=pytest.mark.slow),
+    pytest.param(lambda ds: ds.repeat(2), id="repeated"),
+]
 
 
 @pytest.fixture
@@ -22,12 +22,12 @@ def warns_once_of_the_typo(run):
 
 
 @pytest.mark.parametrize("format", ["json", "jsonl"])
-@pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+@pytest.mark.parametrize("arrange", ARRANGEMENTS)
 def test_reading_warns_once(paths, format, arrange):
     warns_once_of_the_typo(arrange(dfn.load(format, paths, columns=["amount", "amuont"])).collect)
 
 
-@pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+@pytest.mark.parametrize("arrange", ARRANGEMENTS)
 def test_part_of_a_pass_does_not_warn(paths, arrange):
     assert arrange(dfn.load("jsonl", paths, columns=["amount"])).take(1) == [{"amount": None}]
 
@@ -47,6 +47,7 @@ def test_writing_warns_once(paths, format):
     warns_once_of_the_typo(lambda: ds.write(f"out.{format}", columns=["amount", "amuont"]))
 
 
+@pytest.mark.slow
 def test_workers_that_write_warn_once(paths):
     ds = dfn.load("jsonl", paths).parallel(2)
     warns_once_of_the_typo(lambda: ds.write("{part}.csv", columns=["amount", "amuont"]))
