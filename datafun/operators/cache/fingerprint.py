@@ -1,4 +1,4 @@
-"""Whose code something is, and what outside itself it names."""
+"""A hash of values and code that is the same in every process, wherever their lines stand."""
 
 import dis
 import os
@@ -28,16 +28,46 @@ from typing import Any
 
 import msgspec
 
+import datafun
 from datafun.values.hashes import object_parts
 from datafun.values.own_classes import is_ours
 from datafun.values.pickling import without_cached
 from datafun.values.plain_json import ATOMS, all_plain
 
+#: Our functions that steps hold, by name, each with the module that it has in a cache's key. That
+#: is a stored name, which stays when the function moves. Their names and bytecode, docstrings
+#: included, are hashed too, so a change to one of them makes users' caches fill again.
+_STORED_MODULES = {
+    "Config.<lambda>": "datafun.dataset",
+    "Dataset._one_shot": "datafun.dataset",
+    "_Flattener.__call__": "datafun.operators.flatten",
+    "_all_outputs": "datafun.operators.map",
+    "_assign": "datafun.operators.fields",
+    "_call": "datafun.util.coroutines",
+    "_drop": "datafun.operators.fields",
+    "_elements": "datafun.sources.dead_letters",
+    "_explode": "datafun.operators.explode",
+    "_failures": "datafun.jobs.job",
+    "_gathered": "datafun.operators.pivot",
+    "_on_pair": "datafun.operators.arithmetic",
+    "_rename": "datafun.operators.fields",
+    "_results": "datafun.jobs.job",
+    "_select": "datafun.operators.fields",
+    "_select_any": "datafun.operators.fields",
+    "_streamed_rows": "datafun.formats.frames",
+    "_unpivot": "datafun.operators.explode",
+    "_with_scalar": "datafun.operators.arithmetic",
+    "identity": "datafun.util.keys",
+    "no_key": "datafun.operators.group_by_measures",
+    "per_worker": "datafun.workers.per_worker",
+    "worker_index": "datafun.workers.workplace",
+}
+
 
 @cache
 def _library_folders() -> tuple[str, ...]:
     standard = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    own = os.path.dirname(os.path.dirname(__file__))
+    own = os.path.dirname(datafun.__file__)
     folders = [*standard, *site.getsitepackages(), site.getusersitepackages(), own]
     return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
 
@@ -251,12 +281,19 @@ def _function_parts(function: FunctionType) -> list[Any]:
     cells = dict(zip(code.co_freevars, map(_held_by, function.__closure__ or ()), strict=True))
     own = [code, function.__defaults__, function.__kwdefaults__]
     if not is_users_function(function):
-        module = function.__globals__.get("__name__")
+        module = _stored_module(function)
         return [*own, cells, module, code.co_qualname, release_of(module)]
     names = names_in(code)
     outside = named_by(function) | cells
     used = {name: _used_of(value, names) for name, value in outside.items()}
     return [*own, used, vars(function)]
+
+
+def _stored_module(function: FunctionType) -> str | None:
+    module: str | None = function.__globals__.get("__name__")
+    if str(module).partition(".")[0] != "datafun":
+        return module
+    return _STORED_MODULES.get(function.__code__.co_qualname, "datafun")
 
 
 def _held_by(cell: CellType) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, TypeGuard
 
-from datafun.connectors.python.source import IterableSource
 from datafun.engine.checkpoints import wiring_of
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent
@@ -94,9 +93,11 @@ def _apart_from_iterables(plan: Plan, data: str, hasher: Fingerprinter) -> str:
 
 
 def _iterable_type(step: Step) -> str | None:
-    if not isinstance(step, IterableSource) or step.recipe() is None or callable(step.data):
+    """Name the type of a user's iterable, if the key knows it by its attributes alone."""
+    data = getattr(step, "data", None)
+    if data is None or callable(data) or not _is_leaf(step) or step.recipe() is not data:
         return None
-    return type(step.data).__qualname__
+    return type(data).__qualname__
 
 
 def _stand_in(value: Any) -> Any:
