@@ -80,7 +80,7 @@ if TYPE_CHECKING:
     from datafun.display.diagrams import Diagram
     from datafun.grouped import Grouped
     from datafun.operators.group_by_measures import Measure
-    from datafun.operators.merge.node import How
+    from datafun.operators.merge import How
     from datafun.storage.routing import Path
 
 
@@ -996,8 +996,7 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([{"n": None}, {"n": 2}, {"n": 1}]).sort("n", nulls="last").collect()
             [{'n': 1}, {'n': 2}, {'n': None}]
         """
-        from datafun.operators.sort import Sort
-        from datafun.operators.sort_order import Order
+        from datafun.operators.sort import Order, Sort
         from datafun.operators.spill import memory as sizes
 
         key, limit = key_function("by", by), sizes.in_bytes(memory)
@@ -1481,8 +1480,7 @@ class Dataset(Fluent[T], Recorded):
             >>> orders.merge([{"shop": 1, "town": "Ely"}], on="shop", how="left").collect()
             [{'shop': 1, 'amount': 5, 'town': 'Ely'}, {'shop': 2, 'amount': 7, 'town': None}]
         """
-        from datafun.operators.merge.node import _HOWS, Merge
-        from datafun.operators.merge.validation import VALIDATIONS
+        from datafun.operators.merge import _HOWS, VALIDATIONS, Merge
         from datafun.operators.spill import memory as sizes
 
         if on is not None and left_on is None and right_on is None:

@@ -17,11 +17,11 @@ from datafun.operators.group_by_measures import (
     Folded,
     GroupState,
     GroupTable,
+    ManyNumbers,
     Measures,
     Named,
     no_key,
 )
-from datafun.operators.group_by_spread import ManyNumbers
 from datafun.operators.spill.external_sort import Sorter, Spill, check_survives
 from datafun.operators.spill.first_places import FirstPlaces
 from datafun.operators.spill.memory import Budget

@@ -8,8 +8,7 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block, Cursor, Plan, Source
-from datafun.operators.key_kinds import KeyKind, kind_of, may_equal, named
-from datafun.operators.spill.disk_join import usable
+from datafun.operators.key_kinds import KeyKind, kind_of, may_equal, named, usable
 from datafun.values.keys import PLAIN_KEYS, by_instant, key_names, settled, without_tensors
 from datafun.values.nan import has_nan
 from datafun.values.snapshots import ReuseWatch

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from datafun.values.arrays import is_tensor_type
+from datafun.values.keys import PLAIN_KEYS, settled
+from datafun.values.nan import is_nan
 
 #: Its name in a message, or a tuple's kinds. `None` may equal anything.
 KeyKind: TypeAlias = "str | tuple[KeyKind, ...] | None"
@@ -95,3 +97,11 @@ def _name(kind: KeyKind) -> str:
     if isinstance(kind, tuple):
         return f"tuples of ({', '.join(map(_name, kind))})"
     return kind or "objects"
+
+
+def usable(key: Any) -> Any:
+    """A key fit for a table, or `None` if it can match nothing, as `None` and NaN cannot."""
+    parts = key if type(key) is tuple else (key,)
+    if PLAIN_KEYS.issuperset(map(type, parts)):
+        return key
+    return None if any(part is None or is_nan(part) for part in parts) else settled(key)

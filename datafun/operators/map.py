@@ -10,19 +10,35 @@ from typing import Any, ClassVar, Self
 
 from datafun.concurrency.concurrent.node import Concurrent
 from datafun.concurrency.concurrent.options import PLAIN_CALLS, CallOptions, Calls
+from datafun.concurrency.per_worker import factory_arguments
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
 from datafun.engine.fusion import Inline
-from datafun.engine.steps import Block, Node
+from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
 from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
 from datafun.formats.frames import elements_of
-from datafun.operators.function_node import FunctionNode
 from datafun.values.chunks import Counted
 from datafun.values.coroutines import is_async, refuse, refusing_coroutines
-from datafun.values.reprs import shorten
+from datafun.values.reprs import function_text, shorten
 from datafun.values.snapshots import snapshots
+
+
+class FunctionNode(Node):
+    f: Callable[[Any], Any]
+
+    @property
+    def detail(self) -> str:
+        return function_text(self.f)
+
+    @cached_property
+    def _factory_arguments(self) -> dict[str, Any]:
+        return factory_arguments(self.f)
+
+    def attributes(self) -> Attributes | None:
+        return Attributes(self._factory_arguments) if self._factory_arguments else None
+
 
 _PLAIN_ITERABLES = frozenset(
     {list, tuple, GeneratorType, range, str, set, map, filter, zip, enumerate}

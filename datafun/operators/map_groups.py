@@ -13,7 +13,7 @@ from datafun.engine.wanted import Everything, Needs
 from datafun.errors import RunError
 from datafun.formats.frames import table_rows
 from datafun.operators.map import outputs_of
-from datafun.operators.sort_order import orderable
+from datafun.operators.sort import orderable
 from datafun.operators.spill.external_sort import Sorter, Spill, check_survives
 from datafun.operators.spill.memory import Budget
 from datafun.operators.spilling import Spilling, warn_of_numerals

@@ -152,8 +152,7 @@ def test_from_parquet_to_parquet_with_no_rows(workers, monkeypatch):
     def negated(table):
         return table.append_column("m", compute.negate(table["n"]))
 
-    for module in "gathering", "map_batches":
-        monkeypatch.delattr(f"datafun.operators.{module}.result_rows")
+    monkeypatch.delattr("datafun.operators.map_batches.result_rows")
     ds = dfn.load(typed_file()).map_batches(negated, 3, format="arrow", **workers)
     ds.write("b.parquet", compression="zstd")
     assert parquet.read_table("b.parquet") == negated(parquet.read_table("a.parquet"))

@@ -4,28 +4,273 @@ A pass that reads it all fills it as it goes. One that needs its pieces, such as
 filled first.
 """
 
+import atexit
+import gc
 import os
-from collections.abc import Sequence
-from contextlib import closing
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from math import ceil
+from threading import RLock
+from time import sleep
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
+from datafun.concurrency.held_failures import unpack_failure
+from datafun.engine.cancellation import Cancelled, current_cancellation
 from datafun.engine.context import StepContext
+from datafun.engine.failures import CachedFailure, FailureLog
 from datafun.engine.fluent import KeepsState
-from datafun.engine.partitions import PartitionedSource, RawBatches
+from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.roles import Caching
 from datafun.engine.steps import Plan, Source, Step
 from datafun.engine.traits import Traits
-from datafun.errors import CheckpointError, RunError
-from datafun.operators.cache.file import CacheFile, Index
+from datafun.errors import CheckpointError, RunError, warn
+from datafun.operators.cache.file import CacheFile, DamagedCacheError, Index
+from datafun.operators.cache.fill import DiskFill
+from datafun.operators.cache.folder import CacheFolder, Claim, keeping_in, remove_cache
 from datafun.operators.cache.frames import Frame
-from datafun.operators.cache.visit import Visit, removing_if_damaged
+from datafun.operators.cache.key import Key, key_of, note_filled
 from datafun.storage.routing import path_text, scheme
 from datafun.values.hashes import digest
-from datafun.values.reprs import public_url, shorten
+from datafun.values.reprs import listing, public_url, shorten
+
+_POLL_SECONDS = 0.05
+#: The latest filling in this process, by the path that it is for.
+_fills: dict[str, DiskFill] = {}
+#: The file that each living step has last used.
+_used: WeakKeyDictionary[Step, str] = WeakKeyDictionary()
+
+
+@atexit.register
+def _end_waiting_fills() -> None:
+    for fill in list(_fills.values()):
+        fill.end_if_unread()
+
+
+@contextmanager
+def removing_if_damaged(path: str) -> Iterator[None]:
+    try:
+        yield
+    except DamagedCacheError as error:
+        remove_cache(path)
+        raise DamagedCacheError(f"{error} Run again to make it anew.") from None
+
+
+def _check_cancelled() -> None:
+    cancellation = current_cancellation.get()
+    if cancellation and cancellation.is_cancelled:
+        raise Cancelled
+
+
+def _tidy_after_filling(plan: Plan, key: Key, folder: CacheFolder) -> None:
+    note_filled(plan, key)
+    if len(_used) > 1:
+        gc.collect()  # a step that nothing uses any more may wait in a cycle
+    folder.remove_outdated(set(_used.values()))
+
+
+class Visit:
+    """All the passes of a run share it, and so read the same elements."""
+
+    def __init__(self, context: StepContext, folder: str, version: Any) -> None:
+        self._step, self._resources = context.step, context.scope.resources
+        self._folder_path, self._version = folder, version
+        self._plan = context.step.inputs[0]
+        self._log = FailureLog(context.step)
+        self._lock = RLock()
+        self._file: CacheFile | None = None
+        self._fill: DiskFill | None = None
+
+    @cached_property
+    def _key(self) -> Key:
+        key = key_of(self._plan, self._version)
+        if self._version is None and key.unversioned:
+            raise RunError(
+                f"{key.unversioned} has no time or version that would show a change, so the "
+                "cache could give old elements. Give cache version=, and change that when the "
+                "data changes."
+            )
+        if self._version is None and key.opaque:
+            warn(
+                f"Step {self._step.name!r} cannot look into objects of type "
+                f"{listing(sorted(key.opaque))}, which the steps before it use. If they change, "
+                "it still gives the old elements. Give it version=, and change that with them."
+            )
+        return key
+
+    @cached_property
+    def folder(self) -> CacheFolder:
+        return CacheFolder(self._folder_path, self._key.name)
+
+    @property
+    def _is_filling(self) -> bool:
+        return self._fill is not None and not self._fill.is_complete
+
+    def _enter(self, context: StepContext) -> CacheFile:
+        with self._lock:
+            if self._file is None:
+                folder = self.folder
+                _used[self._step] = folder.path
+                with keeping_in(folder.folder):
+                    while not (file := self._whole() or self._join(context)):
+                        _check_cancelled()
+                        sleep(_POLL_SECONDS)
+                self._file = file
+                self._resources.callback(self._note_reported)
+            return self._file
+
+    def _note_reported(self) -> None:
+        if self._file and not self._is_filling:
+            self.folder.note_reported(self._file, self._log.reported)
+
+    def _whole(self) -> CacheFile | None:
+        try:
+            file = self.folder.open_whole()
+        except DamagedCacheError as error:
+            remove_cache(self.folder.path)
+            if self.folder.is_there:
+                raise DamagedCacheError(f"{error} Delete it, or give another path=.") from None
+            warn(f"{error} It is made again.")
+            return None
+        if file:
+            self._resources.callback(file.close)
+            self._log.reported = max(self._log.reported, self.folder.reported(file))
+        return file
+
+    def _join(self, context: StepContext) -> CacheFile | None:
+        fill = _fills.get(self.folder.path)
+        if not (fill and fill.join()):
+            claim = self.folder.claim()
+            fill = self._begin(claim, context) if claim else None
+        if not fill:
+            return None
+        self._fill = fill
+        fill.tally.lend(context.scope.tally, self._resources, self._plan.walk())
+        self._resources.callback(self._leave, fill)
+        return fill.file
+
+    def _begin(self, claim: Claim, context: StepContext) -> DiskFill | None:
+        folder, fill = self.folder, None
+        try:
+            if not folder.is_there:  # the claim's last holder may just have finished
+                self._warn_of_changed_iterables()
+                folder.remove_unfinished()
+                on_end = partial(_tidy_after_filling, self._plan, self._key, folder)
+                fill = _fills[folder.path] = DiskFill(folder, claim, context, on_end)
+        finally:
+            if fill is None:
+                claim.release()
+        return fill
+
+    def _warn_of_changed_iterables(self) -> None:
+        """Its class and the version would not do for a key: another may hold other paths."""
+        key = self._key
+        if key.iterables and self.folder.has_another(key.stem):
+            warn(
+                f"Step {self._step.name!r} is made again with the same version, as the "
+                f"{listing(sorted(key.iterables))} before it differs from last time. If it "
+                "draws a seed when it is made, give it one, such as seed=0; or give load a "
+                "function that makes it."
+            )
+
+    def _leave(self, fill: DiskFill) -> None:
+        fill.leave()
+        if (fill.is_broken or fill.is_complete) and _fills.get(self.folder.path) is fill:
+            _fills.pop(self.folder.path, None)
+
+    def complete(self, context: StepContext) -> CacheFile:
+        """Fill it to its end, and send on the failures that still wait."""
+        file = self._enter(context)
+        first = bisect_right(file.index.failures, self._log.reported) - 1
+        for number in self._frame_numbers(first, context):
+            if number is not None and self._has_unreported(number):
+                for _, failure in self._failures(number, self._frame(number), context):
+                    context.scope.report(failure)
+        return self._published if self._fill else file
+
+    @cached_property
+    def _published(self) -> CacheFile:
+        """Another filling's, if that came first."""
+        if file := self._whole():
+            return file
+        raise RunError(f"The cache {self.folder.path} was deleted as it was made. Run again.")
+
+    def _frame_numbers(self, number: int, context: StepContext) -> Iterator[int | None]:
+        """From that one to the last. `None` is a pause."""
+        file = self._enter(context)
+        while True:
+            _check_cancelled()
+            if fill := self._fill:
+                fill.advance(number, self._log.reported)
+            has_ended = not self._is_filling
+            if shards := file.notes.partition_shards:
+                steps, labels = self._plan.walk(), context.scope.labels
+                check_zipped_shards(context.scope, {labels[steps[each]] for each in shards})
+            if number < file.index.frames:
+                yield number
+                number += 1
+            elif has_ended:
+                return
+            else:
+                yield None
+
+    def _frame(self, number: int) -> Frame:
+        with self._lock, removing_if_damaged(self.folder.path):
+            assert self._file
+            return Frame((self._fill or self._file).frame(number))
+
+    def _has_unreported(self, number: int) -> bool:
+        assert self._file
+        failures = self._file.index.failures
+        return failures[number + 1] > max(failures[number], self._log.reported)
+
+    def _failures(
+        self, number: int, frame: Frame, context: StepContext
+    ) -> Iterator[tuple[int, CachedFailure]]:
+        """Each with the number of the frame's elements before it."""
+        assert self._file
+        labels = context.scope.labels
+        of_input = replace(context.scope, labels={step: labels[step] for step in self._plan.walk()})
+        for place, (at, packed) in enumerate(frame.failures(), self._file.index.failures[number]):
+            if place >= self._log.reported:
+                failure = unpack_failure(packed, of_input)
+                yield at, CachedFailure(**vars(failure), log=self._log, number=place + 1)
+
+    def read(self, start: int, context: StepContext) -> RawBatches:
+        """The elements from that number on, with each failure in its turn."""
+        index = self._enter(context).index
+        unreported = bisect_right(index.failures, self._log.reported) - 1
+        for number in self._frame_numbers(min(index.frame_of(start), unreported), context):
+            if number is None:
+                yield RawBatch([], start)
+                continue
+            first, end = index.elements[number : number + 2]
+            if end > start or self._has_unreported(number):
+                for batch in self._batches(number, first, max(start - first, 0), context):
+                    batch.fraction = (
+                        self._fill.fraction() if self._fill else end / index.elements[-1]
+                    )
+                    yield batch
+            if end <= start or end == first:
+                yield RawBatch([], start)
+            start = max(start, end)
+
+    def _batches(self, number: int, first: int, begin: int, context: StepContext) -> RawBatches:
+        frame = self._frame(number)
+        has_failures = self._has_unreported(number)
+        for at, failure in self._failures(number, frame, context) if has_failures else ():
+            if at > begin:
+                yield frame.batch(range(begin, at), first + begin)
+                begin = at
+            context.scope.report(failure)
+        if begin < frame.length:
+            yield frame.batch(range(begin, frame.length), first + begin)
+
 
 #: The number of pieces is a multiple of this, which most numbers of workers divide. It depends on
 #: the number of elements alone, so that machines that each fill their own cache agree.

@@ -5,19 +5,9 @@ from itertools import count, groupby
 from typing import Any
 
 from datafun.operators.spill.external_sort import FIRST, Spill, check_survives
-from datafun.values.keys import PLAIN_KEYS, settled
-from datafun.values.nan import is_nan
 from datafun.values.tape import Tape
 
 Row = dict[str, Any]
-
-
-def usable(key: Any) -> Any:
-    """A key fit for a table, or `None` if it can match nothing, as `None` and NaN cannot."""
-    parts = key if type(key) is tuple else (key,)
-    if PLAIN_KEYS.issuperset(map(type, parts)):
-        return key
-    return None if any(part is None or is_nan(part) for part in parts) else settled(key)
 
 
 class DiskMatcher:

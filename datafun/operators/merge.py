@@ -19,10 +19,11 @@ from datafun.operators.key_kinds import (
     kind_of_type,
     may_equal,
     named,
+    usable,
 )
-from datafun.operators.merge.validation import RepeatCheck
-from datafun.operators.spill.disk_join import DiskMatcher, Row, usable
+from datafun.operators.spill.disk_join import DiskMatcher, Row
 from datafun.operators.spill.external_sort import Spill
+from datafun.operators.spill.first_places import FirstPlaces
 from datafun.operators.spill.memory import Budget
 from datafun.operators.spilling import USE_TYPES, Streaming, StreamingState, WaitingInput
 from datafun.values.codegen import define
@@ -31,6 +32,55 @@ from datafun.values.keys import PLAIN_KEYS, Fields, key_names, reading
 from datafun.values.records import as_record
 from datafun.values.reprs import function_text, shorten
 from datafun.values.snapshots import ReuseWatch
+
+VALIDATIONS = ("1:1", "1:m", "m:1", "m:m")
+_SHARE = 0.25
+
+
+class RepeatCheck:
+    """While the keys fit, a repeat raises as it comes. After that, when the side has ended."""
+
+    def __init__(self, side: str, validate: str, spill: Spill) -> None:
+        self._side, self._validate, self._spill = side, validate, spill
+        self._budget = Budget(spill.memory * _SHARE)
+        self._room = self._budget.step
+        self._seen: set[Any] = set()
+        self._on_disk: FirstPlaces | None = None
+
+    def add(self, given: Any) -> None:
+        """A key that can match nothing, such as `None`, may repeat."""
+        if (key := usable(given)) is None:
+            return
+        if key in self._seen:
+            raise self._error(given)
+        self._seen.add(key)
+        self._room -= 1
+        if self._room:
+            return
+        if self._on_disk:
+            self._on_disk.extend(self._seen)
+            self._seen.clear()
+        elif self._budget.exceeded(self._seen, key):
+            self._on_disk = FirstPlaces(self._spill, self._seen, _SHARE)
+        self._room = self._budget.step
+
+    def finish(self, context: StepContext) -> None:
+        for key in self._repeated_on_disk():
+            context.annotate(error := self._error(key))
+            raise error
+        self._seen.clear()
+
+    def _repeated_on_disk(self) -> Iterator[Any]:
+        if self._on_disk:
+            self._on_disk.extend(self._seen)
+            yield from self._on_disk.repeated()
+
+    def _error(self, key: Any) -> DataError:
+        return DataError(
+            f"The key {shorten(key)} is on the {self._side} side more than once, against "
+            f"validate={self._validate!r}. Keep one row with unique, or merge on more fields."
+        )
+
 
 How = Literal["inner", "left", "right", "outer", "semi", "anti"]
 _NO_FIELDS: Row = {}

@@ -1,1 +1,0 @@
-"""`merge`: a join as in SQL."""
