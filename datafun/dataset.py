@@ -1,8 +1,7 @@
 """`Dataset`, and what a source of your own builds on."""
 
-from __future__ import annotations
-
 import os
+from abc import ABC
 from collections import deque
 from collections.abc import (
     AsyncGenerator,
@@ -15,13 +14,10 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import closing
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from inspect import signature
-from itertools import accumulate, islice
-from math import inf, isclose
-from os import PathLike
-from random import Random
+from itertools import islice
 from threading import Condition
 from types import FunctionType, SimpleNamespace
 from typing import (
@@ -29,6 +25,7 @@ from typing import (
     Any,
     ClassVar,
     Concatenate,
+    Generic,
     Literal,
     ParamSpec,
     Self,
@@ -39,10 +36,11 @@ from typing import (
 )
 
 from datafun.calls import Pipe, Recorded, configs_as_given, open_pipe, recorded
+from datafun.concurrency.concurrent.options import CallOptions
 from datafun.connectors.elk.long_numbers import keeps_long_numbers
 from datafun.connectors.python.source import GeneratedSource, IterableSource
 from datafun.connectors.python.tables import table_source
-from datafun.engine import pickled_plans
+from datafun.connectors.sink import Written
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.config import Config
 from datafun.engine.context import StepContext
@@ -57,31 +55,23 @@ from datafun.engine.planner.check import uses_up_input
 from datafun.engine.planner.cut_for_workers import is_portable
 from datafun.engine.roles import InWorkers
 from datafun.engine.runs import Checkpointed, Run
-from datafun.engine.steps import Attributes, PipeGroup, Plan, Source, grouped, open_groups
+from datafun.engine.steps import Node, PipeGroup, Plan, Source, grouped, open_groups
 from datafun.engine.trace import trace
-from datafun.errors import CheckpointError, RunError, require, warn
+from datafun.errors import CheckpointError, RunError, require
 from datafun.formats.frames import elements_of
-from datafun.operators.custom import DatasetNode
-from datafun.operators.spill import memory as sizes
+from datafun.operators.custom import DatasetNode, UserNode
+from datafun.operators.spill.memory import DEFAULT_MEMORY, in_bytes
 from datafun.pickled import describe, describe_arguments, load_described, pickled_as
+from datafun.storage.routing import Path
 from datafun.values import arguments
-from datafun.values.attributes import plain_attributes
 from datafun.values.chunks import Counted
-from datafun.values.coroutines import is_async
-from datafun.values.field_paths import is_path
-from datafun.values.hashes import canonical
-from datafun.values.keys import Fields, Key, identity, key_function, key_names, tuple_hint
+from datafun.values.keys import Key, identity, key_function, key_names
 from datafun.values.records import Record
 from datafun.values.reprs import FunctionName, clip, function_text, shorten
 
 if TYPE_CHECKING:
-    from datafun.concurrency.concurrent.options import CallOptions
-    from datafun.connectors.sink import Written
     from datafun.display.diagrams import Diagram
     from datafun.grouped import Grouped
-    from datafun.operators.group_by_measures import Measure
-    from datafun.operators.merge import How
-    from datafun.storage.routing import Path
 
 
 __all__ = [
@@ -101,9 +91,11 @@ S = TypeVar("S")
 R = TypeVar("R")
 V = TypeVar("V")
 P = ParamSpec("P")
+#: The name of a measure of `agg`, or a function of a group's values.
+Measure = str | Callable[[list[Any]], Any]
 
 
-class Dataset(Fluent[T], Recorded):
+class Dataset(Fluent, Recorded, ABC, Generic[T]):
     """A source of elements, and the steps to apply to them.
 
     Make one with `load`. Methods such as `map` and `filter` return a new dataset, and neither read
@@ -129,55 +121,7 @@ class Dataset(Fluent[T], Recorded):
     # Makes a NumPy scalar on the left defer to the arithmetic methods.
     __array_ufunc__ = None
 
-    _former_plan: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._pickled_as("dataset")
-
-    def __copy__(self) -> Self:
-        return self.clone()
-
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        state, is_former = pickled_plans.unnumbered(stored)
-        if is_former:
-            state["_former_plan"] = state.pop("_plan")
-        vars(self).update(state)
-
-    @cached_property
-    def _plan(self) -> Plan:  # type: ignore[override]
-        """A dataset from a pickle makes its steps on first use. Any other is given its plan."""
-        if not self._calls:
-            return pickled_plans.migrated(self._former_plan)
-        made: Dataset[Any] = self._calls[-1].result()
-        return made._plan
-
-    @cached_property
-    def _origin(self) -> Dataset[Any] | None:
-        """The dataset that the chain began with, whose `info` it gives, unless that is this one."""
-        if not self._calls:
-            return None
-        made: Dataset[Any] = self._calls[-1].result()
-        return made if made._origin is None else made._origin
-
-    def _derive(self, plan: Plan) -> Dataset[Any]:
-        derived: Dataset[Any] = Dataset()
-        derived._plan = plan
-        derived._origin = self if self._origin is None else self._origin
-        return derived
-
-    def _plan_of(self, name: str, other: Iterable[Any]) -> Plan:
-        if isinstance(other, Dataset):
-            return other._plan
-        step: dict[str, Any] = {"name": "iterable", "class_name": "IterableDataset"}
-        if table := table_source(other, **step):
-            return Plan(table)
-        if not isinstance(other, Iterable):
-            raise TypeError(f"{name} must be a dataset or an iterable, not {shorten(other)}")
-        return Plan(IterableSource(data=other, **step))
-
-    @staticmethod
-    def _one_shot(take: Callable[[], Iterator[Any]]) -> Dataset[Any]:
-        return _OneShot(take)
+    # What a dataset says of itself
 
     @property
     def name(self) -> str:
@@ -235,21 +179,23 @@ class Dataset(Fluent[T], Recorded):
     def __bool__(self) -> bool:
         return self._plan.length() != 0
 
+    # Calling a function
+
     @overload
     def map(
         self,
         f: Callable[[T], Coroutine[Any, Any, U]],
         name: str = ...,
         **options: Unpack[CallOptions],
-    ) -> Dataset[U]: ...
+    ) -> "Dataset[U]": ...
     @overload
     def map(
         self, f: Callable[[T], U], name: str = ..., **options: Unpack[CallOptions]
-    ) -> Dataset[U]: ...
+    ) -> "Dataset[U]": ...
     @recorded()
     def map(
         self, f: Callable[[T], Any], name: str = "map", **options: Unpack[CallOptions]
-    ) -> Dataset[Any]:
+    ) -> "Dataset[Any]":
         """Replace each element with the result of a function.
 
         Args:
@@ -287,7 +233,7 @@ class Dataset(Fluent[T], Recorded):
         return self._then(Map.checked(f, name, options))
 
     @recorded()
-    def tap(self, f: Callable[[T], object], name: str = "tap") -> Dataset[T]:
+    def tap(self, f: Callable[[T], object], name: str = "tap") -> "Dataset[T]":
         """Call a function on each element, and pass the element on.
 
         Args:
@@ -307,15 +253,15 @@ class Dataset(Fluent[T], Recorded):
     @overload
     def filter(
         self, f: Callable[[T], TypeGuard[U]], name: str = ..., **options: Unpack[CallOptions]
-    ) -> Dataset[U]: ...
+    ) -> "Dataset[U]": ...
     @overload
     def filter(
         self, f: Callable[[T], object], name: str = ..., **options: Unpack[CallOptions]
-    ) -> Dataset[T]: ...
+    ) -> "Dataset[T]": ...
     @recorded()
     def filter(
         self, f: Callable[[T], object], name: str = "filter", **options: Unpack[CallOptions]
-    ) -> Dataset[Any]:
+    ) -> "Dataset[Any]":
         """Keep the elements for which a function returns a true value.
 
         Args:
@@ -346,16 +292,16 @@ class Dataset(Fluent[T], Recorded):
 
     @overload
     def flat_map(
-        self: Dataset[Iterable[U]], *, name: str = ..., **options: Unpack[CallOptions]
-    ) -> Dataset[U]: ...
+        self: "Dataset[Iterable[U]]", *, name: str = ..., **options: Unpack[CallOptions]
+    ) -> "Dataset[U]": ...
     @overload
     def flat_map(
         self, f: Callable[[T], Iterable[U]], name: str = ..., **options: Unpack[CallOptions]
-    ) -> Dataset[U]: ...
+    ) -> "Dataset[U]": ...
     @recorded()
     def flat_map(
         self, f: Any = identity, name: str = "flat_map", **options: Unpack[CallOptions]
-    ) -> Dataset[Any]:
+    ) -> "Dataset[Any]":
         """Replace each element with any number of elements.
 
         If you set any option other than `name`, an input gives all of its outputs or none of them,
@@ -400,7 +346,7 @@ class Dataset(Fluent[T], Recorded):
         format: Literal["rows", "columns", "numpy", "arrow", "pandas"] = "rows",
         name: str = "map_batches",
         **options: Unpack[CallOptions],
-    ) -> Dataset[Any]:
+    ) -> "Dataset[Any]":
         """Call a function on many elements at once, and pass on the rows that it returns.
 
         Use it for a model, a tokenizer or vectorised code. `retries`, `timeout` and `rate` count
@@ -435,19 +381,9 @@ class Dataset(Fluent[T], Recorded):
             >>> rows.map_batches(lambda batch: {"m": batch["n"] * 10}, format="numpy").collect()
             [{'m': 10}, {'m': 20}]
         """
-        from datafun.concurrency.concurrent.options import Calls
-        from datafun.formats.batch_kinds import KINDS
         from datafun.operators.map_batches import MapBatches
 
-        node = MapBatches(
-            f=f,
-            calls=Calls.checked(f, options),
-            size=arguments.integer("size", size, 1),
-            format=arguments.one_of("format", format, KINDS),
-            on_error=options.get("on_error", "raise"),
-            name=name,
-        )
-        return self._then(node)
+        return self._then(MapBatches.checked(f, size, format, name, options))
 
     @overload
     def random_map(
@@ -456,7 +392,7 @@ class Dataset(Fluent[T], Recorded):
         seed: int = ...,
         name: str = ...,
         **options: Unpack[CallOptions],
-    ) -> Dataset[U]: ...
+    ) -> "Dataset[U]": ...
     @overload
     def random_map(
         self,
@@ -464,7 +400,7 @@ class Dataset(Fluent[T], Recorded):
         seed: int = ...,
         name: str = ...,
         **options: Unpack[CallOptions],
-    ) -> Dataset[U]: ...
+    ) -> "Dataset[U]": ...
     @recorded()
     def random_map(
         self,
@@ -472,7 +408,7 @@ class Dataset(Fluent[T], Recorded):
         seed: int = 0,
         name: str = "random_map",
         **options: Unpack[CallOptions],
-    ) -> Dataset[Any]:
+    ) -> "Dataset[Any]":
         """Replace each element with the result of a function that uses random numbers.
 
         Each element gets its own NumPy generator, which depends only on the seed, the epoch or
@@ -506,26 +442,16 @@ class Dataset(Fluent[T], Recorded):
             >>> noisy.collect() == noisy.collect()
             True
         """
-        from datafun.operators.random_map import (
-            RandomKeys,
-            RandomMap,
-            _AsyncDrawing,
-            _Drawing,
-            _stream_after,
-        )
+        from datafun.operators.random_map import with_random_map
 
-        arguments.function("f", f)
-        require("numpy", "pandas")
-        drawing = _AsyncDrawing(f) if is_async(f) else _Drawing(f)
-        node = RandomMap.checked(drawing, name, options)
-        stream = _stream_after(self._plan)
-        keys = RandomKeys(seed=arguments.seed(seed), stream=stream, name=f"{name} seeds")
-        return self._derive(self._plan.then(keys).then(node))
+        return self._derive(with_random_map(self._plan, f, seed, name, options))
+
+    # Reshaping records
 
     @recorded(iterable="fields")
     def select(
         self, *fields: str, name: str = "select", missing_ok: bool = False
-    ) -> Dataset[Record]:
+    ) -> "Dataset[Record]":
         """Keep only the given fields of each record, in the given order.
 
         Args:
@@ -539,17 +465,12 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([{"a": 1, "b": {"c": 2}, "d": 3}]).select("b.c", "a").collect()
             [{'b.c': 2, 'a': 1}]
         """
-        from datafun.operators.fields import Select, _field_names, _select, _select_any
+        from datafun.operators.fields import Select
 
-        names, missing_ok = _field_names(fields), arguments.flag("missing_ok", missing_ok)
-        if missing_ok or any(map(is_path, names)):
-            f = partial(_select_any, names, missing_ok)
-        else:
-            f = partial(_select, names)
-        return self._then(Select(f=f, missing_ok=missing_ok, name=name))
+        return self._then(Select.of(fields, missing_ok, name))
 
     @recorded(iterable="fields")
-    def drop(self, *fields: str, name: str = "drop", missing_ok: bool = False) -> Dataset[Record]:
+    def drop(self, *fields: str, name: str = "drop", missing_ok: bool = False) -> "Dataset[Record]":
         """Remove the given fields from each record.
 
         Args:
@@ -562,15 +483,14 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([{"a": 1, "b": 2}]).drop("b").collect()
             [{'a': 1}]
         """
-        from datafun.operators.fields import Drop, _drop, _field_names
+        from datafun.operators.fields import Drop
 
-        f = partial(_drop, _field_names(fields), arguments.flag("missing_ok", missing_ok))
-        return self._then(Drop(f=f, missing_ok=missing_ok, name=name))
+        return self._then(Drop.of(fields, missing_ok, name))
 
     @recorded()
     def rename(
         self, mapping: Mapping[str, str], name: str = "rename", *, missing_ok: bool = False
-    ) -> Dataset[Record]:
+    ) -> "Dataset[Record]":
         """Give fields new names.
 
         A field keeps its place in the record. A nested one moves to the end of the record.
@@ -585,17 +505,12 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([{"a": 1, "b": 2}]).rename({"a": "c"}).collect()
             [{'c': 1, 'b': 2}]
         """
-        from datafun.operators.fields import Rename, _rename
+        from datafun.operators.fields import Rename
 
-        if not isinstance(mapping, Mapping):
-            raise TypeError(f'mapping must be like {{"old": "new"}}, not {shorten(mapping)}')
-        if mapping:
-            arguments.names("The new names", mapping.values())
-        f = partial(_rename, dict(mapping), arguments.flag("missing_ok", missing_ok))
-        return self._then(Rename(f=f, missing_ok=missing_ok, name=name))
+        return self._then(Rename.of(mapping, missing_ok, name))
 
     @recorded(data="functions")
-    def assign(self, /, **functions: Callable[[Any], Any] | object) -> Dataset[Record]:
+    def assign(self, /, **functions: Callable[[Any], Any] | object) -> "Dataset[Record]":
         """Add fields to each record, or replace them.
 
         The result is a new dict, so the input record is not changed.
@@ -608,16 +523,9 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([{"a": 1}]).assign(b=lambda row: row["a"] + 1, source="api").collect()
             [{'a': 1, 'b': 2, 'source': 'api'}]
         """
-        from datafun.operators.fields import Assign, _assign, _Constant
+        from datafun.operators.fields import Assign
 
-        for field, given in functions.items():
-            if isinstance(given, Fluent | Iterator):
-                raise TypeError(
-                    f"{field} must be a function or a constant, not {shorten(given)}. To pair "
-                    "records with other values, use zip or enumerate."
-                )
-        made = {field: f if callable(f) else _Constant(f) for field, f in functions.items()}
-        return self._then(Assign(f=partial(_assign, made), name="assign"))
+        return self._then(Assign.of(functions))
 
     @recorded()
     def cast(
@@ -631,7 +539,7 @@ class Dataset(Fluent[T], Recorded):
         null_values: Collection[str] = (),
         missing_ok: bool = False,
         on_error: OnError = "raise",
-    ) -> Dataset[Record]:
+    ) -> "Dataset[Record]":
         """Convert fields to other types.
 
         Text is read as by the `types` option for CSV files. Other values convert only if nothing is
@@ -658,28 +566,24 @@ class Dataset(Fluent[T], Recorded):
             >>> rents.cast({"rent": float}, decimal=",", thousands=".").collect()
             [{'rent': 1250.5}]
         """
-        from datafun.formats.csv.cell_types import TypeOptions
-        from datafun.operators.cast import Cast, _Caster
+        from datafun.operators.cast import Cast
 
-        if not isinstance(types, Mapping):
-            raise TypeError(f'types must be like {{"amount": float}}, not {shorten(types)}')
-        if types:
-            arguments.names("The fields of types", types)
-        options = TypeOptions(
-            types=dict(types),
+        node = Cast.of(
+            types,
+            missing_ok,
+            on_error,
+            name,
             decimal=decimal,
             thousands=thousands,
             date_format=date_format,
             null_values=null_values,
         )
-        options.check_types()
-        caster = _Caster(options, arguments.flag("missing_ok", missing_ok))
-        return self._then(Cast(f=caster, on_error=arguments.error_policy(on_error), name=name))
+        return self._then(node)
 
     @recorded()
     def flatten(
         self, sep: str = ".", depth: int | None = None, name: str = "flatten"
-    ) -> Dataset[Record]:
+    ) -> "Dataset[Record]":
         """Turn the values in nested dicts into top-level fields.
 
         Lists and empty dicts stay as they are. It is an error if two values would get the same
@@ -694,17 +598,14 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([{"actor": {"login": "ann"}, "tags": ["a"]}]).flatten().collect()
             [{'actor.login': 'ann', 'tags': ['a']}]
         """
-        from datafun.operators.flatten import Flatten, _Flattener
+        from datafun.operators.flatten import Flatten
 
-        if not isinstance(sep, str) or not sep:
-            raise ValueError(f'sep must be text such as "." or "_", not {shorten(sep)}')
-        flattener = _Flattener(sep, inf if depth is None else arguments.integer("depth", depth))
-        return self._then(Flatten(f=flattener.__call__, sep=sep, depth=depth, name=name))
+        return self._then(Flatten.of(sep, depth, name))
 
     @recorded()
     def explode(
         self, field: str, keep_empty: bool = False, name: str = "explode"
-    ) -> Dataset[Record]:
+    ) -> "Dataset[Record]":
         """Turn a record that holds a list into one record for each item of the list.
 
         Args:
@@ -718,13 +619,9 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([{"id": 1, "tags": ["a", "b"]}]).explode("tags").collect()
             [{'id': 1, 'tags': 'a'}, {'id': 1, 'tags': 'b'}]
         """
-        from datafun.operators.explode import Explode, _explode
+        from datafun.operators.explode import Explode
 
-        if not isinstance(field, str):
-            raise TypeError(f"field must be one name, not {shorten(field)}. Explode each in turn.")
-        keep_empty = arguments.flag("keep_empty", keep_empty, "Explode each field in turn.")
-        f = partial(_explode, field, keep_empty)
-        return self._then(Explode(f=f, fields=(field,), keep_empty=keep_empty, name=name))
+        return self._then(Explode.of(field, keep_empty, name))
 
     @recorded(iterable="fields")
     def unpivot(
@@ -733,7 +630,7 @@ class Dataset(Fluent[T], Recorded):
         name_to: str = "name",
         value_to: str = "value",
         name: str = "unpivot",
-    ) -> Dataset[Record]:
+    ) -> "Dataset[Record]":
         """Turn a wide record into several long ones, one for each of the given fields.
 
         Args:
@@ -746,15 +643,14 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([{"shop": "a", "q1": 5, "q2": 7}]).unpivot(["q1", "q2"]).collect()
             [{'shop': 'a', 'name': 'q1', 'value': 5}, {'shop': 'a', 'name': 'q2', 'value': 7}]
         """
-        from datafun.operators.explode import Unpivot, _unpivot
+        from datafun.operators.explode import Unpivot
 
-        names = arguments.names("fields", fields)
-        arguments.names("name_to and value_to", [name_to, value_to])
-        f = partial(_unpivot, names, name_to, value_to)
-        return self._then(Unpivot(f=f, fields=names, made=(name_to, value_to), name=name))
+        return self._then(Unpivot.of(fields, name_to, value_to, name))
+
+    # Choosing elements
 
     @recorded()
-    def limit(self, n: int, name: str = "limit") -> Dataset[T]:
+    def limit(self, n: int, name: str = "limit") -> "Dataset[T]":
         """Keep the first elements, and read no further.
 
         It returns a dataset, where `take` returns a list.
@@ -772,7 +668,7 @@ class Dataset(Fluent[T], Recorded):
         return self._then(Limit(n=arguments.integer("n", n), name=name))
 
     @recorded()
-    def skip(self, n: int, name: str = "skip") -> Dataset[T]:
+    def skip(self, n: int, name: str = "skip") -> "Dataset[T]":
         """Leave out the first elements.
 
         Args:
@@ -788,7 +684,7 @@ class Dataset(Fluent[T], Recorded):
         return self._then(SkipFirst(n=arguments.integer("n", n), name=name))
 
     @recorded()
-    def enumerate(self, start: int = 0, name: str = "enumerate") -> Dataset[tuple[int, T]]:
+    def enumerate(self, start: int = 0, name: str = "enumerate") -> "Dataset[tuple[int, T]]":
         """Number the elements, giving `(number, element)` pairs.
 
         Args:
@@ -804,7 +700,7 @@ class Dataset(Fluent[T], Recorded):
         return self._then(Enumerate(first=arguments.integer("start", start, -(2**63)), name=name))
 
     @recorded()
-    def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> Dataset[T]:
+    def sampling(self, p: float, seed: int | None = 42, name: str = "sampling") -> "Dataset[T]":
         """Keep a random share of the elements.
 
         For an exact number of elements, use `sample`.
@@ -820,10 +716,7 @@ class Dataset(Fluent[T], Recorded):
         """
         from datafun.operators.sampling import Sampling
 
-        if not 0 <= arguments.number("p", p) <= 1:
-            raise ValueError(f"p must be between 0 and 1, not {p}")
-        Random(seed)  # refuses a seed of the wrong type now
-        return self._then(Sampling(p=p, seed=seed, name=name))
+        return self._then(Sampling.of(p, seed, name))
 
     @recorded()
     def sample(
@@ -832,8 +725,8 @@ class Dataset(Fluent[T], Recorded):
         seed: int | None = 0,
         name: str = "sample",
         *,
-        memory: str | int = sizes.DEFAULT,
-    ) -> Dataset[T]:
+        memory: str | int = DEFAULT_MEMORY,
+    ) -> "Dataset[T]":
         """Pick a number of elements at random, and keep them in their order.
 
         It reads the whole input once, and every element has the same chance. For a share of the
@@ -851,17 +744,13 @@ class Dataset(Fluent[T], Recorded):
             3
         """
         from datafun.operators.sampling import Sample
-        from datafun.operators.spill import memory as sizes
 
-        if isinstance(n, float) and 0 < n < 1:
-            raise TypeError(f"n must be a whole number, not {n}. For a share, use sampling({n}).")
-        n, seed = arguments.integer("n", n), None if seed is None else arguments.seed(seed)
-        return self._then(Sample(n=n, seed=seed, memory=sizes.in_bytes(memory), name=name))
+        return self._then(Sample.of(n, seed, memory, name))
 
     @recorded()
     def shard(
         self, count: int, index: int, name: str = "shard", *, by_element: bool = False
-    ) -> Dataset[T]:
+    ) -> "Dataset[T]":
         """Keep one of several shares of the data, so that machines or processes can divide it.
 
         Each element is in exactly one shard. If the source has enough partitions (files, or pieces
@@ -880,7 +769,8 @@ class Dataset(Fluent[T], Recorded):
         """
         from datafun.operators.shard import Shard
 
-        count, index = arguments.integer("count", count, 1), arguments.integer("index", index)
+        count = arguments.integer("count", count, 1)
+        index = arguments.integer("index", index)
         if index >= count:
             raise ValueError(f"index counts from 0, so it must be below {count}, not {index}")
         return self._then(Shard(count=count, index=index, by_element=bool(by_element), name=name))
@@ -892,7 +782,7 @@ class Dataset(Fluent[T], Recorded):
         by: Key[T] | None = None,
         seed: int = 0,
         name: str = "split",
-    ) -> dict[str, Dataset[T]]:
+    ) -> "dict[str, Dataset[T]]":
         """Divide the elements into named parts, such as a training set and a test set.
 
         A hash of each element's key picks its part. So equal keys stay together, an element stays
@@ -913,21 +803,12 @@ class Dataset(Fluent[T], Recorded):
             >>> parts["train"].count(), parts["test"].count()
             (899, 101)
         """
-        from datafun.operators.split import Split, _FallsWithin
+        from datafun.operators.split import split_nodes
 
-        if not isinstance(fractions, Mapping):
-            example = '{"train": 0.9, "test": 0.1}'
-            raise TypeError(f"fractions must be like {example}, not {shorten(fractions)}")
-        names = sorted(arguments.names("fractions", fractions))
-        shares = [arguments.number(f"fractions[{part!r}]", fractions[part]) for part in names]
-        if min(shares) < 0 or not isclose(sum(shares), 1):
-            raise ValueError(f"fractions must be 0 or more and sum to 1, not {shorten(fractions)}")
-        depth = sum(isinstance(step, Split) for step in self._plan.walk())
-        key, salt = key_function("by", by), canonical([arguments.seed(seed), depth, names])
-        edges = [0, *accumulate(shares)]
-        edges = [inf if edge == edges[-1] else edge for edge in edges]
-        tests = {part: _FallsWithin(key, salt, *edges[i : i + 2]) for i, part in enumerate(names)}
-        return {part: self._then(Split(f=tests[part], part=part, name=name)) for part in fractions}
+        nodes = split_nodes(self._plan, fractions, by, seed, name)
+        return {part: self._then(node) for part, node in nodes.items()}
+
+    # Order and duplicates
 
     @recorded()
     def shuffle(
@@ -936,8 +817,8 @@ class Dataset(Fluent[T], Recorded):
         seed: int = 0,
         name: str = "shuffle",
         *,
-        memory: str | int = sizes.DEFAULT,
-    ) -> Dataset[T]:
+        memory: str | int = DEFAULT_MEMORY,
+    ) -> "Dataset[T]":
         """Put the elements in a random order.
 
         By default it reorders the source's partitions, such as its files, and then mixes the
@@ -957,13 +838,13 @@ class Dataset(Fluent[T], Recorded):
             [3, 1, 4, 2, 0]
         """
         from datafun.operators.shuffle import FullShuffle, Shuffle
-        from datafun.operators.spill import memory as sizes
 
-        seed, limit = arguments.seed(seed), sizes.in_bytes(memory)
+        seed = arguments.seed(seed)
+        memory = in_bytes(memory)
         if buffer is None:
-            return self._then(FullShuffle(seed=seed, memory=limit, name=name))
-        size = arguments.integer("buffer", buffer, 1)
-        return self._then(Shuffle(buffer=size, seed=seed, name=name))
+            return self._then(FullShuffle(seed=seed, memory=memory, name=name))
+        buffer = arguments.integer("buffer", buffer, 1)
+        return self._then(Shuffle(buffer=buffer, seed=seed, name=name))
 
     @recorded()
     def sort(
@@ -973,8 +854,8 @@ class Dataset(Fluent[T], Recorded):
         name: str = "sort",
         *,
         nulls: Literal["first", "last"] | None = None,
-        memory: str | int = sizes.DEFAULT,
-    ) -> Dataset[T]:
+        memory: str | int = DEFAULT_MEMORY,
+    ) -> "Dataset[T]":
         """Sort the elements, even if they do not fit in memory.
 
         Elements with equal keys keep their order.
@@ -997,11 +878,10 @@ class Dataset(Fluent[T], Recorded):
             [{'n': 1}, {'n': 2}, {'n': None}]
         """
         from datafun.operators.sort import Order, Sort
-        from datafun.operators.spill import memory as sizes
 
-        key, limit = key_function("by", by), sizes.in_bytes(memory)
+        key = key_function("by", by)
         order = Order.checked(key, reverse, nulls)
-        return self._then(Sort(by=key, order=order, memory=limit, name=name))
+        return self._then(Sort(by=key, order=order, memory=in_bytes(memory), name=name))
 
     @recorded()
     def unique(
@@ -1010,8 +890,8 @@ class Dataset(Fluent[T], Recorded):
         name: str = "unique",
         *,
         keep: Literal["first", "last"] = "first",
-        memory: str | int = sizes.DEFAULT,
-    ) -> Dataset[T]:
+        memory: str | int = DEFAULT_MEMORY,
+    ) -> "Dataset[T]":
         """Remove duplicates, keeping one element for each key.
 
         The elements that are kept stay in their order. With `keep="last"`, or once the keys outgrow
@@ -1032,12 +912,13 @@ class Dataset(Fluent[T], Recorded):
             >>> changes.unique("id", keep="last").collect()
             [{'id': 1, 'state': 'paid'}]
         """
-        from datafun.operators.spill import memory as sizes
         from datafun.operators.unique import Unique, UniqueLast
 
         arguments.one_of("keep", keep, ("first", "last"))
         kind = Unique if keep == "first" else UniqueLast
-        return self._then(kind(by=key_function("by", by), memory=sizes.in_bytes(memory), name=name))
+        return self._then(kind(by=key_function("by", by), memory=in_bytes(memory), name=name))
+
+    # Gathering neighbours
 
     @recorded()
     def batch(
@@ -1049,7 +930,7 @@ class Dataset(Fluent[T], Recorded):
         max_weight: float | None = None,
         weight: Callable[[Any], float] = len,
         timeout: float | None = None,
-    ) -> Dataset[list[T]]:
+    ) -> "Dataset[list[T]]":
         """Gather the elements into lists.
 
         Args:
@@ -1067,26 +948,12 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load(["a", "bc", "de", "f"]).batch(10, max_weight=3).collect()
             [['a', 'bc'], ['de', 'f']]
         """
-        from datafun.operators.batch import Batch, BoundedBatch
+        from datafun.operators.batch import batch_node
 
-        size = arguments.integer("size", size, 1)
-        drop_last = arguments.flag("drop_last", drop_last, "To name the step, give name=.")
-        if max_weight is None and weight is not len:
-            raise ValueError("weight does nothing without max_weight. Give both.")
-        if max_weight is None and timeout is None:
-            return self._then(Batch(size=size, drop_last=drop_last, name=name))
-        node = BoundedBatch(
-            size=size,
-            drop_last=drop_last,
-            max_weight=None if max_weight is None else arguments.positive("max_weight", max_weight),
-            weight=arguments.plain_function("weight", weight),
-            timeout=None if timeout is None else arguments.positive("timeout", timeout),
-            name=name,
-        )
-        return self._then(node)
+        return self._then(batch_node(size, drop_last, max_weight, weight, timeout, name))
 
     @recorded()
-    def window(self, size: int, step: int = 1, name: str = "window") -> Dataset[tuple[T, ...]]:
+    def window(self, size: int, step: int = 1, name: str = "window") -> "Dataset[tuple[T, ...]]":
         """Slide a window over the elements, and give each full window as a tuple.
 
         Args:
@@ -1102,13 +969,14 @@ class Dataset(Fluent[T], Recorded):
         """
         from datafun.operators.batch import Window
 
-        size, step = arguments.integer("size", size, 1), arguments.integer("step", step, 1)
+        size = arguments.integer("size", size, 1)
+        step = arguments.integer("step", step, 1)
         return self._then(Window(size=size, step=step, name=name))
 
     @recorded()
     def pack(
         self, length: int, field: str | None = None, *, drop_last: bool = True, name: str = "pack"
-    ) -> Dataset[list[Any]]:
+    ) -> "Dataset[list[Any]]":
         """Join sequences of tokens end to end, and cut them into lists of one length.
 
         No separator is added between the sequences.
@@ -1134,6 +1002,8 @@ class Dataset(Fluent[T], Recorded):
         drop_last = arguments.flag("drop_last", drop_last)
         return self._then(Pack(size=size, field=field, drop_last=drop_last, name=name))
 
+    # Measuring and grouping
+
     @overload
     def aggregate(
         self,
@@ -1142,7 +1012,7 @@ class Dataset(Fluent[T], Recorded):
         *,
         name: str = ...,
         combine: Callable[[S, S], S] | None = ...,
-    ) -> Dataset[S]: ...
+    ) -> "Dataset[S]": ...
     @overload
     def aggregate(
         self,
@@ -1152,7 +1022,7 @@ class Dataset(Fluent[T], Recorded):
         name: str = ...,
         *,
         combine: Callable[[S, S], S] | None = ...,
-    ) -> Dataset[R]: ...
+    ) -> "Dataset[R]": ...
     @recorded()
     def aggregate(
         self,
@@ -1162,7 +1032,7 @@ class Dataset(Fluent[T], Recorded):
         name: str = "aggregate",
         *,
         combine: Callable[[Any, Any], Any] | None = None,
-    ) -> Dataset[Any]:
+    ) -> "Dataset[Any]":
         """Fold all the elements into one value.
 
         For counts, sums and other common measures, `agg` is simpler.
@@ -1184,22 +1054,14 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([1, 2, 3]).aggregate(int, lambda n, total: total + n).collect()
             [6]
         """
-        from datafun.operators.aggregate import Aggregate
+        from datafun.operators.aggregate import Aggregate, fold_functions
 
-        return self._then(
-            Aggregate(
-                init=arguments.plain_function("init", init),
-                agg=arguments.plain_function("agg", agg),
-                reduce=arguments.plain_function("reduce", identity if reduce is None else reduce),
-                combine=combine and arguments.plain_function("combine", combine),
-                name=name,
-            )
-        )
+        return self._then(Aggregate(**fold_functions(init, agg, reduce, combine), name=name))
 
     @recorded()
     def group_by(
-        self, key: Key[T], name: str = "group_by", *, memory: str | int = sizes.DEFAULT
-    ) -> Grouped[T]:
+        self, key: Key[T], name: str = "group_by", *, memory: str | int = DEFAULT_MEMORY
+    ) -> "Grouped[T]":
         """Group the elements that have the same key.
 
         Args:
@@ -1217,12 +1079,11 @@ class Dataset(Fluent[T], Recorded):
             [{'shop': 'a', 'n': 2, 'total': 5}]
         """
         from datafun.grouped import Grouped
-        from datafun.operators.spill import memory as sizes
 
-        return Grouped(self, key_function("key", key), sizes.in_bytes(memory), name)
+        return Grouped(self, key_function("key", key), in_bytes(memory), name)
 
     @recorded()
-    def agg(self, /, **results: str | tuple[Key[T], Measure]) -> Dataset[Record]:
+    def agg(self, /, **results: str | tuple[Key[T], Measure]) -> "Dataset[Record]":
         """Compute counts, sums and other measures over all the elements.
 
         The measures are "count", "sum", "mean", "min", "max", "first", "last", "list", "nunique",
@@ -1243,9 +1104,8 @@ class Dataset(Fluent[T], Recorded):
         """
         from datafun.grouped import Grouped
         from datafun.operators.group_by_measures import no_key
-        from datafun.operators.spill import memory as sizes
 
-        return Grouped(self, no_key, sizes.in_bytes(sizes.DEFAULT), "agg").agg(**results)
+        return Grouped(self, no_key, in_bytes(DEFAULT_MEMORY), "agg").agg(**results)
 
     @recorded()
     def value_counts(
@@ -1253,8 +1113,8 @@ class Dataset(Fluent[T], Recorded):
         key: Key[T] | None = None,
         name: str = "value_counts",
         *,
-        memory: str | int = sizes.DEFAULT,
-    ) -> Dataset[Record]:
+        memory: str | int = DEFAULT_MEMORY,
+    ) -> "Dataset[Record]":
         """Count how often each value occurs, and give the most common first.
 
         Args:
@@ -1276,16 +1136,18 @@ class Dataset(Fluent[T], Recorded):
             [{'key': 'b', 'count': 2}]
         """
         from datafun.grouped import Grouped
-        from datafun.operators.spill import memory as sizes
 
-        by, half = key_function("key", key), sizes.in_bytes(memory) // 2 or 1
+        by = key_function("key", key)
         if "count" in (key_names(by) or ()):
             raise ValueError("The key cannot be 'count', as the result has that field. Rename it.")
+        half = max(in_bytes(memory) // 2, 1)  # for each of the two steps
         counts = Grouped(self, by, half, name).agg(count="count")
-        return counts.sort("count", True, name, memory=half)
+        return counts.sort("count", reverse=True, name=name, memory=half)
+
+    # Combining datasets
 
     @recorded(data="others")
-    def concat(self, *others: Iterable[U], name: str = "concat") -> Dataset[T | U]:
+    def concat(self, *others: Iterable[U], name: str = "concat") -> "Dataset[T | U]":
         """Give this dataset's elements, and then those of each other one.
 
         Args:
@@ -1298,11 +1160,8 @@ class Dataset(Fluent[T], Recorded):
         """
         from datafun.operators.concat import Concat
 
-        source, first = self._plan.source, (self._plan,)
-        # Flat, so that a loop may add thousands.
-        flat = isinstance(source, Concat) and source.name == name and not self._plan.nodes
-        plans = (self._plan_of("Each argument of concat", other) for other in others)
-        return self._from(Concat(inputs=(*(source.inputs if flat else first), *plans), name=name))
+        plans = [_plan_of("Each argument of concat", other) for other in others]
+        return self._from(Concat.of(self._plan, plans, name))
 
     @recorded(data="others", iterable="weights")
     def interleave(
@@ -1312,7 +1171,7 @@ class Dataset(Fluent[T], Recorded):
         seed: int = 0,
         name: str = "interleave",
         stop: Literal["all", "first"] = "all",
-    ) -> Dataset[T | U]:
+    ) -> "Dataset[T | U]":
         """Mix this dataset with others, taking elements in turn or at random.
 
         Args:
@@ -1332,20 +1191,11 @@ class Dataset(Fluent[T], Recorded):
         """
         from datafun.operators.interleave import Interleave
 
-        plans = self._plan, *(self._plan_of("Each argument of interleave", o) for o in others)
-        shares = (
-            None
-            if weights is None
-            else tuple(arguments.positive("Each weight", w) for w in weights)
-        )
-        if shares is not None and len(shares) != len(plans):
-            raise ValueError(f"weights needs {len(plans)} numbers, this dataset's first")
-        seed = arguments.seed(seed)
-        arguments.one_of("stop", stop, ("all", "first"))
-        return self._from(Interleave(inputs=plans, weights=shares, seed=seed, stop=stop, name=name))
+        plans = [_plan_of("Each argument of interleave", other) for other in others]
+        return self._from(Interleave.of((self._plan, *plans), weights, seed, stop, name))
 
     @recorded()
-    def repeat(self, times: int | None = None, name: str = "repeat") -> Dataset[T]:
+    def repeat(self, times: int | None = None, name: str = "repeat") -> "Dataset[T]":
         """Go through the dataset several times, or without end.
 
         The earlier steps run again in each round, and a `shuffle` among them gives a new order. An
@@ -1367,15 +1217,15 @@ class Dataset(Fluent[T], Recorded):
         return self._from(Repeat(inputs=(self._plan,), times=times, name=name))
 
     @overload
-    def zip(self, a: Iterable[U], /, *, name: str = ...) -> Dataset[tuple[T, U]]: ...
+    def zip(self, a: Iterable[U], /, *, name: str = ...) -> "Dataset[tuple[T, U]]": ...
     @overload
     def zip(
         self, a: Iterable[U], b: Iterable[V], /, *, name: str = ...
-    ) -> Dataset[tuple[T, U, V]]: ...
+    ) -> "Dataset[tuple[T, U, V]]": ...
     @overload
-    def zip(self, *iterables: Iterable[Any], name: str = ...) -> Dataset[tuple[Any, ...]]: ...
+    def zip(self, *iterables: Iterable[Any], name: str = ...) -> "Dataset[tuple[Any, ...]]": ...
     @recorded(data="iterables")
-    def zip(self, *iterables: Iterable[Any], name: str = "zip") -> Dataset[Any]:
+    def zip(self, *iterables: Iterable[Any], name: str = "zip") -> "Dataset[Any]":
         """Make tuples of one element from each input, until the shortest input ends.
 
         Args:
@@ -1388,8 +1238,8 @@ class Dataset(Fluent[T], Recorded):
         """
         from datafun.operators.zip import Zip
 
-        others = (self._plan_of("Each argument of zip", other) for other in iterables)
-        return self._from(Zip(inputs=(self._plan, *others), name=name))
+        plans = [_plan_of("Each argument of zip", other) for other in iterables]
+        return self._from(Zip(inputs=(self._plan, *plans), name=name))
 
     @recorded(data="other")
     def join(
@@ -1400,7 +1250,7 @@ class Dataset(Fluent[T], Recorded):
         key: Key[Any] | None = None,
         type: Literal["inner", "left", "right", "outer", "full"] = "outer",
         name: str = "join",
-    ) -> Dataset[dict[Any, list[T | U]]]:
+    ) -> "Dataset[dict[Any, list[T | U]]]":
         """Gather the rows of two datasets by key, into one dict in memory.
 
         For a join as in SQL or pandas, which gives a stream of combined rows, use `merge`.
@@ -1422,17 +1272,11 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load(["ab", "cd"]).join(["ax"], key=lambda word: word[0]).collect()
             [{'a': ['ab', 'ax'], 'c': ['cd']}]
         """
-        from datafun.operators.join import Join
+        from datafun.operators.join import Join, join_keys
 
         arguments.one_of("type", type, ("inner", "left", "right", "outer", "full"))
-        if key is not None and key_left is None and key_right is None:
-            keys = key_function("key", key), key_function("key", key)
-        elif key is None and key_left is not None and key_right is not None:
-            keys = key_function("key_left", key_left), key_function("key_right", key_right)
-        else:
-            kind = TypeError if key is None else ValueError
-            raise kind("join needs either key, or both key_left and key_right")
-        inputs = self._plan, self._plan_of("other", other)
+        keys = join_keys(key, key_left, key_right)
+        inputs = self._plan, _plan_of("other", other)
         return self._from(Join(inputs=inputs, keys=keys, type=type, name=name))
 
     @recorded(data="other")
@@ -1440,15 +1284,15 @@ class Dataset(Fluent[T], Recorded):
         self,
         other: Iterable[Any],
         on: Key[Any] | None = None,
-        how: How = "inner",
+        how: Literal["inner", "left", "right", "outer", "semi", "anti"] = "inner",
         left_on: Key[T] | None = None,
         right_on: Key[Any] | None = None,
         suffix: str = "_right",
         name: str = "merge",
         *,
         validate: Literal["1:1", "1:m", "m:1", "m:m"] | None = None,
-        memory: str | int = sizes.DEFAULT,
-    ) -> Dataset[dict[str, Any]]:
+        memory: str | int = DEFAULT_MEMORY,
+    ) -> "Dataset[dict[str, Any]]":
         """Join records with those of another dataset that have the same key, as in SQL.
 
         Rows come in this dataset's order, followed by any unmatched right rows. This dataset
@@ -1480,80 +1324,57 @@ class Dataset(Fluent[T], Recorded):
             >>> orders.merge([{"shop": 1, "town": "Ely"}], on="shop", how="left").collect()
             [{'shop': 1, 'amount': 5, 'town': 'Ely'}, {'shop': 2, 'amount': 7, 'town': None}]
         """
-        from datafun.operators.merge import _HOWS, VALIDATIONS, Merge
-        from datafun.operators.spill import memory as sizes
+        from datafun.operators.merge import Merge, merge_keys
 
-        if on is not None and left_on is None and right_on is None:
-            left = right = key_function("on", on)
-        elif on is None and left_on is not None and right_on is not None:
-            left, right = key_function("left_on", left_on), key_function("right_on", right_on)
-        else:
-            kind = TypeError if on is None else ValueError
-            raise kind("merge needs either on, or both left_on and right_on")
-        if (
-            isinstance(left, Fields)
-            and isinstance(right, Fields)
-            and len(left.names) != len(right.names)
-        ):
-            raise ValueError("left_on and right_on must name the same number of fields")
-        if not isinstance(suffix, str) or not suffix:
-            raise ValueError(f'suffix must be text such as "_right", not {shorten(suffix)}')
-        if how not in _HOWS:
-            choices = arguments.nearest(how, _HOWS)
-            raise ValueError(f"how cannot be {shorten(how)}. {choices} {tuple_hint(left, how)}")
-        node = Merge(
-            inputs=(self._plan_of("other", other),),
-            left_key=left,
-            right_key=right,
-            how=how,
-            suffix=suffix,
-            validate=arguments.one_of("validate", validate or "m:m", VALIDATIONS),
-            memory=sizes.in_bytes(memory),
-            name=name,
-        )
-        return self._then(node)
+        keys = merge_keys(on, left_on, right_on)
+        right = _plan_of("other", other)
+        return self._then(Merge.of(right, keys, how, suffix, validate, memory, name))
+
+    # Arithmetic
 
     @recorded(data="other")
-    def __add__(self, other: Any) -> Dataset[Any]:
+    def __add__(self, other: Any) -> "Dataset[Any]":
         return self._arithmetic("+", other)
 
     @recorded(data="other")
-    def __radd__(self, other: Any) -> Dataset[Any]:
+    def __radd__(self, other: Any) -> "Dataset[Any]":
         return self._arithmetic("+", other, is_reflected=True)
 
     @recorded(data="other")
-    def __sub__(self, other: Any) -> Dataset[Any]:
+    def __sub__(self, other: Any) -> "Dataset[Any]":
         return self._arithmetic("-", other)
 
     @recorded(data="other")
-    def __rsub__(self, other: Any) -> Dataset[Any]:
+    def __rsub__(self, other: Any) -> "Dataset[Any]":
         return self._arithmetic("-", other, is_reflected=True)
 
     @recorded(data="other")
-    def __mul__(self, other: Any) -> Dataset[Any]:
+    def __mul__(self, other: Any) -> "Dataset[Any]":
         return self._arithmetic("*", other)
 
     @recorded(data="other")
-    def __rmul__(self, other: Any) -> Dataset[Any]:
+    def __rmul__(self, other: Any) -> "Dataset[Any]":
         return self._arithmetic("*", other, is_reflected=True)
 
     @recorded(data="other")
-    def __truediv__(self, other: Any) -> Dataset[Any]:
+    def __truediv__(self, other: Any) -> "Dataset[Any]":
         return self._arithmetic("/", other)
 
     @recorded(data="other")
-    def __rtruediv__(self, other: Any) -> Dataset[Any]:
+    def __rtruediv__(self, other: Any) -> "Dataset[Any]":
         return self._arithmetic("/", other, is_reflected=True)
 
-    def _arithmetic(self, symbol: str, other: Any, is_reflected: bool = False) -> Dataset[Any]:
+    def _arithmetic(self, symbol: str, other: Any, is_reflected: bool = False) -> "Dataset[Any]":
         from datafun.operators.arithmetic import with_dataset, with_scalar
 
         if isinstance(other, Dataset):
             return self._derive(with_dataset(self._plan, symbol, other._plan))
         return self._then(with_scalar(symbol, other, is_reflected))
 
+    # Steps of your own
+
     @recorded(has_state=True)
-    def then(self, node: DatasetNode, name: str | None = None) -> Dataset[Any]:
+    def then(self, node: DatasetNode, name: str | None = None) -> "Dataset[Any]":
         """Add a step of your own, written as a `DatasetNode`.
 
         Args:
@@ -1568,24 +1389,15 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load([1, 2]).then(Double()).collect()
             [2, 4]
         """
-        from datafun.operators.custom import DatasetNode, UserNode
-
-        if not isinstance(node, DatasetNode):
-            raise TypeError(
-                f"node must be an instance of a DatasetNode subclass, not {shorten(node)}. "
-                "For a function, use map or pipe."
-            )
-        attributes = Attributes(plain_attributes(node), are_binding=is_dataclass(node))
-        name = name or type(node).__name__
-        return self._then(UserNode(node=node, node_attributes=attributes, name=name))
+        return self._then(UserNode.of(node, name))
 
     def pipe(
         self,
-        f: Callable[Concatenate[Dataset[T], P], Dataset[U]],
+        f: "Callable[Concatenate[Dataset[T], P], Dataset[U]]",
         /,
         *args: P.args,
         **kwargs: P.kwargs,
-    ) -> Dataset[U]:
+    ) -> "Dataset[U]":
         """Apply a function that takes a dataset and returns one, to reuse a series of steps.
 
         Summaries and diagrams group the steps that it adds under the function's name.
@@ -1609,14 +1421,16 @@ class Dataset(Fluent[T], Recorded):
             )
         return result
 
+    # Caching, and working at the same time
+
     @recorded(has_state=True)
     def cache(
         self,
         name: str = "cache",
         *,
-        path: str | PathLike[str] | None = None,
+        path: str | os.PathLike[str] | None = None,
         version: str | int | None = None,
-    ) -> Dataset[T]:
+    ) -> "Dataset[T]":
         """Keep the elements, in memory or on disk, so that the earlier steps run only once.
 
         A cache in memory does not copy its elements, so do not change them in place. A cache on
@@ -1638,23 +1452,19 @@ class Dataset(Fluent[T], Recorded):
             >>> dfn.load(range(3)).map(str).cache(path="texts").collect()
             ['0', '1', '2']
         """
-        from datafun.operators.cache.disk import disk_cache
-        from datafun.operators.cache.folder import _PATH
+        if path is not None:
+            from datafun.operators.cache.disk import disk_cache
+
+            return self._from(disk_cache(self._plan, path, version, name))
+
         from datafun.operators.cache.memory import Cache
 
-        if path is not None:
-            return self._from(disk_cache(self._plan, path, version, name))
         if version is not None:
             raise ValueError("version= is for a cache on disk. Give path= too.")
-        if isinstance(name, PathLike) or _PATH.search(str(name)):
-            warn(
-                f"cache() keeps its elements in memory, and {str(name)!r} is only the step's name. "
-                f"To keep them on disk, give path={str(name)!r}."
-            )
-        return self._from(Cache(inputs=(self._plan,), name=name))
+        return self._from(Cache.of(self._plan, name))
 
     @recorded()
-    def prefetch(self, n: int, name: str = "prefetch") -> Dataset[T]:
+    def prefetch(self, n: int, name: str = "prefetch") -> "Dataset[T]":
         """Run the earlier steps on a background thread, so that elements are ready when needed.
 
         Args:
@@ -1672,7 +1482,7 @@ class Dataset(Fluent[T], Recorded):
     @recorded()
     def parallel(
         self, workers: int | None = None, executor: Any = None, name: str = "parallel"
-    ) -> Dataset[T]:
+    ) -> "Dataset[T]":
         """Run the earlier steps in worker processes, with the same results in the same order.
 
         A step that depends on order, such as `limit` or `sort`, runs in the calling process, and so
@@ -1689,29 +1499,14 @@ class Dataset(Fluent[T], Recorded):
             [0, 1, 4, 9]
         """
         from datafun.concurrency.process_calls import check_executor
-        from datafun.operators.parallel import (
-            Parallel,
-            _warn_of_serial_steps,
-            place_earlier_workers,
-            place_workers,
-        )
+        from datafun.operators.parallel import in_parallel
 
         check_executor(executor)
         workers = None if workers is None else arguments.integer("workers", workers, 1)
-        plan = self._plan
-        if earlier := place_earlier_workers(plan):
-            first = self._derive(Plan(plan.source, plan.nodes[:earlier]))
-            plan = Plan(first.parallel(workers, executor, name)._plan.source, plan.nodes[earlier:])
-        cut = place_workers(plan)
-        head, tail = Plan(plan.source, plan.nodes[:cut]), plan.nodes[cut:]
-        _warn_of_serial_steps(head, tail)
-        source = Parallel(
-            inputs=(head,), workers=workers, executor=executor, has_tail=bool(tail), name=name
-        )
-        return self._derive(Plan(source, tail))
+        return self._derive(in_parallel(self._plan, workers, executor, name))
 
     @recorded()
-    def progress(self, name: str = "progress") -> Dataset[T]:
+    def progress(self, name: str = "progress") -> "Dataset[T]":
         """Show a progress bar while the elements are read, as in a `for` loop.
 
         `collect`, `count` and `write` have a bar of their own, and do not need this step.
@@ -1728,6 +1523,11 @@ class Dataset(Fluent[T], Recorded):
         from datafun.operators.progress import Progress
 
         return self._then(Progress(total=self._plan.length(), name=name))
+
+    # Running
+
+    def __iter__(self) -> Iterator[T]:
+        return iterate(self._plan)
 
     def take(self, n: int = 5) -> list[T]:
         """Run the dataset just far enough to return its first elements as a list.
@@ -1796,14 +1596,14 @@ class Dataset(Fluent[T], Recorded):
             3
         """
         from datafun.concurrency.progress import watched_pass
-        from datafun.operators.count import _Count
+        from datafun.operators.count import Count
 
         in_workers, in_caller = 0, Counted[Any](())
 
         def so_far() -> int:
             return in_workers + in_caller.count
 
-        counting = Demand(origins=False, reducer=_Count(name="count"))
+        counting = Demand(origins=False, reducer=Count(name="count"))
         with watched_pass(self._plan, "count", progress, so_far, counting) as current:
             if current.is_reduced:
                 for partial_count in current.elements():
@@ -1936,7 +1736,7 @@ class Dataset(Fluent[T], Recorded):
             if ending.done():
                 ending.result()
 
-    def fork(self, /, **functions: Callable[[Dataset[T]], Any]) -> dict[str, Any]:
+    def fork(self, /, **functions: "Callable[[Dataset[T]], Any]") -> dict[str, Any]:
         """Compute several results from a single pass over the data.
 
         Args:
@@ -2024,6 +1824,8 @@ class Dataset(Fluent[T], Recorded):
         return bag.from_delayed(
             [dask.delayed(_partition)(shipped(each, "A step")) for each in plans]
         )
+
+    # Writing
 
     def write(
         self,
@@ -2280,6 +2082,8 @@ class Dataset(Fluent[T], Recorded):
         finally:
             keeps_long_numbers.reset(mark)
 
+    # Looking at a dataset
+
     def show(self, n: int = 5, sep: str = ", ") -> str:
         """Return the first elements as one string, which a notebook displays as a table.
 
@@ -2414,7 +2218,7 @@ class Dataset(Fluent[T], Recorded):
         with closing(iterate(self._plan)) as elements:
             return Description(islice(elements, None if n is None else arguments.integer("n", n)))
 
-    def visualize(self, path: Path | None = None, full: bool = False) -> Diagram:
+    def visualize(self, path: Path | None = None, full: bool = False) -> "Diagram":
         """Draw the dataset's steps as a diagram, without reading any data.
 
         Args:
@@ -2442,9 +2246,71 @@ class Dataset(Fluent[T], Recorded):
 
         return Summary(self._plan)._repr_html_()
 
+    # Copying and pickling
+
+    def __copy__(self) -> Self:
+        return self.clone()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._pickled_as("dataset")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from datafun.stored.pickles import restore_dataset
+
+        restore_dataset(self, state)
+
+    # What the methods above build on
+
+    @cached_property
+    def _plan(self) -> Plan:  # type: ignore[override]
+        """A dataset from a pickle makes its steps on first use. Any other is given its plan."""
+        made: Dataset[Any] = self._calls[-1].result()
+        return made._plan
+
+    @cached_property
+    def _origin(self) -> "Dataset[Any] | None":
+        """The dataset that the chain began with, whose `info` it gives, unless that is this one."""
+        if not self._calls:
+            return None
+        made: Dataset[Any] = self._calls[-1].result()
+        return made if made._origin is None else made._origin
+
+    def _derive(self, plan: Plan) -> "Dataset[Any]":
+        derived: Dataset[Any] = Dataset()
+        derived._plan = plan
+        derived._origin = self if self._origin is None else self._origin
+        return derived
+
+    def _then(self, node: Node) -> "Dataset[Any]":
+        return self._derive(self._plan.then(node))
+
+    def _from(self, source: Source) -> "Dataset[Any]":
+        return self._derive(Plan(source))
+
+    def _first(self, n: int) -> list[T]:
+        demand = Demand(origins=False, most_taken=arguments.integer("n", n))
+        with closing(iterate(self._plan, demand=demand)) as elements:
+            return list(islice(elements, demand.most_taken))
+
+    @staticmethod
+    def _one_shot(take: Callable[[], Iterator[Any]]) -> "Dataset[Any]":
+        return _OneShot(take)
+
+
+def _plan_of(parameter: str, other: Iterable[Any]) -> Plan:
+    """Give the plan of an argument that is a dataset, a table or any other iterable."""
+    if isinstance(other, Dataset):
+        return other._plan
+    step: dict[str, Any] = {"name": "iterable", "class_name": "IterableDataset"}
+    if table := table_source(other, **step):
+        return Plan(table)
+    if not isinstance(other, Iterable):
+        raise TypeError(f"{parameter} must be a dataset or an iterable, not {shorten(other)}")
+    return Plan(IterableSource(data=other, **step))
+
 
 class _OneShot(Dataset[T]):
-    """Made for each group, so reading it straight must not cost the start of a pass."""
+    """A group's records in `map_groups`. Reading them straight saves starting a pass for each."""
 
     def __init__(self, take: Callable[[], Iterator[T]]) -> None:
         self._take = take
@@ -2604,7 +2470,7 @@ class DatasetSource(Dataset[T]):
         return iterate(Plan(self._source(**self._step_options())))
 
     def _source(self, **step: Any) -> Source:
-        """A built-in source's own step."""
+        """Make the step of a built-in source."""
         raise NotImplementedError(
             f"{type(self).__name__} must define _generate_examples(), "
             "or partitions() and read_partition(partition)"
@@ -2637,4 +2503,5 @@ def load_pickled(format: int, what: str, *parts: Any) -> Any:
 
 
 def _rebuild(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a source again. Stored pickles of a source alone name this function."""
     return kind(*args, **kwargs)

@@ -4,19 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from datafun.calls import Recorded, recorded
-from datafun.engine.fluent import Fluent, T
-from datafun.operators.group_by import GroupBy
-from datafun.operators.group_by_measures import Folded, Measure, Named
-from datafun.operators.map_groups import MapGroups
-from datafun.operators.pivot import pivot_nodes
+from datafun.dataset import Dataset, Measure
 from datafun.values import arguments
-from datafun.values.keys import Key, identity, key_function
+from datafun.values.keys import Key, key_function
 from datafun.values.records import Record
 from datafun.values.reprs import function_text
 
-if TYPE_CHECKING:
-    from datafun.dataset import Dataset
-
+T = TypeVar("T", covariant=True)
 S = TypeVar("S")
 U = TypeVar("U")
 
@@ -34,7 +28,7 @@ class Grouped(Recorded, Generic[T]):
     """
 
     def __init__(
-        self, dataset: Fluent[T], key: Callable[[Any], Any], memory: int, name: str
+        self, dataset: Dataset[T], key: Callable[[Any], Any], memory: int, name: str
     ) -> None:
         self._dataset = dataset
         self._key = key
@@ -56,7 +50,7 @@ class Grouped(Recorded, Generic[T]):
         return f"<{self._dataset!r} grouped by {function_text(self._key)}: call agg or aggregate>"
 
     @recorded()
-    def agg(self, /, **results: str | tuple[Key[T], Measure]) -> "Dataset[dict[str, Any]]":
+    def agg(self, /, **results: str | tuple[Key[T], Measure]) -> Dataset[dict[str, Any]]:
         """Compute counts, sums and other measures for each group.
 
         The measures are "count", "sum", "mean", "min", "max", "first", "last", "list", "nunique",
@@ -78,6 +72,9 @@ class Grouped(Recorded, Generic[T]):
             >>> sales.group_by("shop").agg(n="count", total=("amount", "sum")).collect()
             [{'shop': 'a', 'n': 2, 'total': 5}]
         """
+        from datafun.operators.group_by import GroupBy
+        from datafun.operators.group_by_measures import Named
+
         measures = Named.checked(self._key, results)
         return self._dataset._then(GroupBy(measures=measures, memory=self._memory, name=self._name))
 
@@ -90,7 +87,7 @@ class Grouped(Recorded, Generic[T]):
         name: str | None = None,
         *,
         combine: Callable[[S, S], S] | None = None,
-    ) -> "Dataset[tuple[Any, Any]]":
+    ) -> Dataset[tuple[Any, Any]]:
         """Fold each group's elements into one value, with functions of your own.
 
         Args:
@@ -111,23 +108,21 @@ class Grouped(Recorded, Generic[T]):
             >>> by_parity.aggregate(int, lambda n, total: total + n).collect()
             [(0, 6), (1, 4)]
         """
-        measures = Folded(
-            self._key,
-            arguments.plain_function("init", init),
-            arguments.plain_function("agg", agg),
-            arguments.plain_function("reduce", identity if reduce is None else reduce),
-            combine and arguments.plain_function("combine", combine),
-        )
+        from datafun.operators.aggregate import fold_functions
+        from datafun.operators.group_by import GroupBy
+        from datafun.operators.group_by_measures import Folded
+
+        measures = Folded(self._key, **fold_functions(init, agg, reduce, combine))
         node = GroupBy(measures=measures, memory=self._memory, name=name or self._name)
         return self._dataset._then(node)
 
     @recorded()
     def map_groups(
         self,
-        f: "Callable[[Any, Dataset[T]], Iterable[U]]",
+        f: Callable[[Any, Dataset[T]], Iterable[U]],
         order_by: Key[T] | None = None,
         name: str | None = None,
-    ) -> "Dataset[U]":
+    ) -> Dataset[U]:
         """Call a function on each group's records, and pass on the items that it returns.
 
         Use it for sessions, running totals or the top few of each group.
@@ -147,6 +142,8 @@ class Grouped(Recorded, Generic[T]):
             >>> dfn.load(sales).group_by("shop").map_groups(smallest, order_by="n").collect()
             [{'shop': 'a', 'n': 2}, {'shop': 'b', 'n': 1}]
         """
+        from datafun.operators.map_groups import MapGroups
+
         node = MapGroups(
             key=self._key,
             f=arguments.plain_function("f", f),
@@ -160,7 +157,7 @@ class Grouped(Recorded, Generic[T]):
     @recorded()
     def pivot(
         self, column: Key[T], value: Key[T], measure: Measure = "sum", name: str = "pivot"
-    ) -> "Dataset[Record]":
+    ) -> Dataset[Record]:
         """Make a wide table: a dict for each group, with a field for each value of a column.
 
         A cell is `None` where the group has no record with that value.
@@ -176,6 +173,8 @@ class Grouped(Recorded, Generic[T]):
             >>> dfn.load(sales).group_by("shop").pivot("q", "n").collect()
             [{'shop': 'a', 'q1': 5, 'q2': None}, {'shop': 'b', 'q1': None, 'q2': 7}]
         """
+        from datafun.operators.pivot import pivot_nodes
+
         cells, rows = pivot_nodes(
             self._key, column, value, measure, self._memory, names=(self._name, name)
         )

@@ -10,7 +10,19 @@ from datafun.engine.roles import Reducing
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
+from datafun.values import arguments
+from datafun.values.keys import identity
 from datafun.values.reprs import function_text
+
+
+def fold_functions(init: Any, agg: Any, reduce: Any, combine: Any) -> dict[str, Any]:
+    """Check the functions that `aggregate` was given, of a dataset or of groups."""
+    return {
+        "init": arguments.plain_function("init", init),
+        "agg": arguments.plain_function("agg", agg),
+        "reduce": arguments.plain_function("reduce", identity if reduce is None else reduce),
+        "combine": arguments.plain_function("combine", combine) if combine else None,
+    }
 
 
 @dataclass

@@ -11,6 +11,7 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits, Urgency
+from datafun.values import arguments
 from datafun.values.reprs import shorten
 
 
@@ -142,6 +143,30 @@ class BoundedBatch(Node):
 
     def save(self, state: _Filling, context: StepContext) -> Any:
         return state.held, state.weight
+
+
+def batch_node(
+    size: int,
+    drop_last: bool,
+    max_weight: float | None,
+    weight: Callable[[Any], float],
+    timeout: float | None,
+    name: str,
+) -> Node:
+    size = arguments.integer("size", size, 1)
+    drop_last = arguments.flag("drop_last", drop_last, "To name the step, give name=.")
+    if max_weight is None and weight is not len:
+        raise ValueError("weight does nothing without max_weight. Give both.")
+    if max_weight is None and timeout is None:
+        return Batch(size=size, drop_last=drop_last, name=name)
+    return BoundedBatch(
+        size=size,
+        drop_last=drop_last,
+        max_weight=None if max_weight is None else arguments.positive("max_weight", max_weight),
+        weight=arguments.plain_function("weight", weight),
+        timeout=None if timeout is None else arguments.positive("timeout", timeout),
+        name=name,
+    )
 
 
 @dataclass

@@ -8,10 +8,11 @@ from enum import Enum
 from functools import cached_property
 from math import floor
 from numbers import Number, Real
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from datafun.engine.context import KnownFields
+from datafun.engine.failures import OnError
 from datafun.engine.traits import CALLS_SERIALLY
 from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
@@ -19,6 +20,7 @@ from datafun.formats.base import as_setting
 from datafun.formats.csv.cell_types import CellError, TypeOptions, converter, is_built_in
 from datafun.operators.fields import untyped
 from datafun.operators.map import Map
+from datafun.values import arguments
 from datafun.values.field_paths import fields_of, find_all, outer_names, replaced
 from datafun.values.nan import is_missing, is_nan
 from datafun.values.pickling import PickledUncached
@@ -146,6 +148,19 @@ class Cast(Map):
     kind = "Cast"
     traits = replace(CALLS_SERIALLY, passes_records=True)
     f: _Caster
+
+    @classmethod
+    def of(
+        cls, types: Any, missing_ok: bool, on_error: OnError, name: str, **text_options: Any
+    ) -> Self:
+        if not isinstance(types, Mapping):
+            raise TypeError(f'types must be like {{"amount": float}}, not {shorten(types)}')
+        if types:
+            arguments.names("The fields of types", types)
+        options = TypeOptions(types=dict(types), **text_options)
+        options.check_types()
+        caster = _Caster(options, arguments.flag("missing_ok", missing_ok))
+        return cls(f=caster, on_error=arguments.error_policy(on_error), name=name)
 
     @property
     def _names(self) -> list[str]:

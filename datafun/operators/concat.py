@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
@@ -39,6 +39,13 @@ def total_length(plans: Iterable[Plan]) -> int | None:
 class Concat(InSequence):
     kind = "ConcatDatasetSource"
     traits = Traits(passes_records=True, shardable=True)
+
+    @classmethod
+    def of(cls, first: Plan, others: Iterable[Plan], name: str) -> Self:
+        # A concat that follows another takes over its inputs, so that a loop may add thousands.
+        if isinstance(first.source, Concat) and first.source.name == name and not first.nodes:
+            return cls(inputs=(*first.source.inputs, *others), name=name)
+        return cls(inputs=(first, *others), name=name)
 
     @property
     def rounds(self) -> int:

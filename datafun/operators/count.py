@@ -1,4 +1,4 @@
-"""Running a dataset into a list, a number or a table."""
+"""`count`: the part of it that the workers of `parallel` can do."""
 
 from collections import deque
 
@@ -9,7 +9,7 @@ from datafun.engine.wanted import NO_FIELDS, Needs
 from datafun.values.chunks import Counted
 
 
-class _Count(Reducing):
+class Count(Reducing):
     kind = "Count"
 
     def needs(self, wanted: Needs) -> Needs:

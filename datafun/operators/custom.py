@@ -1,8 +1,8 @@
-"""Users' own steps: `DatasetNode`, `then` and `pipe`."""
+"""`then`: a step of the user's own, written as a `DatasetNode`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Self
 
 from datafun.engine.context import StepContext
@@ -10,6 +10,7 @@ from datafun.engine.fluent import KeepsState
 from datafun.engine.messages import EndOfStream, PullStream, StartOfStream, Stream
 from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import Traits
+from datafun.values.attributes import plain_attributes
 from datafun.values.reprs import shorten
 
 
@@ -118,6 +119,16 @@ class UserNode(Node, KeepsState):
     node: DatasetNode
     #: As they were when it was added, since a run may change a counter among them.
     node_attributes: Attributes
+
+    @classmethod
+    def of(cls, node: DatasetNode, name: str | None) -> Self:
+        if not isinstance(node, DatasetNode):
+            raise TypeError(
+                f"node must be an instance of a DatasetNode subclass, not {shorten(node)}. "
+                "For a function, use map or pipe."
+            )
+        attributes = Attributes(plain_attributes(node), are_binding=is_dataclass(node))
+        return cls(node=node, node_attributes=attributes, name=name or type(node).__name__)
 
     @property
     def traits(self) -> Traits:

@@ -1,8 +1,9 @@
 """One record to several: `explode`, for the items of a list, and `unpivot`, for some fields."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from datafun.engine.context import KnownFields, StepContext
 from datafun.engine.narrowed import Recall, overlaid
@@ -13,6 +14,7 @@ from datafun.errors import DataError
 from datafun.formats.frames import elements_of
 from datafun.operators.fields import recalled, untyped
 from datafun.operators.map import FlatMap
+from datafun.values import arguments
 from datafun.values.field_paths import fields_of, find_all, outer_names, replaced, without
 from datafun.values.nan import is_nan
 from datafun.values.records import Record
@@ -45,6 +47,14 @@ class Explode(_Expanding):
     kind = "Explode"
     traits = replace(PER_ELEMENT, passes_records=True)
     keep_empty: bool
+
+    @classmethod
+    def of(cls, field: str, keep_empty: bool, name: str) -> Self:
+        if not isinstance(field, str):
+            raise TypeError(f"field must be one name, not {shorten(field)}. Explode each in turn.")
+        keep_empty = arguments.flag("keep_empty", keep_empty, "Explode each field in turn.")
+        f = partial(_explode, field, keep_empty)
+        return cls(f=f, fields=(field,), keep_empty=keep_empty, name=name)
 
     def settings(self) -> dict[str, Any]:
         return {"field": self.detail, "keep_empty": self.keep_empty}
@@ -83,6 +93,13 @@ class Unpivot(_Expanding, RemovingFields):
     traits = replace(PER_ELEMENT, passes_records=True)
     #: The fields for each one's name and for its value.
     made: tuple[str, str]
+
+    @classmethod
+    def of(cls, fields: Sequence[str], name_to: str, value_to: str, name: str) -> Self:
+        names = arguments.names("fields", fields)
+        arguments.names("name_to and value_to", [name_to, value_to])
+        f = partial(_unpivot, names, name_to, value_to)
+        return cls(f=f, fields=names, made=(name_to, value_to), name=name)
 
     def settings(self) -> dict[str, Any]:
         return {"fields": list(self.fields), "name_to": self.made[0], "value_to": self.made[1]}

@@ -1,13 +1,14 @@
 """Steps that reshape dict records. Each makes new dicts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from types import CoroutineType, SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 from datafun.engine.context import KnownFields
 from datafun.engine.field_use import fields_used
+from datafun.engine.fluent import Fluent
 from datafun.engine.narrowed import Recall
 from datafun.engine.roles import RemovingFields
 from datafun.engine.steps import Attributes
@@ -29,7 +30,7 @@ from datafun.values.field_paths import (
     without,
 )
 from datafun.values.records import Record
-from datafun.values.reprs import listing
+from datafun.values.reprs import listing, shorten
 from datafun.values.snapshots import IMMUTABLE, snapshot
 
 _KEEPS_VALUES = replace(PER_ELEMENT, keeps_values=True)
@@ -67,6 +68,16 @@ class Select(Reshaping):
     kind = "Select"
     traits = _KEEPS_VALUES
 
+    @classmethod
+    def of(cls, fields: tuple[Any, ...], missing_ok: bool, name: str) -> Self:
+        names = _field_names(fields)
+        missing_ok = arguments.flag("missing_ok", missing_ok)
+        if missing_ok or any(map(is_path, names)):
+            f = partial(_select_any, names, missing_ok)
+        else:
+            f = partial(_select, names)
+        return cls(f=f, missing_ok=missing_ok, name=name)
+
     def needs(self, wanted: Needs) -> Needs:
         return outer_names(self.argument)
 
@@ -80,6 +91,11 @@ class Select(Reshaping):
 class Drop(Reshaping, RemovingFields):
     kind = "Drop"
     traits = _RESHAPES
+
+    @classmethod
+    def of(cls, fields: tuple[Any, ...], missing_ok: bool, name: str) -> Self:
+        f = partial(_drop, _field_names(fields), arguments.flag("missing_ok", missing_ok))
+        return cls(f=f, missing_ok=missing_ok, name=name)
 
     def needs(self, wanted: Needs) -> Needs:
         return union(wanted, outer_names(self.argument))  # it raises if one is missing
@@ -99,6 +115,15 @@ class Drop(Reshaping, RemovingFields):
 class Rename(Reshaping, RemovingFields):
     kind = "Rename"
     traits = _RESHAPES
+
+    @classmethod
+    def of(cls, mapping: Mapping[str, str], missing_ok: bool, name: str) -> Self:
+        if not isinstance(mapping, Mapping):
+            raise TypeError(f'mapping must be like {{"old": "new"}}, not {shorten(mapping)}')
+        if mapping:
+            arguments.names("The new names", mapping.values())
+        f = partial(_rename, dict(mapping), arguments.flag("missing_ok", missing_ok))
+        return cls(f=f, missing_ok=missing_ok, name=name)
 
     def _own_settings(self) -> dict[str, Any]:
         return {"mapping": self.argument}
@@ -127,6 +152,18 @@ class Rename(Reshaping, RemovingFields):
 class Assign(Reshaping):
     kind = "Assign"
     traits = replace(CALLS_SERIALLY, passes_records=True)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        functions = {}
+        for field, value in given.items():
+            if isinstance(value, Fluent | Iterator):
+                raise TypeError(
+                    f"{field} must be a function or a constant, not {shorten(value)}. To pair "
+                    "records with other values, use zip or enumerate."
+                )
+            functions[field] = value if callable(value) else _Constant(value)
+        return cls(f=partial(_assign, functions), name="assign")
 
     def needs(self, wanted: Needs) -> Needs:
         needed = wanted

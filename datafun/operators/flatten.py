@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from math import inf
+from typing import Any, Self
 
 from datafun.engine.traits import PER_ELEMENT
 from datafun.engine.wanted import Everything, Needs
 from datafun.errors import DataError
 from datafun.operators.map import Map
+from datafun.values import arguments
 from datafun.values.field_paths import fields_of
 from datafun.values.records import Record, as_record
 from datafun.values.reprs import shorten
@@ -89,6 +91,13 @@ class Flatten(Map):
     traits = PER_ELEMENT
     sep: str
     depth: int | None
+
+    @classmethod
+    def of(cls, sep: str, depth: int | None, name: str) -> Self:
+        if not isinstance(sep, str) or not sep:
+            raise ValueError(f'sep must be text such as "." or "_", not {shorten(sep)}')
+        levels = inf if depth is None else arguments.integer("depth", depth)
+        return cls(f=_Flattener(sep, levels).__call__, sep=sep, depth=depth, name=name)
 
     @property
     def detail(self) -> str:

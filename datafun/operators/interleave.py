@@ -2,19 +2,20 @@
 
 from bisect import bisect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.pauses import PAUSE
 from datafun.engine.seats import Seat, stream_of
-from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.steps import Block, Cursor, Plan, Source
 from datafun.engine.traits import Traits
 from datafun.operators.concat import total_length
 from datafun.operators.shuffle import seeded
 from datafun.operators.zip import open_inputs
+from datafun.values import arguments
 from datafun.values.origins import Origin
 
 
@@ -25,6 +26,27 @@ class Interleave(Source):
     seed: int
     stop: str = "all"
     seat: Seat | None = None
+
+    @classmethod
+    def of(
+        cls,
+        inputs: tuple[Plan, ...],
+        weights: Sequence[float] | None,
+        seed: int,
+        stop: str,
+        name: str,
+    ) -> Self:
+        if weights is not None:
+            weights = tuple(arguments.positive("Each weight", weight) for weight in weights)
+            if len(weights) != len(inputs):
+                raise ValueError(f"weights needs {len(inputs)} numbers, this dataset's first")
+        return cls(
+            inputs=inputs,
+            weights=weights,
+            seed=arguments.seed(seed),
+            stop=arguments.one_of("stop", stop, ("all", "first")),
+            name=name,
+        )
 
     @property
     def traits(self) -> Traits:

@@ -9,7 +9,14 @@ from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block, Cursor, Plan, Source
 from datafun.operators.key_kinds import KeyKind, kind_of, may_equal, named, usable
-from datafun.values.keys import PLAIN_KEYS, by_instant, key_names, settled, without_tensors
+from datafun.values.keys import (
+    PLAIN_KEYS,
+    by_instant,
+    key_function,
+    key_names,
+    settled,
+    without_tensors,
+)
 from datafun.values.nan import has_nan
 from datafun.values.snapshots import ReuseWatch
 
@@ -28,6 +35,16 @@ class Join(Source):
 
     def length(self) -> int:
         return 1
+
+
+def join_keys(key: Any, key_left: Any, key_right: Any) -> tuple[Any, Any]:
+    """Make the key functions of the left side and the right side."""
+    if key is not None and key_left is None and key_right is None:
+        return key_function("key", key), key_function("key", key)
+    if key is None and key_left is not None and key_right is not None:
+        return key_function("key_left", key_left), key_function("key_right", key_right)
+    error_type = TypeError if key is None else ValueError
+    raise error_type("join needs either key, or both key_left and key_right")
 
 
 class _JoinCursor(Cursor):

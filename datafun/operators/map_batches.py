@@ -9,7 +9,7 @@ from itertools import chain, islice
 from types import CoroutineType
 from typing import Any, Self
 
-from datafun.concurrency.concurrent.options import Calls
+from datafun.concurrency.concurrent.options import CallOptions, Calls
 from datafun.concurrency.concurrent.workers import FunctionWorker, error_of
 from datafun.concurrency.held_failures import restore_held, save_held, saved_origins
 from datafun.concurrency.read_ahead import (
@@ -29,8 +29,9 @@ from datafun.engine.steps import Block
 from datafun.engine.tables import Offer, Table
 from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
 from datafun.errors import DataError, RunError
-from datafun.formats.batch_kinds import arrow_of, as_kind, result_rows, settled_result
+from datafun.formats.batch_kinds import KINDS, arrow_of, as_kind, result_rows, settled_result
 from datafun.operators.map import FunctionNode
+from datafun.values import arguments
 from datafun.values.coroutines import is_async, refuse
 from datafun.values.origins import Locate, Origin, Place
 from datafun.values.snapshots import snapshot
@@ -278,6 +279,19 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
     calls: Calls
     size: int
     format: str
+
+    @classmethod
+    def checked(
+        cls, f: Callable[[Any], Any], size: int, format: str, name: str, options: CallOptions
+    ) -> Self:
+        return cls(
+            f=f,
+            calls=Calls.checked(f, options),
+            size=arguments.integer("size", size, 1),
+            format=arguments.one_of("format", format, KINDS),
+            on_error=options.get("on_error", "raise"),
+            name=name,
+        )
 
     @cached_property
     def traits(self) -> Traits:

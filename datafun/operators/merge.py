@@ -5,12 +5,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, Literal, get_args
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.passes import Pass
-from datafun.engine.steps import Block
+from datafun.engine.steps import Block, Plan
 from datafun.errors import DataError
 from datafun.operators.key_kinds import (
     KeyKind,
@@ -24,20 +24,21 @@ from datafun.operators.key_kinds import (
 from datafun.operators.spill.disk_join import DiskMatcher, Row
 from datafun.operators.spill.external_sort import Spill
 from datafun.operators.spill.first_places import FirstPlaces
-from datafun.operators.spill.memory import Budget
+from datafun.operators.spill.memory import Budget, in_bytes
 from datafun.operators.spilling import USE_TYPES, Streaming, StreamingState, WaitingInput
+from datafun.values import arguments
 from datafun.values.codegen import define
 from datafun.values.field_paths import NOT_THERE, fields_of, is_path
-from datafun.values.keys import PLAIN_KEYS, Fields, key_names, reading
+from datafun.values.keys import PLAIN_KEYS, Fields, key_function, key_names, reading, tuple_hint
 from datafun.values.records import as_record
 from datafun.values.reprs import function_text, shorten
 from datafun.values.snapshots import ReuseWatch
 
-VALIDATIONS = ("1:1", "1:m", "m:1", "m:m")
+_VALIDATIONS = ("1:1", "1:m", "m:1", "m:m")
 _SHARE = 0.25
 
 
-class RepeatCheck:
+class _RepeatCheck:
     """While the keys fit, a repeat raises as it comes. After that, when the side has ended."""
 
     def __init__(self, side: str, validate: str, spill: Spill) -> None:
@@ -82,7 +83,7 @@ class RepeatCheck:
         )
 
 
-How = Literal["inner", "left", "right", "outer", "semi", "anti"]
+_HOWS = ("inner", "left", "right", "outer", "semi", "anti")
 _NO_FIELDS: Row = {}
 
 
@@ -93,8 +94,8 @@ class _Sides(StreamingState):
 
     def __init__(self, spill: Spill, saved: Any, validate: str) -> None:
         self.spill, self.is_built = spill, False
-        self.left_check = RepeatCheck("left", validate, spill) if validate[0] == "1" else None
-        self.right_check = RepeatCheck("right", validate, spill) if validate[-1] == "1" else None
+        self.left_check = _RepeatCheck("left", validate, spill) if validate[0] == "1" else None
+        self.right_check = _RepeatCheck("right", validate, spill) if validate[-1] == "1" else None
         #: An earlier run has read the right side, and reported its failures.
         self.was_built: bool = bool(saved and saved["was_built"])
         #: The left row that has several matches, and those of them that are still to come.
@@ -125,6 +126,34 @@ class Merge(Streaming):
     how: str
     suffix: str
     validate: str
+
+    @classmethod
+    def of(
+        cls,
+        right: Plan,
+        keys: tuple[Any, Any],
+        how: str,
+        suffix: str,
+        validate: str | None,
+        memory: str | int,
+        name: str,
+    ) -> Self:
+        left_key, right_key = keys
+        if not isinstance(suffix, str) or not suffix:
+            raise ValueError(f'suffix must be text such as "_right", not {shorten(suffix)}')
+        if how not in _HOWS:
+            choices = arguments.nearest(how, _HOWS)
+            raise ValueError(f"how cannot be {shorten(how)}. {choices} {tuple_hint(left_key, how)}")
+        return cls(
+            inputs=(right,),
+            left_key=left_key,
+            right_key=right_key,
+            how=how,
+            suffix=suffix,
+            validate=arguments.one_of("validate", validate or "m:m", _VALIDATIONS),
+            memory=in_bytes(memory),
+            name=name,
+        )
 
     @property
     def detail(self) -> str:
@@ -388,6 +417,22 @@ class Merge(Streaming):
             yield self._joined(state.left_fields | keys, right, shared)
 
 
+def merge_keys(on: Any, left_on: Any, right_on: Any) -> tuple[Any, Any]:
+    """Make the key functions of the left side and the right side."""
+    if on is not None and left_on is None and right_on is None:
+        key = key_function("on", on)
+        return key, key
+    if on is not None or left_on is None or right_on is None:
+        error_type = TypeError if on is None else ValueError
+        raise error_type("merge needs either on, or both left_on and right_on")
+    left = key_function("left_on", left_on)
+    right = key_function("right_on", right_on)
+    are_fields = isinstance(left, Fields) and isinstance(right, Fields)
+    if are_fields and len(key_names(left) or ()) != len(key_names(right) or ()):
+        raise ValueError("left_on and right_on must name the same number of fields")
+    return left, right
+
+
 @lru_cache(maxsize=64)
 def _names_beside(
     left: tuple[str, ...], right: tuple[str, ...], shared: tuple[str, ...], suffix: str
@@ -441,6 +486,3 @@ def _read_slowly(key: Callable[[Any], Any], row: Any) -> Any:
     if not isinstance(key, Fields):
         raise
     return key(row)
-
-
-_HOWS = get_args(How)

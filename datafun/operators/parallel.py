@@ -57,6 +57,21 @@ class _SerialCursor(Cursor):
         return None
 
 
+def in_parallel(plan: Plan, workers: int | None, executor: Any, name: str) -> Plan:
+    """Put the step after the last node that workers can run, with the other nodes behind it."""
+    if earlier := _place_earlier_workers(plan):
+        first = in_parallel(Plan(plan.source, plan.nodes[:earlier]), workers, executor, name)
+        plan = Plan(first.source, plan.nodes[earlier:])
+    cut = _place_workers(plan)
+    head = Plan(plan.source, plan.nodes[:cut])
+    tail = plan.nodes[cut:]
+    _warn_of_serial_steps(head, tail)
+    source = Parallel(
+        inputs=(head,), workers=workers, executor=executor, has_tail=bool(tail), name=name
+    )
+    return Plan(source, tail)
+
+
 def _warn_of_serial_steps(head: Plan, tail: tuple[Node, ...]) -> None:
     if step := _first_serial(tail):
         blocker = tail[0]
@@ -82,7 +97,7 @@ def _first_serial(steps: Iterable[Step]) -> Step | None:
     return next((step for step in steps if step.traits.calls_serially), None)
 
 
-def place_workers(plan: Plan) -> int:
+def _place_workers(plan: Plan) -> int:
     """How many of a plan's nodes can come before its workers' end. The caller runs the rest."""
     is_numbered = False
     for at, node in enumerate(plan.nodes):
@@ -94,8 +109,8 @@ def place_workers(plan: Plan) -> int:
     return len(plan.nodes)
 
 
-def place_earlier_workers(plan: Plan) -> int | None:
+def _place_earlier_workers(plan: Plan) -> int | None:
     """The caller numbers elements, so steps before that need workers of their own: how many."""
-    nodes = plan.nodes[: place_workers(plan)]
+    nodes = plan.nodes[: _place_workers(plan)]
     last = max((at for at, node in enumerate(nodes) if isinstance(node, RandomKeys)), default=0)
     return last if any(node.traits.calls_serially for node in nodes[:last]) else None

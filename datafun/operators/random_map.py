@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from datafun.concurrency.concurrent.options import CallOptions
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
 from datafun.engine.roles import shards_among
@@ -15,9 +16,11 @@ from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Plan
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
+from datafun.errors import require
 from datafun.operators.map import Map
-from datafun.operators.slice import Count, Counting
-from datafun.values.coroutines import awaited
+from datafun.operators.slice import Counting, Position
+from datafun.values import arguments
+from datafun.values.coroutines import awaited, is_async
 from datafun.values.pickling import PickledUncached
 
 #: Marks a tuple `(_KEYED, key, element)`. Checkpoints hold these, so they are plain tuples.
@@ -37,7 +40,7 @@ class RandomKeys(Counting):
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
 
-    def process(self, elements: Block, state: Count, context: StepContext) -> Block:
+    def process(self, elements: Block, state: Position, context: StepContext) -> Block:
         scope = context.scope
         prefix = f"{self.seed}:{scope.epoch}:{self.stream}{stream_of(self.seat, scope)}"
         for element in elements:
@@ -83,6 +86,17 @@ class RandomMap(Map):
     def own_input(self, element: Any) -> Any:
         is_keyed = type(element) is tuple and len(element) == 3 and type(element[0]) is str
         return element[2] if is_keyed and element[0] == _KEYED else element
+
+
+def with_random_map(
+    plan: Plan, f: Callable[[Any, Any], Any], seed: int, name: str, options: CallOptions
+) -> Plan:
+    arguments.function("f", f)
+    require("numpy", "pandas")
+    drawing = _AsyncDrawing(f) if is_async(f) else _Drawing(f)
+    node = RandomMap.checked(drawing, name, options)
+    keys = RandomKeys(seed=arguments.seed(seed), stream=_stream_after(plan), name=f"{name} seeds")
+    return plan.then(keys).then(node)
 
 
 def _stream_after(plan: Plan) -> str:

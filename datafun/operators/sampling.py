@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 from random import Random
-from typing import Any
+from typing import Any, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.operators.spill.external_sort import Spill
 from datafun.operators.spill.leaders import Leaders
+from datafun.operators.spill.memory import in_bytes
 from datafun.operators.spilling import Spilling
+from datafun.values import arguments
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,6 +21,13 @@ class Sampling(Node):
     kind = "Sampling"
     p: float
     seed: int | None
+
+    @classmethod
+    def of(cls, p: float, seed: int | None, name: str) -> Self:
+        if not 0 <= arguments.number("p", p) <= 1:
+            raise ValueError(f"p must be between 0 and 1, not {p}")
+        Random(seed)  # refuses a seed of the wrong type now
+        return cls(p=p, seed=seed, name=name)
 
     @property
     def traits(self) -> Traits:
@@ -59,6 +68,17 @@ class Sample(Spilling):
     kind = "Sample"
     n: int
     seed: int | None
+
+    @classmethod
+    def of(cls, n: int, seed: int | None, memory: str | int, name: str) -> Self:
+        if isinstance(n, float) and 0 < n < 1:
+            raise TypeError(f"n must be a whole number, not {n}. For a share, use sampling({n}).")
+        return cls(
+            n=arguments.integer("n", n),
+            seed=None if seed is None else arguments.seed(seed),
+            memory=in_bytes(memory),
+            name=name,
+        )
 
     @property
     def traits(self) -> Traits:

@@ -10,7 +10,7 @@ from datafun.engine.traits import Traits
 
 
 @dataclass
-class Count:
+class Position:
     taken: int
 
 
@@ -18,10 +18,10 @@ class Count:
 class Counting(Node):
     """A node whose whole state is how many elements it has taken."""
 
-    def start(self, context: StepContext, saved: Any) -> Count:
-        return Count(saved or 0)
+    def start(self, context: StepContext, saved: Any) -> Position:
+        return Position(saved or 0)
 
-    def save(self, state: Count, context: StepContext) -> int:
+    def save(self, state: Position, context: StepContext) -> int:
         return state.taken
 
 
@@ -38,7 +38,7 @@ class Limit(Counting):
     def settings(self) -> dict[str, Any]:
         return {"n": self.n}
 
-    def process(self, elements: Block, state: Count, context: StepContext) -> Block:
+    def process(self, elements: Block, state: Position, context: StepContext) -> Block:
         # The range comes first, so that no element is pulled past the limit.
         for taken, element in zip(range(state.taken + 1, self.n + 1), elements, strict=False):
             state.taken = taken
@@ -47,7 +47,7 @@ class Limit(Counting):
     def takes_at_most(self, most_taken: int | None) -> int:
         return self.n if most_taken is None else min(self.n, most_taken)
 
-    def done(self, state: Count) -> bool:
+    def done(self, state: Position) -> bool:
         return state.taken >= self.n
 
     def length(self, before: int | None) -> int | None:
@@ -67,7 +67,7 @@ class SkipFirst(Counting):
     def settings(self) -> dict[str, Any]:
         return {"n": self.n}
 
-    def process(self, elements: Block, state: Count, context: StepContext) -> Block:
+    def process(self, elements: Block, state: Position, context: StepContext) -> Block:
         state.taken += sum(1 for _ in islice(elements, self.n - state.taken))
         yield from elements
 
@@ -86,7 +86,7 @@ class Enumerate(Counting):
     def settings(self) -> dict[str, Any]:
         return {"start": self.first}
 
-    def process(self, elements: Block, state: Count, context: StepContext) -> Block:
+    def process(self, elements: Block, state: Position, context: StepContext) -> Block:
         for pair in enumerate(elements, self.first + state.taken):
             state.taken += 1
             yield pair

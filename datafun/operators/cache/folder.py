@@ -181,6 +181,3 @@ def _remove_unless_in_use(path: str) -> None:
             remove_cache(path)
             return
     remove_cache(path)
-
-
-_PATH = re.compile(r"[/\\]|^[.~]|\.(jsonl?|csv|parquet|arrow|pkl|pickle|db|cache)$")

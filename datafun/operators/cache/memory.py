@@ -4,9 +4,11 @@ A failure before the cache is reported once. It waits in the cache until that ha
 reader that is ahead of its own consumer may be closed before the failure's turn comes.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 from typing import Any, Self
 
 from datafun.engine.context import StepContext
@@ -14,17 +16,29 @@ from datafun.engine.failures import CachedFailure
 from datafun.engine.fluent import KeepsState
 from datafun.engine.planner.check import check_zipped_shards
 from datafun.engine.roles import Caching
-from datafun.engine.steps import Block, Cursor
+from datafun.engine.steps import Block, Cursor, Plan
 from datafun.engine.traits import NO_TRAITS, Traits
+from datafun.errors import warn
 from datafun.operators.cache.store import CacheStore, Fill, Kept
 from datafun.values.chunks import Counted
 from datafun.values.origins import Origin
+
+_LIKE_A_PATH = re.compile(r"[/\\]|^[.~]|\.(jsonl?|csv|parquet|arrow|pkl|pickle|db|cache)$")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Cache(Caching, KeepsState):
     kind = "CacheDatasetSource"
     store: CacheStore = field(default_factory=CacheStore)
+
+    @classmethod
+    def of(cls, plan: Plan, name: str) -> Self:
+        if isinstance(name, PathLike) or _LIKE_A_PATH.search(str(name)):
+            warn(
+                f"cache() keeps its elements in memory, and {str(name)!r} is only the step's name. "
+                f"To keep them on disk, give path={str(name)!r}."
+            )
+        return cls(inputs=(plan,), name=name)
 
     @cached_property  # or each cache would ask every earlier one again
     def traits(self) -> Traits:

@@ -8,7 +8,7 @@ from datafun.values.chunks import ChunkSize
 from datafun.values.reprs import shorten
 from datafun.values.sizes import live_size
 
-DEFAULT = "512MB"
+DEFAULT_MEMORY = "512MB"
 _SHORTEST_STEP, _LONGEST_STEP = 24, 512
 _LARGE_ITEM, _WORTH_MEASURING = 10**6, 32 * 1024
 
