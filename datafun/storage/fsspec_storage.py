@@ -1,22 +1,227 @@
 """Any other URL, through fsspec."""
 
+import os
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from io import RawIOBase
-from typing import Any, BinaryIO, cast
+from pathlib import Path
+from threading import get_ident
+from typing import Any, BinaryIO, TypeAlias, cast
 from zlib import crc32
 
+from datafun.errors import NoFilesError
 from datafun.storage.base import BLOCK, File, Pieces, Storage, changed
 from datafun.storage.chained_urls import chain_of, folder_url
-from datafun.storage.fsspec_caches import drop_stale_copy
-from datafun.storage.fsspec_lookups import Info, entries, look_up, walk
-from datafun.storage.fsspec_systems import Systems
-from datafun.storage.globs import MAGIC, Glob, split_at_real_folder
-from datafun.storage.versions import differs, fingerprint, version
+from datafun.storage.globs import MAGIC, Glob, States, split_at_real_folder
+from datafun.values.hashes import digest
 from datafun.values.reprs import public_url
+
+_VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "last_modified")
+#: Checkpoints store the first of those above, so that list cannot grow.
+#: `blob_id` is Hugging Face's, and `CRC` a zip member's.
+_FINGERPRINT_FIELDS = (*_VERSION_FIELDS, "Last-Modified", "created", "blob_id", "CRC")
+
+
+def version(info: Mapping[str, Any]) -> str | None:
+    return next((str(info[name]) for name in _VERSION_FIELDS if name in info), None)
+
+
+def fingerprint(info: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The best field that changes with the content, and its value."""
+    for name in _FINGERPRINT_FIELDS:
+        if value := info.get(name):
+            return name, str(value.timestamp() if isinstance(value, datetime) else value)
+    return None
+
+
+def differs(file: File, info: Mapping[str, Any]) -> bool:
+    sizes = file.size, info.get("size")
+    if None not in sizes and sizes[0] != sizes[1]:
+        return True
+    listed, now = file.fingerprint, fingerprint(info)
+    return bool(listed and now and listed[0] == now[0] and listed != now)
+
+
+#: These have no folders to make, and their `makedirs` would create the bucket.
+_WITH_BUCKETS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
+
+
+def _protocol(url: str) -> str:
+    return url.partition("://")[0] if "://" in url else "file"
+
+
+def _forget_listings(system: Any) -> None:
+    """fsspec keeps them for the life of the process. Not all systems take `use_listings_cache`."""
+    system.invalidate_cache()
+    system.dircache.clear()
+
+
+class Systems:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options = options
+        #: An archive closes when its system is collected, and opening it reads its whole index.
+        self._archives: dict[object, Any] = {}
+        self._found_buckets: set[str] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Systems, (self._options,)
+
+    def locate(self, url: str) -> tuple[Any, str]:
+        """The file system, which remembers no listing, and the path in it."""
+        from fsspec.archive import AbstractArchiveFileSystem
+        from fsspec.core import strip_protocol, url_to_fs
+
+        before, own, after = chain_of(url)
+        key = os.getpid(), get_ident(), before, _protocol(own), after
+        if key in self._archives:
+            return self._archives[key], strip_protocol(own)
+        options = dict(self._options)
+        if before or after:
+            self._prepare_last_link(url.rpartition("::")[2], options)
+        if not before and self.has_buckets(url) and "://" not in url.partition("::")[2]:
+            system = url_to_fs(url.partition("::")[0], **options)[0]  # `::` is part of the key
+            path = system._strip_protocol(url)
+        else:
+            system, path = url_to_fs(url, **options)
+        if isinstance(system, AbstractArchiveFileSystem) or (before and after):
+            self._archives[key] = system
+        _forget_listings(system)
+        return system, path
+
+    def close_archives(self) -> None:
+        self._archives.clear()
+
+    @staticmethod
+    def _prepare_last_link(url: str, options: dict[str, Any]) -> None:
+        """It is where the bytes of a chain come from."""
+        from fsspec.core import url_to_fs
+
+        protocol = _protocol(url)
+        if protocol in ("http", "https"):
+            from datafun.storage.web.client import system_options
+
+            options[protocol] = system_options(options.get(protocol, {}))
+        elif protocol != "file":
+            _forget_listings(url_to_fs(url, **options.get(protocol, {}))[0])
+
+    def has_buckets(self, url: str) -> bool:
+        return _protocol(chain_of(url).own) in _WITH_BUCKETS
+
+    def check_bucket(self, url: str) -> None:
+        if not self.has_buckets(url):
+            return
+        system, path = self.locate(url)
+        bucket = path.lstrip("/").partition("/")[0]
+        if bucket in self._found_buckets:
+            return
+        try:
+            with suppress(PermissionError):  # the user's rights may cover only a prefix
+                system.info(bucket)
+        except FileNotFoundError:
+            raise NoFilesError(
+                f"The bucket {bucket!r} does not exist. Check its name, or create it."
+            ) from None
+        self._found_buckets.add(bucket)
+
+    def make_folder_for(self, url: str) -> None:
+        if self.has_buckets(url):
+            self.check_bucket(url)
+        else:
+            system, path = self.locate(url)
+            system.makedirs(posixpath.dirname(path), exist_ok=True)
+
+
+Info: TypeAlias = Mapping[str, Any]
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+_FOLDER: Info = {"type": "directory"}
+
+
+def entries(system: Any, folder: str) -> list[Info]:
+    try:
+        found = system.ls(folder, detail=True)
+    except _ABSENT:
+        return []
+    return [info for info in found if info["name"].strip("/") != folder.strip("/")]
+
+
+def _holds_anything(system: Any, path: str) -> bool:
+    with suppress(PermissionError):  # the user may be allowed only the file
+        return bool(entries(system, path))
+    return False
+
+
+def _is_unlisted(system: Any, path: str) -> bool:
+    folder = posixpath.dirname(path.rstrip("/"))
+    with suppress(PermissionError):
+        names = (info["name"].strip("/") for info in entries(system, folder))
+        return bool(folder) and path.strip("/") not in names
+    return False
+
+
+def look_up(system: Any, path: str, url: str, has_buckets: bool) -> Info | None:
+    """`None` if nothing is there. `url` is the path as the user wrote it."""
+    if not path:
+        return _FOLDER
+    if "*" in path:  # a system may refuse such a name. Listing will raise what else is wrong.
+        return system.info(path) if system.isfile(path) else None
+    try:
+        info: Info = system.info(path)
+    except _ABSENT:
+        return None
+    except PermissionError as error:
+        # S3 says so of an absent key too, unless the whole bucket may be listed.
+        if _holds_anything(system, path):
+            return _FOLDER
+        if _is_unlisted(system, path):
+            return None
+        error.add_note(f"datafun: cannot read {url}. Check that the credentials have access.")
+        raise
+    if not has_buckets or info["type"] == "directory":
+        return info
+    # An object may have a folder's name. Some tools mark each folder with an empty one.
+    if url.endswith("/"):
+        return _FOLDER if entries(system, path) else info
+    return _FOLDER if not info.get("size") and _holds_anything(system, path) else info
+
+
+def walk(system: Any, folder: str, glob: Glob, states: States) -> Iterator[Info]:
+    """The files below a folder, leaving out subfolders that the glob cannot lead through."""
+    for info in entries(system, folder):
+        if info["type"] != "directory":
+            yield info
+            continue
+        inner = glob.advance(states, posixpath.basename(info["name"].rstrip("/")))
+        if glob.goes_deeper(inner):
+            yield from walk(system, info["name"], glob, inner)
+
+
+#: Under a stamp of another format, the file is fetched again.
+_FORMAT = 1
+
+
+def drop_stale_copy(system: Any, path: str, file: File) -> None:
+    """A hidden file beside the copy holds a digest of the version that it was made from."""
+    from fsspec.implementations.cached import CachingFileSystem, SimpleCacheFileSystem
+
+    if not isinstance(system, CachingFileSystem):
+        return
+    folder, name = system.storage[-1], system.hash_name(system._strip_protocol(path))
+    stamp = Path(folder, f".datafun-{digest(name)}")
+    version = f"{_FORMAT} " + digest(f"{file.path} {file.size} {file.lasting_fingerprint}")
+    with suppress(FileNotFoundError):
+        if stamp.read_text() == version:
+            return
+    with suppress(FileNotFoundError):
+        if isinstance(system, SimpleCacheFileSystem):
+            os.remove(os.path.join(folder, name))
+        else:
+            system.pop_from_cache(path)
+    stamp.parent.mkdir(parents=True, exist_ok=True)
+    stamp.write_text(version)
 
 
 @dataclass(frozen=True, kw_only=True)

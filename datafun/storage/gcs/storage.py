@@ -12,11 +12,9 @@ from typing import Any, BinaryIO, cast
 from datafun.errors import ServiceError
 from datafun.storage.base import File, Pieces, Storage
 from datafun.storage.gcs.client import Connection, GCSOptions, NotThereError
-from datafun.storage.gcs.download_cache import Downloads, RangedFile, RemoteFile
-from datafun.storage.gcs.fetched_ranges import FetchedRanges
-from datafun.storage.gcs.upload import begin_upload, upload
+from datafun.storage.gcs.download_cache import Downloads, FetchedRanges, RangedFile, RemoteFile
+from datafun.storage.gcs.upload import LocalStaging, begin_upload, upload
 from datafun.storage.globs import MAGIC, Glob, split
-from datafun.storage.local_staging import LocalStaging
 from datafun.storage.scratch import Scratch
 
 _READ = 256 * 1024

@@ -5,13 +5,13 @@ Not the client's own, which begins again after a failure and needs the right to 
 
 import os
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, BinaryIO
 
-from datafun.storage.base import BLOCK
+from datafun.storage.base import BLOCK, File, Storage
 from datafun.storage.gcs.client import Connection, NotThereError
-from datafun.storage.gcs.fetched_ranges import crc32c_of
+from datafun.storage.gcs.download_cache import crc32c_of
 
 #: A multiple of 256 KiB, as the service requires.
 CHUNK_BYTES = 8 * 1024**2
@@ -108,3 +108,44 @@ class _Session:
             self._stored = int(last) + 1 if last else 0
         else:
             self.is_complete = response.status_code in (200, 201)
+
+
+class LocalStaging(Storage):
+    """`rename` uploads. The files have no names on disk, so a killed write leaves none."""
+
+    def __init__(self, upload: Callable[[BinaryIO, str], None]) -> None:
+        self._upload = upload
+        self._files: dict[str, BinaryIO] = {}
+
+    def _reopened(self, path: str) -> BinaryIO:
+        """Closing this leaves the file."""
+        opened = os.fdopen(os.dup(self._files[path].fileno()), "r+b")
+        opened.seek(0)
+        return opened
+
+    def create(self, path: str) -> BinaryIO:
+        from tempfile import TemporaryFile
+
+        self._files[path] = TemporaryFile(buffering=0)  # noqa: SIM115
+        return self._reopened(path)
+
+    def find(self, pattern: str) -> list[File]:
+        return [File(self, pattern, named=True)] if pattern in self._files else []
+
+    def open(self, file: File) -> BinaryIO:
+        return self._reopened(file.location)
+
+    def modified(self, path: str) -> None:
+        return None
+
+    def rename(self, source: str, target: str) -> None:
+        with self._reopened(source) as content:
+            self._upload(content, target)
+        self.remove(source)
+
+    def remove(self, path: str) -> None:
+        if path in self._files:
+            self._files.pop(path).close()
+
+    def names(self, folder: str) -> list[str]:
+        return [path.removeprefix(folder) for path in self._files]

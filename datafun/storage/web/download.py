@@ -8,8 +8,8 @@ from zlib import crc32
 from datafun.concurrency.retry import TransientError
 from datafun.errors import ServiceError
 from datafun.storage.base import BLOCK, File, Pieces, changed
+from datafun.storage.fsspec_storage import differs
 from datafun.storage.http_errors import persist
-from datafun.storage.versions import differs
 
 if TYPE_CHECKING:
     from datafun.storage.web.client import Answer, Client

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
 from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import File, Pieces, RangedReader, ReadOnlyStorage
+from datafun.storage.fsspec_storage import fingerprint, version
 from datafun.storage.http_errors import persist
 from datafun.storage.scratch import Scratch
-from datafun.storage.versions import fingerprint, version
 from datafun.storage.web.download import Download
 from datafun.values import arguments
 from datafun.values.reprs import public_url
