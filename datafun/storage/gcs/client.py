@@ -95,6 +95,7 @@ class Connection:
         )
 
     def call(self, doing: str, request: Callable[[], T]) -> T:
+        """Make a request, with retries. `doing` begins the message of any error."""
         doing = f"{doing} at {self.endpoint}"
         return persist(self.options.retries, lambda: self._once(doing, request))
 
@@ -108,7 +109,7 @@ class Connection:
         try:
             return request()
         except (GoogleAPICallError, InvalidResponse, HTTPError) as error:
-            raise _refusal(doing, error.response) from None
+            raise _error_for(doing, error.response) from None
         except RefreshError as error:
             problem = f"{doing} failed, as the credentials were refused: {error.args[0]}"
             if error.retryable:
@@ -118,7 +119,7 @@ class Connection:
             raise TransientError(f"{doing} failed: {root_cause(error)}") from None
 
 
-def _refusal(doing: str, response: Any) -> Exception:
+def _error_for(doing: str, response: Any) -> Exception:
     status = response.status_code
     problem = f"{doing} got {describe_answer(status, response.content)}"
     if is_transient(status):
@@ -127,4 +128,4 @@ def _refusal(doing: str, response: Any) -> Exception:
         problem += ". Give user_project=, the project to bill."
     elif status in (401, 403):
         problem += ". Check that the credentials have access, or give service_account=."
-    return (NotThereError if status == 404 else ServiceError)(problem)
+    return NotThereError(problem) if status == 404 else ServiceError(problem)

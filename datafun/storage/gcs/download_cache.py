@@ -31,17 +31,24 @@ def crc32c_of(pieces: Iterable[bytes], before: int = 0) -> int:
 
 
 def _followed_by(before: int, following: Range) -> int:
-    """A CRC is linear, so zeros can stand in for the bytes."""
+    """The checksum of some bytes and the range after them, from the checksums of each.
+
+    A CRC is linear, so zeros can stand in for the range's bytes.
+    """
     blocks, rest = divmod(following.end - following.begin, BLOCK)
     zeros = [bytes(BLOCK)] * blocks + [bytes(rest)]
     return crc32c_of(zeros, before) ^ crc32c_of(zeros) ^ following.crc32c
 
 
 class FetchedRanges:
-    """Processes append to the same files, each line in one write. They go when the pass ends."""
+    """The checksums of an object's ranges, which add up to its own, whoever fetched them.
+
+    Processes append to the same two files, each line in one write. Those go when the pass ends.
+    """
 
     def __init__(self, path: str) -> None:
-        self._ranges_path, self._pieces_path = path + ".ranges", path + ".pieces"
+        self._ranges_path = path + ".ranges"
+        self._pieces_path = path + ".pieces"
 
     def add(self, fetched: Range) -> None:
         with suppress(FileNotFoundError), open(self._ranges_path, "a") as file:
@@ -53,7 +60,7 @@ class FetchedRanges:
         return []
 
     def is_last_piece(self, number: int, count: int) -> bool:
-        """Notes that it has been read. Only one reader gets a yes."""
+        """Notes that a piece has been read, and tells one reader only that all now are."""
         with suppress(FileNotFoundError):
             with open(self._pieces_path, "a+") as file:
                 file.write(f"{number}\n")
@@ -65,13 +72,16 @@ class FetchedRanges:
         return False
 
     def whole_crc32c(self, size: int, fetch: Callable[[int, int], Iterable[bytes]]) -> int:
-        """What lies between the ranges is fetched. They are then forgotten."""
-        ranges, checksum, reached = self.ranges(), 0, 0
+        """The object's checksum. It fetches what lies between the ranges, and forgets them."""
+        ranges = self.ranges()
+        checksum = 0
+        reached = 0
         with suppress(FileNotFoundError):
             os.remove(self._ranges_path)
         for each in ranges:
             if each.begin >= reached:
-                checksum = _followed_by(crc32c_of(fetch(reached, each.begin), checksum), each)
+                checksum = crc32c_of(fetch(reached, each.begin), checksum)
+                checksum = _followed_by(checksum, each)
                 reached = each.end
         return crc32c_of(fetch(reached, size), checksum)
 
@@ -86,7 +96,7 @@ class RemoteFile(File, ABC):
 
     @abstractmethod
     def expected_crc32c(self) -> str | None:
-        """Asked once the bytes are fetched, as they may bring what the listing lacks."""
+        """The object's checksum. Ask after a download, which may bring what the listing lacks."""
 
 
 def _damaged(file: RemoteFile) -> DamagedError:
@@ -103,7 +113,7 @@ def _check(file: RemoteFile, checksum: int) -> None:
 
 
 class Downloads:
-    """`folder` is `None` where nothing is to be kept."""
+    """Reads objects through the cache in `folder`, which is `None` if nothing is to be kept."""
 
     def __init__(self, folder: str | None) -> None:
         self.folder = folder
@@ -145,14 +155,17 @@ class Downloads:
                 kept.seek(offset)
                 yield from iter(lambda: kept.read(BLOCK), b"")
             return
-        with closing(file.fetch(offset, file.size or 0)) as pieces:
-            for piece in pieces if offset else self._checked(file, pieces):
+        with closing(file.fetch(offset, file.size or 0)) as fetched:
+            pieces = fetched if offset else self._checked(file, fetched)
+            for piece in pieces:
                 for at in range(0, len(piece), BLOCK):
                     yield piece[at : at + BLOCK]
 
     def _checked(self, file: RemoteFile, pieces: Iterable[bytes]) -> Pieces:
         """The last piece waits for the check, so a small object never gives a wrong record."""
-        checksum, left, piece = 0, file.size or 0, b""
+        checksum = 0
+        bytes_left = file.size or 0
+        piece = b""
         with ExitStack() as stack:
             if download := self.download(file):
                 stack.callback(download.close)
@@ -161,7 +174,8 @@ class Downloads:
                 if download:
                     with caching_in(self.folder or ""):
                         download.file.write(piece)
-                if left := left - len(piece):
+                bytes_left -= len(piece)
+                if bytes_left:
                     yield piece
             _check(file, checksum)
             if download:
@@ -173,13 +187,16 @@ class Downloads:
 
 
 class RangedFile(RangedReader):
-    """Fetches only what is read, and notes it in a sparse file that `confirm` completes."""
+    """An object that is fetched as it is read, into a sparse file that `confirm` completes."""
 
     def __init__(self, file: RemoteFile, downloads: Downloads, of_pass: FetchedRanges) -> None:
         from tempfile import TemporaryFile
 
         super().__init__(file.size or 0)
-        self._file, self._downloads, self._of_pass = file, downloads, of_pass
+        self._file = file
+        self._downloads = downloads
+        self._of_pass = of_pass
+        #: The beginnings and ends of what `_copy` holds, in order and with gaps between them.
         self._fetched: list[tuple[int, int]] = []
         self._own_ranges: set[Range] = set()
         self._closing = ExitStack()
@@ -193,17 +210,20 @@ class RangedFile(RangedReader):
         return self._copy.read(end - begin)
 
     def _fetch(self, begin: int, end: int) -> None:
-        """What is still missing of a range."""
+        """Fetch what is still missing of a range."""
         if begin >= end:
             return
-        touching = [each for each in self._fetched if each[0] <= end and each[1] >= begin]
+        touching = [
+            (first, last) for first, last in self._fetched if first <= end and last >= begin
+        ]
         reached = begin
         for first, last in [*touching, (end, end)]:
             if reached < first:
                 self._fetch_anew(reached, first)
             reached = max(reached, last)
-        joined = min(begin, touching[0][0]) if touching else begin, reached
-        self._fetched = sorted({*self._fetched} - {*touching} | {joined})
+        joined_begin = min([begin, *(first for first, _ in touching)])
+        apart = set(self._fetched) - set(touching)
+        self._fetched = sorted([*apart, (joined_begin, reached)])
 
     def _fetch_anew(self, begin: int, end: int) -> None:
         checksum = 0
@@ -212,7 +232,8 @@ class RangedFile(RangedReader):
             for piece in self._file.fetch(begin, end):
                 self._copy.write(piece)
                 checksum = crc32c_of([piece], checksum)
-        self._own_ranges.add(fetched := Range(begin, end, checksum))
+        fetched = Range(begin, end, checksum)
+        self._own_ranges.add(fetched)
         self._of_pass.add(fetched)
 
     def _crc32c(self, begin: int, end: int) -> int:

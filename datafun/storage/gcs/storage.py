@@ -17,7 +17,7 @@ from datafun.storage.gcs.upload import LocalStaging, begin_upload, upload
 from datafun.storage.globs import MAGIC, Glob, split
 from datafun.storage.scratch import Scratch
 
-_READ = 256 * 1024
+_READ_BYTES = 256 * 1024
 _MARK = "datafun-part"
 _FIELDS = "items(name,size,generation,crc32c,contentEncoding),nextPageToken"
 
@@ -73,7 +73,7 @@ class GCSStorage(Storage):
     def find(self, pattern: str) -> list[File]:
         bucket, name = bucket_and_name(pattern)
         if name and not name.endswith("/") and "*" not in name:
-            if blob := self._described(pattern):
+            if blob := self._look_up(pattern):
                 inside = [] if blob.size else self._below_marker(bucket, name)
                 return inside or [self._file(bucket, blob, named=True)]
             if MAGIC.search(name) and (inside := self._matches(bucket, name + "/", ["*"])):
@@ -81,13 +81,14 @@ class GCSStorage(Storage):
         return self._matches(bucket, *split(name))
 
     def _below_marker(self, bucket: str, name: str) -> list[File]:
-        """Some tools mark a folder with an empty object of its name."""
+        """The objects in a folder that is marked, as some tools do, by an empty object."""
         with suppress(ServiceError):  # the user may be allowed only the object
             return self._matches(bucket, name + "/", ["*"])
         return []
 
     def _matches(self, bucket: str, folder: str, segments: list[str]) -> list[File]:
-        glob, prefix = Glob(segments), folder + MAGIC.split(segments[0])[0]
+        glob = Glob(segments)
+        prefix = folder + MAGIC.split(segments[0])[0]
         deep = len(segments) > 1 or segments == ["**"]
         return [
             self._file(bucket, blob)
@@ -124,18 +125,20 @@ class GCSStorage(Storage):
         return _Object(self, url, blob.size, blob.generation, named, gzipped, blob.crc32c)
 
     def fetch(self, file: File, begin: int, end: int) -> Pieces:
-        """Stored bytes, over one connection while it lasts. The client's own reader buffers."""
+        """A range of stored bytes as they arrive. `blob.open` would hold 40 MiB at a time."""
         response: Any = None
 
         def read() -> bytes:
             nonlocal response
             try:
                 response = response or self._request(file, begin, end)
-                if piece := response.raw.read(min(_READ, end - begin), decode_content=False):
+                if piece := response.raw.read(min(_READ_BYTES, end - begin), decode_content=False):
                     return cast(bytes, piece)
                 raise EOFError("the answer ended early")
             except BaseException:
-                response = response and response.close()
+                if response:
+                    response.close()
+                response = None
                 raise
 
         try:
@@ -177,7 +180,7 @@ class GCSStorage(Storage):
         return response
 
     def crc32c_of(self, file: File) -> str | None:
-        blob = self._described(file.location)
+        blob = self._look_up(file.location)
         return blob.crc32c if blob and blob.generation == file.version else None
 
     def stream(self, file: File, offset: int) -> Pieces:
@@ -206,41 +209,46 @@ class GCSStorage(Storage):
     def for_one_file(self, path: str) -> Storage:
         """The object goes straight to its name, so the right to create it is enough."""
         # A missing bucket or right fails before the work, not after it.
-        begin_upload(self._gcs, *bucket_and_name(path), {})
+        begin_upload(self._gcs, self._blob(path))
         return LocalStaging(self._upload)
 
     def _upload(self, content: BinaryIO, path: str, metadata: dict[str, str] | None = None) -> None:
-        upload(self._gcs, *bucket_and_name(path), content, metadata or {})
+        blob = self._blob(path)
+        if metadata:
+            blob.metadata = metadata
+        upload(self._gcs, blob, content)
 
     def create(self, path: str) -> BinaryIO:
         self.names(path)  # a missing bucket or credential fails before the work, not after it
-        return _Upload(path)
+        return _GatheredObject(path)
 
     def mark(self, opened: BinaryIO, text: str) -> None:
-        cast(_Upload, opened).metadata[_MARK] = text
+        cast(_GatheredObject, opened).metadata[_MARK] = text
 
-    def _described(self, path: str) -> Any:
+    def _look_up(self, path: str) -> Any:
         bucket, name = bucket_and_name(path)
         get = partial(self._gcs.bucket(bucket).get_blob, name, **self._gcs.per_call)
         return self._gcs.call(f"Looking up {path}", get)
 
     def mark_of(self, path: str) -> str:
-        blob = self._described(path)
+        blob = self._look_up(path)
         return str(blob.metadata.get(_MARK, "")) if blob and blob.metadata else ""
 
     def modified(self, path: str) -> float | None:
-        blob = self._described(path)
+        blob = self._look_up(path)
         return blob.updated.timestamp() if blob and blob.updated else None
 
     def sync(self, opened: BinaryIO) -> None:
-        gathered = cast(_Upload, opened)
+        gathered = cast(_GatheredObject, opened)
         self._upload(gathered, gathered.path, gathered.metadata)
 
     def rename(self, source: str, target: str) -> None:
         rewrite = partial(self._blob(target).rewrite, self._blob(source), **self._gcs.per_call)
         token = None
-        while token := self._gcs.call(f"Writing {target}", partial(rewrite, token))[0]:
-            pass
+        while True:  # a large object takes several calls
+            token, _, _ = self._gcs.call(f"Writing {target}", partial(rewrite, token))
+            if not token:
+                break
         self.remove(source)
 
     def remove(self, path: str) -> None:
@@ -269,7 +277,7 @@ class GCSStorage(Storage):
         return ["." + rest for rest in self.names(folder + ".")]
 
 
-class _Upload(BufferedRandom):
+class _GatheredObject(BufferedRandom):
     """An object gathered in a temporary file, so that a failed upload can be sent again."""
 
     def __init__(self, path: str) -> None:

@@ -1,11 +1,13 @@
 """A resumable upload. The object appears once it is whole and has passed its crc32c check.
 
-Not the client's own, which begins again after a failure and needs the right to delete.
+Google's client begins it, but does not send the chunks. `blob.open("wb")` repeats a failed chunk
+without asking how much of it arrived. `ResumableUpload` can ask, but fails if the answer is that
+the object is complete, as after a lost last response.
 """
 
 import os
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -14,39 +16,29 @@ from datafun.storage.gcs.client import Connection, NotThereError
 from datafun.storage.gcs.download_cache import crc32c_of
 
 #: A multiple of 256 KiB, as the service requires.
-CHUNK_BYTES = 8 * 1024**2
+_CHUNK_BYTES = 8 * 1024**2
 _INCOMPLETE = 308
+_CONTENT_TYPE = "application/octet-stream"
 
 
-def begin_upload(gcs: Connection, bucket: str, name: str, described: Mapping[str, Any]) -> str:
+def begin_upload(gcs: Connection, blob: Any) -> str:
     """Gives the address to send the content to. An upload that gets none changes nothing."""
-
-    def request() -> str:
-        response = gcs.session.post(
-            f"{gcs.endpoint}/upload/storage/v1/b/{bucket}/o",
-            params={"uploadType": "resumable", "userProject": gcs.options.user_project},
-            json={"name": name, **described},
-            headers={"X-Upload-Content-Type": "application/octet-stream"},
-            timeout=gcs.options.timeout,
-        )
-        response.raise_for_status()
-        return str(response.headers["Location"])
-
+    begin = partial(blob.create_resumable_upload_session, _CONTENT_TYPE, **gcs.per_call)
     try:
-        return gcs.call(f"Writing gs://{bucket}/{name}", request)
+        return str(gcs.call(_writing(blob), begin))
     except NotThereError:
-        raise gcs.no_bucket(bucket) from None
+        raise gcs.no_bucket(blob.bucket.name) from None
 
 
-def upload(
-    gcs: Connection, bucket: str, name: str, content: BinaryIO, metadata: Mapping[str, str]
-) -> None:
-    described: dict[str, Any] = {"crc32c": _crc32c(content)}
-    if metadata:
-        described["metadata"] = metadata
-    session = _Session(gcs, begin_upload(gcs, bucket, name, described), content)
+def upload(gcs: Connection, blob: Any, content: BinaryIO) -> None:
+    blob.crc32c = _crc32c(content)
+    session = _UploadSession(gcs, begin_upload(gcs, blob), content)
     while not session.is_complete:
-        gcs.call(f"Writing gs://{bucket}/{name}", session.advance)
+        gcs.call(_writing(blob), session.advance)
+
+
+def _writing(blob: Any) -> str:
+    return f"Writing gs://{blob.bucket.name}/{blob.name}"
 
 
 def _crc32c(content: BinaryIO) -> str:
@@ -56,7 +48,7 @@ def _crc32c(content: BinaryIO) -> str:
 
 
 class _Body:
-    """Sent in pieces, so that the time-out is for each of them and not for the whole."""
+    """A request's body in pieces, so that the time-out is for each and not for the whole."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -68,27 +60,35 @@ class _Body:
         return (self._data[at : at + BLOCK] for at in range(0, len(self._data), BLOCK))
 
 
-class _Session:
+class _UploadSession:
     def __init__(self, gcs: Connection, url: str, content: BinaryIO) -> None:
-        self._gcs, self._url, self._content = gcs, url, content
+        self._gcs = gcs
+        self._url = url
+        self._content = content
         self._size = content.seek(0, os.SEEK_END)
-        self._stored = self._most_stored = 0
+        #: How many bytes the server last said that it has, and the most that it has ever said.
+        self._stored = 0
+        self._most_stored = 0
         #: After a failure, only the server knows how much of the chunk it has.
         self._is_in_doubt = False
         self.is_complete = False
 
     def advance(self) -> None:
         """Returns once the server has more than it has ever had."""
-        before = self._most_stored = max(self._most_stored, self._stored)
+        self._most_stored = max(self._most_stored, self._stored)
         if self._is_in_doubt:
             self._put(b"")
-        if not self.is_complete and self._stored <= before:
+        if not self._has_advanced():
             self._content.seek(self._stored)
-            self._put(self._content.read(CHUNK_BYTES))
-        if not self.is_complete and self._stored <= before:
+            self._put(self._content.read(_CHUNK_BYTES))
+        if not self._has_advanced():
             raise EOFError("the server kept nothing of the chunk")
 
+    def _has_advanced(self) -> bool:
+        return self.is_complete or self._stored > self._most_stored
+
     def _put(self, chunk: bytes) -> None:
+        """Send a chunk. An empty one only asks how much the server has."""
         span = f"{self._stored}-{self._stored + len(chunk) - 1}" if chunk else "*"
         self._is_in_doubt = True
         response = self._gcs.session.put(
@@ -96,7 +96,7 @@ class _Session:
             data=_Body(chunk) if chunk else b"",
             headers={
                 "Content-Range": f"bytes {span}/{self._size}",
-                "Content-Type": "application/octet-stream",
+                "Content-Type": _CONTENT_TYPE,
             },
             allow_redirects=False,
             timeout=self._gcs.options.timeout,
@@ -111,14 +111,17 @@ class _Session:
 
 
 class LocalStaging(Storage):
-    """`rename` uploads. The files have no names on disk, so a killed write leaves none."""
+    """Keeps a write's staged files on this machine, and uploads each as it is renamed.
+
+    The files have no names on disk, so a killed write leaves none.
+    """
 
     def __init__(self, upload: Callable[[BinaryIO, str], None]) -> None:
         self._upload = upload
         self._files: dict[str, BinaryIO] = {}
 
     def _reopened(self, path: str) -> BinaryIO:
-        """Closing this leaves the file."""
+        """Another handle on a staged file, which can be closed without losing the file."""
         opened = os.fdopen(os.dup(self._files[path].fileno()), "r+b")
         opened.seek(0)
         return opened
