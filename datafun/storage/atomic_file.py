@@ -9,7 +9,7 @@ from datafun.errors import RunError
 
 
 class AtomicFile:
-    """Written under a hidden name, private to the user, and removed unless it is kept."""
+    """A file that is written under a hidden name, for its user only, and removed unless kept."""
 
     def __init__(self, path: str) -> None:
         from tempfile import mkstemp
@@ -37,6 +37,7 @@ class AtomicFile:
 
 @contextmanager
 def caching_in(folder: str) -> Iterator[None]:
+    """Explain an error of the disk as one of the download cache in `folder`."""
     try:
         yield
     except OSError as error:

@@ -42,9 +42,9 @@ class File:
     named: bool = False
     #: The stored bytes are gzipped, whatever the name says.
     gzipped: bool = False
-    #: What else its storage needs to know this version again. Not part of `identity`.
+    #: What else the storage needs to know this version again. Not part of `identity`.
     fingerprint: Any = field(default=None, repr=False, kw_only=True)
-    #: Reading it uses it up.
+    #: Reading the file uses it up.
     is_pipe: bool = field(default=False, kw_only=True)
     #: The `name=value` folders above it that its records get as fields.
     folder_fields: tuple[tuple[str, str | None], ...] = field(
@@ -57,26 +57,27 @@ class File:
 
     @property
     def order(self) -> tuple[str, ...]:
-        """A listing is sorted by this."""
+        """The key by which a listing is sorted."""
         return (self.location,)
 
     @property
     def identity(self) -> tuple[Any, ...]:
+        """What a checkpoint stores to know the file again."""
         return self.path, self.size, self.version
 
     @property
     def is_known_by_fingerprint(self) -> bool:
-        """Its `version` may stay the same when its content changes."""
+        """Whether the file's `version` may stay the same when its content changes."""
         return self.version is None
 
     @property
     def lasting_fingerprint(self) -> str | None:
-        """One that a later run can compare."""
+        """The fingerprint as text that a later run can compare, if there is such."""
         return str(self.fingerprint) if self.fingerprint else None
 
     @property
     def data_version(self) -> tuple[str, list[Any] | None]:
-        """Its name, and all that would show a change, if anything would."""
+        """The file's name, and all that would show a change. That is `None` if nothing would."""
         version = self.lasting_fingerprint if self.is_known_by_fingerprint else self.version
         if version is None or self.is_pipe:
             return self.path, None
@@ -96,6 +97,8 @@ def changed(file: File) -> RunError:
 
 
 class Storage(ABC):
+    """A place where files are kept. Each pass has storages of its own."""
+
     #: Several readers can each seek to their own range of a file, at no cost.
     divisible: ClassVar[bool] = False
     #: `open` does not copy the whole file, so each of its pieces may open it.
@@ -124,13 +127,13 @@ class Storage(ABC):
                 yield piece
 
     def confirm(self, opened: BinaryIO) -> None:  # noqa: B027
-        """All that matters of an open file has been read: check it, where that is possible."""
+        """Check an open file, where that is possible, once all that matters of it is read."""
 
     def confirm_piece(self, opened: BinaryIO, number: int, count: int) -> None:  # noqa: B027
         """As `confirm`, for one of `count` pieces, which several processes may read."""
 
     def release(self) -> None:  # noqa: B027
-        """Close what it has kept open between files, such as an archive. It stays usable."""
+        """Close what is kept open between files, such as an archive. The storage stays usable."""
 
     def where(self, path: str) -> str:
         """Words that say where a path was looked for."""
@@ -164,11 +167,14 @@ class Storage(ABC):
         """Attach text to a file whose last byte is written, before its `sync`."""
 
     def mark_of(self, path: str) -> str | None:
-        """Empty if the file has none, or has changed since. `None` where no marks are kept."""
+        """The text that `mark` attached to a file, or `None` if the storage keeps no marks.
+
+        It is empty if the file has no mark, or has changed since it was marked.
+        """
         return None
 
     def seal(self, path: str) -> str | None:
-        """Where no marks are kept: text that changes whenever the file does, if there is any."""
+        """Text that changes whenever the file does, for a storage that keeps no marks."""
         return None
 
     @abstractmethod
@@ -180,7 +186,7 @@ class Storage(ABC):
 
     @abstractmethod
     def rename(self, source: str, target: str) -> None:
-        """Replace `target`."""
+        """Move a file to `target`, replacing any that is there."""
 
     @abstractmethod
     def remove(self, path: str) -> None:
@@ -199,7 +205,7 @@ class Storage(ABC):
 
 
 class ReadOnlyStorage(Storage):
-    """Its `target` refuses every path, and says why."""
+    """A storage whose `target` refuses every path, and says why."""
 
     @abstractmethod
     def target(self, path: str) -> NoReturn: ...
@@ -221,12 +227,15 @@ class ReadOnlyStorage(Storage):
 
 
 class RangedReader(RawIOBase):
+    """A seekable file of a known size, of which each read asks for a range of bytes."""
+
     def __init__(self, size: int) -> None:
-        self._size, self._place = size, 0
+        self._size = size
+        self._place = 0
 
     @abstractmethod
     def _range(self, begin: int, end: int) -> bytes:
-        """It is not empty, and lies within the file."""
+        """The bytes of a range, which is never empty and lies within the file."""
 
     def readable(self) -> bool:
         return True
@@ -235,7 +244,8 @@ class RangedReader(RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._place, os.SEEK_END: self._size}
+        self._place = origins[whence] + offset
         return self._place
 
     def readinto(self, buffer: Any) -> int:

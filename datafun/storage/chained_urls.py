@@ -9,7 +9,9 @@ _WRAPPERS = r"(?:\w+(?:cache|cached)(?:://)?::|cached::)*"
 _CHAIN = re.compile(rf"({_WRAPPERS})(?:((?:{_CONTAINERS})://.*?)(::.*)|(.*))", re.DOTALL)
 
 
-class Chain(NamedTuple):
+class ChainedURL(NamedTuple):
+    """A URL in three parts, which add up to it. A plain path or URL has only `own`."""
+
     #: Links with no path of their own, such as `simplecache::`.
     before: str
     #: The link that names the file.
@@ -18,11 +20,11 @@ class Chain(NamedTuple):
     after: str
 
 
-def chain_of(url: str) -> Chain:
+def chain_of(url: str) -> ChainedURL:
     found = _CHAIN.fullmatch(url) if "::" in url else None
     if not found:
-        return Chain("", url, "")
-    return Chain(found[1], found[2] or found[4], found[3] or "")
+        return ChainedURL("", url, "")
+    return ChainedURL(found[1], found[2] or found[4], found[3] or "")
 
 
 def archive_url(url: str) -> str:

@@ -9,6 +9,7 @@ from datafun.errors import RunError
 
 @contextmanager
 def exclusively(path: str, refusal: str, timeout: float = 0) -> Iterator[None]:
+    """Hold the lock file at `path`, or raise a `RunError` with `refusal` as its message."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path)

@@ -1,4 +1,4 @@
-"""Any other URL, through fsspec."""
+"""URLs that datafun has no storage of its own for, such as `s3://`, through fsspec."""
 
 import os
 import posixpath
@@ -20,17 +20,26 @@ from datafun.storage.globs import MAGIC, Glob, States, split_at_real_folder
 from datafun.values.hashes import digest
 from datafun.values.reprs import public_url
 
+#: What fsspec says of a file or folder.
+Info: TypeAlias = Mapping[str, Any]
+
+#: Checkpoints store the first of these that a file has, so the list cannot grow.
 _VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "last_modified")
-#: Checkpoints store the first of those above, so that list cannot grow.
 #: `blob_id` is Hugging Face's, and `CRC` a zip member's.
 _FINGERPRINT_FIELDS = (*_VERSION_FIELDS, "Last-Modified", "created", "blob_id", "CRC")
+#: These have no folders to make, and their `makedirs` would create the bucket.
+_WITH_BUCKETS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+_FOLDER: Info = {"type": "directory"}
+#: Under a stamp of another format, the file is fetched again.
+_STAMP_FORMAT = 1
 
 
-def version(info: Mapping[str, Any]) -> str | None:
+def version_in(info: Info) -> str | None:
     return next((str(info[name]) for name in _VERSION_FIELDS if name in info), None)
 
 
-def fingerprint(info: Mapping[str, Any]) -> tuple[str, str] | None:
+def fingerprint_in(info: Info) -> tuple[str, str] | None:
     """The best field that changes with the content, and its value."""
     for name in _FINGERPRINT_FIELDS:
         if value := info.get(name):
@@ -38,16 +47,16 @@ def fingerprint(info: Mapping[str, Any]) -> tuple[str, str] | None:
     return None
 
 
-def differs(file: File, info: Mapping[str, Any]) -> bool:
-    sizes = file.size, info.get("size")
-    if None not in sizes and sizes[0] != sizes[1]:
+def differs(file: File, info: Info) -> bool:
+    """Whether `info` shows another version of the file than the one that was listed."""
+    size = info.get("size")
+    if size is not None and file.size is not None and size != file.size:
         return True
-    listed, now = file.fingerprint, fingerprint(info)
-    return bool(listed and now and listed[0] == now[0] and listed != now)
-
-
-#: These have no folders to make, and their `makedirs` would create the bucket.
-_WITH_BUCKETS = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss"}
+    now = fingerprint_in(info)
+    if not now or not file.fingerprint:
+        return False
+    is_same_field = now[0] == file.fingerprint[0]
+    return bool(is_same_field and now != file.fingerprint)
 
 
 def _protocol(url: str) -> str:
@@ -55,12 +64,14 @@ def _protocol(url: str) -> str:
 
 
 def _forget_listings(system: Any) -> None:
-    """fsspec keeps them for the life of the process. Not all systems take `use_listings_cache`."""
+    """fsspec keeps listings until the process ends. Not all systems take `use_listings_cache`."""
     system.invalidate_cache()
     system.dircache.clear()
 
 
-class Systems:
+class _FileSystems:
+    """Finds the fsspec file system that a URL is in."""
+
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = options
         #: An archive closes when its system is collected, and opening it reads its whole index.
@@ -68,7 +79,7 @@ class Systems:
         self._found_buckets: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Systems, (self._options,)
+        return _FileSystems, (self._options,)
 
     def locate(self, url: str) -> tuple[Any, str]:
         """The file system, which remembers no listing, and the path in it."""
@@ -97,7 +108,7 @@ class Systems:
 
     @staticmethod
     def _prepare_last_link(url: str, options: dict[str, Any]) -> None:
-        """It is where the bytes of a chain come from."""
+        """Make the link that a chain's bytes come from behave as it would alone."""
         from fsspec.core import url_to_fs
 
         protocol = _protocol(url)
@@ -135,12 +146,7 @@ class Systems:
             system.makedirs(posixpath.dirname(path), exist_ok=True)
 
 
-Info: TypeAlias = Mapping[str, Any]
-_ABSENT = (FileNotFoundError, NotADirectoryError)
-_FOLDER: Info = {"type": "directory"}
-
-
-def entries(system: Any, folder: str) -> list[Info]:
+def _entries(system: Any, folder: str) -> list[Info]:
     try:
         found = system.ls(folder, detail=True)
     except _ABSENT:
@@ -150,20 +156,24 @@ def entries(system: Any, folder: str) -> list[Info]:
 
 def _holds_anything(system: Any, path: str) -> bool:
     with suppress(PermissionError):  # the user may be allowed only the file
-        return bool(entries(system, path))
+        return bool(_entries(system, path))
     return False
 
 
 def _is_unlisted(system: Any, path: str) -> bool:
+    """Whether the path's folder can be listed, and lacks it."""
     folder = posixpath.dirname(path.rstrip("/"))
     with suppress(PermissionError):
-        names = (info["name"].strip("/") for info in entries(system, folder))
+        names = (info["name"].strip("/") for info in _entries(system, folder))
         return bool(folder) and path.strip("/") not in names
     return False
 
 
-def look_up(system: Any, path: str, url: str, has_buckets: bool) -> Info | None:
-    """`None` if nothing is there. `url` is the path as the user wrote it."""
+def _look_up(system: Any, path: str, url: str, has_buckets: bool) -> Info | None:
+    """What lies at a path, or `None`. `url` is the path as the user wrote it.
+
+    fsspec's `isfile`, `exists` and `walk` are avoided, as they take any error for absence.
+    """
     if not path:
         return _FOLDER
     if "*" in path:  # a system may refuse such a name. Listing will raise what else is wrong.
@@ -184,34 +194,34 @@ def look_up(system: Any, path: str, url: str, has_buckets: bool) -> Info | None:
         return info
     # An object may have a folder's name. Some tools mark each folder with an empty one.
     if url.endswith("/"):
-        return _FOLDER if entries(system, path) else info
+        return _FOLDER if _entries(system, path) else info
     return _FOLDER if not info.get("size") and _holds_anything(system, path) else info
 
 
-def walk(system: Any, folder: str, glob: Glob, states: States) -> Iterator[Info]:
+def _walk(system: Any, folder: str, glob: Glob, states: States) -> Iterator[Info]:
     """The files below a folder, leaving out subfolders that the glob cannot lead through."""
-    for info in entries(system, folder):
+    for info in _entries(system, folder):
         if info["type"] != "directory":
             yield info
             continue
         inner = glob.advance(states, posixpath.basename(info["name"].rstrip("/")))
         if glob.goes_deeper(inner):
-            yield from walk(system, info["name"], glob, inner)
+            yield from _walk(system, info["name"], glob, inner)
 
 
-#: Under a stamp of another format, the file is fetched again.
-_FORMAT = 1
+def _drop_stale_copy(system: Any, path: str, file: File) -> None:
+    """Remove what `simplecache::` and its kin keep of another version, which they never check.
 
-
-def drop_stale_copy(system: Any, path: str, file: File) -> None:
-    """A hidden file beside the copy holds a digest of the version that it was made from."""
+    A hidden stamp beside the copy holds a digest of the version that it was made from.
+    """
     from fsspec.implementations.cached import CachingFileSystem, SimpleCacheFileSystem
 
     if not isinstance(system, CachingFileSystem):
         return
-    folder, name = system.storage[-1], system.hash_name(system._strip_protocol(path))
+    folder = system.storage[-1]
+    name = system.hash_name(system._strip_protocol(path))
     stamp = Path(folder, f".datafun-{digest(name)}")
-    version = f"{_FORMAT} " + digest(f"{file.path} {file.size} {file.lasting_fingerprint}")
+    version = f"{_STAMP_FORMAT} " + digest(f"{file.path} {file.size} {file.lasting_fingerprint}")
     with suppress(FileNotFoundError):
         if stamp.read_text() == version:
             return
@@ -225,8 +235,8 @@ def drop_stale_copy(system: Any, path: str, file: File) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Listed(File):
-    """Its `location` only names it. It is opened by these."""
+class _FsspecFile(File):
+    """A file whose `location` only names it. It is opened by `pattern` and `listed_path`."""
 
     #: The URL that found it, which says what file system it is in.
     pattern: str = field(compare=False, repr=False)
@@ -239,10 +249,11 @@ def _is_real_folder(system: Any, path: str) -> bool:
 
 
 class _CheckedAtEnd(RawIOBase):
-    """A file that is fetched in ranges, of which fsspec does not pin the version."""
+    """An open file that is checked for a change on exit, as fsspec does not pin its version."""
 
     def __init__(self, opened: BinaryIO, check: Callable[[], None]) -> None:
-        self._opened, self._check = opened, check
+        self.opened = opened
+        self._check = check
 
     def readable(self) -> bool:
         return True
@@ -251,11 +262,11 @@ class _CheckedAtEnd(RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
-        self._opened.seek(offset, whence)
-        return self._opened.tell()
+        self.opened.seek(offset, whence)
+        return self.opened.tell()
 
     def read(self, size: int = -1, /) -> bytes:
-        return self._opened.read(size)
+        return self.opened.read(size)
 
     def readinto(self, buffer: Any, /) -> int:
         data = self.read(len(buffer))
@@ -263,26 +274,26 @@ class _CheckedAtEnd(RawIOBase):
         return len(data)
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._opened.close()
+        self.opened.close()
         if kind is None or issubclass(kind, Exception):  # a change may be the error's cause
             self._check()
 
 
 class FsspecStorage(Storage):
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._systems = Systems(options)
+        self._systems = _FileSystems(options)
 
     def release(self) -> None:
         self._systems.close_archives()
 
-    def _file(self, url: str, pattern: str, path: str, info: Mapping[str, Any]) -> File:
-        return _Listed(
+    def _file(self, url: str, pattern: str, path: str, info: Info) -> File:
+        return _FsspecFile(
             self,
             url,
             info.get("size"),
-            version(info),
+            version_in(info),
             named=url == pattern,
-            fingerprint=fingerprint(info),
+            fingerprint=fingerprint_in(info),
             pattern=pattern,
             listed_path=path,
         )
@@ -297,11 +308,13 @@ class FsspecStorage(Storage):
             elif after:
                 return []
             raise
-        found = look_up(system, path, public_url(pattern), self._systems.has_buckets(pattern))
+        found = _look_up(system, path, public_url(pattern), self._systems.has_buckets(pattern))
         if found and found["type"] != "directory":
             return [self._file(pattern, pattern, path, found)]
         if found:
-            folder, segments, levels = posixpath.join(path, ""), ["*"], 0
+            folder = posixpath.join(path, "")
+            segments = ["*"]
+            levels = 0
         elif MAGIC.search(path):
             folder, segments = split_at_real_folder(
                 path.rstrip("/"), partial(_is_real_folder, system)
@@ -327,10 +340,10 @@ class FsspecStorage(Storage):
         if is_one_listing or chain_of(pattern).after:
             return cast(Iterable[Info], system.find(folder, maxdepth=depth, detail=True).values())
         glob = Glob(segments)
-        return walk(system, folder, glob, glob.start)
+        return _walk(system, folder, glob, glob.start)
 
     def _place_of(self, file: File) -> tuple[Any, str]:
-        listed = cast(_Listed, file)
+        listed = cast(_FsspecFile, file)
         return self._systems.locate(listed.pattern)[0], listed.listed_path
 
     def _has_changed(self, file: File) -> bool:
@@ -343,7 +356,7 @@ class FsspecStorage(Storage):
 
     def _open(self, file: File) -> BinaryIO:
         system, path = self._place_of(file)
-        drop_stale_copy(system, path, file)
+        _drop_stale_copy(system, path, file)
         return cast(BinaryIO, system.open(path, "rb"))
 
     def open(self, file: File) -> BinaryIO:
@@ -354,7 +367,7 @@ class FsspecStorage(Storage):
         from fsspec.caching import BaseCache, BytesCache, ReadAheadCache
 
         opened = self.open(file)
-        inner: Any = getattr(opened, "_opened", None)
+        inner: Any = cast(_CheckedAtEnd, opened).opened
         # Not by `cache_type=`, which not every file system takes.
         if isinstance(cache := getattr(inner, "cache", None), ReadAheadCache | BytesCache):
             inner.cache = BaseCache(cache.blocksize, cache.fetcher, cache.size)
@@ -375,12 +388,14 @@ class FsspecStorage(Storage):
         size = checksum = 0
         with closing(self._pieces(file, offset)) as pieces:
             for piece in pieces:
-                size, checksum = size + len(piece), crc32(piece, checksum)
+                size += len(piece)
+                checksum = crc32(piece, checksum)
                 yield piece
-        if offset + size < (file.size or 0) and self._has_changed(file):
-            raise changed(file)
+        if not self._has_changed(file):
+            return
         # A log that has only grown still holds what was read.
-        if self._has_changed(file) and self._checksum(file, offset, size) != checksum:
+        has_shrunk = offset + size < (file.size or 0)
+        if has_shrunk or self._checksum(file, offset, size) != checksum:
             raise changed(file)
 
     def _checksum(self, file: File, offset: int, size: int) -> int:
@@ -388,7 +403,8 @@ class FsspecStorage(Storage):
         with closing(self._pieces(file, offset)) as pieces:
             for piece in pieces:
                 checksum = crc32(piece[:size], checksum)
-                if (size := size - len(piece)) <= 0:
+                size -= len(piece)
+                if size <= 0:
                     break
         return checksum
 
@@ -404,7 +420,7 @@ class FsspecStorage(Storage):
     def seal(self, path: str) -> str | None:
         system, path = self._systems.locate(path)
         info = system.info(path)
-        found = fingerprint(info)
+        found = fingerprint_in(info)
         return f"{info.get('size')} {found[1]}" if found else None
 
     def modified(self, path: str) -> float | None:
@@ -435,12 +451,13 @@ class FsspecStorage(Storage):
     def names(self, folder: str) -> list[str]:
         self._systems.check_bucket(folder)  # a write lists first, so it fails before the work
         system, path = self._systems.locate(folder)
-        return [posixpath.basename(info["name"]) for info in entries(system, path)]
+        return [posixpath.basename(info["name"]) for info in _entries(system, path)]
 
     def first_names(self, folder: str) -> list[str]:
         system, path = self._systems.locate(folder)
-        return [
-            posixpath.basename(info["name"].rstrip("/")) + "/" * (info["type"] == "directory")
-            for info in system.ls(path, detail=True)
-            if info["name"].strip("/") != path.strip("/")
-        ]
+        names = []
+        for info in system.ls(path, detail=True):
+            if info["name"].strip("/") != path.strip("/"):
+                name = posixpath.basename(info["name"].rstrip("/"))
+                names.append(name + "/" if info["type"] == "directory" else name)
+        return names

@@ -39,7 +39,7 @@ class Glob:
         return self._reachable(following)
 
     def ends_with(self, states: States, name: str) -> bool:
-        """Whether `advance` would have `matched`. It is faster, for folders of many files."""
+        """Whether a last name completes the match. This is faster than `advance` and `matched`."""
         return len(self._segments) - 1 in states and _fits(name, self._segments[-1])
 
     def matched(self, states: States) -> bool:
@@ -56,7 +56,8 @@ def split(pattern: str) -> tuple[str, list[str]]:
     """The folder above the first wildcard, and the segments below. No wildcard means a folder."""
     magic = MAGIC.search(pattern)
     if not magic:
-        return pattern.rstrip("/") + "/" if pattern else "", ["*"]
+        folder = pattern.rstrip("/") + "/" if pattern else ""
+        return folder, ["*"]
     cut = pattern.rfind("/", 0, magic.start()) + 1
     segments = pattern[cut:].split("/")
     return pattern[:cut], [*filter(None, segments[:-1]), segments[-1] or "*"]

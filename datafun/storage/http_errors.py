@@ -17,12 +17,13 @@ def is_transient(status: int) -> bool:
 def describe_answer(status: int, body: bytes, secrets: Iterable[str] = ()) -> str:
     text = body[:4000].decode(errors="replace")
     for secret in secrets:  # some servers quote the request
-        text = text.replace(secret, "***") if len(secret) > 5 else text
+        if len(secret) > 5:
+            text = text.replace(secret, "***")
     return f"status {status}: {clip(' '.join(text.split()), 500) or 'no body'}"
 
 
 def is_rate_limit(headers: Mapping[str, str]) -> bool:
-    """GitHub says so under status 403."""
+    """Whether the headers tell of a rate limit, as GitHub's do under status 403."""
     return "Retry-After" in headers or headers.get("x-ratelimit-remaining") == "0"
 
 
@@ -45,12 +46,13 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def root_cause(error: BaseException) -> str:
-    """The innermost error. The outer ones quote the URL's query, which may be secret."""
+    """The text of the innermost error. Outer ones quote the URL's query, which may be secret."""
     *_, root = _causes(error)
     return clip(f"{type(root).__name__}: {str(root).partition('?')[0]}", 300)
 
 
 def never_sent(error: BaseException) -> bool:
+    """Whether a request failed before it reached the server."""
     from urllib3.exceptions import ConnectTimeoutError  # also the base of a refused connection
 
     return any(isinstance(cause, ConnectTimeoutError) for cause in _causes(error))

@@ -17,6 +17,7 @@ from datafun.storage.local_file import Fingerprint, ListedFile, claim_pipe, samp
 #: How many of a listing's files, the latest, may be appended to. Each costs two small reads.
 _MOST_GROWING = 256
 _MARK = "user.datafun.part"
+#: The most names that `first_names` gives.
 _PAGE = 100_000
 
 
@@ -27,7 +28,8 @@ class LocalStorage(Storage):
     def find(self, pattern: str) -> list[File]:
         pattern = _plain(pattern)
         if os.path.isdir(pattern):
-            folder, segments = os.path.join(pattern, ""), ["*"]
+            folder = os.path.join(pattern, "")
+            segments = ["*"]
         elif os.path.exists(pattern):
             return _with_samples([self._file(pattern, named=True)], self.may_be_read)
         else:
@@ -39,7 +41,7 @@ class LocalStorage(Storage):
         return _with_samples([self._file(path) for path in paths], self.may_be_read)
 
     def may_be_read(self, file: File) -> bool:
-        """If not, listing it does not open it."""
+        """Whether a listed file may be read later. Listing opens no others."""
         return True
 
     def _file(self, path: str, named: bool = False) -> File:
@@ -89,7 +91,8 @@ class LocalStorage(Storage):
         if not hasattr(os, "getxattr"):
             return None
         try:
-            value, seal = os.getxattr(path, _MARK), _seal(os.lstat(path))
+            value = os.getxattr(path, _MARK)
+            seal = _seal(os.lstat(path))
         except OSError as error:
             return None if error.errno == errno.ENOTSUP else ""
         return os.fsdecode(value.removesuffix(seal)) if value.endswith(seal) else ""
@@ -116,18 +119,24 @@ class LocalStorage(Storage):
 
     def first_names(self, folder: str) -> list[str]:
         with os.scandir(_plain(folder)) as scan:
-            return [entry.name + "/" * entry.is_dir() for entry in islice(scan, _PAGE)]
+            return [_with_slash_if_folder(entry) for entry in islice(scan, _PAGE)]
 
     def names(self, folder: str) -> list[str]:
-        return os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+        folder = folder or "."
+        return os.listdir(folder) if os.path.isdir(folder) else []
+
+
+def _with_slash_if_folder(entry: os.DirEntry[str]) -> str:
+    return entry.name + "/" if entry.is_dir() else entry.name
 
 
 def _seal(status: os.stat_result) -> bytes:
-    """An attribute outlives the content, when a file is written over in place."""
+    """The end of a mark, which ties it to one content: an attribute survives an overwrite."""
     return f" {status.st_size} {status.st_mtime_ns}".encode()
 
 
 def _with_samples(files: list[File], may_be_read: Callable[[File], bool]) -> list[File]:
+    """Gives the latest files a checksum of their ends, by which they may be seen to grow."""
     places = [at for at, file in enumerate(files) if may_be_read(file)]
     for at in nlargest(_MOST_GROWING, places, key=lambda at: files[at].version):
         files[at] = replace(files[at], fingerprint=sampled(files[at]))
@@ -139,7 +148,7 @@ def _plain(path: str) -> str:
 
 
 def _walk(folder: str, glob: Glob, states: States, above: frozenset[str]) -> Iterator[str]:
-    """Not `glob.glob`, which passes over an unreadable folder in silence."""
+    """The paths that match. `glob.glob` would pass over an unreadable folder in silence."""
     real = os.path.realpath(folder)
     if real in above:  # a link to a folder that is being walked
         return

@@ -25,7 +25,7 @@ class Fingerprint(NamedTuple):
 
 
 def _checksum_of_ends(opened: FileIO, size: int) -> int:
-    """It leaves the file's place anywhere."""
+    """A checksum of both ends of the file's first `size` bytes. It moves the file's position."""
     length = min(size, _SAMPLE_BYTES)
     opened.seek(0)
     first = last = FileIO.read(opened, length)
@@ -36,6 +36,7 @@ def _checksum_of_ends(opened: FileIO, size: int) -> int:
 
 
 def sampled(file: File) -> Fingerprint:
+    """The file's fingerprint, with the checksum of its ends if it can be read."""
     fingerprint: Fingerprint = file.fingerprint
     if file.size:
         with suppress(OSError), FileIO(file.location) as opened:  # reading it will say why
@@ -51,6 +52,7 @@ def used_pipe(file: File) -> RunError:
 
 
 def claim_pipe(file: File) -> None:
+    """Note that a pipe is about to be read, or raise if this process cannot read it whole."""
     inode = file.fingerprint.inode
     if not os.path.exists(file.location) or os.stat(file.location).st_ino != inode:
         raise RunError(
@@ -64,7 +66,7 @@ def claim_pipe(file: File) -> None:
 
 
 class ListedFile(FileIO):
-    """Checks after each read, so that no byte of another version is given out."""
+    """An open file that is checked after each read, so that it gives no other version's bytes."""
 
     def __init__(self, file: File) -> None:
         super().__init__(file.location)
@@ -92,7 +94,8 @@ class ListedFile(FileIO):
         status = self._status()
         if status == self._accepted:
             return
-        if status[0] == self._file.size and status[1] != self._file.version:
+        size, modified, _ = status
+        if size == self._file.size and modified != self._file.version:
             sleep(_APPEND_SECONDS)
             status = self._status()
         if not self._holds_listed_bytes(*status):
@@ -110,13 +113,14 @@ class ListedFile(FileIO):
         has_grown = size > listed_size and inode == listed.inode
         if not (looks_same or has_grown):
             return False
-        place, ends = self.tell(), _checksum_of_ends(self, listed_size)
+        place = self.tell()
+        ends = _checksum_of_ends(self, listed_size)
         self.seek(place)
         return ends == listed.ends
 
 
 def unchanged_content(file: File) -> bytes | None:
-    """A small file in the fewest calls, if it is just as it was listed."""
+    """A small file's bytes, read in the fewest system calls, if it is just as it was listed."""
     if not file.size or file.size > _SMALL_BYTES:
         return None
     descriptor = os.open(file.location, os.O_RDONLY | getattr(os, "O_BINARY", 0))
@@ -125,7 +129,6 @@ def unchanged_content(file: File) -> bytes | None:
         status = os.fstat(descriptor)
     finally:
         os.close(descriptor)
-    listed = file.size, file.size, file.version, file.fingerprint.inode
-    return (
-        data if (len(data), status.st_size, status.st_mtime_ns, status.st_ino) == listed else None
-    )
+    listed = file.size, file.version, file.fingerprint.inode
+    is_unchanged = (status.st_size, status.st_mtime_ns, status.st_ino) == listed
+    return data if is_unchanged and len(data) == file.size else None

@@ -11,7 +11,8 @@ _MOST_PATHS = 1_000_000
 
 
 def expanded(path: str) -> Iterator[str]:
-    if prod(abs(int(last) - int(first)) + 1 for first, last in RANGE.findall(path)) > _MOST_PATHS:
+    counts = (abs(int(last) - int(first)) + 1 for first, last in RANGE.findall(path))
+    if prod(counts) > _MOST_PATHS:
         raise ValueError(
             f"{public_url(path)} stands for over {_MOST_PATHS:,} paths. Check its ranges, or use *."
         )
@@ -28,5 +29,6 @@ def _expanded(done: str, rest: str) -> Iterator[str]:
     width = max(map(len, ends)) if is_padded else 1
     first, last = map(int, ends)
     step = 1 if first <= last else -1
+    before = done + rest[: found.start()]
     for number in range(first, last + step, step):
-        yield from _expanded(f"{done}{rest[: found.start()]}{number:0{width}}", rest[found.end() :])
+        yield from _expanded(f"{before}{number:0{width}}", rest[found.end() :])

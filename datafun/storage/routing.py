@@ -15,6 +15,7 @@ from datafun.values.reprs import shorten
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]
+#: Options that only fsspec's own zip file system, or gcsfs, understands.
 _FOR_FSSPEC = frozenset({"zip", "target_options", "gs", "gcs"})
 
 
@@ -29,18 +30,21 @@ def path_text(path: Any) -> str:
 def path_list(paths: Any) -> tuple[str, ...]:
     if type(paths) is str:
         return (path_text(paths),)
-    several = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike)
-    given = sorted(paths) if isinstance(paths, set | frozenset) else paths
-    return tuple(map(path_text, given if several else [paths]))
+    if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable):
+        return (path_text(paths),)
+    if isinstance(paths, set | frozenset):
+        paths = sorted(paths)
+    return tuple(map(path_text, paths))
 
 
 def scheme(path: str) -> str:
-    found = "://" in path and re.match(r"([A-Za-z][\w+.:-]+)://", path)
-    return found[1].lower() if found else "file"
+    if "://" in path and (found := re.match(r"([A-Za-z][\w+.:-]+)://", path)):
+        return found[1].lower()
+    return "file"
 
 
 def storage_for(path: str, options: Mapping[str, Any] | None, for_writing: bool = False) -> Storage:
-    """A remote storage is imported only when a path needs it."""
+    """The storage of a path. A remote one is imported only when a path needs it."""
     options = options or {}
     if is_in_tar(path):
         return _tar_storage(path, options)

@@ -19,16 +19,17 @@ if TYPE_CHECKING:
 
 #: What file managers add to an archive.
 _CLUTTER = re.compile(r"(?i)(^|/)(__MACOSX/|(\._[^/]*|\.DS_Store|Thumbs\.db|desktop\.ini)$)")
-#: Its signature, and the lengths of the name and the extra field that come before the data.
+#: A member's signature, and the lengths of the name and the extra field that come before the data.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 #: The signature and the count of members in the record that follows the index, and in Zip64's.
-_END, _END_64 = struct.Struct("<4s6xH"), struct.Struct("<4s28xQ")
+_END = struct.Struct("<4s6xH")
+_END_64 = struct.Struct("<4s28xQ")
 _ENCRYPTED = 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Member(File):
-    """It carries its entry in the archive's index, so that no reader needs the index again."""
+    """A file in a zip. It carries its entry in the index, so that no reader needs the index."""
 
     archive: File = field(compare=False, repr=False)
     name: str = field(compare=False, repr=False)
@@ -67,7 +68,7 @@ class ZipStorage(ArchiveStorage):
         super().release()
 
     def members(self, archive: File) -> list[Member]:
-        """All its files but the clutter."""
+        """An archive's files, less what file managers add."""
         from zipfile import BadZipFile, ZipFile
 
         if archive.is_pipe:
@@ -117,7 +118,7 @@ class ZipStorage(ArchiveStorage):
         return [member for index in self._indexes for member in _matches(index, inside)]
 
     def stream(self, file: File, offset: int) -> Pieces:
-        """It unpacks from the start whatever the offset, so the checksum covers all."""
+        """A member is unpacked from its start whatever the offset, so its checksum covers all."""
         member = cast(Member, file)
         with self._opened(member.archive, member.entry.compress_size) as opened:
             for piece in _unpacked(member, opened):
@@ -126,7 +127,7 @@ class ZipStorage(ArchiveStorage):
                 offset = max(offset - len(piece), 0)
 
     def open(self, file: File) -> BinaryIO:
-        """A copy, as each step back in a member would unpack it again."""
+        """A temporary copy of the member, as each step back in it would unpack it again."""
         from tempfile import TemporaryFile
 
         with ExitStack() as on_error, closing(self.stream(file, 0)) as pieces:
@@ -141,7 +142,10 @@ class ZipStorage(ArchiveStorage):
 
 
 def _is_whole_index(count: int, after_index: BinaryIO) -> bool:
-    """`zipfile` does not count, and a damaged length makes it take entries for a comment."""
+    """Whether the archive says that it has `count` members.
+
+    `zipfile` does not check that, and a damaged length makes it take entries for a comment.
+    """
     end = after_index.read(_END_64.size)
     if end.startswith(b"PK\x06\x06"):
         return bool(_END_64.unpack(end)[1] == count)

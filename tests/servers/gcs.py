@@ -52,7 +52,7 @@ class Bucket:
         self.objects = {}
         self._generations = count(1)
         self._uploads = []
-        #: As under a customer-managed key, if not.
+        #: A listing has no checksums under a customer-managed key.
         self.lists_checksums = True
 
     def put(self, name, content, gzipped=False):
@@ -91,7 +91,8 @@ class Bucket:
         return Reply(data[first : last + 1], 206, headers)
 
     def _listing(self, query):
-        prefix, at = query.get("prefix", ""), int(query.get("pageToken", 0))
+        prefix = query.get("prefix", "")
+        at = int(query.get("pageToken", 0))
         names = [name for name in sorted(self.objects) if name.startswith(prefix)]
         folders = set()
         if "delimiter" in query:

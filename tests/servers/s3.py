@@ -26,7 +26,9 @@ class Bucket:
     """A new bucket, as another program sees it: fsspec learns nothing of what is done here."""
 
     def __init__(self, client, name):
-        self.client, self.name, self.url = client, name, f"s3://{name}"
+        self.client = client
+        self.name = name
+        self.url = f"s3://{name}"
         client.create_bucket(Bucket=name)
 
     def put(self, key, content):

@@ -67,8 +67,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.close_connection = reply.cut is not None or not reply.declares_length
-        data = memoryview(data)[: None if reply.cut is None else int(len(data) * reply.cut)]
-        for at in range(0, len(data) if self.command != "HEAD" else 0, 2**18):
+        if self.command == "HEAD":
+            return
+        end = len(data) if reply.cut is None else int(len(data) * reply.cut)
+        data = memoryview(data)[:end]
+        for at in range(0, end, 2**18):
             self.server.sent += self.wfile.write(data[at : at + 2**18])
 
     do_GET = do_POST = do_PUT = do_DELETE = do_HEAD = answer
@@ -87,8 +90,11 @@ def serving(respond, tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.respond, server.requests, server.sent = respond, [], 0
-        server.url = f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}"
+        server.respond = respond
+        server.requests = []
+        server.sent = 0
+        scheme = "https" if tls else "http"
+        server.url = f"{scheme}://127.0.0.1:{server.server_port}"
         thread = threading.Thread(target=server.serve_forever, args=[0.01], daemon=True)
         thread.start()
         try:
@@ -144,7 +150,8 @@ def static(content, headers=None, ranges=True):
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))
         if not (asked and ranges):
             return Reply(content, 200, dict(headers or {}))
-        first, size = int(asked[1]), len(content)
+        first = int(asked[1])
+        size = len(content)
         if first >= size:
             return Reply(b"", 416)
         last = min(int(asked[2] or size), size - 1)

@@ -61,7 +61,8 @@ class TarWriter(Writer[WriteOptions]):
         for index, record in enumerate(elements):
             if problem := self._problem(record):
                 raise self.refusal(index, record, problem)
-            key = self._last_key = record[KEY]
+            key = record[KEY]
+            self._last_key = key
             members = (_member(f"{key}.{name}", record[name]) for name in record if name != KEY)
             self.emit(b"".join(members))
 
@@ -84,6 +85,7 @@ class TarWriter(Writer[WriteOptions]):
 def _member(name: str, value: Any) -> bytes:
     from tarfile import PAX_FORMAT, TarInfo
 
-    data, header = bytes(value), TarInfo(name)
+    data = bytes(value)
+    header = TarInfo(name)
     header.size = len(data)
     return b"".join([header.tobuf(PAX_FORMAT, "utf-8"), data, bytes(-len(data) % TAR_BLOCK)])

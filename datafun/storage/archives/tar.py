@@ -136,8 +136,8 @@ def _version_of(archive: File) -> str | None:
 
 class TarStorage(ArchiveStorage):
     def __init__(self, outer: Storage, cache: str = "", scratch: Scratch | None = None) -> None:
-        """`cache` is the link, such as `simplecache::`, through which `outer` reads an archive."""
         super().__init__(outer)
+        #: The link, such as `simplecache::`, through which `outer` reads an archive.
         self._cache = cache
         self._scratch = scratch or Scratch()
         self._indexes: dict[str, _Index] = {}

@@ -1,4 +1,8 @@
-"""Requests for a web file, through fsspec's session, whose options users give."""
+"""Requests for a web file, through fsspec's aiohttp session, whose options users give.
+
+`requests` would not do. Its urllib3 rewrites every address, `%3d` to `%3D` and `[` to `%5B`, which
+breaks a signature over the text. And fsspec needs aiohttp for chains such as `simplecache::https://`.
+"""
 
 import re
 import zlib
@@ -29,14 +33,17 @@ from datafun.storage.http_errors import is_transient, root_cause, transient
 from datafun.values.reprs import public_url
 
 _SENT_AS_IS = re.sub('["<>]', "", punctuation)
-#: Answers that hold the file, or some of it. A range past the end (416) says that it has changed.
+#: Statuses that hold the file, or some of it. A range past the end (416) says that it has changed.
 _OF_THE_FILE = (200, 203, 204, 206, 416)
+_ENCODINGS = ("gzip", "deflate", "zstd")
+_GZIP_BITS = 16 + zlib.MAX_WBITS
+#: aiohttp's options that a user cannot give.
 _SET_HERE = ("raise_for_status", "auto_decompress")
 _LONE_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 
 
 def _sendable(url: URL) -> URL:
-    """Only what no request can hold is escaped, since a signature covers the very text."""
+    """The URL with only that escaped which no request can hold, as a signature covers its text."""
     if url.raw_host and not url.raw_host.isascii():
         url = url.with_host(url.raw_host)
     text = quote(_LONE_PERCENT.sub("%25", str(url)), _SENT_AS_IS, errors="surrogateescape")
@@ -44,7 +51,7 @@ def _sendable(url: URL) -> URL:
 
 
 def _proxy_for(url: URL) -> URL | None:
-    """Not by `trust_env`, with which `.netrc` would clash with an `Authorization` header."""
+    """The environment's proxy. With `trust_env`, `.netrc` would clash with an `Authorization`."""
     proxy = get_environ_proxies(str(url)).get(url.scheme)
     if not proxy:
         return None
@@ -52,7 +59,7 @@ def _proxy_for(url: URL) -> URL | None:
 
 
 class _Request(ClientRequest):
-    """Made for each redirect too."""
+    """A request for the address as it is given. aiohttp makes one for each redirect too."""
 
     def __init__(self, method: str, url: URL, *, proxy: URL | None = None, **options: Any) -> None:
         url = _sendable(url)
@@ -60,7 +67,7 @@ class _Request(ClientRequest):
 
 
 def system_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """For fsspec's HTTP file system."""
+    """The options of fsspec's HTTP file system: the user's, over datafun's defaults."""
     client = {
         # aiohttp's default would cut off any download after five minutes.
         "timeout": ClientTimeout(total=None, sock_connect=30, sock_read=60),
@@ -73,7 +80,7 @@ def system_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def _explained(url: str) -> Iterator[None]:
-    """aiohttp's own errors show the URL's query, which may be a signature."""
+    """Replace aiohttp's errors, which show the URL's query, though it may be a signature."""
     failed = f"GET {public_url(url)} failed"
     try:
         yield
@@ -106,25 +113,28 @@ def _check_status(url: str, response: Any) -> None:
     )
 
 
-class Answer:
+class WebResponse:
     """A response whose body is yet to be read."""
 
     def __init__(self, url: str, loop: Any, response: Any, decodes: bool) -> None:
-        self._url, self._loop, self._response = url, loop, response
+        self._url = url
+        self._loop = loop
+        self._response = response
         self._peeked = b""
         self.status: int = response.status
         self.headers: Mapping[str, str] = response.headers
-        #: Its `Content-Encoding`, or nothing.
         named = self.headers.get("Content-Encoding", "").lower()
+        #: The body's `Content-Encoding`. It is empty if there is none.
         self.encoding = named.replace("identity", "").replace("x-gzip", "gzip")
         self._read: Callable[[int], bytes] = self._read_as_sent
         is_empty = self.status == 204 or self.headers.get("Content-Length") == "0"
-        if decodes and self.encoding in ENCODINGS and not is_empty:
-            self._read = Decoded(self.encoding, self._read_as_sent, public_url(url)).read
+        if decodes and self.encoding in _ENCODINGS and not is_empty:
+            self._read = _DecodedBody(self.encoding, self._read_as_sent, public_url(url)).read
 
     def read(self, most: int) -> bytes:
         if self._peeked:
-            piece, self._peeked = self._peeked[:most], self._peeked[most:]
+            piece = self._peeked[:most]
+            self._peeked = self._peeked[most:]
             return piece
         return self._read(most)
 
@@ -144,8 +154,8 @@ class Answer:
         self._loop.call_soon_threadsafe(self._response.release)
 
 
-class Client:
-    """Each call is one try, and raises `TransientError` if another may work."""
+class WebClient:
+    """Asks for one URL. Each call is one try, and raises `TransientError` if another may work."""
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url = url
@@ -153,7 +163,7 @@ class Client:
         self._system = HTTPFileSystem(**system_options(own))
 
     def info(self) -> Mapping[str, Any] | None:
-        """fsspec's, and the answer's `Date`."""
+        """What fsspec says of the file, with the response's `Date`. `None` if it is not there."""
         dated = {}
 
         async def check(response: Any) -> None:
@@ -169,29 +179,25 @@ class Client:
                     raise error.__cause__ from None
         return None
 
-    def get(self, headers: Mapping[str, str], decodes: bool) -> Answer:
+    def get(self, headers: Mapping[str, str], decodes: bool) -> WebResponse:
         loop = self._system.loop
         with _explained(self._url):
-            response = sync(loop, self._get, headers, False)
+            response = sync(loop, self._get, headers, auto_decompress=False)
             # Sent unasked. aiohttp decodes it, if Brotli is installed.
             if decodes and response.headers.get("Content-Encoding") == "br":
                 loop.call_soon_threadsafe(response.release)
-                response = sync(loop, self._get, headers, True)
-        return Answer(self._url, loop, response, decodes)
+                response = sync(loop, self._get, headers, auto_decompress=True)
+        return WebResponse(self._url, loop, response, decodes)
 
     async def _get(self, headers: Mapping[str, str], auto_decompress: bool) -> Any:
         session = await self._system.set_session()
         options = {**self._system.kwargs, "auto_decompress": auto_decompress}
         options["headers"] = {**options.get("headers", {}), **headers}
         if "accept-encoding" not in map(str.lower, [*options["headers"], *session.headers]):
-            options["headers"]["Accept-Encoding"] = ", ".join(ENCODINGS)
+            options["headers"]["Accept-Encoding"] = ", ".join(_ENCODINGS)
         response = await session.get(self._system.encode_url(self._url), **options)
         _check_status(self._url, response)
         return response
-
-
-ENCODINGS = ("gzip", "deflate", "zstd")
-_GZIP_BITS = 16 + zlib.MAX_WBITS
 
 
 def _decompressor(encoding: str, start: bytes) -> Any:
@@ -203,10 +209,16 @@ def _decompressor(encoding: str, start: bytes) -> Any:
     return zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
 
 
-class Decoded:
+class _DecodedBody:
+    """A body less its `Content-Encoding`. aiohttp's own decoding takes a cut for the end."""
+
     def __init__(self, encoding: str, read: Callable[[int], bytes], path: str) -> None:
-        self._encoding, self._read, self._path = encoding, read, path
+        self._encoding = encoding
+        self._read = read
+        self._path = path
+        #: The decompressor of the current member. A body may hold several, one after another.
         self._member: Any = None
+        #: Bytes that have been received, and not yet decompressed.
         self._waiting = b""
 
     def read(self, most: int) -> bytes:
@@ -237,7 +249,8 @@ class Decoded:
                 f"({error}), so the records read from it may be wrong. Run again, or check the "
                 "server."
             ) from None
-        self._waiting = (
-            member.unused_data if member.eof else getattr(member, "unconsumed_tail", b"")
-        )
+        if member.eof:
+            self._waiting = member.unused_data
+        else:
+            self._waiting = getattr(member, "unconsumed_tail", b"")  # zstd keeps its own
         return piece

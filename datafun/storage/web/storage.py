@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
 from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import File, Pieces, RangedReader, ReadOnlyStorage
-from datafun.storage.fsspec_storage import fingerprint, version
+from datafun.storage.fsspec_storage import fingerprint_in, version_in
 from datafun.storage.http_errors import persist
 from datafun.storage.scratch import Scratch
 from datafun.storage.web.download import Download
@@ -17,7 +17,7 @@ from datafun.values import arguments
 from datafun.values.reprs import public_url
 
 if TYPE_CHECKING:
-    from datafun.storage.web.client import Client
+    from datafun.storage.web.client import WebClient
 
 _READ_AHEAD = 4 * 1024**2
 #: With less than this left, a copy goes as soon as it is closed.
@@ -25,7 +25,7 @@ _SPARE_DISK = 1024**3
 
 
 class _MadeForEachRequest(File):
-    """Its `Last-Modified` is the time of the answer."""
+    """A file whose `Last-Modified` is only the time of the response."""
 
     @property
     def lasting_fingerprint(self) -> None:
@@ -38,10 +38,10 @@ class WebStorage(ReadOnlyStorage):
         self._retries = arguments.integer("retries", self._options.pop("retries", 5))
         self._scratch = Scratch()
 
-    def _client(self, url: str) -> "Client":
-        from datafun.storage.web.client import Client
+    def _client(self, url: str) -> "WebClient":
+        from datafun.storage.web.client import WebClient
 
-        return Client(url, self._options)
+        return WebClient(url, self._options)
 
     def find(self, pattern: str) -> list[File]:
         info = persist(self._retries, self._client(pattern).info)
@@ -49,7 +49,7 @@ class WebStorage(ReadOnlyStorage):
             return []
         kind = _MadeForEachRequest if info.get("Last-Modified", "") == info["Date"] else File
         size = info.get("size")
-        return [kind(self, pattern, size, version(info), True, fingerprint=fingerprint(info))]
+        return [kind(self, pattern, size, version_in(info), True, fingerprint=fingerprint_in(info))]
 
     def _download(self, file: File, begin: int, end: int | None) -> Download:
         return Download(self._client(file.location), self._retries, file, begin, end)
@@ -57,8 +57,8 @@ class WebStorage(ReadOnlyStorage):
     def stream(self, file: File, offset: int) -> Pieces:
         return self._download(file, offset, None).pieces()
 
-    def _ranged(self, file: File) -> "_RangedFile":
-        return _RangedFile(file.size, partial(self._download, file), self._scratch.path(file))
+    def _ranged(self, file: File) -> "_WebFile":
+        return _WebFile(file.size, partial(self._download, file), self._scratch.path(file))
 
     def open_sparse(self, file: File) -> BinaryIO:
         return cast(BinaryIO, self._ranged(file))
@@ -67,7 +67,7 @@ class WebStorage(ReadOnlyStorage):
         return BufferedReader(self._ranged(file), _READ_AHEAD)
 
     def confirm(self, opened: BinaryIO) -> None:
-        if isinstance(ranged := getattr(opened, "raw", opened), _RangedFile):
+        if isinstance(ranged := getattr(opened, "raw", opened), _WebFile):
             ranged.drop_copy()
 
     def release(self) -> None:
@@ -77,8 +77,8 @@ class WebStorage(ReadOnlyStorage):
         raise ValueError(f"{public_url(path)} is a web address, which cannot be written to")
 
 
-class _RangedFile(RangedReader):
-    """Each read is a request. Where the server takes no ranges, the first one copies the file.
+class _WebFile(RangedReader):
+    """A web file of which each read is a request. If ranges are refused, the first copies it.
 
     The copy stays for the rest of the pass, which may open the file once for each of its pieces.
     """
@@ -87,7 +87,8 @@ class _RangedFile(RangedReader):
         self, size: int | None, download: Callable[[int, int | None], Download], copy_path: str
     ) -> None:
         super().__init__(size or 0)
-        self._download, self._copy_path = download, copy_path
+        self._download = download
+        self._copy_path = copy_path
         self._copy: BinaryIO | None = None
         with suppress(FileNotFoundError):
             self._open_copy()
@@ -110,7 +111,7 @@ class _RangedFile(RangedReader):
             self.drop_copy()
 
     def drop_copy(self) -> None:
-        """Those who have it open can still read it."""
+        """Remove the copy from the disk. Those who have it open can still read it."""
         with suppress(OSError):
             os.remove(self._copy_path)
 
