@@ -65,6 +65,19 @@ def test_a_compressed_tar(name, codec):
         ds.collect()
 
 
+@pytest.mark.parametrize("name", ["a.tgz", "a.tbz2", "a.txz", "a.tzst"])
+@pytest.mark.parametrize("at", [0, 10, 40, -3])
+def test_damage_to_the_compression_raises(name, at):
+    dfn.load([{"__key__": "a", "jsonl": b"1\n"}]).write(name)
+    ds = dfn.load(f"tar://a.jsonl::{name}")
+    assert ds.collect() == [1]
+    content = bytearray(Path(name).read_bytes())
+    content[at] ^= 0xFF
+    put(name, bytes(content))
+    with pytest.raises(dfn.DataError, match=name):
+        ds.collect()
+
+
 def test_a_checkpoint_knows_the_archive_and_not_only_the_member():
     ds = dfn.load("tar://a.jsonl::" + packed({"a.jsonl": b"1\n2"}))
     with ds.open() as run:

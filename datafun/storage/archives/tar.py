@@ -385,7 +385,7 @@ def _decompress(pieces: Pieces, compression: str, path: str) -> Pieces:
 
     zstd = import_zstd()
     module: Any = {"gzip": igzip, "bzip2": bz2, "xz": lzma, "zstd": zstd}[compression]
-    damage = (EOFError, igzip.BadGzipFile, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
+    damage: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
     try:
         with module.open(BufferedReader(_PiecesFile(pieces), BLOCK)) as file:
             yield from iter(partial(file.read, BLOCK), b"")
