@@ -13,9 +13,8 @@ from sqlalchemy import bindparam, func, insert, literal, select, update
 from datafun.errors import DataError
 from datafun.jobs import encoding
 from datafun.jobs.reports import Report
-from datafun.jobs.schema import failures, items, replaced, runs
+from datafun.jobs.schema import VERSION, failures, items, replaced, runs
 from datafun.jobs.store import Store
-from datafun.stored.job_hashes import first_release_hash
 from datafun.values.chunks import chunks
 from datafun.values.hashes import content_hash, plain_content_hashes
 from datafun.values.pickling import dumps
@@ -80,17 +79,25 @@ class Ledger:
             content = shorten(item)
             try:
                 content = content_hash(item)
-                self._rename_keyless(item, content)
+                if self._had_keyless:
+                    self._rename_keyless(item, content)
                 found.append((encoding.key_text(self._key(item)), content, item))
             except Exception as error:
                 self._clear([f"?{content}"])
                 self._add_failure(f"?{content}", error, item)
         return found
 
+    def _earlier_hashes(self, item: Any) -> set[str]:
+        if self._store.version == VERSION:
+            return set()
+        from datafun.stored.job_hashes import earlier_hashes
+
+        return earlier_hashes(item)
+
     def _rename_keyless(self, item: Any, content: str) -> None:
-        """An item whose key failed is known by its hash, which may be that of release 1.0."""
-        if self._had_keyless and (old := first_release_hash(item)) != content:
-            named = failures.c.job == self._job, failures.c.key == f"?{old}"
+        """An item whose key failed is known by its hash, so its failure takes today's."""
+        for earlier in self._earlier_hashes(item) - {content}:
+            named = failures.c.job == self._job, failures.c.key == f"?{earlier}"
             self._store.execute(update(failures).where(*named).values(key=f"?{content}"))
 
     def _stored(self, keys: list[str]) -> dict[str, Any]:
@@ -100,8 +107,8 @@ class Ledger:
         return {row[0]: row for row in self._store.execute(query, {"keys": keys}).all()}
 
     def _current_hash(self, id: int, stored: str, content: str, item: Any) -> str:
-        """A row of release 1.0 that still fits its item takes today's hash, which tells more."""
-        if id not in self._rehashed and stored == first_release_hash(item):
+        """A row whose earlier hash still fits its item takes today's, which may tell more."""
+        if id not in self._rehashed and stored in self._earlier_hashes(item):
             self._rehashed[id] = content
         return self._rehashed.get(id, stored)
 

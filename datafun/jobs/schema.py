@@ -1,10 +1,11 @@
-"""A store's tables. `docs/jobs.md` describes them, and `VERSION` changes when they do."""
+"""A store's tables, which `docs/jobs.md` describes."""
 
 from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-VERSION = 1
+#: Version 1 has the same tables, and keeps its number. Its items may have hashes by earlier rules.
+VERSION = 2
 metadata = MetaData()
 
 

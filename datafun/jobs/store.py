@@ -24,6 +24,7 @@ class Store:
     def __init__(self, database: Database, connection: Any) -> None:
         self.database, self.connection = database, connection
         self.execute = connection.execute
+        self.version = VERSION
         #: In PostgreSQL, a connection whose open transaction holds the locks.
         self._locking: Any = None
 
@@ -57,6 +58,7 @@ class Store:
             raise DataError(
                 f"{self.database} has schema version {version}, from a newer datafun. Upgrade."
             )
+        self.version = version or VERSION
         return bool(version)
 
     def _create(self) -> None:

@@ -99,10 +99,18 @@ def test_a_tensor_of_another_dtype_is_changed():
 def test_an_item_of_the_first_release_is_unchanged_and_then_held_to_its_dtype():
     is_processed(None)
     with closing(sqlite3.connect("jobs.db")) as store, store:
+        store.execute("update datafun_meta set schema_version = 1")
         # What release 1.0 stored for two zeros, of any float type.
         store.execute("update datafun_items set content = '72d9ae621d62b00bc9b4e989'")
     assert not is_processed(np.zeros(2, "f4"))
     assert is_processed(np.zeros(2, "f8"))
+
+
+def test_a_new_store_takes_no_hash_by_earlier_rules():
+    is_processed(None)
+    with closing(sqlite3.connect("jobs.db")) as store, store:
+        store.execute("update datafun_items set content = '72d9ae621d62b00bc9b4e989'")
+    assert is_processed(np.zeros(2, "f4"))
 
 
 def test_an_error_in_an_item_is_the_same_once_another_library_pickles_errors(monkeypatch):

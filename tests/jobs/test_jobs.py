@@ -302,7 +302,7 @@ def test_a_stored_store_opens_and_a_newer_one_is_refused():
     assert [(type(f.error), f.element["id"]) for f in job.failures()] == [(ValueError, 2)]
     assert counts(job.run(stored_items())) == (0, 3, 0, 1)
     with closing(sqlite3.connect("a.db")) as db, db:
-        db.execute("update datafun_meta set schema_version = 2")
+        db.execute("update datafun_meta set schema_version = 3")
     before = Path("a.db").read_bytes()
     for call in job.status, job.retry, job.results().collect:
         with pytest.raises(dfn.DatafunError, match="newer datafun"):
