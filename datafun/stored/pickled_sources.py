@@ -99,7 +99,10 @@ def _place(listing: SimpleNamespace) -> dict[str, Any]:
 
 def _files(step: SimpleNamespace) -> _Loading:
     listing = fields_of(step.listing)
-    options = _place(listing) | vars(fields_of(step.reader).options)
+    reader = fields_of(step.reader)
+    options = _place(listing) | vars(reader.options)
+    if getattr(reader, "_infers", False):
+        options["types"] = "infer"
     if hasattr(step, "folders"):  # since release 1.1
         folders = fields_of(step.folders)
         options |= {"hive": folders.hive, "where": users_function(folders._where)}

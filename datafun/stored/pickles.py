@@ -2,11 +2,12 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import datafun
+from datafun.concurrency.per_worker import PerWorker
 from datafun.connectors.elk.long_numbers import LongNumber
 from datafun.connectors.sql.database import Database
 from datafun.dataset import Dataset
@@ -18,6 +19,7 @@ from datafun.display.values import Info, Schema, Shown, Summary, Trace
 from datafun.engine.tally import Stats
 from datafun.flow.flow import _Stats
 from datafun.flow.parser import Edge, Graph
+from datafun.grouped import Grouped
 from datafun.incremental.lag import Lag
 from datafun.incremental.state_file import StateFile
 from datafun.jobs.job import _failures, _results, _retriable
@@ -117,24 +119,15 @@ def _database(former: SimpleNamespace) -> Database:
     return database
 
 
-#: By a former class's name: what makes today's object from the attributes of one of that class.
-_REMAKERS: dict[str, Callable[[SimpleNamespace], Any]] = {
-    "AsyncPerWorker": _per_worker,
-    "Database": _database,
-    "Fields": lambda former: Fields(former.names),
-    "Grouped": _groups,
-    "PerWorker": _per_worker,
-    "TorchDataset": _torch_dataset,
-}
+def _remade(kind: Any, remake: Callable[[SimpleNamespace], Any]) -> type:
+    """Make a class whose objects turn into today's when a pickle gives them their attributes."""
 
-
-class _Remade:
-    """Turns into today's object when a pickle gives it its attributes."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        made = _REMAKERS[type(self).__name__](SimpleNamespace(**state))
+    def set_state(self: Any, state: dict[str, Any]) -> None:
+        made = remake(SimpleNamespace(**state))
         vars(self).update(vars(made))
         self.__class__ = type(made)
+
+    return type(kind.__name__, (kind,), {"__setstate__": set_state})
 
 
 class _FormerDescription(Description):
@@ -172,18 +165,23 @@ _elements.__module__ = "datafun.sources.dead_letters"
 
 #: By a former name: what takes the same arguments or attributes today.
 _SUCCESSORS: dict[str, Any] = {
+    "AsyncPerWorker": _remade(PerWorker, _per_worker),
     "Context": Context,
     "DamagedCacheError": datafun.DataError,
     "DamagedError": datafun.ServiceError,
+    "Database": _remade(Database, _database),
     "Description": _FormerDescription,
     "Diagram": Diagram,
     "Edge": Edge,
     "Explanation": Explanation,
+    "Fields": _remade(Fields, lambda former: Fields(former.names)),
     "Graph": Graph,
+    "Grouped": _remade(Grouped, _groups),
     "Info": Info,
     "Lag": Lag,
     "LongNumber": LongNumber,
     "NotThereError": datafun.ServiceError,
+    "PerWorker": _remade(PerWorker, _per_worker),
     "Profile": Profile,
     "ReadOnlyContext": ReadOnlyContext,
     "Report": Report,
@@ -208,8 +206,9 @@ _SUCCESSORS: dict[str, Any] = {
 }
 
 
-@cache
 def successor(name: str) -> Any:
-    if name in _REMAKERS:
-        return type(name, (_Remade,), {})
+    if name == "TorchDataset":
+        from datafun.integrations.torch.torch_dataset import TorchDataset
+
+        return _remade(TorchDataset, _torch_dataset)
     return _SUCCESSORS[name]

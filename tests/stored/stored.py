@@ -43,6 +43,10 @@ def _pickles(name, release):
     return pickle.loads((folder(release) / f"{name}.pickle").read_bytes())
 
 
+def keys(name, release):
+    return list(_pickles(name, release))
+
+
 def load(name, key, release="1.0"):
     return pickle.loads(_pickles(name, release)[key])
 

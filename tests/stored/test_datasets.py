@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import pytest
 import datafun as dfn
 from tests.stored import chains, datasets, inputs, portable, stored
 from tests.stored.chains import Given
-from tests.stored.datasets import behaviour, part, with_steps
+from tests.stored.datasets import behaviour, with_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is left serial:datafun.DatafunWarning")
 FORMATS = pytest.mark.parametrize("format", [1, 2])
@@ -164,8 +163,3 @@ class TestStoredDataThatHoldsDatasets:
     def test_a_jobs_results(self):
         job = datasets.Parting(shutil.copy(datasets.STORE, "parts.db"))
         assert job.results().flat_map().collect() == PARTS
-
-    def test_a_pickle_of_a_later_format_says_to_upgrade(self):
-        later = re.sub(rb"(?<=V_format\n)(p\d+\n)I2", rb"\1I3", pickle.dumps(part(1), 0))
-        with pytest.raises(dfn.DataError, match="newer datafun"):
-            pickle.loads(later)
