@@ -6,10 +6,9 @@ body. Without `has_more=`, a field of that name counts, at the top or beside the
 """
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from datafun.connectors.rest.page_signs import (
     is_odata_option,
@@ -17,158 +16,40 @@ from datafun.connectors.rest.page_signs import (
     larger_total,
     sign_of_more,
 )
-from datafun.errors import DataError, warn
+from datafun.connectors.rest.paginator import FetchedPage, Paginator, Position, value_at
+from datafun.errors import warn
 from datafun.values import arguments
 from datafun.values.field_paths import ABSENT
-from datafun.values.keys import field_path
-from datafun.values.reprs import listing, shorten
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
 
-_LINK = re.compile(r'<([^>]*)>((?:[^",]|"(?:[^"\\]|\\.)*")*)')
-_PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s;]*))')
 
-
-def dig(body: Any, path: str) -> Any:
-    """The value at a path, or `ABSENT`. A name may hold dots itself, as "@odata.nextLink" does."""
-    if isinstance(body, dict) and path in body:
-        return body[path]
-    for name in field_path("path", path):
-        if isinstance(body, list) and re.fullmatch(r"-?\d+", name):
-            body = next(iter(body[int(name) :]), ABSENT)
-        elif body is not None:
-            body = body.get(name, ABSENT) if isinstance(body, dict) else ABSENT
-    return body
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A page, as a paginator sees it."""
-
-    url: str
-    body: Any
-    link_header: str
-    #: `None` if the body is not known to hold a list of records.
-    records: list[Any] | None
-    #: The cursor, number or offset that was asked for.
-    asked: Any
-    #: Pages and records so far, with this one's.
-    pages: int
-    received: int
-
-    @property
-    def next_link(self) -> str | None:
-        # Not `response.links`, which trips over ";" in a URL and over rel="next last".
-        for url, parameters in _LINK.findall(self.link_header):
-            for name, quoted, bare in _PARAMETER.findall(parameters):
-                if name.lower() == "rel" and "next" in (quoted or bare).lower().split():
-                    return str(url)
-        return None
-
-    def number(self, option: str, path: str | None) -> int | None:
-        value = None if path is None or self.body is None else dig(self.body, path)
-        if value is None or (value is ABSENT and self.pages > 1):
-            return None
-        if not str(value).isdigit():
-            raise self.lacks(option, path, "number")
-        return int(value)
-
-    def lacks(self, option: str, path: str | None, what: str) -> DataError:
-        has = f"has the fields {listing(self.body)}" if isinstance(self.body, dict) else ""
-        return DataError(
-            f"{self.url}, page {self.pages}: {option}={path!r} finds no {what}. "
-            f"The answer {has or 'is no object'}: {shorten(self.body)}"
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Paginator(ABC):
-    #: In the cache's key, for a class that is not public. A public one goes by its name.
-    _stored_kind: ClassVar[str | None] = None
-
-    has_more: str | None = None
-    total: str | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name == "start":
-                arguments.integer(name, value)
-            elif name == "param":
-                arguments.names(name, value)
-            elif name != "carry" and (value is not None or name == "path"):
-                field_path(name, value)
-
-    def _settings(self) -> dict[str, Any] | None:
-        """As checkpoints and the cache's key hold them."""
-        return {"has_more": self.has_more, "total": self.total, **self._own_settings()}
-
-    def _own_settings(self) -> dict[str, Any]:
-        return {}
-
-    @abstractmethod
-    def _onward(self, reply: Reply) -> Any:
-        """The next link, or the next value of `param`; `None` at the end."""
-
-    def _says_more(self, reply: Reply) -> bool | None:
-        beside, _, pointer = getattr(self, "path", "").rpartition(".")
-        usual = [f"{beside}.has_more", "has_more"]
-        if pointer == "endCursor":
-            usual.append(f"{beside}.hasNextPage")
-        for path in [self.has_more] if self.has_more else usual:
-            if (flag := dig(reply.body, path)) is not ABSENT and flag is not None:
-                return bool(flag) and flag not in ("false", "False", "0")
-        if self.has_more and flag is ABSENT and reply.pages == 1:
-            raise reply.lacks("has_more", self.has_more, "field")
-        return None
-
-    def _next(self, reply: Reply) -> tuple[Any, bool]:
-        """What to ask for next, and whether the server has said that more is to come."""
-        more, total = self._says_more(reply), reply.number("total", self.total)
-        if total is not None:
-            _count(reply)
-        if more is False or (total is not None and reply.received >= total):
-            onward = None
-        elif (onward := self._onward(reply)) is None and more:
-            raise DataError(
-                f"{reply.url}, page {reply.pages}: the answer says that there is more, but "
-                f"{self} finds no way on. Check its arguments against: {shorten(reply.body)}"
-            )
-        if onward is None and total is not None and reply.received < total:
-            raise DataError(
-                f"{reply.url} ended after {reply.received:,} of its {total:,} records. "
-                "If its total is only an estimate, leave out total=."
-            )
-        return onward, bool(more or total)
-
-
-def _count(reply: Reply) -> int:
-    if reply.records is None:
-        raise DataError(
-            f"{reply.url}: this paginator counts records. Name their field with items=. "
-            f"The answer is: {shorten(reply.body)}"
-        )
-    return len(reply.records)
-
-
-def _pointer(reply: Reply, path: str, says_more: bool | None) -> Any:
-    value = dig(reply.body, path)
-    if value is ABSENT and reply.pages == 1:  # the last page, or a mistyped path
+def _pointer(page: FetchedPage, path: str, says_more: bool | None) -> Any:
+    """The link or cursor at a path in the body, or `None` if it is missing or empty."""
+    value = value_at(page.body, path)
+    if value is ABSENT and page.number == 1:  # the last page, or a mistyped path
+        likely = _likely_pointer(page.body, path)
         # Where the answer says that there is more, an error follows.
-        likely = _likely_beside(reply.body, path)
-        if not likely and not says_more and (sign := sign_of_more(reply.body)):
+        if not likely and not says_more and (sign := sign_of_more(page.body)):
             likely = repr(sign)
         if likely:
-            warn(f"{reply.url} has no {path!r}, so one page is read. Did you mean {likely}?")
-    return None if value is ABSENT or value is False or value in ("", [], {}) else value
+            warn(f"{page.url} has no {path!r}, so one page is read. Did you mean {likely}?")
+    if value is ABSENT or value is False or value in ("", [], {}):
+        return None
+    return value
 
 
-def _likely_beside(body: Any, path: str) -> str | None:
+def _likely_pointer(body: Any, path: str) -> str | None:
+    """Words for a field that looks like a pointer, and stands where `path` finds none."""
     parent = path.rpartition(".")[0]
-    near = dig(body, parent or ".")
-    if not isinstance(near, dict):
-        parent, near = "", body
-    for name, other in near.items() if isinstance(near, dict) else ():
-        if other and re.search("(?i)next|cursor|after", name) and not re.search("(?i)prev", name):
+    siblings = value_at(body, parent or ".")
+    if not isinstance(siblings, dict):
+        parent = ""
+        siblings = body
+    if not isinstance(siblings, dict):
+        return None
+    for name, value in siblings.items():
+        if value and re.search("(?i)next|cursor|after", name) and not re.search("(?i)prev", name):
             return f"{name!r}, whose path is '{parent}.{name}'" if parent else repr(name)
     return None
 
@@ -209,8 +90,8 @@ class LinkHeader(_FollowsLinks):
         <Dataset rest(https://api.example.com/issues)>
     """
 
-    def _onward(self, reply: Reply) -> Any:
-        return reply.next_link
+    def _find_next(self, page: FetchedPage) -> Any:
+        return page.next_link
 
 
 @dataclass(frozen=True)
@@ -239,8 +120,8 @@ class NextUrl(_FollowsLinks):
     def _own_settings(self) -> dict[str, Any]:
         return {"path": self.path, **super()._own_settings()}
 
-    def _onward(self, reply: Reply) -> Any:
-        return _pointer(reply, self.path, self._says_more(reply))
+    def _find_next(self, page: FetchedPage) -> Any:
+        return _pointer(page, self.path, self._says_more(page))
 
 
 @dataclass(frozen=True)
@@ -272,8 +153,8 @@ class Cursor(Paginator):
     def _own_settings(self) -> dict[str, Any]:
         return {"path": self.path, "param": self.param}
 
-    def _onward(self, reply: Reply) -> Any:
-        return _pointer(reply, self.path, self._says_more(reply))
+    def _find_next(self, page: FetchedPage) -> Any:
+        return _pointer(page, self.path, self._says_more(page))
 
 
 @dataclass(frozen=True)
@@ -298,6 +179,8 @@ class Page(Paginator):
         <Dataset rest(https://api.example.com/users)>
     """
 
+    _is_numbered = True
+
     param: str = "page"
     start: int = 1
     total_pages: str | None = None
@@ -305,26 +188,27 @@ class Page(Paginator):
     def _own_settings(self) -> dict[str, Any]:
         return {"param": self.param, "start": self.start, "total_pages": self.total_pages}
 
-    def _onward(self, reply: Reply) -> Any:
-        pages = reply.number("total_pages", self.total_pages)
-        if pages is not None:
-            more = int(reply.asked) - self.start + 1 < pages
+    def _find_next(self, page: FetchedPage) -> Any:
+        asked = int(page.position.asked)
+        total_pages = page.count_at("total_pages", self.total_pages)
+        if total_pages is not None:
+            has_more = asked - self.start + 1 < total_pages
         else:
-            more = bool(self._says_more(reply) or _count(reply))
-        return int(reply.asked) + 1 if more else None
+            has_more = bool(self._says_more(page) or page.record_count())
+        return asked + 1 if has_more else None
 
-    def _next(self, reply: Reply) -> tuple[Any, bool]:
-        onward, promised = super()._next(reply)
-        if onward is None and self.total is None and reply.records is not None:
-            self._warn_of_unread_pages(reply)
-        return onward, promised
+    def _next(self, page: FetchedPage) -> tuple[Any, bool]:
+        following, is_promised = super()._next(page)
+        if following is None and self.total is None and page.records is not None:
+            self._warn_of_unread_pages(page)
+        return following, is_promised
 
-    def _warn_of_unread_pages(self, last: Reply) -> None:
-        first = int(last.asked) - last.pages + 1
+    def _warn_of_unread_pages(self, last: FetchedPage) -> None:
+        first = int(last.position.asked) - last.position.pages_before
         if first > 1 or first != self.start:  # the user meant to leave some out
             return
-        filled = last.pages if last.records else last.pages - 1
-        stated = last.number("total_pages", self.total_pages) or 0
+        filled = last.number if last.records else last.number - 1
+        stated = last.count_at("total_pages", self.total_pages) or 0
         sign = larger_total(last.body, last.received) or larger_page_count(last.body, filled)
         if not sign and stated > max(filled, 1):
             sign = self.total_pages
@@ -360,11 +244,19 @@ class Offset(Paginator):
         <Dataset rest(https://api.example.com/users)>
     """
 
+    _is_numbered = True
+
     param: str = "offset"
     start: int = 0
 
     def _own_settings(self) -> dict[str, Any]:
         return {"param": self.param, "start": self.start}
 
-    def _onward(self, reply: Reply) -> Any:
-        return int(reply.asked) + _count(reply) if _count(reply) else None
+    def _records_before(self, position: Position) -> int:
+        if position.pages_before:
+            return position.records_before
+        return int(position.asked) - self.start  # a total counts those passed over too
+
+    def _find_next(self, page: FetchedPage) -> Any:
+        count = page.record_count()
+        return int(page.position.asked) + count if count else None

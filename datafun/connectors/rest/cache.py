@@ -5,25 +5,21 @@ Cache format 1: `rest-1/<hash of the request>`, a line of JSON for each page, th
 
 import json
 import os
-from collections.abc import Generator, Iterable
 from contextlib import closing
-from typing import Any, TypeAlias
 
-from datafun.connectors.rest.client import Answer
+from datafun.connectors.rest.client import JSONResponse
 from datafun.connectors.rest.page_signs import reported_error
-from datafun.connectors.rest.paging import FollowFunction, Pager
+from datafun.connectors.rest.paginator import Position
+from datafun.connectors.rest.paging import FollowFunction, Pager, Pages
 from datafun.errors import DataError, ServiceError
 from datafun.formats.json.decoder import decode_json
-from datafun.paginate import Reply
 from datafun.storage.atomic_file import AtomicFile, caching_in
-from datafun.values.reprs import public_url
-
-Pages: TypeAlias = Generator[tuple[Any, Answer, Reply], None, None]
 
 
-class Recording:
+class PageCache:
     def __init__(self, folder: str, key: str, pager: Pager) -> None:
-        self._folder, self._pager = folder, pager
+        self._folder = folder
+        self._pager = pager
         self._path = os.path.join(folder, "rest-1", key)
 
     def is_usable(self) -> bool:
@@ -32,40 +28,43 @@ class Recording:
         if not isinstance(self._pager.paginator, FollowFunction):
             return True
         # No hash tells two functions apart, so this one must choose the pages that were kept.
-        expected = self._pager.first
-        for position, answer, reply in self.replay():
-            if json.dumps(position) != json.dumps(expected):
+        expected: Position | None = self._pager.first
+        for page in self.replay():
+            if json.dumps(page.position) != json.dumps(expected):
                 return False
-            expected = self._pager.following(answer, reply)[0]
+            expected, _ = self._pager.following(page)
         return expected is None
 
-    def replay(self, after: int = 0) -> Pages:
+    def replay(self, pages_to_skip: int = 0) -> Pages:
         with open(self._path, "rb") as file:
             try:
-                while (page := json.loads(file.readline())) != "end":
-                    content = file.read(page["bytes"])
-                    if page["position"][1] >= after:
+                while (head := json.loads(file.readline())) != "end":
+                    content = file.read(head["bytes"])
+                    position = Position(*head["position"])
+                    if position.pages_before >= pages_to_skip:
                         body = decode_json(content) if content.strip() else None
-                        answer = Answer(page["url"], content, body, "")
-                        yield page["position"], answer, self._pager.reply(answer, page["position"])
+                        response = JSONResponse(head["url"], content, body, link_header="")
+                        yield self._pager.page_of(response, position)
             except ServiceError as error:
                 error.add_note(f"datafun: that answer is from the cache. Delete {self._path}.")
                 raise
             except ValueError:
                 raise DataError(f"The cache file {self._path} is damaged. Delete it.") from None
 
-    def record(self, pages: Iterable[tuple[Any, Answer, Reply]]) -> Pages:
+    def record(self, pages: Pages) -> Pages:
+        """Pass the pages on, and keep them if they all come and none reports an error."""
         with caching_in(self._folder):
             recording = AtomicFile(self._path)
         has_errors = False
         with closing(recording):
-            for position, answer, reply in pages:
-                has_errors = has_errors or bool(reported_error(answer.body, self._pager.items))
-                url, size = public_url(answer.url), len(answer.content)
-                head = json.dumps({"position": position, "url": url, "bytes": size})
+            for page in pages:
+                if reported_error(page.body, self._pager.items):
+                    has_errors = True
+                content = page.response.content
+                head = {"position": page.position, "url": page.url, "bytes": len(content)}
                 with caching_in(self._folder):
-                    recording.file.write(head.encode() + b"\n" + answer.content)
-                yield position, answer, reply
+                    recording.file.write(json.dumps(head).encode() + b"\n" + content)
+                yield page
             if has_errors:
                 return
             with caching_in(self._folder):

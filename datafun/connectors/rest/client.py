@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from time import sleep
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import SplitResult, urljoin, urlsplit
 
 from datafun.concurrency.retry import RateLimit
 from datafun.connectors.rest.page_signs import has_only_errors
@@ -23,13 +23,14 @@ from datafun.values.hashes import digest
 from datafun.values.reprs import public_url
 
 _MOST_REDIRECTS = 20
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 #: Any other header may be a credential.
 _HARMLESS = ("accept", "accept-language", "content-type", "user-agent")
 _UNSAFE = ". It may have been carried out; if repeating it does no harm, give idempotent=True."
 
 
 class RefusedError(Exception):
-    """A status from 400 to 499. The pager may know what caused it."""
+    """The server answered with a status from 400 to 499. The pager may know the cause."""
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,25 @@ class Endpoint:
     def trusts(self, url: str) -> bool:
         """Whether a URL is of the user's origin, or is that origin's move from http to https."""
         own, other = urlsplit(self.url), urlsplit(url)
-        ends = [
-            (u.scheme, u.port or {"http": 80, "https": 443}.get(u.scheme)) for u in (own, other)
-        ]
-        same = ends[0] == ends[1] or ends == [("http", 80), ("https", 443)]
-        return same and own.hostname == other.hostname
+        move = _scheme_and_port(own), _scheme_and_port(other)
+        is_same = move[0] == move[1]
+        is_upgrade = move == (("http", 80), ("https", 443))
+        return own.hostname == other.hostname and (is_same or is_upgrade)
+
+
+def _scheme_and_port(url: SplitResult) -> tuple[str, int | None]:
+    return url.scheme, url.port or _DEFAULT_PORTS.get(url.scheme)
 
 
 @dataclass(frozen=True)
-class Answer:
+class JSONResponse:
     url: str
     content: bytes
     body: Any
     link_header: str
 
 
-class Client:
+class RESTClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._sessions: dict[tuple[str, str], Any] = {}
@@ -92,9 +96,9 @@ class Client:
         headers = self._endpoint.headers
         if not self._endpoint.trusts(url):
             return {"headers": {k: v for k, v in headers.items() if k.lower() in _HARMLESS}}
-        if "authorization" in map(str.lower, headers) or (
-            "authorization" in session.headers and not session.auth
-        ):
+        is_in_headers = "authorization" in map(str.lower, headers)
+        is_in_session = "authorization" in session.headers and not session.auth
+        if is_in_headers or is_in_session:
             return {"headers": headers, "auth": lambda request: request}  # keeps .netrc out
         in_url = get_auth_from_url(self._endpoint.url)
         return {"headers": headers, "auth": in_url if any(in_url) else None}
@@ -108,28 +112,34 @@ class Client:
         sent = session.prepare_request(request)
         return digest([sent.method, sent.url, sorted(sent.headers.lower_items()), json])
 
-    def fetch(self, url: str, json: Any) -> Answer:
+    def fetch(self, url: str, json: Any) -> JSONResponse:
         return persist(self._endpoint.retries, self._follow, url, json)
 
-    def _follow(self, url: str, json: Any) -> Answer:
+    def _follow(self, url: str, json: Any) -> JSONResponse:
         method = self._endpoint.method
-        taken = False  # the server has acted on it, and sent us on for the result
+        was_carried_out = False  # as when the server sends us elsewhere for the result
         for _ in range(_MOST_REDIRECTS):
-            asked = f"{method} {public_url(url)}"
-            response = self._send(method, url, json, asked, taken)
+            request_text = f"{method} {public_url(url)}"
+            response = self._send(method, url, json, request_text, was_carried_out)
             if not response.is_redirect:
-                return self._read(response, asked, taken)
+                return self._read(response, request_text, was_carried_out)
             url = urljoin(url, self._session(url).get_redirect_target(response))
             if response.status_code == 303 and method != "HEAD":  # a 302 keeps its body
-                method, json, taken = "GET", None, True
-        raise ServiceError(f"{asked} redirects over {_MOST_REDIRECTS} times. Check the URL.")
+                method = "GET"
+                json = None
+                was_carried_out = True
+        raise ServiceError(f"{request_text} redirects over {_MOST_REDIRECTS} times. Check the URL.")
 
-    def _failure(self, problem: str, headers: Mapping[str, str], maybe_taken: bool) -> Exception:
-        if maybe_taken and not self._endpoint.idempotent:
+    def _failure(
+        self, problem: str, headers: Mapping[str, str], may_be_carried_out: bool
+    ) -> Exception:
+        if may_be_carried_out and not self._endpoint.idempotent:
             return ServiceError(problem + _UNSAFE)
         return transient(problem, headers)
 
-    def _send(self, method: str, url: str, json: Any, asked: str, taken: bool) -> Any:
+    def _send(
+        self, method: str, url: str, json: Any, request_text: str, was_carried_out: bool
+    ) -> Any:
         from requests.exceptions import RequestException, SSLError
 
         if self._endpoint.rate_limit:
@@ -145,37 +155,49 @@ class Client:
                 **self._credentials(url, session),
             )
         except RequestException as error:
-            problem = f"{asked} failed: {root_cause(error)}"
+            problem = f"{request_text} failed: {root_cause(error)}"
             if isinstance(error, SSLError) and "CERTIFICATE" in problem:
                 raise ServiceError(f"{problem}. Give a session= with the right verify.") from None
             if isinstance(error, ValueError):  # the URL itself
                 raise ServiceError(problem) from None
-            raise self._failure(problem, {}, taken or not never_sent(error)) from None
+            raise self._failure(problem, {}, was_carried_out or not never_sent(error)) from None
 
-    def _read(self, response: Any, asked: str, taken: bool) -> Answer:
-        status, content, headers = response.status_code, response.content, response.headers
+    def _read(self, response: Any, request_text: str, was_carried_out: bool) -> JSONResponse:
+        status = response.status_code
+        headers = response.headers
         if 200 <= status < 300:
-            # With no length declared, a cut connection looks like the end of the body.
-            delimited = "content-length" in headers or "transfer-encoding" in headers
-            delimited = delimited or status != 200 or self._endpoint.method == "HEAD"
-            try:
-                body = None if delimited and not content.strip() else decode_json(content)
-            except (ValueError, RecursionError) as error:
-                problem = f"{asked} got no JSON ({error}), but {self._describe(response)}"
-                if content.lstrip()[:1] in b"[{":
-                    raise self._failure(problem, {}, maybe_taken=True) from None
-                raise ServiceError(problem) from None
+            body = self._decode(response, request_text)
             if is_rate_limit(headers) and has_only_errors(body):
-                raise self._failure(f"{asked} got {self._describe(response)}", headers, taken)
-            return Answer(response.url, content, body, headers.get("link", ""))
-        problem = f"{asked} got {self._describe(response)}"
+                problem = f"{request_text} got {self._describe(response)}"
+                raise self._failure(problem, headers, was_carried_out)
+            return JSONResponse(response.url, response.content, body, headers.get("link", ""))
+        problem = f"{request_text} got {self._describe(response)}"
         if status == 403 and is_rate_limit(headers):
-            raise self._failure(problem, headers, taken)
+            raise self._failure(problem, headers, was_carried_out)
         if is_transient(status):
-            raise self._failure(problem, headers, taken or status not in (408, 429))
+            raise self._failure(problem, headers, was_carried_out or status not in (408, 429))
         if status in (401, 403) and not self._endpoint.trusts(response.url):
             problem += ". Credentials are sent only to the origin of path=."
-        raise RefusedError(problem) if 400 <= status < 500 else ServiceError(problem)
+        if 400 <= status < 500:
+            raise RefusedError(problem)
+        raise ServiceError(problem)
+
+    def _decode(self, response: Any, request_text: str) -> Any:
+        """The value of a successful response's body, or `None` if it is meant to be empty."""
+        content = response.content
+        # With no length declared, a cut connection looks like the end of the body.
+        has_length = "content-length" in response.headers or "transfer-encoding" in response.headers
+        may_be_empty = has_length or response.status_code != 200 or self._endpoint.method == "HEAD"
+        if may_be_empty and not content.strip():
+            return None
+        try:
+            return decode_json(content)
+        except (ValueError, RecursionError) as error:
+            problem = f"{request_text} got no JSON ({error}), but {self._describe(response)}"
+            may_be_cut_short = content.lstrip()[:1] in b"[{"
+            if may_be_cut_short:
+                raise self._failure(problem, {}, may_be_carried_out=True) from None
+            raise ServiceError(problem) from None
 
     def _describe(self, response: Any) -> str:
         request = response.request

@@ -29,7 +29,7 @@ _REMARK = re.compile(r"(?i)messages?|msg|details?|reason|fault|exception|status|
 
 
 def _fields(body: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each path and value, but not those in lists, which are the records'."""
+    """Each path and value of a body. Lists are not entered, as they hold the records."""
     if isinstance(body, dict) and len(above) < _DEEPEST:
         for name, value in body.items():
             yield (*above, name), value
@@ -91,7 +91,10 @@ def _is_error(value: Any) -> bool:
 
 
 def reported_error(body: Any, items: str | None = None) -> str | None:
-    """GraphQL's, Slack's and others' way to fail under status 200. `items` may list errors."""
+    """The error that a body reports under status 200, as GraphQL and Slack do.
+
+    The field that holds `items` does not count, since the records themselves may be errors.
+    """
     if not isinstance(body, dict):
         return None
     fields = {name: value for name, value in body.items() if name != (items or "").split(".")[0]}
@@ -100,24 +103,29 @@ def reported_error(body: Any, items: str | None = None) -> str | None:
     if not errors and not any(outcome in _FAILED for outcome in outcomes):
         return None
     reported = next((error for error in errors if not isinstance(error, int)), body)
-    each = reported if isinstance(reported, list) else [reported]
-    said = [error.get("message") or error if isinstance(error, dict) else error for error in each]
-    return clip("; ".join(text if isinstance(text, str) else shorten(text) for text in said), 500)
+    reports = reported if isinstance(reported, list) else [reported]
+    return clip("; ".join(map(_message_of, reports)), 500)
+
+
+def _message_of(error: Any) -> str:
+    if isinstance(error, dict) and error.get("message"):
+        error = error["message"]
+    return error if isinstance(error, str) else shorten(error)
 
 
 def has_remark(body: dict[str, Any]) -> bool:
-    """Whether it has a field in which a server might say that it failed."""
+    """Whether a body has a field in which a server might say that it failed."""
     return any(map(_REMARK.fullmatch, body))
 
 
 def lists_in(body: Any) -> list[list[Any]]:
-    """Those that could hold records, and so not a list of errors."""
+    """The lists in a body that could hold records, which a list of errors cannot."""
     fields = (value for path, value in _fields(body) if not _ERROR.fullmatch(path[0]))
     return [value for value in fields if isinstance(value, list)]
 
 
 def is_odata_option(name: Any) -> bool:
-    """Socrata's `$$app_token` is not one."""
+    """OData's options begin with one `$`. Socrata's `$$app_token` is not among them."""
     return str(name).startswith("$") and not str(name).startswith("$$")
 
 

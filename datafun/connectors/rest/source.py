@@ -11,21 +11,24 @@ from urllib.parse import urlsplit
 
 from datafun.concurrency.idle_sources import without_waiting
 from datafun.concurrency.retry import RateLimit
-from datafun.connectors.landmarks import landmarks_of
-from datafun.connectors.rest.cache import Pages, Recording
-from datafun.connectors.rest.client import Client, Endpoint
-from datafun.connectors.rest.paging import FollowFunction, Pager
+from datafun.connectors.record_hashes import record_hasher
+from datafun.connectors.rest.cache import PageCache
+from datafun.connectors.rest.client import Endpoint, RESTClient
+from datafun.connectors.rest.paginator import Paginator, Position
+from datafun.connectors.rest.paging import FollowFunction, Pager, Pages
 from datafun.engine.config import Config
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Urgency
-from datafun.paginate import Paginator
 from datafun.storage.gcs.client import DOWNLOAD_PATH
 from datafun.values import arguments
 from datafun.values.hashes import digest
 from datafun.values.keys import field_path
 from datafun.values.reprs import public_url, shorten
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~\xa0-\xff]*")
 
 
 @dataclass
@@ -98,7 +101,7 @@ class _APISource(PartitionedSource[None]):
 
     def settings(self) -> dict[str, Any]:
         pager = self.pager
-        url, body = pager.request(pager.first[0])
+        url, body = pager.request(pager.first.asked)
         paginator = pager.paginator
         return {
             "url": self.detail,
@@ -113,60 +116,58 @@ class _APISource(PartitionedSource[None]):
 
     def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
         batches = self._batches(start, context)
-        has_function = hasattr(self.pager.paginator, "f")
+        has_function = isinstance(self.pager.paginator, FollowFunction)
         runs_users_code = has_function or self.pager.endpoint.session is not None
         if runs_users_code and context.scope.urgency is not Urgency.DEADLINE:
             return batches  # like a user's iterator, it may need this thread
         return without_waiting(batches, context)
 
     def _batches(self, start: Any, context: StepContext) -> RawBatches:
-        with (
-            closing(Client(self.pager.endpoint)) as client,
-            closing(self._pages(client, start)) as pages,
-        ):
-            for position, _, reply in pages:
-                total = reply.number("total", getattr(self.pager.paginator, "total", None))
-                elements = self.pager.elements(reply)
-                yield RawBatch(
-                    elements,
-                    position,
-                    path=f"{reply.url}, page {reply.pages}",
-                    fraction=reply.received / total if total else None,
-                    # A whole answer may hold a time, or the id of its request.
-                    landmark=landmarks_of(elements, context.scope) if self.pager.items else None,
-                )
-
-    def _pages(self, client: Client, start: Any) -> Pages:
         pager = self.pager
-        live = pager.pages(client, start or pager.first)
+        resumed_at = Position(*start) if start else None
+        total_path = pager.paginator.total if pager.paginator else None
+        with (
+            closing(RESTClient(pager.endpoint)) as client,
+            closing(self._pages(client, resumed_at)) as pages,
+        ):
+            for page in pages:
+                elements = pager.elements(page)
+                batch = RawBatch(elements, tuple(page.position), path=page.place)
+                if total := page.count_at("total", total_path):
+                    batch.fraction = page.received / total
+                if pager.items:  # a whole answer may hold a time, or the id of its request
+                    batch.landmark = record_hasher(elements, context.scope)
+                yield batch
+
+    def _pages(self, client: RESTClient, resumed_at: Position | None) -> Pages:
+        pager = self.pager
+        live = pager.pages(client, resumed_at or pager.first)
         if not self.cache_folder:
             return live
-        request = client.fingerprint(*pager.request(pager.first[0]))
-        kind = getattr(pager.paginator, "_stored_kind", None) or type(pager.paginator).__name__
-        key = digest([request, self.settings(), kind])
-        recording = Recording(self.cache_folder, key, pager)
-        if recording.is_usable():
-            return recording.replay(start[1] if start else 0)
-        return live if start else recording.record(live)
+        request = client.fingerprint(*pager.request(pager.first.asked))
+        key = digest([request, self.settings(), type(pager.paginator).__name__])
+        cache = PageCache(self.cache_folder, key, pager)
+        if cache.is_usable():
+            return cache.replay(resumed_at.pages_before if resumed_at else 0)
+        return live if resumed_at else cache.record(live)
 
 
 def _headers(config: Any) -> dict[str, str]:
     headers = {**(config.headers or {}), **(config.auth_headers or {})}
     for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", str(name), re.ASCII):
+        if not _HEADER_NAME.fullmatch(str(name)):
             raise ValueError(f"{shorten(name)} cannot be the name of a header")
-        # The value may be secret, so it is not shown.
-        if not isinstance(value, str | int) or not re.fullmatch(
-            r"[\t -~\xa0-\xff]*", str(value).strip()
-        ):
+        if not isinstance(value, str | int) or not _HEADER_VALUE.fullmatch(str(value).strip()):
+            # The value may be secret, so it is not shown.
             raise ValueError(f"The header {name!r} must be one line of Latin-1 text")
     return {name: str(value).strip() for name, value in headers.items()}
 
 
 def _paginator(config: Any) -> Paginator | None:
     if config.paginate is None:
-        f = config.next_url_f
-        return None if f is None else FollowFunction(arguments.function("next_url_f", f))
+        if config.next_url_f is None:
+            return None
+        return FollowFunction(arguments.function("next_url_f", config.next_url_f))
     if config.next_url_f is not None:
         raise ValueError("Give paginate or next_url_f, not both")
     if not isinstance(config.paginate, Paginator):
@@ -177,28 +178,36 @@ def _paginator(config: Any) -> Paginator | None:
     return config.paginate
 
 
-def rest_source(config: Any, **step: Any) -> Source:
+def _endpoint(config: Any) -> Endpoint:
     if not isinstance(config.path, str) or not re.match(r"(?i)https?://[^/]", config.path):
         raise ValueError(f"path must be an http(s) URL, not {public_url(str(config.path))!r}")
-    if not re.fullmatch("[A-Z]+", method := str(config.method).upper()):
+    method = str(config.method).upper()
+    if not re.fullmatch("[A-Z]+", method):
         raise ValueError(f"method must be like GET or POST, not {shorten(config.method)}")
-    if not isinstance(config.params, Mapping | None):
-        raise TypeError("params must be a dict. For a repeated parameter, make its value a list.")
     if config.session is not None and not hasattr(config.session, "prepare_request"):
         raise TypeError(f"session must be a requests.Session, not a {type(config.session)}")
+    rate_limit = None
+    if config.rate is not None:
+        rate_limit = RateLimit(arguments.positive("rate", config.rate))
+    return Endpoint(
+        method=method,
+        url=config.path,
+        headers=_headers(config),
+        session=config.session,
+        idempotent=config.idempotent or method in ("GET", "HEAD"),
+        timeout=arguments.positive("timeout", config.timeout),
+        retries=arguments.integer("retries", config.retries),
+        rate_limit=rate_limit,
+    )
+
+
+def rest_source(config: Any, **step: Any) -> Source:
+    endpoint = _endpoint(config)
+    if not isinstance(config.params, Mapping | None):
+        raise TypeError("params must be a dict. For a repeated parameter, make its value a list.")
     if config.items is not None:
         field_path("items", config.items)
-    endpoint = Endpoint(
-        method,
-        config.path,
-        _headers(config),
-        config.session,
-        config.idempotent or method in ("GET", "HEAD"),
-        arguments.positive("timeout", config.timeout),
-        arguments.integer("retries", config.retries),
-        None if config.rate is None else RateLimit(arguments.positive("rate", config.rate)),
-    )
-    body = json.loads(json.dumps(config.json))
+    body = json.loads(json.dumps(config.json))  # a copy, and a check that it can be sent
     pager = Pager(endpoint, dict(config.params or {}), body, config.items, _paginator(config))
     folder = os.path.abspath(os.path.expanduser(config.download_path))
     return _APISource(pager=pager, cache_folder=folder if config.cache else None, **step)

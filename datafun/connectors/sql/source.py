@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from datafun.concurrency.idle_sources import without_waiting
-from datafun.connectors.landmarks import landmarks_of
+from datafun.connectors.record_hashes import record_hasher
 from datafun.connectors.sql.database import Database, leaving_unread
 from datafun.connectors.sql.query_text import QueryText
 from datafun.connectors.sql.source_types import arrow_type, described, is_sent_rounded
@@ -103,7 +103,7 @@ class _QuerySource(PartitionedSource[None]):
             pages = _fetched_first(pages)
         with closing(pages):
             for records in pages:
-                yield RawBatch(records, landmark=landmarks_of(records, context.scope))
+                yield RawBatch(records, landmark=record_hasher(records, context.scope))
 
     def _pages(self, scope: Scope) -> _Pages:
         from sqlalchemy import bindparam, text

@@ -1,6 +1,7 @@
-"""What a checkpoint keeps of its last record, where a source's position is only a count.
+"""Hashes of records, for a source whose position is only a count.
 
-A row that is added or removed before that one moves all the others, and this shows it.
+A checkpoint keeps the hash of its last record. A row that is added or removed before that one moves
+all the others, and the hash shows it.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,8 @@ from datafun.values.hashes import digest
 _NESTED = (dict, list, memoryview)
 
 
-def landmarks_of(records: list[Any], scope: Scope) -> Callable[[int], str] | None:
+def record_hasher(records: list[Any], scope: Scope) -> Callable[[int], str] | None:
+    """A function from a record's index to its hash as it was read, if the run may need one."""
     if not scope.takes_checkpoints:
         return None
     as_read = [record.copy() if type(record) is dict else record for record in records]
@@ -21,7 +23,7 @@ def landmarks_of(records: list[Any], scope: Scope) -> Callable[[int], str] | Non
 
 
 def _identity(record: Any) -> Any:
-    """Its id if it has one, as its other fields may change while it keeps its place."""
+    """A record is known by its id if it has one, as its other fields may change in place."""
     if type(record) is not dict:
         values = [record]
     elif record.get("id") is not None:
