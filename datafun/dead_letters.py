@@ -68,11 +68,12 @@ class DeadLetters(Journal):
         with _appending, open(self.path, "a+b") as file:
             if file.tell():
                 file.seek(-1, os.SEEK_END)
-                line = line if file.read(1) == b"\n" else b"\n" + line  # after a crash mid-line
+                if file.read(1) != b"\n":  # after a crash mid-line
+                    line = b"\n" + line
             file.write(line)
 
     def _output(self) -> str | None:
-        """Tells a resumable write's letters from others in the same file."""
+        """The resumable write under way. Its name tells its letters from others in the file."""
         output = resumable_output.get()
         if output is None or "://" in output:
             return output
@@ -136,8 +137,10 @@ def _letters(path: str, size: int, warns: bool) -> Iterator[tuple[int, dict[str,
 
 
 def _elements(path: str, step: str | None) -> Iterator[Any]:
-    # Failures that this very pass appends are not read again.
-    if not (size := os.path.getsize(path) if os.path.exists(path) else 0):
+    if not os.path.exists(path):
+        return
+    size = os.path.getsize(path)  # so that failures which this very pass appends are not read
+    if not size:
         return
     steps = dict.fromkeys(letter["step"] for _, letter in _letters(path, size, warns=True))
     if step is None and len(steps) > 1:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
 
 from datafun.builtin import BUILT_IN, BuiltIn, IterableDataset
-from datafun.connectors.files.find_format import find_format
+from datafun.connectors.files.listing import find_format
 from datafun.dataset import Dataset, DatasetSource
 from datafun.engine.config import Config
 from datafun.errors import NoFilesError, UnrecognizedDatasetError

@@ -11,7 +11,7 @@ from typing import Any
 
 from datafun.builtin import BUILT_IN
 from datafun.cli.streams import DASH, INPUT, Streams
-from datafun.connectors.files.find_format import find_format
+from datafun.connectors.files.listing import find_format
 from datafun.dataset import Dataset
 from datafun.errors import UnrecognizedDatasetError, warn
 from datafun.formats.registry import FORMATS, format_of, known_extensions

@@ -27,25 +27,25 @@ _SURROGATE_ESCAPE = re.compile(rb"\\u(?=[dD][89a-fA-F])")
 
 
 @cache
-def _answer_decoder() -> Any:
-    """Leaves the hits undecoded, so that each is made only when it is used."""
+def _response_decoder() -> Any:
+    """This decoder leaves the hits undecoded, so that each is made only when it is used."""
     from msgspec import Raw, defstruct
     from msgspec.json import Decoder
 
     hits = defstruct("Hits", [("hits", list[Raw], []), ("total", Any, None)])
     flags = [(name, Any, None) for name in ("_scroll_id", "_shards", "_clusters", "timed_out")]
-    return Decoder(defstruct("Answer", [("hits", hits), *flags])).decode
+    return Decoder(defstruct("SearchResponse", [("hits", hits), *flags])).decode
 
 
-def _decode_answer(data: bytes) -> Any:
+def _decode_response(data: bytes) -> Any:
     try:
-        return _answer_decoder()(data)
+        return _response_decoder()(data)
     except ValueError:
         # msgspec cannot even pass over a lone surrogate, so the escapes are hidden from it.
         mask = b"\\n" + token_hex(16).encode()
-        answer = _answer_decoder()(_SURROGATE_ESCAPE.sub(lambda _: mask, data))
-        answer.hits.hits = [bytes(hit).replace(mask, b"\\u") for hit in answer.hits.hits]
-        return answer
+        response = _response_decoder()(_SURROGATE_ESCAPE.sub(lambda _: mask, data))
+        response.hits.hits = [bytes(hit).replace(mask, b"\\u") for hit in response.hits.hits]
+        return response
 
 
 def _decode_exactly(hits: Iterator[bytes], reject: Reject) -> Block:
@@ -60,32 +60,36 @@ def _decode_exactly(hits: Iterator[bytes], reject: Reject) -> Block:
         yield hit
 
 
-class _Page:
+class _SearchPage:
     def __init__(self, data: bytes, asked: str) -> None:
         try:
-            self._answer = _decode_answer(data)
+            self._response = _decode_response(data)
         except ValueError:
             problem = describe_answer(200, data)
             raise ServiceError(f"{asked} got no search result, but {problem}") from None
-        self._asked, total = asked, self._answer.hits.total
-        self.scroll_id: str | None = self._answer._scroll_id
-        self.total: int = total["value"] if isinstance(total, dict) else total or 0
+        self._asked = asked
+        total = self._response.hits.total
+        self.scroll_id: str | None = self._response._scroll_id
+        if isinstance(total, dict):
+            total = total["value"]
+        self.total: int = total or 0
 
     def hits(self) -> list[bytes]:
-        shards, clusters = self._answer._shards or {}, self._answer._clusters or {}
+        shards = self._response._shards or {}
+        clusters = self._response._clusters or {}
         answered = shards.get("successful", 0) + shards.get("skipped", 0)
-        if self._answer.timed_out:
+        if self._response.timed_out:
             problem = "the search timed out. Remove or raise the query's timeout"
         elif shards.get("failed") or answered < shards.get("total", 0):
             problem = f"some shards failed: {shorten(shards.get('failures') or shards, 600)}"
         elif any(clusters.get(state) for state in ("skipped", "partial", "failed")):
             problem = f"some clusters failed: {shorten(clusters)}"
         else:
-            return list(map(bytes, self._answer.hits.hits))
+            return list(map(bytes, self._response.hits.hits))
         raise ServiceError(f"{self._asked} got an incomplete page, as {problem}.")
 
 
-def _short(asked: str, given: int, total: int, remedy: str) -> ServiceError:
+def _wrong_count(asked: str, given: int, total: int, remedy: str) -> ServiceError:
     return ServiceError(f"{asked} gave {given:,} of its {total:,} documents. {remedy}")
 
 
@@ -107,24 +111,26 @@ class Search:
 
     def scroll(self, body: Body, keep_alive: str) -> RawBatches:
         body = {"sort": ["_doc"], **body, "size": self.page_size}
-        scroll_id, given = None, 0
+        scroll_id = None
+        given = 0
         with closing(Client(self.server)) as client:
             asked = client.describe("POST", self._target)
             try:
                 first = client.request("POST", f"{self._target}&scroll={keep_alive}", body)
-                page = _Page(first, asked)
+                page = _SearchPage(first, asked)
                 total = page.total
                 while True:
                     scroll_id = page.scroll_id or scroll_id
                     hits = page.hits()
                     if given + len(hits) > total or (given < total and not hits):
-                        raise _short(asked, given + len(hits), total, USE_TIEBREAKER)
+                        raise _wrong_count(asked, given + len(hits), total, USE_TIEBREAKER)
                     given += len(hits)
                     yield RawBatch(hits, None, self._decode, fraction=given / (total or 1))
                     if given == total:
                         return
                     more = {"scroll": keep_alive, "scroll_id": scroll_id}
-                    page = _Page(client.request("POST", "/_search/scroll", more, False), asked)
+                    data = client.request("POST", "/_search/scroll", more, repeatable=False)
+                    page = _SearchPage(data, asked)
             finally:
                 if scroll_id:
                     with suppress(ServiceError, TransientError):  # it expires in any case
@@ -132,19 +138,18 @@ class Search:
 
     def after(self, body: Body, tiebreaker: str, start: Any) -> RawBatches:
         """A position is the last hit's sort key, the hits so far, and the first page's total."""
-        sort = body.get("sort") or []
-        sort = sort if isinstance(sort, list) else [sort]
-        if not any(tiebreaker in ([by] if isinstance(by, str) else by) for by in sort):
-            sort = [*sort, {tiebreaker: "asc"}]
+        sort = _sort_with(tiebreaker, body.get("sort") or [])
         # One hit more than a page shows whether the key at the page's edge is unique.
         size = min(self.page_size, LARGEST_PAGE - 1)
         key, given, total = start or (None, 0, None)
         with closing(Client(self.server)) as client:
             asked = client.describe("POST", self._target)
 
-            def fetch(**paging: Any) -> _Page:
+            def fetch(**paging: Any) -> _SearchPage:
                 try:
-                    return _Page(client.request("POST", self._target, {**body, **paging}), asked)
+                    return _SearchPage(
+                        client.request("POST", self._target, {**body, **paging}), asked
+                    )
                 except ServiceError as error:
                     if not _is_about_text_field(error, tiebreaker):
                         raise
@@ -159,7 +164,9 @@ class Search:
                 # Unless it counts, OpenSearch passes over the documents that lack a sort field.
                 counts = total is None or len(sort) > 1 or total - given <= size + 1
                 page = fetch(sort=sort, size=size + 1, track_total_hits=counts, **onward)
-                hits, total = page.hits(), page.total if total is None else total
+                hits = page.hits()
+                if total is None:
+                    total = page.total
                 beyond = hits.pop() if len(hits) > size else None
                 if beyond and _sort_key(beyond) == _sort_key(hits[-1]):
                     raise ServiceError(
@@ -179,7 +186,19 @@ class Search:
             if given < total:
                 total = fetch(size=0, track_total_hits=True).total
             if given < total:
-                raise _short(asked, given, total, "If the index changed meanwhile, run again.")
+                raise _wrong_count(
+                    asked, given, total, "If the index changed meanwhile, run again."
+                )
+
+
+def _sort_with(tiebreaker: str, sort: Any) -> list[Any]:
+    """A body's sort as a list, with the tiebreaker last unless it is there already."""
+    clauses = sort if isinstance(sort, list) else [sort]
+    for clause in clauses:
+        names = [clause] if isinstance(clause, str) else clause
+        if tiebreaker in names:
+            return clauses
+    return [*clauses, {tiebreaker: "asc"}]
 
 
 def _is_about_text_field(error: ServiceError, field: str) -> bool:

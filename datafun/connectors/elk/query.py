@@ -15,6 +15,13 @@ Body = dict[str, Any]
 _DROPPED = ("size", "aggs", "aggregations", "track_total_hits", "from")
 _REFUSED = ("collapse", "terminate_after", "search_after", "slice", "pit")
 _BESIDE_THE_QUERY = ("knn", "retriever", "sub_searches")
+#: By kind of query: the clauses that every hit must match.
+_REQUIRED = {
+    "bool": ("must", "filter"),
+    "constant_score": ("filter",),
+    "function_score": ("query",),
+    "nested": ("query",),
+}
 _NANOSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 # What Kibana's console has beyond JSON: a request line, comments and triple quotes.
 _CONSOLE = re.compile(
@@ -24,10 +31,13 @@ _CONSOLE = re.compile(
 
 
 def pageable(body: Any, origin: str) -> Body:
+    """A copy of a search body without what paging sets itself. `origin` names it in errors."""
     if not isinstance(body, Mapping):
         raise DataError(f'{origin} must be a body such as {{"query": ...}}, not {shorten(body)}')
-    skips_hits = body.get("from") not in (None, 0, "0")
-    for name in (*_REFUSED, "from") if skips_hits else _REFUSED:
+    refused = list(_REFUSED)
+    if body.get("from") not in (None, 0, "0"):
+        refused.append("from")
+    for name in refused:
         if name in body:
             raise DataError(
                 f"{origin} holds {name!r}, which would cut the result short when it is paged. "
@@ -66,9 +76,10 @@ def read_body(file: File) -> Body:
 
 def _moment(name: str, given: Any, of_day: time) -> datetime | None:
     if isinstance(given, str):
+        text = given.strip()
+        kind = date if len(text) <= len("2021-09-15") else datetime
         try:
-            text = given.strip()
-            given = (date if len(text) <= 10 else datetime).fromisoformat(text)
+            given = kind.fromisoformat(text)
         except ValueError:
             raise ValueError(f"{name} must be like 2021-09-15T10:00:00Z, not {given!r}") from None
     if given is None:
@@ -92,8 +103,10 @@ def _to_the_nanosecond(moment: datetime, given: Any) -> str:
 
 @dataclass(frozen=True)
 class Span:
+    """The range of times that a field must lie in."""
+
     field: str
-    #: Checkpoints know a body with these. It is sent with the exact ones.
+    #: Checkpoints hold the hash of a body with these bounds. It is sent with the exact ones.
     bounds: dict[str, str]
     exact_bounds: dict[str, str]
 
@@ -103,14 +116,16 @@ class Span:
         last = _moment("end_isodate", end, time.max)
         if first and last and first > last:
             raise ValueError(f"start_isodate, {first}, is after end_isodate, {last}")
-        bounds, exact = {}, {}
+        bounds = {}
+        exact = {}
         for side, moment, given in ("gte", first, start), ("lte", last, end):
             if moment:
-                bounds[side], exact[side] = moment.isoformat(), _to_the_nanosecond(moment, given)
+                bounds[side] = moment.isoformat()
+                exact[side] = _to_the_nanosecond(moment, given)
         return cls(field, bounds, exact) if bounds else None
 
     def made_exact(self, part: Any) -> Any:
-        """Of a body that `restrict` gave."""
+        """A body that `restrict` gave, or a part of one, with the exact bounds put in."""
         if isinstance(part, list):
             return list(map(self.made_exact, part))
         if part == self._range:
@@ -147,7 +162,10 @@ class Span:
         return {**body, "query": {"bool": {"must": [query], "filter": [within]}}}
 
     def _replaced(self, query: Any, by: Body) -> Any:
-        """Replaced rather than removed, which could make a `should` beside it required."""
+        """The query with `by` in place of each range that it requires of the field.
+
+        Removing such a range could make a `should` beside it required.
+        """
         if isinstance(query, list):
             return [self._replaced(clause, by) for clause in query]
         if not isinstance(query, dict) or len(query) != 1:
@@ -156,15 +174,7 @@ class Span:
         if kind == "range" and self.field in parts:
             return by
         required = _REQUIRED.get(kind, ())
-        # Inside `nested`, the range must hold for the same object as its neighbours.
-        by = self._range if kind == "nested" else by
+        if kind == "nested":  # there the range must hold for the same object as its neighbours
+            by = self._range
         inner = {name: self._replaced(parts[name], by) for name in required if name in parts}
         return {kind: {**parts, **inner}} if inner else query
-
-
-_REQUIRED = {
-    "bool": ("must", "filter"),
-    "constant_score": ("filter",),
-    "function_score": ("query",),
-    "nested": ("query",),
-}

@@ -139,8 +139,10 @@ class _SearchSource(PartitionedSource[_Partition]):
         return [_Partition(body, keeps_long_numbers.get()) for body in self._bodies()]
 
     def _bodies(self) -> list[Body]:
-        queries = self.queries
-        bodies = [*map(read_body, queries.files())] if isinstance(queries, Listing) else [queries]
+        if isinstance(self.queries, Listing):
+            bodies = [read_body(file) for file in self.queries.files()]
+        else:
+            bodies = [self.queries]
         if self.span:
             capabilities = self._capabilities(self.span)
             bodies = [self.span.restrict(body, capabilities) for body in bodies]
@@ -150,6 +152,7 @@ class _SearchSource(PartitionedSource[_Partition]):
         return [{**body, **each} for body in bodies for each in slices]
 
     def _capabilities(self, span: Span) -> Body:
+        """What `_field_caps` says of the span's field and its parents. The field must be a date."""
         fields = quote(",".join([*span.parents, span.field]), safe=",")
         target = f"/{self.search.index}/_field_caps?allow_no_indices=false&fields={fields}"
         with closing(Client(self.search.server)) as client:
@@ -194,11 +197,15 @@ def elk_source(config: Any, **step: Any) -> Source:
         raise ValueError("slices divides a scroll, and tiebreaker replaces it. Give one.")
     index = quote(",".join(arguments.names("index", config.index)), safe=",*")
     date_field = config.date_field.replace(config.date_field_separator or ".", ".")
+    server = Server.of(config)
+    queries: Listing | Body
+    if config.path is None:
+        queries = pageable(config.query or {}, "query")
+    else:
+        queries = Listing(path_list(config.path), partial(storage_for, options=None))
     return _SearchSource(
-        search=Search(Server.of(config), index, config.page_size),
-        queries=pageable(config.query or {}, "query")
-        if config.path is None
-        else Listing(path_list(config.path), partial(storage_for, options=None)),
+        search=Search(server, index, config.page_size),
+        queries=queries,
         span=Span.of(date_field, config.start_isodate, config.end_isodate),
         keep_alive=config.keep_alive,
         tiebreaker=config.tiebreaker,

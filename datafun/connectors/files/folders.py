@@ -58,7 +58,10 @@ def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], Any]
 
 
 class _FolderText(str):
-    """Beside a number or a date it compares as one: `where` must not open a file for its type."""
+    """A folder's value as `where` gets it, for which no file is opened to learn its type.
+
+    Beside a number or a date, it compares as one.
+    """
 
     __eq__, __ne__ = _comparing(operator.eq), _comparing(operator.ne)
     __lt__, __le__ = _comparing(operator.lt), _comparing(operator.le)
@@ -78,15 +81,21 @@ def _spelled_out(pattern: str) -> list[int]:
 
 
 def _folders_above(file: File, skip: Sequence[int] = ()) -> tuple[tuple[str, str | None], ...]:
-    links, counts = _links(file.location), chain(skip, repeat(0))
-    return tuple(each for link in links for each in folders_of(link)[next(counts) :])
+    """A file's `name=value` folders, less the first `skip[n]` of those in its nth link."""
+    counts = chain(skip, repeat(0))
+    folders: list[tuple[str, str | None]] = []
+    for link, count in zip(_links(file.location), counts, strict=False):
+        folders += folders_of(link)[count:]
+    return tuple(folders)
 
 
 class Folders:
+    """Picks a source's files by their `name=value` folders, and gives those folders' values."""
+
     def __init__(self, config: object, reader: Reader[Any]) -> None:
-        self.hive, where = getattr(config, "hive", None), getattr(config, "where", None)
-        if self.hive is not None:
-            self.hive = arguments.flag("hive", self.hive)
+        hive = getattr(config, "hive", None)
+        self.hive = None if hive is None else arguments.flag("hive", hive)
+        where = getattr(config, "where", None)
         self._where = None if where is None else arguments.plain_function("where", where)
         self._reader = reader
         #: A reader's own `types=` is for its columns too.
@@ -101,7 +110,7 @@ class Folders:
         return self._types.types
 
     def settings(self) -> dict[str, Any]:
-        """Not `where`, as the files that it picks are compared."""
+        """A checkpoint needs no `where`, as it holds the files that were picked."""
         given = {"hive": self.hive, "types": None if self._shares_types else self._types.types}
         return {name: as_setting(value) for name, value in given.items() if value is not None}
 
@@ -142,7 +151,7 @@ class Folders:
             raise
 
     def values_of(self, file: File) -> dict[str, Any]:
-        """The fields that its records get."""
+        """The fields that a file's records get from its folders."""
         stored = self._reader.folder_types(file) if file.folder_fields else {}
         return {
             name: self._typed(file, name, text, PARSERS[stored.get(name, "str")])
@@ -150,9 +159,11 @@ class Folders:
         }
 
     def _typed(self, file: File, name: str, text: str | None, parse: Callable[[str], Any]) -> Any:
+        if text is None:
+            return None
         convert = converter(name, self._types) if name in (self._types.types or ()) else None
         try:
-            return None if text is None else (convert or parse)(text)
+            return convert(text) if convert else parse(text)
         except (CellError, ValueError, ArithmeticError) as error:
             problem = str(error) if convert else "it is not of the type that was written."
             raise DataError(

@@ -1,31 +1,49 @@
-"""Which files a source's `path` stands for."""
+"""Which files a source's `path` stands for, which it passes over, and what format they have."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from posixpath import splitext
+from typing import Any, NamedTuple
 
-from datafun.connectors.files.subfolders import data_below, has_field_folder
-from datafun.connectors.files.table_folders import is_bare_part, is_marker, table_warning
-from datafun.errors import NoFilesError
+from datafun.connectors.files.table_folders import (
+    MARKER_FOLDERS,
+    is_bare_part,
+    is_marker,
+    table_warning,
+)
+from datafun.errors import DatafunError, NoFilesError, UnrecognizedDatasetError, warn
 from datafun.formats.base import Extensions
 from datafun.formats.compression import split_compression
-from datafun.formats.hive import glob_of
+from datafun.formats.hive import glob_of, is_field_folder
+from datafun.formats.registry import format_of, known_extensions
 from datafun.storage.base import File, Storage
 from datafun.storage.chained_urls import below, chain_of
 from datafun.storage.globs import MAGIC
+from datafun.storage.local import LocalStorage
 from datafun.storage.ranges import RANGE, expanded
 from datafun.storage.routing import scheme
 from datafun.storage.zip_archives import Member, ZipStorage, is_zip
 from datafun.values import arguments
 from datafun.values.reprs import listing, public_url
 
+#: The search for data that a folder's subfolders hold lists no more of them than this.
+_MOST_SUBFOLDERS = 8
+
 
 def endings(extensions: Extensions) -> tuple[str, ...] | None:
+    """`allowed_extensions`, each in lower case and with its dot."""
     if extensions is None:
         return None
     given = arguments.names("allowed_extensions", extensions)
     return tuple("." + extension.lower().lstrip(".") for extension in given)
+
+
+def _without_dots(endings: Iterable[str]) -> list[str]:
+    return [ending[1:] for ending in endings]
 
 
 def _ends_with(path: str, endings: tuple[str, ...]) -> bool:
@@ -53,15 +71,21 @@ def _members(path: str, archives: list[File], storage: Storage) -> list[File]:
     return [member for member in members if not is_marker(member, path)]
 
 
-def _with_ranges_expanded(path: str, storage: Storage) -> Iterator[tuple[str, list[File], Storage]]:
+class _Match(NamedTuple):
+    path: str
+    found: list[File]
+    storage: Storage
+
+
+def _with_ranges_expanded(path: str, storage: Storage) -> Iterator[_Match]:
     has_range = RANGE.search(path)
     # An address holds no braces of its own, and some servers answer for any name.
     found = [] if has_range and scheme(path) in ("http", "https") else storage.find(path)
     if found or not has_range:
-        yield path, found, storage
+        yield _Match(path, found, storage)
         return
     for each in expanded(path):
-        yield each, storage.find(each), storage
+        yield _Match(each, storage.find(each), storage)
 
 
 def _every(files: list[File], pattern: str) -> list[File]:
@@ -70,29 +94,32 @@ def _every(files: list[File], pattern: str) -> list[File]:
 
 @dataclass(frozen=True)
 class Listing:
+    """Paths, and the rules for the files that they match. Each call lists them anew."""
+
     paths: tuple[str, ...]
     storage_for: Callable[[str], Storage]
+    #: Of the files that a folder or glob finds, only those that end so are read.
     endings: tuple[str, ...] | None = None
     missing_ok: bool = False
     #: The format's own endings, if the user has not chosen `endings`.
     format_endings: tuple[str, ...] = ()
-
-    #: Takes the files that a pattern has found, and the pattern.
+    #: Takes the files that a pattern has found, and the pattern. It gives those to read.
     pick: Callable[[list[File], str], list[File]] = _every
     #: A folder stands for its `name=value` subfolders too, even if it has files of its own.
     is_hive: bool = False
-    #: Not where the files are needed to find the format.
+    #: The error for no files suggests `missing_ok=True`, unless they are needed to find a format.
     offers_missing_ok: bool = True
 
     def __str__(self) -> str:
-        return ", ".join([*map(public_url, self.paths[:3]), *["..."] * (len(self.paths) > 3)])
+        shown = ", ".join(map(public_url, self.paths[:3]))
+        return f"{shown}, ..." if len(self.paths) > 3 else shown
 
     def files(self) -> list[File]:
-        """All that the paths match."""
+        """All the allowed files that the paths match."""
         return [file for match in self._matches() for file in self._allowed(*match)]
 
     def whole_files(self, warn: Callable[[str], None]) -> list[File]:
-        """As `files`, with a warning of the subfolders that a folder leaves out."""
+        """The same as `files`, with a warning of the subfolders that a folder leaves out."""
         files: list[File] = []
         for path, found, storage in self._matches():
             files += self._allowed(path, found, storage)
@@ -101,16 +128,20 @@ class Listing:
         return files
 
     def data_files(self, warn: Callable[[str], None]) -> list[File]:
-        """Those that hold records. `warn` is called at most once."""
+        """The files that hold records, with each zip's members in its place.
+
+        `warn` is called at most once, with what may be data and is passed over.
+        """
         files: list[File] = []
-        doubts = []
+        doubts: list[str | None] = []
         for path, found, storage in self._matches():
             if not found and (written := glob_of(path)):
-                found = storage.find(written)
-                path = written if found else path
+                found = storage.find(written)  # the path was given to `write`, with `{part}`
+                if found:
+                    path = written
             data = [file for file in found if not is_marker(file, path)]
             deeper = self._in_field_folders(path, data, storage)
-            found, data = found + deeper, data + [f for f in deeper if not is_marker(f, path)]
+            data += [file for file in deeper if not is_marker(file, path)]
             are_archives = is_zip(path) and not _is_folder(path, data)
             members = _members(path, data, storage) if are_archives else []
             unpacked = members if are_archives else data
@@ -118,16 +149,17 @@ class Listing:
                 raise NoFilesError(f"{data[0].path} is an archive with no files in it.")
             files += self.pick(self._allowed(path, unpacked, storage), path)
             doubts += [
-                table_warning(path, found + members, storage),
+                table_warning(path, found + deeper + members, storage),
                 self._passed_over(path, unpacked) or self._members_passed_over(path, members),
                 self._archives_passed_over(path, unpacked),
                 self._passed_over_below(path, data, storage, has_field_folders=bool(deeper)),
             ]
-        if any(doubts):
-            warn("\n".join([*filter(None, doubts)][:3]))
+        if messages := [doubt for doubt in doubts if doubt]:
+            warn("\n".join(messages[:3]))
         return files
 
     def _in_field_folders(self, path: str, own: list[File], storage: Storage) -> list[File]:
+        """The files in the `name=value` subfolders that a folder stands for."""
         if any(map(self._allows, own)) and not self.is_hive:
             return []
         if _is_folder_in_archive(path, own):
@@ -135,16 +167,17 @@ class Listing:
         if not _is_folder(path, own):
             return []
         folder = path.rstrip("/") + "/"
-        return storage.find(folder + "*=*/**") if has_field_folder(folder, storage) else []
+        return storage.find(folder + "*=*/**") if _has_field_folder(folder, storage) else []
 
-    def _matches(self) -> Iterator[tuple[str, list[File], Storage]]:
+    def _matches(self) -> Iterator[_Match]:
         if not self.paths and not self.missing_ok:
             raise NoFilesError("path is an empty list. To allow that, give missing_ok=True.")
         storages: dict[tuple[str, ...], Storage] = {}
         for path in self.paths:
             links = chain_of(path).before, *re.findall(r"[\w+.-]+://", path)
-            storage = storages[links] = storages.get(links) or self.storage_for(path)
-            yield from _with_ranges_expanded(path, storage)
+            if links not in storages:
+                storages[links] = self.storage_for(path)
+            yield from _with_ranges_expanded(path, storages[links])
 
     def _allowed(self, path: str, found: list[File], storage: Storage) -> list[File]:
         allowed = sorted(filter(self._allows, found), key=lambda file: file.order)
@@ -168,7 +201,7 @@ class Listing:
         if not missed:
             return None
         known = dict.fromkeys([*(self.endings or ()), *self.format_endings])
-        every = None if any(map(is_bare_part, missed)) else [each[1:] for each in known]
+        every = None if any(map(is_bare_part, missed)) else _without_dots(known)
         return (
             f"{public_url(path)}: {len(missed):,} file(s), such as {min(missed)}, are passed over, "
             f"as they do not end with {listing(self.endings or ())}. To read them too, give "
@@ -186,13 +219,15 @@ class Listing:
         ]
         if not missed:
             return None
-        kept = [ending[1:] for ending in self.endings or ()]
-        reason = f" or do not end with {listing(self.endings)}" if self.endings else ""
-        remedy = f"allowed_extensions={kept} or " if kept else ""
+        reason = remedy = ending = ""
+        if self.endings:
+            reason = f" or do not end with {listing(self.endings)}"
+            remedy = f"allowed_extensions={_without_dots(self.endings)} or "
+            ending = self.endings[0]
         return (
             f"{public_url(path)}: {len(missed):,} member(s), such as {min(missed)}, are passed "
             f"over, as they are hidden{reason}. To say that this is right, give {remedy}a path "
-            f"such as zip://**/*{(self.endings or ('',))[0]}::{public_url(path)}."
+            f"such as zip://**/*{ending}::{public_url(path)}."
         )
 
     def _archives_passed_over(self, path: str, found: list[File]) -> str | None:
@@ -204,7 +239,7 @@ class Listing:
         return (
             f"{public_url(path)}: {len(missed):,} archive(s), such as {min(missed)}, are passed "
             "over. To read them too, add a path that ends with *.zip; to leave them out, give "
-            f"allowed_extensions={[ending[1:] for ending in self.endings or ()]}."
+            f"allowed_extensions={_without_dots(self.endings or ())}."
         )
 
     def _passed_over_below(
@@ -225,7 +260,7 @@ class Listing:
             unread = (file.location for file in deeper if file.location not in read)
             missed = next(filter(is_data, unread), None)
         else:
-            missed = data_below(below(path, ""), storage, is_data, has_field_folders)
+            missed = _data_below(below(path, ""), storage, is_data, has_field_folders)
         if missed is None:
             return None
         shown = public_url(path)
@@ -257,3 +292,105 @@ class Listing:
         depth = "" if is_no_folder else f" (a folder's subfolders need {below(shown, '**')})"
         allow = ", or give missing_ok=True to read nothing" if self.offers_missing_ok else ""
         return f"No file matches {shown}{storage.where(path)}. Check the path{depth}{allow}."
+
+
+def _data_below(
+    folder: str, storage: Storage, is_data: Callable[[str], bool], reads_field_folders: bool
+) -> str | None:
+    """A data file in a subfolder; or the subfolder, where looking into it may be costly."""
+    waiting = deque(filter(_ends_with_slash, _visible_entries(folder, storage)))
+    if reads_field_folders:
+        waiting = deque(each for each in waiting if not is_field_folder(each.removeprefix(folder)))
+    if waiting and not storage.lists_in_pages:
+        return waiting[0]
+    for _ in range(_MOST_SUBFOLDERS):
+        if not waiting:
+            break
+        paths = _visible_entries(waiting.popleft(), storage)
+        for path in paths:
+            if not _ends_with_slash(path) and is_data(path):
+                return path
+        subfolders = list(filter(_ends_with_slash, paths))
+        # Down one branch first, as partitions such as year=/month=/ keep their files at the end.
+        waiting.extendleft(subfolders[:1])
+        waiting.extend(subfolders[1:])
+    return None
+
+
+def _has_field_folder(folder: str, storage: Storage) -> bool:
+    subfolders = filter(_ends_with_slash, _visible_entries(folder, storage))
+    return any(is_field_folder(each.removeprefix(folder)) for each in subfolders)
+
+
+def _ends_with_slash(path: str) -> bool:
+    return path.endswith("/")
+
+
+def _visible_entries(folder: str, storage: Storage) -> list[str]:
+    """The paths of the first files and subfolders in a folder. A subfolder's ends with a slash."""
+    with suppress(OSError, DatafunError):  # the user may be allowed only the files they asked for
+        return [
+            folder + name
+            for name in sorted(storage.first_names(folder))
+            if not name.startswith(".") and name.rstrip("/") not in MARKER_FOLDERS
+        ]
+    return []
+
+
+class _SelectiveStorage(LocalStorage):
+    def __init__(self, may_be_read: Callable[[File], bool]) -> None:
+        self._may_be_read = may_be_read
+
+    def may_be_read(self, file: File) -> bool:
+        return self._may_be_read(file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Each file takes its storage to a worker, which only reads.
+        return LocalStorage, ()
+
+
+def selective_storage(
+    storage_for: Callable[[str], Storage], may_be_read: Callable[[File], bool], path: str
+) -> Storage:
+    """The path's storage, whose listing opens only the local files that may be read later."""
+    storage = storage_for(path)
+    return _SelectiveStorage(may_be_read) if isinstance(storage, LocalStorage) else storage
+
+
+def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], hive: bool) -> str:
+    """The one format that the files' extensions name. A path with an extension is not listed."""
+    if len(paths) == 1 and (only := format_of(paths[0])):
+        return only
+    names = [path for path in paths if format_of(path)]
+    others = tuple(path for path in paths if not format_of(path))
+    opening_none = partial(selective_storage, storage_for, lambda file: False)
+    unnamed = Listing(others, opening_none, is_hive=hive, offers_missing_ok=False)
+    if unnamed.paths or not paths:
+        names += (file.path for file in unnamed.data_files(lambda doubt: None))
+    if not hive and not any(map(format_of, names)):  # such as a README above a lake's folders
+        return find_format(paths, storage_for, hive=True)
+    examples = {format_of(name): name for name in reversed(names)}
+    unknown = examples.pop(None, None)
+    shown = Listing(paths, storage_for)
+    if not examples:
+        example = f", such as {unknown}," if unknown else ""
+        archives = ""
+        if unknown and is_zip(unknown):
+            archives = "For archives, give a path that ends with .zip. "
+        raise UnrecognizedDatasetError(
+            f"No file of {shown}{example} has one of the extensions {known_extensions()}. "
+            f"{archives}"
+            'Name the format, as in load("csv", path=..., allowed_extensions=None).'
+        )
+    if len(examples) > 1:
+        raise UnrecognizedDatasetError(
+            f"{shown} has files of several formats, such as {listing(sorted(examples.values()))}. "
+            'Name one, as in load("csv", path=...).'
+        )
+    [format] = filter(None, examples)
+    if unknown:
+        warn(
+            f"{shown}: files such as {unknown} are passed over, as their extension names no format."
+            f' To say that this is right, name the format: load("{format}", path=...).'
+        )
+    return format

@@ -1,6 +1,6 @@
 """Fields that each record gets from its file's path: `include_path=`, and `name=value` folders.
 
-As it puts them among `columns=`, it also picks the nested ones that are named there.
+They take their places among `columns=`, so the nested fields that it names are picked here too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -81,12 +81,14 @@ class PathFields:
 
 class _WithPathFields(BlockDecoder):
     def __init__(self, inner: BlockDecoder, added: PathFields) -> None:
-        self._inner, self._added = inner, added
+        self._inner = inner
+        self._added = added
         self.break_even = inner.break_even
         self.declares_types = inner.declares_types
 
     def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> list[Any] | None:
-        added, path_name = self._added, self._added.path_name
+        added = self._added
+        path_name = added.path_name
         if path_name and fields is not None and path_name not in fields:
             fields = (*fields, path_name)  # a record that has its own is refused
         if fields is not None:  # an unread field of the record's own must not seem absent
@@ -109,7 +111,8 @@ class _WithPathFields(BlockDecoder):
         return self._added.completed(self._inner.whole(items, index))
 
     def table(self, items: Sequence[Any]) -> Any:
-        added, batch = self._added, self._inner.table(items)
+        added = self._added
+        batch = self._inner.table(items)
         if batch is None or added.path_name in batch.schema.names:
             return None
         if added.is_none_absent and added.of_folders:
@@ -126,7 +129,7 @@ class _WithPathFields(BlockDecoder):
 
 
 def _with_constant(batch: Any, name: str, value: Any) -> Any:
-    """`None` if Arrow cannot hold the value, such as a name that is not UTF-8."""
+    """The batch with one more column. `None` if Arrow cannot hold the value exactly."""
     import pyarrow
 
     from datafun.formats.arrow_columns import exact_column

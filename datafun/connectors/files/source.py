@@ -24,17 +24,18 @@ from datafun.values.field_paths import is_path
 
 #: Comparing files' types opens each once more.
 _MOST_COMPARED = 100
-_READS_WHOLE, _NARROWS = Traits(portable=True), Traits(portable=True, narrows=True)
+_READS_WHOLE = Traits(portable=True)
+_NARROWS = Traits(portable=True, narrows=True)
 
 
 def _release(held: "ref[Storage]") -> None:
-    """It is held weakly, or each pass of a `repeat` would keep its copies until the run ends."""
     if storage := held():
         storage.release()
 
 
 def release_after_run(files: Iterable[File], scope: Scope) -> None:
     for storage in {file.storage for file in files}:
+        # Held weakly, or each pass of a `repeat` would keep its copies until the run ends.
         scope.resources.callback(_release, ref(storage))
 
 
@@ -142,7 +143,7 @@ class FileSource(ListedFiles[Part]):
             return False
 
     def known_fields(self, scope: Scope) -> KnownFields | None:
-        """The first file's. Its types count only if the other files are seen to have them too."""
+        """The first file's fields. Their types count only if the other files have them too."""
         with suppress(DatafunError, OSError):  # the pass says what is wrong with them
             parts = self.list_partitions(StepContext(self, scope), is_resumed=True)
             if not parts or parts[0].file.is_pipe:
@@ -156,9 +157,9 @@ class FileSource(ListedFiles[Part]):
         return None
 
     def weight(self, partition: Part) -> int:
-        return (
-            (partition.file.size or 1) if partition.end is None else partition.end - partition.begin
-        )
+        if partition.end is None:
+            return partition.file.size or 1
+        return partition.end - partition.begin
 
     def read(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
         batches = self._batches(partition, start, context)
@@ -171,9 +172,7 @@ class FileSource(ListedFiles[Part]):
             self._used_pipes.add(partition.file.location)
         added = self._path_fields(partition.file)
         if added and added.columns and added.is_none_absent:
-            context.scope.sources.fields_found.setdefault(context.label, set()).update(
-                added.of_folders
-            )
+            _note_found(added.of_folders, context)
         with closing(self.reader.read(partition, start, context)) as batches:
             for batch in batches:
                 self._look_for_columns(batch, context)
@@ -182,7 +181,8 @@ class FileSource(ListedFiles[Part]):
                 yield batch
 
     def _path_fields(self, file: File) -> PathFields | None:
-        reader, of_folders = self.reader, self.folders.values_of(file)
+        reader = self.reader
+        of_folders = self.folders.values_of(file)
         columns = getattr(reader.options, "columns", None)
         if columns:
             of_folders = {name: value for name, value in of_folders.items() if name in columns}
@@ -190,17 +190,18 @@ class FileSource(ListedFiles[Part]):
         has_paths = reader.declares_nested and any(map(is_path, columns or ()))
         if not (include_path or of_folders or has_paths):
             return None
-        if include_path and path_field(include_path) in of_folders:
+        path_name = path_field(include_path) if include_path else None
+        if path_name in of_folders:
             raise DataError(
-                f"{file.path}: a folder gives the field {path_field(include_path)!r}. Name another "
-                'for the file, such as include_path="file".'
+                f"{file.path}: a folder gives the field {path_name!r}. Name another for the file, "
+                'such as include_path="file".'
             )
         return PathFields(
-            file.path,
-            path_field(include_path) if include_path else None,
-            of_folders,
-            reader.lone_field,
-            columns if of_folders or has_paths else None,
+            path=file.path,
+            path_name=path_name,
+            of_folders=of_folders,
+            lone_name=reader.lone_field,
+            columns=columns if of_folders or has_paths else None,
             is_none_absent=reader.fills_columns,
         )
 
@@ -213,13 +214,17 @@ class FileSource(ListedFiles[Part]):
         if unseen := self._unseen_columns(context):
             found = self.reader.columns_in(batch, set(unseen))
             if found is not None:
-                context.scope.sources.fields_found.setdefault(context.label, set()).update(found)
+                _note_found(found, context)
 
     def after_whole_pass(self, context: StepContext) -> None:
         found = context.scope.sources.fields_found.get(context.label)
         if found is not None and (unseen := self._unseen_columns(context)):
             found.update(unseen)  # so that the run's later passes are quiet
             warn(absent_columns(str(self.listing), unseen))
+
+
+def _note_found(columns: Iterable[str], context: StepContext) -> None:
+    context.scope.sources.fields_found.setdefault(context.label, set()).update(columns)
 
 
 def file_source(format: Format, config: Any, listing: Listing, **step: Any) -> FileSource:

@@ -33,7 +33,7 @@ def is_marker(file: File, path: str) -> bool:
 
 
 def is_bare_part(path: str) -> bool:
-    """Whether it is named as Hive and Hadoop name their data files, with no extension."""
+    """Whether a file is named as Hive and Hadoop name their data files, with no extension."""
     return bool(_BARE_PART.fullmatch(split_compression(path)[0].rpartition("/")[2]))
 
 
@@ -43,14 +43,16 @@ def _spells_out(path: str, marker: str) -> bool:
 
 
 def table_warning(path: str, found: Sequence[File], storage: Storage) -> str | None:
-    """A table's log says which of its files count, and which rows of them are deleted."""
+    """A warning if the files belong to a table, whose log alone says which of their rows count."""
     data = [file for file in found if file.location.endswith((".parquet", ".avro"))]
     if not data or data[0].named:
         return None
     if _is_delta(path, found, storage):
-        table, package = "a Delta Lake", "deltalake"
+        table = "a Delta Lake"
+        package = "deltalake"
     elif _is_iceberg(data[0], storage):
-        table, package = "an Iceberg", "pyiceberg"
+        table = "an Iceberg"
+        package = "pyiceberg"
     else:
         return None
     return (

@@ -4,7 +4,9 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
+from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
@@ -31,16 +33,20 @@ if TYPE_CHECKING:
 #: Neighbouring files that are read together.
 Bundle: TypeAlias = tuple[File, ...]
 
-#: No more than a client's pool has connections.
+#: A client's pool has at least as many connections.
 _THREADS = 8
-_FILES_AHEAD, _BYTES_AHEAD = 4 * _THREADS, 64 * 1024**2
+_FILES_AHEAD = 4 * _THREADS
+_BYTES_AHEAD = 64 * 1024**2
 _BATCH_FILES = 256
-_TASK_FILES, _TASK_BYTES, _FEWEST_TASKS = 256, 8 * 1024**2, 64
+#: The limits of a bundle for a worker.
+_TASK_FILES = 256
+_TASK_BYTES = 8 * 1024**2
+_FEWEST_TASKS = 64
 #: A checkpoint names up to so many files. Of more, it keeps a hash for each so many.
 _NAMED_FILES = 1000
 
 
-class _Unread(NamedTuple):
+class _Unreadable(NamedTuple):
     problem: str
     path: str
 
@@ -60,18 +66,18 @@ def _content(file: File) -> bytes:
         return b"".join(GZIP.decompress(pieces, file.path) if file.gzipped else pieces)
 
 
-def _record(file: File) -> dict[str, Any] | _Unread:
+def _record(file: File) -> dict[str, Any] | _Unreadable:
     try:
         return {"path": file.path, "bytes": _content(file)}
     except (OSError, DatafunError) as error:
         why = getattr(error, "strerror", None) or error
-        return _Unread(f"it cannot be read: {why}", file.path)
+        return _Unreadable(f"it cannot be read: {why}", file.path)
 
 
 def _decode(items: Iterator[Any], reject: Reject) -> Block:
     for item in items:
         record = _record(item) if isinstance(item, File) else item
-        if isinstance(record, _Unread):
+        if isinstance(record, _Unreadable):
             reject(*record)
         else:
             yield record
@@ -85,11 +91,11 @@ class _PathsOnly(BlockDecoder):
 
     def whole(self, items: Sequence[File], index: int) -> Any:
         record = _record(items[index])
-        return {"path": record.path} if isinstance(record, _Unread) else record
+        return {"path": record.path} if isinstance(record, _Unreadable) else record
 
 
 def _fetched(files: Sequence[File]) -> Generator[Any, None, None]:
-    """Their records in order, with several under way."""
+    """The files' records in order, while several more are being fetched."""
     from concurrent.futures import ThreadPoolExecutor, wait
 
     pool = ThreadPoolExecutor(_THREADS, "datafun-fetch")
@@ -99,8 +105,9 @@ def _fetched(files: Sequence[File]) -> Generator[Any, None, None]:
         for file in files:
             size = _BYTES_AHEAD // _THREADS if file.size is None else file.size
             while waiting and (len(waiting) == _FILES_AHEAD or bytes_ahead + size > _BYTES_AHEAD):
-                bytes_ahead -= waiting[0][1]
-                yield waiting.popleft()[0].result()
+                oldest, its_size = waiting.popleft()
+                bytes_ahead -= its_size
+                yield oldest.result()
             waiting.append((pool.submit(_record, file), size))
             bytes_ahead += size
         while waiting:
@@ -132,7 +139,7 @@ class WholeFiles(ListedFiles[Any]):
         return str(self.listing)
 
     def recipe(self) -> None:
-        """Its files say it all."""
+        """No option changes its records, so the files' versions are all that a cache needs."""
 
     @property
     def has_data_versions(self) -> bool:
@@ -180,18 +187,20 @@ class WholeFiles(ListedFiles[Any]):
         return len(partition)
 
     def read(self, partition: Bundle, start: Any, context: StepContext) -> RawBatches:
-        at, uses_bytes = start or 0, _uses_bytes(context)
+        at = start or 0
+        uses_bytes = _uses_bytes(context)
         for is_remote, files in groupby(partition[at:], _is_remote):
-            batches = _fetched_batches if is_remote and uses_bytes else _unread_batches
+            batches = _fetched_batches if is_remote and uses_bytes else _lazy_batches
             with closing(batches(list(files))) as each:
                 for batch in each:
-                    batch.start, batch.after = at, at.__add__
+                    batch.start = at
+                    batch.after = partial(add, at)
                     at += len(cast(list[Any], batch.items))
                     batch.fraction = at / len(partition)
                     yield batch
 
 
-def _unread_batches(files: list[File]) -> RawBatches:
+def _lazy_batches(files: list[File]) -> RawBatches:
     """Each file is read as its record is taken, if at all."""
     for some in chunks(files, _BATCH_FILES):
         paths = [file.path for file in some]

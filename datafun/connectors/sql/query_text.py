@@ -62,10 +62,10 @@ class QueryText:
         self._tokens: list[str] = _TOKEN.findall(" ".join(code for code, _ in self._pieces).lower())
 
     def for_sqlalchemy(self, parameters: Collection[str]) -> str:
-        """With a colon in a string as text, and `:day::date` as a parameter and its cast."""
+        """The query, with a colon in a string escaped, and `:day::date` split before its cast."""
 
         def spaced(found: re.Match[str]) -> str:
-            return found[0] + " " * (found[1] in parameters)
+            return f"{found[0]} " if found[1] in parameters else found[0]
 
         return "".join(
             _BEFORE_A_CAST.sub(spaced, code) + _PARAMETER.sub(r"\\\g<0>", quoted)
@@ -89,12 +89,19 @@ class QueryText:
 
     @property
     def change(self) -> str | None:
-        """The word by which it is a statement that changes the database."""
-        if self._tokens[:1] != ["with"]:
-            return next((word for word in self._tokens[:1] if word in _CHANGES), None)
+        """The keyword, such as "delete", that makes it a statement that changes the database."""
+        first = self._tokens[0] if self._tokens else None
+        if first != "with":
+            return first if first in _CHANGES else None
         depth = 0
         for before, token in pairwise(self._tokens):
-            if depth == 0 and before == ")" and token in _CHANGES | {"select"}:
-                return None if token == "select" else token
-            depth += (token == "(") - (token == ")")
+            if token == "(":
+                depth += 1
+            elif token == ")":
+                depth -= 1
+            elif depth == 0 and before == ")":
+                if token == "select":
+                    return None
+                if token in _CHANGES:
+                    return token
         return None

@@ -1,4 +1,4 @@
-"""`sql`: the rows of a query."""
+"""`sql`: the rows of a query, and the types that its driver declares for them."""
 
 import os
 import pickle
@@ -14,7 +14,6 @@ from datafun.concurrency.idle_sources import without_waiting
 from datafun.connectors.record_hashes import record_hasher
 from datafun.connectors.sql.database import Database, leaving_unread
 from datafun.connectors.sql.query_text import QueryText
-from datafun.connectors.sql.source_types import arrow_type, described, is_sent_rounded
 from datafun.engine.config import Config
 from datafun.engine.context import KnownFields, Scope, StepContext
 from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
@@ -27,6 +26,39 @@ from datafun.values.reprs import listing, shorten
 
 _ROWS = 1000
 _Pages = Generator[list[dict[str, Any]], None, None]
+
+#: The names of Arrow types, by PostgreSQL's OIDs.
+_POSTGRES_TYPES = {
+    16: "bool",
+    17: "binary",
+    20: "int64",
+    21: "int16",
+    23: "int32",
+    25: "string",
+    700: "double",  # the driver parses a real's text, which gives no 32-bit float
+    701: "double",
+    1042: "string",
+    1043: "string",
+    1082: "date32",
+    1083: "time64[us]",
+    1114: "timestamp[us]",
+    1184: "instant",
+    1186: "duration[us]",
+    1700: "decimal",
+}
+#: The same, by the field types of MySQL's protocol. Text has none here, as bytes share its types.
+_MYSQL_TYPES = {
+    **dict.fromkeys((1, 2, 3, 8, 9, 13), "int64"),
+    **dict.fromkeys((4, 5), "double"),
+    **dict.fromkeys((7, 12), "timestamp[us]"),
+    10: "date32",
+    11: "duration[us]",
+    246: "decimal",
+}
+_MYSQL_FLOAT = 4
+_TYPES_BY_DIALECT = {"postgresql": _POSTGRES_TYPES, "mysql": _MYSQL_TYPES, "mariadb": _MYSQL_TYPES}
+_DECIMAL128_DIGITS = 38
+_DECIMAL256_DIGITS = 76
 
 
 @dataclass
@@ -89,7 +121,7 @@ class _QuerySource(PartitionedSource[None]):
     def known_fields(self, scope: Scope) -> KnownFields | None:
         if self not in scope.sources.declared:
             return None
-        return {name: arrow_type(kind) for name, kind in scope.sources.declared[self].items()}
+        return {name: _arrow_type(kind) for name, kind in scope.sources.declared[self].items()}
 
     def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
         batches = self._batches(context)
@@ -125,7 +157,7 @@ class _QuerySource(PartitionedSource[None]):
                 if twice := {name for name in names if names.count(name) > 1}:
                     raise DataError(f"The query gives {listing(twice)} twice. Rename one with AS.")
                 description = result.cursor.description
-                kinds = (described(connection.dialect.name, each) for each in description)
+                kinds = (_declared_type(connection.dialect.name, each) for each in description)
                 scope.sources.declared[self] = dict(zip(names, kinds, strict=False))
                 if self.database.is_copied:
                     _warn_of_short_floats(connection.dialect.name, description)
@@ -133,8 +165,40 @@ class _QuerySource(PartitionedSource[None]):
                     yield [dict(zip(names, row, strict=False)) for row in rows]
 
 
+def _declared_type(dialect: str, column: Sequence[Any]) -> Any:
+    """The type of an entry in a cursor's description: a name, or a decimal's precision and scale.
+
+    These are plain values, so that reading imports no pyarrow.
+    """
+    if dialect not in _TYPES_BY_DIALECT:
+        return None
+    name = _TYPES_BY_DIALECT[dialect].get(column[1])
+    if name != "decimal":
+        return name
+    precision, scale = column[4], column[5]
+    is_bounded = precision and scale is not None and 0 <= scale <= precision <= _DECIMAL256_DIGITS
+    return (precision, scale) if is_bounded else None
+
+
+def _arrow_type(declared: Any) -> Any:
+    if declared is None:
+        return None
+    import pyarrow
+
+    if isinstance(declared, tuple):
+        precision, scale = declared
+        if precision <= _DECIMAL128_DIGITS:
+            return pyarrow.decimal128(precision, scale)
+        return pyarrow.decimal256(precision, scale)
+    if declared == "instant":
+        return pyarrow.timestamp("us", "UTC")
+    return pyarrow.type_for_alias(declared)
+
+
 def _warn_of_short_floats(dialect: str, description: Sequence[Any]) -> None:
-    if names := [column[0] for column in description if is_sent_rounded(dialect, column)]:
+    if _TYPES_BY_DIALECT.get(dialect) is not _MYSQL_TYPES:
+        return
+    if names := [column[0] for column in description if column[1] == _MYSQL_FLOAT]:
         warn(
             f"The server sends only 6 digits of a FLOAT, so the copy of {listing(names)} may "
             "differ. To have all, select it with CAST(... AS DOUBLE)."
@@ -142,6 +206,7 @@ def _warn_of_short_floats(dialect: str, description: Sequence[Any]) -> None:
 
 
 def _fetched_first(pages: _Pages) -> _Pages:
+    """The same pages, given only after the whole result has been read to disk."""
     with TemporaryFile() as file, closing(pages):
         count = 0
         for records in pages:
@@ -157,5 +222,6 @@ def sql_source(config: Any, **step: Any) -> Source:
         raise TypeError(f"query must be SQL text, not {shorten(config.query)}")
     if not isinstance(config.params, Mapping | None):
         raise TypeError('params must be a dict: {"day": ...} fills :day in the query')
-    database, params = Database("url", config.url), dict(config.params or {})
+    database = Database("url", config.url)
+    params = dict(config.params or {})
     return _QuerySource(database=database, query=config.query, params=params, **step)

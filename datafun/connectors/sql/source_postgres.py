@@ -63,7 +63,7 @@ class _CopiedJSONLoader(_JSONLoader):
 
 
 def warn_of_changes(connection: Any, is_copied: bool) -> None:
-    """Only in a table does `None` stand for something other than JSON's null."""
+    """Install the loaders. JSON's null is changed only if the rows are copied to a table."""
     connection.adapters.register_loader("interval", _IntervalLoader)
     for name in "json", "jsonb":
         connection.adapters.register_loader(name, _CopiedJSONLoader if is_copied else _JSONLoader)
