@@ -207,4 +207,4 @@ def test_a_sheet_and_a_footer():
     xlsx(["n"], [1], **{"2024": [["n"], [2], ["Total"]]})
     for sheet in "1", "2024":
         assert cli(f"show a.xlsx --sheet {sheet} --skip-footer 1") == (0, '{"n": 2}\n', "")
-    assert cli("count - --skip 1 --skip-footer 1", b"Title\nn\n1\nTotal\n") == (0, "1\n", "")
+    assert cli("count - --skip-rows 1 --skip-footer 1", b"Title\nn\n1\nTotal\n") == (0, "1\n", "")

@@ -40,7 +40,7 @@ def _types(text: str) -> dict[str, type] | str:
 
 
 def _sheet(text: str) -> str | int:
-    """Sheets are often named as years or months are: 2024, 01."""
+    """Only 0 to 99 are positions, as sheets often have names such as 2024 or 01."""
     return int(text) if re.fullmatch("[1-9]?[0-9]", text) else text
 
 
@@ -79,13 +79,17 @@ def dataset(given: Namespace, streams: Streams) -> Dataset[Any]:
     if options.get("quotechar") in ("", "none", "None"):
         options["quotechar"] = None
     named = [path for path in given.paths if path != DASH]
-    format = given.format or (_format_of_files(named) if named else None)
-    if format is None:
-        format = streams.assumed_format = _format_by_flags(set(options))
-    if not given.format and not all(map(format_of, named)):
-        options["allowed_extensions"] = FORMATS[format].extensions
-    elif not given.format or not any(map(os.path.isdir, named)):
-        options["allowed_extensions"] = None
+    if given.format:
+        format = given.format
+        if not any(map(os.path.isdir, named)):
+            options["allowed_extensions"] = None
+    elif named:
+        format = _format_of_files(named)
+        have_extensions = all(map(format_of, named))
+        options["allowed_extensions"] = None if have_extensions else FORMATS[format].extensions
+    else:
+        format = _format_by_flags(set(options))
+        streams.assumed_format = format
     is_read_twice = options.get("types") == "infer"
     paths = [streams.input(format, is_read_twice) if path == DASH else path for path in given.paths]
     records = make_dataset(format, BUILT_IN[format], {"path": paths, **options})

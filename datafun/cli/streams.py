@@ -15,11 +15,13 @@ from datafun.engine.context import StepContext
 from datafun.formats.base import WriteOptions
 from datafun.formats.registry import FORMATS, Format
 
-DASH, INPUT, OUTPUT = "-", "standard input", "standard output"
+DASH = "-"
+INPUT = "standard input"
+OUTPUT = "standard output"
 _DEVICE = "/dev/stdin"
 #: The formats that are read from front to back.
 _READ_IN_ORDER = ("text", "csv", "json", "jsonl")
-#: Those in which no later record changes what was written, as a new field does a CSV header.
+#: The formats in which no later record changes what was written, as a new field does in CSV.
 WRITTEN_IN_ORDER = ("text", "json", "jsonl")
 
 
@@ -33,7 +35,7 @@ class Streams(ExitStack):
         self.assumed_format: str | None = None
 
     def named(self, message: str) -> str:
-        """With the streams' names in place of those paths."""
+        """The message, with each stream's name in place of the path that stands for it."""
         for path, name in self._names.items():
             message = message.replace(path, name)
         return message
@@ -87,7 +89,8 @@ class _OutputWriter(SinkWriter):
     def write(self, rows: list[Any]) -> int:
         before = self._bytes_emitted
         self._writer.write(rows)
-        self.rows = self._writer.written = self.rows + len(rows)
+        self.rows += len(rows)
+        self._writer.written = self.rows
         return self._bytes_emitted - before
 
     def finish(self) -> Receipt:
