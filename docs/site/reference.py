@@ -1,15 +1,13 @@
 """The pages of the API reference, which Sphinx fills from the docstrings."""
 
-import re
 from collections.abc import Iterator
-from pathlib import Path
+from inspect import isfunction
+from pkgutil import resolve_name
 from typing import Any
 
 from sphinx.util import logging
 
 import datafun as dfn
-
-_PUBLIC_API = Path(__file__).parents[2] / "tests/fixtures/public-api.txt"
 
 #: The methods of `Dataset`, by purpose.
 _METHODS = {
@@ -28,7 +26,7 @@ _METHODS = {
     "Reusing steps": "pipe then clone",
 }
 
-#: What a call returns, if it is not exported, under its name in the list of the public API.
+#: The class of what each call returns.
 _RESULTS = {
     "<group_by>": "datafun.grouped.Grouped",
     "<write>": "datafun.Written",
@@ -142,17 +140,23 @@ def pages() -> dict[str, str]:
 
 
 def _public_names() -> Iterator[str]:
-    """The exports and methods in the list of the public API, which the tests keep complete."""
-    for line in _PUBLIC_API.read_text(encoding="utf-8").splitlines():
-        if found := re.fullmatch(r"datafun(\.paginate)?\S* exports (\w+)", line):
-            yield f"datafun{found[1] or ''}.{found[2]}"
-        elif found := re.fullmatch(r"(\S+)\.([a-z]\w*) is a method", line):
-            owner, method = found.groups()
-            kind = getattr(dfn, owner, object)
-            if issubclass(kind, dfn.DatasetSource) and hasattr(dfn.DatasetSource, method):
-                owner = "DatasetSource"
-            module = "datafun.paginate" if owner in dfn.paginate.__all__ else "datafun"
-            yield f"{_RESULTS.get(owner, f'{module}.{owner}')}.{method}"
+    """The exports, the classes that calls return, and the methods that each of those defines."""
+    exported = [f"datafun.{name}" for name in dfn.__all__]
+    paginators = [f"datafun.paginate.{name}" for name in dfn.paginate.__all__]
+    for path in [*exported, *paginators, *_RESULTS.values()]:
+        yield path
+        value = resolve_name(path)
+        if isinstance(value, type):
+            yield from (f"{path}.{name}" for name in _new_methods(value))
+
+
+def _new_methods(kind: type) -> Iterator[str]:
+    """A method that overrides one of `Dataset` or `DatasetSource` is documented there."""
+    bases = [base for base in (dfn.Dataset, dfn.DatasetSource) if base in kind.__mro__[1:]]
+    for name, member in vars(kind).items():
+        is_override = any(hasattr(base, name) for base in bases)
+        if isfunction(member) and not name.startswith("_") and not is_override:
+            yield name
 
 
 def warn_of_missing_names(app: Any, env: Any) -> None:
