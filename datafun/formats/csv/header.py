@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice, takewhile
 
+from datafun.formats.csv.dialect import Quoting, csv
 from datafun.formats.csv.preamble import (
     SAMPLE_ROWS,
     Row,
@@ -13,7 +14,6 @@ from datafun.formats.csv.preamble import (
     is_clearly_no_header,
     may_differ_from_1_0,
 )
-from datafun.formats.csv.quoting import Quoting, csv
 
 #: Comments do not count towards `SAMPLE_ROWS`, so this bounds them.
 SAMPLE_LINES = 10_000
@@ -88,7 +88,7 @@ def _rows(lines: Sequence[str], at: int, delimiter: str, quoting: Quoting) -> li
             if begin < at + len(comments) and quote and raw.count(quote) % 2:
                 cells = raw.split(delimiter)  # it may yet be the header
             spaced = delimiter == "," and 0 < raw.count(", ") == raw.rstrip(",").count(",")
-            quoted = quoting.quotes_all(cells, raw, delimiter)
+            quoted = quoting.are_all_quoted(cells, raw, delimiter)
             rows.append(TextRow(cells, gap, spaced, raw=raw, begin=begin, end=end, quoted=quoted))
             gap = False
             counted += not rows[-1].is_comment
@@ -227,7 +227,7 @@ def _is_padded(row: TextRow, delimiter: str, quoting: Quoting) -> bool:
 
 def _read_header(rows: list[TextRow], delimiter: str, quoting: Quoting) -> Header:
     header = rows[0]
-    cells = [cell if quoting.quotes(cell, header.raw) else cell.strip() for cell in header.cells]
+    cells = [cell if quoting.is_quoted(cell, header.raw) else cell.strip() for cell in header.cells]
     used = max(row.extent for row in rows)
     spare = 0 if cells[-1] else max(len(cells) - max(used, 1), 0)
     padded = _is_padded(header, delimiter, quoting)

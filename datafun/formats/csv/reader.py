@@ -10,29 +10,24 @@ from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import DataError
 from datafun.formats.base import Part, Reader, Warn
-from datafun.formats.compression import split_compression
 from datafun.formats.content import Content, undecodable
 from datafun.formats.csv.block_decoder import CSVBlockDecoder
-from datafun.formats.csv.columns import for_file
-from datafun.formats.csv.empty_rows import noticing_empty_rows
-from datafun.formats.csv.footer import without_footer
-from datafun.formats.csv.header import (
-    DELIMITERS,
-    Header,
-    clean_header,
-    literal_header,
-)
-from datafun.formats.csv.inference import Inference, refuse_pipes, with_inferred
-from datafun.formats.csv.large_blocks import in_large_blocks
-from datafun.formats.csv.options import CSVOptions
-from datafun.formats.csv.preamble import Row, title_warning
-from datafun.formats.csv.quoting import (
+from datafun.formats.csv.dialect import (
     QUOTE_REMEDIES,
     Quoting,
+    check_delimiter,
     csv,
+    default_delimiter,
     looks_like_rows,
     physical_lines,
 )
+from datafun.formats.csv.empty_rows import noticing_empty_rows
+from datafun.formats.csv.footer import without_footer
+from datafun.formats.csv.header import DELIMITERS, Header, clean_header, literal_header
+from datafun.formats.csv.inference import Inference, refuse_pipes, with_inferred
+from datafun.formats.csv.large_blocks import in_large_blocks
+from datafun.formats.csv.options import CSVOptions, without_folder_fields
+from datafun.formats.csv.preamble import Row, title_warning
 from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
 from datafun.formats.csv.sample import Sample, take_sample
@@ -41,17 +36,6 @@ from datafun.formats.csv.stored_block import stored
 from datafun.formats.lines import Chunk, line_chunks, too_long
 from datafun.storage.base import File
 from datafun.values.reprs import shorten
-
-
-def check_delimiter(delimiter: Any) -> None:
-    if delimiter is not None and (
-        not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n'
-    ):
-        raise ValueError(f"delimiter must be one character such as ';', not {shorten(delimiter)}")
-
-
-def default_delimiter(path: str) -> str:
-    return "\t" if split_compression(path)[0].endswith(".tsv") else ","
 
 
 class CSVReader(Reader[CSVOptions]):
@@ -161,7 +145,7 @@ class CSVReader(Reader[CSVOptions]):
         packs: bool,
     ) -> RawBatches:
         file, path = part.file, part.file.path
-        options = for_file(self.options, header.names, file)
+        options = without_folder_fields(self.options, header.names, file)
         if self._infers:
             options = with_inferred(options, part.inferred, header.names)
         rows = RowDecoder(header, options, path)
@@ -205,7 +189,7 @@ class CSVReader(Reader[CSVOptions]):
         own_lines = physical_lines(header.raw)
         begins = first + header.lines - len(own_lines)
         _check_header(header, f"{path}, line {begins}", options.encoding, self._quoting)
-        quoted = self._quoting.quotes_all(header.names, header.raw, header.delimiter)
+        quoted = self._quoting.are_all_quoted(header.names, header.raw, header.delimiter)
         if not quoted and looks_like_rows(own_lines, header.delimiter, len(header.names)):
             _warn_of_swallowed(path, begins, begins + len(own_lines) - 1, warn)
         return header

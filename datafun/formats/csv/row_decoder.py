@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 from datafun.engine.partitions import Decode, Reject
 from datafun.engine.steps import Block
 from datafun.formats.csv.cell_types import CellError, converter, is_built_in
-from datafun.formats.csv.columns import column_index, typed_columns
+from datafun.formats.csv.dialect import Quoting
 from datafun.formats.csv.header import Header
-from datafun.formats.csv.options import CSVOptions
-from datafun.formats.csv.quoting import Quoting
+from datafun.formats.csv.options import CSVOptions, column_index, typed_columns
 from datafun.formats.csv.record_block import RecordBlock
 from datafun.formats.csv.splitter import Records
 from datafun.values.codegen import define

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
+from datafun.formats.csv.dialect import physical_lines
 from datafun.formats.csv.header import SAMPLE_LINES, is_blank
 from datafun.formats.csv.preamble import SAMPLE_ROWS
-from datafun.formats.csv.quoting import physical_lines
 from datafun.formats.lines import Chunk
 
 _SAMPLE_BYTES = 1024 * 1024

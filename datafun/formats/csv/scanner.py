@@ -3,8 +3,8 @@
 import re
 from functools import cached_property
 
+from datafun.formats.csv.dialect import Quoting, looks_like_rows
 from datafun.formats.csv.header import Header
-from datafun.formats.csv.quoting import Quoting, looks_like_rows
 from datafun.formats.csv.record_block import RecordBlock
 
 #: A pattern takes memory for each quote. Only a very long record makes a chunk this large.

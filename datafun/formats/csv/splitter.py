@@ -6,14 +6,14 @@ from typing import Any
 
 from datafun.errors import DataError
 from datafun.formats.content import raw_text, undecodable
-from datafun.formats.csv.header import Header
-from datafun.formats.csv.quoting import (
+from datafun.formats.csv.dialect import (
     QUOTE_REMEDIES,
     Quoting,
     csv,
     looks_like_rows,
     physical_lines,
 )
+from datafun.formats.csv.header import Header
 from datafun.formats.csv.scanner import RecordScanner
 from datafun.formats.lines import Chunk, split_text, too_long
 
@@ -119,7 +119,7 @@ class RecordSplitter:
         quote = self._quoting.quotechar
         if not quote or quote not in lines[0]:
             return False
-        return len(cells) == 1 or not self._quoting.quotes_all(cells, raw, self._delimiter)
+        return len(cells) == 1 or not self._quoting.are_all_quoted(cells, raw, self._delimiter)
 
     def _parse_held(self) -> Iterator[Records]:
         data, start = b"".join(self._held), (self._held_offset, self._line)

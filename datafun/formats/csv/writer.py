@@ -15,8 +15,13 @@ from typing import Any, BinaryIO
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, check_encoding
 from datafun.formats.csv.cell_text import as_cell, needs_converting
-from datafun.formats.csv.quoting import Quoting, looks_like_rows, physical_lines
-from datafun.formats.csv.reader import check_delimiter, default_delimiter
+from datafun.formats.csv.dialect import (
+    Quoting,
+    check_delimiter,
+    default_delimiter,
+    looks_like_rows,
+    physical_lines,
+)
 from datafun.formats.text import EncodingWriter
 from datafun.values.reprs import shorten
 

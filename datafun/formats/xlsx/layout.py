@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from datafun.formats.base import Warn
-from datafun.formats.csv.columns import TableOptions
 from datafun.formats.csv.header import SAMPLE_LINES, distinct_names
+from datafun.formats.csv.options import TableOptions
 from datafun.formats.csv.preamble import (
     SAMPLE_ROWS,
     Row,

@@ -9,7 +9,12 @@ from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
 from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader
-from datafun.formats.csv.columns import TableOptions, column_index, for_file, typed_columns
+from datafun.formats.csv.options import (
+    TableOptions,
+    column_index,
+    typed_columns,
+    without_folder_fields,
+)
 from datafun.formats.xlsx.cells import Column, SheetDecoder
 from datafun.formats.xlsx.layout import SheetHeader, last_record, sheet_header
 from datafun.formats.xlsx.sheet import Sheet, is_blank
@@ -112,7 +117,7 @@ class XlsxReader(Reader[XlsxOptions]):
                 f"{file.path}: header= has {len(names)} names, but sheet {sheet.name!r} has only "
                 f"{len(sheet.columns)} column(s)."
             )
-        options = for_file(self.options, names, file)
+        options = without_folder_fields(self.options, names, file)
         typed = typed_columns(names, options, file.path)
         columns, with_times = [], sheet.places_with_times(header.rows, end)
         for name in options.columns or names:

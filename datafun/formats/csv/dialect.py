@@ -1,4 +1,4 @@
-"""How a file quotes its values, and the sign that a quote was meant as text."""
+"""The delimiter and quotes of a CSV file, which the reader and the writer must agree on."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,16 @@ from importlib.util import find_spec, module_from_spec
 from io import StringIO
 from typing import Any
 
+from datafun.formats.compression import split_compression
 from datafun.values.reprs import shorten
 
 
 def _own_csv_module() -> Any:
-    """The limit on a field's size is global to the module, and the user's program shares it."""
+    """Loads a second copy of `_csv`, whose limit on a field's size is ours alone.
+
+    A plain `csv.field_size_limit` would also lift the limit for the user's own readers. Nor can
+    it be set around each parse, as other threads would see it, or put it back too early.
+    """
     spec: Any = find_spec("_csv")
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -26,12 +31,27 @@ QUOTE_REMEDIES = (
 )
 
 
+def check_delimiter(delimiter: Any) -> None:
+    if delimiter is None:
+        return
+    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ValueError(f"delimiter must be one character such as ';', not {shorten(delimiter)}")
+
+
+def default_delimiter(path: str) -> str:
+    name, _ = split_compression(path)
+    return "\t" if name.endswith(".tsv") else ","
+
+
 def physical_lines(text: str) -> list[str]:
+    """The lines of the text with their line ends, whether or not those are within quotes."""
     return StringIO(text, newline="").readlines()
 
 
 @dataclass(frozen=True)
 class Quoting:
+    """How a file marks a value that holds a delimiter, a quote or a line break."""
+
     quotechar: str | None = '"'
     escapechar: str | None = None
 
@@ -48,6 +68,7 @@ class Quoting:
             raise ValueError("escapechar cannot be the quotechar: a doubled quote needs no option")
 
     def reader(self, lines: Iterable[str], delimiter: str, **options: bool) -> Any:
+        """A `csv.reader` that takes fields of any size."""
         return csv.reader(
             lines,
             delimiter=delimiter,
@@ -60,10 +81,14 @@ class Quoting:
     def occurs_in(self, text: str) -> bool:
         return any(mark in text for mark in (self.quotechar, self.escapechar) if mark)
 
-    def quotes(self, cell: str, raw: str) -> bool:
+    def has_odd_quotes(self, text: str) -> bool:
+        return self.quotechar is not None and text.count(self.quotechar) % 2 == 1
+
+    def is_quoted(self, cell: str, raw: str) -> bool:
+        """Whether the cell stands in quotes in `raw`, the text of its record."""
         return bool(self.quotechar) and self._quoted(cell) in raw
 
-    def quotes_all(self, cells: Sequence[str], raw: str, delimiter: str) -> bool:
+    def are_all_quoted(self, cells: Sequence[str], raw: str, delimiter: str) -> bool:
         quoted = delimiter.join(map(self._quoted, cells))
         return bool(self.quotechar) and raw.rstrip("\r\n") == quoted
 
@@ -76,13 +101,13 @@ def looks_like_rows(lines: Sequence[str], delimiter: str, width: int) -> bool:
     """Whether the lines of one record would each be a row, were its quotes plain text."""
     if width < 2 or len(lines) < 2 or lines[0].count(delimiter) < width - 1:
         return False
-    later = [line.lstrip() for line in lines[1:] if not line.isspace()]
+    pattern = re.escape(delimiter)
     # In prose a space follows a comma, and that is no row unless the first line is spaced too.
-    prose = delimiter != "\t" and not lines[0].partition(delimiter)[2].startswith(" ")
-    between = re.compile(re.escape(delimiter) + (r"(?=\S)" if prose else ""))
-    rows = 0
-    for line in later:
-        # The last cell may be empty.
-        found = len(between.findall(line.rstrip("\r\n") + ("x" if width > 2 else "")))
-        rows += found == width - 1
+    is_first_spaced = lines[0].partition(delimiter)[2].startswith(" ")
+    if delimiter != "\t" and not is_first_spaced:
+        pattern += r"(?=\S)"
+    separator = re.compile(pattern)
+    last_cell = "x" if width > 2 else ""  # so that the delimiter before an empty one counts
+    later = [line.lstrip().rstrip("\r\n") for line in lines[1:] if not line.isspace()]
+    rows = sum(len(separator.findall(line + last_cell)) == width - 1 for line in later)
     return 2 * rows > len(later)
