@@ -1,37 +1,36 @@
 """Compression, chosen by a name's last suffix."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib import import_module
 from typing import Any
 
 from datafun.errors import DataError
-from datafun.storage.base import BLOCK, ZSTD_MODULE, Pieces
+from datafun.storage.base import BLOCK, Pieces
 from datafun.storage.chained_urls import chain_of
 
 
 @dataclass(frozen=True)
 class Codec:
-    name: str
-    module: str
-    #: Each takes the module, and gives an object like `bz2`'s.
-    decompressor: Callable[[Any], Any]
-    compressor: Callable[[Any], Any]
+    """A kind of compression. Its library is imported on first use."""
 
-    def new_compressor(self) -> Any:
-        return self.compressor(import_module(self.module))
+    name: str
+    #: Gives an object like `bz2.BZ2Decompressor`, for one member of a file.
+    new_decompressor: Callable[[], Any]
+    #: Gives an object like `bz2.BZ2Compressor`.
+    new_compressor: Callable[[], Any]
 
     def decompress(self, pieces: Iterable[bytes], path: str) -> Pieces:
-        """Not `bz2.open` and its kin, which take a damaged later member for the end of the file."""
-        module = import_module(self.module)
-        member = self.decompressor(module)
+        """Decompresses every member. `bz2.open` would take a damaged later one for the end."""
+        member = self.new_decompressor()
         for data in pieces:
             while data or not (member.eof or member.needs_input):
                 if member.eof:
-                    if not (data := data.lstrip(b"\0")):  # padding is allowed between members
+                    data = data.lstrip(b"\0")  # padding is allowed between members
+                    if not data:
                         break
-                    member = self.decompressor(module)
+                    member = self.new_decompressor()
                 try:
                     piece = member.decompress(data, BLOCK)
                 except Exception as error:
@@ -46,28 +45,70 @@ class Codec:
             raise DataError(f"{path} is truncated: its {self.name} data ends early. Get it again.")
 
 
-def _zstd_decompressor(zstd: Any) -> Any:
-    """By default a window of over 128 MiB, as `zstd --long=28` makes, is refused."""
+def _gzip_decompressor() -> Any:
+    from isal import igzip_lib
+
+    return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+
+
+def _gzip_compressor() -> Any:
+    from isal import isal_zlib
+
+    return isal_zlib.compressobj(wbits=31)  # with gzip's header and trailer
+
+
+def _bzip2_decompressor() -> Any:
+    import bz2
+
+    return bz2.BZ2Decompressor()
+
+
+def _bzip2_compressor() -> Any:
+    import bz2
+
+    return bz2.BZ2Compressor()
+
+
+def _xz_decompressor() -> Any:
+    import lzma
+
+    return lzma.LZMADecompressor()
+
+
+def _xz_compressor() -> Any:
+    import lzma
+
+    return lzma.LZMACompressor()
+
+
+def _zstd_module() -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
+
+
+def _zstd_decompressor() -> Any:
+    zstd = _zstd_module()
+    # By default a window of over 128 MiB, as `zstd --long=28` makes, is refused.
     window = zstd.DecompressionParameter.window_log_max
-    return zstd.ZstdDecompressor(options={window: window.bounds()[1]})
+    _, largest = window.bounds()
+    return zstd.ZstdDecompressor(options={window: largest})
 
 
-def _zstd_compressor(zstd: Any) -> Any:
+def _zstd_compressor() -> Any:
+    zstd = _zstd_module()
     return zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
 
 
-GZIP = Codec(
-    "gzip",
-    "isal.igzip",
-    lambda m: m.igzip_lib.IgzipDecompressor(m.igzip_lib.DECOMP_GZIP),
-    lambda m: m.isal_zlib.compressobj(wbits=31),
-)
-_ZSTANDARD = Codec("zstd", ZSTD_MODULE, _zstd_decompressor, _zstd_compressor)
+GZIP = Codec("gzip", _gzip_decompressor, _gzip_compressor)
+_ZSTANDARD = Codec("zstd", _zstd_decompressor, _zstd_compressor)
 CODECS = {
     "gz": GZIP,
     "gzip": GZIP,
-    "bz2": Codec("bzip2", "bz2", lambda m: m.BZ2Decompressor(), lambda m: m.BZ2Compressor()),
-    "xz": Codec("xz", "lzma", lambda m: m.LZMADecompressor(), lambda m: m.LZMACompressor()),
+    "bz2": Codec("bzip2", _bzip2_decompressor, _bzip2_compressor),
+    "xz": Codec("xz", _xz_decompressor, _xz_compressor),
     "zst": _ZSTANDARD,
     "zstd": _ZSTANDARD,
 }
@@ -81,4 +122,6 @@ def split_compression(path: str) -> tuple[str, Codec | None]:
     stem, dot, suffix = name.rpartition(".")
     if dot and suffix in _SHORT_FOR_TAR:
         return f"{stem}.tar", CODECS[_SHORT_FOR_TAR[suffix]]
-    return (stem, CODECS[suffix]) if dot and suffix in CODECS else (name, None)
+    if dot and suffix in CODECS:
+        return stem, CODECS[suffix]
+    return name, None
