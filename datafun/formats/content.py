@@ -1,4 +1,4 @@
-"""A stored file's content as UTF-8, whatever its compression and encoding."""
+"""Gives a stored file's content as UTF-8, whatever its compression and encoding."""
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,15 +13,20 @@ from datafun.storage.base import File, Pieces
 
 # Bytes that the encoding refuses become a byte that UTF-8 refuses, so that they cost only
 # their own record, by the same path as in a UTF-8 file.
-_MARK = "datafun.mark"
-codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
+_MARK_INVALID = "datafun.mark"
+codecs.register_error(_MARK_INVALID, lambda error: ("\udcff", error.end))
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 def codecs_of(file: File) -> list[Codec]:
-    named = split_compression(file.path)[1]
-    found = [named] if named else []
-    return [GZIP, *found] if file.gzipped and named is not GZIP else found
+    """The compressions to undo, in order: the storage's own, and then the one in the name."""
+    _, named = split_compression(file.path)
+    found = []
+    if file.gzipped and named is not GZIP:
+        found.append(GZIP)
+    if named:
+        found.append(named)
+    return found
 
 
 def decompressed(file: File, compression: Sequence[Codec]) -> Pieces:
@@ -56,6 +61,7 @@ def is_plain(file: File, encoding: str) -> bool:
 
 
 def undecodable(encoding: str) -> str:
+    """The message for bytes that are not in the encoding."""
     return (
         f"the text is not valid {encoding}. Name the file's own encoding, such as "
         'encoding="cp1252" or encoding="utf-16".'
@@ -68,24 +74,31 @@ def raw_text(data: bytes) -> str:
 
 
 def _refusing_other_formats(pieces: Iterator[bytes], path: str) -> Pieces:
-    for first in pieces:
-        if problem := other_format(first):
-            raise DataError(f"{path} is {problem}")
-        yield first
-        break
+    first = next(pieces, None)
+    if first is None:
+        return
+    if problem := other_format(first):
+        raise DataError(f"{path} is {problem}")
+    yield first
     yield from pieces
 
 
 class Content:
+    """Streams the content of a part's file, and knows how far into the stored bytes it has got."""
+
     def __init__(self, part: Part, encoding: str) -> None:
-        self._part, self._encoding = part, encoding
+        self._part = part
+        self._encoding = encoding
         self._stored_offset = 0
 
     @property
     def fraction(self) -> float | None:
+        """How much of the part has been read, if its size is known."""
         part = self._part
         end = part.end or part.file.size
-        return min((self._stored_offset - part.begin) / (end - part.begin), 1) if end else None
+        if not end:
+            return None
+        return min((self._stored_offset - part.begin) / (end - part.begin), 1)
 
     def pieces(self, offset: int) -> Pieces:
         """The content from `offset` on: by seeking if it is plain, else by passing over."""
@@ -119,7 +132,7 @@ class Content:
 
     def _transcoded(self, pieces: Iterable[bytes]) -> Pieces:
         try:
-            for text in codecs.iterdecode(pieces, self._encoding, _MARK):
+            for text in codecs.iterdecode(pieces, self._encoding, _MARK_INVALID):
                 yield text.encode(errors="surrogateescape")
         except UnicodeError as error:
             problem = undecodable(self._encoding)

@@ -1,4 +1,4 @@
-"""`text`: a string a line."""
+"""Reads and writes text files, a string for each line."""
 
 import codecs
 from abc import abstractmethod
@@ -47,7 +47,9 @@ class TextReader(LineReader[TextOptions]):
             lines = split_text(data.decode())
         except UnicodeDecodeError:
             return data.splitlines(), self._decode_each
-        return list(map(str.strip, lines)) if self.options.strip else lines, None
+        if self.options.strip:
+            lines = list(map(str.strip, lines))
+        return lines, None
 
     def _decode_each(self, lines: Iterator[bytes], reject: Reject) -> Block:
         for line in lines:
@@ -66,12 +68,14 @@ class EncodingWriter(Writer[WriterOptions]):
         super().__init__(options, emit)
         self.encoding = self.choose_encoding()
         self._encoder = codecs.getincrementalencoder(self.encoding)()
+        #: Something has been emitted to the current file.
         self.begun = False
 
     @abstractmethod
     def choose_encoding(self) -> str: ...
 
     def emit_text(self, text: str, elements: list[Any]) -> None:
+        """Encodes and emits the text of `elements`, among which an error looks for its cause."""
         try:
             self.emit(self._encoder.encode(text))
         except UnicodeEncodeError as error:
@@ -79,7 +83,8 @@ class EncodingWriter(Writer[WriterOptions]):
             shown = repr(character)[1:-1]
             index = next((i for i, each in enumerate(elements) if shown in repr(each)), 0)
             problem = f"{self.encoding} has no {character!r}. Replace it, or change encoding=."
-            raise self.refusal(index, elements[index] if elements else text, problem) from None
+            element = elements[index] if elements else text
+            raise self.refusal(index, element, problem) from None
         self.begun = True
 
     def end_file(self) -> None:
