@@ -1,4 +1,4 @@
-"""A cell that holds several values, as JSON text. Its `str` may be cut short, and is no format."""
+"""Makes JSON text of a cell that holds several values, since its `str` may be cut short."""
 
 import json
 from collections import UserString
@@ -14,15 +14,16 @@ from datafun.values.nan import is_missing, may_be_missing
 from datafun.values.plain_json import ATOMS, all_plain
 from datafun.values.records import as_record, record_reader
 
-_SINGLE = (str, bytes, bytearray, UserString, Number, date, time, Enum)
+_SINGLE_VALUES = (str, bytes, bytearray, UserString, Number, date, time, Enum)
 
 
 def needs_converting(kind: type) -> bool:
+    """Whether values of this type must go through `as_cell`."""
     return may_be_missing(kind) or issubclass(kind, Iterator) or _may_hold_several(kind)
 
 
 def _may_hold_several(kind: type) -> bool:
-    if kind in ATOMS or issubclass(kind, _SINGLE):
+    if kind in ATOMS or issubclass(kind, _SINGLE_VALUES):
         return False
     if is_dataclass(kind):
         return kind.__str__ is object.__str__  # else its author chose its text
@@ -32,9 +33,12 @@ def _may_hold_several(kind: type) -> bool:
 
 
 def as_cell(value: Any) -> Any:
-    """Raises `ValueError` or `RecursionError` where JSON would lose a part of the value."""
-    plain = value if all_plain([value]) else _plain(value)
-    return json.dumps(plain, ensure_ascii=False) if isinstance(plain, list | dict) else plain
+    """The value as one cell. It raises `ValueError` or `RecursionError` if a part would be lost."""
+    if not all_plain([value]):
+        value = _plain(value)
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return value
 
 
 def _plain(value: Any) -> Any:
@@ -62,8 +66,8 @@ def _plain(value: Any) -> Any:
         return _record(list(fields.items()))
     items = list(map(_plain, value))
     if isinstance(value, Set):  # whose own order differs from one process to the next
-        numbers = all(isinstance(item, int | float) for item in items)
-        items.sort(key=None if numbers else repr)
+        are_numbers = all(isinstance(item, int | float) for item in items)
+        items.sort(key=None if are_numbers else repr)
     return items
 
 
@@ -84,7 +88,9 @@ def _record(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
     record = {}
     for key, item in pairs:
         name = _plain(key)
-        record[name if isinstance(name, str) else json.dumps(name)] = _plain(item)
+        if not isinstance(name, str):
+            name = json.dumps(name)
+        record[name] = _plain(item)
     if len(record) < len(pairs):
         raise ValueError("two keys in one of its values are the same as text. Rename one.")
     return record

@@ -1,9 +1,9 @@
-"""CSV cells converted to the types that the user names. Nothing is guessed."""
+"""Converts the text of cells to the types that the user names. Nothing is guessed."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from math import isinf
 from typing import Any, TypeAlias
@@ -17,15 +17,16 @@ from datafun.values.reprs import describe_error, function_text, shorten
 #: which also takes the values of `{"day": date, "name": str.strip}` to be objects.
 Types: TypeAlias = Mapping[str, object] | None
 
-_WORDS = {
+_BOOL_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
-_NUMBERS = (int, float, Decimal)
+_NUMBER_TYPES = (int, float, Decimal)
 _EXACT_INTEGERS = 2.0**53
 _ZERO_FRACTION = re.compile(r"([-+]?\d+)\.0+")
 # Where a point groups thousands, this is no small number.
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
+_UTC_SUFFIXES = "UTC", "GMT"
 _UTC_NAME = re.compile(r"(?i)(?<![a-z])(UTC|GMT)(?![a-z]|\s*[-+]\d)")
 
 
@@ -34,7 +35,7 @@ class CellError(Exception):
 
 
 class _LostDigitsError(ValueError):
-    """`fromisoformat` cuts a time at the microsecond."""
+    """A time has digits past the microsecond, which `fromisoformat` would cut."""
 
 
 @dataclass(kw_only=True)
@@ -66,9 +67,9 @@ class TypeOptions:
             raise TypeError(f'types must be like {{"amount": float}}, not {shorten(self.types)}')
         for column, kind in (self.types or {}).items():
             arguments.function(f"types[{column!r}]", kind)
-        for name, mark in ("decimal", self.decimal), ("thousands", self.thousands or " "):
-            if not isinstance(mark, str) or len(mark) != 1 or mark.isalnum():
-                raise ValueError(f"{name} must be one mark such as ',', not {shorten(mark)}")
+        _check_mark("decimal", self.decimal)
+        if self.thousands:
+            _check_mark("thousands", self.thousands)
         if self.decimal == self.thousands:
             raise ValueError(f"decimal and thousands cannot both be {self.decimal!r}")
         if not isinstance(self.date_format, str | Mapping | None):
@@ -77,26 +78,35 @@ class TypeOptions:
             self.null_values = arguments.names("null_values", self.null_values)
 
 
+def _check_mark(name: str, mark: Any) -> None:
+    if not isinstance(mark, str) or len(mark) != 1 or mark.isalnum():
+        raise ValueError(f"{name} must be one mark such as ',', not {shorten(mark)}")
+
+
 def is_built_in(kind: Any) -> bool:
-    """Whether converting to it runs none of the user's code."""
-    return kind in (*_NUMBERS, str, bool, date, datetime)
+    """Whether converting to this type runs none of the user's code."""
+    return kind in (*_NUMBER_TYPES, str, bool, date, datetime)
 
 
 def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] | None:
-    """What to do to each cell of a column; `column` is its name in `types`, if it is there."""
+    """The function for each cell of a column, or `None` if its text stays as it is.
+
+    `column` is the column's name in `types=`, or `None` if that does not name it.
+    """
     nulls = frozenset(options.null_values or ())
     if column is None or not options.types:
-        return (lambda cell: None if cell.strip() in nulls else cell) if nulls else None
-    kind, nulls = options.types[column], nulls | {""}
+        return _null_replacer(nulls) if nulls else None
+    nulls |= {""}
+    kind = options.types[column]
     parse = _parser(kind, column, options)
-    verbatim = parse is kind
+    takes_whole_cell = parse is kind  # `str`, or a function of the user's
 
     def convert(cell: str) -> Any:
         text = cell.strip()
         if text in nulls:
             return None
         try:
-            return parse(cell if verbatim else text)
+            return parse(cell if takes_whole_cell else text)
         except _LostDigitsError:
             raise CellError(
                 f"column {column!r} holds {shorten(cell)}, whose digits past the microsecond a "
@@ -104,7 +114,7 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
                 "give datetime.fromisoformat there to cut them."
             ) from None
         except Exception as error:
-            advice = f"{describe_error(error)}." if verbatim else _advice(kind, text, error)
+            advice = f"{describe_error(error)}." if takes_whole_cell else _advice(kind, text, error)
             raise CellError(
                 f"column {column!r} holds {shorten(cell)}, which does not convert to "
                 f"{function_text(kind)}. {advice} If it means no value, list it in null_values=."
@@ -113,45 +123,67 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
     return convert
 
 
+def _null_replacer(nulls: frozenset[str]) -> Callable[[str], str | None]:
+    return lambda cell: None if cell.strip() in nulls else cell
+
+
 def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any]:
-    if kind in _NUMBERS:
+    if kind in _NUMBER_TYPES:
         read = _float_reader(column) if kind is float else kind
         return _number_parser(read, options.decimal, options.thousands)
     if kind is bool:
-        return lambda text: _WORDS[text.lower()]
-    if kind not in (date, datetime):
-        return kind  # type: ignore[no-any-return]
-    form = options.date_format_of(column)
+        return lambda text: _BOOL_WORDS[text.lower()]
+    if kind in (date, datetime):
+        form = options.date_format_of(column)
+        return _formatted_parser(kind, form) if form else _iso_parser(kind)
+    return kind  # type: ignore[no-any-return]
 
-    def moment(text: str) -> Any:
+
+def _iso_parser(kind: type[date]) -> Callable[[str], date]:
+    def parse(text: str) -> date:
         try:
-            read = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
+            moment = datetime.fromisoformat(text)
         except ValueError:
-            if not text.endswith(("UTC", "GMT")):
+            if not text.endswith(_UTC_SUFFIXES):
                 raise
-            read = _in_utc(text[:-3].rstrip(), form)
-        if form and kind is datetime and read.tzinfo is None:
-            # `strptime` reads a zone's name and forgets it.
-            if _UTC_NAME.search(text):
-                read = read.replace(tzinfo=UTC)
-            elif "%Z" in form:
-                raise ValueError("the zone would be lost")
-        if not form and text[10:11] == "+":  # `fromisoformat` takes the offset for a time
+            moment = _in_utc(datetime.fromisoformat(text[:-3].rstrip()))
+        if text[10:11] == "+":  # `fromisoformat` takes the offset for a time
             raise ValueError("a date with an offset has no time")
-        if not form and PAST_MICROSECONDS.search(text):
+        if PAST_MICROSECONDS.search(text):
             raise _LostDigitsError
-        if kind is date and not form and read.time() != datetime.min.time():
+        if kind is datetime:
+            return moment
+        if moment.time() != time.min:
             raise ValueError("the time would be lost")
-        return read.date() if kind is date else read
+        return moment.date()
 
-    return moment
+    return parse
 
 
-def _in_utc(text: str, form: str | None) -> datetime:
-    read = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
-    if read.utcoffset():
+def _formatted_parser(kind: type[date], form: str) -> Callable[[str], date]:
+    def parse(text: str) -> date:
+        try:
+            moment = datetime.strptime(text, form)
+        except ValueError:
+            if not text.endswith(_UTC_SUFFIXES):
+                raise
+            moment = _in_utc(datetime.strptime(text[:-3].rstrip(), form))
+        if kind is date:
+            return moment.date()
+        if moment.tzinfo is None:  # `strptime` reads a zone's name and forgets it
+            if _UTC_NAME.search(text):
+                return moment.replace(tzinfo=UTC)
+            if "%Z" in form:
+                raise ValueError("the zone would be lost")
+        return moment
+
+    return parse
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if moment.utcoffset():
         raise ValueError("the offset is not UTC's")
-    return read.replace(tzinfo=UTC)
+    return moment.replace(tzinfo=UTC)
 
 
 def _float_reader(column: str) -> Callable[[str], float]:
@@ -162,7 +194,7 @@ def _float_reader(column: str) -> Callable[[str], float]:
         value = float(text)
         if -_EXACT_INTEGERS < value < _EXACT_INTEGERS:
             return value
-        if isinf(value) and not text[-1].isalpha():
+        if isinf(value) and not text[-1].isalpha():  # it is not spelled as `inf`
             raise OverflowError
         if not has_warned and text.lstrip("+-").isdecimal() and Decimal(repr(value)) != int(text):
             has_warned = True
@@ -183,8 +215,7 @@ def _number_parser(kind: Any, decimal: str, thousands: str | None) -> Callable[[
         rf"[-+]?[1-9]\d{{0,2}}({mark}\d{{2,3}})*{mark}\d{{3}}({re.escape(decimal)}\d*)?"
     )
     ungroup = re.compile(mark).sub
-
-    marks_named = decimal != "." or thousands is not None
+    are_marks_named = decimal != "." or thousands is not None
 
     def number(text: str) -> Any:
         if "\u2212" in text:
@@ -199,7 +230,7 @@ def _number_parser(kind: Any, decimal: str, thousands: str | None) -> Callable[[
             return kind(text)
         except ValueError:
             whole = _ZERO_FRACTION.fullmatch(text)
-            if not whole or (not marks_named and _MAYBE_THOUSANDS.fullmatch(text)):
+            if not whole or (not are_marks_named and _MAYBE_THOUSANDS.fullmatch(text)):
                 raise
             return kind(whole[1])
 
@@ -210,8 +241,8 @@ def _advice(kind: Any, text: str, error: Exception) -> str:
     if kind is float and isinstance(error, OverflowError):
         return "It is too large: use Decimal."
     if kind is bool:
-        return f"The words are {', '.join(_WORDS)}; for others, give a function in types=."
-    if kind not in _NUMBERS:
+        return f"The words are {', '.join(_BOOL_WORDS)}; for others, give a function in types=."
+    if kind not in _NUMBER_TYPES:
         return 'Give its form, such as date_format="%d/%m/%Y"; to keep a time, use datetime.'
     if re.fullmatch(r"[-+\u2212]?[\d.,'\s]+", text):
         whole = ", or use float" if kind is int else ""

@@ -38,18 +38,22 @@ _HAS_TIME = re.compile("%[HIMSfXc]")
 
 
 class Inferred(NamedTuple):
+    """A column and the type that was found for it."""
+
     name: str
     kind: type
     date_format: str | None = None
 
 
 class _Candidate(NamedTuple):
-    column: Inferred
+    inferred: Inferred
     fits: Callable[[str], object]
 
 
 @dataclass
-class _Column:
+class _Evidence:
+    """What the values of one column have shown so far."""
+
     #: The types that all its values so far fit, the best first.
     candidates: list[_Candidate]
     has_values: bool = False
@@ -59,6 +63,14 @@ class _Column:
     has_decimal_point: bool = False
     #: How long each number with a fraction was, by its text less the zeros at its end.
     lengths: dict[str, int] = field(default_factory=dict)
+
+    def conclusion(self) -> Inferred | None:
+        """The column's type, or `None` if it stays text."""
+        if not self.has_values or not self.candidates:
+            return None
+        if self.has_doubtful_point and not self.has_decimal_point:
+            return None
+        return self.candidates[0].inferred
 
 
 def refuse_pipes(files: Iterable[File]) -> None:
@@ -71,32 +83,36 @@ def refuse_pipes(files: Iterable[File]) -> None:
 
 
 class Inference:
+    """Finds the columns' types from the values of all the files that are added to it."""
+
     def __init__(self, options: CSVOptions) -> None:
         self._options = options
-        self._columns: dict[str, _Column] = {}
+        self._columns: dict[str, _Evidence] = {}
         self._are_marks_named = options.decimal != "." or options.thousands is not None
 
     def add_file(self, batches: Iterable[RawBatch], delimiter: Callable[[], str | None]) -> None:
-        """The batches decode to text. A bad record has no say, as it will be no element."""
+        """Takes batches that decode to text. A bad record has no say, as it will be no element."""
         delimiter = cache(delimiter)
         for batch in batches:
             assert batch.decode
             rows = list(batch.decode(iter(batch.items), lambda problem, raw: None))
             for name in dict.fromkeys(chain.from_iterable(rows)):
                 if name not in self._columns:
-                    self._columns[name] = _Column(self._candidates(name))
-                if self._columns[name].candidates:
-                    self._add(self._columns[name], {row.get(name) for row in rows}, delimiter)
+                    self._columns[name] = _Evidence(self._candidates(name))
+                column = self._columns[name]
+                if column.candidates:
+                    self._add(column, {row.get(name) for row in rows}, delimiter)
 
-    def _add(self, column: _Column, cells: set[Any], delimiter: Callable[[], str | None]) -> None:
+    def _add(self, column: _Evidence, cells: set[Any], delimiter: Callable[[], str | None]) -> None:
         texts = set(map(str.strip, cells - {None})) - {""}
         column.has_values |= bool(texts)
         column.candidates = [each for each in column.candidates if all(map(each.fits, texts))]
-        is_float = bool(column.candidates) and column.candidates[0].column.kind is float
-        if is_float and self._has_two_spellings(column, texts):
+        if not column.candidates or column.candidates[0].inferred.kind is not float:
+            return
+        if self._has_two_spellings(column, texts):
             del column.candidates[0]
             return
-        if not is_float or self._are_marks_named or column.has_decimal_point:
+        if self._are_marks_named or column.has_decimal_point:
             return
         pointed = [text for text in texts if "." in text]
         if not all(map(_MAYBE_THOUSANDS.fullmatch, pointed)):
@@ -104,28 +120,26 @@ class Inference:
         elif pointed and delimiter() != ",":
             column.has_doubtful_point = True
 
-    def _has_two_spellings(self, column: _Column, texts: set[str]) -> bool:
-        """Such as 1.1 and 1.10: versions or codes, which a float would make one."""
-        lengths, mark = column.lengths, self._options.decimal
+    def _has_two_spellings(self, column: _Evidence, texts: set[str]) -> bool:
+        """Whether it has both 1.1 and 1.10: versions or codes, which a float would make one."""
+        lengths = column.lengths
+        mark = self._options.decimal
         room = _MOST_SPELLINGS // len(self._columns) - len(lengths)
         new: dict[str, int] = {}
         for text in texts:
             if mark in text and "e" not in text and "E" not in text:
                 short = text.rstrip("0")
-                if (lengths.get(short) or new.setdefault(short, len(text))) != len(text):
+                first_length = lengths.get(short) or new.setdefault(short, len(text))
+                if first_length != len(text):
                     return True
         if room > 0:  # sorted, as a set's order differs between processes
             lengths.update(sorted(new.items())[:room])
         return False
 
     def columns(self) -> tuple[Inferred, ...]:
-        """Those that are not text."""
-        return tuple(
-            column.candidates[0].column
-            for column in self._columns.values()
-            if column.has_values and column.candidates
-            if column.has_decimal_point or not column.has_doubtful_point
-        )
+        """The columns that are not text."""
+        conclusions = (column.conclusion() for column in self._columns.values())
+        return tuple(filter(None, conclusions))
 
     def _candidates(self, name: str) -> list[_Candidate]:
         form = self._options.date_format_of(name)
@@ -140,19 +154,21 @@ class Inference:
         kind = datetime if _HAS_TIME.search(form) else date
         formatted = self._converted(Inferred(name, kind, form), bool)
         # A format for all columns must not make dates of numbers that happen to fit it.
-        is_for_all = isinstance(self._options.date_format, str)
-        return [*candidates, formatted] if is_for_all else [formatted, *candidates]
+        if isinstance(self._options.date_format, str):
+            return [*candidates, formatted]
+        return [formatted, *candidates]
 
     def _number(self, column: Inferred, fits: Callable[[str], bool]) -> _Candidate:
         if not self._are_marks_named:
             return _Candidate(column, fits)
-        decimal, thousands = self._options.decimal, self._options.thousands or ""
-        groupers = " \xa0\u202f" if thousands == " " else thousands
-        marks = str.maketrans(decimal, ".", groupers)
+        thousands = self._options.thousands or ""
+        if thousands == " ":
+            thousands += "\xa0\u202f"  # the no-break spaces
+        marks = str.maketrans(self._options.decimal, ".", thousands)
         return self._converted(column, lambda text: fits(text.translate(marks)))
 
     def _converted(self, column: Inferred, has_form: Callable[[str], object]) -> _Candidate:
-        """One whose values must also pass the very function that will convert them."""
+        """A candidate whose values must also pass the very function that will convert them."""
         options = TypeOptions(
             types={column.name: column.kind},
             decimal=self._options.decimal,
@@ -180,8 +196,9 @@ def _is_float(text: str) -> bool:
     found = _NUMBER.fullmatch(text)
     if not found:
         return False
-    if not found[2]:  # a longer whole number is an id, even if a float happens to equal it
-        return len(found[1]) <= _FLOAT_DIGITS
+    whole, fraction_or_exponent = found.group(1, 2)
+    if not fraction_or_exponent:  # a longer whole number is an id, even if a float equals it
+        return len(whole) <= _FLOAT_DIGITS
     if len(text) <= _FLOAT_DIGITS and "e" not in text.lower():
         return True
     return Decimal(repr(float(text))) == Decimal(text)

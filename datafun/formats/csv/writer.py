@@ -1,4 +1,4 @@
-"""Dicts to CSV that the reader takes back unchanged."""
+"""Writes dicts as CSV that the reader takes back unchanged."""
 
 import codecs
 import csv
@@ -26,8 +26,10 @@ from datafun.formats.text import EncodingWriter
 from datafun.values.reprs import shorten
 
 #: A field that first comes after this many rows, or this much text, costs a rewrite.
-_HEADER_ROWS, _HEADER_TEXT = 1000, 8 * 1024 * 1024
+_HELD_ROWS = 1000
+_HELD_TEXT = 8 * 1024 * 1024
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+#: The form of a number, by its decimal mark.
 _NUMBERS = {
     mark: re.compile(rf"[-+]?(\d+[.{mark}]?\d*|[.{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"
 }
@@ -43,7 +45,9 @@ def _is_formula(decimal: str, cell: Any) -> bool:
 def _use_decimal_comma(rows: list[list[Any]]) -> None:
     present = set(map(type, chain.from_iterable(rows)))
     kinds = {kind for kind in present if issubclass(kind, Real | Decimal)} - {int, bool}
-    for row in rows if kinds else ():
+    if not kinds:
+        return
+    for row in rows:
         row[:] = [str(cell).replace(".", ",") if type(cell) in kinds else cell for cell in row]
 
 
@@ -73,8 +77,10 @@ class CSVWriteOptions(RecordWriteOptions):
             raise ValueError(f"decimal must be '.' or ',', not {shorten(self.decimal)}")
 
     def settings(self) -> dict[str, Any]:
-        return {
-            **({} if self.decimal == "." else {"decimal": self.decimal}),
+        settings: dict[str, Any] = {}
+        if self.decimal != ".":
+            settings["decimal"] = self.decimal
+        return settings | {
             "columns": self.columns,
             "spreadsheet": self.spreadsheet,
             "delimiter": self.delimiter,
@@ -83,6 +89,8 @@ class CSVWriteOptions(RecordWriteOptions):
 
 
 class CSVWriter(EncodingWriter[CSVWriteOptions]):
+    """Without `columns=`, it holds the first rows back, so that the header has all their fields."""
+
     options_class = CSVWriteOptions
     omits_empty_parts = True
 
@@ -95,14 +103,15 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         self._columns: list[Any] | None = list(options.columns) if options.columns else None
         self._held: list[dict[Any, Any]] = []
         self._held_text = 0
-        self._warned = False
-        between = re.escape(self._delimiter)
+        self._has_warned = False
+        delimiter = re.escape(self._delimiter)
         number = rf"[\d.{options.decimal}]+"
         # Both find every true case in the encoded text, so that few rows are looked at by cell.
         self._maybe_formula = re.compile(
-            rf'[\n{between}]"? *(?:[=@]|[-+](?!{number}[\r{between}]))|[\n{between}]"? *\t|"\r[^\n]'
+            rf'[\n{delimiter}]"? *(?:[=@]|[-+](?!{number}[\r{delimiter}]))'
+            rf'|[\n{delimiter}]"? *\t|"\r[^\n]'
         )
-        self._maybe_blank = re.compile(rf"\n[\s{between}]*?\r\n")
+        self._maybe_blank = re.compile(rf"\n[\s{delimiter}]*?\r\n")
 
     def choose_encoding(self) -> str:
         encoding = self.options.encoding or "utf-8"
@@ -117,15 +126,20 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
             return
         self._held += elements
         self._held_text += len(str(elements))
-        if len(self._held) >= _HEADER_ROWS or self._held_text > _HEADER_TEXT:
-            self._release()
+        if len(self._held) >= _HELD_ROWS or self._held_text > _HELD_TEXT:
+            self._emit_held()
 
-    def _release(self) -> None:
-        held, self._held = self._held, []
+    def _emit_held(self) -> None:
+        held = self._held
+        self._held = []
         if self._columns is None:
-            self._columns = [] if held else list(self.known_fields() or ()) or None
-        if self._columns is not None:
-            self._emit_rows(held, first=-self.written)
+            if held:
+                self._columns = []
+            elif known := self.known_fields():  # a header alone
+                self._columns = list(known)
+            else:
+                return
+        self._emit_rows(held, first=-self.written)
 
     def _add_columns(self, records: list[Any], first: int) -> None:
         before = self._columns or []
@@ -138,29 +152,41 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         if self.begun:
             self.changes.append(self.written)
 
-    def _emit_rows(self, records: list[Any], first: int = 0, guards: bool = True) -> None:
-        """`first` is the index of the first record, as `refusal` counts."""
-        known = set(self._columns or ())
-        if not (self.options.columns or (known and known.issuperset(chain.from_iterable(records)))):
-            self._add_columns(records, first)
+    def _emit_rows(self, records: list[Any], first: int = 0, checks_formulas: bool = True) -> None:
+        """Emits the header too, if it is due. `first` is the first record's index for `refusal`."""
+        if not self.options.columns:
+            known = set(self._columns or ())
+            if not known or not known.issuperset(chain.from_iterable(records)):
+                self._add_columns(records, first)
         columns = self._columns or []
         if not self.begun:
-            names = self._guarded([str(name) for name in columns])
-            plain = len(names) > 1 and all(name.isidentifier() for name in names)
-            self.emit_text(self._encode([names], quote_all=not plain), [names])
+            self._emit_header(columns)
         rows = [list(map(record.get, columns)) for record in records]
         self._convert_collections(rows, records, first)
         if self.options.decimal == ",":
             _use_decimal_comma(rows)
+        # With a line end before it, the first row looks like any other to the patterns.
         text = "\n" + self._encode(rows, quote_all=len(columns) == 1)
-        suspect = self.options.spreadsheet or (
-            not self._warned and self._maybe_formula.search(text)
-        )
-        spans_lines = '"' in text and self._may_look_like_rows(text, len(rows))
-        if suspect or spans_lines or self._maybe_blank.search(text):
-            cells = map(self._guarded, rows) if guards else rows
-            text = "\n" + "".join(map(self._carefully, cells))
+        if self._needs_row_by_row(text, len(rows)):
+            checked = map(self._formulas_checked, rows) if checks_formulas else rows
+            text = "\n" + "".join(map(self._encode_row, checked))
         self.emit_text(text[1:], records)
+
+    def _emit_header(self, columns: list[Any]) -> None:
+        names = self._formulas_checked([str(name) for name in columns])
+        # Quotes keep the reader from taking any other header for a title.
+        is_plain = len(names) > 1 and all(name.isidentifier() for name in names)
+        self.emit_text(self._encode([names], quote_all=not is_plain), [names])
+
+    def _needs_row_by_row(self, text: str, count: int) -> bool:
+        """Whether the text of so many rows may hold a formula, or a row that needs more quotes."""
+        if self.options.spreadsheet:
+            return True
+        if not self._has_warned and self._maybe_formula.search(text):
+            return True
+        if '"' in text and self._may_look_like_rows(text, count):
+            return True
+        return bool(self._maybe_blank.search(text))
 
     def _convert_collections(self, rows: list[list[Any]], records: list[Any], first: int) -> None:
         kinds = set(filter(needs_converting, set(map(type, chain.from_iterable(rows)))))
@@ -181,9 +207,10 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
             return False
         return text.count(self._delimiter) > count * (len(self._columns or ()) - 1)
 
-    def _carefully(self, row: list[Any]) -> str:
-        blank = all(cell is None or not str(cell).strip() for cell in row)
-        text = self._encode([row], quote_all=blank or len(row) == 1)
+    def _encode_row(self, row: list[Any]) -> str:
+        """Quotes every cell of a row that the reader would else drop as blank, or doubt."""
+        is_blank = all(cell is None or not str(cell).strip() for cell in row)
+        text = self._encode([row], quote_all=is_blank or len(row) == 1)
         if looks_like_rows(physical_lines(text), self._delimiter, len(row)):
             return self._encode([row], quote_all=True)  # which shows that its quotes are meant
         return text
@@ -194,11 +221,12 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         csv.writer(text, delimiter=self._delimiter, quoting=quoting).writerows(rows)  # type: ignore[arg-type]
         return text.getvalue()
 
-    def _guarded(self, row: list[Any]) -> list[Any]:
+    def _formulas_checked(self, row: list[Any]) -> list[Any]:
+        """Escapes the row's formulas for a spreadsheet, or else warns of the first."""
         if self.options.spreadsheet:
             return [f"'{cell}" if self._is_formula(cell) else cell for cell in row]
-        if not self._warned and (cell := next(filter(self._is_formula, row), None)):
-            self._warned = True
+        if not self._has_warned and (cell := next(filter(self._is_formula, row), None)):
+            self._has_warned = True
             warn(
                 f"{self.options.path}: a spreadsheet would run {shorten(cell)} as a formula. "
                 "If one will open this file, write it with spreadsheet=True."
@@ -206,7 +234,7 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         return row
 
     def end_file(self) -> None:
-        self._release()
+        self._emit_held()
         super().end_file()
 
     @property
@@ -215,12 +243,12 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
 
     def adopt(self, fields_of_files: Sequence[Any]) -> None:
         self._columns = list(dict.fromkeys(chain.from_iterable(fields_of_files)))
-        self._warned = True
+        self._has_warned = True
 
     def rewrite(self, opened: BinaryIO, fields: Any, changes: Sequence[int]) -> None:
-        """Later fields were added at the end of the rows, but not of the header.
+        """Rewrites a file in which later fields were added to the rows, but not to the header.
 
-        The cells are not guarded again: as text, a number such as -inf looks like a formula.
+        The cells are not checked again: as text, a number such as -inf looks like a formula.
         """
         lines = TextIOWrapper(opened, self.encoding, newline="")
         records: list[dict[Any, str]] = []
@@ -228,10 +256,11 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         for cells in islice(Quoting().reader(lines, self._delimiter), 1, None):
             records.append(dict(zip(fields, cells, strict=False)))
             size += sum(map(len, cells))
-            if len(records) >= _HEADER_ROWS or size >= _HEADER_TEXT:
-                self._emit_rows(records, guards=False)
-                records, size = [], 0
-        self._emit_rows(records, guards=False)
+            if len(records) >= _HELD_ROWS or size >= _HELD_TEXT:
+                self._emit_rows(records, checks_formulas=False)
+                records = []
+                size = 0
+        self._emit_rows(records, checks_formulas=False)
         lines.detach()
 
     def save(self) -> Any:
@@ -239,4 +268,5 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
 
     def restore(self, saved: Any) -> None:
         super().restore(saved)
-        self._columns, (self._held, self._held_text) = saved["columns"], saved["held"]
+        self._columns = saved["columns"]
+        self._held, self._held_text = saved["held"]
