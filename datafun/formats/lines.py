@@ -1,4 +1,4 @@
-"""Content cut into chunks of whole lines, and the formats that have a record a line.
+"""Cuts content into chunks of whole lines, and reads the formats that have a record a line.
 
 A line ends with LF, CRLF or CR. It belongs to the byte range in which it begins.
 """
@@ -22,25 +22,30 @@ from datafun.storage.base import BLOCK, File, Pieces
 
 #: Fixed, so that shards and checkpoints mean the same on every machine.
 RANGE_BYTES = 4 * 1024 * 1024
+#: How much of a line that is too long is kept, to show.
+_SHOWN_BYTES = 1000
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
 @dataclass(slots=True)
 class Chunk:
+    """Whole lines, and the offset in the content at which they begin."""
+
     data: bytes
     offset: int
-    #: One line over the limit, of which `data` is the start.
-    oversize: bool = False
+    #: It is one line over the limit, of which `data` is the start.
+    is_oversize: bool = False
     #: The quotes in an oversize line, known once the next chunk has been asked for.
     quotes: int = 0
 
 
 def too_long(limit: int) -> str:
+    """The message for a record over `max_record_bytes=`."""
     return f"the record is over {limit:,} bytes. If that is right, raise max_record_bytes=."
 
 
 def split_text(text: str) -> list[str]:
-    """Not `str.splitlines`, which also cuts at U+2028 and at form feeds."""
+    """The lines, without their ends. `str.splitlines` would also cut at U+2028 and form feeds."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     lines = text.split("\n")
@@ -55,40 +60,58 @@ def _uncut_line_ends(pieces: Iterable[bytes], size: int = BLOCK) -> Pieces:
     for large in pieces:
         for at in range(0, len(large), size):
             piece = carried + large[at : at + size]
-            piece, carried = (piece[:-1], b"\r") if piece.endswith(b"\r") else (piece, b"")
-            yield piece
+            carried = b"\r" if piece.endswith(b"\r") else b""
+            yield piece.removesuffix(carried)
     yield carried
 
 
 def line_chunks(pieces: Iterable[bytes], offset: int, limit: int) -> Generator[Chunk, None, None]:
-    held: list[bytes] = []  # an unfinished line: no other can be over the limit
+    """Regroups pieces that begin at `offset` into chunks. A line over `limit` is not kept whole."""
+    # A piece is within the limit, so only the line that is unfinished before it can be over.
+    unfinished: list[bytes] = []
     size = 0
     oversize: Chunk | None = None
     for piece in _uncut_line_ends(pieces, min(limit, BLOCK)):
-        cut = piece.rfind(b"\n") + 1
-        cut = piece.rfind(b"\r", cut) + 1 or cut
+        cut = _end_of_whole_lines(piece)
         if size + len(piece) > limit:
-            end = _LINE_END.search(piece) if cut else None
-            text_end, line_end = end.span() if end else (len(piece), len(piece))
+            text_end = line_end = len(piece)
+            if cut and (found := _LINE_END.search(piece)):
+                text_end, line_end = found.span()
             if not oversize and size + text_end > limit:
-                quotes = sum(each.count(b'"') for each in held)
-                oversize = Chunk(b"".join(held[:2])[:1000], offset, True, quotes)
-                held = []
+                oversize = _oversize_chunk(unfinished, offset)
+                unfinished = []
                 yield oversize
             if oversize:
                 oversize.quotes += piece.count(b'"', 0, line_end)
                 size += line_end
-                if not end:
+                if not cut:
                     continue
-                offset, size, oversize = offset + size, 0, None
-                piece, cut = piece[line_end:], cut - line_end
+                oversize = None
+                offset += size
+                size = 0
+                piece = piece[line_end:]
+                cut -= line_end
         if cut:
-            yield _chunk(b"".join([*held, piece[:cut]]), offset)
-            offset, held, size = offset + size + cut, [], 0
-        held.append(piece[cut:])
+            yield _chunk(b"".join([*unfinished, piece[:cut]]), offset)
+            offset += size + cut
+            unfinished = []
+            size = 0
+        unfinished.append(piece[cut:])
         size += len(piece) - cut
     if size and not oversize:
-        yield _chunk(b"".join(held), offset)
+        yield _chunk(b"".join(unfinished), offset)
+
+
+def _end_of_whole_lines(piece: bytes) -> int:
+    last_lf = piece.rfind(b"\n")
+    later_cr = piece.rfind(b"\r", last_lf + 1)
+    return max(last_lf, later_cr) + 1
+
+
+def _oversize_chunk(pieces: list[bytes], offset: int) -> Chunk:
+    start = b"".join(pieces[:2])[:_SHOWN_BYTES]
+    quotes = sum(piece.count(b'"') for piece in pieces)
+    return Chunk(start, offset, is_oversize=True, quotes=quotes)
 
 
 def _chunk(data: bytes, offset: int) -> Chunk:
@@ -98,6 +121,7 @@ def _chunk(data: bytes, offset: int) -> Chunk:
 
 
 def _first_line_start(part: Part) -> int:
+    """The offset of the first line that begins in the part, or one past the part if none does."""
     if not part.begin:
         return 0
     offset = part.begin - 1
@@ -113,11 +137,12 @@ def _first_line_start(part: Part) -> int:
 
 @lru_cache(maxsize=16)
 def _counted_so_far(file: File) -> dict[int, int]:
+    """Maps each offset that lines were counted up to, to their number. Callers add to it."""
     return {0: 0}
 
 
 def _lines_before(file: File, offset: int) -> int:
-    """Counted only when a record fails, and from the nearest place counted before."""
+    """Counts from the nearest offset counted before. It is called only when a record fails."""
     known = _counted_so_far(file)
     at = max(place for place in list(known) if place <= offset)
     count = known[at]
@@ -147,9 +172,10 @@ class LineReader(Reader[Options]):
 
     @abstractmethod
     def split(self, data: bytes) -> tuple[list[Any], Decode | None]:
-        """An item for each line, and how to decode them."""
+        """Gives an item for each line, and the function that decodes them, if they need one."""
 
     def block_decoder(self, data: bytes) -> BlockDecoder | None:
+        """Gives what decodes all these lines at once, if the format has such a thing."""
         return None
 
     def check_opening(self, data: bytes, path: str) -> None:
@@ -161,39 +187,45 @@ class LineReader(Reader[Options]):
         return byte_ranges(file, RANGE_BYTES)
 
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        first, limit = _first_line_start(part), self.options.max_record_bytes
-        offset, line = start or (first, 1)
+        part_start = _first_line_start(part)
+        offset, line = start or (part_start, 1)
         if part.end is not None and offset >= part.end:
             return
-        before = partial(_lines_before, part.file, first) if first else None
-        content, path = Content(part, self.options.encoding), part.file.path
+        lines_before = partial(_lines_before, part.file, part_start) if part_start else None
+        content = Content(part, self.options.encoding)
+        path = part.file.path
+        limit = self.options.max_record_bytes
         with closing(content.pieces(offset)) as pieces:
             for chunk in line_chunks(pieces, offset, limit):
-                data = chunk.data
-                if part.end is not None and chunk.offset + len(data) > part.end:
-                    if chunk.offset >= part.end:
-                        return
-                    end = _LINE_END.search(data, part.end - chunk.offset - 1)
-                    data = data[: end.end()] if end else data
+                if part.end is not None and chunk.offset >= part.end:
+                    return
+                data = _within_part(chunk, part)
                 decode: Decode | None
-                at_once = None
-                if chunk.oversize:
-                    items, decode = [data], partial(refuse, too_long(limit))
+                if chunk.is_oversize:
+                    items = [data]
+                    decode = partial(refuse, too_long(limit))
+                    block_decoder = None
                 else:
-                    if line == 1 and not first:
+                    if line == 1 and not part_start:
                         self.check_opening(chunk.data, path)
                     items, decode = self.split(data)
-                    at_once = self.block_decoder(data)
-                lines = range(line, line + len(items))
-                place = chunk.offset, line
+                    block_decoder = self.block_decoder(data)
                 yield RawBatch(
                     items,
-                    place,
-                    decode,
-                    path,
-                    lines,
-                    before,
-                    content.fraction,
-                    block_decoder=at_once,
+                    start=(chunk.offset, line),
+                    decode=decode,
+                    path=path,
+                    lines=range(line, line + len(items)),
+                    lines_before=lines_before,
+                    fraction=content.fraction,
+                    block_decoder=block_decoder,
                 )
                 line += len(items)
+
+
+def _within_part(chunk: Chunk, part: Part) -> bytes:
+    """The chunk's lines that begin before the end of the part."""
+    if part.end is None or chunk.offset + len(chunk.data) <= part.end:
+        return chunk.data
+    last_end = _LINE_END.search(chunk.data, part.end - chunk.offset - 1)
+    return chunk.data[: last_end.end()] if last_end else chunk.data

@@ -1,4 +1,4 @@
-"""CSV records parsed at once by Arrow, without the fields that no step uses."""
+"""Has Arrow parse a block of CSV records at once, without the fields that no step uses."""
 
 import re
 import sys
@@ -9,45 +9,46 @@ from typing import Any, NamedTuple
 
 from datafun.engine.narrowed import BlockDecoder
 from datafun.formats.csv.cell_types import CellError
-from datafun.formats.csv.record_block import RecordBlock
+from datafun.formats.csv.records import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
 from datafun.formats.faults import give_up
 from datafun.values.arrow_rows import rows_of
 
-#: A call of Arrow costs more than it saves on less than this, and its import likewise.
-_WORTH_A_CALL, _WORTH_AN_IMPORT = 16 * 1024, 2 * 1024**2
+#: In a smaller block, a call of Arrow costs more than it saves.
+_WORTH_A_CALL = 16 * 1024
+#: Arrow is not imported for a file until so much of it has been read.
+_WORTH_AN_IMPORT = 2 * 1024**2
 
 
 @dataclass(frozen=True)
 class CSVBlockDecoder(BlockDecoder):
-    """For what `RecordScanner` has passed: Arrow is more lenient about quotes than we are."""
+    """It takes only what `RecordScanner` has passed, as Arrow is more lenient about quotes."""
 
     break_even = 0.2
-    one_by_one: RowDecoder
+    row_decoder: RowDecoder
     #: Where in the file's content the block begins.
     offset: int
 
     def rows(self, items: Sequence[str], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
-        decoder = self.one_by_one
+        decoder = self.row_decoder
         if decoder.calls_users_functions:
             return None
         if self.offset < _WORTH_AN_IMPORT and "pyarrow" not in sys.modules:
             return None
         text = _text_of(items)
-        data = text.data
         wanted = [field for field in decoder.fields if fields is None or field.name in fields]
         unread = [field for field in decoder.typed_fields if field not in wanted]
-        if len(data) < _WORTH_A_CALL or len(wanted) >= len(decoder.header.names):
+        if len(text.data) < _WORTH_A_CALL or len(wanted) >= len(decoder.header.names):
             return None
         table = self._parsed(text, [field.column for field in wanted + unread])
         if table is None:
             return None
         cells = {int(name): table[name].to_pylist() for name in table.column_names}
-        is_filled = any(all(map(str.strip, column)) for column in cells.values())
-        if not is_filled and _may_have_blank_row(data, decoder.header.delimiter):
+        has_no_blank_row = any(all(map(str.strip, column)) for column in cells.values())
+        if not has_no_blank_row and _may_have_blank_row(text.data, decoder.header.delimiter):
             return None
         try:
-            for field in unread:
+            for field in unread:  # a cell that does not convert still makes a bad record
                 list(field.values(set(cells[field.column])))
             columns = [list(field.values(cells[field.column])) for field in wanted]
         except CellError:
@@ -55,28 +56,30 @@ class CSVBlockDecoder(BlockDecoder):
         return rows_of(tuple(field.name for field in wanted), columns, len(items))
 
     def whole(self, items: Sequence[str], index: int) -> Any:
-        return self.one_by_one.row_of(items[index], give_up)
+        return self.row_decoder.row_of(items[index], give_up)
 
     def table(self, items: Sequence[str]) -> Any:
         """A `pyarrow.RecordBatch` of all the fields, as text, or `None` if any item is odd."""
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        decoder, text = self.one_by_one, _text_of(items)
+        decoder = self.row_decoder
+        text = _text_of(items)
         if any(field.convert for field in decoder.fields):
             return None
-        places = {field.name: field.column for field in decoder.fields}
-        table = self._parsed(text, places.values())
+        columns = {field.name: field.column for field in decoder.fields}
+        table = self._parsed(text, columns.values())
         if table is None:
             return None
-        is_filled = "0" in table.column_names and pc.min(table["0"]).as_py() >= "!"
-        if not is_filled and _may_have_blank_row(text.data, decoder.header.delimiter):
+        has_no_blank_row = "0" in table.column_names and pc.min(table["0"]).as_py() >= "!"
+        if not has_no_blank_row and _may_have_blank_row(text.data, decoder.header.delimiter):
             return None
         [batch] = table.combine_chunks().to_batches()
-        return pa.RecordBatch.from_arrays([batch[str(i)] for i in places.values()], list(places))
+        arrays = [batch[str(column)] for column in columns.values()]
+        return pa.RecordBatch.from_arrays(arrays, list(columns))
 
     def _parsed(self, text: "_Text", columns: Iterable[int]) -> Any:
-        """Those columns, named by number, if each record has a cell for each name in the header."""
+        """A table of those columns, named by index, if every record is as wide as the header."""
         import pyarrow as pa
         from pyarrow import csv
 
@@ -84,9 +87,9 @@ class CSVBlockDecoder(BlockDecoder):
         # Arrow drops a byte order mark, and its search for delimiters may stop at a NUL.
         if data.startswith(BOM_UTF8) or b"\0" in data:
             return None
-        decoder = self.one_by_one
+        decoder = self.row_decoder
         names = list(map(str, range(len(decoder.header.names))))
-        included = [names[i] for i in sorted({*columns, *decoder.spare})] or names[:1]
+        included = [names[i] for i in sorted({*columns, *decoder.spare_columns})] or names[:1]
         reading = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
         parsing = csv.ParseOptions(
             delimiter=decoder.header.delimiter,
@@ -102,9 +105,11 @@ class CSVBlockDecoder(BlockDecoder):
             table = csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
         except pa.ArrowInvalid:
             return None
-        if any(any(table[names[i]].to_pylist()) for i in decoder.spare):
+        if any(any(table[names[i]].to_pylist()) for i in decoder.spare_columns):
             return None
-        return table if table.num_rows == text.records else None  # it passes over empty lines
+        if table.num_rows != text.records:  # Arrow passes over empty lines
+            return None
+        return table
 
 
 class _Text(NamedTuple):
@@ -114,13 +119,13 @@ class _Text(NamedTuple):
 
 
 def _text_of(records: Sequence[str]) -> _Text:
-    """A worker may be sent a part of a block, as a list."""
     if isinstance(records, RecordBlock):
         return _Text(records.data, len(records), records.spans_lines)
+    # A worker may be sent a part of a block, as a list.
     return _Text("\n".join([*records, ""]).encode(), len(records), spans_lines=True)
 
 
 def _may_have_blank_row(data: bytes, delimiter: str) -> bool:
-    """One of nothing but delimiters and white space, of which only the first must be ASCII."""
+    """Whether a line may hold only delimiters and white space. It must begin in ASCII."""
     blank = rb"\t\v\f\x1c-\x20" + re.escape(delimiter.encode())
     return bool(re.search(rb"\n[%b][%b\x80-\xff]*+(?![^\r\n])" % (blank, blank), b"\n" + data))

@@ -111,3 +111,11 @@ def looks_like_rows(lines: Sequence[str], delimiter: str, width: int) -> bool:
     later = [line.lstrip().rstrip("\r\n") for line in lines[1:] if not line.isspace()]
     rows = sum(len(separator.findall(line + last_cell)) == width - 1 for line in later)
     return 2 * rows > len(later)
+
+
+def stray_quote_warning(path: str, first_line: int, last_line: int) -> str:
+    return (
+        f"{path}, line {first_line}: a quote opens here and closes on line {last_line}, so lines "
+        "that look like rows are read as one value. If quotes are plain text in this file, give "
+        "quotechar=None."
+    )

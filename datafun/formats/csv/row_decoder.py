@@ -1,4 +1,4 @@
-"""A CSV file's records made into dicts one by one, which defines what they hold."""
+"""Makes a dict of each CSV record in turn. Any faster way must give the same results."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 from datafun.engine.partitions import Decode, Reject
 from datafun.engine.steps import Block
 from datafun.formats.csv.cell_types import CellError, converter, is_built_in
-from datafun.formats.csv.dialect import Quoting
 from datafun.formats.csv.header import Header
-from datafun.formats.csv.options import CSVOptions, column_index, typed_columns
-from datafun.formats.csv.record_block import RecordBlock
-from datafun.formats.csv.splitter import Records
+from datafun.formats.csv.options import CSVOptions, column_index, quoting_of, typed_columns
+from datafun.formats.csv.records import RecordBlock, Records
 from datafun.values.codegen import define
 
 
 class Field(NamedTuple):
+    """A field of the dicts, and the index of the column that it is read from."""
+
     name: str
     column: int
     convert: Callable[[str], Any] | None
@@ -29,38 +29,44 @@ class RowDecoder:
     """Makes dicts of one file's records."""
 
     def __init__(self, header: Header, options: CSVOptions, path: str) -> None:
-        self.header, self._clean, self._path = header, options.clean, path
-        self._options, self.quoting = options, Quoting(options.quotechar, options.escapechar)
+        self.header = header
+        self.quoting = quoting_of(options)
+        self._options = options
+        self._path = path
         self._width = len(header.names)
-        kept = self._width - header.spare
-        self.spare = () if options.columns else range(kept, self._width)
         typed = typed_columns(header.names, options, path)
+        #: The columns that have no name, and give a field only in a row that fills them.
+        self.spare_columns = range(0)
         if options.columns:
-            picked = [
-                (name, column_index(header.names, name, "columns", path))
-                for name in options.columns
-            ]
+            names = options.columns
+            columns = [column_index(header.names, name, "columns", path) for name in names]
         else:
-            picked = list(zip(header.names, range(kept), strict=False))
-        self.fields = [Field(name, i, converter(typed.get(i), options)) for name, i in picked]
+            names = header.names[: self._width - header.spare_columns]
+            columns = list(range(len(names)))
+            self.spare_columns = range(len(names), self._width)
+        self.fields = [
+            Field(name, column, converter(typed.get(column), options))
+            for name, column in zip(names, columns, strict=True)
+        ]
         self.typed_fields = [field for field in self.fields if field.column in typed]
         self.calls_users_functions = not all(map(is_built_in, (options.types or {}).values()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Generated loops are slow to pickle, and a worker may need none."""
+        # Generated loops are slow to pickle, and a worker may need none.
         return RowDecoder, (self.header, self._options, self._path)
 
-    def decoder(self, records: Records) -> Decode:
-        if records.faulty:
-            return self._decode_each
+    def decode_for(self, records: Records) -> Decode:
+        """The function that decodes the items of these records. It is a method, so it pickles."""
+        if records.may_be_faulty:
+            return self._decode_faulty
         if isinstance(records.items, RecordBlock):
             quote = self.quoting.quotechar
             is_quoted = quote and quote.encode() in records.items.data
             return self._decode_quoted if is_quoted else self._decode_plain
-        return self._decode_plain if records.plain else self._decode_parsed
+        return self._decode_plain if records.is_plain else self._decode_parsed
 
     def row_of(self, record: str, reject: Reject) -> Any:
-        """For an item of a `RecordBlock` that is not blank."""
+        """Decodes one item of a `RecordBlock`, which must not be blank."""
         quote = self.quoting.quotechar
         decode = self._decode_quoted if quote and quote in record else self._split_loop
         [row] = decode(iter((record,)), reject)
@@ -86,44 +92,63 @@ class RowDecoder:
         return self._loop("cells, raw", "cells")
 
     def _loop(self, item: str, cells: str) -> Callable[..., Block]:
-        """A loop for rows of the usual shape, with a dict display: twice `dict(zip())`'s speed."""
-        values: dict[str, Any] = {"delimiter": self.header.delimiter, "carefully": self._carefully}
-        pairs = []
-        for n, (name, i, convert) in enumerate(self.fields):
-            values |= {f"k{n}": name} | ({f"t{n}": convert} if convert else {})
-            pairs.append(f"k{n}: t{n}(c{i})" if convert else f"k{n}: c{i}")
-        maybe_blank = "(c0 < '!' and not raw.replace(delimiter, '').strip())"
+        """Generates a loop whose dict display is twice as fast as `dict(zip())`.
+
+        `item` is the loop's target and `cells` an expression for the row's cells. A row that may be
+        blank, has another width or fills a spare column goes to `_decode_any`.
+        """
+        values: dict[str, Any] = {
+            "delimiter": self.header.delimiter,
+            "decode_any": self._decode_any,
+            "CellError": CellError,
+        }
+        entries = []
+        for n, field in enumerate(self.fields):
+            values[f"name{n}"] = field.name
+            value = f"c{field.column}"
+            if field.convert:
+                values[f"convert{n}"] = field.convert
+                value = f"convert{n}({value})"
+            entries.append(f"name{n}: {value}")
+        targets = "".join(f"c{column}, " for column in range(self._width))
+        oddities = ["(c0 < '!' and not raw.replace(delimiter, '').strip())"]
+        oddities += [f"c{column}" for column in self.spare_columns]
         body = [
             f"for {item} in items:",
             "    try:",
-            f"        {''.join(f'c{i}, ' for i in range(self._width))}= {cells}",
+            f"        {targets}= {cells}",
             "    except ValueError:",
-            f"        yield from carefully({cells}, raw, reject)",
+            f"        yield from decode_any({cells}, raw, reject)",
             "        continue",
-            f"    if {' or '.join([maybe_blank, *(f'c{i}' for i in self.spare)])}:",
-            f"        yield from carefully({cells}, raw, reject)",
+            f"    if {' or '.join(oddities)}:",
+            f"        yield from decode_any({cells}, raw, reject)",
             "        continue",
             "    try:",
-            f"        row = {{{', '.join(pairs)}}}",
+            f"        row = {{{', '.join(entries)}}}",
             "    except CellError as error:",
             "        reject(str(error), raw.rstrip('\\r\\n'))",
             "        continue",
             "    yield row",
         ]
-        return define("items, reject", body, {**values, "CellError": CellError})
+        return define("items, reject", body, values)
 
-    def _decode_each(self, items: Iterator[Any], reject: Reject) -> Block:
+    def _decode_faulty(self, items: Iterator[Any], reject: Reject) -> Block:
         for cells, raw in items:
-            if isinstance(cells, str):
+            if isinstance(cells, str):  # the problem that the splitter found
                 reject(cells, raw.rstrip("\r\n"))
             else:
-                yield from self._carefully(cells, raw, reject)
+                yield from self._decode_any(cells, raw, reject)
 
-    def _carefully(self, cells: list[str], raw: str, reject: Reject) -> Block:
+    def _decode_any(self, cells: list[str], raw: str, reject: Reject) -> Block:
+        """Yields the dict of a row of any shape, unless it is blank or bad."""
         raw = raw.rstrip("\r\n")
-        if not raw or (self._clean and not raw.replace(self.header.delimiter, "").strip()):
+        clean = self._options.clean
+        if not raw or (clean and not raw.replace(self.header.delimiter, "").strip()):
             return
-        if any(cell.strip() if self._clean else cell for cell in cells[self._width :]):
+        surplus = "".join(cells[self._width :])
+        if clean:
+            surplus = surplus.strip()
+        if surplus:
             problem = (
                 f"{len(cells)} cells, but the header has {self._width}. Quote values that hold "
                 f"{self.header.delimiter!r}; if the header is further down, give skip_rows=."
@@ -132,10 +157,17 @@ class RowDecoder:
             return
         row: dict[str, Any] = {}
         try:
-            for name, i, convert in self.fields:
-                row[name] = None if i >= len(cells) else convert(cells[i]) if convert else cells[i]
+            for name, column, convert in self.fields:
+                if column >= len(cells):
+                    row[name] = None
+                elif convert:
+                    row[name] = convert(cells[column])
+                else:
+                    row[name] = cells[column]
         except CellError as error:
             reject(str(error), raw)
             return
-        late = [i for i in self.spare if i < len(cells) and cells[i].strip()]
-        yield row | {self.header.names[i]: cells[i] for i in late}
+        for column in self.spare_columns:
+            if column < len(cells) and cells[column].strip():
+                row[self.header.names[column]] = cells[column]
+        yield row

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from datafun.formats.csv.dialect import Quoting, looks_like_rows
 from datafun.formats.csv.header import Header
-from datafun.formats.csv.record_block import RecordBlock
+from datafun.formats.csv.records import RecordBlock
 
 #: A pattern takes memory for each quote. Only a very long record makes a chunk this large.
 _MOST_BYTES = 1024**2
@@ -14,16 +14,20 @@ _BEGINS_WITH_WIDE_SPACE = re.compile(r"\n[^\S\0-\x7f]")
 
 
 class RecordScanner:
+    """Cuts blocks for one file. Wherever it is in doubt, it leaves the data to the parser."""
+
     def __init__(self, header: Header, quoting: Quoting, limit: int) -> None:
-        self._delimiter, self._width, self._limit = header.delimiter, len(header.names), limit
+        self._delimiter = header.delimiter
+        self._width = len(header.names)
+        self._limit = limit
         marks = header.delimiter + (quoting.quotechar or "")
-        self._can_tell = not header.padded and marks.isascii() and "\0" not in marks
+        self._can_scan = not header.is_padded and marks.isascii() and "\0" not in marks
         self._quote = (quoting.quotechar or "").encode()
         self._escape = (quoting.escapechar or "").encode()
 
     def block(self, data: bytes, line: int) -> RecordBlock | None:
-        """All the records, but for a last one whose quote is still open. `None` if in doubt."""
-        if not self._can_tell or not 0 < len(data) <= _MOST_BYTES:
+        """All the records, but for a last one whose quote is still open, or `None` if in doubt."""
+        if not self._can_scan or not 0 < len(data) <= _MOST_BYTES:
             return None
         if self._escape and self._escape in data:
             return None
@@ -39,7 +43,7 @@ class RecordScanner:
         return RecordBlock(data, range(line, next_line), next_line)
 
     def _with_line_breaks(self, data: bytes, line: int, stop: int) -> RecordBlock | None:
-        """`stop` is at the first quote that does not close soundly on its own line."""
+        """As `block`, where the quote at `stop` is the first not to close soundly on its line."""
         # Among records of several lines, the splitter checks sizes and drops more kinds of blank.
         if len(data) > self._limit:
             return None
@@ -48,11 +52,14 @@ class RecordScanner:
         lines: list[int] = []
         at = 0
         while at < len(data):
-            begin = data.rfind(b"\n", 0, stop) + 1 if stop < len(data) else stop
+            begin = stop
+            if stop < len(data):
+                begin = data.rfind(b"\n", 0, stop) + 1
             if begin > at:
                 count = _count_lines(data[at:begin])
                 lines += range(line, line + count)
-                at, line = begin, line + count
+                at = begin
+                line += count
                 continue
             record = self._rest_of_record.match(data, stop)
             if record is None:
@@ -63,16 +70,18 @@ class RecordScanner:
             if looks_like_rows(own_lines, self._delimiter, self._width):
                 return None
             lines.append(line)
-            at, line = record.end(), line + len(own_lines)
+            at = record.end()
+            line += len(own_lines)
             stop = self._end_of_single_lines(data, at)
         return RecordBlock(data[:at], lines, line) if lines else None
 
     def _is_single_lines(self, data: bytes) -> bool:
-        """The usual case, at half the cost: a pattern that looks for one byte is the faster."""
+        """Whether each line is a sound record. This costs half as much as finding where not."""
         quote = self._quote
-        outline = data.translate(None, self._other_bytes)
-        closes_on_each_line = quote not in outline.replace(2 * quote, b"")
-        return closes_on_each_line and self._sound_quotes.fullmatch(data) is not None
+        quotes_and_line_ends = data.translate(None, self._other_bytes)
+        if quote in quotes_and_line_ends.replace(2 * quote, b""):
+            return False
+        return self._sound_quotes.fullmatch(data) is not None
 
     @cached_property
     def _other_bytes(self) -> bytes:
@@ -80,6 +89,7 @@ class RecordScanner:
 
     @cached_property
     def _sound_quotes(self) -> re.Pattern[bytes]:
+        # It lets line breaks into quotes, since a search for one byte is faster than for two.
         return self._pattern(rb"[^Q]*+(?:(?<!T)Q[^Q]*+Q(?!T)[^Q]*+)*")
 
     def _end_of_single_lines(self, data: bytes, at: int) -> int:
@@ -97,7 +107,7 @@ class RecordScanner:
         )
 
     def _pattern(self, form: bytes) -> re.Pattern[bytes]:
-        """Q is a quote, and T is text, which may touch only the inner side of one.
+        """Compiles a form in which Q is a quote, and T is text, which must not touch its outside.
 
         No group is possessive, as Python before 3.11.5 matches such groups wrongly.
         """

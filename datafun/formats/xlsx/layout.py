@@ -4,12 +4,13 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from datafun.formats.base import Warn
-from datafun.formats.csv.header import SAMPLE_LINES, distinct_names
 from datafun.formats.csv.options import TableOptions
 from datafun.formats.csv.preamble import (
+    SAMPLE_LINES,
     SAMPLE_ROWS,
     Row,
-    find_header,
+    distinct_names,
+    header_index,
     is_clearly_no_header,
     title_warning,
 )
@@ -41,7 +42,7 @@ def sheet_header(sheet: Sheet, options: TableOptions, path: str, warn: Warn) -> 
     is_marked = sheet.has_frozen_top and first.number == 1 and all(first.cells)
     if is_marked or not options.clean:
         return _named(sheet, first.cells, first.number)
-    index = 0 if options.skip_rows is not None else find_header(rows) or 0
+    index = 0 if options.skip_rows is not None else header_index(rows) or 0
     header, table = rows[index], rows[index : index + SAMPLE_ROWS]
     for row in rows[:index]:
         # In CSV, empty cells at the end say that a row is as wide as the table. Here all are.

@@ -161,7 +161,7 @@ def state_of_1_0(ds, position):
         next(run)
         state = run.state_dict()
     del state["revision"]
-    return state | {"pass": state["pass"] | {"steps": [position]}}
+    return state | {"format": 1, "pass": state["pass"] | {"steps": [position]}}
 
 
 ROOMS = "# of rooms,Town\nthree,Ely\ntwo,Hull\none,Bath\n"
@@ -178,6 +178,14 @@ def test_a_checkpoint_of_1_0_from_under_the_same_header_resumes():
     ds = dfn.load(put("a.csv", ROOMS))
     with ds.open(state_of_1_0(ds, (0, (ROOMS.index("three"), 2), 1))) as run:
         assert [row["Town"] for row in run] == ["Hull", "Bath"]
+
+
+@pytest.mark.parametrize("top", ["Notes\n", "Sales,,\n", "\nsep=,\nTown,Shop,Sold\n"])
+def test_a_checkpoint_of_1_0_resumes_under_a_header_that_it_took_too(top):
+    text = top + "Ely\nHull\nBath\n"
+    ds = dfn.load(put("a.csv", text))
+    with ds.open(state_of_1_0(ds, (0, (text.index("Hull"), top.count("\n") + 2), 1))) as run:
+        assert [next(iter(row.values())) for row in run] == ["Bath"]
 
 
 def test_empty_names_above_a_record_are_not_dropped_in_silence():
