@@ -1,71 +1,99 @@
-"""Surveys `.xls`: BIFF records (MS-XLS), in a stream of a compound file (MS-CFB)."""
+"""Surveys `.xls`: BIFF records (MS-XLS), in a stream of a compound file (MS-CFB).
+
+xlrd cannot stand in for this. It gives a formula's stored value as any other cell's, so a formula
+that was never calculated would go unnoticed. Its compound files must have sectors of 512 bytes.
+"""
 
 from collections.abc import Iterator, Sequence
 from struct import unpack, unpack_from
 
 from datafun.errors import DataError
-from datafun.formats.xlsx.survey import NEGATIVE, Cell, Survey, Surveyor, error_cell
+from datafun.formats.xlsx.survey import NEGATIVE, Cell, Survey, Surveyor, encrypted, error_cell
 
 _LAST_SECTOR = 0xFFFFFFFA
-_MINI_SECTOR, _LEAST_IN_SECTORS, _ENTRY = 64, 4096, 128
-_BOF, _EOF, _FILEPASS, _BOUNDSHEET = 0x809, 0x0A, 0x2F, 0x85
-_FORMULA, _MULRK, _NUMBER, _BOOLERR, _RK = 0x06, 0xBD, 0x203, 0x205, 0x27E
-_TEXTS = 0xD6, 0xFD, 0x204
+_MINI_SECTOR_BYTES = 64
+#: A smaller stream is stored in mini sectors.
+_LEAST_BYTES_IN_SECTORS = 4096
+_DIRECTORY_ENTRY_BYTES = 128
+
+# The kinds of record, by their names in MS-XLS.
+_BOF = 0x809
+_EOF = 0x0A
+_FILEPASS = 0x2F
+_BOUNDSHEET = 0x85
+_FORMULA = 0x06
+_MULRK = 0xBD
+_NUMBER = 0x203
+_BOOLERR = 0x205
+_RK = 0x27E
+_TEXT_RECORDS = 0xD6, 0xFD, 0x204  # RString, LabelSst and Label
+_CELL_RECORDS = frozenset({_FORMULA, _MULRK, _NUMBER, _BOOLERR, _RK, *_TEXT_RECORDS})
+
+# What a formula's value is, where it is no number.
+_ERROR_VALUE = 2
+_EMPTY_TEXT_VALUE = 3
 _ERRORS = {0: "#NULL!", 7: "#DIV/0!", 15: "#VALUE!", 23: "#REF!", 29: "#NAME?", 36: "#NUM!"}
-
-
-def encrypted(path: str) -> DataError:
-    return DataError(f"{path} is encrypted. Open it with its password, and save it without one.")
 
 
 def _numbers(data: bytes) -> tuple[int, ...]:
     return unpack(f"<{len(data) // 4}I", data)
 
 
-def _chain(first: int, following: Sequence[int]) -> Iterator[int]:
-    for _ in range(len(following) + 1):
-        if first > _LAST_SECTOR:
+def _chain(sector: int, table: Sequence[int]) -> Iterator[int]:
+    """The numbers of a stream's sectors, from its first. The table gives each one's next."""
+    for _ in range(len(table) + 1):
+        if sector > _LAST_SECTOR:
             return
-        yield first
-        first = following[first]
+        yield sector
+        sector = table[sector]
     raise ValueError("its sectors run in a circle")
 
 
 class _CompoundFile:
+    """Named streams in one file, each stored as a chain of sectors."""
+
     def __init__(self, data: bytes) -> None:
-        self._data, self._sector_size = data, 1 << unpack_from("<H", data, 30)[0]
-        directory, self._mini_table, more, more_count = unpack_from("<I8xI4xII", data, 48)
-        table_sectors = list(_numbers(data[76:512]))
-        for _ in range(min(more_count, len(data) // self._sector_size)):
-            *sectors, more = _numbers(self._sector(more))
-            table_sectors += sectors
-        used = dict.fromkeys(each for each in table_sectors if each <= _LAST_SECTOR)
-        self._table = _numbers(b"".join(map(self._sector, used)))
-        listed = self._stored(directory)
-        self._root = unpack_from("<I", listed, 116)[0]
+        self._data = data
+        self._sector_bytes = 1 << unpack_from("<H", data, 30)[0]
+        directory_start, self._mini_table_start = unpack_from("<I8xI", data, 48)
+        self._table = self._allocation_table()
+        directory = self._chained(directory_start)
+        self._mini_stream_start = unpack_from("<I", directory, 116)[0]
         #: Each stream's first sector and size. An embedded workbook comes after the file's own.
         self.streams: dict[str, tuple[int, int]] = {}
-        for at in range(_ENTRY, len(listed), _ENTRY):
-            name = listed[at : at + 64].decode("utf-16-le", "replace").partition("\0")[0]
-            self.streams.setdefault(name.lower(), unpack_from("<II", listed, at + 116))
+        for at in range(_DIRECTORY_ENTRY_BYTES, len(directory), _DIRECTORY_ENTRY_BYTES):
+            name = directory[at : at + 64].decode("utf-16-le", "replace").partition("\0")[0]
+            self.streams.setdefault(name.lower(), unpack_from("<II", directory, at + 116))
+
+    def _allocation_table(self) -> tuple[int, ...]:
+        """Reads the table. The header lists its first sectors, and a chain of lists the others."""
+        sectors = list(_numbers(self._data[76:512]))
+        next_list, lists = unpack_from("<II", self._data, 68)
+        for _ in range(min(lists, len(self._data) // self._sector_bytes)):
+            *listed, next_list = _numbers(self._sector(next_list))
+            sectors += listed
+        used = dict.fromkeys(each for each in sectors if each <= _LAST_SECTOR)
+        return _numbers(b"".join(map(self._sector, used)))
 
     def _sector(self, number: int) -> bytes:
-        return self._data[(number + 1) * self._sector_size : (number + 2) * self._sector_size]
+        start = (number + 1) * self._sector_bytes
+        return self._data[start : start + self._sector_bytes]
 
-    def _stored(self, first: int) -> bytes:
+    def _chained(self, first: int) -> bytes:
         return b"".join(map(self._sector, _chain(first, self._table)))
 
     def read(self, name: str) -> bytes:
         first, size = self.streams[name]
-        if size >= _LEAST_IN_SECTORS:
-            return self._stored(first)[:size]
-        small, table = self._stored(self._root), _numbers(self._stored(self._mini_table))
-        places = (number * _MINI_SECTOR for number in _chain(first, table))
-        return b"".join(small[at : at + _MINI_SECTOR] for at in places)[:size]
+        if size >= _LEAST_BYTES_IN_SECTORS:
+            return self._chained(first)[:size]
+        mini_stream = self._chained(self._mini_stream_start)
+        mini_table = _numbers(self._chained(self._mini_table_start))
+        starts = (number * _MINI_SECTOR_BYTES for number in _chain(first, mini_table))
+        return b"".join(mini_stream[at : at + _MINI_SECTOR_BYTES] for at in starts)[:size]
 
 
 class BIFFSurveyor(Surveyor):
-    """It knows a sheet by its place: calamine decodes the names, by the file's code page."""
+    """It knows a sheet by its number: calamine decodes the names, by the file's code page."""
 
     def __init__(self, data: bytes, path: str, limit: int) -> None:
         super().__init__(path, limit)
@@ -84,49 +112,54 @@ class BIFFSurveyor(Surveyor):
                 self._offsets[f"number {len(self._offsets)}"] = unpack_from("<I", body)[0]
 
     def _records(self, at: int) -> Iterator[tuple[int, bytes]]:
-        """Those of the substream that begins there, and not of the charts in it."""
+        """The kind and body of each record of the substream there, but not of the charts in it."""
         depth = 0
         while True:
             kind, size = unpack_from("<HH", self._stream, at)
-            depth += (kind == _BOF) - (kind == _EOF)
+            if kind == _BOF:
+                depth += 1
+            elif kind == _EOF:
+                depth -= 1
             if depth < 1:
                 return
             if depth == 1:
                 yield kind, self._stream[at + 4 : at + 4 + size]
             at += 4 + size
 
-    def sheet_names(self) -> list[str]:
+    def sheet_keys(self) -> list[str]:
         return list(self._offsets)
 
     def survey(self, sheet: str) -> Survey:
-        survey, records = super().survey(sheet), self._records(self._offsets[sheet])
+        survey = super().survey(sheet)
+        formulas = (body for kind, body in self._records(self._offsets[sheet]) if kind == _FORMULA)
         # xlwt stores empty text for every formula. Among other values, it is a real result.
-        are_empty = {_is_empty_text(body) for kind, body in records if kind == _FORMULA}
-        survey.has_placeholders = are_empty == {True}
+        survey.has_placeholders = set(map(_value_kind, formulas)) == {_EMPTY_TEXT_VALUE}
         return survey
 
     def cells(self, sheet: str) -> Iterator[Cell]:
         for kind, body in self._records(self._offsets[sheet]):
-            if kind in (_FORMULA, _MULRK, _NUMBER, _BOOLERR, _RK, *_TEXTS):
+            if kind in _CELL_RECORDS:
                 row, first = unpack_from("<HH", body)
                 for column, note in enumerate(_notes(kind, body), first):
                     yield row, column, note
 
 
 def _notes(kind: int, body: bytes) -> list[object]:
-    """One for each cell of the record. Its value follows a row, a column and a format."""
-    if kind in _TEXTS:
+    """A note for each cell of the record, whose value follows a row, a column and a format."""
+    if kind in _TEXT_RECORDS:
         return [None]
     if kind == _BOOLERR:
-        return [_error(body[6]) if body[7] else None]
-    if kind == _FORMULA and body[12:14] == b"\xff\xff":  # its value is no number
-        return [_error(body[8]) if body[6] == 2 else None]
+        is_error = body[7]
+        return [_error(body[6]) if is_error else None]
+    if kind == _FORMULA and (value_kind := _value_kind(body)) is not None:
+        return [_error(body[8]) if value_kind == _ERROR_VALUE else None]
     sign_bytes = body[9::6] if kind in (_RK, _MULRK) else body[13:14]
     return [NEGATIVE if byte & 0x80 else None for byte in sign_bytes]
 
 
-def _is_empty_text(formula: bytes) -> bool:
-    return formula[12:14] == b"\xff\xff" and formula[6] == 3
+def _value_kind(formula: bytes) -> int | None:
+    """The kind of a formula's stored value, or `None` if it is a number."""
+    return formula[6] if formula[12:14] == b"\xff\xff" else None
 
 
 def _error(code: int) -> object:

@@ -10,7 +10,7 @@ from zipfile import ZipFile
 from datafun.formats.xlsx.survey import NEGATIVE, UNCALCULATED, Cell, Survey, Surveyor, error_cell
 
 WORKBOOK = "xl/workbook.xml"
-_PIECE = 1024**2
+_PIECE_BYTES = 1024**2
 #: Calamine holds these as well as the sheet.
 _SHARED_PARTS = WORKBOOK, "xl/_rels/workbook.xml.rels", "xl/sharedstrings.xml", "xl/styles.xml"
 _FILLED_CELL = re.compile(rb' r="([A-Z]+)\d+"[^>/]*>(?!</)')
@@ -28,11 +28,13 @@ _FROZEN_TOP = re.compile(rb'<pane [^>]*ySplit="1"[^>]*state="frozen"')
 
 @lru_cache(maxsize=1024)
 def _column_index(letters: str) -> int:
-    before = _column_index(letters[:-1]) + 1 if len(letters) > 1 else 0
-    return before * 26 + ord(letters[-1]) - ord("A")
+    last = ord(letters[-1]) - ord("A")
+    if len(letters) == 1:
+        return last
+    return (_column_index(letters[:-1]) + 1) * 26 + last
 
 
-def _local(name: str) -> str:
+def _local_name(name: str) -> str:
     return name.rpartition("}")[2]
 
 
@@ -53,7 +55,9 @@ class OOXMLSurveyor(Surveyor):
         targets = {link.get("Id"): link.get("Target", "") for link in links}
         self._parts: dict[str, str] = {}
         for sheet in workbook.iterfind("{*}sheets/{*}sheet"):
-            link_id = next((value for key, value in sheet.items() if _local(key) == "id"), None)
+            link_id = next(
+                (value for key, value in sheet.items() if _local_name(key) == "id"), None
+            )
             target = targets.get(link_id, "")
             part = target if target.startswith(("/", "xl/")) else f"xl/{target}"
             self._parts[sheet.get("name", "")] = posixpath.normpath(part).lstrip("/").lower()
@@ -61,17 +65,18 @@ class OOXMLSurveyor(Surveyor):
     def _parsed(self, part: str) -> Element:
         return fromstring(self._zipped.read(self._entries[part]))
 
-    def sheet_names(self) -> list[str]:
+    def sheet_keys(self) -> list[str]:
         return list(self._parts)
 
     def survey(self, sheet: str) -> Survey:
         size = self._entries[self._parts[sheet]].file_size
         self.check_size(f"sheet {sheet!r}", size + self._shared_bytes)
-        survey, needs_parsing = Survey(), False
-        for at, text in enumerate(self._runs_of_rows(sheet)):
-            if not at:
+        survey = Survey()
+        needs_parsing = False
+        for index, text in enumerate(self._runs_of_rows(sheet)):
+            if index == 0:
                 survey.has_frozen_top = bool(_FROZEN_TOP.search(text))
-                needs_parsing = b"<sheetData>" not in text  # such as with a prefix
+                needs_parsing = b"<sheetData>" not in text  # its tags may have a prefix
             needs_parsing = needs_parsing or any(each.search(text) for each in _NEEDS_PARSING)
             survey.may_have_negatives |= b"<v>-" in text
             survey.has_placeholders |= self._wants_calculating and b"</f><v>0</v>" in text
@@ -83,10 +88,10 @@ class OOXMLSurveyor(Surveyor):
         return survey
 
     def _runs_of_rows(self, sheet: str) -> Iterator[bytes]:
-        """A look at the text costs a fifth of a parse, and is enough for most sheets."""
+        """The sheet's XML in whole rows. Searching it costs a fifth of a parse."""
         with self._zipped.open(self._entries[self._parts[sheet]]) as opened:
             held = b""
-            while piece := opened.read(_PIECE):
+            while piece := opened.read(_PIECE_BYTES):
                 rows, end, held = (held + piece).rpartition(b"row>")
                 if end:
                     yield rows + end
@@ -103,6 +108,7 @@ class OOXMLSurveyor(Surveyor):
 
 
 def _add_range(text: bytes, survey: Survey) -> None:
+    """Adds the columns that are filled in this XML, and its first and last row that are."""
     columns = set(_FILLED_CELL.findall(text))
     if not columns:
         return
@@ -115,14 +121,17 @@ def _add_range(text: bytes, survey: Survey) -> None:
 
 
 def _cells_of(element: Element, row: int) -> Iterator[Cell]:
-    namespace, column = element.tag.removesuffix("row"), -1
-    value_tag, formula_tag = namespace + "v", namespace + "f"
+    namespace = element.tag.removesuffix("row")
+    value_tag = namespace + "v"
+    formula_tag = namespace + "f"
+    column = -1
     for cell in element:
-        place = cell.get("r")
-        column = _column_index(place.rstrip("0123456789")) if place else column + 1
+        address = cell.get("r")
+        column = _column_index(address.rstrip("0123456789")) if address else column + 1
         if not len(cell):
             continue
-        kind, value = cell.get("t"), cell.findtext(value_tag)
+        kind = cell.get("t")
+        value = cell.findtext(value_tag)
         if kind == "e":
             yield row, column, error_cell(value or "#N/A")
         elif value:

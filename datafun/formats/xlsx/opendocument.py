@@ -25,10 +25,12 @@ class OpenDocumentSurveyor(Surveyor):
         self.check_size("its content", zipped.getinfo(CONTENT).file_size)
         self._surveys: dict[str, Survey] = {}
         with zipped.open(CONTENT) as opened:
-            sheet, row = "", 0
+            sheet = ""
+            row = 0
             for event, element in iterparse(opened, ("start", "end")):
                 if event == "start" and element.tag == _TABLE + "table":
-                    sheet, row = element.get(_TABLE + "name", ""), 0
+                    sheet = element.get(_TABLE + "name", "")
+                    row = 0
                     self._surveys[sheet] = Survey()
                 elif event == "end" and element.tag == _TABLE + "table-row":
                     rows = range(row, row + int(element.get(_TABLE + "number-rows-repeated", 1)))
@@ -37,7 +39,8 @@ class OpenDocumentSurveyor(Surveyor):
                     element.clear()
 
     def _add_rows(self, sheet: str, rows: range, element: Element) -> None:
-        survey, columns = self._surveys[sheet], range(0)
+        survey = self._surveys[sheet]
+        columns = range(0)
         for cell in element:
             count = int(cell.get(_TABLE + "number-columns-repeated", 1))
             columns = range(columns.stop, columns.stop + count)
@@ -49,7 +52,7 @@ class OpenDocumentSurveyor(Surveyor):
                 self.check_range(sheet, survey)  # before a repeated cell is spelled out
                 survey.add((row, column, correction) for row in rows for column in columns)
 
-    def sheet_names(self) -> list[str]:
+    def sheet_keys(self) -> list[str]:
         return list(self._surveys)
 
     def survey(self, sheet: str) -> Survey:
@@ -65,6 +68,7 @@ class OpenDocumentSurveyor(Surveyor):
 
 
 def _correction(cell: Element) -> Any:
+    """What stands for calamine's value of the cell, or `None` if that is right."""
     kind = cell.get(_OFFICE + "value-type")
     if kind is None:
         return UNCALCULATED
@@ -78,12 +82,13 @@ def _correction(cell: Element) -> Any:
 
 
 def _long_duration(text: str) -> timedelta | None:
-    """One that is no time of day, which calamine leaves as text."""
+    """The duration, if it is no time of day: calamine leaves such a one as text."""
     found = _DURATION.fullmatch(text)
     if not found:
         return None
-    days, hours, minutes, seconds = (float(part or 0) for part in found.groups()[1:])
+    minus, *parts = found.groups()
+    days, hours, minutes, seconds = (float(part or 0) for part in parts)
     length = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
-    if found[1]:
+    if minus:
         return -length
     return length if length.days else None

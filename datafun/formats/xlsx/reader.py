@@ -1,26 +1,42 @@
-"""`xlsx`: a dict for each row of a sheet."""
+"""Reads a sheet of a workbook, a dict for each row."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
+from datetime import date, datetime, time
+from functools import partial
 from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.partitions import RawBatch, RawBatches, Reject
+from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader
+from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
 from datafun.formats.csv.options import (
     TableOptions,
     column_index,
     typed_columns,
     without_folder_fields,
 )
-from datafun.formats.xlsx.cells import Column, SheetDecoder
-from datafun.formats.xlsx.layout import SheetHeader, last_record, sheet_header
-from datafun.formats.xlsx.sheet import Sheet, is_blank
+from datafun.formats.xlsx.sheet import (
+    FaultError,
+    NumberedRow,
+    Sheet,
+    SheetHeader,
+    cell_text,
+    cell_value,
+    is_blank,
+    last_record,
+    sheet_header,
+)
+from datafun.formats.xlsx.survey import column_letters
 from datafun.storage.base import File
 from datafun.values import arguments
 from datafun.values.reprs import shorten
+
+_ANY_MOMENT = datetime(2000, 1, 1)
 
 
 @dataclass
@@ -57,7 +73,8 @@ class XlsxReader(Reader[XlsxOptions]):
     def __init__(self, config: object) -> None:
         super().__init__(config)
         options = self.options
-        if isinstance(given_types := cast(object, options.types), str) and given_types == "infer":
+        given_types: object = options.types
+        if isinstance(given_types, str) and given_types == "infer":
             raise ValueError('types="infer" is for CSV: the cells of a workbook have their types')
         options.check_table()
         arguments.integer("max_sheet_bytes", options.max_sheet_bytes, 1)
@@ -85,33 +102,37 @@ class XlsxReader(Reader[XlsxOptions]):
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         from datafun.formats.xlsx.workbook import read_sheet  # which needs the extra
 
-        file, warn = part.file, context.warn_once
-        options, path = self.options, file.path
-        sheet = read_sheet(file, options.sheet, options.max_sheet_bytes, warn)
+        options = self.options
+        path = part.file.path
+        warn = context.warn_once
+        sheet = read_sheet(part.file, options.sheet, options.max_sheet_bytes, warn)
         header = sheet_header(sheet, options, path, warn)
         if header is None:
             return
-        start, end = start or header.rows, last_record(sheet, header, options.skip_footer)
-        decode = self._decoder(sheet, header, end, file)
+        start = start or header.rows
+        end = last_record(sheet, header, options.skip_footer)
+        decode = self._decoder(sheet, header, end, part.file)
         rows = islice(sheet.rows(start), max(end - start, 0))
-        has_begun = start > header.rows
         while batch := list(islice(rows, sheet.batch_rows)):
-            kept = [row for row in batch if not is_blank(row[1])] if options.clean else batch
-            numbers = [number for number, _ in kept]
-            if not kept:
+            if options.clean:
+                batch = [row for row in batch if not is_blank(row[1])]
+            if not batch:
                 continue
-            previous = start if has_begun else numbers[0] - 1
-            if numbers[-1] - previous > len(kept):
+            numbers = [number for number, _ in batch]
+            # Blank rows above the first record are not between records.
+            previous = start if start > header.rows else numbers[0] - 1
+            if numbers[-1] - previous > len(batch):
                 warn(
                     f"{path}: a row between records has only empty cells, and is dropped. If it "
                     "is a record, give clean=False.",
                     "empty rows",
                 )
-            yield RawBatch(kept, start, decode, path, numbers, fraction=numbers[-1] / end)
-            start, has_begun = numbers[-1], True
+            yield RawBatch(batch, start, decode, path, numbers, fraction=numbers[-1] / end)
+            start = numbers[-1]
 
-    def _decoder(self, sheet: Sheet, header: SheetHeader, end: int, file: File) -> SheetDecoder:
-        names, places = list(header.places), list(header.places.values())
+    def _decoder(self, sheet: Sheet, header: SheetHeader, end: int, file: File) -> "_SheetDecoder":
+        names = list(header.places)
+        places = list(header.places.values())
         if places[-1] >= len(sheet.columns):
             raise DataError(
                 f"{file.path}: header= has {len(names)} names, but sheet {sheet.name!r} has only "
@@ -119,9 +140,100 @@ class XlsxReader(Reader[XlsxOptions]):
             )
         options = without_folder_fields(self.options, names, file)
         typed = typed_columns(names, options, file.path)
-        columns, with_times = [], sheet.places_with_times(header.rows, end)
+        with_times = sheet.places_with_times(header.rows, end)
+        fields = []
         for name in options.columns or names:
             index = column_index(names, name, "columns", file.path)
-            at = places[index]
-            columns.append(Column(name, at, typed.get(index), at in with_times))
-        return SheetDecoder(sheet.name, sheet.columns.start, columns, options)
+            place = places[index]
+            fields.append(_SheetField(name, place, typed.get(index), place in with_times))
+        return _SheetDecoder(sheet.name, sheet.columns.start, fields, options)
+
+
+@dataclass(frozen=True)
+class _SheetField:
+    name: str
+    #: Its place among a row's cells.
+    place: int
+    #: Its name in `types=`.
+    typed_as: str | None
+    #: Calamine gives a date for a time at midnight, which would not compare with the others.
+    has_times: bool
+
+    def cell_reader(self, options: TypeOptions) -> Callable[[Any], Any]:
+        read: Callable[[Any], Any] = cell_value
+        if self.typed_as is not None:
+            read = _typed_reader(self.typed_as, options)
+        elif self.has_times:
+            read = _value_with_time
+        nulls = frozenset(options.null_values or ())
+        return partial(_unless_null, nulls, read) if nulls else read
+
+
+@dataclass(frozen=True)
+class _SheetDecoder:
+    """Makes dicts of a sheet's rows. It holds no functions, so that it can go to a worker."""
+
+    sheet: str
+    #: The column of a row's first cell.
+    left: int
+    fields: list[_SheetField]
+    options: TypeOptions
+
+    def __call__(self, rows: Iterator[NumberedRow], reject: Reject) -> Block:
+        readers = [(each.name, each.place, each.cell_reader(self.options)) for each in self.fields]
+        for number, cells in rows:
+            record = {}
+            try:
+                for name, place, read in readers:
+                    record[name] = read(cells[place])
+            except (FaultError, CellError) as error:
+                reject(self._problem(error, number, place), list(map(cell_text, cells)))
+                continue
+            yield record
+
+    def _problem(self, error: Exception, number: int, place: int) -> str:
+        cell = f"cell {column_letters(self.left + place)}{number} of sheet {self.sheet!r}"
+        if isinstance(error, FaultError):
+            return f"{cell} holds {error}"
+        return f"in {cell}, {error}"
+
+
+def _value_with_time(cell: Any) -> Any:
+    return datetime.combine(cell, time()) if type(cell) is date else cell_value(cell)
+
+
+def _unless_null(nulls: frozenset[str], read: Callable[[Any], Any], cell: Any) -> Any:
+    return None if cell_text(cell).strip() in nulls else read(cell)
+
+
+def _typed_reader(name: str, options: TypeOptions) -> Callable[[Any], Any]:
+    """Converts a cell by way of its text. The user's marks and format apply only to text cells."""
+    without_marks = replace(options, decimal=".", thousands=None)
+    from_text: Any = converter(name, options)
+    from_number: Any = converter(name, without_marks)
+    from_date: Any = converter(name, replace(without_marks, date_format=None))
+    form = options.date_format_of(name)
+    kind: Any = (options.types or {}).get(name)
+    wants_date = kind in (date, datetime)
+
+    def convert(cell: Any) -> Any:
+        if type(cell) is str:
+            return from_text(cell)
+        if form and wants_date and type(cell) in (int, float):
+            return from_text(_date_digits(cell_text(cell), form))
+        text = cell_text(cell_value(cell))
+        return from_date(text) if isinstance(cell, date) else from_number(text)
+
+    return convert
+
+
+def _date_digits(number: str, form: str) -> str:
+    """Gives a number its leading zeros back. `strptime` alone takes 1122024 for 11 February."""
+    padded = number.zfill(len(_ANY_MOMENT.strftime(form)))
+    with suppress(ValueError):
+        if datetime.strptime(padded, form).strftime(form) == padded:
+            return padded
+    raise FaultError(
+        f"the number {number}, which is no date of the form {form!r}. Check date_format=; if it "
+        "means no value, list it in null_values=."
+    )

@@ -1,34 +1,83 @@
-"""A sheet's rows as calamine gives them, with the survey's corrections. An empty cell is `""`."""
+"""A sheet's cells, and where among them its table is: the header, and the last record."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from itertools import chain, islice, repeat
 from typing import Any, TypeAlias
 
-from datafun.formats.xlsx.survey import NEGATIVE, NEGATIVE_DATE, Cell, Survey
+from datafun.formats.base import Warn
+from datafun.formats.csv.options import TableOptions
+from datafun.formats.csv.preamble import (
+    SAMPLE_LINES,
+    SAMPLE_ROWS,
+    Row,
+    distinct_names,
+    header_index,
+    is_clearly_no_header,
+    title_warning,
+)
+from datafun.formats.xlsx.survey import NEGATIVE, NEGATIVE_DATE, Cell, Fault, Survey
+from datafun.values.reprs import shorten
 
 #: A row's number from 1, and its cells.
 NumberedRow: TypeAlias = tuple[int, list[Any]]
 #: A row and a column, from 0.
 Corner: TypeAlias = tuple[int, int]
 _BATCH_CELLS = 16_384
+#: Above this a float is whole only for want of digits.
+_EXACT_INTEGERS = 2.0**53
 
 
-def is_empty(cell: Any) -> bool:
+class FaultError(Exception):
+    """A cell has no usable value. The message goes on from "cell B2 holds"."""
+
+
+def cell_value(cell: Any) -> Any:
+    """The cell as a record holds it. Calamine gives `""` for no value, and floats for integers."""
+    kind = type(cell)
+    if kind is str:
+        return cell or None
+    if kind is float:
+        return int(cell) if cell.is_integer() and abs(cell) <= _EXACT_INTEGERS else cell
+    if kind is Fault:
+        raise FaultError(cell.problem)
+    return cell
+
+
+def cell_text(cell: Any) -> str:
+    """The cell as a CSV file with ISO dates would have it, whatever its display format."""
+    if type(cell) is Fault:
+        return cell.text
+    if type(cell) is bool:
+        return "TRUE" if cell else "FALSE"
+    return cell if type(cell) is str else str(cell_value(cell))
+
+
+def _is_empty(cell: Any) -> bool:
     return type(cell) is str and not cell.strip()
 
 
 def is_blank(cells: list[Any]) -> bool:
-    return all(map(is_empty, cells))
+    return all(map(_is_empty, cells))
 
 
 class Sheet:
+    """The rows that calamine gives, with the survey's corrections.
+
+    A column is an index in the sheet. A place is an index among a row's cells, which begin at the
+    first column that holds something.
+    """
+
     def __init__(self, cells: Any, survey: Survey, merged: list[tuple[Corner, Corner]]) -> None:
-        self._cells, self._survey, self._merged = cells, survey, merged
+        self._cells = cells
+        self._survey = survey
+        self._merged = merged
         self.name: str = cells.name
         self.has_frozen_top = survey.has_frozen_top
-        corrected = {column for row in survey.corrections.values() for column in row}
-        edges = [*corrected, *(corner[1] for corner in (cells.start, cells.end) if corner)]
+        edges = {column for row in survey.corrections.values() for column in row}
+        edges |= {corner[1] for corner in (cells.start, cells.end) if corner}
         #: The indexes of the columns that a row's cells are in.
         self.columns = range(min(edges), max(edges) + 1) if edges else range(0)
         self.batch_rows = max(_BATCH_CELLS // max(len(self.columns), 1), 1)
@@ -37,44 +86,54 @@ class Sheet:
         #: For each column, the number of the last row in which it holds something, or 0.
         self.last_filled = [0 for _ in self.columns]
 
-    def look_over(self, surveyed_cells: Callable[[], Iterator[Cell]]) -> None:
-        """A first pass, so that a cell is read the same wherever a run begins."""
+    def scan_columns(self, surveyed_cells: Callable[[], Iterator[Cell]]) -> None:
+        """Learns about each column first, so that a cell is read the same wherever a run begins."""
         rows = self.rows()
         while batch := list(islice(rows, self.batch_rows)):
-            for at, cells in enumerate(zip(*(cells for _, cells in batch), strict=True)):
-                self._kinds[at].update(map(type, cells))
-                from_end = (n for n, row in reversed(batch) if not is_empty(row[at]))
+            by_column = zip(*(cells for _, cells in batch), strict=True)
+            for place, cells in enumerate(by_column):
+                self._kinds[place].update(map(type, cells))
                 if cells.count("") < len(cells):
-                    self.last_filled[at] = next(from_end, self.last_filled[at])
+                    filled = (n for n, row in reversed(batch) if not _is_empty(row[place]))
+                    self.last_filled[place] = next(filled, self.last_filled[place])
         if self._survey.may_have_negatives and any(time in kinds for kinds in self._kinds):
             self._correct_negative_dates(surveyed_cells())
 
     def _correct_negative_dates(self, surveyed: Iterator[Cell]) -> None:
-        timed = {self.columns[at] for at, kinds in enumerate(self._kinds) if time in kinds}
-        negative = {(row, at) for row, at, note in surveyed if note is NEGATIVE and at in timed}
-        for number, cells in self.rows() if negative else ():
+        """Calamine gives a time of day for a number below zero that is formatted as a date."""
+        timed = {self.columns[place] for place, kinds in enumerate(self._kinds) if time in kinds}
+        negative = {
+            (row, column) for row, column, note in surveyed if note is NEGATIVE and column in timed
+        }
+        if not negative:
+            return
+        for number, cells in self.rows():
             for column in timed:
                 cell = cells[self.columns.index(column)]
                 if (number - 1, column) in negative and type(cell) is time:
                     self._survey.corrections.setdefault(number - 1, {})[column] = NEGATIVE_DATE
 
     def rows(self, skip: int = 0) -> Iterator[NumberedRow]:
-        """Those after the first so many, blank ones too."""
-        cells, corrections = self._cells, self._survey.corrections
+        """The rows after the first so many, blank ones too."""
+        cells = self._cells
+        corrections = self._survey.corrections
         # Calamine begins at the first row, but at the first column that holds something.
         rows: Iterator[list[Any]] = cells.iter_rows() if cells.start else iter(())
         if not corrections:
             return islice(enumerate(rows, 1), skip, None)
-        height = max(max(corrections), cells.end[0] if cells.end else 0) + 1
+        # A row that holds only errors may lie below calamine's last.
+        last_given = cells.end[0] if cells.end else 0
+        height = max(last_given, *corrections) + 1
         padded = islice(enumerate(chain(rows, repeat([])), 1), min(skip, height), height)
         return map(self._corrected, padded)
 
     def _corrected(self, row: NumberedRow) -> NumberedRow:
         number, given = row
-        cells, left = [""] * len(self.columns), self.columns.start
+        cells = [""] * len(self.columns)
+        left = self.columns.start
         if given:
-            at = self._cells.start[1] - left
-            cells[at : at + len(given)] = given
+            place = self._cells.start[1] - left
+            cells[place : place + len(given)] = given
         for column, value in self._survey.corrections.get(number - 1, {}).items():
             cells[column - left] = value
         return number, cells
@@ -89,7 +148,110 @@ class Sheet:
         ]
 
     def places_with_times(self, skip: int, end: int) -> set[int]:
-        """The columns that, in those rows, have dates with a time among those without."""
-        mixed = [at for at, kinds in enumerate(self._kinds) if {date, datetime} <= kinds]
-        rows = islice(self.rows(skip), max(end - skip, 0)) if mixed else ()
-        return {at for _, cells in rows for at in mixed if type(cells[at]) is datetime}
+        """The places that, in those rows, have dates with a time among those without."""
+        mixed = [place for place, kinds in enumerate(self._kinds) if {date, datetime} <= kinds]
+        if not mixed:
+            return set()
+        rows = islice(self.rows(skip), max(end - skip, 0))
+        return {place for _, cells in rows for place in mixed if type(cells[place]) is datetime}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SheetRow(Row):
+    number: int
+
+
+@dataclass(frozen=True)
+class SheetHeader:
+    #: By name, the place of each column among a row's cells.
+    places: dict[str, int]
+    #: How many of the sheet's rows come before the first record.
+    rows: int
+
+
+def sheet_header(sheet: Sheet, options: TableOptions, path: str, warn: Warn) -> SheetHeader | None:
+    """Finds the header by the same rules as in CSV. It is `None` if the sheet has no rows."""
+    rows = _sample(sheet, options.skip_rows or 0)
+    if not rows:
+        return None
+    first = rows[0]
+    if options.header:
+        return _named(sheet, list(options.header), first.number - 1)
+    is_frozen_header = sheet.has_frozen_top and first.number == 1 and all(first.cells)
+    if is_frozen_header or not options.clean:
+        return _named(sheet, first.cells, first.number)
+    must_search = options.skip_rows is None
+    index = 0
+    if must_search:
+        index = header_index(rows) or 0
+    table = rows[index : index + SAMPLE_ROWS]
+    header = table[0]
+    _warn_of_titles(rows[:index], table, path, warn)
+    cells = [cell.strip() for cell in header.cells]
+    names = cells if all(cells) else _spread_over_merged(sheet, cells, header.number)
+    if must_search and names != cells and len(table) > 1 and not table[1].has_numbers:
+        below = table[1].number
+        warn(
+            f"{path}, line {header.number}: the header has merged cells, and line {below} "
+            f"is read as a record. Give skip_rows={header.number - 1} if that is right, or "
+            f"skip_rows={below - 1} if it holds the names.",
+            "header",
+        )
+    return _named(sheet, names, header.number)
+
+
+def _warn_of_titles(titles: list[_SheetRow], table: list[_SheetRow], path: str, warn: Warn) -> None:
+    """Warns of the first dropped row that could have been the header."""
+    for row in titles:
+        # In CSV, empty cells at the end say that a row is as wide as the table. Here all are.
+        if not is_clearly_no_header(replace(row, cells=row.values), table):
+            shown = shorten(", ".join(filter(None, row.values)))
+            warn(title_warning(path, row.number, shown, table[0].number), "header")
+            return
+
+
+def _spread_over_merged(sheet: Sheet, names: list[str], number: int) -> list[str]:
+    """A merged cell names each column below it that has values."""
+    spread = list(names)
+    for merged in sheet.merged_across(number):
+        for place in merged:
+            if sheet.last_filled[place] > number:
+                spread[place] = names[merged.start]
+    return spread
+
+
+def _sample(sheet: Sheet, skip: int) -> list[_SheetRow]:
+    rows: list[_SheetRow] = []
+    non_comments = 0
+    for number, cells in sheet.rows(skip):
+        if is_blank(cells):
+            continue
+        after_gap = bool(rows) and number > rows[-1].number + 1
+        rows.append(_SheetRow(list(map(cell_text, cells)), after_gap, number=number))
+        non_comments += not rows[-1].is_comment
+        if non_comments == SAMPLE_ROWS or len(rows) == SAMPLE_LINES:
+            break
+    return rows
+
+
+def _named(sheet: Sheet, names: list[str], rows: int) -> SheetHeader:
+    """The header with these names, less the margins: columns with neither a name nor a value."""
+    left = sheet.columns.start
+    names = names + [""] * (len(sheet.columns) - len(names))
+    # An unnamed column is numbered from the sheet's edge.
+    distinct = distinct_names([""] * left + names)[left:]
+    places = {
+        distinct[place]: place
+        for place, name in enumerate(names)
+        if name or sheet.last_filled[place] > rows
+    }
+    return SheetHeader(places, rows)
+
+
+def last_record(sheet: Sheet, header: SheetHeader, footer: int) -> int:
+    """The number of the last record's row, or 0. Blank rows do not count towards the footer."""
+    if not footer:
+        return max(sheet.last_filled)
+    filled = (number for number, cells in sheet.rows(header.rows) if not is_blank(cells))
+    last = deque(filled, maxlen=footer + 1)
+    return last[0] if len(last) > footer else 0

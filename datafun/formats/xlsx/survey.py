@@ -19,7 +19,7 @@ class Fault(NamedTuple):
     """Stands for a cell that has no usable value."""
 
     text: str
-    #: Follows "cell B2 holds".
+    #: It goes on from "cell B2 holds".
     problem: str
 
 
@@ -38,14 +38,20 @@ NEGATIVE = object()
 Cell: TypeAlias = tuple[int, int, Any]
 
 
+def encrypted(path: str) -> DataError:
+    return DataError(f"{path} is encrypted. Open it with its password, and save it without one.")
+
+
 def column_letters(column: int) -> str:
+    """The name of the column at an index from 0, such as `AB`."""
     more, last = divmod(column, 26)
-    return (column_letters(more - 1) if more else "") + chr(ord("A") + last)
+    letter = chr(ord("A") + last)
+    return column_letters(more - 1) + letter if more else letter
 
 
 @dataclass
 class Survey:
-    """Of the cells that hold something."""
+    """What is known of the cells of a sheet that hold something."""
 
     #: The indexes of the outermost rows and columns, and perhaps of some between them.
     rows: set[int] = field(default_factory=set)
@@ -59,7 +65,8 @@ class Survey:
     has_placeholders: bool = False
 
     def add(self, cells: Iterable[Cell]) -> None:
-        top, bottom = None, 0
+        top = None
+        bottom = 0
         for row, column, note in cells:
             if top is None or row < top:
                 top = row
@@ -83,14 +90,16 @@ class Surveyor(ABC):
     shows_merged: ClassVar[bool] = True
 
     def __init__(self, path: str, limit: int) -> None:
-        self.path, self.limit = path, limit
+        self.path = path
+        self.limit = limit
 
     @abstractmethod
-    def sheet_names(self) -> list[str]: ...
+    def sheet_keys(self) -> list[str]:
+        """What the other methods know each sheet by, in order: its name, where that can be read."""
 
     @abstractmethod
     def cells(self, sheet: str) -> Iterator[Cell]:
-        """Those that hold something."""
+        """The sheet's cells that hold something."""
 
     def survey(self, sheet: str) -> Survey:
         survey = Survey()
@@ -112,7 +121,8 @@ class Surveyor(ABC):
     def check_range(self, sheet: str, survey: Survey) -> None:
         if not survey.rows:
             return
-        bottom, right = max(survey.rows), max(survey.columns)
+        bottom = max(survey.rows)
+        right = max(survey.columns)
         cells = (bottom - min(survey.rows) + 1) * (right - min(survey.columns) + 1)
         if cells * _CELL_BYTES > self.limit:
             raise DataError(

@@ -1,4 +1,4 @@
-"""A workbook opened by calamine, once a survey has shown that to be safe."""
+"""Has calamine load a sheet of a workbook, once a survey has shown that to be safe."""
 
 import struct
 import zlib
@@ -22,21 +22,30 @@ from datafun.formats.base import Warn
 from datafun.formats.content import codecs_of, decompressed
 from datafun.formats.signatures import COMPOUND_FILE, ZIP, other_format
 from datafun.formats.xlsx import ooxml, opendocument
-from datafun.formats.xlsx.biff import BIFFSurveyor, encrypted
+from datafun.formats.xlsx.biff import BIFFSurveyor
 from datafun.formats.xlsx.sheet import Sheet
-from datafun.formats.xlsx.survey import Surveyor
+from datafun.formats.xlsx.survey import Surveyor, encrypted
 from datafun.storage.base import File
 from datafun.values import arguments
 from datafun.values.reprs import describe_error, listing
 
+#: What calamine and the surveyors raise on a damaged file.
 _DAMAGE = (
-    *(CalamineError, BadZipFile, ParseError, struct.error, zlib.error),
-    *(LookupError, ValueError, EOFError, NotImplementedError, OverflowError),
+    CalamineError,
+    BadZipFile,
+    ParseError,
+    struct.error,
+    zlib.error,
+    LookupError,
+    ValueError,
+    EOFError,
+    NotImplementedError,
+    OverflowError,
 )
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _explaining_damage(path: str) -> Iterator[None]:
     try:
         yield
     except DatafunError:
@@ -54,15 +63,18 @@ def _explained(path: str) -> Iterator[None]:
 
 
 def read_sheet(file: File, wanted: str | int | None, limit: int, warn: Warn) -> Sheet:
-    data, path = _content(file, limit), file.path
-    with _explained(path):
+    data = _content(file, limit)
+    path = file.path
+    with _explaining_damage(path):
         surveyor = _surveyor(data, path, limit)
-        keys = surveyor.sheet_names()
-        surveys = {key: surveyor.survey(key) for key in keys if surveyor.is_read_whole}
+        keys = surveyor.sheet_keys()
+        surveys = {}
+        if surveyor.is_read_whole:
+            surveys = {key: surveyor.survey(key) for key in keys}
         with CalamineWorkbook.from_filelike(BytesIO(data)) as book:
             key_of = dict(zip(book.sheet_names, keys, strict=True))
             sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-            name = _chosen(sheets, wanted, path)
+            name = _chosen_sheet(sheets, wanted, path)
             if wanted is None:
                 others = [each.name for each in sheets if each.name != name]
                 filled = [other for other in others if surveyor.has_data(key_of[other])]
@@ -70,7 +82,8 @@ def read_sheet(file: File, wanted: str | int | None, limit: int, warn: Warn) -> 
             key = key_of[name]
             survey = surveys.get(key) or surveyor.survey(key)
             cells = book.get_sheet_by_name(name, load_merged_cells=surveyor.shows_merged)
-            sheet = Sheet(cells, survey, cells.merged_cell_ranges if surveyor.shows_merged else [])
+            merged = cells.merged_cell_ranges if surveyor.shows_merged else []
+            sheet = Sheet(cells, survey, merged)
         if survey.has_placeholders:
             warn(
                 f"{path}: sheet {name!r} has formulas whose stored value is 0 or empty, and the "
@@ -78,7 +91,7 @@ def read_sheet(file: File, wanted: str | int | None, limit: int, warn: Warn) -> 
                 "save it.",
                 "formulas",
             )
-        sheet.look_over(lambda: surveyor.cells(key))
+        sheet.scan_columns(lambda: surveyor.cells(key))
         return sheet
 
 
@@ -99,11 +112,11 @@ def _content(file: File, limit: int) -> bytes:
 
 
 def _surveyor(data: bytes, path: str, limit: int) -> Surveyor:
-    """By the content, as exports often have the wrong extension."""
+    """Chooses the surveyor by the content, as exports often have the wrong extension."""
     if data.startswith(COMPOUND_FILE):
         return BIFFSurveyor(data, path, limit)
     if not data.startswith(ZIP):
-        raise DataError(f"{path} is {other_format(data[:256]) or _what_else(data)}")
+        raise DataError(f"{path} is {other_format(data[:256]) or _what_it_is(data)}")
     zipped = ZipFile(BytesIO(data))
     names = {name.lower().replace("\\", "/") for name in zipped.namelist()}
     if ooxml.WORKBOOK in names:
@@ -123,7 +136,7 @@ def _surveyor(data: bytes, path: str, limit: int) -> Surveyor:
     )
 
 
-def _what_else(data: bytes) -> str:
+def _what_it_is(data: bytes) -> str:
     if not data:
         return "empty, and so no workbook. Get it again."
     if data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
@@ -135,7 +148,7 @@ def _what_else(data: bytes) -> str:
     )
 
 
-def _chosen(sheets: list[Any], wanted: str | int | None, path: str) -> str:
+def _chosen_sheet(sheets: list[Any], wanted: str | int | None, path: str) -> str:
     names: list[str] = [sheet.name for sheet in sheets]
     if not names:
         raise DataError(f"{path} has no sheet of cells.")
@@ -149,10 +162,12 @@ def _chosen(sheets: list[Any], wanted: str | int | None, path: str) -> str:
                 f"{listing(names)}."
             )
         return names[wanted]
+    if wanted in names:
+        return wanted
     alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
-    if wanted not in names and len(alike) != 1:
+    if len(alike) != 1:
         raise DataError(f"{path} has no sheet {wanted!r}. {arguments.nearest(wanted, names)}")
-    return wanted if wanted in names else alike[0]
+    return alike[0]
 
 
 def _warn_of_others(path: str, name: str, others: list[str], warn: Warn) -> None:
