@@ -136,11 +136,10 @@ def _letters(path: str, size: int, warns: bool) -> Iterator[tuple[int, dict[str,
             yield number, letter
 
 
+# The key of a cache on disk hashes this function's name and bytecode.
 def _elements(path: str, step: str | None) -> Iterator[Any]:
-    if not os.path.exists(path):
-        return
-    size = os.path.getsize(path)  # so that failures which this very pass appends are not read
-    if not size:
+    # Failures that this very pass appends are not read again.
+    if not (size := os.path.getsize(path) if os.path.exists(path) else 0):
         return
     steps = dict.fromkeys(letter["step"] for _, letter in _letters(path, size, warns=True))
     if step is None and len(steps) > 1:
