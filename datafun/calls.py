@@ -142,9 +142,9 @@ class Call(Described):
         if self.part is not None:
             return made[self.part]
         if self.state is not None:
-            *earlier, last = made._plan.steps
-            source, *nodes = *earlier, last.with_state(self.state)
-            made._plan = Plan(source, tuple(nodes))
+            steps = list(made._plan.steps)
+            steps[-1] = steps[-1].with_state(self.state)
+            made._plan = Plan(steps[0], tuple(steps[1:]))
         return made
 
 

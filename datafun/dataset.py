@@ -2292,6 +2292,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         with closing(iterate(self._plan, demand=demand)) as elements:
             return list(islice(elements, demand.most_taken))
 
+    # A disk cache's key holds this function's name and code, as `map_groups` keeps it.
     @staticmethod
     def _one_shot(take: Callable[[], Iterator[Any]]) -> "Dataset[Any]":
         return _OneShot(take)

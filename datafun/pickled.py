@@ -32,12 +32,13 @@ class Described:
     """An object whose `__reduce__` gives a description, which may lead back to the object."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        make, parts = self.__reduce__()[:2]
+        description: Any = self.__reduce__()
+        make, parts = description
         parts = deepcopy(parts, memo)
         # As pickle does, keep the copy that was made on the way, so that there is only one.
         if id(self) in memo:
             return memo[id(self)]
-        return make(*parts)  # type: ignore[operator]
+        return make(*parts)
 
 
 #: By the id of an object. A stand-in holds its object, and lives as long as a pickler holds it.
@@ -172,6 +173,10 @@ def _reader_of(reader: partial[Any]) -> tuple[Any, ...] | None:
     return None
 
 
+def _dead_letters(path: str) -> Any:
+    return datafun.DeadLetters(path)
+
+
 def _job(store: str, name: str) -> Any:
     """Make a job that can read what the user's job of that name has stored."""
     return type(name, (datafun.Job,), {})(store)
@@ -198,7 +203,7 @@ def _loaders() -> dict[str, Callable[..., Any]]:
         "name": public_object,
         "source class": _source_class,
         "config class": _config_class,
-        "dead letters": lambda path, step: datafun.DeadLetters(path).elements(step).data,
+        "dead letters": lambda path, step: _dead_letters(path).elements(step).data,
         "job results": lambda store, name, run: _job(store, name)._results(run).data,
         "job failures": lambda store, name: _job(store, name).failures().data,
         "object": _object,
