@@ -58,6 +58,7 @@ class Aggregate(Reducing):
 
     def start(self, context: StepContext, saved: Any) -> _Fold:
         if saved is not None:
+            # It is a list of the accumulator, and is empty once the result has been sent.
             return _Fold(saved[0]) if saved else _Fold(None, is_sent=True)
         try:
             return _Fold(self.init())
@@ -83,7 +84,8 @@ class Aggregate(Reducing):
     def finish(self, state: _Fold, context: StepContext) -> Block:
         if not state.is_sent:
             accumulator = state.accumulator
-            state.accumulator, state.is_sent = None, True
+            state.accumulator = None
+            state.is_sent = True
             try:
                 result = self.reduce(accumulator)
             except Exception as error:

@@ -63,11 +63,13 @@ class Batch(Node):
 class _Filling:
     held: list[Any] = field(default_factory=list)
     weight: float = 0
-    #: When the first of them came.
+    #: When the first of the held elements came.
     began: float = 0
 
     def take(self) -> list[Any]:
-        batch, self.held, self.weight = self.held, [], 0
+        batch = self.held
+        self.held = []
+        self.weight = 0
         return batch
 
 
@@ -107,7 +109,9 @@ class BoundedBatch(Node):
         for element in elements:
             weight = 0 if self.max_weight is None else self._weigh(element, context)
             is_over = self.max_weight is not None and state.weight + weight > self.max_weight
-            ended = state.take() if is_over or self._is_due(state) else None
+            ended = None
+            if is_over or self._is_due(state):
+                ended = state.take()
             if not state.held:
                 state.began = monotonic()
             state.held.append(element)
@@ -206,4 +210,6 @@ class Window(Node):
         return list(state.held), state.lacking
 
     def length(self, before: int | None) -> int | None:
-        return None if before is None else max((before - self.size) // self.step + 1, 0)
+        if before is None:
+            return None
+        return max((before - self.size) // self.step + 1, 0)

@@ -58,7 +58,7 @@ def _from_time(value: date, kind: Any) -> Any:
 
 
 def _from_value(value: Any, kind: Any) -> Any:
-    """For one that is not text, and a built-in type."""
+    """Convert a value that is not text to a built-in type."""
     if isinstance(value, Number) and kind in (int, float, Decimal, bool):
         return _from_number(value, kind)
     if isinstance(value, date) and kind in (date, datetime):
@@ -74,13 +74,16 @@ def _from_value(value: Any, kind: Any) -> Any:
 
 class _FieldCaster:
     def __init__(self, name: str, kind: Any, options: TypeOptions) -> None:
-        self._name, self._kind = name, kind
+        self._name = name
+        self._kind = kind
         self._from_text: Any = converter(name, options)
         self._nulls = frozenset(options.null_values)
         formats = options.date_format
         form = formats.get(name) if isinstance(formats, Mapping) else formats
         #: How many digits a time has in its form. As a number it has lost its leading zeros.
-        self._digits = len(_ANY_TIME.strftime(form)) if form and kind in (date, datetime) else 0
+        self._digits = 0
+        if form and kind in (date, datetime):
+            self._digits = len(_ANY_TIME.strftime(form))
 
     def __call__(self, value: Any) -> Any:
         if self._nulls and isinstance(value, Number) and str(value) in self._nulls:
@@ -112,7 +115,7 @@ class _FieldCaster:
 
 
 def _of_numpy(scalar: Any) -> Any:
-    """Its `item` would be a bare number for a time in nanoseconds."""
+    """Give a NumPy scalar's Python value. `item` alone makes a time in nanoseconds a number."""
     if getattr(scalar.dtype, "kind", None) in ("M", "m"):
         return _exactly(scalar, scalar.astype(f"{scalar.dtype.kind}8[us]")).item()
     return scalar.item()

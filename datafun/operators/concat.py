@@ -15,9 +15,9 @@ from datafun.values.origins import Origin
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class InSequence(Source):
-    """Runs one pass after another."""
+    """A source that runs one pass after another."""
 
-    #: An endless one ends after so many in a row.
+    #: An endless sequence ends after so many empty rounds in a row.
     most_empty_rounds: int = 1
 
     @property
@@ -62,7 +62,9 @@ class _SequenceCursor(Cursor):
     _round: int
 
     def __init__(self, source: InSequence, context: StepContext, saved: Any) -> None:
-        self._source, self._context, self._rounds = source, context, source.rounds
+        self._source = source
+        self._context = context
+        self._rounds = source.rounds
         self._round, inner = saved or (0, None)
         self._pass = source.open_round(self._round, self._context, inner) if inner else None
         context.resources.callback(lambda: self._pass.close() if self._pass else None)
@@ -70,8 +72,10 @@ class _SequenceCursor(Cursor):
     def blocks(self) -> Iterator[Block]:
         empty_rounds = 0
         while self._rounds is None or self._round < self._rounds:
-            gave_any = self._pass is not None or self._rounds is not None  # a restored round has
-            self._pass = self._pass or self._source.open_round(self._round, self._context, None)
+            # Only an endless sequence looks for empty rounds, and a restored round was not empty.
+            gave_any = self._pass is not None or self._rounds is not None
+            if self._pass is None:
+                self._pass = self._source.open_round(self._round, self._context, None)
             for block in self._pass.blocks():
                 if gave_any:
                     yield block
@@ -79,7 +83,8 @@ class _SequenceCursor(Cursor):
                     counted = Counted(block)
                     yield counted.iterator
                     gave_any = counted.count > 0
-            self._round, self._pass = self._round + 1, None
+            self._round += 1
+            self._pass = None
             empty_rounds = 0 if gave_any else empty_rounds + 1
             if empty_rounds == self._source.most_empty_rounds:
                 return
@@ -94,6 +99,8 @@ class _SequenceCursor(Cursor):
         return self._pass.recall() if self._pass else None
 
     def fraction(self) -> float | None:
+        if not self._rounds:
+            return None
         current = self._pass
         within = current.fraction() if current else None
-        return (self._round + (within or 0)) / self._rounds if self._rounds else None
+        return (self._round + (within or 0)) / self._rounds

@@ -114,7 +114,7 @@ class _NodeState:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UserNode(Node, KeepsState):
-    """Adapts a `DatasetNode` to blocks."""
+    """The step that runs a user's `DatasetNode` on blocks."""
 
     node: DatasetNode
     #: As they were when it was added, since a run may change a counter among them.

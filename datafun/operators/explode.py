@@ -23,7 +23,7 @@ from datafun.values.reprs import listing, shorten
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Expanding(FlatMap):
-    """Each output has the other fields of its input."""
+    """A step that makes several records of one, each with the other fields of its input."""
 
     fields: tuple[str, ...]
 
@@ -32,7 +32,7 @@ class _Expanding(FlatMap):
         return ", ".join(self.fields)
 
     def save(self, state: Any, context: StepContext) -> Any:
-        """What was narrowed is saved whole, as a resumed run could not recall it."""
+        """Save narrowed records whole, as a resumed run could not recall them."""
         saved = super().save(state, context)
         recall = context.recall
         if isinstance(self, RemovingFields):
@@ -91,7 +91,7 @@ def _items_of(field: str, value: Any) -> list[Any]:
 class Unpivot(_Expanding, RemovingFields):
     kind = "Unpivot"
     traits = replace(PER_ELEMENT, passes_records=True)
-    #: The fields for each one's name and for its value.
+    #: The two new fields, which hold an old field's name and its value.
     made: tuple[str, str]
 
     @classmethod

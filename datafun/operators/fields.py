@@ -1,4 +1,4 @@
-"""Steps that reshape dict records. Each makes new dicts."""
+"""`select`, `drop`, `rename` and `assign`. Each makes new dicts."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ _RESHAPES = replace(_KEEPS_VALUES, passes_records=True)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reshaping(Map):
-    """`f` is a partial, whose first argument says which fields."""
+    """A step on some fields. Its `f` is a partial, whose first argument names them."""
 
     missing_ok: bool = False
 
@@ -52,14 +52,17 @@ class Reshaping(Map):
         return ", ".join(map(str, self.argument))
 
     def settings(self) -> dict[str, Any]:
-        return self._own_settings() | ({"missing_ok": True} if self.missing_ok else {})
+        settings = self._own_settings()
+        if self.missing_ok:
+            settings["missing_ok"] = True
+        return settings
 
     def _own_settings(self) -> dict[str, Any]:
         return {"fields": self.detail}
 
 
 def untyped(fields: KnownFields, changed: Iterable[str]) -> KnownFields:
-    """Without the types of these fields, or of those that they lie in."""
+    """Forget the types of the changed fields, and of those that they are nested in."""
     outer = outer_names(changed)
     return {name: None if name in outer else kind for name, kind in fields.items()}
 
@@ -139,7 +142,9 @@ class Rename(Reshaping, RemovingFields):
 
     def fields_after(self, before: KnownFields) -> KnownFields:
         nested = [name for name in self.argument if is_path(name) and name not in before]
-        before = untyped(before, nested) | ({} if self.missing_ok else dict.fromkeys(nested))
+        before = untyped(before, nested)
+        if not self.missing_ok:
+            before |= dict.fromkeys(nested)
         return {self.argument.get(name, name): kind for name, kind in before.items()}
 
     def on_table(self, batch: Any) -> Any:
@@ -168,9 +173,9 @@ class Assign(Reshaping):
     def needs(self, wanted: Needs) -> Needs:
         needed = wanted
         for name, f in reversed(self.argument.items()):
-            needed = union(
-                fields_used(f), needed if isinstance(needed, Everything) else needed - {name}
-            )
+            if not isinstance(needed, Everything):
+                needed = needed - {name}
+            needed = union(fields_used(f), needed)
         return needed
 
     def attributes(self) -> Attributes | None:
@@ -187,7 +192,7 @@ def _has(batch: Any, fields: Iterable[str]) -> bool:
 
 
 def recalled(before: Recall, renamed: dict[str, str], dropped: tuple[str, ...]) -> Record | None:
-    """It lacks the fields that `assign` has added, so a missing one is no error here."""
+    """Rename and drop fields of a recalled record, which may lack those that `assign` added."""
     record = before()
     if type(record) is not dict:
         return record
@@ -233,7 +238,7 @@ def _rename(mapping: dict[Any, Any], missing_ok: bool, record: Any) -> Record:
 
 
 def _with_nested_lifted(record: Record, names: Iterable[Any], missing_ok: bool) -> Record:
-    """Each of the nested ones becomes a last field, which is named by its path."""
+    """Move each nested value among `names` to the record's end, as a field named by its path."""
     found = find_all(record, names, missing_ok)
     nested = {name: each for name, each in found.items() if name not in record}
     return without(record, nested.values()) | {name: each.value for name, each in nested.items()}

@@ -24,7 +24,8 @@ _ALL = Everything("looks at every field, as two might get one name")
 
 class _Flattener:
     def __init__(self, sep: str, depth: float) -> None:
-        self.sep, self.depth = sep, depth
+        self.sep = sep
+        self.depth = depth
         #: By a field's flat name, those of its members. Joining and hashing them anew costs more.
         self._names: dict[Any, dict[Any, str]] = {}
         self._names_kept = 0
@@ -44,12 +45,13 @@ class _Flattener:
         return flat
 
     def _add(self, flat: Record, name: Any, value: Any, depth: float) -> int:
-        """Gives how many more fields than one that makes."""
+        """Add a value's fields to `flat`, and return their number less one."""
         members = value if type(value) is dict else as_record(value)
         if not members or not depth:
             flat[name] = value
             return 0
-        names, more = self._names.get(name) or {}, len(members) - 1
+        names = self._names.get(name) or {}
+        more = len(members) - 1
         for member, inner in members.items():
             try:
                 joined = names[member]
@@ -64,7 +66,8 @@ class _Flattener:
     def _joined(self, name: Any, member: Any) -> str:
         joined = f"{name}{self.sep}{member}"
         if self._names_kept > _MOST_NAMES:
-            self._names, self._names_kept = {}, 0
+            self._names = {}
+            self._names_kept = 0
         if type(name) is str and type(member) is str:  # 1 and True are one key, but two names
             self._names.setdefault(name, {})[member] = joined
             self._names_kept += 1

@@ -35,18 +35,21 @@ _NOTHING = object()
 _FEW = 1000
 
 
-class _Groups:
-    """A table while it fits. After that, its states and all later rows wait on disk."""
+class _GroupStates:
+    """The groups' states: a table while that fits, and then a sort on disk with all later rows."""
 
     def __init__(self, spill: Spill) -> None:
-        self.spill, self.budget, self.places = spill, Budget(spill.memory), count()
+        self.spill = spill
+        self.budget = Budget(spill.memory)
+        self.places = count()
         self.table: GroupTable = {}
         #: Entries are a hash, a place, the settled key, and a state or else a key with values.
         self.by_hash: Sorter | None = None
 
     def move_to_disk(self) -> None:
         check_survives(self.table)
-        self.by_hash, table = self.spill.sorter(0.5), self.table
+        self.by_hash = self.spill.sorter(0.5)
+        table = self.table
         self.places = count(len(table))
         self.by_hash.extend(
             (hash(key), len(table), key, group)
@@ -56,10 +59,11 @@ class _Groups:
 
 
 class _ManyValues:
-    """Stands in for the set of an `nunique` in a group that is very large."""
+    """The distinct values for `nunique` in a group whose set would be too large."""
 
     def __init__(self, spill: Spill, values: set[Any]) -> None:
-        self._firsts, self._held = FirstPlaces(spill, values, 0.125), values
+        self._firsts = FirstPlaces(spill, values, 0.125)
+        self._held = values
 
     def add(self, value: Any) -> None:
         self.update((value,))
@@ -100,23 +104,27 @@ class GroupBy(Spilling, Reducing):
         stray = stray_fields(self.measures.key, self.name, "group_by")
         return union(*map(fields_used, self.measures.readers()), stray)
 
-    def start(self, context: StepContext, saved: Any) -> _Groups:
-        return _Groups(self.spill(context))
+    def start(self, context: StepContext, saved: Any) -> _GroupStates:
+        return _GroupStates(self.spill(context))
 
     def _fail(self, context: StepContext, error: Exception, element: Any) -> None:
         culprit = raised_in(error, [self.measures.key, *self.measures.functions()])
-        context.blame(error, element, detail=culprit and function_text(culprit))
+        detail = None if culprit is None else function_text(culprit)
+        context.blame(error, element, detail=detail)
 
     def _fits(
         self, elements: Block, table: GroupTable, budget: Budget, context: StepContext
     ) -> bool:
-        """Add elements to a table, until they end or it is too large."""
-        code, fail = self.measures.code, partial(self._fail, context)
-        fold, groups = code.fold, len(table)
+        """Add elements to a table until they end, or return false once it is too large."""
+        code = self.measures.code
+        fail = partial(self._fail, context)
+        fold = code.fold
+        groups = len(table)
         while (last := fold(islice(elements, budget.step), table, fail, _NOTHING)) is not _NOTHING:
             if budget.exceeded(table, last):
                 return False
-            fold = code.fold_for_known_keys(table) if len(table) == groups else code.fold
+            has_new_keys = len(table) > groups
+            fold = code.fold if has_new_keys else code.fold_for_known_keys(table)
             groups = len(table)
         return True
 
@@ -131,7 +139,7 @@ class GroupBy(Spilling, Reducing):
             fitted = self._fits(elements, table, Budget(self.memory / 4), context)
             yield from table.items()
 
-    def process(self, elements: Block, state: _Groups, context: StepContext) -> Block:
+    def process(self, elements: Block, state: _GroupStates, context: StepContext) -> Block:
         if not self.takes_partials:
             elements = self._checking_name(elements, context)
         if not state.by_hash:
@@ -174,8 +182,8 @@ class GroupBy(Spilling, Reducing):
             self._fail(context, error, args[-1])
             raise
 
-    def _from_disk(self, state: _Groups, by_hash: Sorter, context: StepContext) -> Block:
-        """Each group's first place, and its result."""
+    def _from_disk(self, state: _GroupStates, by_hash: Sorter, context: StepContext) -> Block:
+        """Yield the place where each group first appeared, and its result."""
         code = self.measures.code
         for _, entries in by_hash.groups():
             places: dict[Any, int] = {}
@@ -205,7 +213,9 @@ class GroupBy(Spilling, Reducing):
             raise
 
     def _spill_large_slots(self, group: GroupState, spill: Spill) -> None:
-        slots = self.measures.growing_slots if isinstance(self.measures, Named) else []
+        if not isinstance(self.measures, Named):
+            return
+        slots = self.measures.growing_slots
         for slot in slots:
             held = group[slot]
             if type(held) is set and len(held) > _FEW:
@@ -213,7 +223,7 @@ class GroupBy(Spilling, Reducing):
             elif type(held) is list and len(held) > _FEW:
                 group[slot] = ManyNumbers(spill, held, 0.25 / len(slots))
 
-    def finish(self, state: _Groups, context: StepContext) -> Block:
+    def finish(self, state: _GroupStates, context: StepContext) -> Block:
         results: Iterator[Any]
         if state.by_hash:
             in_order = state.spill.sorter(0.5)
@@ -221,21 +231,23 @@ class GroupBy(Spilling, Reducing):
             results = (result for _, result in in_order.sorted())
         else:
             results = self._from_table(state.table, context)
+        if not isinstance(self.measures, Named):
+            yield from results
+            return
+        measures = {name: measure for name, (_, measure) in self.measures.results.items()}
         for first in islice(results, 1):
-            if isinstance(self.measures, Named):
-                for name, (_, kind) in self.measures.results.items():
-                    if kind in ("min", "max"):
-                        warn_of_numerals([first[name]], context)
-            yield from self._noticing_rounding(chain([first], results), first, context)
+            for name, measure in measures.items():
+                if measure in ("min", "max"):
+                    warn_of_numerals([first[name]], context)
+            sums = [
+                name
+                for name, measure in measures.items()
+                if measure == "sum" and isinstance(first[name], Decimal | None)
+            ]
+            yield from self._noticing_rounding(chain([first], results), sums, context)
 
-    def _noticing_rounding(self, results: Block, first: Any, context: StepContext) -> Block:
-        """A sum of decimals that has all the digits that their context allows."""
-        measures = self.measures.results.items() if isinstance(self.measures, Named) else ()
-        sums = [
-            name
-            for name, (_, kind) in measures
-            if kind == "sum" and isinstance(first[name], Decimal | None)
-        ]
+    def _noticing_rounding(self, results: Block, sums: list[str], context: StepContext) -> Block:
+        """Pass results on, and warn of a sum of decimals that may have been rounded."""
 
         def notice(result: dict[str, Any]) -> dict[str, Any]:
             most = getcontext().prec

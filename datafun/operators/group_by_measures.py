@@ -42,13 +42,13 @@ _STEP = 1000
 
 
 def share_of(measure: object) -> Fraction | None:
-    """How much of the values lies below it, if it is a percentile."""
+    """Give the share of the values that lies below a percentile, or `None` for another measure."""
     found = _PERCENTILE.fullmatch("p50" if measure == "median" else str(measure))
     return Fraction(found[1]) / 100 if found else None
 
 
 def add_value(values: Any, value: Any) -> None:
-    """For all but the plain numbers. NaN is left out, as in pandas."""
+    """Append a value that is not a plain int or float. NaN is left out, as in pandas."""
     if is_nan(value):
         return
     if isinstance(value, str | bytes):
@@ -60,10 +60,12 @@ def add_value(values: Any, value: Any) -> None:
 
 
 class ManyNumbers:
-    """Stands in for the list of values in a group that is very large."""
+    """The values of a group whose list would be too large, sorted on disk."""
 
     def __init__(self, spill: Spill, values: list[Any], share: float) -> None:
-        self._sorter, self._held, self._count = spill.sorter(share), values, 0
+        self._sorter = spill.sorter(share)
+        self._held = values
+        self._count = 0
         self._flush()
 
     def append(self, value: Any) -> None:
@@ -85,7 +87,7 @@ class ManyNumbers:
         return self._count + len(self._held)
 
     def __iter__(self) -> Iterator[Any]:
-        """In order, and once."""
+        """Give the values in ascending order. They can be read only once."""
         self._flush()
         return (value for (value,) in self._sorter.sorted())
 
@@ -103,7 +105,7 @@ def percentile(values: list[Any] | ManyNumbers, share: Fraction) -> Any:
 
 
 def deviation(values: list[Any] | ManyNumbers) -> Any:
-    """Of a sample. It is worked out exactly, so the order of the values makes no difference."""
+    """Compute a sample's standard deviation exactly, so the values' order makes no difference."""
     from statistics import stdev
 
     if len(values) < 2:
@@ -121,8 +123,11 @@ GroupTable = dict[Any, GroupState]
 
 
 @dataclass(frozen=True)
-class _Kind:
-    """Source text about a value {v}, the slots {a} and {b}, and another state's {c} and {d}."""
+class _MeasureText:
+    """The source text of one measure.
+
+    It speaks of a value {v}, the group's slots {a} and {b}, and another state's slots {c} and {d}.
+    """
 
     empty: tuple[str, ...]
     add: str
@@ -132,20 +137,20 @@ class _Kind:
     takes_none: bool = False
 
 
-def _folding(rule: str) -> _Kind:
+def _folding(rule: str) -> _MeasureText:
     add = f"t = {{a}}; {{a}} = {{v}} if t is None else {rule}"
-    return _Kind(("None",), add, "if {c} is not None: " + add.replace("{v}", "{c}"))
+    return _MeasureText(("None",), add, "if {c} is not None: " + add.replace("{v}", "{c}"))
 
 
-def _extreme(sign: str, opposite: str, slowly: str) -> _Kind:
-    """Where neither comparison holds, or one raises, there may be a NaN."""
+def _extreme(sign: str, opposite: str, slowly: str) -> _MeasureText:
+    """Write the code of `min` or `max`. Where no comparison holds, `slowly` looks for a NaN."""
     add = f"""t = {{a}}
 try:
     if type(t) is datetime: {{a}} = {slowly}(t, {{v}})
     elif t is None or {{v}} {sign} t: {{a}} = {{v}}
     elif not {{v}} {opposite} t: {{a}} = {slowly}(t, {{v}})
 except Exception: {{a}} = {slowly}(t, {{v}})"""
-    return _Kind(("None",), add, _unless_none("{c}", add.replace("{v}", "{c}")))
+    return _MeasureText(("None",), add, _unless_none("{c}", add.replace("{v}", "{c}")))
 
 
 def _unless_none(value: str, code: str) -> str:
@@ -165,7 +170,7 @@ def _greatest(held: Any, value: Any) -> Any:
 
 
 def _adding(then: str = "") -> str:
-    """An empty sum is `False`, to which an int or a float is added with no test for that."""
+    """Write the code of a sum. It begins as `False`, to which numbers add with no test for that."""
     return f"""if type({{v}}) is likelier: {{a}} = {{a}} + {{v}}{then}
 elif type({{v}}) is rarer: {{a}} = {{a}} + {{v}}{then}
 elif {{v}} is not None:
@@ -175,7 +180,7 @@ elif {{v}} is not None:
 
 #: Besides `int` and `float`, the common types that are added as they are.
 _WIDE = frozenset({bool, Decimal, timedelta})
-_SUM = _Kind(
+_SUM = _MeasureText(
     ("False",),
     _adding(),
     "if {c} is not False: {a} = {c} if {a} is False else {a} + {c}",
@@ -183,9 +188,9 @@ _SUM = _Kind(
     takes_none=True,
 )
 _KINDS = {
-    "count": _Kind(("0",), "{a} = {a} + 1", "{a} += {c}"),
+    "count": _MeasureText(("0",), "{a} = {a} + 1", "{a} += {c}"),
     "sum": _SUM,
-    "mean": _Kind(
+    "mean": _MeasureText(
         ("False", "0"),
         _adding("; {b} = {b} + 1"),
         _SUM.combine + "; {b} += {d}",
@@ -196,8 +201,8 @@ _KINDS = {
     "max": _extreme(">", "<=", "greatest"),
     "first": _folding("t"),
     "last": _folding("{v}"),
-    "list": _Kind(("[]",), "{a}.append({v})", "{a} += {c}"),
-    "nunique": _Kind(
+    "list": _MeasureText(("[]",), "{a}.append({v})", "{a} += {c}"),
+    "nunique": _MeasureText(
         ("set()",),
         "{a}.add({v} if type({v}) in plain else settled({v}))",
         "{a}.update({c})",
@@ -206,14 +211,14 @@ _KINDS = {
 }
 _ADD_NUMBER = """if type({v}) is int or (type({v}) is float and {v} == {v}): {a}.append({v})
 else: add_value({a}, {v})"""
-#: These two call {f} on a group's values.
-_OF_NUMBERS = _Kind(("[]",), _ADD_NUMBER, "{a} += {c}", "{f}({a})")
+#: These two kinds call a function {f} on a group's values.
+_OF_NUMBERS = _MeasureText(("[]",), _ADD_NUMBER, "{a} += {c}", "{f}({a})")
 _OF_VALUES = replace(_KINDS["list"], result="{f}({a})")
 
 Measure = str | Callable[[list[Any]], Any]
 
 
-def _kind_of(measure: Measure) -> tuple[_Kind, Callable[[Any], Any] | None]:
+def _text_of(measure: Measure) -> tuple[_MeasureText, Callable[[Any], Any] | None]:
     if callable(measure):
         return _OF_VALUES, measure
     if measure == "std":
@@ -235,15 +240,19 @@ def _added(total: Any, value: Any) -> Any:
     if isinstance(value, (str, bytes)):
         raise DataError(f"Cannot sum the text {shorten(value)}. {USE_TYPES}")
     if type(value).__module__ == "numpy":
-        value = value if type(total).__module__ == "numpy" else _widened(value)
+        if type(total).__module__ != "numpy":
+            value = _widened(value)
     elif tensors.is_tensor(value):
         value = tensors.widened(value)
-    return value if total is False and type(value) is not bool else total + value
+    if total is False and type(value) is not bool:  # the sum is still empty
+        return value
+    return total + value
 
 
 def _widened(value: Any) -> Any:
     """NumPy adds in the wider of two types, so a sum must not begin in a narrow one."""
-    kind, size = value.dtype.kind, value.dtype.itemsize
+    kind = value.dtype.kind
+    size = value.dtype.itemsize
     if kind in "biu" and size < 8:
         return value.astype("int64")
     # A sum of float32 vectors is meant to stay one.
@@ -261,7 +270,7 @@ def _admit(table: GroupTable, key: Any, new: Callable[[Any], GroupState]) -> Gro
 
 @dataclass(frozen=True)
 class Measures(PickledUncached, ABC):
-    """The loops are generated, as they must keep up with one written by hand."""
+    """What is worked out for each group. Its loops are generated, to match one written by hand."""
 
     key: Callable[[Any], Any]
 
@@ -273,11 +282,11 @@ class Measures(PickledUncached, ABC):
 
     @abstractmethod
     def readers(self) -> list[Callable[..., Any]]:
-        """The functions that take a record."""
+        """List the functions that take a record."""
 
     @abstractmethod
     def functions(self) -> list[Callable[..., Any]]:
-        """All of the user's, apart from the key."""
+        """List all the user's functions, apart from the key."""
 
     @cached_property
     def code(self) -> "_Code":
@@ -318,9 +327,10 @@ class _Code:
 
         reads = [line for i, each in enumerate(source.getters) for line in lines_for(f"v{i}", each)]
         values = f"({''.join(f'v{i}, ' for i in range(len(source.getters)))})"
-        read_key, empty = lines_for("key", key), f"[key, {', '.join(source.empty)}]"
+        read_key = lines_for("key", key)
+        empty = f"[key, {', '.join(source.empty)}]"
         self.new = define("key", [f"return {empty}"], bound)
-        #: An element's key and values, and adding those values to a group.
+        #: Gives an element's key and its values.
         self.project = define("x", [*read_key, *reads, f"return key, {values}"], bound)
         self.add = define("s, values", [f"{values} = values", *source.add], bound)
         self.combine = define("s, o", [*source.combine, "return s"], bound)
@@ -357,7 +367,7 @@ class _Code:
         self._fold_known = fold_with(find_known)
 
     def fold_for_known_keys(self, table: GroupTable) -> Callable[..., Any]:
-        """Like `fold`, but faster for rows like those in the table, and slower for a new key."""
+        """Give a `fold` that is faster for keys that the table has, and slower for a new key."""
         key, group = next(iter(table.items()))
         if key is not None and type(key) not in PLAIN_KEYS:  # it may stand in for the rows' key
             return self.fold
@@ -376,7 +386,9 @@ def no_key(record: Any) -> None:
 
 
 def _key_fields(key: Callable[[Any], Any]) -> list[str]:
-    return [] if key is no_key else key_names(key) or ["key"]
+    if key is no_key:
+        return []
+    return key_names(key) or ["key"]
 
 
 @dataclass(frozen=True)
@@ -413,10 +425,11 @@ class Named(Measures):
 
     @cached_property
     def growing_slots(self) -> list[int]:
-        """Those that hold a set or numbers, which can move to disk."""
-        slots, at = [], 1
+        """The slots that hold a set or a list of numbers, which can move to disk."""
+        slots = []
+        at = 1
         for _, measure in self.results.values():
-            kind, _ = _kind_of(measure)
+            kind, _ = _text_of(measure)
             if kind is _OF_NUMBERS or kind is _KINDS["nunique"]:
                 slots.append(at)
             at += len(kind.empty)
@@ -428,10 +441,14 @@ class Named(Measures):
     def _source(self) -> _CodeText:
         source = _CodeText({}, [], [], [], [], "")
         names = _key_fields(self.key)
-        shown = [(name, f"s[0][{i}]" if len(names) > 1 else "s[0]") for i, name in enumerate(names)]
+        if len(names) == 1:
+            shown = [(names[0], "s[0]")]
+        else:
+            shown = [(name, f"s[0][{i}]") for i, name in enumerate(names)]
         for name, (getter, measure) in self.results.items():
-            slot, v = len(source.empty) + 1, f"v{len(source.getters)}"
-            kind, source.bound[f"m{slot}"] = _kind_of(measure)
+            slot = len(source.empty) + 1
+            v = f"v{len(source.getters)}"
+            kind, source.bound[f"m{slot}"] = _text_of(measure)
             slots = {
                 "a": f"s[{slot}]",
                 "b": f"s[{slot + 1}]",
@@ -441,7 +458,8 @@ class Named(Measures):
             add = kind.add.format(v=v, **slots)
             if getter:
                 source.getters.append(getter)
-                add = add if kind.takes_none else _unless_none(v, add)
+                if not kind.takes_none:
+                    add = _unless_none(v, add)
             source.empty += kind.empty
             source.add += add.splitlines()
             source.combine += kind.combine.format(**slots).splitlines()
@@ -471,5 +489,6 @@ class Folded(Measures):
 
     def _source(self) -> _CodeText:
         bound = {name: getattr(self, name) for name in ("init", "agg", "reduce", "combine")}
-        add, combine = "s[1] = agg(v0, s[1])", "s[1] = combine(s[1], o[1])"
+        add = "s[1] = agg(v0, s[1])"
+        combine = "s[1] = combine(s[1], o[1])"
         return _CodeText(bound, [None], ["init()"], [add], [combine], "s[0], reduce(s[1])")

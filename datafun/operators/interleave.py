@@ -53,8 +53,10 @@ class Interleave(Source):
         return Traits(passes_records=True, shardable=True)
 
     def settings(self) -> dict[str, Any]:
-        stop = {} if self.stop == "all" else {"stop": self.stop}
-        return {"weights": self.weights, "seed": self.seed, **stop}
+        settings: dict[str, Any] = {"weights": self.weights, "seed": self.seed}
+        if self.stop != "all":
+            settings["stop"] = self.stop
+        return settings
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return _InterleaveCursor(self, context, saved)
@@ -65,15 +67,20 @@ class Interleave(Source):
 
 class _InterleaveCursor(Cursor):
     def __init__(self, source: Interleave, context: StepContext, saved: Any) -> None:
-        inner, turns, chance, *paused_in = saved or (None, range(len(source.inputs)), None)
-        self._passes, self._weights = open_inputs(context, inner, context.scope), source.weights
+        if not saved:
+            saved = None, range(len(source.inputs)), None
+        # A fourth item is the input whose turn a pause has interrupted.
+        inner, turns, chance, *paused_in = saved
+        self._passes = open_inputs(context, inner, context.scope)
+        self._weights = source.weights
         #: The inputs that have not ended; the next in turn is first.
         self._turns: deque[int] = deque(turns)
         self._ends_with_first = source.stop == "first"
         stream = stream_of(source.seat, context.scope)
         self._chance = seeded(source.seed, context.scope.epoch, chance, stream)
-        #: The input whose turn it is; and whether a pause came before it gave its element.
+        #: The input whose turn it is.
         self._current: int = paused_in[0] if paused_in else 0
+        #: Whether a pause came before that input gave its element.
         self._is_paused = bool(paused_in)
 
     def blocks(self) -> Iterator[Block]:
@@ -82,7 +89,8 @@ class _InterleaveCursor(Cursor):
             yield self._until_pause_or_an_end(sides)
 
     def _until_pause_or_an_end(self, sides: list[Block]) -> Block:
-        turns, end = self._turns, object()
+        turns = self._turns
+        end = object()
         edges = list(accumulate(self._weights[i] for i in turns)) if self._weights else None
         while True:
             if self._is_paused:

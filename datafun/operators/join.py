@@ -8,7 +8,7 @@ from typing import Any
 from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block, Cursor, Plan, Source
-from datafun.operators.key_kinds import KeyKind, kind_of, may_equal, named, usable
+from datafun.operators.key_kinds import KeyKind, kind_of, matchable, may_equal, named
 from datafun.values.keys import (
     PLAIN_KEYS,
     by_instant,
@@ -49,7 +49,9 @@ def join_keys(key: Any, key_left: Any, key_right: Any) -> tuple[Any, Any]:
 
 class _JoinCursor(Cursor):
     def __init__(self, join: Join, context: StepContext, sent: bool) -> None:
-        self._join, self._context, self._sent = join, context, sent
+        self._join = join
+        self._context = context
+        self._sent = sent
         #: The first of each set of keys that differ only in which NaN they hold.
         self._nan_keys: dict[Any, Any] = {}
 
@@ -86,13 +88,16 @@ class _JoinCursor(Cursor):
         if type(key) is tuple and PLAIN_KEYS.issuperset(map(type, key)):
             return key
         key = without_tensors(key)
-        return self._nan_keys.setdefault(settled(key), key) if has_nan(key) else by_instant(key)
+        if has_nan(key):
+            return self._nan_keys.setdefault(settled(key), key)
+        return by_instant(key)
 
     def _check_kinds(self, left: dict[Any, Any], right: dict[Any, Any]) -> None:
-        """Only a warning, as an outer join of unlike keys loses nothing."""
-        if any(key in right for key in left if usable(key) is not None):
+        """Warn if no keys can match. It is no error, as an outer join then loses nothing."""
+        if any(key in right for key in left if matchable(key) is not None):
             return
-        lefts, rights = _kinds(left), _kinds(right)
+        lefts = _kinds(left)
+        rights = _kinds(right)
         if lefts and rights and not any(starmap(may_equal, product(lefts, rights))):
             self._context.warn_once(
                 f"In step {self._context.label!r}, the keys are {named(lefts)} on the left, but "
@@ -104,4 +109,4 @@ class _JoinCursor(Cursor):
 
 
 def _kinds(keys: Iterable[Any]) -> set[KeyKind]:
-    return {kind_of(key) for key in keys if usable(key) is not None}
+    return {kind_of(key) for key in keys if matchable(key) is not None}

@@ -1,4 +1,4 @@
-"""Kinds of key, to tell when the two sides of a join can never match."""
+"""The keys of `join` and `merge`: which can match, and which kinds can never be equal."""
 
 from collections.abc import Iterable, Mapping, Set
 from datetime import date, datetime, time, timedelta
@@ -12,10 +12,10 @@ from datafun.values.arrays import is_tensor_type
 from datafun.values.keys import PLAIN_KEYS, settled
 from datafun.values.nan import is_nan
 
-#: Its name in a message, or a tuple's kinds. `None` may equal anything.
+#: A kind's name in messages, or the kinds of a tuple's parts. `None` may equal anything.
 KeyKind: TypeAlias = "str | tuple[KeyKind, ...] | None"
 
-#: Whose `__eq__` is known to keep to the kinds below.
+#: The packages whose `__eq__` methods are known to keep to the kinds below.
 _KNOWN_PACKAGES = frozenset(
     {"builtins", "collections", "datetime", "decimal", "fractions", "pathlib", "uuid"}
     | {"numpy", "pandas"}
@@ -69,7 +69,9 @@ def kind_of(key: Any, depth: int = 0) -> KeyKind:
     cls: type = type(key)
     kind = kind_of_type(cls)
     if kind == "tuples":
-        return tuple([kind_of(part, depth + 1) for part in key]) if depth < _DEEPEST else None
+        if depth >= _DEEPEST:
+            return None
+        return tuple([kind_of(part, depth + 1) for part in key])
     if kind in ("datetimes", "times"):
         return f"naive {kind}" if key.utcoffset() is None else f"aware {kind}"
     return kind
@@ -99,9 +101,11 @@ def _name(kind: KeyKind) -> str:
     return kind or "objects"
 
 
-def usable(key: Any) -> Any:
-    """A key fit for a table, or `None` if it can match nothing, as `None` and NaN cannot."""
+def matchable(key: Any) -> Any:
+    """Make a key fit for a table, or give `None` if it can match nothing, like `None` and NaN."""
     parts = key if type(key) is tuple else (key,)
     if PLAIN_KEYS.issuperset(map(type, parts)):
         return key
-    return None if any(part is None or is_nan(part) for part in parts) else settled(key)
+    if any(part is None or is_nan(part) for part in parts):
+        return None
+    return settled(key)

@@ -26,6 +26,8 @@ from datafun.values.snapshots import snapshots
 
 
 class FunctionNode(Node):
+    """A step that calls a user's function, which its descriptions and checkpoints speak of."""
+
     f: Callable[[Any], Any]
 
     @property
@@ -59,7 +61,7 @@ class _Calling(FunctionNode):
 
     f: Callable[[Any], Any]
     calls: Calls = PLAIN_CALLS
-    #: Its outputs are made by the function, not only chosen by it.
+    #: Whether the function makes the outputs, and does not only choose them.
     _gives_results: ClassVar[bool] = True
 
     @classmethod
@@ -96,7 +98,7 @@ class _Calling(FunctionNode):
 
     @property
     def _is_one_to_one(self) -> bool:
-        return self.length(1) == 1 and self.calls.ordered
+        return self.keeps_count and self.calls.ordered
 
     def takes_at_most(self, most_taken: int | None) -> int | None:
         return most_taken if self._is_one_to_one else None
@@ -119,7 +121,7 @@ class _Calling(FunctionNode):
 
     @staticmethod
     def _in_worker(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """The function, with a result that is fit to wait in a queue."""
+        """Wrap the function, so that its result is fit to wait in a queue."""
         return f
 
     @staticmethod
@@ -159,7 +161,7 @@ class Filter(_Calling, Inline):
         return fields_used(self.f)
 
     def on_table(self, batch: Any) -> Any:
-        """The function could change a list or a dict that it reads."""
+        """Decline a batch if the function reads a list or a dict in it, which it could change."""
         used = self._fields_used
         if not isinstance(used, frozenset):
             return None
@@ -203,8 +205,10 @@ class _Expansion:
 
     def __init__(self, saved: Any) -> None:
         self.saved = saved
-        self.rest: Iterator[Any] | None = None  # of a list or tuple
-        self.element: Any = None  # with `outputs` and `sent`, of any other iterable
+        #: What is left of a result that is a list or a tuple.
+        self.rest: Iterator[Any] | None = None
+        #: For any other result: the input, its outputs, and a count of those passed on.
+        self.element: Any = None
         self.outputs: Iterator[Any] | None = None
         self.sent: Counted[Any] | None = None
 
@@ -239,7 +243,8 @@ class FlatMap(_Calling):
         return state
 
     def process(self, elements: Block, state: _Expansion, context: StepContext) -> Block:
-        saved, state.saved = state.saved, None
+        saved = state.saved
+        state.saved = None
         if saved and "rest" in saved:
             state.rest = iter(saved["rest"])
             yield from state.rest
@@ -264,7 +269,9 @@ class FlatMap(_Calling):
         self, element: Any, result: Any, skip: int, state: _Expansion, context: StepContext
     ) -> Block:
         try:
-            state.element, state.rest, state.outputs = element, None, outputs_of(result)
+            state.element = element
+            state.rest = None
+            state.outputs = outputs_of(result)
             state.sent = Counted(state.outputs)
             state.sent.skip(skip)
             yield from state.sent.iterator
@@ -288,6 +295,8 @@ class FlatMap(_Calling):
 
 @dataclass(frozen=True)
 class _Then:
+    """The user's function, followed by one of ours."""
+
     func: Callable[[Any], Any]
     after: Callable[[Any], Any]
 

@@ -38,13 +38,13 @@ from datafun.values.snapshots import snapshot
 
 
 @dataclass
-class InputSlice:
-    """Neighbouring inputs."""
+class _InputSlice:
+    """Some neighbouring inputs of `map_batches`, with a way to find their origins."""
 
     #: A list, or an Arrow record batch.
     data: Any
     origin_of: Callable[[int], Origin | None]
-    #: The number that `origin_of` knows the first by.
+    #: The number by which `origin_of` knows the first input.
     first: int = 0
 
     @classmethod
@@ -54,8 +54,8 @@ class InputSlice:
     def origins(self) -> list[Origin | None]:
         return [self.origin_of(self.first + at) for at in range(len(self.data))]
 
-    def between(self, begin: int, end: int | None = None) -> "InputSlice":
-        return InputSlice(self.data[begin:end], self.origin_of, self.first + begin)
+    def between(self, begin: int, end: int | None = None) -> "_InputSlice":
+        return _InputSlice(self.data[begin:end], self.origin_of, self.first + begin)
 
 
 def _listed(origins: Sequence[Origin | None], at: int) -> Origin | None:
@@ -63,15 +63,15 @@ def _listed(origins: Sequence[Origin | None], at: int) -> Origin | None:
 
 
 @dataclass
-class InputBatch:
-    parts: list[InputSlice]
+class _InputBatch:
+    parts: list[_InputSlice]
 
     def __len__(self) -> int:
         return sum(len(part.data) for part in self.parts)
 
     @property
     def origin(self) -> Origin | None:
-        """Of its first element."""
+        """The origin of the batch's first element."""
         return self.parts[0].origin_of(self.parts[0].first)
 
     def origins(self) -> list[Origin | None]:
@@ -80,15 +80,15 @@ class InputBatch:
     def rows(self) -> list[Any]:
         return list(chain.from_iterable(result_rows(each.data) for each in self.parts))
 
-    def singles(self) -> list["InputBatch"]:
+    def singles(self) -> list["_InputBatch"]:
         return [
-            InputBatch([part.between(at, at + 1)])
+            _InputBatch([part.between(at, at + 1)])
             for part in self.parts
             for at in range(len(part.data))
         ]
 
     def data(self, must_travel: bool) -> Any:
-        """A table if some of it came as one, and the rest fits that. Else a list."""
+        """Give a table if some of the batch came as one and the rest fits it, or else a list."""
         if all(type(part.data) is list for part in self.parts):
             return self.rows()
         import pyarrow
@@ -107,8 +107,9 @@ def _table(data: Any, must_travel: bool) -> Any:
 
     if type(data) is list:
         return arrow_of(data)
-    # Pickled as it is, a slice would take along all that it was cut from.
-    return pyarrow.Table.from_batches([_from_bytes(_as_bytes(data)) if must_travel else data])
+    if must_travel:  # pickled as it is, a slice would take along all that it was cut from
+        data = _from_bytes(_as_bytes(data))
+    return pyarrow.Table.from_batches([data])
 
 
 def _as_bytes(batch: Any) -> bytes:
@@ -126,11 +127,12 @@ def _from_bytes(data: bytes) -> Any:
     return ipc.open_stream(data).read_next_batch()
 
 
-class Gatherer:
+class _Gatherer:
     def __init__(self, size: int, saved: Sequence[Any], locates_each: bool) -> None:
-        self._size, self._locates_each = size, locates_each
-        self._held: deque[InputSlice] = deque(
-            InputSlice.of_rows(data if type(data) is list else _from_bytes(data), origins)
+        self._size = size
+        self._locates_each = locates_each
+        self._held: deque[_InputSlice] = deque(
+            _InputSlice.of_rows(data if type(data) is list else _from_bytes(data), origins)
             for data, origins in saved
         )
         self.count = sum(len(part.data) for part in self._held)
@@ -140,27 +142,29 @@ class Gatherer:
         return self.count >= self._size
 
     def add_table(self, offer: Offer) -> None:
-        self._add(InputSlice(offer.table.batch, offer.origin_of))
+        self._add(_InputSlice(offer.table.batch, offer.origin_of))
 
     def fill(self, elements: Block, locate: Locate) -> None:
-        """Until it is full, or they end."""
+        """Take elements until a batch is full, or they end."""
         rows: list[Any] = []
         origins = []
         taken = islice(elements, self._size - self.count)
-        for element in taken if self._locates_each else islice(taken, 1):
+        located = taken if self._locates_each else islice(taken, 1)
+        for element in located:
             rows.append(element)
             origins.append(locate())
         rows += taken
-        self._add(InputSlice.of_rows(rows, origins))
+        self._add(_InputSlice.of_rows(rows, origins))
 
-    def _add(self, part: InputSlice) -> None:
+    def _add(self, part: _InputSlice) -> None:
         if len(part.data):
             self._held.append(part)
             self.count += len(part.data)
 
-    def take(self) -> InputBatch:
-        """A full one, or all that it holds."""
-        parts, room = [], min(self._size, self.count)
+    def take(self) -> _InputBatch:
+        """Take out a full batch, or else all that is held."""
+        parts = []
+        room = min(self._size, self.count)
         self.count -= room
         while room:
             part = self._held.popleft()
@@ -169,7 +173,7 @@ class Gatherer:
                 part = part.between(0, room)
             parts.append(part)
             room -= len(part.data)
-        return InputBatch(parts)
+        return _InputBatch(parts)
 
     def save(self) -> list[Any]:
         return [
@@ -208,7 +212,7 @@ class _AsyncOnBatch(_OnBatch):
         return settled_result(await made, len(batch))
 
 
-class _Serial(Pool):
+class _SerialPool(Pool):
     width = 1
 
     def __init__(self, f: Callable[[Any], Any]) -> None:
@@ -223,15 +227,19 @@ class _Serial(Pool):
         pass
 
 
-class _Call(Pending):
-    def __init__(self, batch: InputBatch, pool: Pool, context: StepContext, travels: bool) -> None:
+class _BatchCall(Pending):
+    def __init__(self, batch: _InputBatch, pool: Pool, context: StepContext, travels: bool) -> None:
         data = batch.data(travels)
         super().__init__(Inputs([data]), pool.submit([data]))
-        self._batch, self._pool, self._context, self._travels = batch, pool, context, travels
+        self._batch = batch
+        self._pool = pool
+        self._context = context
+        self._travels = travels
 
     def unpack(self, result: Any) -> list[Finished]:
         [(packed, made)] = result
-        batch, context = self._batch, self._context
+        batch = self._batch
+        context = self._context
         try:
             if packed is None:
                 return [self._outputs(made)]
@@ -241,9 +249,10 @@ class _Call(Pending):
         if context.must_raise(error):
             return [Raised(self._blamed(error), Inputs(batch.rows(), batch.origins()))]
         if len(batch) == 1:
-            rows, origins = batch.rows(), batch.origins()
+            rows = batch.rows()
+            origins = batch.origins()
             return [Failed(context.failure(error, rows[0], origins[0]), Inputs(rows, origins))]
-        alone = [_Call(each, self._pool, context, self._travels) for each in batch.singles()]
+        alone = [_BatchCall(each, self._pool, context, self._travels) for each in batch.singles()]
         return [part for call in alone for part in call.wait()]
 
     def _outputs(self, made: Any) -> Outputs:
@@ -255,7 +264,8 @@ class _Call(Pending):
         return Outputs([Table(batch, has_declared_types=True) for batch in batches])
 
     def _blamed(self, error: Exception) -> Exception:
-        origin, context = self._batch.origin, self._context
+        origin = self._batch.origin
+        context = self._context
         place = f" that begins at {Place(*origin)}" if origin else ""
         where = f" ({context.step.detail}), on a batch of {len(self._batch):,}{place}"
         try:
@@ -267,9 +277,9 @@ class _Call(Pending):
 
 @dataclass
 class _UnderWay:
-    gatherer: Gatherer
+    gatherer: _Gatherer
     queue: ReadAhead
-    call: Callable[[InputBatch], _Call]
+    call: Callable[[_InputBatch], _BatchCall]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -322,13 +332,14 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
     def _on_batch(self) -> _OnBatch:
         may_call_again = self.on_error != "raise" or self.calls.retries > 0
         copies = may_call_again and self.format in ("rows", "columns")
-        return (_AsyncOnBatch if is_async(self.f) else _OnBatch)(self.f, self.format, copies)
+        wrapper = _AsyncOnBatch if is_async(self.f) else _OnBatch
+        return wrapper(self.f, self.format, copies)
 
     def _open_pool(self, context: StepContext, is_idle: Callable[[], bool]) -> Pool:
         from datafun.concurrency.concurrent.pools import Lease
 
         if not self._is_concurrent:
-            return _Serial(self.calls.guarded(self._on_batch))
+            return _SerialPool(self.calls.guarded(self._on_batch))
         lease = Lease(context.step, self._on_batch, self.calls, context.label)
         context.resources.callback(lambda: lease.end(is_idle()))
         return lease.pool
@@ -337,11 +348,13 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
         saved = saved or {"gathered": [], "held": []}
         pool = self._open_pool(context, is_idle=lambda: not queue)
 
-        def call(batch: InputBatch) -> _Call:
-            return _Call(batch, pool, context, travels=self.calls.is_elsewhere)
+        def call(batch: _InputBatch) -> _BatchCall:
+            return _BatchCall(batch, pool, context, travels=self.calls.is_elsewhere)
 
-        def call_again(inputs: Inputs) -> _Call:
-            return call(InputBatch([InputSlice.of_rows(inputs.values, list(inputs.origins or ()))]))
+        def call_again(inputs: Inputs) -> _BatchCall:
+            return call(
+                _InputBatch([_InputSlice.of_rows(inputs.values, list(inputs.origins or ()))])
+            )
 
         most = pool.width * _BATCHES_PER_WORKER if self._is_concurrent else 1
         queue: ReadAhead = ReadAhead(
@@ -349,7 +362,7 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
         )
         context.show_outputs(lambda: queue.is_ready)
         restore_held(queue, saved["held"], context.scope)
-        gatherer = Gatherer(self.size, saved["gathered"], locates_each=self.on_error != "raise")
+        gatherer = _Gatherer(self.size, saved["gathered"], locates_each=self.on_error != "raise")
         return _UnderWay(gatherer, queue, call)
 
     def hold(self, failure: Failure, state: _UnderWay, context: StepContext) -> None:
@@ -364,7 +377,8 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
         return chain.from_iterable(self._blocks(elements, state, context))
 
     def _blocks(self, elements: Block, state: _UnderWay, context: StepContext) -> Iterator[Block]:
-        gatherer, queue = state.gatherer, state.queue
+        gatherer = state.gatherer
+        queue = state.queue
         while True:
             while queue.is_full or queue.is_ready:
                 yield from queue.deliver()

@@ -26,12 +26,13 @@ from datafun.values.reprs import function_text, shorten
 _ALL = Everything("hands whole records to its function")
 _ORDERS_LOOKED_AT = 100
 _NOTHING = object()
-_NUMBER, _ELEMENT = itemgetter(1), itemgetter(2)
+_NUMBER = itemgetter(1)
+_ELEMENT = itemgetter(2)
 _NO_ORDER = "give order_by= values of one type; for None, as in (value is None, value)"
 
 
-class _Groups:
-    """Each group has a number that goes by its first place. On disk, all is sorted by that."""
+class _GroupedElements:
+    """The groups' elements. Groups are numbered as they first appear, and sorted so on disk."""
 
     def __init__(self, spill: Spill) -> None:
         self.spill = spill
@@ -41,8 +42,9 @@ class _Groups:
         self.is_on_disk = False
         #: Entries are what to sort by, a group's number, an element, and a late group's key.
         self.sorter = spill.sorter(0.7)
-        #: By its settled key, each group's number; and by that, its key.
+        #: Each group's number, by its settled key.
         self.numbers: dict[Any, int] = {}
+        #: Each group's key, by its number.
         self.keys: list[Any] = []
         self._budget = Budget(spill.memory * 0.15)
         self._room = self._budget.step
@@ -61,7 +63,7 @@ class _Groups:
         self._late_buffer.clear()
 
     def number_of(self, key: Any, order: Any, element: Any) -> int | None:
-        """For a key that `numbers` lacks as it stands. `None` if the element has gone to `late`."""
+        """Number a key that `numbers` lacks as it is, or give `None` and keep it in `late`."""
         stand_in = settled(key)
         if stand_in in self.numbers:
             return self.numbers[stand_in]
@@ -84,16 +86,18 @@ class _Groups:
         if not self._room:
             if self._budget.exceeded(self.numbers, key):
                 check_survives(self.numbers)
-                self.late, self._places = self.spill.sorter(0.15), count(len(self.keys))
+                self.late = self.spill.sorter(0.15)
+                self._places = count(len(self.keys))
             self._room = self._budget.step
         return len(self.keys) - 1
 
 
-class _Turn:
-    """One group's elements. After its turn they are gone, and reading on must not seem to end."""
+class _GroupReader:
+    """One group's elements, which can be read once, and only until the next group begins."""
 
     def __init__(self, key: Any, elements: Block) -> None:
-        self._key, self._elements = key, elements
+        self._key = key
+        self._elements = elements
         self._is_taken = self.is_over = False
 
     def __call__(self) -> Block:
@@ -129,47 +133,54 @@ class MapGroups(Spilling):
         return f"{function_text(self.key)}, {function_text(self.f)}"
 
     def settings(self) -> dict[str, Any]:
-        order = self.order_by and (key_names(self.order_by) or "a function")
+        order = None
+        if self.order_by is not None:
+            order = key_names(self.order_by) or "a function"
         return {"key": key_names(self.key), "order_by": order}
 
     def needs(self, wanted: Needs) -> Needs:
         return _ALL
 
-    def start(self, context: StepContext, saved: Any) -> _Groups:
-        return _Groups(self.spill(context))
+    def start(self, context: StepContext, saved: Any) -> _GroupedElements:
+        return _GroupedElements(self.spill(context))
 
-    def process(self, elements: Block, state: _Groups, context: StepContext) -> Block:
+    def process(self, elements: Block, state: _GroupedElements, context: StepContext) -> Block:
         elements = warning_of_field(elements, self.key, "group_by", context)
         try:
             if not state.is_on_disk and not self._fits(elements, state, context):
                 self._move_to_disk(state)
             if state.is_on_disk:
-                entry = f"yield {'(number, order)' if self.order_by else 'number'}, number, x"
+                sort_key = "(number, order)" if self.order_by else "number"
+                entry = f"yield {sort_key}, number, x"
                 state.sorter.extend(self._loop(entry, state, context)(elements))
         except TypeError as error:
             self._explain(error, state, context)
             raise
         yield from ()
 
-    def _fits(self, elements: Block, state: _Groups, context: StepContext) -> bool:
-        """Add elements to the groups' lists, until they end or those are too large."""
-        add, budget = self._loop("held[number] += order, x", state, context), state.held_budget
+    def _fits(self, elements: Block, state: _GroupedElements, context: StepContext) -> bool:
+        """Add elements to the groups until they end, or return false once those are too large."""
+        add = self._loop("held[number] += order, x", state, context)
+        budget = state.held_budget
         while (last := add(islice(elements, budget.step))) is not _NOTHING:
             if budget.exceeded(state.held, last):
                 return False
         return True
 
-    def _move_to_disk(self, state: _Groups) -> None:
+    def _move_to_disk(self, state: _GroupedElements) -> None:
         state.is_on_disk = True
         while state.held:
-            own, number = state.held.pop(), len(state.held)
+            own = state.held.pop()
+            number = len(state.held)
             state.sorter.extend(
                 ((number, order) if self.order_by else number, number, element)
                 for order, element in zip(own[::2], own[1::2], strict=True)
             )
 
-    def _loop(self, statement: str, state: _Groups, context: StepContext) -> Callable[[Block], Any]:
-        """It is generated, to keep up with one written by hand. It returns the last element."""
+    def _loop(
+        self, statement: str, state: _GroupedElements, context: StepContext
+    ) -> Callable[[Block], Any]:
+        """Generate a loop that runs `statement` for each element, and returns the last one."""
         lines, values = reading(self.key, "key", "x", "key_f")
         if self.order_by:
             read_order, named = reading(self.order_by, "order", "x", "order_f")
@@ -209,19 +220,20 @@ class MapGroups(Spilling):
                 number = numbers.setdefault(stand_in, place)
                 yield (number, order) if self.order_by else number, number, element, key
 
-    def _explain(self, error: TypeError, state: _Groups, context: StepContext) -> None:
+    def _explain(self, error: TypeError, state: _GroupedElements, context: StepContext) -> None:
         if error is not state.passing:
             context.annotate(error, f", the records cannot be put in order: {_NO_ORDER}")
 
-    def _from_memory(self, state: _Groups) -> Iterator[tuple[Any, Block]]:
+    def _from_memory(self, state: _GroupedElements) -> Iterator[tuple[Any, Block]]:
         for key, own in zip(state.keys, state.held, strict=True):
-            orders, elements = own[::2], own[1::2]
+            orders = own[::2]
+            elements = own[1::2]
             own.clear()
             places = range(len(elements))
             in_order = sorted(places, key=orders.__getitem__) if self.order_by else places
             yield key, map(elements.__getitem__, in_order)
 
-    def _from_disk(self, state: _Groups) -> Iterator[tuple[Any, Block]]:
+    def _from_disk(self, state: _GroupedElements) -> Iterator[tuple[Any, Block]]:
         if state.late:
             self._move_to_disk(state)
             state.flush_late()
@@ -231,25 +243,29 @@ class MapGroups(Spilling):
             key = state.keys[number] if number < len(state.keys) else first[3]
             yield key, map(_ELEMENT, chain([first], group))  # noqa: B031
 
-    def _in_order(self, state: _Groups, context: StepContext) -> Iterator[tuple[Any, Block]]:
+    def _in_order(
+        self, state: _GroupedElements, context: StepContext
+    ) -> Iterator[tuple[Any, Block]]:
         try:
-            is_spilled = state.is_on_disk or state.late
-            yield from self._from_disk(state) if is_spilled else self._from_memory(state)
+            if state.is_on_disk or state.late:
+                yield from self._from_disk(state)
+            else:
+                yield from self._from_memory(state)
         except TypeError as error:
             self._explain(error, state, context)
             raise
 
-    def finish(self, state: _Groups, context: StepContext) -> Block:
+    def finish(self, state: _GroupedElements, context: StepContext) -> Block:
         warn_of_numerals(state.first_orders, context)
         for key, elements in self._in_order(state, context):
-            turn = _Turn(key, elements)
+            reader = _GroupReader(key, elements)
             try:
-                result = self.f(key, self.as_dataset(turn))
+                result = self.f(key, self.as_dataset(reader))
                 yield from result if type(result) is list else _outputs(result)
             except Exception as error:
                 context.annotate(error, f" ({self.detail}), in the group {shorten(key)}")
                 raise
-            turn.is_over = True
+            reader.is_over = True
 
 
 def _outputs(result: Any) -> Block:

@@ -17,9 +17,9 @@ from datafun.operators.key_kinds import (
     is_text_against_numbers,
     kind_of,
     kind_of_type,
+    matchable,
     may_equal,
     named,
-    usable,
 )
 from datafun.operators.spill.disk_join import DiskMatcher, Row
 from datafun.operators.spill.external_sort import Spill
@@ -35,22 +35,28 @@ from datafun.values.reprs import function_text, shorten
 from datafun.values.snapshots import ReuseWatch
 
 _VALIDATIONS = ("1:1", "1:m", "m:1", "m:m")
-_SHARE = 0.25
+_CHECKS_SHARE = 0.25
 
 
 class _RepeatCheck:
-    """While the keys fit, a repeat raises as it comes. After that, when the side has ended."""
+    """The check of `validate=` that one side's keys do not repeat.
+
+    While the keys fit in memory, a repeat raises as it comes. After that it raises at the side's
+    end.
+    """
 
     def __init__(self, side: str, validate: str, spill: Spill) -> None:
-        self._side, self._validate, self._spill = side, validate, spill
-        self._budget = Budget(spill.memory * _SHARE)
+        self._side = side
+        self._validate = validate
+        self._spill = spill
+        self._budget = Budget(spill.memory * _CHECKS_SHARE)
         self._room = self._budget.step
         self._seen: set[Any] = set()
         self._on_disk: FirstPlaces | None = None
 
     def add(self, given: Any) -> None:
         """A key that can match nothing, such as `None`, may repeat."""
-        if (key := usable(given)) is None:
+        if (key := matchable(given)) is None:
             return
         if key in self._seen:
             raise self._error(given)
@@ -62,12 +68,13 @@ class _RepeatCheck:
             self._on_disk.extend(self._seen)
             self._seen.clear()
         elif self._budget.exceeded(self._seen, key):
-            self._on_disk = FirstPlaces(self._spill, self._seen, _SHARE)
+            self._on_disk = FirstPlaces(self._spill, self._seen, _CHECKS_SHARE)
         self._room = self._budget.step
 
     def finish(self, context: StepContext) -> None:
         for key in self._repeated_on_disk():
-            context.annotate(error := self._error(key))
+            error = self._error(key)
+            context.annotate(error)
             raise error
         self._seen.clear()
 
@@ -93,17 +100,20 @@ class _Sides(StreamingState):
     probe: Callable[[Block], Block]
 
     def __init__(self, spill: Spill, saved: Any, validate: str) -> None:
-        self.spill, self.is_built = spill, False
-        self.left_check = _RepeatCheck("left", validate, spill) if validate[0] == "1" else None
-        self.right_check = _RepeatCheck("right", validate, spill) if validate[-1] == "1" else None
+        self.spill = spill
+        self.is_built = False
+        on_left, _, on_right = validate.partition(":")
+        self.left_check = _RepeatCheck("left", validate, spill) if on_left == "1" else None
+        self.right_check = _RepeatCheck("right", validate, spill) if on_right == "1" else None
+        saved = saved or {"was_built": False, "left": None, "rest": []}
         #: An earlier run has read the right side, and reported its failures.
-        self.was_built: bool = bool(saved and saved["was_built"])
+        self.was_built: bool = saved["was_built"]
         #: The left row that has several matches, and those of them that are still to come.
-        self.left: Any = saved["left"] if saved else None
-        self.rest: Iterator[Row] = iter(saved["rest"] if saved else [])
+        self.left: Any = saved["left"]
+        self.rest: Iterator[Row] = iter(saved["rest"])
         #: A key's one row, or a list of several.
         self.table: dict[Any, Any] = {}
-        #: Each right row with its key, where unmatched ones are wanted; and the keys matched.
+        #: Each right row with its key, if the unmatched ones are wanted.
         self.in_order: list[tuple[Any, Row]] = []
         self.matched: set[Any] = set()
         self.disk: DiskMatcher | None = None
@@ -114,7 +124,7 @@ class _Sides(StreamingState):
         #: Plain types of left key that need no more checks.
         self.checked_types: set[type] = set()
         #: What to raise at the end, unless a left key turns out to be of a kind that can match.
-        self.mismatch: str | None = saved.get("mismatch") if saved else None
+        self.mismatch: str | None = saved.get("mismatch")
         self.can_match = self.was_built and not self.mismatch
 
 
@@ -166,7 +176,7 @@ class Merge(Streaming):
 
     @property
     def _shared(self) -> list[str]:
-        """Key fields of the same name on both sides, which a joined row has once."""
+        """The key fields that have the same name on both sides, which a joined row has once."""
         pairs = zip(key_names(self.left_key) or (), key_names(self.right_key) or (), strict=False)
         return [left for left, right in pairs if left == right]
 
@@ -178,7 +188,7 @@ class Merge(Streaming):
         return _Sides(self.spill(context), saved, self.validate)
 
     def must_replay(self, state: _Sides) -> bool:
-        """If not, a resumed run reads the right side again, and seeks on the left."""
+        """Tell whether a resumed run cannot just read the right side again and seek the left."""
         is_random = any(step.traits.is_random for step in self.inputs[0].walk())
         return bool(self._keeps_right or state.disk or state.left_check or is_random)
 
@@ -193,8 +203,9 @@ class Merge(Streaming):
     def _right_rows(
         self, side: Pass, keys: list[Any], sides: _Sides, context: StepContext
     ) -> Block:
-        """Each row's key is added to `keys`. Pairs would cost the garbage collector more."""
-        get, only_keys = _reader(self.right_key), self.how in ("semi", "anti")
+        """Yield the right rows, and add their keys to `keys`. Pairs would cost more to collect."""
+        get = _reader(self.right_key)
+        only_keys = self.how in ("semi", "anti")
         check = sides.right_check
         for row in ReuseWatch(context.warn_of_reuse).first_few(side.elements()):
             try:
@@ -205,11 +216,14 @@ class Merge(Streaming):
                 if check:
                     check.add(key)
                 if type(key) not in PLAIN_KEYS:
-                    given, key = key, usable(key)
+                    given = key
+                    key = matchable(key)
                     if key is not None:
                         sides.right_kinds.add(kind_of(given))
-                if only_keys or type(row) is not dict:
-                    row = _NO_FIELDS if only_keys else fields_of(row)
+                if only_keys:
+                    row = _NO_FIELDS
+                elif type(row) is not dict:
+                    row = fields_of(row)
             except Exception as error:
                 context.blame(error, row, side.locate())
                 raise
@@ -217,7 +231,9 @@ class Merge(Streaming):
             yield row
 
     def _build(self, sides: _Sides, context: StepContext) -> None:
-        sides.is_built, budget, table = True, Budget(self.memory), sides.table
+        sides.is_built = True
+        budget = Budget(self.memory)
+        table = sides.table
         keys: list[Any] = []
         scope = context.scope
         if sides.was_built:
@@ -235,7 +251,8 @@ class Merge(Streaming):
                     sides.disk.add_right(zip(keys, chunk, strict=True))
                 else:
                     _index(table, keys, chunk)
-                    sides.in_order += zip(keys, chunk, strict=True) if self._keeps_right else ()
+                    if self._keeps_right:
+                        sides.in_order += zip(keys, chunk, strict=True)
                     if budget.exceeded(table, (keys[-1], chunk[-1])):
                         self._move_to_disk(sides)
                 keys.clear()
@@ -259,9 +276,9 @@ class Merge(Streaming):
         pairs.reverse()
         sides.disk.add_right(pairs.pop() for _ in range(len(pairs)))
 
-    def _unfound(self, key: Any, sides: _Sides) -> Any:
+    def _checked_left_key(self, key: Any, sides: _Sides) -> Any:
         """Check a left key that no right key equals as it stands, and make it fit for a table."""
-        fit = usable(key)
+        fit = matchable(key)
         if fit is not None and (kind := kind_of(key)) not in sides.left_kinds:
             _check_kind(key, kind, sides)
             sides.left_kinds.add(kind)
@@ -285,7 +302,7 @@ class Merge(Streaming):
             yield sides.probe(elements)
 
     def _rest_of_left_row(self, sides: _Sides, context: StepContext) -> Block:
-        """What a checkpoint left of one row's matches."""
+        """Yield the matches of the row that a checkpoint was taken in the middle of."""
         try:
             for right in sides.rest:
                 yield self._joined(sides.left, right, self._shared)
@@ -302,21 +319,22 @@ class Merge(Streaming):
             yield row
 
     def _left_keys(self, rows: Block, sides: _Sides, context: StepContext) -> Block:
-        get, checked = self.left_key, sides.checked_types
+        get = self.left_key
+        checked = sides.checked_types
         for row in rows:
             try:
                 key = get(row)
                 if sides.left_check:
                     sides.left_check.add(key)
                 if type(key) not in checked:
-                    key = self._unfound(key, sides)
+                    key = self._checked_left_key(key, sides)
             except Exception as error:
                 context.blame(error, row)
                 raise
             yield key, row
 
     def _probe(self, sides: _Sides, context: StepContext) -> Callable[[Block], Block]:
-        """The loop over left rows. It is generated, to keep up with one written by hand."""
+        """Generate the loop over left rows, so that it keeps up with one written by hand."""
         shared = self._shared
         read_key, of_key = reading(self.left_key, "key", "left", "get")
         join = [
@@ -331,7 +349,7 @@ class Merge(Streaming):
             join = ["row = joined(left, right, shared)"]
         unmatched = "yield joined(left, absent, ())"
         on_miss = {"left": unmatched, "outer": unmatched, "anti": "yield left"}
-        on_match = {"semi": ["yield left"], "anti": ["pass"]}.get(self.how) or [
+        on_match = [
             *(["matched(key)"] if self._keeps_right else []),
             "if type(matches) is list:",
             "    sides.left = left",
@@ -342,6 +360,10 @@ class Merge(Streaming):
             *(f"    {line}" for line in join),
             "    yield row",
         ]
+        if self.how == "semi":
+            on_match = ["yield left"]
+        elif self.how == "anti":
+            on_match = ["pass"]
         body = [
             "for left in rows:",
             "    try:",
@@ -366,7 +388,7 @@ class Merge(Streaming):
             "sides": sides,
             "find": sides.table.get,
             "checked": sides.checked_types,
-            "unfound": partial(self._unfound, sides=sides),
+            "unfound": partial(self._checked_left_key, sides=sides),
             "matched": sides.matched.add,
             "joined": self._joined,
             "absent": sides.right_fields,
@@ -385,7 +407,8 @@ class Merge(Streaming):
 
     def _outputs(self, left: Any, matches: Iterable[Row], shared: list[str], absent: Row) -> Block:
         if self.how in ("semi", "anti"):
-            if any(True for _ in matches) == (self.how == "semi"):
+            has_match = any(True for _ in matches)
+            if has_match == (self.how == "semi"):
                 yield left
             return
         right = None
@@ -410,7 +433,8 @@ class Merge(Streaming):
                     raise
             unmatched = state.disk.unmatched()
         if state.mismatch and not state.can_match:
-            context.annotate(mismatch := DataError(state.mismatch))
+            mismatch = DataError(state.mismatch)
+            context.annotate(mismatch)
             raise mismatch
         for right in unmatched:
             keys = {name: right[name] for name in shared if name in right}
@@ -437,8 +461,9 @@ def merge_keys(on: Any, left_on: Any, right_on: Any) -> tuple[Any, Any]:
 def _names_beside(
     left: tuple[str, ...], right: tuple[str, ...], shared: tuple[str, ...], suffix: str
 ) -> list[str]:
-    """What a right row's fields are called in the result."""
-    clashing, taken = set(left).intersection(right).difference(shared), {*left, *right}
+    """Give the names that a right row's fields have in the result."""
+    clashing = set(left).intersection(right).difference(shared)
+    taken = {*left, *right}
     for name in right:
         if name in clashing and f"{name}{suffix}" in taken:
             raise DataError(
@@ -482,7 +507,7 @@ def _reader(key: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _read_slowly(key: Callable[[Any], Any], row: Any) -> Any:
-    """While an error from `_reader` is handled. A user's function is not called twice."""
+    """Read a key that `_reader` failed on, or raise that error if a user's function failed."""
     if not isinstance(key, Fields):
         raise
     return key(row)

@@ -9,7 +9,7 @@ from numpy.random.bit_generator import ISpawnableSeedSequence
 
 
 class _HashedSeed(ISpawnableSeedSequence):
-    """One hash, where NumPy's own `SeedSequence` takes several times as long."""
+    """A seed made with one hash, where NumPy's own `SeedSequence` takes several times as long."""
 
     def __init__(self, key: bytes) -> None:
         self._key = key

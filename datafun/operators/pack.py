@@ -16,7 +16,7 @@ from datafun.values.reprs import listing, shorten
 @dataclass
 class _Tokens:
     held: list[Any]
-    #: How many of them it has given. To remove those each time would be slow for a long list.
+    #: How many of the held tokens are given. To remove them each time would be slow.
     given: int = 0
 
 
@@ -42,7 +42,9 @@ class Pack(Node):
         return _Tokens(saved or [])
 
     def process(self, elements: Block, state: _Tokens, context: StepContext) -> Block:
-        held, size, field = state.held, self.size, self.field
+        held = state.held
+        size = self.size
+        field = self.field
         yield from self._full_lists(state)
         for element in elements:
             tokens = element if field is None else value_of(element, field)
@@ -53,7 +55,8 @@ class Pack(Node):
                 yield from self._full_lists(state)
 
     def _full_lists(self, state: _Tokens) -> Block:
-        held, size = state.held, self.size
+        held = state.held
+        size = self.size
         for end in range(state.given + size, len(held) + 1, size):
             state.given = end
             yield held[end - size : end]
@@ -76,7 +79,8 @@ class Pack(Node):
 
     def finish(self, state: _Tokens, context: StepContext) -> Block:
         if state.held and not self.drop_last:
-            last, state.held = state.held, []
+            last = state.held
+            state.held = []
             yield last
 
     def save(self, state: _Tokens, context: StepContext) -> list[Any]:

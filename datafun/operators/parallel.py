@@ -44,7 +44,7 @@ class Parallel(InWorkers):
 
 
 class _SerialCursor(Cursor):
-    """For `profile`, which can time steps only in its own process."""
+    """A cursor that uses no workers, for `profile`, which times only its own process."""
 
     def __init__(self, context: StepContext) -> None:
         inner = Pass(context.step.inputs[0], context.scope, demand=context.demand.of_input())
@@ -98,7 +98,7 @@ def _first_serial(steps: Iterable[Step]) -> Step | None:
 
 
 def _place_workers(plan: Plan) -> int:
-    """How many of a plan's nodes can come before its workers' end. The caller runs the rest."""
+    """Count the plan's first nodes that go with the workers. The caller runs the rest."""
     is_numbered = False
     for at, node in enumerate(plan.nodes):
         if isinstance(node, RandomKeys) and runs_in_workers(plan.nodes[at + 1]):
@@ -110,7 +110,7 @@ def _place_workers(plan: Plan) -> int:
 
 
 def _place_earlier_workers(plan: Plan) -> int | None:
-    """The caller numbers elements, so steps before that need workers of their own: how many."""
+    """Count the nodes that need workers of their own, as the caller numbers elements after them."""
     nodes = plan.nodes[: _place_workers(plan)]
     last = max((at for at, node in enumerate(nodes) if isinstance(node, RandomKeys)), default=0)
     return last if any(node.traits.calls_serially for node in nodes[:last]) else None

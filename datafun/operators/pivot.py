@@ -23,7 +23,8 @@ class _Place:
     """A cell's key: its row's and its column's."""
 
     def __init__(self, row: Callable[[Any], Any], column: Callable[[Any], Any]) -> None:
-        self.row, self.column = row, column
+        self.row = row
+        self.column = column
         self.__name__ = f"{function_name(row)}, {function_name(column)}"
 
     @property
@@ -49,7 +50,7 @@ def _gathered(cell: tuple[Any, str, Any], cells: Record) -> Record:
     return cells
 
 
-class _Columns:
+class _PivotColumns:
     """The field for each value of the column, in order of first appearance."""
 
     def __init__(self, key_fields: list[str]) -> None:
@@ -80,7 +81,7 @@ class _Columns:
 @dataclass
 class _Rows:
     groups: Any
-    columns: _Columns
+    columns: _PivotColumns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -96,7 +97,7 @@ class Pivot(GroupBy):
         return WHOLE_RECORDS.fields
 
     def start(self, context: StepContext, saved: Any) -> Any:
-        return _Rows(super().start(context, saved), _Columns(self.key_fields))
+        return _Rows(super().start(context, saved), _PivotColumns(self.key_fields))
 
     def process(self, elements: Block, state: Any, context: StepContext) -> Block:
         return super().process(self._named(elements, state, context), state.groups, context)
@@ -112,9 +113,11 @@ class Pivot(GroupBy):
             yield key, field, cell["value"]
 
     def finish(self, state: Any, context: StepContext) -> Block:
-        absent, names = dict.fromkeys(state.columns.fields.values()), self.key_fields
+        absent = dict.fromkeys(state.columns.fields.values())
+        names = self.key_fields
         for key, cells in super().finish(state.groups, context):
-            yield dict(zip(names, key if len(names) > 1 else [key], strict=True)) | absent | cells
+            key_values = key if len(names) > 1 else [key]
+            yield dict(zip(names, key_values, strict=True)) | absent | cells
 
 
 def pivot_nodes(
@@ -128,7 +131,8 @@ def pivot_nodes(
     results = {"value": (key_function("value", value), checked_measure("measure", measure))}
     cells = _Cells(_Place(key, key_function("column", column)), results)
     rows = Folded(itemgetter(0), dict, _gathered, identity, None)
-    key_fields, half = key_names(key) or ["key"], memory // 2 or 1
+    key_fields = key_names(key) or ["key"]
+    half = max(memory // 2, 1)
     return (
         GroupBy(measures=cells, memory=half, name=names[0]),
         Pivot(measures=rows, key_fields=key_fields, memory=half, name=names[1]),

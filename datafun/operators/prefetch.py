@@ -64,7 +64,8 @@ class _PrefetchCursor(Cursor):
         self._on_thread = context_with(self._cancellation)
         self._workplace = Workplace()
         self._on_thread.run(self._workplace.enter)
-        plan, demand = context.step.inputs[0], context.demand.of_input()
+        plan = context.step.inputs[0]
+        demand = context.demand.of_input()
         self._pass = self._on_thread.run(Pass, plan, scope, inner, demand)
         context.resources.callback(self._close)
 
@@ -76,9 +77,11 @@ class _PrefetchCursor(Cursor):
                 self._pass.close()
 
     def _fetch(self) -> Generator[None, None, None]:
-        """Where it yields, the thread queues what is loose, and waits for room."""
-        watch, thread = ReuseWatch(self._context.warn_of_reuse), self._thread
-        loose, locate = thread.loose, self._pass.locate
+        """Read the input. At each yield, the thread queues what was read, and waits for room."""
+        watch = ReuseWatch(self._context.warn_of_reuse)
+        thread = self._thread
+        loose = thread.loose
+        locate = self._pass.locate
         with closing(self._workplace), self._pass:
             yield  # so that the pass is closed even if nothing is asked for
             for element in self._pass.elements_and_pauses():

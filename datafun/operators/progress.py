@@ -12,7 +12,9 @@ from datafun.values.chunks import Counted
 
 class _Passed:
     def __init__(self) -> None:
-        self.before, self.block, self.has_ended = 0, Counted[Any](()), False
+        self.before = 0
+        self.block = Counted[Any](())
+        self.has_ended = False
 
     def count(self) -> int:
         return self.before + self.block.count
@@ -28,8 +30,9 @@ class Progress(Node):
         passed = _Passed()
 
         def fraction() -> float | None:
-            known = passed.count() / self.total if self.total else context.fraction()
-            return 1 if passed.has_ended else known
+            if passed.has_ended:
+                return 1
+            return passed.count() / self.total if self.total else context.fraction()
 
         passed.before = saved or 0
         shown = bar(self.name, True, passed.count, fraction, ends_complete=False)
@@ -37,7 +40,8 @@ class Progress(Node):
         return passed
 
     def process(self, elements: Block, state: _Passed, context: StepContext) -> Block:
-        state.before, state.block = state.count(), Counted(elements)
+        state.before = state.count()
+        state.block = Counted(elements)
         return state.block.iterator
 
     def finish(self, state: _Passed, context: StepContext) -> None:

@@ -33,7 +33,7 @@ class RandomKeys(Counting):
     # The records pass whole or narrowed as they are, though inside tuples.
     traits = Traits(passes_records=True, shardable=True, is_hidden=True)
     seed: int
-    #: Tells it from the chain's other such steps, and from itself in another shard.
+    #: Tells this step from the chain's other such steps, and from itself in another shard.
     stream: str
     seat: Seat | None = None
 
@@ -56,7 +56,7 @@ class RandomKeys(Counting):
 
 @dataclass(frozen=True)
 class _Drawing(PickledUncached):
-    """Each try has a new generator, so a retry draws the same numbers."""
+    """The user's function with a new generator for each try, so a retry draws the same numbers."""
 
     func: Callable[[Any, Any], Any]
 

@@ -34,4 +34,6 @@ class Repeat(InSequence):
 
     def length(self) -> int | None:
         once = self.inputs[0].length()
-        return None if once is None or self.times is None else once * self.times
+        if once is None or self.times is None:
+            return None
+        return once * self.times

@@ -10,8 +10,8 @@ from datafun.engine.context import StepContext
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
 from datafun.operators.spill.external_sort import Spill
-from datafun.operators.spill.leaders import Leaders
 from datafun.operators.spill.memory import in_bytes
+from datafun.operators.spill.top_sorter import TopSorter
 from datafun.operators.spilling import Spilling
 from datafun.values import arguments
 
@@ -47,7 +47,8 @@ class Sampling(Node):
         return chance
 
     def process(self, elements: Block, state: Random, context: StepContext) -> Block:
-        draw, p = state.random, self.p
+        draw = state.random
+        p = self.p
         return (element for element in elements if draw() < p)
 
     def save(self, state: Random, context: StepContext) -> Any:
@@ -56,8 +57,8 @@ class Sampling(Node):
 
 @dataclass
 class _Draw:
-    #: Of a random lot, a place and an element. Those with the lowest lots are the sample.
-    leaders: Leaders
+    #: Its entries are a random lot, a place and an element. The lowest lots are the sample.
+    lowest: TopSorter
     spill: Spill
     lots: Iterator[float]
     places: Iterator[int]
@@ -103,16 +104,16 @@ class Sample(Spilling):
         spill = Spill(self.memory / 2, context.resources)
         # Not the draws of `sampling` or `shuffle` with that seed, which may come before it.
         chance = Random(None if self.seed is None else f"sample {self.seed}")
-        return _Draw(Leaders(spill, self.n, False), spill, iter(chance.random, None), count())
+        return _Draw(TopSorter(spill, self.n, False), spill, iter(chance.random, None), count())
 
     def process(self, elements: Block, state: _Draw, context: StepContext) -> Block:
         drawn = zip(elements, state.lots, state.places, strict=False)
-        state.leaders.extend((lot, place, element) for element, lot, place in drawn)
+        state.lowest.extend((lot, place, element) for element, lot, place in drawn)
         yield from ()
 
     def finish(self, state: _Draw, context: StepContext) -> Block:
         by_place = state.spill.sorter()
-        by_place.extend(entry[1:] for entry in islice(state.leaders.sorted(), self.n))
+        by_place.extend(entry[1:] for entry in islice(state.lowest.sorted(), self.n))
         yield from (element for _, element in by_place.sorted())
 
     def length(self, before: int | None) -> int | None:

@@ -43,7 +43,9 @@ class Shard(Sharding):
         return self.index
 
     def arrange(self, pieces: list[Any], scope: Scope) -> list[Any] | None:
-        return pieces[self._index_in(scope) :: self.count] if len(pieces) >= self.count else None
+        if len(pieces) < self.count:
+            return None
+        return pieces[self._index_in(scope) :: self.count]
 
     def start(self, context: StepContext, saved: Any) -> _ShardState:
         if saved:
@@ -74,7 +76,7 @@ class Shard(Sharding):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LoaderShard(Shard):
-    """A rank's share, or a worker's share of that."""
+    """The step that keeps a rank's share, or a loader worker's share of that."""
 
     kind = "LoaderShard"
     deal: Deal
@@ -97,7 +99,7 @@ class LoaderShard(Shard):
 
 
 def loader_shards(deal: Deal, is_made: bool) -> tuple[LoaderShard, ...]:
-    """Two steps, so that a rank with fewer partitions than workers still reads only its own."""
+    """Make a step for each level, so a rank with few partitions still reads only its own."""
     seat = deal.seat
     levels = (seat.ranks, seat.rank, True), (seat.workers, seat.worker, False)
     return tuple(

@@ -23,7 +23,7 @@ _SHUFFLES = Traits(
 
 
 def seeded(seed: int, epoch: int, saved: Any = None, purpose: str = "") -> Random:
-    """Use only its `random()`, the one method that Python keeps the same in every version."""
+    """Make a generator. Use only its `random()`, which alone is the same in every Python."""
     chance = Random(f"{seed}:{epoch}{purpose}")
     if saved:
         chance.setstate(saved)
@@ -62,7 +62,9 @@ class Shuffle(Arranging):
         return _Buffer(held, seeded(self.seed, context.scope.epoch, chance, stream))
 
     def process(self, elements: Block, state: _Buffer, context: StepContext) -> Block:
-        held, draw, size = state.held, state.chance.random, self.buffer
+        held = state.held
+        draw = state.chance.random
+        size = self.buffer
         for element in elements:
             if len(held) < size:
                 held.append(element)
@@ -72,7 +74,8 @@ class Shuffle(Arranging):
                 yield chosen
 
     def finish(self, state: _Buffer, context: StepContext) -> Block:
-        held, draw = state.held, state.chance.random
+        held = state.held
+        draw = state.chance.random
         while held:
             at = int(draw() * len(held))
             held[at], held[-1] = held[-1], held[at]

@@ -1,6 +1,6 @@
 """`sort`: stable, and on disk past its memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -13,7 +13,7 @@ from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
 from datafun.operators.spill.external_sort import Sorter
-from datafun.operators.spill.leaders import Leaders
+from datafun.operators.spill.top_sorter import TopSorter
 from datafun.operators.spilling import Spilling, warn_of_numerals
 from datafun.values import arguments
 from datafun.values.keys import PLAIN_KEYS, by_instant, identity, key_names, tuple_hint
@@ -32,7 +32,7 @@ def orderable(key: Any, remedy: str) -> Any:
 
 
 class _Descending:
-    """Plain numbers are negated instead, which is faster, so it may meet one of those."""
+    """A value that sorts in reverse. It may meet a plain number, which is negated instead."""
 
     __slots__ = ("value",)
 
@@ -54,7 +54,7 @@ class _Descending:
 
 @dataclass(frozen=True)
 class Order:
-    #: One for the whole key, or one for each part.
+    #: One direction for the whole key, or one for each part.
     reverse: bool | tuple[bool, ...]
     nulls: str | None
 
@@ -74,7 +74,7 @@ class Order:
 
     @property
     def is_plain(self) -> bool:
-        """Keys are compared as they are."""
+        """Whether keys are compared as they are."""
         return self.nulls is None and isinstance(self.reverse, bool)
 
     @property
@@ -84,7 +84,10 @@ class Order:
 
     def settings(self) -> dict[str, Any]:
         reverse = self.reverse if isinstance(self.reverse, bool) else list(self.reverse)
-        return {"reverse": reverse} | ({"nulls": self.nulls} if self.nulls else {})
+        settings: dict[str, Any] = {"reverse": reverse}
+        if self.nulls:
+            settings["nulls"] = self.nulls
+        return settings
 
     def arranged(self, key: Any) -> tuple[Any, ...]:
         parts = key if isinstance(key, tuple | list) else (key,)
@@ -98,7 +101,9 @@ class Order:
         for part, is_descending in zip(parts, flags, strict=False):
             if type(part) not in _NEVER_NULL:
                 if self.nulls and (part is None or is_nan(part)):
-                    arranged += (1 if (self.nulls == "last") != self.is_reversed else -1), 0
+                    # Each part has a rank before it, which is 0 for all but the nulls.
+                    is_greatest = (self.nulls == "last") != self.is_reversed
+                    arranged += (1, 0) if is_greatest else (-1, 0)
                     continue
                 part = orderable(part, PLACE_NULLS)
             if is_descending:
@@ -138,9 +143,10 @@ class Sort(Spilling):
         return union(fields_used(self.by), wanted)
 
     def start(self, context: StepContext, saved: Any) -> _Sorting:
-        spill, most_taken = self.spill(context), context.demand.most_taken
+        spill = self.spill(context)
+        most_taken = context.demand.most_taken
         if most_taken:
-            return _Sorting(Leaders(spill, most_taken, self.order.is_reversed))
+            return _Sorting(TopSorter(spill, most_taken, self.order.is_reversed))
         return _Sorting(spill.sorter(reverse=self.order.is_reversed))
 
     def process(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
@@ -149,7 +155,8 @@ class Sort(Spilling):
         yield from ()
 
     def _keyed(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
-        by, wanted = self.by, _KEYS_LOOKED_AT - len(state.first_keys)
+        by = self.by
+        wanted = _KEYS_LOOKED_AT - len(state.first_keys)
         arranged = None if self.order.is_plain else self.order.arranged
         try:
             for element in elements:
@@ -182,8 +189,9 @@ class Sort(Spilling):
     def finish(self, state: _Sorting, context: StepContext) -> Block:
         keys = state.first_keys
         if self.by is not str:
-            several = all(type(key) is tuple for key in keys)
-            for column in zip(*keys, strict=False) if several else [keys]:
+            are_tuples = all(type(key) is tuple for key in keys)
+            columns: Iterable[Any] = zip(*keys, strict=False) if are_tuples else [keys]
+            for column in columns:
                 warn_of_numerals(column, context)
         with self._comparing(state, context):
             yield from map(_SECOND, state.sorter.sorted())

@@ -41,12 +41,14 @@ class WaitingInput:
         #: Its outputs are the numbers of the inputs.
         self._queue = ReadAhead(context.scope.report, most=1)
         self._taken = self._queued = self._failures = 0
-        self._trail, self._trails = Trail(), spill.tape()
+        self._trail = Trail()
+        self._trails = spill.tape()
         self._origin: Origin | None = None
         self.has_failed = False
 
     def taking(self, elements: Block) -> Block:
-        locates, locate = self._context.demand.origins, self._context.locate
+        locates = self._context.demand.origins
+        locate = self._context.locate
         try:
             for element in elements:
                 self._taken += 1
@@ -80,7 +82,7 @@ class WaitingInput:
         self._context.scope.report(failure)
 
     def in_turn(self, items: Iterable[T]) -> Iterator[T]:
-        """Takes an item for each input."""
+        """Yield an item for each waiting input, and report the failures between them."""
         self._mark()
         turns = chain.from_iterable(self._queue.deliver_all())
         origins = chain(chain.from_iterable(self._trails), self._trail, repeat(None))
@@ -113,8 +115,12 @@ class Streaming(Spilling, HoldingFailures):
         return lambda: state.waiting.locate() if state.waiting else before()
 
 
+def _is_blank(value: Any) -> bool:
+    return value is None or (type(value) is str and not value)
+
+
 def warn_of_numerals(values: Iterable[Any], context: StepContext) -> None:
-    filled = [value for value in values if value is not None and (type(value) is not str or value)]
+    filled = [value for value in values if not _is_blank(value)]
     if filled and all(isinstance(value, str) and _NUMBER.fullmatch(value) for value in filled):
         context.warn_once(
             f"Step {context.label!r} compares text that looks like numbers, such as "

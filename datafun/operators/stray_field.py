@@ -8,24 +8,24 @@ from datafun.engine.context import StepContext
 from datafun.engine.steps import Block
 from datafun.values.keys import key_names, tuple_hint
 
-#: Of each block. The rest pass at no cost.
+#: So many records of each block are looked at. The rest pass at no cost.
 _RECORDS_LOOKED_AT = 20
 
 
 def _possible_field(key: object, name: str, default: str) -> str | None:
-    """The step's name, if the user may have meant it as a part of the key."""
+    """Give the step's name, if the user may have meant it as a part of the key."""
     names = key_names(key)
     is_default = name in (default, "value_counts")
     return name if names and not is_default and name not in names else None
 
 
 def stray_fields(key: object, name: str, default: str) -> frozenset[str]:
-    """What must be decoded for the warning."""
+    """Give the fields that must be decoded for the warning."""
     return frozenset([name] if _possible_field(key, name, default) else [])
 
 
 def warning_of_field(elements: Block, key: object, default: str, context: StepContext) -> Block:
-    """The same elements, with a warning if one has a field named like the step."""
+    """Pass the elements on, and warn if one has a field named like the step."""
     name = _possible_field(key, context.step.name, default)
     if name is None:
         return elements

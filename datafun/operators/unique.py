@@ -41,8 +41,10 @@ class _Seen(StreamingState):
     later: Tape
 
     def __init__(self, spill: Spill, keys: set[Any]) -> None:
-        self.spill, self.keys, self.budget = spill, keys, Budget(spill.memory)
-        #: How many more keys it takes before it asks the budget.
+        self.spill = spill
+        self.keys = keys
+        self.budget = Budget(spill.memory)
+        #: How many more keys are added before the budget is asked.
         self.room = self.budget.step
 
 
@@ -63,8 +65,10 @@ class Unique(_ByKey, Streaming):
             _to_disk(keyed, state.later, state.firsts.extend, state.budget.step)
 
     def _in_memory(self, elements: Block, state: _Seen, context: StepContext) -> Block:
-        """Until the elements end, or the keys outgrow their memory."""
-        seen, by, room = state.keys, self.by, state.room
+        """Yield each new key's element, until the elements end or the keys outgrow memory."""
+        seen = state.keys
+        by = self.by
+        room = state.room
         # `_keyed` written out, as this loop is the one that most runs spend their time in.
         for element in elements:
             try:
@@ -81,7 +85,8 @@ class Unique(_ByKey, Streaming):
             room -= 1
             if room == 0:
                 if state.budget.exceeded(seen, key):
-                    state.firsts, state.later = FirstPlaces(state.spill, seen), state.spill.tape()
+                    state.firsts = FirstPlaces(state.spill, seen)
+                    state.later = state.spill.tape()
                     state.waiting = WaitingInput(state.spill, context)
                     return
                 room = state.budget.step
@@ -99,10 +104,11 @@ class Unique(_ByKey, Streaming):
 
 
 class _Latest:
-    """A table, in the order of the places, while it fits. Then all elements wait on disk."""
+    """Each key's last element: in a table while that fits, and then with all others on disk."""
 
     def __init__(self, spill: Spill) -> None:
-        self.spill, self.budget = spill, Budget(spill.memory)
+        self.spill = spill
+        self.budget = Budget(spill.memory)
         self.table: dict[Any, Any] = {}
         self.elements: Tape | None = None
         self.places = LastPlaces(spill)

@@ -13,7 +13,7 @@ from datafun.values.origins import Origin
 
 
 def open_inputs(context: StepContext, saved: Any, scope: Scope) -> list[Pass]:
-    """A pass over each of a step's inputs, all closed with the step."""
+    """Start a pass over each of a step's inputs. They are closed with the step."""
     plans = context.step.inputs
     return [
         context.resources.enter_context(Pass(plan, scope, state, context.demand.of_input()))
@@ -43,11 +43,13 @@ class Zip(Source):
 
 class _ZipCursor(Cursor):
     def __init__(self, context: StepContext, symbol: str | None, saved: Any) -> None:
-        self._context, self._symbol = context, symbol
+        self._context = context
+        self._symbol = symbol
         #: The beginning of a tuple, where a pause came before its end.
         self._begun: list[Any] = []
         if isinstance(saved, dict):
-            saved, self._begun = saved["sides"], saved["begun"]
+            self._begun = saved["begun"]
+            saved = saved["sides"]
         self._passes = open_inputs(context, saved, replace(context.scope, is_zipped=True))
         self._has_ended = False
 
@@ -68,7 +70,8 @@ class _ZipCursor(Cursor):
         self._check_ended(right)
 
     def _until_pause(self, sides: list[Block]) -> Block:
-        begun, end = self._begun, object()
+        begun = self._begun
+        end = object()
         while (element := next(sides[len(begun)], end)) is not end:
             if element is PAUSE:
                 return

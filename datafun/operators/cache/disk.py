@@ -34,7 +34,7 @@ from datafun.operators.cache.file import CacheFile, DamagedCacheError, Index
 from datafun.operators.cache.fill import DiskFill
 from datafun.operators.cache.folder import CacheFolder, Claim, keeping_in, remove_cache
 from datafun.operators.cache.frames import Frame
-from datafun.operators.cache.key import Key, key_of, note_filled
+from datafun.operators.cache.key import CacheKey, key_of, note_filled
 from datafun.storage.routing import path_text, scheme
 from datafun.values.hashes import digest
 from datafun.values.reprs import listing, public_url, shorten
@@ -67,19 +67,24 @@ def _check_cancelled() -> None:
         raise Cancelled
 
 
-def _tidy_after_filling(plan: Plan, key: Key, folder: CacheFolder) -> None:
+def _tidy_after_filling(plan: Plan, key: CacheKey, folder: CacheFolder) -> None:
     note_filled(plan, key)
     if len(_used) > 1:
         gc.collect()  # a step that nothing uses any more may wait in a cycle
     folder.remove_outdated(set(_used.values()))
 
 
-class Visit:
-    """All the passes of a run share it, and so read the same elements."""
+class CacheAccess:
+    """One run's use of a cache on disk: finding it, waiting for it or filling it, and reading it.
+
+    All the passes of a run share this object, and so read the same elements.
+    """
 
     def __init__(self, context: StepContext, folder: str, version: Any) -> None:
-        self._step, self._resources = context.step, context.scope.resources
-        self._folder_path, self._version = folder, version
+        self._step = context.step
+        self._resources = context.scope.resources
+        self._folder_path = folder
+        self._version = version
         self._plan = context.step.inputs[0]
         self._log = FailureLog(context.step)
         self._lock = RLock()
@@ -87,7 +92,7 @@ class Visit:
         self._fill: DiskFill | None = None
 
     @cached_property
-    def _key(self) -> Key:
+    def _key(self) -> CacheKey:
         key = key_of(self._plan, self._version)
         if self._version is None and key.unversioned:
             raise RunError(
@@ -155,7 +160,8 @@ class Visit:
         return fill.file
 
     def _begin(self, claim: Claim, context: StepContext) -> DiskFill | None:
-        folder, fill = self.folder, None
+        folder = self.folder
+        fill = None
         try:
             if not folder.is_there:  # the claim's last holder may just have finished
                 self._warn_of_changed_iterables()
@@ -168,7 +174,11 @@ class Visit:
         return fill
 
     def _warn_of_changed_iterables(self) -> None:
-        """Its class and the version would not do for a key: another may hold other paths."""
+        """Warn if only a user's iterable differs from that of a cache in the folder.
+
+        The key cannot go by the iterable's class and the version alone, as another object of that
+        class may hold other paths.
+        """
         key = self._key
         if key.iterables and self.folder.has_another(key.stem):
             warn(
@@ -184,7 +194,7 @@ class Visit:
             _fills.pop(self.folder.path, None)
 
     def complete(self, context: StepContext) -> CacheFile:
-        """Fill it to its end, and send on the failures that still wait."""
+        """Fill the cache to its end, and send on the failures that still wait."""
         file = self._enter(context)
         first = bisect_right(file.index.failures, self._log.reported) - 1
         for number in self._frame_numbers(first, context):
@@ -195,13 +205,13 @@ class Visit:
 
     @cached_property
     def _published(self) -> CacheFile:
-        """Another filling's, if that came first."""
+        """The whole cache in the folder, which is another process's if that finished first."""
         if file := self._whole():
             return file
         raise RunError(f"The cache {self.folder.path} was deleted as it was made. Run again.")
 
     def _frame_numbers(self, number: int, context: StepContext) -> Iterator[int | None]:
-        """From that one to the last. `None` is a pause."""
+        """Yield the frames' numbers from `number` on, filling as needed. `None` is a pause."""
         file = self._enter(context)
         while True:
             _check_cancelled()
@@ -209,7 +219,8 @@ class Visit:
                 fill.advance(number, self._log.reported)
             has_ended = not self._is_filling
             if shards := file.notes.partition_shards:
-                steps, labels = self._plan.walk(), context.scope.labels
+                steps = self._plan.walk()
+                labels = context.scope.labels
                 check_zipped_shards(context.scope, {labels[steps[each]] for each in shards})
             if number < file.index.frames:
                 yield number
@@ -232,7 +243,7 @@ class Visit:
     def _failures(
         self, number: int, frame: Frame, context: StepContext
     ) -> Iterator[tuple[int, CachedFailure]]:
-        """Each with the number of the frame's elements before it."""
+        """Yield a frame's unreported failures, each after the number of elements before it."""
         assert self._file
         labels = context.scope.labels
         of_input = replace(context.scope, labels={step: labels[step] for step in self._plan.walk()})
@@ -242,7 +253,7 @@ class Visit:
                 yield at, CachedFailure(**vars(failure), log=self._log, number=place + 1)
 
     def read(self, start: int, context: StepContext) -> RawBatches:
-        """The elements from that number on, with each failure in its turn."""
+        """Yield the elements from number `start` on, and report each failure in its turn."""
         index = self._enter(context).index
         unreported = bisect_right(index.failures, self._log.reported) - 1
         for number in self._frame_numbers(min(index.frame_of(start), unreported), context):
@@ -262,8 +273,8 @@ class Visit:
 
     def _batches(self, number: int, first: int, begin: int, context: StepContext) -> RawBatches:
         frame = self._frame(number)
-        has_failures = self._has_unreported(number)
-        for at, failure in self._failures(number, frame, context) if has_failures else ():
+        failures = self._failures(number, frame, context) if self._has_unreported(number) else ()
+        for at, failure in failures:
             if at > begin:
                 yield frame.batch(range(begin, at), first + begin)
                 begin = at
@@ -290,7 +301,10 @@ class _Piece:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DiskCache(PartitionedSource[Any], Caching, KeepsState):
-    """Its one whole partition is the run's `Visit`. A position is the number of an element."""
+    """The step of a cache on disk.
+
+    Its one whole partition is the run's `CacheAccess`. A position is the number of an element.
+    """
 
     class_name: str = "DiskCache"
     folder: str
@@ -318,19 +332,19 @@ class DiskCache(PartitionedSource[Any], Caching, KeepsState):
     def with_state(self, state: dict[str, Any]) -> Self:
         return replace(self, folder=state["folder"])
 
-    def partitions(self, context: StepContext) -> Sequence[Visit]:
+    def partitions(self, context: StepContext) -> Sequence[CacheAccess]:
         if listed := context.scope.sources.listed.get(self):
             return listed.partitions
-        return [Visit(context, self.folder, self.version)]
+        return [CacheAccess(context, self.folder, self.version)]
 
-    def identify(self, partition: Visit) -> Any:
+    def identify(self, partition: CacheAccess) -> Any:
         return "its version", digest(self.version)
 
     def list_pieces(self, context: StepContext, is_resumed: bool = False) -> list[Any]:
-        [visit] = self.list_partitions(context, is_resumed)
+        [access] = self.list_partitions(context, is_resumed)
         if context.scope.only_explains:
-            return [visit] * _PIECES
-        file = visit.complete(context)
+            return [access] * _PIECES
+        file = access.complete(context)
         length = file.index.elements[-1]
         self._check_length(length, context)
         rounds = ceil(length / (_PIECES * _PIECE_ELEMENTS))
@@ -342,7 +356,7 @@ class DiskCache(PartitionedSource[Any], Caching, KeepsState):
         ]
 
     def _check_length(self, length: int, context: StepContext) -> None:
-        """Pieces of another length would not begin where a checkpoint's did."""
+        """Refuse to resume with another length, as the pieces would then begin elsewhere."""
         earlier = context.scope.reading.progress.setdefault(self, length)
         if earlier != length:
             raise CheckpointError(
@@ -363,7 +377,7 @@ class DiskCache(PartitionedSource[Any], Caching, KeepsState):
         return int(per_element * (partition.end - partition.begin))
 
     def read(self, partition: Any, start: Any, context: StepContext) -> RawBatches:
-        if isinstance(partition, Visit):
+        if isinstance(partition, CacheAccess):
             return partition.read(start or 0, context)
         return _read_piece(partition, partition.begin if start is None else start)
 
@@ -418,7 +432,8 @@ def _check_input(plan: Plan, version: str | int | None) -> None:
 
 
 def _first_unversioned(plan: Plan) -> Step | None:
-    waiting, seen = list(plan.steps), set()
+    waiting = list(plan.steps)
+    seen = set()
     while waiting:
         step = waiting.pop()
         if step in seen or isinstance(step, DiskCache):  # that has been through this check

@@ -55,7 +55,7 @@ class Index:
         return bisect_right(self.elements, element) - 1
 
     def around(self, begin: int, end: int) -> "Index":
-        """That of the frames that hold these elements."""
+        """Give the part of the index whose frames hold the elements from `begin` to `end`."""
         cut = slice(self.frame_of(begin), self.frame_of(end - 1) + 2)
         return Index(self.offsets[cut], self.elements[cut], self.failures[cut])
 
@@ -77,11 +77,14 @@ def _checksum(data: bytes) -> int:
 
 
 class CacheFile:
-    """Not for two threads at once."""
+    """An open cache file, for reading or filling. Only one thread may use it at a time."""
 
     def __init__(self, opened: BinaryIO, path: str, token: bytes) -> None:
-        self.opened, self.path, self.token = opened, path, token
-        self.index, self.notes = Index(), Notes()
+        self.opened = opened
+        self.path = path
+        self.token = token
+        self.index = Index()
+        self.notes = Notes()
 
     @classmethod
     def create(cls, path: str) -> Self:
@@ -125,14 +128,16 @@ class CacheFile:
         token, columns, notes = msgspec.msgpack.decode(self._block(begin, end))
         if token != self.token:
             raise self._damaged("its header is wrong")
-        self.index, self.notes = Index(*(array("q", each) for each in columns)), Notes(**notes)
+        self.index = Index(*(array("q", each) for each in columns))
+        self.notes = Notes(**notes)
 
     def frame(self, number: int) -> bytes:
         return self._block(self.index.offsets[number], self.index.offsets[number + 1])
 
     def _block(self, begin: int, end: int) -> bytes:
         self.opened.seek(begin)
-        head, size = self.opened.read(_BLOCK_HEAD.size), end - begin - _BLOCK_HEAD.size
+        head = self.opened.read(_BLOCK_HEAD.size)
+        size = end - begin - _BLOCK_HEAD.size
         data = self.opened.read(size)
         while len(data) < size and (more := self.opened.read(size - len(data))):
             data += more
@@ -153,7 +158,8 @@ class CacheFile:
         return self._write(self.index.offsets[-1], head, data)
 
     def add_frame(self, data: bytes, elements: int, failures: int) -> None:
-        index, end = self.index, self._append(data)
+        index = self.index
+        end = self._append(data)
         index.elements.append(index.elements[-1] + elements)
         index.failures.append(index.failures[-1] + failures)
         index.offsets.append(end)  # last, as other threads count the frames by it

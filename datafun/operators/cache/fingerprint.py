@@ -96,8 +96,9 @@ def is_users_function(function: FunctionType) -> bool:
 def release_of(module: str | None) -> str | None:
     """The version of the installed package that a module is in."""
     package = (module or "").partition(".")[0]
-    is_known = not package or package == "datafun" or package in sys.stdlib_module_names
-    return None if is_known else _installed_version(package)
+    if not package or package == "datafun" or package in sys.stdlib_module_names:
+        return None
+    return _installed_version(package)
 
 
 @cache
@@ -119,13 +120,14 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def names_in(code: CodeType) -> list[str]:
-    """Those of globals and of attributes alike."""
+    """List the names of the globals and attributes that the code uses."""
     return sorted({name for each in _with_nested(code) for name in each.co_names})
 
 
 def named_by(function: FunctionType) -> dict[str, Any]:
-    """The globals that it reads, and the user's modules that it imports."""
-    found, known = {}, function.__globals__
+    """Find the globals that a function reads, and the user's modules that it imports."""
+    found = {}
+    known = function.__globals__
     for code in _with_nested(function.__code__):
         instructions = [
             each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"
@@ -170,10 +172,12 @@ _DECLARATIONS = ("__annotations__", "__pydantic_fields__")
 
 
 class Fingerprinter:
-    """Follows the user's code to all that it names. A library's code goes by name and version.
+    """A hasher that follows the user's code to all that it names.
+
+    A library's code goes by its name and version.
 
     Args:
-        stand_in: gives what counts in a value's place, or the value itself.
+        stand_in: A function that gives what counts in a value's place, or the value itself.
     """
 
     def __init__(self, stand_in: Callable[[Any], Any]) -> None:
@@ -240,8 +244,9 @@ def _package_of(value: Any) -> str:
 
 
 def _array_bytes(value: Any) -> Any:
-    """A tensor's pickle holds its address, and an array's depends on how it lies in memory."""
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    """Give an array's or tensor's bytes, as its pickle depends on where and how it is stored."""
+    numpy = sys.modules.get("numpy")
+    torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
     if numpy and type(value) in (numpy.ndarray, numpy.memmap) and not value.dtype.hasobject:

@@ -65,7 +65,8 @@ class Claim:
 
 class CacheFolder:
     def __init__(self, folder: str, name: str) -> None:
-        self.folder, self._name = folder, name
+        self.folder = folder
+        self._name = name
         self.path = os.path.join(folder, name + ".cache")
         #: For each staged file whose filling is paused: its size, and since when.
         self._paused: dict[str, tuple[int | None, float]] = {}
@@ -75,7 +76,7 @@ class CacheFolder:
         return os.path.exists(self.path)
 
     def open_whole(self) -> CacheFile | None:
-        """It is not deleted while it is open."""
+        """Open the finished cache, if there is one. It is not deleted while it is open."""
         try:
             file = CacheFile.open(self.path)
         except FileNotFoundError:
@@ -92,7 +93,7 @@ class CacheFolder:
         return None
 
     def claim(self) -> Claim | None:
-        """`None` while another is filling, and worth waiting for."""
+        """Claim a file to fill, or give `None` while another filling is worth waiting for."""
         os.makedirs(self.folder, exist_ok=True)
         for number in count():
             staged = os.path.join(self.folder, f".{self._name}.{number}.tmp")
@@ -103,13 +104,14 @@ class CacheFolder:
 
     def _is_stalled(self, staged: str) -> bool:
         size = size_if_paused(staged)
-        if size is None or self._paused.get(staged, (None,))[0] != size:
+        earlier_size, since = self._paused.get(staged, (None, 0.0))
+        if size is None or size != earlier_size:
             self._paused[staged] = size, monotonic()
             return False
-        return monotonic() - self._paused[staged][1] > STALL_SECONDS
+        return monotonic() - since > STALL_SECONDS
 
     def publish(self, staged: str) -> None:
-        """If another has come first, that stays: others may be reading their shares of it."""
+        """Give a filled file its name. One that came first stays, as others may be reading it."""
         try:
             os.link(staged, self.path)
         except FileExistsError:
@@ -126,7 +128,7 @@ class CacheFolder:
                     claim.release()
 
     def remove_outdated(self, wanted: Collection[str]) -> None:
-        """The other caches of this outline, but for those that are wanted or being read."""
+        """Delete the other caches of this outline, unless they are wanted or being read."""
         outline = self._name.split("-")[1]
         for found in filter(None, map(_WHOLE.fullmatch, os.listdir(self.folder))):
             path = os.path.join(self.folder, found[0])
@@ -135,7 +137,7 @@ class CacheFolder:
                     _remove_unless_in_use(path)
 
     def reported(self, file: CacheFile) -> int:
-        """How many of its failures some run has reported."""
+        """Count the cache's failures that some run has reported."""
         with suppress(OSError, ValueError), open(self.path + _REPORTED, "rb") as opened:
             token, number = opened.read().split()
             if token.decode() == file.token.hex():
@@ -153,7 +155,7 @@ class CacheFolder:
                     note.close()
 
     def has_another(self, stem: str) -> bool:
-        """Whether there is a whole cache with another name that begins so."""
+        """Tell whether the folder has another whole cache whose name begins with `stem`."""
         names = set(filter(_WHOLE.fullmatch, os.listdir(self.folder)))
         return any(name.startswith(stem) for name in names - {os.path.basename(self.path)})
 

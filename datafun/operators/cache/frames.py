@@ -24,12 +24,18 @@ from datafun.values.pickling import dumps
 from datafun.values.plain_json import ATOMS, all_plain
 from datafun.values.reprs import describe_error, shorten
 
-_PICKLED, _PACKED, _EACH_PACKED, _NUMBER_LISTS = b"p", b"m", b"e", b"n"
+_PICKLED = b"p"
+_PACKED = b"m"
+_EACH_PACKED = b"e"
+_NUMBER_LISTS = b"n"
 _PACKED_KINDS = ATOMS | {bytes}
 #: Shorter lists of numbers are made faster from their packed form.
 _LONG_LIST = 16
+#: By the types of the numbers: the kinds of array that may hold them, the smallest first.
+_TYPECODES = {frozenset({float}): ("d",), frozenset({int}): ("H", "i", "q")}
 _EVERY = slice(None)
-_pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder().decode
 _unpack_list = msgspec.msgpack.Decoder(list[Any]).decode
 
 
@@ -48,6 +54,7 @@ def array_of(typecode: str, data: bytes | memoryview) -> "array[Any]":
 
 
 def encode_column(values: list[Any]) -> bytes:
+    """Encode values exactly, in the form that reads fastest. The last byte says which that is."""
     kinds = set(map(type, values))
     with suppress(OverflowError, ValueError):  # a huge integer, or a lone surrogate
         if kinds <= _PACKED_KINDS:
@@ -65,14 +72,19 @@ def _number_lists(lists: list[list[Any]]) -> bytes | None:
         return None
     numbers = list(chain.from_iterable(lists))
     kinds = set(map(type, numbers))
-    for typecode in "d" if kinds == {float} else "Hiq" if kinds == {int} else "":
+    for typecode in _TYPECODES.get(frozenset(kinds), ()):
         with suppress(OverflowError):
             return _pack([typecode, edges, array_bytes(array(typecode, numbers))])
     return None
 
 
 def decode_column(stored: memoryview, cut: slice = _EVERY) -> Iterable[Any]:
-    data, form = stored[:-1], stored[-1:]
+    """Decode values, making lists and dicts only as they are taken.
+
+    Each then gets the memory of the one before, and no collection of garbage is set off.
+    """
+    data = stored[:-1]
+    form = stored[-1:]
     if form == _PACKED:
         return _unpack_list(data)[cut]
     if form == _EACH_PACKED:
@@ -105,14 +117,18 @@ def _shared_fields(elements: list[Any]) -> list[str] | None:
 
 
 def encode_frame(elements: list[Any], origins: Trail, failures: list[Any]) -> bytes:
-    """`failures` are pairs: how many of the elements come before one, and its packed form."""
+    """Encode a frame. Each failure is the number of elements before it, and its packed form."""
     names = _shared_fields(elements)
-    columns = [elements] if names is None else [[row[name] for row in elements] for name in names]
+    columns = [elements]
+    if names is not None:
+        columns = [[row[name] for row in elements] for name in names]
     try:
         stored = list(map(encode_column, columns))
     except Exception as error:
         raise _unstorable(elements, origins, error) from error
-    paths, counts, lines = [], [], array("q")
+    paths = []
+    counts = []
+    lines = array("q")
     for begin, end, path, own_lines, lines_before in origins.stretches():
         paths.append(path)
         counts.append(end - begin)
@@ -125,7 +141,8 @@ def encode_frame(elements: list[Any], origins: Trail, failures: list[Any]) -> by
 
 def _unstorable(elements: list[Any], origins: Trail, error: Exception) -> DataError:
     index = next((at for at, element in enumerate(elements) if not can_store(element)), 0)
-    place = f", from {Place(*origin)}" if (origin := origins[index]) else ""
+    origin = origins[index]
+    place = f", from {Place(*origin)}" if origin else ""
     return DataError(
         f"The cache cannot keep {shorten(elements[index])}{place} on disk, as it does not pickle "
         f"({describe_error(error)}). Map it to plain values first."
@@ -160,14 +177,14 @@ class Frame:
         return rows_of(tuple(wanted), list(wanted.values()), len(span))
 
     def batch(self, span: range, first: int) -> RawBatch:
-        """`first` is the number of the span's first element in the cache."""
+        """Give a span of the frame's elements, whose first has the number `first` in the cache."""
         cut = slice(span.start, span.stop)
         batch = RawBatch(
-            _Stored(self, span) if self._names else self.elements(span),
+            _EncodedRecords(self, span) if self._names else self.elements(span),
             first,
             lines=array_of("q", self._lines)[cut],
             after=first.__add__,
-            block_decoder=_Columns() if self._names else None,
+            block_decoder=_ColumnDecoder() if self._names else None,
         )
         if len(self._paths) == 1:
             [batch.path] = self._paths
@@ -176,11 +193,12 @@ class Frame:
         return batch
 
 
-class _Stored(Sequence[Any]):
+class _EncodedRecords(Sequence[Any]):
     """Records that are decoded only if they are asked for whole."""
 
     def __init__(self, frame: Frame, span: range) -> None:
-        self.frame, self.span = frame, span
+        self.frame = frame
+        self.span = span
 
     def __len__(self) -> int:
         return len(self.span)
@@ -196,10 +214,12 @@ class _Stored(Sequence[Any]):
         return self._records[index]
 
 
-class _Columns(BlockDecoder):
+class _ColumnDecoder(BlockDecoder):
     def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
         # Those that the caller of `parallel` has read are whole already.
-        return items.frame.elements(items.span, fields) if isinstance(items, _Stored) else None
+        return (
+            items.frame.elements(items.span, fields) if isinstance(items, _EncodedRecords) else None
+        )
 
     def whole(self, items: Sequence[Any], index: int) -> Any:
         return items[index]

@@ -28,7 +28,7 @@ _code_before: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
-class Key:
+class CacheKey:
     #: A hash of its steps' kinds and settings. A new cache replaces the others of its outline.
     outline: str
     #: A hash of its steps' functions and arguments.
@@ -41,7 +41,7 @@ class Key:
     unversioned: str | None
     #: The types of the iterables that it knows by their attributes.
     iterables: frozenset[str]
-    #: If there are any: the hash of all else.
+    #: A hash of all but those iterables, if there are any.
     apart_from_iterables: str
 
     @property
@@ -51,16 +51,14 @@ class Key:
 
     @property
     def stem(self) -> str:
-        """How its name begins."""
+        """The start of the file's name, which does not depend on the user's iterables."""
         return f"datafun-{self.outline}-{self.apart_from_iterables}"
 
 
-def key_of(plan: Plan, version: Any) -> Key:
-    hasher, steps = Fingerprinter(_stand_in), plan.walk()
-    outline = [
-        [step.kind, step.settings(), step.detail if _is_leaf(step) and step.traits.portable else ""]
-        for step in steps
-    ]
+def key_of(plan: Plan, version: Any) -> CacheKey:
+    hasher = Fingerprinter(_stand_in)
+    steps = plan.walk()
+    outline = [[step.kind, step.settings(), _location_of(step)] for step in steps]
     code = hasher.of(_code_of(plan)).hex()
     versions = _data_of(plan)
     data = hasher.of([version, versions]).hex()
@@ -68,7 +66,7 @@ def key_of(plan: Plan, version: Any) -> Key:
     shape = hasher.of(outline).hex()[:16]
     iterables = frozenset(filter(None, map(_iterable_type, steps)))
     others = _apart_from_iterables(plan, data, hasher) if iterables else ""
-    return Key(
+    return CacheKey(
         outline=shape,
         code=_code_before.get(code, code),
         data=data,
@@ -79,8 +77,13 @@ def key_of(plan: Plan, version: Any) -> Key:
     )
 
 
-def note_filled(plan: Plan, key: Key) -> None:
-    """What the filling has done to the functions' own state is no reason to fill again."""
+def _location_of(step: Step) -> str:
+    """Say where a source reads, if that is the same in every process."""
+    return step.detail if _is_leaf(step) and step.traits.portable else ""
+
+
+def note_filled(plan: Plan, key: CacheKey) -> None:
+    """Note the functions' state after a filling, so that its change does not cause another."""
     hasher = Fingerprinter(_stand_in)
     _code_before[hasher.of(_code_of(plan)).hex()] = key.code
     if key.iterables:
@@ -102,7 +105,9 @@ def _iterable_type(step: Step) -> str | None:
 
 def _stand_in(value: Any) -> Any:
     """A function may name another dataset, and so depend on that one's files."""
-    return [_code_of(value._plan), _data_of(value._plan)] if isinstance(value, Fluent) else value
+    if isinstance(value, Fluent):
+        return [_code_of(value._plan), _data_of(value._plan)]
+    return value
 
 
 def _is_leaf(step: Step) -> TypeGuard[Source]:

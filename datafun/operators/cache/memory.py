@@ -71,14 +71,16 @@ class Cache(Caching, KeepsState):
 
 class CacheCursor(Cursor):
     def __init__(self, store: CacheStore, context: StepContext, saved: Any) -> None:
-        self._store, self._context = store, context
+        self._store = store
+        self._context = context
         self._to_skip: int = saved[0] if saved else 0
         self._kept = Kept()
         self._fill: Fill | None = None
-        #: Of the element that comes next.
+        #: The index of the element that comes next.
         self._index = 0
-        #: How many of the failures at an index it has sent on.
-        self._sent_at = self._sent = 0
+        #: An index, and how many of the failures there have been sent on.
+        self._sent_at = 0
+        self._sent = 0
         self._has_ended = False
         self._whole: Counted[Any] | None = None
 
@@ -97,7 +99,8 @@ class CacheCursor(Cursor):
 
     def _join(self) -> Fill:
         self._fill = self._store.join(self._context)
-        plan, scope = self._context.step.inputs[0], self._context.scope
+        plan = self._context.step.inputs[0]
+        scope = self._context.scope
         self._fill.tally.lend(scope.tally, scope.resources, plan.walk())
         self._context.resources.callback(self._store.leave, self._fill, plan)
         return self._fill
@@ -106,12 +109,14 @@ class CacheCursor(Cursor):
         check_zipped_shards(self._context.scope, self._kept.partition_shards)
 
     def _until_pause(self) -> Block:
-        kept, elements = self._kept, self._kept.elements
+        kept = self._kept
+        elements = self._kept.elements
         while True:
             if self._index == len(elements) and self._fill:
                 self._advance(self._fill)
             # Read first: another reader may add to the cache while failures are sent on.
-            was_complete, length = kept.is_complete, len(elements)
+            was_complete = kept.is_complete
+            length = len(elements)
             if self._index in kept.unreported:
                 self._send_failures()
             if self._index == length:
@@ -134,7 +139,8 @@ class CacheCursor(Cursor):
         unreported = self._kept.unreported
         waiting = unreported.get(self._index, [])
         if self._sent_at != self._index:
-            self._sent_at, self._sent = self._index, 0
+            self._sent_at = self._index
+            self._sent = 0
         while self._sent < len(waiting):
             step, failure = waiting[self._sent]
             self._sent += 1

@@ -53,8 +53,10 @@ class Fill:
     """One pass over the input, shared by all who read it while it lasts."""
 
     def __init__(self, context: StepContext) -> None:
-        self.kept, self.log = Kept(), FailureLog(context.step)
-        self.is_broken, self.readers = False, 0
+        self.kept = Kept()
+        self.log = FailureLog(context.step)
+        self.is_broken = False
+        self.readers = 0
         self.reading = Reading()
         self.tally = SharedTally(context.step.inputs[0].walk())
         self.upstream: Pass | None = None
@@ -65,7 +67,7 @@ class Fill:
         self._rest = self._run(context.step.inputs[0], context.scope)
 
     def _run(self, plan: Plan, outer: Scope) -> Generator[None, None, None]:
-        """Yields after each element, and at pauses, so that no failure waits long."""
+        """Run the input, yielding after each element and at pauses, so no failure waits long."""
         kept = self.kept
         with run_scope(plan) as own:
             scope = replace(
@@ -104,7 +106,8 @@ class Fill:
             try:
                 self._shared_context.run(next, self._rest)
             except StopIteration:
-                self.kept.is_complete, self.upstream = True, None
+                self.kept.is_complete = True
+                self.upstream = None
             except BaseException:
                 self.is_broken = True
                 raise

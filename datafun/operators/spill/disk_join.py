@@ -11,16 +11,21 @@ Row = dict[str, Any]
 
 
 class DiskMatcher:
-    """Both sides are sorted by their keys' hashes, and the matches by the left row's place."""
+    """A join on disk. It sorts both sides by their keys' hashes, and the matches by left row."""
 
     def __init__(
         self, spill: Spill, keys: Iterable[Any], keeps_right: bool, only_keys: bool
     ) -> None:
         check_survives(keys)
-        self._spill, self._keeps_right, self._only_keys = spill, keeps_right, only_keys
-        self._right, self._left_keys = spill.sorter(0.4), spill.sorter(0.2)
-        self._left_rows, self._unmatched = spill.tape(), spill.sorter(0.2)
-        self._left_places, self._right_places = count(), count()
+        self._spill = spill
+        self._keeps_right = keeps_right
+        self._only_keys = only_keys
+        self._right = spill.sorter(0.4)
+        self._left_keys = spill.sorter(0.2)
+        self._left_rows = spill.tape()
+        self._unmatched = spill.sorter(0.2)
+        self._left_places = count()
+        self._right_places = count()
 
     def add_right(self, pairs: Iterable[tuple[Any, Row]]) -> None:
         self._right.extend((hash(key), next(self._right_places), key, row) for key, row in pairs)
@@ -43,15 +48,15 @@ class DiskMatcher:
     def _pairs(self) -> Iterator[tuple[int, Row]]:
         lefts = self._left_keys.sorted()
         left = next(lefts, None)
-        lonely: list[Any] = []
-        for code, entries in self._right.groups():
-            while left and left[0] < code:
+        unmatched_rows: list[Any] = []
+        for key_hash, entries in self._right.groups():
+            while left and left[0] < key_hash:
                 left = next(lefts, None)
             rights: Any = entries
             matched = []
-            if left and left[0] == code:
+            if left and left[0] == key_hash:
                 rights = self._spill.rereadable(entries)
-                while left and left[0] == code:
+                while left and left[0] == key_hash:
                     _, place, key = left
                     for right in rights:
                         if right[2] == key:
@@ -61,18 +66,19 @@ class DiskMatcher:
                     if key not in matched:
                         matched.append(key)
                     left = next(lefts, None)
-            for _, place, key, row in rights if self._keeps_right else ():
+            wanted_if_unmatched = rights if self._keeps_right else ()
+            for _, place, key, row in wanted_if_unmatched:
                 if key not in matched:
-                    lonely.append((place, row))
-                    if len(lonely) >= 100:
-                        self._unmatched.extend(lonely)
-                        lonely.clear()
+                    unmatched_rows.append((place, row))
+                    if len(unmatched_rows) >= 100:
+                        self._unmatched.extend(unmatched_rows)
+                        unmatched_rows.clear()
             if type(rights) is Tape:
                 self._spill.discard(rights)
-        self._unmatched.extend(lonely)
+        self._unmatched.extend(unmatched_rows)
 
     def matches(self) -> Iterator[tuple[Any, Iterable[Row]]]:
-        """Each left row, with the right rows that it matches."""
+        """Give each left row, with the right rows that it matches."""
         by_place = self._spill.sorter(0.4)
         # Not lazily: this also finds the unmatched rows, and there may be no left row.
         by_place.extend(self._pairs())

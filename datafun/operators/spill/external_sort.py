@@ -29,7 +29,8 @@ class Spill:
 
     def tape(self) -> Tape:
         block_items = min(most_unmeasured(self.memory), BLOCK_ITEMS)
-        self._tapes.add(tape := Tape(self.memory / (4 * _MOST_RUNS), block_items))
+        tape = Tape(self.memory / (4 * _MOST_RUNS), block_items)
+        self._tapes.add(tape)
         return tape
 
     def discard(self, tape: Tape) -> None:
@@ -44,7 +45,7 @@ class Spill:
         return Sorter(self, Budget(self.memory * share), reverse)
 
     def rereadable(self, items: Iterator[Any]) -> list[Any] | Tape:
-        """All the items: in a list while they are few and small, else on a tape."""
+        """Keep all the items: in a list while they are few and small, or else on a tape."""
         held = list(islice(items, 2))
         while len(held) > 1 and live_size(held) < self.memory / 16:
             before = len(held)
@@ -59,16 +60,19 @@ class Spill:
 
 
 class Sorter:
-    """Sorts tuples by their first item, stably."""
+    """A stable sort of tuples by their first item, which moves to disk past its budget."""
 
     def __init__(self, spill: Spill, budget: Budget, reverse: bool) -> None:
-        self._spill, self._budget, self._reverse = spill, budget, reverse
+        self._spill = spill
+        self._budget = budget
+        self._reverse = reverse
         self._held: list[Any] = []
-        #: Each sorted run, after how many merges it is the result of.
+        #: For each sorted run: how many merges it is the result of, and its tape.
         self._runs: list[tuple[int, Tape]] = []
 
     def extend(self, entries: Iterable[tuple[Any, ...]]) -> None:
-        entries, held = iter(entries), self._held
+        entries = iter(entries)
+        held = self._held
         while True:
             before = len(held)
             held += islice(entries, self._budget.step)
@@ -101,9 +105,10 @@ class Sorter:
         yield from ()
 
     def sorted(self) -> Iterator[Any]:
-        """Call it once, after the last entry."""
+        """Give the entries in order. Call it once, after the last entry is added."""
         if not self._runs:
-            held, self._held = self._held, []
+            held = self._held
+            self._held = []
             held.sort(key=FIRST, reverse=self._reverse)
             return iter(held)
         self._write_run()
@@ -112,7 +117,7 @@ class Sorter:
         return self._merge_last(len(self._runs))
 
     def groups(self) -> Iterator[tuple[Any, Iterator[Any]]]:
-        """Entries that begin with a key's hash, together: keys themselves may have no order."""
+        """Group the entries by their first item, a key's hash, as keys may have no order."""
         return groupby(self.sorted(), FIRST)
 
 

@@ -12,14 +12,16 @@ class _Places(ABC):
     """Keys on disk, by their hashes, each with its place among them all."""
 
     def __init__(self, spill: Spill, share: float = 0.5) -> None:
-        self._spill, self._by_hash, self._places = spill, spill.sorter(share), count()
+        self._spill = spill
+        self._by_hash = spill.sorter(share)
+        self._places = count()
 
     def extend(self, keys: Iterable[Any]) -> None:
         self._by_hash.extend((hash(key), next(self._places), key) for key in keys)
 
     @abstractmethod
     def unordered(self) -> Iterator[int]:
-        """One place for each distinct key."""
+        """Yield one place for each distinct key."""
 
     def in_order(self) -> Iterator[int]:
         places = self._spill.sorter(0.5)
@@ -28,7 +30,7 @@ class _Places(ABC):
 
 
 class FirstPlaces(_Places):
-    """The keys in `seen` have occurred before, and have the place -1."""
+    """The first place of each key. Those in `seen` occurred earlier, and have the place -1."""
 
     def __init__(self, spill: Spill, seen: set[Any], share: float = 0.5) -> None:
         check_survives(seen)
@@ -39,15 +41,16 @@ class FirstPlaces(_Places):
     def unordered(self) -> Iterator[int]:
         current = None
         seen: list[Any] = []
-        for code, place, key in self._by_hash.sorted():
-            if code != current:
-                current, seen = code, []
+        for key_hash, place, key in self._by_hash.sorted():
+            if key_hash != current:
+                current = key_hash
+                seen = []
             if key not in seen:
                 seen.append(key)
                 yield place
 
     def repeated(self) -> Iterator[Any]:
-        """The keys that occur again, in no order."""
+        """Yield the keys that occur again, in no order."""
         for _, entries in self._by_hash.groups():
             seen: list[Any] = []
             for _, _, key in entries:

@@ -9,8 +9,10 @@ from datafun.values.reprs import shorten
 from datafun.values.sizes import live_size
 
 DEFAULT_MEMORY = "512MB"
-_SHORTEST_STEP, _LONGEST_STEP = 24, 512
-_LARGE_ITEM, _WORTH_MEASURING = 10**6, 32 * 1024
+_SHORTEST_STEP = 24
+_LONGEST_STEP = 512
+_LARGE_ITEM = 10**6
+_WORTH_MEASURING = 32 * 1024
 
 
 def in_bytes(memory: Any) -> int:
@@ -19,17 +21,19 @@ def in_bytes(memory: Any) -> int:
     found = re.fullmatch(r"(?i)\s*(\d+\.?\d*)\s*(?:([kmgt])(i?)b?|b)\s*", memory)
     if not found or not float(found[1]):
         raise ValueError(f'memory must be a size such as "512MB" or "2GB", not {shorten(memory)}')
-    power = " kmgt".index((found[2] or " ").lower())
-    return max(int(float(found[1]) * (1024 if found[3] else 1000) ** power), 1)
+    number, prefix, is_binary = found.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    base = 1024 if is_binary else 1000
+    return max(int(float(number) * base**power), 1)
 
 
 def most_unmeasured(memory: float) -> int:
-    """How many items to take on trust: so few that they about fit, should they turn large."""
+    """Give how many items to take unmeasured: so few that they about fit, should they be large."""
     return int(min(max(memory / _LARGE_ITEM, _SHORTEST_STEP), _LONGEST_STEP))
 
 
 class Budget:
-    """Add at most `step` items to a holder, then ask `exceeded`. Measuring stays rare."""
+    """A limit on a container's memory. Add at most `step` items to it, then ask `exceeded`."""
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
@@ -43,17 +47,19 @@ class Budget:
         return self._step.items
 
     def reset(self) -> None:
-        """The holder has been emptied. About as many items will fill it again."""
+        """Note that the container was emptied. About as many items will fill it again."""
         self._measure_at = max(self._added // 2, 2 * most_unmeasured(self.limit))
-        self._charged, self._added = 0.0, 0
+        self._charged = 0.0
+        self._added = 0
 
-    def exceeded(self, holder: Any, latest: Any) -> bool:
+    def exceeded(self, container: Any, latest: Any) -> bool:
         each = live_size(latest) + 16
         self._charged += each * self.step
         self._added += self.step
         self._step.learn(1, size=each)
-        # An accumulator may grow faster than its input, so the holder is looked at now and then.
+        # An accumulator may grow faster than its input, so the container is looked at now and then.
         if self._charged < self.limit and self._added < self._measure_at:
             return False
-        self._charged, self._measure_at = live_size(holder), 4 * self._added
+        self._charged = live_size(container)
+        self._measure_at = 4 * self._added
         return self._charged > 0.8 * self.limit

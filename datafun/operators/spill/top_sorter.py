@@ -13,27 +13,29 @@ _LEAST_BETWEEN_TRIMS = 1000
 _KINDS = {int: "number", float: "number", bool: "number", str: "str", bytes: "bytes", date: "date"}
 
 
-class Leaders(Sorter):
-    """Drops the entries that cannot be among the first `count`, while all keys are of one kind.
+class TopSorter(Sorter):
+    """A sort that drops the entries which cannot be among the first `count`.
 
-    With any other key it becomes a full sort, which fails if keys cannot be compared.
+    Once the keys are not all of one kind it is a full sort, which fails if they cannot be compared.
     """
 
     def __init__(self, spill: Spill, count: int, reverse: bool) -> None:
         super().__init__(spill, Budget(spill.memory), reverse)
-        self._count, self._is_trimming = count, True
+        self._count = count
+        self._is_trimming = True
         #: Whether a later tuple can be compared with all others depends on these too.
         self._dropped_tuples = spill.sorter(1 / 16)
 
     def extend(self, entries: Iterable[tuple[Any, ...]]) -> None:
-        entries, held = iter(entries), self._held
+        entries = iter(entries)
+        held = self._held
         while self._is_trimming:
             before = len(held)
             held += islice(entries, self._budget.step)
             if len(held) == before:
                 return
             is_full = self._budget.exceeded(held, held[-1])
-            if is_full and len(held) < 2 * self._count:  # even the leaders are too many
+            if is_full and len(held) < 2 * self._count:  # even the first `count` are too many
                 self._stop_trimming()
             elif is_full or len(held) >= 2 * self._count + _LEAST_BETWEEN_TRIMS:
                 self._trim()
