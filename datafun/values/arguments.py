@@ -43,14 +43,14 @@ def function(name: str, value: T) -> T:
 
 
 def flag(name: str, value: Any, remedy: str = "") -> bool:
-    """Text or a function is true, but was surely meant for another parameter."""
+    """Check a flag. Text or a function is true, but was surely meant for another parameter."""
     if isinstance(value, str) or callable(value):
         raise TypeError(f"{name} must be True or False, not {shorten(value)}. {remedy}".rstrip())
     return bool(value)
 
 
 def plain_function(name: str, value: F) -> F:
-    """One whose result is used as it is, and so may not be a coroutine."""
+    """Check a function whose result is used as it is, and so may not be a coroutine."""
     return refusing_coroutines(function(name, value))
 
 
@@ -79,7 +79,7 @@ def positive(name: str, value: Any) -> float:
 
 
 def names(name: str, value: Any) -> tuple[str, ...]:
-    """A list of distinct names; one name alone will do."""
+    """Check a list of distinct names. One name alone will do."""
     given = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if not all(isinstance(item, str) for item in given):
         raise TypeError(f"{name} must be a list of names, not {shorten(value)}")

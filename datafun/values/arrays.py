@@ -1,4 +1,4 @@
-"""PyTorch's tensors, which hash by identity and add in their own narrow types. Imports no torch."""
+"""Tensors, arrays and series as values, told by their attributes with nothing imported."""
 
 from functools import lru_cache
 from typing import Any
@@ -15,7 +15,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def widened(tensor: Any) -> Any:
-    """Fit to add up: a scalar as Python's number, and any other in a type with room."""
+    """Make a tensor fit to add up: a scalar as Python's number, any other in a wide type."""
     if tensor.ndim == 0:
         return tensor.item()
     if tensor.is_floating_point():
@@ -24,14 +24,14 @@ def widened(tensor: Any) -> Any:
 
 
 def as_numpy(tensor: Any) -> Any:
-    """An array, or NumPy's scalar. Floats of fewer than 32 bits, which few readers take, get 32."""
+    """Give a tensor as an array or scalar. Narrow floats, which few readers take, get 32 bits."""
     if tensor.is_floating_point() and tensor.element_size() < 4:
         tensor = tensor.float()
     return tensor.numpy(force=True)[()]
 
 
 def is_numpy_time(value: Any) -> bool:
-    """A datetime64 or timedelta64, or an array of them. `tolist` makes integers of some."""
+    """Whether it holds datetime64 or timedelta64, some of which `tolist` makes integers."""
     return getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m")
 
 
@@ -47,7 +47,7 @@ def has_labels(value: Any) -> bool:
 
 
 def unpacked(value: Any) -> Any:
-    """`tolist`, but a dict where items have names. Gives the value itself if nothing holds it."""
+    """Give an array as builtins: a dict if its items have names, and itself if none will do."""
     if has_labels(value):
         return dict(value.items()) if value.index.is_unique else value
     if names := getattr(getattr(value, "dtype", None), "names", None):  # a structured array

@@ -23,9 +23,10 @@ _DEEPEST = 8
 
 
 def plain_attributes(thing: object) -> dict[str, Any]:
-    """Numbers stay as they are, for messages. Other values are hashed, as they may be private.
+    """Give an object's attributes in the form in which a checkpoint stores them.
 
-    Of another object among them, such as a client, the attributes go under dotted names.
+    Numbers stay as they are, for messages. Other values are hashed, as they may be private. The
+    attributes of another object among them, such as a client, go under dotted names.
     """
     found = {}
     for name, value in _attributes(thing).items():

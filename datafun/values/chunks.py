@@ -1,4 +1,4 @@
-"""Counting an iterator's elements without running Python code for each."""
+"""Counting an iterator's items cheaply, and cutting them into chunks of a fitting size."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ class Counted(Generic[T]):
     """`iterator` gives the items, and `count` says at any moment how many it has given."""
 
     def __init__(self, items: Iterable[T], taken: int = 0) -> None:
-        """It counts on from `taken`."""
+        """Count on from `taken`. No Python code runs for each item."""
         self._gauge: Iterator[object]
         self.iterator: Iterator[T]
         if type(items) is list or (type(items) is range and not items[sys.maxsize :]):
@@ -43,7 +43,7 @@ _LARGEST_FIXED = 8192
 
 
 class ChunkSize:
-    """Begins at one item, and grows to what fits the limits, going by the last chunk."""
+    """A chunk's size, which begins at one item and grows to what fits the limits."""
 
     def __init__(
         self,
@@ -53,14 +53,16 @@ class ChunkSize:
         most_seconds: float = inf,
         growth: int = 2,
     ) -> None:
-        self._most_items, self._growth = most_items, growth
-        self._most_bytes, self._most_seconds = most_bytes, most_seconds
+        self._most_items = most_items
+        self._most_bytes = most_bytes
+        self._most_seconds = most_seconds
+        self._growth = growth
         self.items = 1
         #: What the last chunk suggests, once the size has had time to grow.
         self.fitting = 1.0
 
     def learn(self, items: int, *, size: float = 0, seconds: float = 0) -> None:
-        """So many items had that size in bytes, and took that long."""
+        """Take in that a chunk of so many items had that size in bytes, and took that long."""
         fitting = self._most_items
         if size:
             fitting = min(fitting, items * self._most_bytes / size)
@@ -71,5 +73,5 @@ class ChunkSize:
 
 
 def fixed_size(chunks_before: int) -> int:
-    """Grows by a rule that no timing affects, so that sums of floats are the same on each pass."""
+    """Give a chunk's size by a rule that no timing affects, so that floats always sum alike."""
     return min(1 + chunks_before**2 // 64, _LARGEST_FIXED)

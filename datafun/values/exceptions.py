@@ -1,4 +1,4 @@
-"""Error text that lists a record's fields. If the record was narrowed, it is written anew."""
+"""Errors on their way: their text, their passage to other processes, and their stored form."""
 
 import pickle
 import re
@@ -16,7 +16,7 @@ from datafun.values.reprs import describe_error, listing
 
 
 class ListOfFields(str):
-    """`before`, the record's fields, and `after`. The step that notes the error makes it plain."""
+    """Error text that lists a record's fields, which `restate` completes if it was narrowed."""
 
     parts: tuple[str, Any, str]
 
@@ -42,7 +42,7 @@ def restate(error: BaseException, whole: Callable[[Any], Any]) -> None:
         notes[:] = map(restated, notes)
 
 
-#: A note marks one, as notes survive being sent from another process.
+#: A note marks a fatal error, as notes survive being sent from another process.
 _MARK = "datafun: the run cannot go on without "
 
 
@@ -78,7 +78,7 @@ def may_hold_credentials(pickled: bytes) -> bool:
 
 
 def without_credentials(value: Any) -> Any:
-    """A deep copy. Pickle makes it, and so it covers just the parts that would be stored."""
+    """Copy a value without credentials. Pickle does it, so it covers just what would be stored."""
     stand_ins: list[Any] = []
 
     class Pickler(pickle.Pickler):
@@ -123,8 +123,9 @@ def _response_header(name: str, value: Any) -> str:
 
 
 def _bare_request(request: Any) -> Any:
-    """Its method, URL and header names. Its body, cookies and hooks may all hold a login."""
-    kind, url = type(request), masked_urls(str(request.url))
+    """Copy a request's method, URL and header names. All else in it may hold a login."""
+    kind = type(request)
+    url = masked_urls(str(request.url))
     headers = {
         name: value if _HARMLESS_HEADER.fullmatch(name) else _MASK
         for name, value in request.headers.items()
@@ -132,7 +133,9 @@ def _bare_request(request: Any) -> Any:
     if not kind.__module__.startswith("requests"):
         return kind(request.method, url, headers=headers)
     bare = kind()
-    bare.method, bare.url, bare.headers = request.method, url, type(request.headers)(headers)
+    bare.method = request.method
+    bare.url = url
+    bare.headers = type(request.headers)(headers)
     return bare
 
 
@@ -141,12 +144,12 @@ class OriginalTraceback(Exception):
 
 
 def pack_error(error: BaseException) -> dict[str, Any]:
-    """Whole, for another process of the same run."""
+    """Pack an error whole, for another process of the same run."""
     return _packed(error, lambda text: text, dumps)
 
 
 def pack_error_to_store(error: BaseException) -> dict[str, Any]:
-    """Without the credentials of an HTTP request. The error itself is left as it is."""
+    """Pack an error without the credentials of an HTTP request. The error is left as it is."""
     return _packed(error, masked_urls, _dumps_without_credentials)
 
 

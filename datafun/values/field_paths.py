@@ -47,7 +47,9 @@ def outermost(fields: Iterable[str], names: Iterable[str]) -> list[str]:
     own = set(fields)
 
     def holders(name: str) -> list[str]:
-        return [name] if name in own else sorted(own & outer_names([name])) or [name]
+        if name in own:
+            return [name]
+        return sorted(own & outer_names([name])) or [name]
 
     return list(dict.fromkeys(holder for name in names for holder in holders(name)))
 
@@ -57,7 +59,9 @@ def _member(value: Any, name: Any) -> Found | None:
         return Found((name,), value[name])
     except NOT_THERE:
         pass
-    if (record := None if isinstance(value, dict) else as_record(value)) and name in record:
+    if isinstance(value, dict):
+        return None
+    if (record := as_record(value)) and name in record:
         return Found((name,), record[name])
     return None
 
@@ -70,25 +74,34 @@ def _item(value: Any, name: str) -> Found | None:
     if isinstance(value, str | bytes) or not _INDEX.fullmatch(name):
         return None
     found = _member(value, int(name))
-    return found and (Found((len(value) + int(name),), found.value) if name[0] == "-" else found)
+    if found and name.startswith("-"):
+        return Found((len(value) + int(name),), found.value)
+    return found
 
 
 def _below(value: Any, name: str, is_top: bool) -> Found | None:
     if value is None and not is_top:
         return Found((), None, is_reached=False)
     for first, rest in _splits(name):
-        outer = _member(value, first) or (None if is_top else _item(value, first))
+        outer = _member(value, first)
+        if not outer and not is_top:
+            outer = _item(value, first)
         if outer and (inner := _below(outer.value, rest, is_top=False)):
             return inner._replace(steps=outer.steps + inner.steps)
-    return None if is_top else _member(value, name) or _item(value, name)
+    if is_top:
+        return None
+    return _member(value, name) or _item(value, name)
 
 
 def find(record: Any, name: Any) -> Found | None:
-    return _member(record, name) or (_below(record, name, is_top=True) if is_path(name) else None)
+    found = _member(record, name)
+    if found or not is_path(name):
+        return found
+    return _below(record, name, is_top=True)
 
 
 def value_of(record: Any, name: str) -> Any:
-    """`ABSENT` if the record has no such field."""
+    """Give a field's value, or `ABSENT` if the record has no such field."""
     if type(record) is dict:
         if name in record:
             return record[name]
@@ -105,12 +118,12 @@ def value_of(record: Any, name: str) -> Any:
 
 
 def picked(names: Iterable[str], record: Any) -> Record:
-    """These fields, with `None` for those that it lacks."""
+    """Make a record of these fields, with `None` for those that the given one lacks."""
     return {name: None if (value := value_of(record, name)) is ABSENT else value for name in names}
 
 
 def with_paths(names: Iterable[str], record: Any) -> Any:
-    """With a field of its own for each of the paths that it has."""
+    """Copy a record, with a field of its own for each of these paths that it has."""
     if not isinstance(record, dict):
         return record
     values = {name: value_of(record, name) for name in names}
@@ -136,21 +149,22 @@ def replaced(record: Any, steps: tuple[Any, ...], value: Any) -> Record:
 
 def without(record: Any, fields: Iterable[Found]) -> Record:
     kept = fields_of(record)
-    reached = {
-        found.steps[: -1 if found.is_in_pair else None] for found in fields if found.is_reached
-    }
+    reached = set()
+    for found in fields:
+        if found.is_reached:
+            reached.add(found.steps[:-1] if found.is_in_pair else found.steps)
     for steps in sorted(reached, key=_removal_order, reverse=True):
         kept = changed(kept, steps, lambda copy, step: copy.pop(step))
     return kept
 
 
 def _removal_order(steps: tuple[Any, ...]) -> tuple[int, int]:
-    """The deepest first, and a list's last items, so that no other one moves."""
+    """Order removals so that none moves another: the deepest first, and a list's last items."""
     return len(steps), steps[-1] if type(steps[-1]) is int else 0
 
 
 def find_all(record: Any, names: Iterable[Any], missing_ok: bool | None) -> dict[Any, Found]:
-    """`missing_ok` is `None` for a step that has no such option."""
+    """Find each of the fields. `missing_ok` is `None` for a step that has no such option."""
     found = {name: find(record, name) for name in names}
     if all(found.values()):
         return found  # type: ignore[return-value]
@@ -201,4 +215,6 @@ def _where_it_ends(record: Any, path: str) -> str:
         return ""
     first, _, value = last
     inner = as_record(value)
-    return f": {first!r} " + (f"is {shorten(value)}" if inner is None else f"has {listing(inner)}")
+    if inner is None:
+        return f": {first!r} is {shorten(value)}"
+    return f": {first!r} has {listing(inner)}"

@@ -1,11 +1,12 @@
 """A hash that stands for a value in what is stored."""
 
 import copyreg
+import json
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from json.encoder import encode_basestring_ascii
 from math import isfinite
 from types import FunctionType
@@ -20,9 +21,6 @@ from datafun.values.plain_json import all_plain
 
 def digest(value: object) -> str:
     """A short hash of JSON-like data, which can be stored where the data may be secret."""
-    import json
-    from hashlib import sha256
-
     return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
@@ -35,7 +33,7 @@ def content_hash(item: Any) -> str:
 
 
 def plain_content_hashes(items: list[Any]) -> list[str] | None:
-    """The same for a whole batch, much faster, if it is all JSON's kinds of value."""
+    """Give each item's `content_hash` much faster, or `None` unless all are plain JSON."""
     with suppress(OverflowError, ValueError):  # a huge integer, or a lone surrogate
         if all_plain(items):
             return [blake2b(data, digest_size=12).hexdigest() for data in map(_packed, items)]
@@ -102,7 +100,7 @@ def _array_traits(array: Any) -> list[Any]:
 
 
 def pickled_parts(recipe: Any) -> list[Any] | None:
-    """As pickle would take an object apart. `None` for one that it would only name."""
+    """List the parts in what `__reduce__` gave, or give `None` if that is only a name."""
     if isinstance(recipe, str):
         return None
     return [list(part) if isinstance(part, Iterator) else part for part in recipe[1:]]
@@ -119,7 +117,9 @@ def canonical(key: Any) -> str:
     if isinstance(key, float | Decimal):
         if is_nan(key):
             return "nan"
-        return str(int(key)) if isfinite(key) and key == int(key) else repr(float(key))
+        if isfinite(key) and key == int(key):
+            return str(int(key))
+        return repr(float(key))
     # Plain loops take one frame for each level, so the deepest JSON fits on the stack.
     parts = []
     if isinstance(key, list | tuple):
@@ -133,10 +133,13 @@ def canonical(key: Any) -> str:
     if isinstance(key, Set):
         return f"[{','.join(sorted(map(canonical, key)))}]"
     if isinstance(key, date | time):
-        zoned = isinstance(key, datetime) and key.tzinfo
-        return f'"{(key.astimezone(UTC) if zoned else key).isoformat()}"'  # type: ignore[union-attr]
-    if isinstance(key, bytes | bytearray | UUID):
-        return f'"{key if isinstance(key, UUID) else key.hex()}"'
+        if isinstance(key, datetime) and key.tzinfo:
+            key = key.astimezone(UTC)
+        return f'"{key.isoformat()}"'
+    if isinstance(key, bytes | bytearray):
+        return f'"{key.hex()}"'
+    if isinstance(key, UUID):
+        return f'"{key}"'
     # NumPy. A long double has no Python form, and gives itself.
     if hasattr(key, "tolist") and type(plain := key.tolist()) is not type(key):
         return canonical(plain)

@@ -1,4 +1,4 @@
-"""Python compares two times of one zone by their clocks, so it confuses a repeated hour."""
+"""Key functions, and hashable stand-ins that are equal where the keys are."""
 
 from collections.abc import Callable, Hashable, Mapping, Set
 from datetime import UTC, datetime, timezone
@@ -12,28 +12,6 @@ from datafun.values.coroutines import refusing_coroutines
 from datafun.values.field_paths import ABSENT, NOT_THERE, is_path, missing_field, value_of
 from datafun.values.nan import is_nan
 from datafun.values.reprs import shorten
-
-_MAY_HOLD_TIMES = frozenset({datetime, tuple, list})
-
-
-def unambiguous(moment: datetime) -> datetime:
-    """Itself or, where the clocks change, its instant in UTC."""
-    if moment.tzinfo is None or type(moment.tzinfo) is timezone:
-        return moment
-    if moment.replace(fold=1 - moment.fold).utcoffset() == moment.utcoffset():
-        return moment
-    return moment.astimezone(UTC)
-
-
-def by_instant(key: Any) -> Any:
-    """The same for any key, and the parts of a tuple or list."""
-    kind = type(key)
-    if kind is datetime:
-        return unambiguous(key)
-    if (kind is tuple or kind is list) and not _MAY_HOLD_TIMES.isdisjoint(map(type, key)):
-        return kind(map(by_instant, key))
-    return key
-
 
 T = TypeVar("T")
 Key: TypeAlias = Callable[[T], Any] | str | tuple[str, ...] | list[str]
@@ -88,6 +66,28 @@ def key_function(name: str, key: Key[Any] | None) -> Callable[[Any], Any]:
     return Fields(key if isinstance(key, str) else arguments.names(name, key))
 
 
+_MAY_HOLD_TIMES = frozenset({datetime, tuple, list})
+
+
+def unambiguous(moment: datetime) -> datetime:
+    """Give a time in UTC where the clocks change, as Python would confuse the repeated hour."""
+    if moment.tzinfo is None or type(moment.tzinfo) is timezone:
+        return moment
+    if moment.replace(fold=1 - moment.fold).utcoffset() == moment.utcoffset():
+        return moment
+    return moment.astimezone(UTC)
+
+
+def by_instant(key: Any) -> Any:
+    """Make each time in a key `unambiguous`, also among the parts of a tuple or list."""
+    kind = type(key)
+    if kind is datetime:
+        return unambiguous(key)
+    if (kind is tuple or kind is list) and not _MAY_HOLD_TIMES.isdisjoint(map(type, key)):
+        return kind(map(by_instant, key))
+    return key
+
+
 #: Types whose values are keys as they are.
 PLAIN_KEYS = frozenset({str, int, bool, bytes})
 _NAN = (float, "nan")
@@ -114,8 +114,10 @@ def settled(key: Any, depth: int = 0) -> Hashable:
     if isinstance(key, dict | Mapping):
         values = map(settled, key.values(), repeat(depth + 1))
         return dict, frozenset(zip(key, values, strict=True))
-    if isinstance(key, Set | bytearray):
-        return frozenset(map(settled, key)) if isinstance(key, Set) else bytes(key)
+    if isinstance(key, Set):
+        return frozenset(map(settled, key))
+    if isinstance(key, bytearray):
+        return bytes(key)
     if is_nan(key):
         return _NAN
     if type(key).__module__ == "numpy" and isinstance(key, Hashable) and hasattr(key, "dtype"):
@@ -207,7 +209,7 @@ def field_path(name: str, value: Any) -> tuple[str, ...]:
 def reading(
     key: Callable[[Any], Any], target: str, record: str, prefix: str
 ) -> tuple[list[str], dict[str, Any]]:
-    """`Fields.source`, for any key function."""
+    """Give the lines of a generated loop that assign any key to `target`, and what they name."""
     if isinstance(key, Fields):
         return key.source(target, record, prefix)
     return [f"{target} = {prefix}({record})"], {prefix: key}

@@ -43,7 +43,7 @@ def may_be_missing(kind: type) -> bool:
 
 
 def is_missing(value: Any) -> bool:
-    """`NaT` or `pd.NA`, which stand for no value. A number's NaN is one."""
+    """Whether it is `NaT` or `pd.NA`, which stand for no value. A number's NaN is a value."""
     return may_be_missing(type(value)) and is_nan(value)
 
 

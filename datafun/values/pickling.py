@@ -24,7 +24,7 @@ def dumps(value: Any) -> bytes:
 
 
 def dumps_by_name(value: Any) -> bytes:
-    """By pickle alone, which names functions and classes."""
+    """Pickle a value without cloudpickle, so that functions and classes are only named."""
     return at_any_depth(pickle.dumps, value)
 
 
@@ -57,7 +57,8 @@ class _InsideOut:
 
 def _deep_parts(value: Any) -> list[Any]:
     """The containers at every so many levels of a nest of them, each after those that hold it."""
-    parts, seen = [], set()
+    parts = []
+    seen = set()
     waiting = [(value, 0)]
     while waiting:
         part, depth = waiting.pop()
@@ -85,7 +86,7 @@ def without_cached(state: Any, kind: type) -> Any:
 
 
 class PickledUncached:
-    """Its pickle is the same before and after use."""
+    """Leaves cached properties out of an object's pickle, so that using it changes nothing."""
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = without_cached(vars(self), type(self))

@@ -1,7 +1,9 @@
-"""Whether values are of JSON's own kinds."""
+"""Telling JSON's own kinds of value, and storing any other exactly inside JSON."""
 
 import gc
 import json
+import pickle
+from base64 import b64decode, b64encode
 from itertools import chain, compress
 from typing import Any
 
@@ -46,17 +48,10 @@ def is_json(value: Any) -> bool:
 def encode_exactly(value: Any) -> dict[str, Any]:
     if is_json(value):
         return {"element": value}
-    import base64
-
-    return {"element": shorten(value), "pickle": base64.b64encode(dumps(value)).decode()}
+    return {"element": shorten(value), "pickle": b64encode(dumps(value)).decode()}
 
 
 def decode_exactly(stored: dict[str, Any]) -> Any:
-    import base64
-    import pickle
-
-    return (
-        pickle.loads(base64.b64decode(stored["pickle"]))
-        if "pickle" in stored
-        else stored["element"]
-    )
+    if "pickle" in stored:
+        return pickle.loads(b64decode(stored["pickle"]))
+    return stored["element"]

@@ -51,7 +51,7 @@ def record_reader(kind: type) -> Callable[[Any], Record] | None:
 
 
 def as_record(value: Any) -> Record | None:
-    """A new dict of its fields, whose values are as they were. `None` if it is no record."""
+    """Make a new dict of a record's fields, or give `None` for what is no record."""
     kind: type = type(value)
     read = record_reader(kind)
     return read(value) if read else None
@@ -63,7 +63,7 @@ def is_record(value: Any) -> bool:
 
 
 def plain_records(elements: list[Any]) -> list[Any]:
-    """With dicts for the objects that are records, and for those that they hold."""
+    """Replace the objects that are records, and the records that they hold, by dicts."""
     kinds: set[Any] = {kind for kind in set(map(type, elements)) if not issubclass(kind, dict)}
     readers = {kind: read for kind in kinds if (read := record_reader(kind))}
     if not readers:
@@ -75,7 +75,7 @@ def plain_records(elements: list[Any]) -> list[Any]:
 
 
 def _with_dicts(value: Any) -> Any:
-    """An enum is its value. A named tuple inside a record stays a tuple."""
+    """Make a value plain. An enum becomes its value, and a named tuple stays a tuple."""
     if type(value) is list:
         return value if _ATOMS.issuperset(map(type, value)) else list(map(_with_dicts, value))
     if type(value) is dict:

@@ -1,7 +1,7 @@
-"""A lambda's source, on one line.
+"""Short text for values, errors, URLs and functions, as messages and summaries show them.
 
-Its file may have been edited since it was imported. So the file is compiled again, and a lambda in
-it counts only if it gives the very same code, at the same lines and columns.
+A lambda is shown as its source. Its file may have been edited since it was imported, so the file is
+compiled again, and a lambda in it counts only if it gives the same code at the same position.
 """
 
 import __future__
@@ -31,7 +31,7 @@ _sources: dict[int, str | None] = {}
 
 
 def lambda_source(f: FunctionType) -> str | None:
-    """`None` if Python does not have it. Each lambda is looked up once."""
+    """Give a lambda's source on one line, or `None` if Python does not have it."""
     code = f.__code__
     if id(code) not in _sources:
         try:
@@ -129,7 +129,8 @@ def _without_unsure_defaults(node: ast.Lambda, f: FunctionType) -> ast.Lambda | 
     `None` if there are none such.
     """
     node = deepcopy(node)
-    before, given = ast.dump(node), node.args
+    before = ast.dump(node)
+    given = node.args
     values = f.__defaults__ or ()
     given.defaults = [_checked(*pair) for pair in zip(given.defaults, values, strict=True)]
     given.kw_defaults = [
@@ -147,6 +148,9 @@ def _checked(default: ast.expr, value: object) -> ast.expr:
     return ast.Constant(...)
 
 
+_MOST_KEYS = 8
+
+
 class _Brief(reprlib.Repr):
     def __init__(self) -> None:
         super().__init__()
@@ -159,9 +163,11 @@ class _Brief(reprlib.Repr):
             return "{...}"
         shown = [
             f"{self.repr1(key, level - 1)}: {self.repr1(value, level - 1)}"
-            for key, value in islice(x.items(), 8)
+            for key, value in islice(x.items(), _MOST_KEYS)
         ]
-        return "{" + ", ".join(shown + ["..."] * (len(x) > 8)) + "}"
+        if len(x) > _MOST_KEYS:
+            shown.append("...")
+        return "{" + ", ".join(shown) + "}"
 
     def repr_int(self, x: int, level: int) -> str:
         return super().repr_int(x, level) if x.bit_length() < 4000 else "<a huge int>"
@@ -182,7 +188,9 @@ def shorten(value: object, width: int = 200) -> str:
 
 def listing(values: Iterable[object], most: int = 40) -> str:
     shown = [shorten(value) for value in islice(values, most + 1)]
-    return ", ".join(shown[:most] + ["..."] * (len(shown) > most)) or "none"
+    if len(shown) > most:
+        shown[-1] = "..."
+    return ", ".join(shown) or "none"
 
 
 def function_name(f: object) -> str:
@@ -193,7 +201,7 @@ def function_name(f: object) -> str:
 
 
 def function_text(f: object) -> str:
-    """Its name or, for a lambda, its source. It is for people: no key or checkpoint may hold it."""
+    """Give a function's name, or a lambda's source. No key or checkpoint may hold this text."""
     name = function_name(f)
     if LAMBDA not in name:
         return name
@@ -218,7 +226,7 @@ def _codes_of(f: object) -> list[object]:
 
 
 def _functions_in(wrapper: Any) -> Iterable[object]:
-    """Those that it has its name from. A wrapper of datafun's lists them in `_named_after`."""
+    """List the functions that a wrapper is named after. Ours list them in `_named_after`."""
     if isinstance(wrapper, MethodType):
         return [wrapper.__func__]
     if isinstance(wrapper, partial) and function_name(wrapper.func) != function_name(wrapper):
@@ -255,7 +263,7 @@ def shown_name(name: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """With escapes for line breaks, and for what a terminal would act on."""
+    """Escape line breaks, and whatever else a terminal would act on."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

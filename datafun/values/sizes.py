@@ -11,7 +11,8 @@ from random import Random
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-_SAMPLE, _DEEPEST = 400, 30
+_SAMPLE = 400
+_DEEPEST = 30
 _SHARED = (type, ModuleType, FunctionType, BuiltinFunctionType)
 _LEAVES = frozenset({int, float, str, bytes, bool, type(None)})
 _ORDINARY = _LEAVES | {dict, list, tuple}
@@ -22,7 +23,9 @@ _SAMPLED_PLACES = [(at + _jitter()) / _SAMPLE for at in range(_SAMPLE)]
 
 def live_size(value: Any) -> float:
     """An estimate of the bytes that a value keeps alive, from a sample at each depth."""
-    level, weight, total = [value], 1.0, 0.0
+    level = [value]
+    weight = 1.0  # how many values each sampled one stands for
+    total = 0.0
     seen: set[int] = set()
     for _ in range(_DEEPEST):
         if (count := len(level)) > _SAMPLE:
@@ -44,9 +47,10 @@ def live_size(value: Any) -> float:
         if arrays:
             total += weight * _size_of_arrays(arrays)
             level += chain.from_iterable(map(_objects_in, arrays))
-        for each in fresh if dict in kinds else ():
-            if type(each) is dict and len(each) > 64:  # text keys are hidden from the collector
-                level += each
+        if dict in kinds:
+            for each in fresh:
+                if type(each) is dict and len(each) > 64:  # text keys are hidden from the collector
+                    level += each
     return total
 
 
@@ -60,9 +64,13 @@ def _objects_and_arrays(values: list[Any]) -> tuple[list[Any], list[Any]]:
     objects: list[Any] = []
     arrays: list[Any] = []
     for value in values:
-        if not isinstance(value, _SHARED):
-            kind: type = type(value)
-            (arrays if _is_array(kind) else objects).append(value)
+        kind: type = type(value)
+        if isinstance(value, _SHARED):
+            continue
+        if _is_array(kind):
+            arrays.append(value)
+        else:
+            objects.append(value)
     return objects, arrays
 
 
@@ -71,7 +79,8 @@ def _size_of_arrays(arrays: list[Any]) -> int:
 
     A base that is held elsewhere too would not be freed by spilling its views.
     """
-    kept_alive, level = 0, arrays
+    kept_alive = 0
+    level = arrays
     while level := _bases_held_only_by(level):
         kept_alive += sum(map(sys.getsizeof, level))
     return max(sum(map(_shown_bytes, arrays)), kept_alive)
@@ -88,6 +97,8 @@ def _shown_bytes(array: Any) -> int:
 
 
 def _bases_held_only_by(views: list[Any]) -> list[Any]:
+    # Only a reference count tells this, as arrays are hidden from the collector. With no base
+    # counted, `big()[:10]` would fill memory unseen; with all, rows of one table would each spill.
     bases = {id(base): base for view in views for base in _bases(view)}
     holders = Counter(id(base) for view in views for base in _bases(view))
     unheld = _references({0: object()}, 0)

@@ -30,7 +30,7 @@ def snapshots(elements: Iterable[Any]) -> Iterator[Any]:
 
 
 def snapshots_if_reused(elements: Iterator[Any]) -> Iterator[Any]:
-    """Cheaper: it stops copying unless an object comes twice among the first few."""
+    """Copy the first few elements, and the rest only if an object came twice among those."""
 
     def first_few() -> Iterator[Any]:
         seen: list[Any] = []
@@ -52,7 +52,7 @@ def snapshot(element: Any) -> Any:
 
 
 def _copied(value: Any) -> Any:
-    """Loops, as a comprehension would use a second frame at each level."""
+    # Plain loops, as a comprehension would use a second frame at each level.
     if isinstance(value, dict):
         record = value.copy() if type(value) is dict else copy(value)
         for name, item in value.items():
@@ -68,8 +68,10 @@ def _copied(value: Any) -> Any:
     if isinstance(value, set | bytearray | list):
         return copy(value)
     package = type(value).__module__.partition(".")[0]
-    if package == "numpy" or (package == "torch" and hasattr(value, "clone")):
-        return value.clone() if package == "torch" else copy(value)
+    if package == "numpy":
+        return copy(value)
+    if package == "torch" and hasattr(value, "clone"):
+        return value.clone()
     if not isinstance(value, tuple | Mapping) and (fields := as_record(value)) is not None:
         with suppress(Exception):
             return copy(value) if _all_immutable(map(type, fields.values())) else deepcopy(value)
@@ -77,7 +79,7 @@ def _copied(value: Any) -> Any:
 
 
 class ReuseWatch:
-    """For a step that must hand on the very objects that it takes, and so cannot copy them."""
+    """Notices an object that comes again changed, for a step that cannot copy its elements."""
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
@@ -87,7 +89,7 @@ class ReuseWatch:
         self._to_see = _FIRST_FEW
 
     def first_few(self, elements: Iterator[Any]) -> Iterator[Any]:
-        """The same elements. Only the first few that it is ever given cost any time."""
+        """Pass the elements on. Only the first few that the watch is ever given cost any time."""
         return chain(self._seeing(elements), elements) if self._to_see else elements
 
     def _seeing(self, elements: Iterator[Any]) -> Iterator[Any]:
@@ -98,7 +100,8 @@ class ReuseWatch:
 
     def see(self, element: Any) -> None:
         if element is not self._last:
-            is_first, self._last = self._last is self, element
+            is_first = self._last is self
+            self._last = element
             self._copy = self._copy_of(element) if is_first else None
         elif self._copy is None:
             self._copy = self._copy_of(element)

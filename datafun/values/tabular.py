@@ -33,7 +33,7 @@ class Bars:
     bars: Sequence[tuple[str, int]]
 
     def _heights(self, full: int) -> list[int]:
-        """Rounded up, so that a lone outlier shows."""
+        """Scale the counts, rounding up so that a lone outlier shows."""
         most = max(count for _, count in self.bars)
         return [-(-count * full // most) for _, count in self.bars]
 
@@ -57,7 +57,7 @@ class Table:
     rows: Sequence[Sequence[object]]
 
     def without_empty_columns(self) -> "Table":
-        """The first stays."""
+        """Drop each column that has only empty cells, except the first."""
         places = range(len(self.headings))
         kept = [at for at in places if at == 0 or any(row[at] for row in self.rows)]
         headings = [self.headings[at] for at in kept]
@@ -86,7 +86,7 @@ def printable(cell: object) -> str:
 
 
 def _encodable(text: str) -> str:
-    """With escapes for what standard output could not print."""
+    """Escape what standard output could not print."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 

@@ -72,4 +72,5 @@ class Tape:
         if self._file:
             with suppress(OSError):  # a full disk has been reported already
                 self._file.close()
-        self._file, self.end = None, 0
+        self._file = None
+        self.end = 0
