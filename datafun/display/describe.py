@@ -11,7 +11,8 @@ from datafun.errors import warn
 from datafun.values.reprs import clip, shorten
 from datafun.values.tabular import Bars, Table, Tabular
 
-_MOST_FIELDS, _LONGEST_FIGURE = 1000, 24
+_MOST_FIELDS = 1000
+_LONGEST_FIGURE = 24
 _HEADINGS = (
     *("field", "types", "shape", "count", "missing", "distinct"),
     *("min", "max", "mean", "histogram", "most common", "notes"),
@@ -26,7 +27,7 @@ class Description(Tabular, dict[Any, dict[str, Any]]):
         if paths.lacks_fields:
             warn(f"describe() covers the first {_MOST_FIELDS:,} fields. Pick others with select.")
         for name, node, chances in paths.found():
-            self[name] = node.tally.summary(chances)
+            self[name] = node.statistics.summary(chances)
             self[name]["notes"] += node.notes
 
     def _table(self) -> Table:
@@ -36,8 +37,12 @@ class Description(Tabular, dict[Any, dict[str, Any]]):
 
 def _row(name: Any, field: dict[str, Any]) -> tuple[object, ...]:
     as_text = field["numbers_as_text"]
-    shows_text = as_text and isinstance(field["min"], str)
-    figures = as_text if shows_text else field
+    figures = field
+    notes = list(field["notes"])
+    if as_text and isinstance(field["min"], str):
+        figures = as_text
+    elif as_text:
+        notes.append(f"as text, {_figure(as_text['min'])} to {_figure(as_text['max'])}")
     about = "" if field["counts_are_exact"] else "at least "
     bars = [(f"{_figure(low)} to {_figure(high)}", n) for low, high, n in field["histogram"]]
     return (
@@ -50,7 +55,7 @@ def _row(name: Any, field: dict[str, Any]) -> tuple[object, ...]:
         *(_figure(figures[each]) for each in ("min", "max", "mean")),
         Bars(bars) if bars else "",
         ", ".join(f"{shorten(value, 20)} ({about}{n:,})" for value, n in field["most_common"]),
-        "; ".join([*field["notes"], *([_range_of(as_text)] if as_text and not shows_text else [])]),
+        "; ".join(notes),
     )
 
 
@@ -62,15 +67,14 @@ def _type_text(kind: str, count: int, as_text: dict[str, Any] | None) -> str:
     return f"{kind} ({as_text['count']:,} numbers as text)"
 
 
-def _range_of(as_text: dict[str, Any]) -> str:
-    return f"as text, {_figure(as_text['min'])} to {_figure(as_text['max'])}"
-
-
 def _distinct_text(field: dict[str, Any]) -> str:
     count = field["distinct"]
     if count is None:
         return ""
-    return f"{count:,}" if field["distinct_is_exact"] else f"~{round(count, 3 - len(str(count))):,}"
+    if field["distinct_is_exact"]:
+        return f"{count:,}"
+    to_three_digits = round(count, 3 - len(str(count)))
+    return f"~{to_three_digits:,}"
 
 
 def _figure(value: Any) -> str:
@@ -80,5 +84,6 @@ def _figure(value: Any) -> str:
         return f"{value:.6g}"
     if isinstance(value, int) and abs(value) >= 10 ** (_LONGEST_FIGURE - 1):
         exponent, fraction = divmod(math.log10(abs(value)), 1)  # `str` refuses a huge one
-        return f"{'-' * (value < 0)}{10**fraction:.6g}e+{exponent:.0f}"
+        sign = "-" if value < 0 else ""
+        return f"{sign}{10**fraction:.6g}e+{exponent:.0f}"
     return clip(str(value), _LONGEST_FIGURE)

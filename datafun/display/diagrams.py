@@ -14,8 +14,14 @@ from datafun.storage.routing import Path, path_text
 from datafun.values.reprs import clip, shown_name
 from datafun.values.tabular import printable
 
-_CHARACTER, _LINE, _PADDING, _MARGIN = 7.9, 18, 12, 8
+# In pixels.
+_CHARACTER = 7.9
+_LINE = 18
+_PADDING = 12
+_MARGIN = 8
 _ACCENT = "#4c8edb"
+_BOX_LOOK = f'rx="6" fill="{_ACCENT}" fill-opacity="0.12"'
+_OPEN_END_LOOK = 'rx="15" fill="none" stroke-dasharray="4 3"'
 _PAGE = """<!doctype html>
 <meta charset="utf-8"><meta name="color-scheme" content="light dark"><title>datafun</title>
 <body style="margin:2em;text-align:center">{}</body>
@@ -31,7 +37,7 @@ class _Box:
 
 @dataclass
 class Sketch:
-    """What to draw."""
+    """The boxes of a diagram, and the edges between them with their labels."""
 
     boxes: dict[Hashable, _Box] = field(default_factory=dict)
     edges: dict[tuple[Hashable, Hashable, str], None] = field(default_factory=dict)
@@ -56,18 +62,21 @@ def sketch_of(plan: Plan, full: bool) -> Sketch:
 
 def _sketch(steps: list[Step], links: list[tuple[Step, Step]], depth: int, full: bool) -> Sketch:
     sketch = Sketch()
-    box_of = {step: step.groups[depth] if step.groups[depth:] else step for step in steps}
-    for box in dict.fromkeys(box_of.values()):
+    # A step is drawn as its group at this depth, if it has one.
+    drawn_as = {step: step.groups[depth] if step.groups[depth:] else step for step in steps}
+    # Boxes go by number, so that a diagram holds no step and can always be pickled.
+    numbers = {box: number for number, box in enumerate(dict.fromkeys(drawn_as.values()))}
+    for box, number in numbers.items():
         if isinstance(box, Step):
             detail = "" if box.detail == "identity" else clip(box.detail, 48)
-            sketch.add(box, f"{box.name}({detail})" if detail else box.name)
+            sketch.add(number, f"{box.name}({detail})" if detail else box.name)
         else:
-            members = [step for step in steps if box_of[step] is box]
+            members = [step for step in steps if drawn_as[step] is box]
             inner = _sketch(members, links, depth + 1, full) if full else None
-            sketch.add(box, shown_name(box.name), inner)
+            sketch.add(number, shown_name(box.name), inner)
     for start, end in links:
-        if start in box_of and end in box_of and box_of[start] is not box_of[end]:
-            sketch.link(box_of[start], box_of[end])
+        if start in drawn_as and end in drawn_as and drawn_as[start] is not drawn_as[end]:
+            sketch.link(numbers[drawn_as[start]], numbers[drawn_as[end]])
     return sketch
 
 
@@ -94,11 +103,7 @@ def _drawn(sketch: Sketch) -> tuple[str, Size]:
     parts = []
     for key, box in sketch.boxes.items():
         spot = layout.boxes[key]
-        look = (
-            'rx="15" fill="none" stroke-dasharray="4 3"'
-            if box.is_open_end
-            else f'rx="6" fill="{_ACCENT}" fill-opacity="0.12"'
-        )
+        look = _OPEN_END_LOOK if box.is_open_end else _BOX_LOOK
         parts.append(
             f'<rect x="{spot.x - spot.width / 2:.1f}" y="{spot.y:.1f}" width="{spot.width:.1f}" '
             f'height="{spot.height:.1f}" stroke="{_ACCENT}" {look}/>'
@@ -116,13 +121,13 @@ def _drawn(sketch: Sketch) -> tuple[str, Size]:
 
 
 def _arrow(path: list[Spot]) -> str:
-    """Straight within a row, and curved only in the gaps between rows."""
-    moves, x = [], 0.0
+    """Draw an edge straight within a row, and curved only in the gaps between rows."""
+    moves = []
+    x = 0.0
     for upper, lower in pairwise(path):
         # Edges into one box land side by side.
-        rank = (
-            sorted(lower.above, key=lambda spot: spot.x).index(upper) - (len(lower.above) - 1) / 2
-        )
+        neighbours = sorted(lower.above, key=lambda spot: spot.x)
+        rank = neighbours.index(upper) - (len(neighbours) - 1) / 2
         x = lower.x + rank * min(14, lower.width * 0.7 / len(lower.above))
         top, bottom = upper.row_bottom, lower.row_top - 6
         middle = (top + bottom) / 2
@@ -147,10 +152,13 @@ def _mermaid(sketch: Sketch, numbers: Iterator[int]) -> Iterator[str]:
             yield f"subgraph {ids[key]}[{_quoted(box.label)}]"
             yield from ("    " + line for line in _mermaid(box.inner, numbers))
             yield "end"
+        elif box.is_open_end:
+            yield f"{ids[key]}([{_quoted(box.label)}])"
         else:
-            yield ids[key] + ("([{}])" if box.is_open_end else "[{}]").format(_quoted(box.label))
+            yield f"{ids[key]}[{_quoted(box.label)}]"
     for start, end, label in sketch.edges:
-        yield f"{ids[start]} -->{f'|{_quoted(label)}|' if label else ''} {ids[end]}"
+        arrow = f"-->|{_quoted(label)}|" if label else "-->"
+        yield f"{ids[start]} {arrow} {ids[end]}"
 
 
 class Diagram:

@@ -1,6 +1,6 @@
 """`explain`: what the planner makes of a plan, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from html import escape
 
@@ -40,7 +40,8 @@ def _of_plan(plan: Plan, scope: Scope, demand: Demand) -> Iterator[str]:
 
 
 def _about(physical: PhysicalStep, scope: Scope) -> Iterator[str]:
-    step, demand = physical.covers[0], physical.demands[0]
+    step = physical.covers[0]
+    demand = physical.demands[0]
     if demand.cut:
         yield from _of_workers(step.inputs[0].source, demand, scope)
         return
@@ -58,7 +59,8 @@ def _about(physical: PhysicalStep, scope: Scope) -> Iterator[str]:
 
 
 def _of_workers(source: Source, demand: Demand, scope: Scope) -> Iterator[str]:
-    cut, reducer = demand.cut, demand.reducer
+    cut = demand.cut
+    reducer = demand.reducer
     assert cut
     if cut.in_caller:
         yield "in the caller:"
@@ -70,7 +72,7 @@ def _of_workers(source: Source, demand: Demand, scope: Scope) -> Iterator[str]:
     if reducer:
         lines.append(f"{_named(reducer, scope)}, its first part")
     yield "in workers:"
-    yield from _indented(iter(lines))
+    yield from _indented(lines)
 
 
 def _decoded(wanted: Wanted, scope: Scope) -> str:
@@ -97,5 +99,5 @@ def _named(step: Step, scope: Scope) -> str:
     return scope.labels[step] + (f" ({step.detail})" if step.detail else "")
 
 
-def _indented(lines: Iterator[str]) -> Iterator[str]:
+def _indented(lines: Iterable[str]) -> Iterator[str]:
     return (_INDENT + line for line in lines)

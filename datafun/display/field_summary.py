@@ -17,7 +17,9 @@ from datafun.display.sketches import Distinct, Histogram
 from datafun.values.nan import is_nan
 from datafun.values.reprs import clip
 
-_MOST_VALUES, _LONGEST_VALUE, _SHOWN = 1000, 100, 3
+_MOST_VALUES = 1000
+_LONGEST_VALUE = 100
+_SHOWN = 3
 _NUMBER = re.compile(r"[-+]?(?:(\d+)|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII)
 _pack_number = Struct("<cqd").pack
 
@@ -55,15 +57,16 @@ class _Numbers(_Range):
     def __init__(self) -> None:
         super().__init__()
         self.histogram = Histogram()
-        #: Of those that a float can stand for.
-        self.summed, self._total = 0, 0.0
+        #: How many of the numbers a float can stand for.
+        self.summed = 0
+        self._total = 0.0
 
     @property
     def mean(self) -> float | None:
         return self._total / self.summed if self.summed else None
 
     def add_number(self, value: Any) -> float:
-        """Gives it as a float, which is infinite if there is no such."""
+        """Add a number, and give it as a float, which is infinite if none can stand for it."""
         self.add(value)
         try:
             number = float(value)
@@ -84,12 +87,17 @@ class _Numbers(_Range):
 
 class FieldSummary:
     def __init__(self) -> None:
-        self._shapes, self._distinct = Shapes(), Distinct()
-        self._numbers, self._numbers_as_text = _Numbers(), _Numbers()
-        self._times, self._texts, self._days = _Range(), _Range(), Histogram()
+        self._shapes = Shapes()
+        self._distinct = Distinct()
+        self._numbers = _Numbers()
+        self._numbers_as_text = _Numbers()
+        self._times = _Range()
+        self._texts = _Range()
+        self._days = Histogram()
         self._blank_texts = 0
         self._common: Counter[Any] = Counter()
-        self._counts_are_exact = self._can_tell_apart = True
+        self._counts_are_exact = True
+        self._can_tell_apart = True
 
     def add(self, value: Any) -> None:
         if value is None or is_nan(value):
@@ -155,7 +163,8 @@ class FieldSummary:
             self._count(value, count)
 
     def summary(self, chances: int) -> dict[str, Any]:
-        shapes, count = self._shapes, self._shapes.types.total()
+        shapes = self._shapes
+        count = shapes.types.total()
         ends = next((each for each in (self._numbers, self._times) if each.count), self._texts)
         return {
             "types": dict(shapes.types.most_common()),
@@ -194,7 +203,8 @@ class FieldSummary:
         return self._numbers_as_text.histogram.bars() if self._text_is_numbers else []
 
     def _notes(self) -> list[str]:
-        notes, numbers = [], self._numbers
+        notes = []
+        numbers = self._numbers
         if unsummed := numbers.count - numbers.summed:
             notes.append(f"{unsummed:,} not in the mean")
         drawn = self._numbers_as_text if self._text_is_numbers and not numbers.count else numbers
@@ -210,7 +220,7 @@ def _repr_identifies(value: Any) -> bool:
 
 
 def _day_number(day: date) -> float:
-    """In UTC, if it has a zone."""
+    """Count the days since year 1, in UTC if the time has a zone."""
     if not isinstance(day, datetime):
         return float(day.toordinal())
     clock = timedelta(hours=day.hour, minutes=day.minute, seconds=day.second)

@@ -6,7 +6,8 @@ from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
 
-_GAP_X, _GAP_Y, _SWEEPS = 22, 30, 6
+_GAP_X, _GAP_Y = 22, 30
+_SWEEPS = 6
 Size = tuple[float, float]
 
 
@@ -56,7 +57,8 @@ def arrange(
         is_upwards = sweep % 2 == 1
         for row in reversed(rows) if is_upwards else rows:
             _place(row, {spot: _wanted_x(spot, is_upwards) for spot in row})
-    left, top = min((spot.x - spot.width / 2 for spot in spots), default=0), 0.0
+    left = min((spot.x - spot.width / 2 for spot in spots), default=0)
+    top = 0.0
     for row in rows:
         height = max((spot.height for spot in row), default=0)
         for spot in row:
@@ -73,8 +75,9 @@ def _assign_rows(
     before: dict[Hashable, list[tuple[Hashable, int]]] = {key: [] for key in boxes}
     after: dict[Hashable, list[tuple[Hashable, int]]] = {key: [] for key in boxes}
     for start, end, label in edges:
-        before[end].append((start, 2 if label else 1))
-        after[start].append((end, 2 if label else 1))
+        rows = 2 if label else 1  # a label takes a row of its own
+        before[end].append((start, rows))
+        after[start].append((end, rows))
     starts = {key: [start for start, _ in links] for key, links in before.items()}
     for key in TopologicalSorter(starts).static_order():
         boxes[key].row = max((boxes[start].row + rows for start, rows in before[key]), default=0)
@@ -84,13 +87,13 @@ def _assign_rows(
 
 
 def _wanted_x(spot: Spot, is_upwards: bool) -> float:
-    """The middle of its neighbours in the row that was placed last."""
+    """Find the middle of a spot's neighbours in the row that was placed last."""
     neighbours = spot.below if is_upwards else spot.above
     return fmean(each.x for each in neighbours or [spot])
 
 
 def _place(row: list[Spot], wanted: Mapping[Spot, float]) -> None:
-    """Each spot as near to its wanted place as its neighbours allow."""
+    """Put each spot as near to its wanted place as its neighbours allow."""
     row.sort(key=wanted.__getitem__)
     offsets = [0.0]
     for first, second in pairwise(row):

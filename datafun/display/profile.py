@@ -16,7 +16,8 @@ from datafun.values.tabular import Share, Table, Tabular
 
 class Profile(Tabular, list[dict[str, Any]]):
     def __init__(self, plan: Plan, n: int | None) -> None:
-        meter, failures = Meter(), Counter[str]()
+        meter = Meter()
+        failures = Counter[str]()
         with run_scope(plan) as scope:
 
             def report(failure: Failure) -> None:

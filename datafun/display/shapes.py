@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Self, TypeAlias
 
-_MOST_TYPES, _MOST_DTYPES = 100, 5
+_MOST_TYPES = 100
+_MOST_DTYPES = 5
 #: The least and the most along each axis.
 Extent: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 @lru_cache(maxsize=1024)
 def is_array(kind: type) -> bool:
-    """By its attributes, so that neither NumPy nor torch is imported. Their scalars are not."""
+    """Tell an array by its attributes, with neither NumPy nor torch imported. A scalar is none."""
     has_all = all(hasattr(kind, name) for name in ("shape", "dtype", "__len__"))
     return has_all and not issubclass(kind, str | bytes)
 
@@ -26,7 +27,7 @@ class Shapes:
 
     @property
     def extents(self) -> list[Extent]:
-        """One for each number of axes."""
+        """List an extent for each number of axes that the arrays had."""
         return [extent for _, extent in sorted(self._extents.items())]
 
     def add(self, value: Any) -> None:
@@ -80,7 +81,7 @@ class Shapes:
 def shape_text(
     lengths: tuple[int, int] | None, extents: Iterable[Extent], dtypes: Sequence[str]
 ) -> str:
-    """Such as `length 0..3`, or `(3, 2..5) float32`."""
+    """Describe lists and arrays, as in `length 0..3` or `(3, 2..5) float32`."""
     shapes = []
     for least, most in extents:
         axes = ", ".join(map(_span, least, most))

@@ -8,15 +8,17 @@ from typing import Self
 _MOST_EXACT = 1000
 #: 4,096 registers give a standard error of 1.6%.
 _INDEX_BITS = 12
-_REGISTERS, _RANK_BITS = 1 << _INDEX_BITS, 64 - _INDEX_BITS
+_REGISTERS = 1 << _INDEX_BITS
+_RANK_BITS = 64 - _INDEX_BITS
 
-_MOST_BINS, _MOST_BARS = 256, 12
+_MOST_BINS = 256
+_MOST_BARS = 12
 #: Beyond this, a bin's edge could overflow.
 _LARGEST = 1e300
 
 
 class Distinct:
-    """Exact at first, then HyperLogLog. Not by `hash`, so that every run gives the same figure."""
+    """Counts distinct values: exactly at first, then by HyperLogLog, and alike in every run."""
 
     def __init__(self) -> None:
         self._hashes: set[int] = set()
@@ -49,9 +51,8 @@ class Distinct:
 
     def _begin_estimating(self) -> None:
         self._registers = self._registers or bytearray(_REGISTERS)
-        hashes, self._hashes = self._hashes, set()
-        for hashed in hashes:
-            self._add_hash(hashed)
+        while self._hashes:
+            self._add_hash(self._hashes.pop())
 
     def count(self) -> int:
         if self.is_exact:
@@ -64,7 +65,7 @@ class Distinct:
 
 
 class Histogram:
-    """Widths are powers of two, so that bins join without any count becoming an estimate."""
+    """Counts numbers in bins whose widths are powers of two, so that they join exactly."""
 
     def __init__(self) -> None:
         #: By each bin's lower edge. While the width is 0, by the values themselves.
@@ -91,7 +92,8 @@ class Histogram:
             self._widen(self._width_for(_MOST_BINS // 2))
 
     def _widen(self, width: float) -> None:
-        self._counts, self._width = dict(self._binned(width)), width
+        self._counts = dict(self._binned(width))
+        self._width = width
 
     def _binned(self, width: float) -> Counter[float]:
         counts: Counter[float] = Counter()
@@ -100,7 +102,7 @@ class Histogram:
         return counts
 
     def _width_for(self, bins: int) -> float:
-        """The least with which that many bins cover all the values."""
+        """Find the least width with which that many bins cover all the values."""
         least, most = min(self._counts), max(self._counts)
         finest = max((most - least) / bins, math.ulp(least), math.ulp(most))
         width = max(self._width, math.ldexp(0.5, math.frexp(finest)[1]))
@@ -109,7 +111,7 @@ class Histogram:
         return width
 
     def bars(self) -> list[tuple[float, float, int]]:
-        """Each one's lower edge, the next one's, and its count."""
+        """List each bar's lower edge, upper edge and count."""
         if len(self._counts) < 2 and not self._width:
             return [(value, value, count) for value, count in self._counts.items()]
         width = self._width_for(_MOST_BARS)

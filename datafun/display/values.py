@@ -8,7 +8,7 @@ from operator import or_
 from types import NoneType
 from typing import Any, Self
 
-from datafun.display.paths import ELEMENT, Found, Paths, key_text
+from datafun.display.paths import ELEMENT, FoundPath, Paths, key_text
 from datafun.display.shapes import Shapes, shape_text
 from datafun.engine.messages import Message, Stream
 from datafun.engine.steps import Plan, Step
@@ -31,11 +31,12 @@ def _outline(plan: Plan, depth: int = 0) -> Iterator[tuple[int, Step]]:
 
 
 def _entries(plan: Plan) -> list[tuple[Any, ...]]:
-    inline = len(plan.source.inputs) == 1
-    entries = _entries(plan.source.inputs[0]) if inline else []
+    entries = []
     for step in plan.shown_steps:
-        nested = () if inline and step is plan.source else map(_entries, step.inputs)
-        entries.append((step.name, step.kind, *nested))
+        inputs = list(map(_entries, step.inputs))
+        if step is plan.source and len(inputs) == 1:
+            entries += inputs.pop()
+        entries.append((step.name, step.kind, *inputs))
     return entries
 
 
@@ -62,14 +63,15 @@ def _type_name(kind: Any) -> str:
 
 
 class Schema(Tabular, dict[str, Any]):
-    """Its value has the top-level fields of mappings. Its table has every path of every record."""
+    """A dict of the top-level fields' types, whose table has every path of every record."""
 
     #: Release 1.0 pickled no `_rows`, and `_others` for the elements that were no mappings.
     _rows: Sequence[tuple[str, ...]] | None = None
     _others: Sequence[tuple[str, str]] = ()
 
     def __init__(self, sample: Iterable[Any]) -> None:
-        paths, mappings = Paths(Shapes), 0
+        paths = Paths(Shapes)
+        mappings = 0
         kinds: defaultdict[Any, Counter[type]] = defaultdict(Counter)
         for element in sample:
             paths.add(element)
@@ -90,17 +92,21 @@ class Schema(Tabular, dict[str, Any]):
 
 def _union(seen: Counter[type], records: int) -> Any:
     kinds = [kind for kind in seen if kind is not NoneType]
-    may_be_none = NoneType in seen or seen.total() < records
-    return reduce(or_, kinds + [NoneType] * may_be_none)
+    if NoneType in seen or seen.total() < records:
+        kinds.append(NoneType)
+    return reduce(or_, kinds)
 
 
-def _schema_row(found: Found) -> tuple[str, ...]:
+def _schema_row(found: FoundPath) -> tuple[str, ...]:
     name, node, chances = found
-    shapes: Shapes = node.tally
+    shapes: Shapes = node.statistics
     values = node.occurrences if name == ELEMENT else chances
+    types = list(shapes.types)
+    if shapes.types.total() < values:
+        types.append("None")
     return (
         key_text(name),
-        " | ".join([*shapes.types, *["None"] * (shapes.types.total() < values)]),
+        " | ".join(types),
         f"{node.occurrences:,} of {chances:,}",
         shape_text(shapes.lengths, shapes.extents, shapes.dtypes),
         "; ".join(node.notes),
@@ -114,15 +120,10 @@ class Info(Tabular, dict[str, Any]):
 
 class Trace(Tabular, list[Message]):
     def _table(self) -> Table:
-        rows = [
-            (
-                m.sender,
-                m.receiver,
-                type(m).__name__,
-                shorten(m.data) if isinstance(m, Stream) else "",
-            )
-            for m in self
-        ]
+        rows = []
+        for message in self:
+            data = shorten(message.data) if isinstance(message, Stream) else ""
+            rows.append((message.sender, message.receiver, type(message).__name__, data))
         return Table(["from", "to", "message", "data"], rows)
 
 
@@ -145,7 +146,10 @@ def elements_table(elements: list[Any]) -> Table:
     if not elements or not all(isinstance(element, Mapping) for element in elements):
         return Table(["element"], [[_brief(element)] for element in elements])
     names = list(islice(dict.fromkeys(chain.from_iterable(elements)), _MOST_COLUMNS + 1))
-    names, more = names[:_MOST_COLUMNS], ["..."] * (len(names) > _MOST_COLUMNS)
+    more = []
+    if len(names) > _MOST_COLUMNS:
+        names.pop()
+        more.append("...")
     rows = [[_brief(each.get(name, "")) for name in names] + more for each in elements]
     return Table([*map(str, names), *more], rows)
 
