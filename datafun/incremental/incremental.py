@@ -12,7 +12,7 @@ from datafun.engine.steps import Plan, Source
 from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.incremental.lag import Lag
 from datafun.incremental.new_files import NewFiles, Versions, of_new_files, versions_after
-from datafun.incremental.new_records import NewRecords
+from datafun.incremental.new_records import NewRecords, stored_key
 from datafun.incremental.positions import position_of
 from datafun.incremental.state_file import StateFile
 from datafun.incremental.tracker import Tracker
@@ -76,7 +76,8 @@ class Incremental:
     ) -> None:
         self._by = None if by is None else key_function("by", by)
         self._key = None if key is None else key_function("key", key)
-        self._start, self._lag = start, Lag.of(lag)
+        self._start = start
+        self._lag = Lag.of(lag)
         if len(key_names(self._by) or ()) > 1:
             raise ValueError(f"by must be one field, not {by!r}. To tell ties apart, give key=.")
         for name, value in {"key": key, "start": start, "lag": lag}.items():
@@ -113,7 +114,8 @@ class Incremental:
                     f"than the earlier lag of {block.stored['lag']} allowed still count as "
                     "delivered, so the new lag holds only for later ones."
                 )
-            block.lock, self._block = stack.pop_all(), block
+            block.lock = stack.pop_all()
+            self._block = block
         return self
 
     def __call__(self, dataset: Dataset[T], /) -> Dataset[T]:
@@ -139,7 +141,8 @@ class Incremental:
         return dataset._derive(plan)
 
     def __exit__(self, error_type: object, *details: object) -> None:
-        block, self._block = self._block, None
+        block = self._block
+        self._block = None
         assert block
         with block.lock:
             trackers = list(block.trackers.values())
@@ -149,9 +152,8 @@ class Incremental:
                 self._end(block, trackers)
 
     def _options(self) -> dict[str, Any]:
-        """Those without which the state means something else."""
-        given = {"by": self._by, "key": self._key}
-        return {name: f and (key_names(f) or "a function") for name, f in given.items()}
+        """Give the options without which the state would mean something else."""
+        return {"by": stored_key(self._by), "key": stored_key(self._key)}
 
     def _read(self) -> _Block:
         stored = self._file.read()
@@ -162,7 +164,8 @@ class Incremental:
                         f"{self._file.name} was written with {name}={stored[name]}, not {now}, so "
                         "it cannot tell what is new. Give the same, or name another state file."
                     )
-            window, files = Window.of(stored.get("records", {})), dict(stored.get("files", {}))
+            window = Window.of(stored.get("records", {}))
+            files = dict(stored.get("files", {}))
         if window.highest is None:
             window.floor = self._start_position
         return _Block(stored, window, files)
@@ -218,7 +221,7 @@ class Incremental:
         self._file.replace(block.stored, content)
 
     def _warn_if_delivered(self, trackers: list[Tracker]) -> None:
-        """Where a run went to its end with no error, the user expects the state to move."""
+        """Warn if a run went to its end with no error, as the user expects the state to move."""
         if any(tracker.failed for tracker in trackers):
             return
         if any(shards for tracker in trackers for shards in tracker.whole_runs):

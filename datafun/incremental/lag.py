@@ -47,7 +47,7 @@ class Lag:
         return int(earlier) if earlier == int(earlier) else earlier
 
     def taken_from(self, value: Any) -> Any:
-        """Rounded down, where the value's form has too few digits."""
+        """Move a value back by the lag, rounding down where its form has too few digits."""
         if not self.amount:
             return value
         kind, position = position_of(value)
@@ -69,14 +69,17 @@ def _number_like(model: Any, number: Decimal) -> Any:
     if not isinstance(model, str):
         return type(model)(number)
     rounded = number.quantize(Decimal(model), ROUND_FLOOR, EXACT)
-    return f"{rounded:f}".zfill(len(model) if model.startswith("0") else 0)
+    if model.startswith("0"):
+        return f"{rounded:f}".zfill(len(model))
+    return f"{rounded:f}"
 
 
 def _earlier_text(time: re.Match[str], seconds: Fraction) -> str:
     day, separator, clock, point, digits, zone = time.groups("")
     whole, fraction = divmod(Fraction(f"0.{digits}0") - seconds, 1)
     moment = datetime.fromisoformat(f"{day}T{clock or '00'}") + timedelta(seconds=whole)
-    day, clock = moment.date().isoformat(), moment.time().isoformat()[: len(clock)]
+    day = moment.date().isoformat()
+    clock = moment.time().isoformat()[: len(clock)]
     if digits:
         digits = str(floor(fraction * 10 ** len(digits))).zfill(len(digits))
     return f"{day}{separator}{clock}{point}{digits}{zone}"

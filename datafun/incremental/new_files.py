@@ -34,12 +34,16 @@ def _name(file: File) -> str:
         return os.path.abspath(file.location)
     query = file.location.partition("?")[2]
     # A web address's query tells files apart, but may be secret.
-    return f"{file.path}?{digest(query)}" if query and "?" not in file.path else file.path
+    if query and "?" not in file.path:
+        return f"{file.path}?{digest(query)}"
+    return file.path
 
 
 def _version(file: File) -> str | None:
     version = file.fingerprint if file.version is None else file.version
-    return None if version is None or file.is_pipe else f"{file.size} {version}"
+    if version is None or file.is_pipe:
+        return None
+    return f"{file.size} {version}"
 
 
 def _is_new(name: str, version: str | None, delivered: Versions) -> bool:
@@ -51,7 +55,7 @@ def _is_new_file(delivered: Versions, file: File) -> bool:
 
 
 def versions_after(delivered: Versions, listings: list[Versions]) -> Versions:
-    """Those that were listed last come last."""
+    """Add a run's listings to the delivered files. Those that were listed last come last."""
     listed: Versions = {}
     for listing in listings:
         listed = listing | listed

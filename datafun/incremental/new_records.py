@@ -25,6 +25,13 @@ from datafun.values.reprs import shorten
 _LEAST_ROOM = 1024
 
 
+def stored_key(key: Callable[[Any], Any] | None) -> list[str] | str | None:
+    """Describe a key function as the state file and checkpoints store it."""
+    if key is None:
+        return None
+    return key_names(key) or "a function"
+
+
 @dataclass
 class _Progress:
     passed: Window = field(default_factory=Window)
@@ -57,7 +64,7 @@ class NewRecords(Node):
     def settings(self) -> dict[str, Any]:
         return {
             "by": key_names(self.by),
-            "key": self.key and (key_names(self.key) or "a function"),
+            "key": stored_key(self.key),
             "lag": float(self.lag.amount),
             "state and start": digest([self.state_hash, self.first]),
         }
@@ -73,9 +80,8 @@ class NewRecords(Node):
             return _Progress()
         state = _Progress(Window.of(saved["passed"]), Counter(saved["repeats"]))
         if state.passed.highest is not None:
-            self._rise(
-                state, state.passed.highest, position_of(state.passed.highest)[0], saved["top"]
-            )
+            kind, _ = position_of(state.passed.highest)
+            self._rise(state, state.passed.highest, kind, saved["top"])
         return state
 
     def process(self, elements: Block, state: _Progress, context: StepContext) -> Block:
@@ -89,7 +95,8 @@ class NewRecords(Node):
                 yield record
 
     def _admit(self, record: Any, state: _Progress) -> bool:
-        value, delivered = self.by(record), self.delivered
+        delivered = self.delivered
+        value = self.by(record)
         kind, position = position_of(value)
         if kind != state.kind or kind == "text":
             self._check(value, kind, state)
@@ -143,7 +150,8 @@ class NewRecords(Node):
 
     def _rise(self, state: _Progress, value: Any, kind: Kind, position: Position) -> None:
         state.passed.highest = value if type(value) in (str, int) else plain(value)
-        state.top, state.lagged = position, self.lag.before(kind, position)
+        state.top = position
+        state.lagged = self.lag.before(kind, position)
 
     def _remember(self, identity: Identity, state: _Progress) -> None:
         passed = state.passed
@@ -159,7 +167,7 @@ class NewRecords(Node):
         context.scope.reading.progress[self] = state.passed.stored()
 
     def _warn_of_future(self, passed: Any, context: StepContext) -> None:
-        """One mistyped year would make every later record look old."""
+        """Warn of a time to come, as one mistyped year makes every later record look old."""
         if is_in_future(stored := self.delivered.highest):
             value, effect = stored, "records before it are dropped as old"
         elif is_in_future(passed):
@@ -177,7 +185,7 @@ class NewRecords(Node):
 
 
 def _without_nulls(value: Any) -> Any:
-    """A source whose schema has widened gives an old record with the new fields, as `None`."""
+    """Drop the fields that are `None`, which an old record gains when its source's schema grows."""
     if isinstance(value, dict):
         return {name: _without_nulls(item) for name, item in value.items() if item is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -32,14 +32,15 @@ _OTHER_TIME = re.compile(
     r"|^(?!\d{4}).*\s.*\d"  # May 1, 2024
     r"|^\d{8}T.*[+-]"  # 20240501T1000+02
 )
-_EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 #: More than a time zone or a wrong clock explains.
 _CLOCK_MARGIN = timedelta(days=1)
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as a builtin."""
+    """Give a NumPy scalar as a builtin, and any other value as it is."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
     if isinstance(value, Real) and not isinstance(value, bool):

@@ -52,7 +52,7 @@ class StateFile:
             ) from None
 
     def read(self) -> dict[str, Any]:
-        """Empty before the first good run."""
+        """Read the state, which is empty before the first good run."""
         data = self._storage.read_bytes(self._path)
         if data is None:
             return {}

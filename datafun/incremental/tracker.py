@@ -40,7 +40,7 @@ class Tracker:
                 self.whole_runs[ending.shards] = ending
 
     def progress(self) -> Any:
-        """Of the run that delivered everything; `None` if none did."""
+        """Give the progress of the run that delivered everything, or `None` if none did."""
         if self.failed:
             return None
         groups: dict[tuple[int, ...], list[Ending]] = {}
@@ -56,7 +56,7 @@ class Tracker:
 
 
 def _cover(runs: list[Ending], counts: tuple[int, ...]) -> bool:
-    """Whether they are all the shards, and of one input."""
+    """Whether these runs took all the shards, and of one input."""
     return len(runs) == prod(counts) and all(run.progress == runs[0].progress for run in runs)
 
 

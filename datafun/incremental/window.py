@@ -35,13 +35,13 @@ class Window:
     seen: Counter[Identity] = field(default_factory=Counter)
 
     def raise_floor(self, floor: Position) -> None:
-        """It never sinks, as what was below it is forgotten."""
+        """Forget the records below a position. The floor never sinks, as those are gone."""
         if self.floor is None or floor > self.floor:
             self.floor = floor
         self.seen = Counter({each: n for each, n in self.seen.items() if each[0] >= self.floor})
 
     def after(self, passed: list["Window"], lag: Lag) -> "Window":
-        """With the records that some passes have let through since."""
+        """Make the window that also has the records which some passes have let through since."""
         values = [each.highest for each in (self, *passed) if each.highest is not None]
         if not values:
             return self
@@ -57,7 +57,7 @@ class Window:
         return window
 
     def stored(self) -> dict[str, Any]:
-        """In JSON's kinds of value."""
+        """Give the window as the state file stores it, in JSON's kinds of value."""
         if self.highest is None:
             return {}
         name = next(name for name, kind in _TYPES.items() if isinstance(self.highest, kind))
@@ -90,7 +90,8 @@ def _position(kind: Kind, text: str) -> Position:
 
 
 def check_comparable(value: Any, other: Any) -> None:
-    (kind, _), (other_kind, _) = position_of(value), position_of(other)
+    kind, _ = position_of(value)
+    other_kind, _ = position_of(other)
     if kind != other_kind:
         why = f"a {kind} and a {other_kind} have no order".replace("a text", "text")
     elif kind == "text" and len(value) != len(other):
