@@ -1,7 +1,8 @@
-"""`Flow`."""
+"""`Flow`: steps that run at the same time, connected as a text describes."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from inspect import Parameter, signature
 from threading import Condition
 from typing import Any, TypeVar, overload
 
@@ -13,7 +14,6 @@ from datafun.display.diagrams import Diagram, Sketch, sketch_of
 from datafun.engine.steps import Plan
 from datafun.errors import FlowError
 from datafun.flow.parser import Edge, parse
-from datafun.flow.wiring import MERGED, feeds, parameters_of
 from datafun.formats.frames import table_rows
 from datafun.registry import load
 from datafun.storage.routing import Path
@@ -24,17 +24,23 @@ from datafun.values.tabular import Table, Tabular
 
 F = TypeVar("F")
 
+#: Stands for the one parameter that takes all inputs, whatever its name.
+_MERGED = ""
+_BY_POSITION = (
+    Parameter.POSITIONAL_ONLY,
+    Parameter.POSITIONAL_OR_KEYWORD,
+    Parameter.VAR_POSITIONAL,
+)
+
 
 class _Stats(Tabular, dict[str, dict[str, int]]):
     def _table(self) -> Table:
-        return Table(
-            ["step", "in", "out"],
-            [(name, *map("{:,}".format, n.values())) for name, n in self.items()],
-        )
+        rows = [(step, f"{n['in']:,}", f"{n['out']:,}") for step, n in self.items()]
+        return Table(["step", "in", "out"], rows)
 
 
 def _elements_from(call: Callable[[], Any]) -> Any:
-    """A loop over a data frame would give its columns, not its rows."""
+    """Call a step. A data frame becomes a dataset, as a loop over it would give its columns."""
     made = call()
     return load(made) if table_rows(made) else made
 
@@ -147,7 +153,8 @@ class Flow:
             >>> dfn.Flow("[numbers] --> total", {"total": sum}).run({"numbers": [1, 2, 3]})
             {'total': 6}
         """
-        edges, changed = self._graph.edges, Condition()
+        edges = self._graph.edges
+        changed = Condition()
         steps = {name: Branch(name, changed) for name in self._graph.steps}
         feeders = self._feeders(inputs or {}, changed)
         inboxes = self._bind(steps)
@@ -192,25 +199,22 @@ class Flow:
 
     def _bind(self, branches: dict[str, Branch]) -> list[tuple[Edge, Inbox]]:
         """Give each branch its call, and say which inbox each edge ends in."""
-        steps, ends = self._registered | self._given, []
+        steps = self._registered | self._given
+        ends = []
         if missing := [name for name in branches if name not in steps]:
             raise FlowError(
                 f"No function is given for {listing(missing)}. Use steps= or @flow.step."
             )
         for name, branch in branches.items():
-            step, given = steps[name], {}
+            step = steps[name]
             f = partial(identity, step) if isinstance(step, Dataset) else step
             incoming = [edge for edge in self._graph.edges if edge.reader == name]
-            for parameter, edges in feeds(name, f, incoming).items():
+            given = {}
+            for parameter, edges in _feeds(name, f, incoming).items():
                 inbox = Inbox(branch)
                 ends += [(edge, inbox) for edge in edges]
                 given[parameter] = load([])._derive(Plan(Inlet.of(inbox, parameter or "input")))
-            first = [
-                MERGED,
-                *(p.name for p in parameters_of(f) or () if p.kind is p.POSITIONAL_ONLY),
-            ]
-            by_position = [given.pop(each) for each in first if each in given]
-            branch.call = partial(f, *by_position, **given)
+            branch.call = _bound(f, given)
         return ends
 
     def visualize(self, path: Path | None = None, full: bool = False) -> Diagram:
@@ -229,13 +233,15 @@ class Flow:
                 n1["B"]
                 n0 -->|"x"| n1
         """
-        sketch, steps = Sketch(), self._registered | self._given
+        sketch = Sketch()
+        steps = self._registered | self._given
         for name in self._graph.steps:
             is_opened = full and isinstance(steps.get(name), Dataset)
             sketch.add(name, name, inner=sketch_of(steps[name]._plan, full) if is_opened else None)
         for edge in self._graph.edges:
             if not (edge.maker and edge.reader):
-                sketch.add(end := (edge.label,), edge.label, is_open_end=True)
+                end = (edge.label,)  # a tuple, as a step may have the same name
+                sketch.add(end, edge.label, is_open_end=True)
                 sketch.link(edge.maker or end, edge.reader or end)
             else:
                 sketch.link(edge.maker, edge.reader, "" if edge.label == edge.maker else edge.label)
@@ -246,3 +252,54 @@ class Flow:
 
     def __repr__(self) -> str:
         return f"<Flow of {listing(self._graph.steps)}>"
+
+
+def _parameters_of(f: Callable[..., Any]) -> list[Parameter] | None:
+    try:
+        return list(signature(f).parameters.values())
+    except ValueError:  # some builtins, such as `set`
+        return None
+
+
+def _edges_named(name: str, edges: list[Edge]) -> list[Edge]:
+    """List the edges of the outcome with that name, or else those of the step."""
+    of_outcome = [edge for edge in edges if edge.label == name]
+    return of_outcome or [edge for edge in edges if edge.maker == name]
+
+
+def _feeds(step: str, f: Callable[..., Any], edges: list[Edge]) -> dict[str, list[Edge]]:
+    """Say which of the edges feed each parameter of a step's function."""
+    parameters = _parameters_of(f)
+    if parameters is None:
+        return {_MERGED: edges} if edges else {}
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p.name for p in named if p.default is p.empty]
+    fed = {p.name: found for p in named if (found := _edges_named(p.name, edges))}
+    has_positional = bool(parameters) and parameters[0].kind in _BY_POSITION
+    if edges and has_positional and {*required, *fed} <= {parameters[0].name}:
+        return {_MERGED: edges}
+    if edges and len(parameters) == len(named) == 1:  # keyword-only
+        return {named[0].name: edges}
+    inputs = listing(dict.fromkeys(edge.label for edge in edges))
+    for name in required:
+        if name not in fed:
+            raise FlowError(
+                f"The parameter {name!r} of step {step!r} has no input. Name it after an outcome "
+                f"or a step that leads there; its inputs are: {inputs}."
+            )
+    for edge in [edge for edge in edges if not any(edge in found for found in fed.values())]:
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            raise FlowError(
+                f"Step {step!r} has no parameter for its input {edge.label!r}. Give it one for "
+                f"all its inputs, or one named after each: {inputs}."
+            )
+        fed.setdefault(edge.label, []).append(edge)
+    return fed
+
+
+def _bound(f: Callable[..., Any], inputs: dict[str, Any]) -> Callable[[], Any]:
+    """Bind a step's inputs, by the names that `_feeds` gave, to its function."""
+    positional = [p.name for p in _parameters_of(f) or () if p.kind is p.POSITIONAL_ONLY]
+    by_name = dict(inputs)
+    by_position = [by_name.pop(name) for name in (_MERGED, *positional) if name in by_name]
+    return partial(f, *by_position, **by_name)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from itertools import product
 from typing import NoReturn
 
 from datafun.errors import FlowError
@@ -66,7 +67,8 @@ class _Parser:
         return name
 
     def _step(self) -> str:
-        self.steps[name := self._name()] = None
+        name = self._name()
+        self.steps[name] = None
         return name
 
     def _label(self) -> str:
@@ -86,7 +88,8 @@ class _Parser:
             self._fail("'-->'" if is_label else "'-->' or '--[label]-->'")
         while self._next in ("-->", "--"):
             label = name
-            if is_labelled := (self._next == "--" and not is_label):
+            is_labelled = self._next == "--" and not is_label
+            if is_labelled:
                 self._take("--")
                 if self._next != "[":
                     self._fail("'[' after '--' (an arrow is '-->')")
@@ -95,26 +98,32 @@ class _Parser:
             if self._next == "[" and not (is_label or is_labelled):
                 following = self._label()
                 self.edges.append(Edge(name, following, None))
-                name, is_label = following, True
+                is_label = True
             else:
                 following = self._step()
                 self.edges.append(Edge(None if is_label else name, label, following))
-                name, is_label = following, False
+                is_label = False
+            name = following
 
 
 def _joined(edges: list[Edge], steps: list[str]) -> list[Edge]:
-    """An open end meets every other end of its label; two whole edges stay apart."""
+    """Join each open end to every other end of its label. Two whole edges stay apart."""
     by_label: dict[str, list[Edge]] = {}
     for edge in edges:
         by_label.setdefault(edge.label, []).append(edge)
     joined: list[Edge] = []
     for edge in edges:
         kin = by_label[edge.label]
-        makers = [edge.maker] if edge.maker else [each.maker for each in kin if each.maker]
-        if not edge.maker and edge.label in steps and edge.label != edge.reader:
-            makers.append(edge.label)  # `[A] --> B` reads the step A
-        readers = [edge.reader] if edge.reader else [each.reader for each in kin if each.reader]
-        joined += (Edge(m, edge.label, r) for m in makers or [None] for r in readers or [None])  # type: ignore[list-item]
+        makers: list[str | None] = [edge.maker]
+        readers: list[str | None] = [edge.reader]
+        if not edge.maker:
+            makers = [each.maker for each in kin if each.maker]
+            if edge.label in steps and edge.label != edge.reader:
+                makers.append(edge.label)  # `[A] --> B` reads the step A
+        if not edge.reader:
+            readers = [each.reader for each in kin if each.reader]
+        for maker, reader in product(makers or [None], readers or [None]):
+            joined.append(Edge(maker, edge.label, reader))
     return list(dict.fromkeys(joined))
 
 
