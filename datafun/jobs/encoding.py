@@ -19,7 +19,8 @@ from datafun.values.reprs import describe_error, shorten
 
 _LONGEST_KEY = 200
 _PICKLED = "pickle:"
-_to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_to_json = msgspec.json.Encoder().encode
+_from_json = msgspec.json.Decoder().decode
 
 
 def key_text(key: Any) -> str:
@@ -30,7 +31,7 @@ def key_text(key: Any) -> str:
 
 
 def encode_result(result: Any) -> bytes:
-    """JSON where that reads back equal, else a pickle. Taken at once, as it may be changed."""
+    """Encode a result before it can change: as JSON if that reads back equal, else as a pickle."""
     try:
         if _from_json(data := _to_json(result)) == result:
             return data
@@ -42,10 +43,14 @@ def encode_result(result: Any) -> bytes:
         raise TypeError(f"The result {shorten(result)} cannot be stored: {error}") from error
 
 
+def _decode_result(data: bytes) -> Any:
+    return pickle.loads(data) if data[:1] == pickle.PROTO else _from_json(data)
+
+
 def join_results(encoded: list[bytes]) -> str:
     for each in encoded:
         if each[:1] == pickle.PROTO:
-            results = [(pickle.loads if x[:1] == pickle.PROTO else _from_json)(x) for x in encoded]
+            results = list(map(_decode_result, encoded))
             return _PICKLED + b64encode(dumps(results)).decode()
     return f"[{b','.join(encoded).decode()}]"
 
@@ -81,9 +86,9 @@ def describe_failure(error: Exception, item: Any) -> dict[str, str]:
 def restore_failure(row: Any, job: str) -> Failure:
     packed = json.loads(row.error)
     try:
-        error = unpack_error(
-            packed | ({"pickle": b64decode(packed["pickle"])} if "pickle" in packed else {})
-        )
+        if "pickle" in packed:
+            packed["pickle"] = b64decode(packed["pickle"])
+        error = unpack_error(packed)
     except Exception:  # its class has gone since
         packed.pop("pickle", None)
         error = unpack_error({**packed, "name": RunError.__name__, "message": row.message})

@@ -1,4 +1,4 @@
-"""`Job`."""
+"""`Job`: work that is done once for each item, and remembered in a store."""
 
 import json
 import os
@@ -225,7 +225,8 @@ class Job:
             "A job's run", options, ["reprocess", "progress", *RunOptions.__annotations__]
         )
         Calls.checked(self.process, options)
-        chain, shared = Chain(self, options, redo, progress), vars(self.context)
+        chain = Chain(self, options, redo, progress)
+        shared = vars(self.context)
         if is_retry and chain.is_stateful(self):
             raise RunError(f"{type(self).__name__} needs all its items, in order. Call run again.")
         for name in self._left_in_context:
@@ -290,7 +291,8 @@ class Job:
         from datafun.jobs.store import Store
 
         with Store.if_there(self._database) as store:
-            return (store.status if store else Status.of)(type(self).__name__)
+            name = type(self).__name__
+            return store.status(name) if store else Status.of(name)
 
 
 def _results(database: Database, job: str, run: int | None) -> Iterator[Any]:

@@ -20,18 +20,37 @@ from datafun.values.hashes import content_hash, plain_content_hashes
 from datafun.values.pickling import dumps
 from datafun.values.reprs import shorten
 
-_COMMIT_SECONDS, _MOST_WAITING_BYTES, _LOOKUP = 0.5, 8 * 1024**2, 2000
+_COMMIT_SECONDS = 0.5
+_MOST_WAITING_BYTES = 8 * 1024**2
+#: The most values in one statement's IN.
+_MOST_IN = 2000
 _WRITTEN = "job", "key", "content", "version", "status", "results", "run"
 
-#: An item to process: its key, content hash, stored row's id or `None`, and where its copy is.
+#: An item to process: its key, its content's hash, its stored row's id or `None`, what gives a copy
+#: of its batch, and its place in that. A bare tuple is cheap enough to make for each item.
 Entry = tuple[str, str, int | None, Callable[[], list[Any]], int]
 
 
 def _untouched(batch: list[Any]) -> Callable[[], list[Any]]:
-    """A failure keeps the item as it came, though `process` may have changed it since."""
+    """Keep a copy of a batch, so that a failure has its item as it was before `process`."""
     with suppress(Exception):
         return cache(partial(pickle.loads, dumps(batch)))
     return lambda: batch
+
+
+class _RowSet:
+    """A set of rows' ids, in one bit each."""
+
+    def __init__(self) -> None:
+        self._bits = bytearray()
+
+    def __contains__(self, id: int) -> bool:
+        return id >> 3 < len(self._bits) and self._bits[id >> 3] & 1 << (id & 7) != 0
+
+    def add(self, id: int) -> None:
+        if id >> 3 >= len(self._bits):
+            self._bits += bytes((id >> 3) - len(self._bits) + 4096)
+        self._bits[id >> 3] |= 1 << (id & 7)
 
 
 class Ledger:
@@ -44,14 +63,18 @@ class Ledger:
         redo: bool,
         is_retry: bool,
     ) -> None:
-        self._store, self._job, self._version, self._key = store, job, version, key
-        self._redo, self._is_retry = redo, is_retry
+        self._store = store
+        self._job = job
+        self._version = version
+        self._key = key
+        self._redo = redo
+        self._is_retry = is_retry
         self.report = Report()
         self._lock = RLock()
         #: The content of each key that this run has taken up and not yet written.
         self._unwritten: dict[str, str] = {}
-        #: A bit for each stored row that this run has passed over, as that writes nothing.
-        self._passed = bytearray()
+        #: The stored rows that this run has passed over, as that writes nothing.
+        self._passed = _RowSet()
         self._outcomes: list[tuple[Entry, str, str | None]] = []
         self._failures: list[dict[str, Any]] = []
         self._cleared: list[str] = []
@@ -70,6 +93,7 @@ class Ledger:
         self._insert = str(insert(items).compile(store.connection, column_keys=list(_WRITTEN)))
 
     def _identified(self, batch: list[Any]) -> list[tuple[str, str, Any]]:
+        """List each item with its key and its content's hash. One that has no key fails here."""
         with suppress(Exception):
             if contents := plain_content_hashes(batch):
                 keys = map(encoding.key_text, [self._key(item) for item in batch])
@@ -113,40 +137,38 @@ class Ledger:
         return self._rehashed.get(id, stored)
 
     def needing_work(self, batch: list[Any]) -> tuple[list[Entry], list[Any]]:
+        """Pick the items that are new, have changed or have failed, and give an entry for each."""
         with self._lock, self._store.database.explained():
             self._check()
             identified = self._identified(batch)
             stored = self._stored([key for key, _, _ in identified])
-            unwritten, passed, due, left_alone = self._unwritten, self._passed, [], []
+            due = []
+            unchanged = []
             for key, content, item in identified:
-                id, earlier = None, unwritten.get(key)
-                if earlier is None and key in stored:
+                id = None
+                # The content with which this run has met the key before.
+                met = self._unwritten.get(key)
+                if met is None and key in stored:
                     _, id, known, version, status, run = stored[key]
                     if known != content:
                         known = self._current_hash(id, known, content, item)
-                    if id >> 3 >= len(passed):
-                        passed += bytes((id >> 3) - len(passed) + 4096)
-                    if run == self.run or passed[id >> 3] & 1 << (id & 7):
-                        earlier = known
-                    elif (
-                        known == content
-                        and version == self._version
-                        and status != "failed"
-                        and not self._redo
-                    ):
-                        passed[id >> 3] |= 1 << (id & 7)
-                        left_alone.append(key)
+                    is_done = known == content and version == self._version and status != "failed"
+                    if run == self.run or id in self._passed:
+                        met = known
+                    elif is_done and not self._redo:
+                        self._passed.add(id)
+                        unchanged.append(key)
                         continue
-                if earlier is None:
-                    unwritten[key] = content
+                if met is None:
+                    self._unwritten[key] = content
                     due.append((key, content, id, item))
-                elif earlier == content:
+                elif met == content:
                     self.report.unchanged += 1
                 else:
                     problem = f"Another item in this run has the key {key}. Make the key unique."
                     self._add_failure(key, DataError(problem), item, is_conflict=True)
-            self.report.unchanged += len(left_alone)
-            self._clear(left_alone)
+            self.report.unchanged += len(unchanged)
+            self._clear(unchanged)
         work = [item for _, _, _, item in due]
         copy = _untouched(work)
         return [(key, content, id, copy, at) for at, (key, content, id, _) in enumerate(due)], work
@@ -181,11 +203,11 @@ class Ledger:
             raise self._error
 
     def commit(self, state: str = "running") -> None:
-        """All in one transaction, so an item's results, status and failure change together."""
+        """Write what waits in one transaction, so an item's rows all change together."""
         with self._lock, self._store.database.explained():
             if state != "interrupted":
                 self._check()
-            outcomes, execute = self._outcomes, self._store.execute
+            outcomes = self._outcomes
             statuses = [status for _, status, _ in outcomes]
             counts = vars(self.report) | {
                 "processed": self.report.processed + statuses.count("done"),
@@ -194,7 +216,7 @@ class Ledger:
             try:
                 self._write_items()
                 self._write_failures()
-                execute(
+                self._store.execute(
                     update(runs)
                     .where(runs.c.id == self.run)
                     .values(state=state, updated=time(), **counts)
@@ -205,18 +227,21 @@ class Ledger:
                 self._store.connection.rollback()
                 raise
             vars(self.report).update(counts)
-            self._outcomes, self._failures, self._cleared, self._waiting_bytes = [], [], [], 0
+            self._outcomes = []
+            self._failures = []
+            self._cleared = []
+            self._waiting_bytes = 0
             self._rehashed.clear()
             for entry, _, _ in outcomes:
                 del self._unwritten[entry[0]]
 
     def _write_items(self) -> None:
-        job, version, run, execute = self._job, self._version, self.run, self._store.execute
+        execute = self._store.execute
         if self._rehashed:
             hashes = [{"row": id, "content": content} for id, content in self._rehashed.items()]
             execute(update(items).where(items.c.id == bindparam("row")), hashes)
         new = [
-            (job, key, content, version, status, results, run)
+            (self._job, key, content, self._version, status, results, self.run)
             for (key, content, id, _, _), status, results in self._outcomes
             if id is None
         ]
@@ -227,22 +252,24 @@ class Ledger:
             for (_, content, id, _, _), status, results in self._outcomes
             if id is not None
         ]
-        for chunk in chunks(changes, _LOOKUP):
-            old = select(items, literal(run)).where(items.c.id.in_([each["row"] for each in chunk]))
+        for chunk in chunks(changes, _MOST_IN):
+            ids = [each["row"] for each in chunk]
+            old = select(items, literal(self.run)).where(items.c.id.in_(ids))
             execute(insert(replaced).from_select([*items.c.keys(), "by_run"], old))
             results = func.coalesce(bindparam("new", type_=items.c.results.type), items.c.results)
             change = update(items).where(items.c.id == bindparam("row"))
-            execute(change.values(version=version, run=run, results=results), chunk)
+            execute(change.values(version=self._version, run=self.run, results=results), chunk)
 
     def _write_failures(self) -> None:
-        c, cleared = failures.c, list(self._cleared)
+        c = failures.c
+        cleared = list(self._cleared)
         if self._had_failures:
             for (key, content, _, _, _), _, _ in self._outcomes:
                 cleared += key, f"?{content}"
         earlier = [c.job == self._job, c.run != self.run, c.cleared_by.is_(None)]
         if self._is_retry:  # it does not see the source, so it cannot know that a conflict is over
             earlier.append(~c.is_conflict)
-        for keys in chunks(cleared, _LOOKUP):
+        for keys in chunks(cleared, _MOST_IN):
             self._store.execute(
                 update(failures).where(*earlier, c.key.in_(keys)).values(cleared_by=self.run)
             )
@@ -251,7 +278,7 @@ class Ledger:
 
     @contextmanager
     def committing(self) -> Iterator[None]:
-        """Commits on a thread, as the caller may be busy with an item or waiting for one."""
+        """Commit on a thread, as the caller may be busy with an item or waiting for one."""
         stop = Event()
 
         def keep_committing() -> None:

@@ -40,10 +40,8 @@ class Status(Tabular, dict[str, Any]):
 
     def _table(self) -> Table:
         rows = [(name, f"{self[name]:,}") for name in vars(Report())]
-        rate = f"{self['rate']:,.{0 if self['rate'] > 100 else 2}f} items/s"
-        rows += [
-            ("rate", rate),
-            *((f"{n} in store", f"{self[n]:,}") for n in ("items", "failures")),
-        ]
+        decimals = 0 if self["rate"] > 100 else 2
+        rows.append(("rate", f"{self['rate']:,.{decimals}f} items/s"))
+        rows += [(f"{name} in store", f"{self[name]:,}") for name in ("items", "failures")]
         rows += [(f"  {count:,} like", cause) for cause, count in self["causes"].items()]
         return Table([self["job"], self["state"]], rows)

@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from datafun.jobs.job import Job
 
 _OF_WORKERS = "workers", "using", "executor"
-_MOST_ITEMS, _MOST_BYTES, _WAIT_SECONDS = 2000, 32 * 1024**2, 0.02
+_MOST_ITEMS = 2000
+_MOST_BYTES = 32 * 1024**2
+_WAIT_SECONDS = 0.02
 
 
 def as_dataset(what: str, items: Any) -> Dataset[Any]:
@@ -50,7 +52,8 @@ class _Processor:
 
     def __init__(self, job: "Job", is_stateful: bool) -> None:
         context = job.context if is_stateful else ReadOnlyContext(**vars(job.context))
-        self._kind, self.__name__ = type(job), f"{type(job).__name__}.process"
+        self._kind = type(job)
+        self.__name__ = f"{type(job).__name__}.process"
         self._attributes = {**vars(job), "context": context}
 
     def _process(self, item: Any) -> Any:
@@ -94,7 +97,7 @@ def _returned(made: Any) -> tuple[str, Any]:
 
 
 def _outcome(signal: Exception) -> tuple[str, Any]:
-    """Returned rather than raised, so that it is not retried."""
+    """Turn a signal into a status, since it would be retried if it were raised."""
     if isinstance(signal, Abort):
         return "abort", pack_error(signal)
     return ("skipped", "[]") if isinstance(signal, Skip) else ("stop", None)
@@ -116,7 +119,10 @@ class Chain:
     def __init__(
         self, first: "Job", options: dict[str, Any], redo: bool, progress: bool | None
     ) -> None:
-        self._first, self._options, self._redo, self._progress = first, options, redo, progress
+        self._first = first
+        self._options = options
+        self._redo = redo
+        self._progress = progress
         self._jobs: dict[type[Job], Job] = {}
         self._run_ids: list[int] = []
         self._gather(first, ())
@@ -130,7 +136,8 @@ class Chain:
         if job.key is None:
             raise TypeError(f'{kind.__name__} needs a key, which identifies an item: key = "id"')
         store = self._first._database.path or self._first._store
-        self._jobs[kind], path = job, (*path, kind)
+        self._jobs[kind] = job
+        path = (*path, kind)
         for other in _linked(job, "depends") + _linked(job, "triggers"):
             if other in path:
                 cycle = " -> ".join(each.__name__ for each in (*path[path.index(other) :], other))
@@ -180,7 +187,7 @@ class Chain:
         return ledger.report
 
     def _prepare_for_retry(self, job: "Job", failed: Dataset[Any]) -> None:
-        """Failed items have been through `prepare` already. It is called for what it sets up."""
+        """Call `prepare` only for what it sets up, as the failed items have been through it."""
         for kind in _linked(job, "depends"):
             self._prepare_for_retry(self._jobs[kind], failed)
         read: list[Any] = []
@@ -196,7 +203,8 @@ class Chain:
             )
 
     def _process(self, job: "Job", items: Dataset[Any], is_retry: bool) -> Ledger:
-        name, is_stateful = type(job).__name__, self.is_stateful(job)
+        name = type(job).__name__
+        is_stateful = self.is_stateful(job)
         with self._store.database.explained():
             ledger = Ledger(
                 self._store,
@@ -226,10 +234,12 @@ class Chain:
     def _work_through(
         self, job: "Job", items: Dataset[Any], ledger: Ledger, is_stateful: bool
     ) -> str:
-        options = {k: v for k, v in self._options.items() if not (is_stateful and k in _OF_WORKERS)}
-        is_concurrent = is_async(job.process) or any(
-            options.get(k) not in (None, "threads") for k in _OF_WORKERS
-        )
+        options = dict(self._options)
+        if is_stateful:
+            for name in _OF_WORKERS:
+                options.pop(name, None)
+        has_workers = any(options.get(name) not in (None, "threads") for name in _OF_WORKERS)
+        is_concurrent = has_workers or is_async(job.process)
         entries: deque[Entry] = deque()
 
         def due() -> Iterator[Any]:
@@ -249,7 +259,8 @@ class Chain:
         def fail(failure: Failure) -> None:
             ledger.record_failure(entries.popleft(), failure.error)
 
-        processor = (_AsyncProcessor if is_async(job.process) else _Processor)(job, is_stateful)
+        processor_class = _AsyncProcessor if is_async(job.process) else _Processor
+        processor = processor_class(job, is_stateful)
         outcomes = load(due).map(processor, type(job).__name__, on_error=fail, **options)
         unyielded = 0
         with closing(iter(outcomes)) as each:  # type: ignore[type-var]

@@ -17,12 +17,14 @@ from datafun.jobs.schema import COUNTS, VERSION, failures, items, meta, metadata
 from datafun.storage.file_lock import exclusively
 from datafun.values.hashes import digest
 
-_PAGE, _MOST_CAUSES = 500, 20
+_PAGE = 500
+_MOST_CAUSES = 20
 
 
 class Store:
     def __init__(self, database: Database, connection: Any) -> None:
-        self.database, self.connection = database, connection
+        self.database = database
+        self.connection = connection
         self.execute = connection.execute
         self.version = VERSION
         #: In PostgreSQL, a connection whose open transaction holds the locks.
@@ -31,7 +33,7 @@ class Store:
     @classmethod
     @contextmanager
     def opened(cls, database: Database) -> Iterator["Store"]:
-        """For writing: it is made if it is not there."""
+        """Open a store for writing, and make it if it is not there."""
         if database.path:
             os.makedirs(os.path.dirname(database.path), exist_ok=True)
         with database.connect(paramstyle="format") as connection:
@@ -74,7 +76,7 @@ class Store:
 
     @contextmanager
     def locked(self, job: str, timeout: float = 0.5) -> Iterator[None]:
-        """Held until the process or its connection ends. `status` takes it for an instant."""
+        """Lock a job, at most until the process or its connection ends. `status` does so briefly."""
         refusal = f"The job {job} is running already on {self.database}. Wait for it, or stop it."
         if self.database.path:
             path = f"{os.path.realpath(self.database.path)}-{digest(job)[:8]}.lock"
@@ -96,7 +98,7 @@ class Store:
 
     @contextmanager
     def _connect_for_locks(self) -> Iterator[Any]:
-        """Behind a pooler, a session's lock would stay with whichever client came next."""
+        """Open a transaction for locks, as a pooler would hand a session's to its next client."""
         self.connection.rollback()
         with self.database.connect() as connection:
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
@@ -109,7 +111,7 @@ class Store:
                     connection.rollback()
 
     def confirm_locks(self) -> None:
-        """Before a commit, as another run may have begun if they were lost."""
+        """Check the locks before a commit, as another run may have begun if they were lost."""
         if self._locking is None:
             return
         try:
@@ -121,13 +123,13 @@ class Store:
             ) from None
 
     def rows(self, table: Table, job: str, *conditions: Any) -> Iterator[Any]:
-        """In order, a page at a time, so that a slow reader holds no transaction open."""
+        """Read a job's rows in order, by pages, so that a slow reader holds no transaction open."""
         # The concatenation keeps the planner off the index by key, which would sort every page.
         query = select(table).where(table.c.job + "" == job, *conditions).order_by(table.c.id)
-        after, end = 0, self.execute(select(func.max(table.c.id))).scalar() or 0
-        while page := self.execute(
-            query.where(table.c.id.between(after + 1, end)).limit(_PAGE)
-        ).all():
+        after = 0
+        end = self.execute(select(func.max(table.c.id))).scalar() or 0
+        query = query.limit(_PAGE)
+        while page := self.execute(query.where(table.c.id.between(after + 1, end))).all():
             self.connection.rollback()
             yield from page
             after = page[-1].id
