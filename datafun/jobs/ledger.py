@@ -47,10 +47,14 @@ class _RowSet:
     def __contains__(self, id: int) -> bool:
         return id >> 3 < len(self._bits) and self._bits[id >> 3] & 1 << (id & 7) != 0
 
-    def add(self, id: int) -> None:
-        if id >> 3 >= len(self._bits):
-            self._bits += bytes((id >> 3) - len(self._bits) + 4096)
-        self._bits[id >> 3] |= 1 << (id & 7)
+    def add(self, id: int) -> bool:
+        """Add an id, and say whether it is new."""
+        byte = id >> 3
+        if byte >= len(self._bits):
+            self._bits += bytes(byte - len(self._bits) + 4096)
+        before = self._bits[byte]
+        self._bits[byte] = after = before | 1 << (id & 7)
+        return after != before
 
 
 class Ledger:
@@ -153,12 +157,11 @@ class Ledger:
                     if known != content:
                         known = self._current_hash(id, known, content, item)
                     is_done = known == content and version == self._version and status != "failed"
-                    if run == self.run or id in self._passed:
-                        met = known
-                    elif is_done and not self._redo:
-                        self._passed.add(id)
+                    if is_done and not self._redo and run != self.run and self._passed.add(id):
                         unchanged.append(key)
                         continue
+                    if run == self.run or id in self._passed:
+                        met = known
                 if met is None:
                     self._unwritten[key] = content
                     due.append((key, content, id, item))

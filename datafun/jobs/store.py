@@ -76,7 +76,7 @@ class Store:
 
     @contextmanager
     def locked(self, job: str, timeout: float = 0.5) -> Iterator[None]:
-        """Lock a job, at most until the process or its connection ends. `status` does so briefly."""
+        """Lock a job, at most until the process or its connection ends. `status` does so too."""
         refusal = f"The job {job} is running already on {self.database}. Wait for it, or stop it."
         if self.database.path:
             path = f"{os.path.realpath(self.database.path)}-{digest(job)[:8]}.lock"
