@@ -344,15 +344,19 @@ def _former_modules() -> set[str]:
     return {*PUBLIC, *DATASET_BASES, *IN_USE, *INERT}
 
 
-def _imported_or_made(name: str) -> ModuleType:
-    """Import today's module of that name or, if there is none, register an empty one."""
+@cache
+def _modules_in(package: ModuleType) -> set[str]:
     from pkgutil import iter_modules
 
+    return {found.name for found in iter_modules(getattr(package, "__path__", []))}
+
+
+def _imported_or_made(name: str) -> ModuleType:
+    """Import today's module of that name or, if there is none, register an empty one."""
     if name in sys.modules:
         return sys.modules[name]
     parent, _, own_name = name.rpartition(".")
-    folders = getattr(_imported_or_made(parent), "__path__", [])
-    if any(found.name == own_name for found in iter_modules(folders)):
+    if own_name in _modules_in(_imported_or_made(parent)):
         return import_module(name)
     # Python would not ask a finder for it if its former package is a plain module today.
     return sys.modules.setdefault(name, ModuleType(name))

@@ -120,8 +120,9 @@ def _is_incremental(step: SimpleNamespace) -> bool:
 
 def _pipe_of(groups: tuple[Any, ...]) -> Any:
     pipe = None
-    for group in map(vars, groups):
-        pipe = group.setdefault("pipe_of_today", described("pipe", pipe, group["name"]))
+    for group in groups:
+        new_pipe = described("pipe", pipe, fields_of(group).name)
+        pipe = vars(group).setdefault("pipe_of_today", new_pipe)
     return pipe
 
 
