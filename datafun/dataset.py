@@ -19,7 +19,7 @@ from functools import cached_property, partial
 from inspect import signature
 from itertools import islice
 from threading import Condition
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -37,14 +37,12 @@ from typing import (
 
 from datafun.calls import Pipe, Recorded, configs_as_given, open_pipe, recorded
 from datafun.concurrency.concurrent.options import CallOptions
-from datafun.connectors.elk.long_numbers import keeps_long_numbers
 from datafun.connectors.python.source import GeneratedSource, IterableSource
 from datafun.connectors.python.tables import table_source
 from datafun.connectors.sink import Written
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.config import Config
 from datafun.engine.context import StepContext
-from datafun.engine.delivery import has_listeners
 from datafun.engine.demand import Demand
 from datafun.engine.failures import OnError
 from datafun.engine.fluent import Fluent
@@ -1889,37 +1887,25 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> rows.write("lake/day={day}/{part}.jsonl").paths
             ['lake/day=mon/000000.jsonl', 'lake/day=tue/000000.jsonl']
         """
-        from datafun.connectors import driver
-        from datafun.connectors.files.partition_paths import PartitionPaths
-        from datafun.connectors.files.resume import ResumableFileSink
-        from datafun.connectors.files.sink import FileSink
-        from datafun.connectors.files.target import _target, sole_writer
-        from datafun.storage.routing import path_text
+        from datafun.connectors.files.sink import write_files
 
-        target = _target(
-            path_text(path),
+        return write_files(
+            self._plan,
+            path,
             format,
             rows_per_file,
-            storage_options,
-            compression=compression,
+            resume=resume,
+            checkpoint_every=checkpoint_every,
             columns=columns,
             schema=schema,
-            spreadsheet=True if spreadsheet else None,
+            spreadsheet=spreadsheet,
             delimiter=delimiter,
             encoding=encoding,
             decimal=decimal,
+            storage_options=storage_options,
+            compression=compression,
+            progress=progress,
         )
-        partitions = PartitionPaths.of(target.path)
-        if partitions:
-            target = replace(target, path=target.storage.target(partitions.staging_path))
-        if resume:
-            every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
-            sink: FileSink = ResumableFileSink.of(target, partitions, every)
-        else:
-            sink = FileSink.plain(target, partitions)
-        sink = replace(sink, is_incremental=has_listeners(self._plan.walk()))
-        with sole_writer(target.path, self._plan):
-            return driver.write(self._plan, sink, progress)
 
     def write_sql(
         self,
@@ -1970,21 +1956,20 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> dfn.load("sql", url="sqlite:///shop.db", query="select * from orders").collect()
             [{'id': 1, 'state': 'paid'}]
         """
-        from datafun.connectors.sql.database import Database
-        from datafun.connectors.sql.declared_types import from_schema
-        from datafun.connectors.sql.dialect import TableName
-        from datafun.connectors.sql.sink import write_table
-        from datafun.connectors.sql.table import Options
-        from datafun.connectors.sql.write_options import _key, _schema_and_name
+        from datafun.connectors.sql.sink import write_sql
 
-        database = Database("url", url)
-        arguments.one_of("mode", mode, ("append", "replace", "upsert"))
-        resume = arguments.flag("resume", resume)
-        name = TableName(*_schema_and_name(table))
-        options = Options(name, mode, _key(mode, key), from_schema(schema), resume)
-        every = max(arguments.number("checkpoint_every", checkpoint_every), 0) if resume else None
-        policy = arguments.error_policy(on_error)
-        return write_table(self._plan, database, options, policy, every, progress)
+        return write_sql(
+            self._plan,
+            url,
+            table,
+            mode=mode,
+            key=key,
+            schema=schema,
+            resume=resume,
+            checkpoint_every=checkpoint_every,
+            on_error=on_error,
+            progress=progress,
+        )
 
     def write_elk(
         self,
@@ -2046,13 +2031,14 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> books.write_elk("library", id="isbn", host=host).rows  # doctest: +SKIP
             1
         """
-        from datafun.connectors import driver
-        from datafun.connectors.elk.client import Server
-        from datafun.connectors.elk.resume import ResumableIndexSink
-        from datafun.connectors.elk.sink import IndexSink
-        from datafun.connectors.elk.write_options import _id_option, _index_name
+        from datafun.connectors.elk.sink import write_elk
 
-        connection = SimpleNamespace(
+        return write_elk(
+            self._plan,
+            index,
+            id=id,
+            resume=resume,
+            on_error=on_error,
             host=host,
             port=port,
             username=username,
@@ -2063,24 +2049,9 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             auth=auth,
             timeout=timeout,
             retries=retries,
+            checkpoint_every=checkpoint_every,
+            progress=progress,
         )
-        options: dict[str, Any] = {
-            "name": "write_elk",
-            "index": _index_name(index),
-            "id": _id_option(id),
-            "on_error": arguments.error_policy(on_error),
-            "server": Server.of(connection),
-        }
-        if arguments.flag("resume", resume):
-            every = max(arguments.number("checkpoint_every", checkpoint_every), 0)
-            sink: IndexSink = ResumableIndexSink(every=every, **options)
-        else:
-            sink = IndexSink(**options)
-        mark = keeps_long_numbers.set(True)
-        try:
-            return driver.write(self._plan, sink, progress)
-        finally:
-            keeps_long_numbers.reset(mark)
 
     # Looking at a dataset
 

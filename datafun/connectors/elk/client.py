@@ -205,6 +205,3 @@ class ElkClient:
         if is_transient(meta.status):
             raise ServiceError(problem + lost)
         raise ServiceError(problem)
-
-
-Client = ElkClient

@@ -10,7 +10,7 @@ from secrets import token_hex
 from typing import Any
 
 from datafun.concurrency.retry import TransientError
-from datafun.connectors.elk.client import USE_TIEBREAKER, Client, Server
+from datafun.connectors.elk.client import USE_TIEBREAKER, ElkClient, Server
 from datafun.connectors.elk.long_numbers import exact_float
 from datafun.connectors.elk.query import Body
 from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
@@ -113,7 +113,7 @@ class Search:
         body = {"sort": ["_doc"], **body, "size": self.page_size}
         scroll_id = None
         given = 0
-        with closing(Client(self.server)) as client:
+        with closing(ElkClient(self.server)) as client:
             asked = client.describe("POST", self._target)
             try:
                 first = client.request("POST", f"{self._target}&scroll={keep_alive}", body)
@@ -142,7 +142,7 @@ class Search:
         # One hit more than a page shows whether the key at the page's edge is unique.
         size = min(self.page_size, LARGEST_PAGE - 1)
         key, given, total = start or (None, 0, None)
-        with closing(Client(self.server)) as client:
+        with closing(ElkClient(self.server)) as client:
             asked = client.describe("POST", self._target)
 
             def fetch(**paging: Any) -> _SearchPage:

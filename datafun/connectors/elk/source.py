@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 
 from datafun.concurrency.idle_sources import without_waiting
 from datafun.concurrency.reader_thread import ahead
-from datafun.connectors.elk.client import Client, Server
+from datafun.connectors.elk.client import ElkClient, Server
 from datafun.connectors.elk.long_numbers import keeps_long_numbers
 from datafun.connectors.elk.paging import LARGEST_PAGE, Search
 from datafun.connectors.elk.query import Body, Span, pageable, read_body
@@ -155,7 +155,7 @@ class _SearchSource(PartitionedSource[_Partition]):
         """What `_field_caps` says of the span's field and its parents. The field must be a date."""
         fields = quote(",".join([*span.parents, span.field]), safe=",")
         target = f"/{self.search.index}/_field_caps?allow_no_indices=false&fields={fields}"
-        with closing(Client(self.search.server)) as client:
+        with closing(ElkClient(self.search.server)) as client:
             found: Body = decode_json(client.request("GET", target))["fields"]
         if span.field not in found:
             raise DataError(

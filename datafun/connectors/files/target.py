@@ -148,9 +148,6 @@ def checked_target(
     return Target(storage, storage.target(path), file_format, codec, options, rows_per_file)
 
 
-_target = checked_target
-
-
 @contextmanager
 def sole_writer(path: str, plan: Plan) -> Iterator[None]:
     """A write replaces its file, so whatever else writes there would be lost."""

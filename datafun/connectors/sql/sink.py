@@ -53,7 +53,7 @@ def write_sql(
         schema=from_schema(schema),
     )
     every = checkpoint_interval(checkpoint_every) if options.resume else None
-    return write_table(plan, database, options, arguments.error_policy(on_error), every, progress)
+    return _write(plan, database, options, arguments.error_policy(on_error), every, progress)
 
 
 def _table_name(table: Any) -> TableName:
@@ -77,7 +77,7 @@ def _key(mode: str, key: Any) -> tuple[str, ...]:
     return arguments.names("key", key)
 
 
-def write_table(
+def _write(
     plan: Plan,
     database: Database,
     options: Options,
