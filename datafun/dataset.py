@@ -148,7 +148,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> Digits().map(str).info()
             {'description': 'The ten digits', 'licence': 'CC0'}
         """
-        from datafun.display.values import Info
+        from datafun.display.results import Info
 
         if self._origin is not None:
             return Info(self._origin.info())
@@ -2066,7 +2066,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> dfn.load(range(100)).show(3)
             '0, 1, 2'
         """
-        from datafun.display.values import Shown
+        from datafun.display.results import Shown
 
         return Shown.of(self._first(n), sep)
 
@@ -2080,7 +2080,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> dfn.load([1]).map(str).summary()
             [('iterable', 'IterableDataset'), ('map', 'Map')]
         """
-        from datafun.display.values import Summary
+        from datafun.display.results import Summary
 
         return Summary(self._plan)
 
@@ -2117,7 +2117,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> dfn.load([{"a": 1, "b": "x"}, {"a": 2}]).schema()
             {'features': {'a': <class 'int'>, 'b': str | None}}
         """
-        from datafun.display.values import Schema
+        from datafun.display.results import Schema
 
         demand = Demand(origins=False, most_taken=arguments.integer("n", n))
         if uses_up_input(self._plan):
@@ -2140,7 +2140,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> [(each.sender, each.data) for each in messages if isinstance(each, dfn.Stream)]
             [('iterable', 1), ('map', '1')]
         """
-        from datafun.display.values import Trace
+        from datafun.display.results import Trace
 
         return Trace(trace(self._plan, arguments.integer("n", n)))
 
@@ -2213,7 +2213,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         return clip(f"<Dataset {' -> '.join(steps)}", 1000) + ">"
 
     def _repr_html_(self) -> str:
-        from datafun.display.values import Summary
+        from datafun.display.results import Summary
 
         return Summary(self._plan)._repr_html_()
 
@@ -2334,8 +2334,6 @@ class DatasetSource(Dataset[T]):
 
     config_class: ClassVar[type | None] = None
     config: Any = None
-    #: For a class that is not public. A public one's name cannot change, and is its stored kind.
-    _stored_kind: ClassVar[str]
     _name: str | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     #: The same, with a built-in source's config as it was when it was given.
@@ -2451,7 +2449,7 @@ class DatasetSource(Dataset[T]):
     def _step_options(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "class_name": vars(type(self)).get("_stored_kind", type(self).__name__),
+            "class_name": type(self).__name__,
             "groups": self._groups,
             "on_error": arguments.error_policy(getattr(self.config, "on_error", "raise")),
         }

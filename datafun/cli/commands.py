@@ -12,7 +12,7 @@ import datafun as dfn
 from datafun.cli.reading import dataset
 from datafun.cli.streams import DASH, INPUT, OUTPUT, WRITTEN_IN_ORDER, OutputSink, Streams
 from datafun.connectors import driver
-from datafun.display.values import elements_table
+from datafun.display.results import elements_table
 from datafun.errors import DataError, FlowError
 from datafun.formats.registry import format_of, output_format
 from datafun.values.reprs import public_url

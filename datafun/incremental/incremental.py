@@ -6,6 +6,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Self, TypeVar
 
+from datafun.builtin import BuiltIn, IterableDataset
 from datafun.dataset import Dataset
 from datafun.engine.roles import shards_among
 from datafun.engine.steps import Plan, Source
@@ -17,8 +18,6 @@ from datafun.incremental.positions import position_of
 from datafun.incremental.state_file import StateFile
 from datafun.incremental.tracker import Tracker
 from datafun.incremental.window import Window
-from datafun.sources.base import BuiltIn
-from datafun.sources.iterable import IterableDataset
 from datafun.storage.routing import Path, path_text
 from datafun.values.hashes import digest
 from datafun.values.keys import Key, key_function, key_names

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from datafun.connectors.files.gcs import DownloadSource
+from datafun.connectors.files.listing import selective_storage
 from datafun.connectors.files.source import FileSource
 from datafun.connectors.files.whole_files import WholeFiles
-from datafun.connectors.sparing import sparing_storage
 from datafun.engine.context import StepContext
 from datafun.engine.roles import InWorkers
 from datafun.engine.steps import Plan, Source
@@ -98,7 +98,7 @@ def of_new_files(plan: Plan, new_picker: Callable[[Source], NewFiles]) -> Plan:
     if isinstance(source, FileSource | WholeFiles | DownloadSource) and source.picker is None:
         picker = new_picker(source)
         is_new = partial(_is_new_file, picker.delivered)
-        storage_for = partial(sparing_storage, source.listing.storage_for, is_new)
+        storage_for = partial(selective_storage, source.listing.storage_for, is_new)
         listing = replace(source.listing, storage_for=storage_for)
         return Plan(replace(source, listing=listing, picker=picker), plan.nodes)
     if source.inputs and (source.traits.passes_records or isinstance(source, InWorkers)):

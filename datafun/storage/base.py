@@ -16,7 +16,6 @@ BLOCK = 64 * 1024
 
 #: `bz2` has no error of its own, and raises an `OSError` with this text.
 BZIP2_DAMAGE = "Invalid data stream"
-ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 Pieces: TypeAlias = Generator[bytes, None, None]
 

@@ -1,7 +1,7 @@
 """Results that equal a plain list, dict or string, and also print and display readably."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from itertools import chain, islice
 from operator import or_
@@ -65,10 +65,6 @@ def _type_name(kind: Any) -> str:
 class Schema(Tabular, dict[str, Any]):
     """A dict of the top-level fields' types, whose table has every path of every record."""
 
-    #: Release 1.0 pickled no `_rows`, and `_others` for the elements that were no mappings.
-    _rows: Sequence[tuple[str, ...]] | None = None
-    _others: Sequence[tuple[str, str]] = ()
-
     def __init__(self, sample: Iterable[Any]) -> None:
         paths = Paths(Shapes)
         mappings = 0
@@ -83,9 +79,6 @@ class Schema(Tabular, dict[str, Any]):
         self._rows = [_schema_row(found) for found in paths.found()]
 
     def _table(self) -> Table:
-        if self._rows is None:
-            rows = [(name, _type_name(kind)) for name, kind in self["features"].items()]
-            return Table(["field", "type"], [*rows, *self._others])
         headings = ["field", "type", "occurs", "shape", "notes"]
         return Table(headings, self._rows).without_empty_columns()
 

@@ -1,1 +1,0 @@
-"""Two names that `incremental` imports from here. They are defined in `datafun.builtin`."""

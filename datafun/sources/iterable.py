@@ -1,1 +1,0 @@
-from datafun.builtin import IterableDataset as IterableDataset
