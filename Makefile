@@ -23,7 +23,7 @@ test-newest:
 	$(NEWEST)/bin/python -m pytest -q tests/engine/narrowing/test_explain.py tests/engine/narrowing/test_same_result.py tests/display/test_lambdas.py
 
 # A quick part of the suite, on the lowest version of each package that pyproject.toml allows.
-LOWEST_TESTS := datafun tests/formats/json tests/formats/test_parquet.py tests/connectors/files/test_drift.py
+LOWEST_TESTS := datafun tests/formats/json tests/formats/parquet tests/connectors/files/test_drift.py
 LOWEST_TESTS += tests/connectors/files/test_folders.py tests/connectors/rest/test_rest.py tests/connectors/sql/test_source.py
 
 test-lowest:

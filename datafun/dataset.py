@@ -1628,7 +1628,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             1  Hull  2
         """
         from datafun.concurrency.progress import watched_pass
-        from datafun.formats.pandas_frame import frame_of
+        from datafun.formats.frames import frame_of
 
         require("pandas", "pandas")
         rows: list[Any] = []

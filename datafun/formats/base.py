@@ -1,13 +1,15 @@
 """What every format provides, a `Reader` and a `Writer` with their options, and what they share."""
 
 import codecs
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
+from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 
 from datafun.engine.context import KnownFields, StepContext, nowhere
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.partitions import RawBatch, RawBatches, Reject
+from datafun.engine.steps import Block
 from datafun.engine.tables import Table
 from datafun.errors import DataError, warn
 from datafun.storage.base import File
@@ -326,3 +328,33 @@ class Writer(ABC, Generic[WriterOptions]):
         for index, element in enumerate(elements):
             if not isinstance(element, dict):
                 raise self.refusal(index, element, "this format holds dicts. Map it to one first.")
+
+
+class BadRecord(NamedTuple):
+    """Stands for a bad record in a batch whose other items are decoded already."""
+
+    problem: str
+    raw: str
+
+
+def reject_bad(items: Iterator[Any], reject: Reject) -> Block:
+    """The `decode` of a batch that holds a `BadRecord`."""
+    for item in items:
+        if isinstance(item, BadRecord):
+            reject(item.problem, item.raw)
+        else:
+            yield item
+
+
+def give_up(problem: str, raw: Any) -> NoReturn:
+    """The `Reject` of a block decoder, which leaves a bad record to the batch's own `decode`."""
+    raise ValueError(problem)
+
+
+def is_from_storage(error: BaseException) -> bool:
+    """Arrow and the codecs report some damage as a bare `OSError`, with no number."""
+    return isinstance(error, OSError) and (type(error) is not OSError or bool(error.errno))
+
+
+#: Finds the digits past the microsecond, which `fromisoformat` cuts without a word.
+PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")

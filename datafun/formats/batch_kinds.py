@@ -6,9 +6,8 @@ from itertools import chain
 from typing import Any
 
 from datafun.errors import DataError, require
-from datafun.formats.arrow_batches import to_records
-from datafun.formats.frames import table_rows
-from datafun.formats.pandas_frame import frame_of
+from datafun.formats.arrow.records import to_records
+from datafun.formats.frames import frame_of, table_rows
 from datafun.values.arrays import is_numpy_time
 from datafun.values.arrow_rows import rows_of
 from datafun.values.field_paths import missing_field
@@ -60,7 +59,7 @@ def _array(values: list[Any]) -> Any:
 def arrow_of(rows: list[Any]) -> Any:
     import pyarrow
 
-    from datafun.formats.arrow_columns import exact_column
+    from datafun.formats.arrow.columns import exact_column
 
     columns = {name: exact_column(values) for name, values in _columns(rows).items()}
     if misfits := [name for name, column in columns.items() if column is None]:

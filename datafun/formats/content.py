@@ -8,8 +8,28 @@ from typing import BinaryIO
 from datafun.errors import DataError
 from datafun.formats.base import Part
 from datafun.formats.compression import GZIP, Codec, split_compression
-from datafun.formats.signatures import other_format
 from datafun.storage.base import File, Pieces
+
+ZIP = b"PK\x03\x04", b"PK\x05\x06"
+COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+# With the first byte of a page or footer, as a CSV header may begin with PAR1 too.
+_PARQUET = b"PAR1\x15"
+_IN_A_WORKBOOK = b"[Content_Types].xml", b"xl/work", b"docProps/", b"opendocument.spreadsheet"
+
+
+def other_format(opening: bytes) -> str | None:
+    """If these first bytes are of a known binary format, says which, and how to read it."""
+    is_zip = opening.startswith(ZIP)
+    names = opening[:256]  # further on may be a workbook that is only a member
+    is_zipped_workbook = is_zip and any(name in names for name in _IN_A_WORKBOOK)
+    if is_zipped_workbook or opening.startswith(COMPOUND_FILE):
+        return 'a workbook, or another Office file. Read it with load("xlsx", path=...).'
+    if is_zip:
+        return "a zip archive. To read its members, give a path that ends with .zip."
+    if opening.startswith(_PARQUET):
+        return 'a Parquet file. Read it with load("parquet", path=...).'
+    return None
+
 
 # Bytes that the encoding refuses become a byte that UTF-8 refuses, so that they cost only
 # their own record, by the same path as in a UTF-8 file.

@@ -105,14 +105,14 @@ def _jsonl() -> ReaderAndWriter:
 
 
 def _parquet() -> ReaderAndWriter:
-    from datafun.formats.parquet import ParquetReader
-    from datafun.formats.parquet_writer import ParquetWriter
+    from datafun.formats.parquet.reader import ParquetReader
+    from datafun.formats.parquet.writer import ParquetWriter
 
     return ParquetReader, ParquetWriter
 
 
 def _arrow() -> ReaderAndWriter:
-    from datafun.formats.arrow import ArrowReader, ArrowWriter
+    from datafun.formats.arrow.ipc import ArrowReader, ArrowWriter
 
     return ArrowReader, ArrowWriter
 

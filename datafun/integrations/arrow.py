@@ -16,8 +16,8 @@ from datafun.engine.passes import run_scope
 from datafun.engine.steps import Plan
 from datafun.engine.tables import Table
 from datafun.errors import collecting_warnings
-from datafun.formats.arrow_builder import TableBuilder
-from datafun.formats.arrow_tables import TableWriter
+from datafun.formats.arrow.builder import TableBuilder
+from datafun.formats.arrow.table_writer import TableWriter
 from datafun.formats.base import SchemaWriteOptions
 from datafun.values.arrow_rows import dicts_of
 from datafun.values.tape import Tape

@@ -17,7 +17,7 @@ from datafun.engine.traits import CALLS_SERIALLY
 from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
 from datafun.formats.base import as_setting
-from datafun.formats.csv.cell_types import CellError, TypeOptions, converter, is_built_in
+from datafun.formats.cell_types import CellError, TypeOptions, converter, is_built_in
 from datafun.operators.fields import untyped
 from datafun.operators.map import Map
 from datafun.values import arguments

@@ -17,7 +17,7 @@ def duck():
 @pytest.fixture
 def drifting(monkeypatch):
     """Its second record comes after a table has been made of the first."""
-    monkeypatch.setattr("datafun.formats.arrow_tables._TABLE_ROWS", 1)
+    monkeypatch.setattr("datafun.formats.arrow.table_writer._TABLE_ROWS", 1)
     return dfn.load([{"n": 1}, ROWS[1]])
 
 

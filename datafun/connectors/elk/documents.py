@@ -61,11 +61,11 @@ class _SourceEncoder(JSONLinesWriter):
     def refusal(self, index: int, element: Any, problem: str) -> DataError:
         return DataError(f"The record cannot be a document: {problem}")
 
-    def _carefully(self, index: int, element: Any) -> bytes:
-        line = super()._carefully(index, element)
+    def encode_one(self, index: int, element: Any) -> bytes:
+        line = super().encode_one(index, element)
         if not holds_long_number(element):
             return line
-        return dumps_exactly(self._plain(element, 1)).encode(errors="backslashreplace") + b"\n"
+        return dumps_exactly(self.json_value(element, 1)).encode(errors="backslashreplace") + b"\n"
 
 
 def _refuse_constant(name: str) -> NoReturn:

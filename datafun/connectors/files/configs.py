@@ -13,11 +13,11 @@ from datafun.connectors.files.folders import FolderOptions, TypedFolderOptions
 from datafun.engine.config import Config
 from datafun.engine.failures import OnError
 from datafun.formats.base import Extensions
-from datafun.formats.csv.cell_types import Types
+from datafun.formats.cell_types import Types
 from datafun.formats.csv.options import CSVOptions
 from datafun.formats.json.document import JSONOptions
 from datafun.formats.json.lines import JSONLinesOptions
-from datafun.formats.parquet import ParquetOptions
+from datafun.formats.parquet.reader import ParquetOptions
 from datafun.formats.registry import Format
 from datafun.formats.text import TextOptions
 from datafun.storage.gcs.client import GCSOptions

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any
 
+from datafun.connectors.files.hive import PARSERS, folders_of, typed_text
 from datafun.errors import DataError
 from datafun.formats.base import Reader, as_setting
-from datafun.formats.csv.cell_types import CellError, TypeOptions, Types, converter
-from datafun.formats.hive import PARSERS, folders_of, typed_text
+from datafun.formats.cell_types import CellError, TypeOptions, Types, converter
 from datafun.storage.base import File
 from datafun.storage.chained_urls import chain_of
 from datafun.storage.globs import split

@@ -9,6 +9,7 @@ from functools import partial
 from posixpath import splitext
 from typing import Any, NamedTuple
 
+from datafun.connectors.files.hive import glob_of, is_field_folder
 from datafun.connectors.files.table_folders import (
     MARKER_FOLDERS,
     is_bare_part,
@@ -18,7 +19,6 @@ from datafun.connectors.files.table_folders import (
 from datafun.errors import DatafunError, NoFilesError, UnrecognizedDatasetError, warn
 from datafun.formats.base import Extensions
 from datafun.formats.compression import split_compression
-from datafun.formats.hive import glob_of, is_field_folder
 from datafun.formats.registry import format_of, known_extensions
 from datafun.storage.base import File, Storage
 from datafun.storage.chained_urls import below, chain_of

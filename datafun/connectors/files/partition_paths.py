@@ -10,8 +10,8 @@ from types import NoneType
 from typing import Any
 from unicodedata import normalize
 
+from datafun.connectors.files.hive import PART, PLACEHOLDER, escaped, typed_text
 from datafun.errors import warn
-from datafun.formats.hive import PART, PLACEHOLDER, escaped, typed_text
 from datafun.values.hashes import digest
 from datafun.values.reprs import shorten
 

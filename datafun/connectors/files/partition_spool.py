@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 from typing import Any, BinaryIO
 
 from datafun.errors import DataError
-from datafun.formats.arrow_builder import TableBuilder
-from datafun.formats.arrow_tables import schema_of
+from datafun.formats.arrow.builder import TableBuilder
+from datafun.formats.arrow.table_writer import schema_of
 from datafun.storage.base import File
 from datafun.values.pickling import dumps
 from datafun.values.reprs import describe_error

@@ -9,7 +9,7 @@ from datafun.connectors.files.target import WAITING, Target
 from datafun.connectors.sink import Receipt, SinkWriter
 from datafun.engine.tables import Table
 from datafun.errors import DataError, MissingFieldError
-from datafun.formats.arrow_tables import TableWriter
+from datafun.formats.arrow.table_writer import TableWriter
 from datafun.values.arrow_rows import dicts_of
 from datafun.values.field_paths import ABSENT, is_path, value_of
 from datafun.values.keys import Fields

@@ -132,7 +132,7 @@ def _with_constant(batch: Any, name: str, value: Any) -> Any:
     """The batch with one more column. `None` if Arrow cannot hold the value exactly."""
     import pyarrow
 
-    from datafun.formats.arrow_columns import exact_column
+    from datafun.formats.arrow.columns import exact_column
 
     column = exact_column([value])
     if column is None or pyarrow.types.is_decimal(column.type):  # its precision is no file's own

@@ -14,6 +14,7 @@ from datafun.connectors.files.file_writer import (
     parts_in,
     unseen_in,
 )
+from datafun.connectors.files.hive import PART
 from datafun.connectors.files.leftovers import new_token, remove_leftovers, showing_alive
 from datafun.connectors.files.partition_paths import PartitionPaths
 from datafun.connectors.files.partitioned import PartitionedWriter
@@ -33,7 +34,6 @@ from datafun.engine.delivery import has_listeners
 from datafun.engine.steps import Plan
 from datafun.errors import CheckpointError, warn
 from datafun.formats.base import absent_columns
-from datafun.formats.hive import PART
 from datafun.storage.file_lock import exclusively
 from datafun.storage.routing import Path, path_text
 from datafun.values.field_paths import is_path

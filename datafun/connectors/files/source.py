@@ -15,7 +15,7 @@ from datafun.engine.delivery import Listener
 from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
 from datafun.engine.traits import Traits
 from datafun.errors import DataError, DatafunError, warn
-from datafun.formats.arrow_types import storable
+from datafun.formats.arrow.types import storable
 from datafun.formats.base import Part, Reader, absent_columns, as_setting, path_field
 from datafun.formats.registry import Format
 from datafun.storage.base import File, Storage

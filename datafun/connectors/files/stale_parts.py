@@ -8,9 +8,9 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from datafun.connectors.files.hive import PART
 from datafun.connectors.files.target import MARK_FORMAT, Target
 from datafun.errors import warn
-from datafun.formats.hive import PART
 from datafun.values.reprs import public_url
 
 MANIFEST_FORMAT = 1

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from datafun.connectors.files.hive import PART
 from datafun.engine.failures import Journal
 from datafun.engine.steps import Plan
 from datafun.errors import warn
 from datafun.formats.base import WriteOptions
 from datafun.formats.compression import Codec, split_compression
-from datafun.formats.hive import PART
 from datafun.formats.registry import Format, output_format
 from datafun.storage.base import Storage
 from datafun.storage.local import LocalStorage

@@ -11,7 +11,7 @@ from uuid import UUID
 from datafun.connectors.sql.batches import Batch
 from datafun.connectors.sql.dialect import Column, Dialect, TableName
 from datafun.errors import DataError
-from datafun.formats.fine_times import PAST_MICROSECONDS
+from datafun.formats.base import PAST_MICROSECONDS
 from datafun.values.reprs import listing
 
 _KINDS: dict[type | None, type] = {

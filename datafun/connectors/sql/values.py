@@ -12,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from datafun.connectors.sql.column_types import KINDS, ColumnType, as_decimal, digits_of
-from datafun.formats.fine_times import PAST_MICROSECONDS
+from datafun.formats.base import PAST_MICROSECONDS
 from datafun.values.arrays import is_numpy_time, unpacked
 from datafun.values.nan import is_missing
 from datafun.values.records import as_record

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from datafun.errors import DataError, DatafunError
 from datafun.formats.avro.schemas import fastavro_module
-from datafun.formats.base import Part
+from datafun.formats.base import Part, is_from_storage
 from datafun.formats.content import Content, codecs_of
-from datafun.formats.faults import is_from_storage
 from datafun.values.reprs import describe_error, shorten
 
 #: Fixed, so that shards and checkpoints mean the same on every machine. It is less than for

@@ -20,6 +20,7 @@ from datafun.formats.avro.container import (
 )
 from datafun.formats.avro.schemas import fastavro_module, parse_for_reading, top_record
 from datafun.formats.base import (
+    BadRecord,
     Extensions,
     Part,
     Reader,
@@ -27,9 +28,9 @@ from datafun.formats.base import (
     byte_ranges,
     check_columns,
     holding_columns,
+    reject_bad,
 )
 from datafun.formats.content import codecs_of
-from datafun.formats.faults import BadRecord, reject_bad
 from datafun.storage.base import File
 from datafun.values.field_paths import outer_names
 

@@ -12,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from datafun.errors import require
-from datafun.formats.fine_times import PAST_MICROSECONDS
+from datafun.formats.base import PAST_MICROSECONDS
 from datafun.values.arrays import has_labels, is_numpy_time, unpacked
 from datafun.values.records import as_record
 

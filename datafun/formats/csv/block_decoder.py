@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from datafun.engine.narrowed import BlockDecoder
-from datafun.formats.csv.cell_types import CellError
+from datafun.formats.base import give_up
+from datafun.formats.cell_types import CellError
 from datafun.formats.csv.records import RecordBlock
 from datafun.formats.csv.row_decoder import RowDecoder
-from datafun.formats.faults import give_up
 from datafun.values.arrow_rows import rows_of
 
 #: In a smaller block, a call of Arrow costs more than it saves.

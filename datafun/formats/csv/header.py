@@ -20,7 +20,8 @@ from datafun.formats.csv.dialect import (
     stray_quote_warning,
 )
 from datafun.formats.csv.options import CSVOptions, quoting_of
-from datafun.formats.csv.preamble import (
+from datafun.formats.lines import Chunk, line_chunks, too_long
+from datafun.formats.preamble import (
     SAMPLE_LINES,
     SAMPLE_ROWS,
     Row,
@@ -29,7 +30,6 @@ from datafun.formats.csv.preamble import (
     is_clearly_no_header,
     title_warning,
 )
-from datafun.formats.lines import Chunk, line_chunks, too_long
 from datafun.values.reprs import shorten
 
 #: In order of preference: a comma is the likeliest to be part of a value.

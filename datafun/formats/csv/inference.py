@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from datafun.engine.partitions import RawBatch
 from datafun.errors import RunError
-from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
+from datafun.formats.cell_types import CellError, TypeOptions, converter
 from datafun.formats.csv.options import CSVOptions
 from datafun.storage.base import File
 

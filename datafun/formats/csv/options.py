@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from datafun.errors import DataError
 from datafun.formats.base import DecodingOptions, Extensions, stored_columns
-from datafun.formats.csv.cell_types import TypeOptions
+from datafun.formats.cell_types import TypeOptions
 from datafun.formats.csv.dialect import Quoting
 from datafun.storage.base import File
 from datafun.values import arguments

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from datafun.engine.partitions import Decode, Reject
 from datafun.engine.steps import Block
-from datafun.formats.csv.cell_types import CellError, converter, is_built_in
+from datafun.formats.cell_types import CellError, converter, is_built_in
 from datafun.formats.csv.header import Header
 from datafun.formats.csv.options import CSVOptions, column_index, quoting_of, typed_columns
 from datafun.formats.csv.records import RecordBlock, Records

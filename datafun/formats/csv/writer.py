@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, check_encoding
-from datafun.formats.csv.cell_text import as_cell, needs_converting
+from datafun.formats.cell_text import as_cell, needs_converting
 from datafun.formats.csv.dialect import (
     Quoting,
     check_delimiter,

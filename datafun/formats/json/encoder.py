@@ -20,7 +20,7 @@ from datafun.values.plain_json import ATOMS, all_plain
 from datafun.values.records import as_record
 from datafun.values.reprs import shorten
 
-#: The types that msgspec writes just as `_plain` and `json` do.
+#: The types that msgspec writes just as `json_value` and `json` do.
 _WRITTEN_ALIKE = ATOMS | {date, Decimal}
 #: With fewer records, checking a field at a time is no faster than checking a value at a time.
 _FEWEST_RECORDS = 16
@@ -68,7 +68,7 @@ class JSONWriter(Writer[RecordWriteOptions]):
         except (TypeError, ValueError, OverflowError, RecursionError):
             pass
         self.notice_series(elements[0])
-        return b"".join(self._carefully(i, element) for i, element in enumerate(elements))
+        return b"".join(self.encode_one(i, element) for i, element in enumerate(elements))
 
     def _is_exact(self, data: bytes, values: list[Any]) -> bool:
         """Whether `data`, which msgspec wrote, holds these values unchanged."""
@@ -79,10 +79,10 @@ class JSONWriter(Writer[RecordWriteOptions]):
             return True
         return not _NOT_FINITE.search(self._message_pack(values))
 
-    def _carefully(self, index: int, element: Any) -> bytes:
+    def encode_one(self, index: int, element: Any) -> bytes:
         """Encodes one element with `json`, or raises an error that names it."""
         try:
-            plain = self._plain(element, 1)
+            plain = self.json_value(element, 1)
             text = json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
         except RecursionError:
             raise self.refusal(index, element, TOO_DEEP) from None
@@ -91,7 +91,7 @@ class JSONWriter(Writer[RecordWriteOptions]):
         # A lone surrogate becomes its escape.
         return text.encode(errors="backslashreplace") + b"\n"
 
-    def _plain(self, value: Any, depth: int) -> Any:
+    def json_value(self, value: Any, depth: int) -> Any:
         """Converts a value to the types that JSON has."""
         if type(value) in ATOMS:
             return value
@@ -101,11 +101,11 @@ class JSONWriter(Writer[RecordWriteOptions]):
             if not isinstance(value, Mapping):
                 items = []
                 for item in value:  # a comprehension would use a second frame at each level
-                    items.append(self._plain(item, depth + 1))
+                    items.append(self.json_value(item, depth + 1))
                 return items if isinstance(value, list) else self._warn_of_change(value, items)
             record = {}
             for key, item in value.items():
-                plain_item = self._plain(item, depth + 1)
+                plain_item = self.json_value(item, depth + 1)
                 name = key if isinstance(key, str) else self._key_text(key)
                 record[name] = plain_item
             if len(record) < len(value):
@@ -118,19 +118,19 @@ class JSONWriter(Writer[RecordWriteOptions]):
         if isinstance(value, str | int | float):
             return value
         if hasattr(value, "tolist"):  # NumPy and pandas
-            return self._plain(_array_items(value), depth)
+            return self.json_value(_array_items(value), depth)
         if is_missing(value):
             return None
         if isinstance(value, UUID):
             return self._warn_of_change(value, str(value))
         if isinstance(value, Enum):
-            return self._warn_of_change(value, self._plain(value.value, depth))
+            return self._warn_of_change(value, self.json_value(value.value, depth))
         if (fields := as_record(value)) is not None:
-            return self._warn_of_change(value, self._plain(fields, depth))
+            return self._warn_of_change(value, self.json_value(fields, depth))
         raise TypeError(f"JSON has no {type(value).__name__}. Map it to text, a list or a dict.")
 
     def _key_text(self, key: Any) -> Any:
-        plain = self._plain(key, 1)
+        plain = self.json_value(key, 1)
         if isinstance(plain, list | dict):
             raise TypeError(f"the key {shorten(key)} is not text. Map it to text.")
         return self._warn_of_change(key, plain if isinstance(plain, str) else json.dumps(plain))

@@ -14,8 +14,7 @@ from typing import Annotated, Any, TypedDict
 from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import Decode, RawBatch
 from datafun.errors import DataError
-from datafun.formats.base import DecodingOptions, Extensions
-from datafun.formats.faults import give_up
+from datafun.formats.base import DecodingOptions, Extensions, give_up
 from datafun.formats.json.decoder import MAX_DEPTH, JSONDecoder, fields_among
 from datafun.formats.json.encoder import JSONWriter
 from datafun.formats.lines import LineReader

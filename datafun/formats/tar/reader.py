@@ -8,9 +8,8 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
-from datafun.formats.base import Extensions, Part, Reader, Warn
+from datafun.formats.base import BadRecord, Extensions, Part, Reader, Warn, reject_bad
 from datafun.formats.content import Content
-from datafun.formats.faults import BadRecord, reject_bad
 from datafun.formats.lines import too_long
 from datafun.storage.archives.tar_stream import TarStream
 from datafun.values import arguments

@@ -13,7 +13,7 @@ from datafun.engine.partitions import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader
-from datafun.formats.csv.cell_types import CellError, TypeOptions, converter
+from datafun.formats.cell_types import CellError, TypeOptions, converter
 from datafun.formats.csv.options import (
     TableOptions,
     column_index,

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from datafun.formats.base import Warn
 from datafun.formats.csv.options import TableOptions
-from datafun.formats.csv.preamble import (
+from datafun.formats.preamble import (
     SAMPLE_LINES,
     SAMPLE_ROWS,
     Row,

@@ -19,8 +19,7 @@ from python_calamine import (
 
 from datafun.errors import DataError, DatafunError
 from datafun.formats.base import Warn
-from datafun.formats.content import codecs_of, decompressed
-from datafun.formats.signatures import COMPOUND_FILE, ZIP, other_format
+from datafun.formats.content import COMPOUND_FILE, ZIP, codecs_of, decompressed, other_format
 from datafun.formats.xlsx import ooxml, opendocument
 from datafun.formats.xlsx.biff import BIFFSurveyor
 from datafun.formats.xlsx.sheet import Sheet

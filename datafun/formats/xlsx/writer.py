@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from datafun.errors import DataError
 from datafun.formats.base import RecordWriteOptions, Writer
-from datafun.formats.csv.cell_text import as_cell
+from datafun.formats.cell_text import as_cell
 from datafun.storage.base import BLOCK
 from datafun.values.arrays import is_numpy_time
 from datafun.values.nan import is_missing

@@ -25,7 +25,7 @@ DRIFTS = {
 
 @pytest.fixture(autouse=True)
 def small_tables(monkeypatch):
-    monkeypatch.setattr("datafun.formats.arrow_tables._TABLE_ROWS", 100)
+    monkeypatch.setattr("datafun.formats.arrow.table_writer._TABLE_ROWS", 100)
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow.gz", "p/{part}.parquet"])

@@ -9,7 +9,7 @@ from math import isinf
 from typing import Any, TypeAlias
 
 from datafun.errors import warn
-from datafun.formats.fine_times import PAST_MICROSECONDS
+from datafun.formats.base import PAST_MICROSECONDS
 from datafun.values import arguments
 from datafun.values.reprs import describe_error, function_text, shorten
 

@@ -9,8 +9,8 @@ from datafun.engine.narrowed import BlockDecoder
 from datafun.engine.partitions import RawBatch, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
-from datafun.formats.arrow_batches import has_periods, to_records
-from datafun.formats.arrow_types import always_converts, for_parquet, is_time
+from datafun.formats.arrow.records import has_periods, to_records
+from datafun.formats.arrow.types import always_converts, for_parquet, is_time
 from datafun.values.arrow_rows import dicts_of
 
 

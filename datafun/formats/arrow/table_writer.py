@@ -8,7 +8,7 @@ from os import SEEK_END
 from typing import Any, BinaryIO, ClassVar
 
 from datafun.engine.tables import Table
-from datafun.formats.arrow_builder import TableBuilder
+from datafun.formats.arrow.builder import TableBuilder
 from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.storage.base import BLOCK
 

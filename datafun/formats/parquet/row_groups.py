@@ -6,7 +6,7 @@ from math import inf
 from typing import Any, BinaryIO
 
 from datafun.errors import DataError
-from datafun.formats.arrow_batches import (
+from datafun.formats.arrow.records import (
     RangeIndex,
     field_names,
     has_periods,

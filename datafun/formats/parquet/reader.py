@@ -13,9 +13,9 @@ from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.engine.wanted import Everything
 from datafun.errors import DataError
-from datafun.formats.arrow_batches import to_records
-from datafun.formats.arrow_decoder import BatchDecoder, convertible_rows, raw_batch
-from datafun.formats.arrow_types import always_converts
+from datafun.formats.arrow.decoder import BatchDecoder, convertible_rows, raw_batch
+from datafun.formats.arrow.records import to_records
+from datafun.formats.arrow.types import always_converts
 from datafun.formats.base import (
     Extensions,
     Part,
@@ -23,13 +23,13 @@ from datafun.formats.base import (
     TypedFileOptions,
     check_columns,
     holding_columns,
+    is_from_storage,
     path_field,
 )
 from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
-from datafun.formats.faults import is_from_storage
-from datafun.formats.parquet_groups import RowGroups
-from datafun.formats.prefetched import Prefetched, keep_footer_of, kept_footer
+from datafun.formats.parquet.prefetched import Prefetched, keep_footer_of, kept_footer
+from datafun.formats.parquet.row_groups import RowGroups
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
 from datafun.values.field_paths import outer_names

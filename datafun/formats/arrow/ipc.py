@@ -16,9 +16,9 @@ from typing import Any, BinaryIO, NamedTuple, cast
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatches
 from datafun.errors import DataError
-from datafun.formats.arrow_batches import RangeIndex, field_names, slice_rows
-from datafun.formats.arrow_decoder import BatchDecoder, convertible_rows, raw_batch
-from datafun.formats.arrow_tables import TableWriter
+from datafun.formats.arrow.decoder import BatchDecoder, convertible_rows, raw_batch
+from datafun.formats.arrow.records import RangeIndex, field_names, slice_rows
+from datafun.formats.arrow.table_writer import TableWriter
 from datafun.formats.base import (
     Extensions,
     Part,
@@ -27,10 +27,10 @@ from datafun.formats.base import (
     TypedFileOptions,
     check_columns,
     holding_columns,
+    is_from_storage,
 )
 from datafun.formats.compression import split_compression
 from datafun.formats.content import codecs_of, seekable
-from datafun.formats.faults import is_from_storage
 from datafun.storage.base import BLOCK, File
 from datafun.storage.local import LocalStorage
 

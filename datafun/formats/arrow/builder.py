@@ -80,7 +80,7 @@ class TableBuilder:
 
     def _fitting_column(self, name: str, values: list[Any]) -> Any:
         """The values in the column's type so far, or in one that it can widen to. Else `None`."""
-        from datafun.formats.arrow_columns import can_share_type, exact_column
+        from datafun.formats.arrow.columns import can_share_type, exact_column
 
         if name in self.given:
             return exact_column(values, self.given[name], may_round=True)
@@ -134,7 +134,7 @@ class TableBuilder:
 
     def widen(self, schemas: list[Any]) -> None:
         """Widens the schema to hold these. With none at all, the user or the source names it."""
-        from datafun.formats.arrow_columns import common_type
+        from datafun.formats.arrow.columns import common_type
 
         arrow = self._arrow
         if self.schema is not None:
@@ -187,7 +187,7 @@ class TableBuilder:
         return self._arrow.table(columns, schema=self.schema)
 
     def _conformed_column(self, table: Any, field: Any) -> Any:
-        from datafun.formats.arrow_columns import converted
+        from datafun.formats.arrow.columns import converted
 
         if field.name not in table.schema.names:
             return self._arrow.nulls(table.num_rows, field.type)
@@ -210,7 +210,7 @@ def _given_types(schema: Any) -> dict[str, Any]:
 
     import pyarrow as arrow
 
-    from datafun.formats.arrow_columns import SIMPLE
+    from datafun.formats.arrow.columns import SIMPLE
 
     aliases = {kind: name for name, kind in SIMPLE.items()}
     aliases |= {date: "date32", datetime: "timestamp[us]"}

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from io import RawIOBase
 from typing import Any, BinaryIO
 
-from datafun.formats.arrow_tables import TableWriter
-from datafun.formats.arrow_types import has_empty_struct
+from datafun.formats.arrow.table_writer import TableWriter
+from datafun.formats.arrow.types import has_empty_struct
 from datafun.formats.base import SchemaWriteOptions
-from datafun.formats.parquet import FOLDERS_FORMAT, FOLDERS_KEY
-from datafun.formats.parquet_groups import RowGroups
+from datafun.formats.parquet.reader import FOLDERS_FORMAT, FOLDERS_KEY
+from datafun.formats.parquet.row_groups import RowGroups
 from datafun.values import arguments
 
 #: So many first rows show whether a column is worth a dictionary.

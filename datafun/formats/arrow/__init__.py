@@ -1,0 +1,1 @@
+"""Arrow: its IPC format, and the conversions between records and its tables."""

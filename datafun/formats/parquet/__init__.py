@@ -1,0 +1,1 @@
+"""`parquet`: a table stored by column, in row groups."""
