@@ -17,9 +17,9 @@ from datafun.dataset import Dataset, DatasetSource
 from datafun.engine.config import Config
 from datafun.errors import NoFilesError, UnrecognizedDatasetError
 from datafun.formats.registry import FORMATS, format_of, known_extensions
+from datafun.storage.archives.zip import is_zip
 from datafun.storage.gcs.client import GCSOptions
 from datafun.storage.routing import Path, Paths, path_list, scheme, storage_for
-from datafun.storage.zip_archives import is_zip
 from datafun.values import arguments
 from datafun.values.reprs import public_url, shorten
 

@@ -16,9 +16,9 @@ from datafun.dataset import Dataset
 from datafun.errors import UnrecognizedDatasetError, warn
 from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.registry import make_dataset
-from datafun.storage.globs import MAGIC
+from datafun.storage.archives.zip import is_zip
+from datafun.storage.paths import MAGIC
 from datafun.storage.routing import scheme, storage_for
-from datafun.storage.zip_archives import is_zip
 from datafun.values.reprs import public_url
 
 _TYPES = {kind.__name__.lower(): kind for kind in (int, float, bool, str, Decimal, date, datetime)}

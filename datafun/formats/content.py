@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from datafun.errors import DataError
 from datafun.formats.base import Part
-from datafun.formats.compression import GZIP, Codec, split_compression
 from datafun.storage.base import File, Pieces
+from datafun.storage.compression import GZIP, Codec, split_compression
 
 ZIP = b"PK\x03\x04", b"PK\x05\x06"
 COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"

@@ -7,8 +7,8 @@ from typing import Any
 
 from datafun.errors import Extra
 from datafun.formats.base import Reader, WriteOptions, Writer
-from datafun.formats.compression import split_compression
-from datafun.storage.zip_archives import is_zip
+from datafun.storage.archives.zip import is_zip
+from datafun.storage.compression import split_compression
 from datafun.values import arguments
 from datafun.values.reprs import public_url
 

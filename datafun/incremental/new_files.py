@@ -15,9 +15,9 @@ from datafun.engine.roles import InWorkers
 from datafun.engine.steps import Plan, Source
 from datafun.formats.base import Part
 from datafun.incremental.tracker import Tracker
+from datafun.storage.archives.zip import Member
 from datafun.storage.base import File
 from datafun.storage.local import LocalStorage
-from datafun.storage.zip_archives import Member
 from datafun.values.hashes import digest
 
 #: By each file's name: text that changes when the file does, if its storage has any.

@@ -8,9 +8,9 @@ from tempfile import gettempdir
 from typing import Any
 
 from datafun.errors import CheckpointError, RunError
-from datafun.storage.file_lock import exclusively
 from datafun.storage.local import LocalStorage
 from datafun.storage.routing import storage_for
+from datafun.storage.temporary_files import exclusively
 from datafun.values.hashes import digest
 from datafun.values.reprs import describe_error, public_url
 

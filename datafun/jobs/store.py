@@ -14,7 +14,7 @@ from datafun.connectors.sql.database import Database
 from datafun.errors import DataError, RunError
 from datafun.jobs.reports import Status
 from datafun.jobs.schema import COUNTS, VERSION, failures, items, meta, metadata, replaced, runs
-from datafun.storage.file_lock import exclusively
+from datafun.storage.temporary_files import exclusively
 from datafun.values.hashes import digest
 
 _PAGE = 500

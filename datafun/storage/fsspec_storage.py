@@ -15,8 +15,7 @@ from zlib import crc32
 
 from datafun.errors import NoFilesError
 from datafun.storage.base import BLOCK, File, Pieces, Storage, changed
-from datafun.storage.chained_urls import chain_of, folder_url
-from datafun.storage.globs import MAGIC, Glob, States, split_at_real_folder
+from datafun.storage.paths import MAGIC, Glob, States, chain_of, folder_url, split_at_real_folder
 from datafun.values.hashes import digest
 from datafun.values.reprs import public_url
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from datafun.storage.archives.zip import ZipStorage
 from datafun.storage.base import Storage
-from datafun.storage.chained_urls import archive_url, chain_of, is_in_tar
 from datafun.storage.local import LocalStorage
-from datafun.storage.zip_archives import ZipStorage
+from datafun.storage.paths import archive_url, chain_of, is_in_tar
 from datafun.values import arguments
 from datafun.values.reprs import shorten
 

@@ -28,8 +28,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.failures import OnError
 from datafun.engine.steps import Plan
 from datafun.errors import CheckpointError, ServiceError
-from datafun.storage.atomic_file import AtomicFile
-from datafun.storage.file_lock import exclusively
+from datafun.storage.temporary_files import AtomicFile, exclusively
 from datafun.values import arguments
 from datafun.values.hashes import digest
 from datafun.values.reprs import shorten

@@ -11,8 +11,7 @@ from datafun.errors import DataError
 from datafun.formats.base import Reader, as_setting
 from datafun.formats.cell_types import CellError, TypeOptions, Types, converter
 from datafun.storage.base import File
-from datafun.storage.chained_urls import chain_of
-from datafun.storage.globs import split
+from datafun.storage.paths import chain_of, split
 from datafun.values import arguments
 from datafun.values.reprs import listing, shorten
 

@@ -12,11 +12,11 @@ from datafun.connectors.files.listing import Listing, endings
 from datafun.connectors.files.source import ListedFiles
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import RawBatch, RawBatches
-from datafun.formats.compression import GZIP, split_compression
-from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import File, Storage
+from datafun.storage.compression import GZIP, split_compression
 from datafun.storage.gcs.download_cache import Downloads, RemoteFile
 from datafun.storage.gcs.storage import GCSStorage, bucket_and_name
+from datafun.storage.temporary_files import AtomicFile
 
 
 def bucket_listing(paths: tuple[str, ...], config: Any, missing_ok: bool) -> Listing:

@@ -9,7 +9,7 @@ from glob import escape as escape_glob
 from typing import Any
 from urllib.parse import unquote
 
-from datafun.storage.chained_urls import chain_of
+from datafun.storage.paths import chain_of
 from datafun.values.arrays import is_numpy_time, is_tensor
 from datafun.values.nan import is_missing
 from datafun.values.reprs import public_url

@@ -12,7 +12,7 @@ from time import time
 from datafun.connectors.files.publishing import finish_renames
 from datafun.connectors.files.target import Target
 from datafun.errors import RunError
-from datafun.storage.file_lock import exclusively
+from datafun.storage.temporary_files import exclusively
 from datafun.values.hashes import digest
 
 #: The machine, if the output is remote, and a random number.

@@ -18,15 +18,13 @@ from datafun.connectors.files.table_folders import (
 )
 from datafun.errors import DatafunError, NoFilesError, UnrecognizedDatasetError, warn
 from datafun.formats.base import Extensions
-from datafun.formats.compression import split_compression
 from datafun.formats.registry import format_of, known_extensions
+from datafun.storage.archives.zip import Member, ZipStorage, is_zip
 from datafun.storage.base import File, Storage
-from datafun.storage.chained_urls import below, chain_of
-from datafun.storage.globs import MAGIC
+from datafun.storage.compression import split_compression
 from datafun.storage.local import LocalStorage
-from datafun.storage.ranges import RANGE, expanded
+from datafun.storage.paths import MAGIC, RANGE, below, chain_of, expanded
 from datafun.storage.routing import scheme
-from datafun.storage.zip_archives import Member, ZipStorage, is_zip
 from datafun.values import arguments
 from datafun.values.reprs import listing, public_url
 

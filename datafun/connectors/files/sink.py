@@ -34,8 +34,8 @@ from datafun.engine.delivery import has_listeners
 from datafun.engine.steps import Plan
 from datafun.errors import CheckpointError, warn
 from datafun.formats.base import absent_columns
-from datafun.storage.file_lock import exclusively
 from datafun.storage.routing import Path, path_text
+from datafun.storage.temporary_files import exclusively
 from datafun.values.field_paths import is_path
 from datafun.values.reprs import public_url
 

@@ -19,7 +19,7 @@ from datafun.formats.arrow.types import storable
 from datafun.formats.base import Part, Reader, absent_columns, as_setting, path_field
 from datafun.formats.registry import Format
 from datafun.storage.base import File, Storage
-from datafun.storage.local_file import used_pipe
+from datafun.storage.local import used_pipe
 from datafun.values.field_paths import is_path
 
 #: Comparing files' types opens each once more.

@@ -6,10 +6,9 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from datafun.errors import DatafunError
-from datafun.formats.compression import split_compression
 from datafun.storage.base import File, Storage
-from datafun.storage.chained_urls import chain_of
-from datafun.storage.globs import split
+from datafun.storage.compression import split_compression
+from datafun.storage.paths import chain_of, split
 from datafun.values.reprs import public_url
 
 MARKER_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log"}

@@ -12,9 +12,9 @@ from datafun.engine.failures import Journal
 from datafun.engine.steps import Plan
 from datafun.errors import warn
 from datafun.formats.base import WriteOptions
-from datafun.formats.compression import Codec, split_compression
 from datafun.formats.registry import Format, output_format
 from datafun.storage.base import Storage
+from datafun.storage.compression import Codec, split_compression
 from datafun.storage.local import LocalStorage
 from datafun.storage.routing import storage_for
 from datafun.values import arguments

@@ -19,11 +19,10 @@ from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Everything
 from datafun.errors import DatafunError
-from datafun.formats.compression import GZIP
+from datafun.storage.archives.zip import Member
 from datafun.storage.base import File
-from datafun.storage.local import LocalStorage
-from datafun.storage.local_file import unchanged_content
-from datafun.storage.zip_archives import Member
+from datafun.storage.compression import GZIP
+from datafun.storage.local import LocalStorage, unchanged_content
 from datafun.values.chunks import chunks
 from datafun.values.hashes import digest
 

@@ -13,7 +13,7 @@ from datafun.connectors.rest.paginator import Position
 from datafun.connectors.rest.paging import FollowFunction, Pager, Pages
 from datafun.errors import DataError, ServiceError
 from datafun.formats.json.decoder import decode_json
-from datafun.storage.atomic_file import AtomicFile, caching_in
+from datafun.storage.temporary_files import AtomicFile, caching_in
 
 
 class PageCache:

@@ -15,7 +15,7 @@ from datafun.connectors.sql.column_types import ColumnType
 from datafun.connectors.sql.dialect import MARK, Column, Dialect, TableName
 from datafun.connectors.sql.sqlite_keys import Spellings, spelled_kind
 from datafun.connectors.sql.values import MisfitError, coerced, fitted
-from datafun.storage.file_lock import exclusively
+from datafun.storage.temporary_files import exclusively
 
 #: Many rows to a statement are about twice as fast as one.
 _CELLS_AT_ONCE = 900

@@ -29,9 +29,9 @@ from datafun.formats.base import (
     holding_columns,
     is_from_storage,
 )
-from datafun.formats.compression import split_compression
 from datafun.formats.content import codecs_of, seekable
 from datafun.storage.base import BLOCK, File
+from datafun.storage.compression import split_compression
 from datafun.storage.local import LocalStorage
 
 #: Fixed, so that shards and checkpoints mean the same on every machine.

@@ -7,7 +7,7 @@ from importlib.util import find_spec, module_from_spec
 from io import StringIO
 from typing import Any
 
-from datafun.formats.compression import split_compression
+from datafun.storage.compression import split_compression
 from datafun.values.reprs import shorten
 
 

@@ -26,11 +26,11 @@ from datafun.formats.base import (
     is_from_storage,
     path_field,
 )
-from datafun.formats.compression import GZIP
 from datafun.formats.content import seekable
 from datafun.formats.parquet.prefetched import Prefetched, keep_footer_of, kept_footer
 from datafun.formats.parquet.row_groups import RowGroups
 from datafun.storage.base import File
+from datafun.storage.compression import GZIP
 from datafun.storage.local import LocalStorage
 from datafun.values.field_paths import outer_names
 

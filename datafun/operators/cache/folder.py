@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from datafun.errors import RunError
 from datafun.operators.cache.file import SIGNATURE, CacheFile, size_if_paused
-from datafun.storage.atomic_file import AtomicFile
+from datafun.storage.temporary_files import AtomicFile
 
 #: No one waits longer for a filling that waits for its reader, who may be waiting for them.
 STALL_SECONDS = 5.0

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from datafun.errors import DatafunError
 from datafun.storage.base import BLOCK, File, ReadOnlyStorage, Storage
-from datafun.storage.chained_urls import archive_url
+from datafun.storage.paths import archive_url
 
 _READ_AHEAD = 1024**2
 

@@ -18,7 +18,6 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn, cast
 from datafun.errors import DataError, NoFilesError, RunError
 from datafun.storage.archives.base import ArchiveStorage, OpenArchive
 from datafun.storage.archives.tar_stream import Header, TarStream
-from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import (
     BLOCK,
     BZIP2_DAMAGE,
@@ -29,10 +28,17 @@ from datafun.storage.base import (
     changed,
     import_zstd,
 )
-from datafun.storage.chained_urls import archive_url, chain_of, folder_url, member_name
-from datafun.storage.globs import MAGIC, Glob, split_at_real_folder
 from datafun.storage.local import LocalStorage
-from datafun.storage.scratch import Scratch
+from datafun.storage.paths import (
+    MAGIC,
+    Glob,
+    archive_url,
+    chain_of,
+    folder_url,
+    member_name,
+    split_at_real_folder,
+)
+from datafun.storage.temporary_files import AtomicFile, Scratch
 from datafun.values.reprs import public_url
 
 _COMPRESSIONS = {

@@ -12,8 +12,8 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple, cast
 
-from datafun.storage.atomic_file import AtomicFile, caching_in
 from datafun.storage.base import BLOCK, DamagedError, File, Pieces, RangedReader
+from datafun.storage.temporary_files import AtomicFile, caching_in
 
 
 class Range(NamedTuple):

@@ -14,8 +14,8 @@ from datafun.storage.base import File, Pieces, Storage
 from datafun.storage.gcs.client import Connection, GCSOptions, NotThereError
 from datafun.storage.gcs.download_cache import Downloads, FetchedRanges, RangedFile, RemoteFile
 from datafun.storage.gcs.upload import LocalStaging, begin_upload, upload
-from datafun.storage.globs import MAGIC, Glob, split
-from datafun.storage.scratch import Scratch
+from datafun.storage.paths import MAGIC, Glob, split
+from datafun.storage.temporary_files import Scratch
 
 _READ_BYTES = 256 * 1024
 _MARK = "datafun-part"

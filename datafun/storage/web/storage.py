@@ -7,11 +7,10 @@ from functools import partial
 from io import BufferedReader
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 
-from datafun.storage.atomic_file import AtomicFile
 from datafun.storage.base import File, Pieces, RangedReader, ReadOnlyStorage
 from datafun.storage.fsspec_storage import fingerprint_in, version_in
 from datafun.storage.http_errors import persist
-from datafun.storage.scratch import Scratch
+from datafun.storage.temporary_files import AtomicFile, Scratch
 from datafun.storage.web.download import Download
 from datafun.values import arguments
 from datafun.values.reprs import public_url

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, cast
 from datafun.errors import DataError
 from datafun.storage.archives.base import ArchiveStorage, OpenArchive
 from datafun.storage.base import BLOCK, BZIP2_DAMAGE, File, Pieces, Storage
-from datafun.storage.chained_urls import archive_url, chain_of, member_name
-from datafun.storage.globs import Glob, split
+from datafun.storage.paths import Glob, archive_url, chain_of, member_name, split
 from datafun.values.reprs import public_url
 
 if TYPE_CHECKING:

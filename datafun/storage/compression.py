@@ -8,7 +8,7 @@ from typing import Any
 
 from datafun.errors import DataError
 from datafun.storage.base import BLOCK, Pieces
-from datafun.storage.chained_urls import chain_of
+from datafun.storage.paths import chain_of
 
 
 @dataclass(frozen=True)
