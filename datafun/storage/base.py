@@ -1,7 +1,6 @@
 """What every storage provides."""
 
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -18,14 +17,6 @@ BLOCK = 64 * 1024
 BZIP2_DAMAGE = "Invalid data stream"
 
 Pieces: TypeAlias = Generator[bytes, None, None]
-
-
-def import_zstd() -> Any:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ def _xz_compressor() -> Any:
     return lzma.LZMACompressor()
 
 
-def _zstd_module() -> Any:
+def import_zstd() -> Any:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
@@ -90,7 +90,7 @@ def _zstd_module() -> Any:
 
 
 def _zstd_decompressor() -> Any:
-    zstd = _zstd_module()
+    zstd = import_zstd()
     # By default a window of over 128 MiB, as `zstd --long=28` makes, is refused.
     window = zstd.DecompressionParameter.window_log_max
     _, largest = window.bounds()
@@ -98,7 +98,7 @@ def _zstd_decompressor() -> Any:
 
 
 def _zstd_compressor() -> Any:
-    zstd = _zstd_module()
+    zstd = import_zstd()
     return zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
 
 

@@ -61,7 +61,7 @@ def test_a_compressed_tar(name, codec):
     ds = dfn.load(f"tar://**/*.jsonl::{packed(TWO, name, codec)}")
     assert ds.collect() == [1, 2]
     put(name, Path(name).read_bytes()[:-6])
-    with pytest.raises(dfn.DataError, match="cut short"):
+    with pytest.raises(dfn.DataError, match="is truncated"):
         ds.collect()
 
 

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from io import BufferedReader, RawIOBase
 from typing import Any, BinaryIO, NamedTuple, NoReturn, cast
 
 from datafun.errors import DataError, NoFilesError, RunError
@@ -20,14 +19,13 @@ from datafun.storage.archives.base import ArchiveStorage, OpenArchive
 from datafun.storage.archives.tar_stream import Header, TarStream
 from datafun.storage.base import (
     BLOCK,
-    BZIP2_DAMAGE,
     File,
     Pieces,
     RangedReader,
     Storage,
     changed,
-    import_zstd,
 )
+from datafun.storage.compression import CODECS, GZIP, Codec, split_compression
 from datafun.storage.local import LocalStorage
 from datafun.storage.paths import (
     MAGIC,
@@ -41,12 +39,6 @@ from datafun.storage.paths import (
 from datafun.storage.temporary_files import AtomicFile, Scratch
 from datafun.values.reprs import public_url
 
-_COMPRESSIONS = {
-    **dict.fromkeys([".gz", ".gzip", ".tgz"], "gzip"),
-    **dict.fromkeys([".bz2", ".tbz", ".tbz2"], "bzip2"),
-    **dict.fromkeys([".xz", ".txz", ".lzma"], "xz"),
-    **dict.fromkeys([".zst", ".zstd", ".tzst"], "zstd"),
-}
 #: Names a member's fingerprint that is its archive's version. Checkpoints store it.
 _ARCHIVE_VERSION = "archive version"
 #: A longer chain of links is taken for a loop.
@@ -367,54 +359,19 @@ def _unpack(archive: File, path: str) -> None:
         ) from error
 
 
-def _compressions(archive: File) -> list[str]:
+def _compressions(archive: File) -> list[Codec]:
     """The archive's compressions, from the outermost."""
-    suffix = posixpath.splitext(chain_of(archive.path).own)[1].lower()
-    found = [_COMPRESSIONS[suffix]] if suffix in _COMPRESSIONS else []
-    if archive.gzipped and found != ["gzip"]:
-        return ["gzip", *found]
+    name, codec = split_compression(archive.path)
+    if name.endswith(".lzma"):
+        codec = CODECS["xz"]  # whose decompressor reads the older format too
+    found = [codec] if codec else []
+    if archive.gzipped and codec is not GZIP:
+        return [GZIP, *found]
     return found
 
 
 def _decompressed(archive: File) -> Pieces:
     with closing(archive.storage.stream(archive, 0)) as pieces:
-        for compression in _compressions(archive):
-            pieces = _decompress(pieces, compression, archive.path)
+        for codec in _compressions(archive):
+            pieces = codec.decompress(pieces, archive.path)
         yield from pieces
-
-
-def _decompress(pieces: Pieces, compression: str, path: str) -> Pieces:
-    import bz2
-    import lzma
-
-    from isal import igzip, isal_zlib
-
-    zstd = import_zstd()
-    module: Any = {"gzip": igzip, "bzip2": bz2, "xz": lzma, "zstd": zstd}[compression]
-    damage: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
-    try:
-        with module.open(BufferedReader(_PiecesFile(pieces), BLOCK)) as file:
-            yield from iter(partial(file.read, BLOCK), b"")
-    except (*damage, OSError) as error:
-        if not isinstance(error, damage) and str(error) != BZIP2_DAMAGE:
-            raise
-        raise DataError(
-            f"{path} is not valid {compression} data ({error}). If it is damaged or cut short, "
-            "get it again; if it is not compressed, rename it."
-        ) from None
-
-
-class _PiecesFile(RawIOBase):
-    def __init__(self, pieces: Pieces) -> None:
-        self._pieces = pieces
-        self._unread = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any, /) -> int:
-        self._unread = self._unread or next(self._pieces, b"")
-        size = min(len(buffer), len(self._unread))
-        buffer[:size] = self._unread[:size]
-        self._unread = self._unread[size:]
-        return size

@@ -28,7 +28,8 @@ from yarl import URL
 
 from datafun.concurrency.retry import TransientError
 from datafun.errors import ServiceError
-from datafun.storage.base import BLOCK, DamagedError, import_zstd
+from datafun.storage.base import BLOCK, DamagedError
+from datafun.storage.compression import import_zstd
 from datafun.storage.http_errors import is_transient, root_cause, transient
 from datafun.values.reprs import public_url
 
