@@ -34,6 +34,12 @@ class Seat:
         worker, rank = divmod(index % self.count, self.ranks)
         return Seat(self.ranks, rank, self.workers, worker)
 
+    def rotated(self, steps: int) -> "Seat":
+        """Give the process so many steps on: through all the ranks, and then to the next worker."""
+        rank = (self.rank + steps) % self.ranks
+        worker = (self.worker + steps // self.ranks) % self.workers
+        return Seat(self.ranks, rank, self.workers, worker)
+
 
 def stream_of(seat: Seat | None, scope: "Scope") -> str:
     """What a step adds to its seed, so that its draws are independent of other seats'."""
@@ -60,12 +66,8 @@ class Deal:
 
     def hand(self, scope: "Scope") -> Seat:
         """Whose share this seat takes in this epoch or round. It comes to each in turn."""
-        seat = scope.stand_in or self.seat
-        if not self.turns:
-            return seat
-        laps, steps = divmod(scope.epoch, seat.ranks)
-        rank, worker = (seat.rank + steps) % seat.ranks, (seat.worker + laps) % seat.workers
-        return Seat(seat.ranks, rank, seat.workers, worker)
+        process = scope.stand_in or self.seat
+        return process.rotated(scope.epoch) if self.turns else process
 
     def deck(self, pieces: list[Any], epoch: int) -> list[Any]:
         """The partitions in the order in which they are dealt."""

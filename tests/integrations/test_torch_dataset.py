@@ -1,4 +1,7 @@
+import copy
 import os
+import pickle
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -8,6 +11,7 @@ import pytest
 
 import datafun as dfn
 from tests.helpers import put, unavailable
+from tests.integrations.loaders import as_rank
 
 pytestmark = [
     pytest.mark.xdist_group("torch"),
@@ -61,6 +65,26 @@ def test_a_stateful_loader_resumes_exactly(ds, workers, at):
     taken = list(islice(iter(first), at))
     second.load_state_dict(first.state_dict())
     assert taken + list(second) == list(whole) == list(second)
+
+
+@pytest.mark.parametrize(
+    "copied", [lambda it: pickle.loads(pickle.dumps(it)), copy.copy, copy.deepcopy]
+)
+def test_a_copy_keeps_its_options_rank_epoch_and_state(ds, copied):
+    with as_rank(1, 4):
+        dataset = ds.to_torch(even="drop", divides_itself=False)
+        dataset.set_epoch(2)
+        whole = list(dataset)
+        next(iter(dataset))
+        dataset.load_state_dict(dataset.state_dict())
+        other = copied(dataset)
+    assert len(whole) == 15
+    assert (list(other), list(other)) == (whole[1:], whole)
+
+
+def test_its_pickle_names_only_the_public_entry_point():
+    pickled = pickle.dumps(dfn.load([1]).map(abs).to_torch(by_rank=False))
+    assert set(re.findall(rb"datafun[a-z_.]*", pickled)) == {b"datafun.dataset"}
 
 
 def test_ranks_do_not_overlap(ds):

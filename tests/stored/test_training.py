@@ -5,8 +5,10 @@ from importlib.util import find_spec
 
 import pytest
 
+import datafun as dfn
 from tests.helpers import unavailable
-from tests.stored import stored, training
+from tests.integrations.loaders import as_rank, loader, needs
+from tests.stored import iterables, stored, training
 
 pytestmark = [
     pytest.mark.slow,
@@ -49,3 +51,46 @@ def test_a_rank_resumes(name, workers, rank, even):
     state, rest = stored.load("training", (name, workers, rank, even), "1.1")
     with training.as_rank(rank, 3):
         assert training.resume_loader(name, workers, state, even=even) == rest != []
+
+
+def dataset_of_today(name):
+    if name.startswith("hugging face"):
+        needs("datasets")
+    if name == "webdataset":
+        needs("webdataset")
+    _, options = iterables.CHAINS[name]
+    return iterables.dataset(name, **options)
+
+
+@pytest.mark.parametrize("case", iterables.RESUMED, ids=str)
+def test_a_dataset_that_may_divide_itself_resumes(case):
+    name, ranks, workers, _ = case
+    state, rest = stored.load("iterables", case, "1.1")
+    with as_rank(ranks - 1, ranks):
+        resumed = loader(dataset_of_today(name), workers)
+        resumed.load_state_dict(state)
+        assert list(resumed) == rest != []
+
+
+@pytest.mark.parametrize("case", iterables.REFUSED, ids=str)
+def test_a_division_that_cannot_be_made_again_is_refused(case):
+    from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+    name, ranks, workers, _ = case
+    state, _ = stored.load("iterables", case, "1.1")
+    dataset = dataset_of_today(name)
+
+    class Refusals(IterableDataset):
+        """It catches them in the workers, since a loader is slow to end once it has raised."""
+
+        def __iter__(self):
+            of_workers = state["_snapshot"]["_worker_snapshots"]
+            dataset.load_state_dict(of_workers[f"worker_{get_worker_info().id}"]["dataset_state"])
+            try:
+                iter(dataset)
+            except dfn.CheckpointError as error:
+                yield str(error)
+
+    with as_rank(ranks - 1, ranks):
+        said = list(DataLoader(Refusals(), None, num_workers=workers))
+    assert ["divides_itself" in each for each in said] == [True] * workers

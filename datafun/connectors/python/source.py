@@ -3,12 +3,11 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from itertools import chain, count
+from functools import cached_property
+from itertools import count
 from typing import Any, Protocol, TypeAlias
 
 from datafun.concurrency.idle_sources import batches_of, is_async_iterable
-from datafun.connectors.python.undivided import undivided
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
 from datafun.engine.steps import Attributes
@@ -20,26 +19,26 @@ from datafun.values.hashes import digest
 from datafun.values.plain_json import is_json
 from datafun.values.reprs import function_text, shorten
 
-#: Takes what begins a pass over a user's elements, and gives those that the source is to have.
-Through: TypeAlias = Callable[[Callable[[], Iterable[Any]], StepContext], Iterable[Any]]
+#: Takes a user's iterable, and gives those of its elements that the source is to have.
+ReadWith: TypeAlias = Callable[[Any, StepContext], Any]
 #: Takes what the user's code has returned and a way to warn, and gives what a loop is to read.
 ElementsOf: TypeAlias = Callable[[Any, Callable[[str], None]], Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UserSource(PartitionedSource[P]):
-    #: Set by `to_torch`, as the user's code may look at which of a loader's workers it is in.
-    through: Through | None = None
+    #: Set by `to_torch`, since a PyTorch dataset may divide itself among a loader's processes.
+    read_with: ReadWith | None = None
     #: For a source that calls the user's code, which may return a data frame.
     elements_of: ElementsOf | None = None
 
     def _elements(self, made: Any, context: StepContext) -> Any:
         return self.elements_of(made, context.warn_once) if self.elements_of else made
 
-    def _batch(self, begin: Callable[[], Iterable[Any]], context: StepContext) -> RawBatches:
-        if context.scope.refuses_shares:
-            begin = partial(undivided, begin, context, is_divided_later=bool(self.through))
-        yield from batches_of(self.through(begin, context) if self.through else begin(), context)
+    def _batches(self, data: Any, context: StepContext, closes: bool = True) -> RawBatches:
+        if self.read_with:
+            data = self.read_with(data, context)
+        return batches_of(data, context, closes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -97,22 +96,20 @@ class IterableSource(UserSource[None]):
                 f"Step {context.label!r} reads a one-shot iterator, which an earlier pass has "
                 "used. Add cache() after it, or give load the generator function, uncalled."
             )
-        is_watched = context.scope.refuses_shares and isinstance(self.data, Iterator)
-        if is_watched or (self.traits.one_shot and self.through):
-            # Through `chain`, so that the user's generator is not closed with the pass.
-            yield from self._batch(partial(chain, self.data), context)
-        elif self.traits.one_shot:
-            yield from batches_of(self.data, context, closes=False)
+        if self.traits.one_shot:
+            yield from self._batches(self.data, context, closes=False)
         elif type(self.data) in (list, range):
             yield RawBatch(self.data)
         else:
-            yield from self._batch(partial(self._begin, context), context)
+            yield from self._batches(self._iterable(context), context)
 
-    def _begin(self, context: StepContext) -> Any:
-        made = self._elements(self.data if _is_iterable(self.data) else self.data(), context)
-        if not _is_iterable(made):
-            raise TypeError(f"{self.detail} must yield or return elements, not {shorten(made)}")
-        return made if is_async_iterable(made) else iter(made)
+    def _iterable(self, context: StepContext) -> Any:
+        made = self.data if _is_iterable(self.data) else self.data()
+        elements = self._elements(made, context)
+        if not _is_iterable(elements):
+            raise TypeError(f"{self.detail} must yield or return elements, not {shorten(elements)}")
+        # A function may return a list that still grows, so its length is not to be relied on.
+        return iter(elements) if type(elements) in (list, range) else elements
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_passes"}
@@ -158,12 +155,8 @@ class GeneratedSource(UserSource[Any]):
         return ("a partition", digest(partition)) if is_json(partition) else ("a partition",)
 
     def partitions(self, context: StepContext) -> Sequence[Any]:
-        if context.scope.refuses_shares:
-            return list(undivided(self.owner.partitions, context, is_divided_later=False))
         return list(self.owner.partitions())
 
     def read(self, partition: Any, start: Any, context: StepContext) -> RawBatches:
-        return self._batch(partial(self._begin, partition, context), context)
-
-    def _begin(self, partition: Any, context: StepContext) -> Any:
-        return self._elements(self.owner.read_partition(partition), context)
+        elements = self._elements(self.owner.read_partition(partition), context)
+        yield from self._batches(elements, context)

@@ -1,12 +1,32 @@
-"""Iterating under the user's control: `open` and `to_torch`."""
+"""The checks of `to_torch`'s arguments, which come before the import of torch."""
 
 from typing import Any
 
+from datafun.engine.fluent import Fluent
 from datafun.engine.planner.check import uses_up_input
 from datafun.engine.steps import Plan
 from datafun.errors import require
+from datafun.integrations.torch.iterables import reads_torch_dataset
 from datafun.integrations.torch.sharding import is_endless
 from datafun.values import arguments
+
+
+def to_torch(dataset: Fluent, by_rank: bool, even: str | None, divides_itself: bool | None) -> Any:
+    if even is not None:
+        arguments.one_of("even", even, ("drop", "pad"))
+        _check_can_even(dataset._plan, by_rank)
+    if divides_itself is not None:
+        divides_itself = arguments.flag("divides_itself", divides_itself)
+    if divides_itself and not any(map(reads_torch_dataset, dataset._plan.walk())):
+        raise ValueError(
+            "divides_itself=True is for a PyTorch IterableDataset that was given to load, and this "
+            "chain has none. to_torch divides all other sources, so they must give every element "
+            "in every process. Leave the option out, or give load the IterableDataset itself."
+        )
+    require("torch", "torch")
+    from datafun.integrations.torch.torch_dataset import TorchDataset
+
+    return TorchDataset(dataset, by_rank, even, divides_itself)
 
 
 def _check_can_even(plan: Plan, by_rank: bool) -> None:
@@ -25,14 +45,3 @@ def _check_can_even(plan: Plan, by_rank: bool) -> None:
                 f"even= counts the elements first, but step {step.name!r} differs on each pass. "
                 "Give it a seed."
             )
-
-
-def to_torch(dataset: Any, by_rank: bool, even: str | None, divides_itself: bool | None) -> Any:
-    plan = dataset._plan
-    if even is not None:
-        arguments.one_of("even", even, ("drop", "pad"))
-        _check_can_even(plan, by_rank)
-    require("torch", "torch")
-    from datafun.integrations.torch.torch_dataset import TorchDataset
-
-    return TorchDataset(plan, by_rank, even)

@@ -2,23 +2,21 @@
 
 import pickle
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from datafun.concurrency.process_calls import shipped
-from datafun.engine import checkpoints, pickled_plans
-from datafun.engine.roles import Caching
+from datafun.engine import checkpoints
+from datafun.engine.fluent import Fluent
 from datafun.engine.runs import Checkpointed, Run
-from datafun.engine.seats import Deal, Seat
+from datafun.engine.seats import Seat
 from datafun.engine.steps import Plan
-from datafun.errors import warn
-from datafun.integrations.torch import sharding as rules
-from datafun.integrations.torch.even_shares import EvenShare
-from datafun.integrations.torch.torch_sources import sharded
+from datafun.integrations.torch.iterables import Sharder
+from datafun.integrations.torch.sharding import regrouping_step, share_of, warn_of_repeated_work
 from datafun.values import arguments
 from datafun.values.pickling import dumps_by_name
 
@@ -35,10 +33,15 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         (3, [0, 1, 2])
     """
 
-    _even: str | None = None
-
-    def __init__(self, plan: Plan, by_rank: bool, even: str | None = None) -> None:
-        self._plan, self._by_rank, self._even, self._ranks = plan, by_rank, even, (1, 0)
+    def __init__(
+        self, dataset: Fluent, by_rank: bool, even: str | None, divides_itself: bool | None
+    ) -> None:
+        self._dataset = dataset
+        self._plan = dataset._plan
+        self._even = even
+        self._sharder = Sharder(by_rank, divides_itself)
+        #: The world size and the rank, where it was pickled. A spawned worker cannot ask for them.
+        self._ranks = (1, 0)
         # Shared, so that persistent workers see a new epoch.
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
         self._run: Run[Any] | None = None
@@ -59,42 +62,46 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         """
         self._epoch.fill_(arguments.integer("epoch", epoch))
 
-    def _own_rank(self) -> tuple[int, int]:
-        if (
-            self._by_rank
-            and torch.distributed.is_available()
-            and torch.distributed.is_initialized()
-        ):
-            return torch.distributed.get_world_size(), torch.distributed.get_rank()
-        return self._ranks
+    def _main_process(self) -> Seat:
+        """Give this rank, as if its loader had no workers."""
+        distributed = torch.distributed
+        if self._sharder.by_rank and distributed.is_available() and distributed.is_initialized():
+            return Seat(distributed.get_world_size(), distributed.get_rank())
+        return Seat(*self._ranks)
 
     def __iter__(self) -> Iterator[Any]:
-        seat = Seat(*self._own_rank())
+        process = self._main_process()
         if worker := get_worker_info():
-            seat = replace(seat, workers=worker.num_workers, worker=worker.id)
+            process = replace(process, workers=worker.num_workers, worker=worker.id)
         state = self._take_saved_state()
-        plan = _share(self._plan, seat, self._even)
-        if state and not checkpoints.is_current(state):
-            from datafun.stored.plans import share_for
-
-            plan = share_for(self._plan, seat, state) or plan
-        if seat.count > 1 and seat.index == 0:
-            _warn_of_repeated_work(self._plan, seat)
-        self._run = Run._of(Checkpointed(plan, state, int(self._epoch)))
-        # Hides the run's `state_dict`, which a stateful loader would save a second time.
+        share = self._share(process, state)
+        if process.count > 1 and process.index == 0:
+            warn_of_repeated_work(self._plan, process.count)
+        self._run = Run._of(Checkpointed(share, state, int(self._epoch)))
+        # The generator hides the run's `state_dict`, which a stateful loader would save again.
         return (element for element in self._run)
 
     def _take_saved_state(self) -> Any:
         """A loaded state is for the next pass only."""
-        saved, self._state = self._state, None
+        saved = self._state
+        self._state = None
         return pickle.loads(saved) if saved else None
 
+    def _share(self, process: Seat, state: Any = None) -> Plan:
+        if state and not checkpoints.is_current(state):
+            from datafun.stored.shares import former_share
+
+            return former_share(self._plan, process, self._even, self._sharder, state)
+        return share_of(self._plan, process, self._even, self._sharder)
+
     def __len__(self) -> int:
-        """How many elements this rank gets, from all its workers."""
-        length = _share(self._plan, Seat(*self._own_rank()), self._even).length()
+        """Count the elements that this rank gets from all its workers."""
+        length = self._plan.length()
+        if length is not None:
+            length = self._share(self._main_process()).length()
         if length is None:
             raise TypeError("This dataset's length is not known without running it.")
-        if step := rules.regrouping_step(self._plan):
+        if step := regrouping_step(self._plan):
             raise TypeError(
                 f"This dataset's length depends on the number of workers, as each runs step "
                 f"{step.name!r} on its own share. Give the loader a batch_size instead."
@@ -138,48 +145,40 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             >>> list(resumed), list(resumed)
             ([1, 2], [0, 1, 2])
         """
-        self._state, self._run = state["run"], None
+        self._state = state["run"]
+        self._run = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        plan = shipped(self._plan, "A step")
-        state = {**vars(self), "_plan": plan, "_run": None, "_ranks": self._own_rank()}
-        return pickled_plans.numbered(state)
-
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        state, is_former = pickled_plans.unnumbered(stored)
-        plan = pickle.loads(state["_plan"])
-        self.__dict__.update(state, _plan=pickled_plans.migrated(plan) if is_former else plan)
-
-
-def _share(plan: Plan, seat: Seat, even: str | None) -> Plan:
-    if seat.count == 1:
-        return plan
-    is_sized = _is_sized_everywhere(plan)
-
-    def share_of(each: Seat) -> Plan:
-        return rules.shard_early(plan, Deal(each, is_fixed=is_sized), sharded)
-
-    if even is None or seat.ranks == 1 or rules.is_endless(plan):
-        return share_of(seat)
-    counts = None
-    if is_sized:
-        heads = (rules.counted_part(share_of(seat.at(index))) for index in range(seat.count))
-        counts = {index: head.length() or 0 for index, head in enumerate(heads)}
-    evened = partial(EvenShare, seat=seat, even=even, counts=counts, name="even")
-    return rules.even_early(share_of(seat), lambda head: evened(inputs=(head,)))
-
-
-def _is_sized_everywhere(plan: Plan) -> bool:
-    """A cache may know its length in one process and not in another, and all must deal alike."""
-    kept = (inner for step in plan.walk() if isinstance(step, Caching) for inner in step.inputs)
-    return all(each.length() is not None for each in (plan, *kept))
-
-
-def _warn_of_repeated_work(plan: Plan, seat: Seat) -> None:
-    if found := rules.repeated_work(plan):
-        step, blocker = found
-        warn(
-            f"Each of the loader's {seat.count} processes runs step {step.name!r} on every "
-            f"element, as {blocker.name!r} needs its whole input. Move {step.name!r} after it; "
-            "or, for a node of your own that may work on a share, set shardable = True."
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as the public call that made it. The keys of the state are a stored format."""
+        to_torch = methodcaller(
+            "to_torch",
+            by_rank=self._sharder.by_rank,
+            even=self._even,
+            divides_itself=self._sharder.divides_itself,
         )
+        # A loader sends it to spawned workers by plain pickle, which would refuse a lambda.
+        call = shipped(_Call(to_torch, self._dataset), "A step")
+        process = self._main_process()
+        state = {
+            "epoch": self._epoch,
+            "run": self._state,
+            "world_size": process.ranks,
+            "rank": process.rank,
+        }
+        return pickle.loads, (call,), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._epoch = state["epoch"].share_memory_()
+        self._state = state["run"]
+        self._ranks = state["world_size"], state["rank"]
+
+
+@dataclass(frozen=True)
+class _Call:
+    """An object whose pickle loads as the result of a call."""
+
+    function: Any
+    argument: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, (self.argument,)

@@ -1,6 +1,7 @@
 """The one pass that fills a cache on disk, shared by all in this process who read it meanwhile."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Generator
 from dataclasses import replace
@@ -10,7 +11,6 @@ from time import monotonic
 from typing import Any
 
 from datafun.concurrency.held_failures import pack_failure
-from datafun.connectors.python.undivided import is_one_of_several
 from datafun.engine.cancellation import context_with
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.failures import CachedFailure, Failure
@@ -18,6 +18,7 @@ from datafun.engine.passes import Pass, run_scope
 from datafun.engine.steps import Plan, Step
 from datafun.engine.tally import SharedTally
 from datafun.errors import RunError
+from datafun.formats.frames import lineage_of
 from datafun.operators.cache.file import CacheFile, State
 from datafun.operators.cache.folder import CacheFolder, Claim, keeping_in, mark_in_use
 from datafun.operators.cache.frames import can_store, encode_frame
@@ -28,19 +29,58 @@ from datafun.values.reprs import shorten
 _FRAME_ELEMENTS, _FRAME_BYTES, _FRAME_SECONDS = 1024, 256 * 1024, 1.0
 
 
+def _refuse_shares(plan: Plan, context: StepContext) -> None:
+    """A cache serves every process, but a PyTorch dataset may give this one only its share."""
+    for step in plan.walk():
+        if _may_give_a_share(step):
+            raise RunError(
+                f"Step {context.scope.labels[step]!r} reads a PyTorch IterableDataset in one of "
+                f"several workers or ranks, so step {context.label!r} could keep one share as if "
+                "it were the whole. Fill the cache first in a single process, as with count()."
+            )
+
+
+def _may_give_a_share(step: Step) -> bool:
+    lineage = lineage_of(getattr(step, "data", None))
+    if ("datasets", "IterableDataset") in lineage or ("datasets", "IterableColumn") in lineage:
+        # Hugging Face's holds any rank that it was split for, so that is in the cache's key.
+        is_read_whole = getattr(step, "read_with", None) is not None  # by `to_torch`
+        return _has_other_workers() and not is_read_whole
+    if ("torch", "IterableDataset") in lineage:
+        return _has_other_workers() or _has_other_ranks()
+    return False
+
+
+def _has_other_workers() -> bool:
+    torch_data = sys.modules.get("torch.utils.data")
+    worker = torch_data.get_worker_info() if torch_data else None
+    return worker is not None and worker.num_workers > 1
+
+
+def _has_other_ranks() -> bool:
+    from torch import distributed
+
+    if distributed.is_available() and distributed.is_initialized():
+        return bool(distributed.get_world_size() > 1)
+    return os.environ.get("WORLD_SIZE", "1") != "1"
+
+
 class DiskFill:
     """Each `advance` adds a frame. Frames begin small, so that a look reads little ahead."""
 
     def __init__(
         self, folder: CacheFolder, claim: Claim, context: StepContext, on_end: Callable[[], None]
     ) -> None:
-        self._folder, self._claim, self._on_end = folder, claim, on_end
+        plan = context.step.inputs[0]
+        _refuse_shares(plan, context)
+        self._folder = folder
+        self._claim = claim
+        self._on_end = on_end
         self.file = CacheFile.create(claim.path)
         mark_in_use(self.file.opened)
         self.is_complete = self.is_broken = False
         self._readers, self._pid = 1, os.getpid()
         self._lock = RLock()
-        plan = context.step.inputs[0]
         self._is_one_shot = any(step.traits.one_shot for step in plan.walk())
         self.tally = SharedTally(plan.walk())
         self._elements: list[Any] = []
@@ -65,7 +105,6 @@ class DiskFill:
                     later_steps=outer.later_steps,
                     meter=outer.meter,
                     tally=self.tally,
-                    refuses_shares=is_one_of_several(),
                 )
                 with Pass(plan, scope) as self._upstream:
                     yield from self._frames(self._upstream)
