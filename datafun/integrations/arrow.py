@@ -23,8 +23,20 @@ from datafun.values.arrow_rows import dicts_of
 from datafun.values.tape import Tape
 
 
+def to_arrow(plan: Plan, schema: Any, progress: bool | None) -> Any:
+    """Run the plan, and give its records as one `pyarrow.Table`."""
+    tables: list[Any] = []
+    builder = _run(plan, tables.append, schema, progress)
+    return builder.joined(tables)
+
+
+def arrow_c_stream(plan: Plan, requested_schema: object) -> object:
+    """A stream's schema comes first, so the records wait in a temporary file for the last."""
+    return _stream_of(plan).__arrow_c_stream__(requested_schema)
+
+
 class _Tables(TableWriter):
-    """Hands on each table, in the schema so far, where a format would encode it."""
+    """A writer that hands on each table, in the schema so far, where a format would encode it."""
 
     title = "Arrow"
 
@@ -106,10 +118,12 @@ class _Spool:
 
     def __init__(self, plan: Plan, inputs: list[Any]) -> None:
         self.inputs = inputs
-        self._tape = tape = Tape()
+        tape = Tape()
         finalize(self, tape.close)
-        self._builder = _run(plan, lambda table: tape.write([table]), None, None)
-        self.schema, self.made_at = self._builder.schema, monotonic()
+        self._tape = tape
+        self._builder = _run(plan, lambda table: tape.write([table]), schema=None, progress=None)
+        self.schema = self._builder.schema
+        self.made_at = monotonic()
 
     def batches(self) -> Iterator[Any]:
         for table in self._tape:
@@ -123,8 +137,8 @@ _FRESH_SECONDS = 5
 
 
 def _inputs_of(plan: Plan) -> list[Any]:
-    """As a checkpoint knows them. Not those that show no change, whose listing may be a query."""
-    with collecting_warnings([]), run_scope(plan) as scope:  # the pass gives them
+    """Identify the inputs that would show a change. To list any other might take a query."""
+    with collecting_warnings([]), run_scope(plan) as scope:  # the pass gives the warnings
         inputs = []
         for step in scope.steps:
             if isinstance(step, PartitionedSource) and step.has_data_versions and not step.listener:
