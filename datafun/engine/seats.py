@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Seat:
-    """One worker of one rank."""
+    """One worker of one rank, or the rank's own process if its loader has no workers."""
 
     ranks: int = 1
     rank: int = 0
@@ -31,6 +31,7 @@ class Seat:
         return Seat(workers=self.workers, worker=self.worker)
 
     def at(self, index: int) -> "Seat":
+        """Give the same job's process that has that index."""
         worker, rank = divmod(index % self.count, self.ranks)
         return Seat(self.ranks, rank, self.workers, worker)
 
@@ -41,40 +42,42 @@ class Seat:
         return Seat(self.ranks, rank, self.workers, worker)
 
 
-def stream_of(seat: Seat | None, scope: "Scope") -> str:
-    """What a step adds to its seed, so that its draws are independent of other seats'."""
-    return f":seat {(scope.stand_in or seat).index}" if seat else ""
+def stream_of(process: Seat | None, scope: "Scope") -> str:
+    """Give what a step adds to its seed, so that each process draws independently."""
+    if process is None:
+        return ""
+    return f":seat {(scope.stand_in or process).index}"  # other text would change every order
 
 
 @dataclass(frozen=True)
 class Deal:
-    """How one input is divided among the seats.
+    """How one input is divided among a loader's processes.
 
     It depends on the epoch, and on no seed: ranks that are given different seeds stay disjoint.
     """
 
     seat: Seat
-    #: The seats' lengths are known, and are to be the same in every epoch.
+    #: The shares' lengths are known, and are to be the same in every epoch.
     is_fixed: bool = False
     is_shuffled: bool = False
     is_repeated: bool = False
 
     @property
     def turns(self) -> bool:
-        """Whether the shares move on to other seats with each epoch."""
+        """Whether the shares move on to other processes with each epoch."""
         return (self.is_shuffled or self.is_repeated) and not self.is_fixed
 
     def hand(self, scope: "Scope") -> Seat:
-        """Whose share this seat takes in this epoch or round. It comes to each in turn."""
+        """Give the process whose share this one reads in this epoch or round."""
         process = scope.stand_in or self.seat
         return process.rotated(scope.epoch) if self.turns else process
 
     def deck(self, pieces: list[Any], epoch: int) -> list[Any]:
-        """The partitions in the order in which they are dealt."""
+        """Put the partitions in the order in which they are divided."""
         if not self.is_shuffled:
             return pieces
-        # Seats go through rounds at their own pace. That is fair if each has had every share of
-        # one deal before the next.
+        # Processes go through rounds at their own pace. That is fair if each has had every share
+        # of one order before the next order.
         number = epoch // self.seat.count if self.is_repeated else epoch
-        draw = Random(f"deal {number}").random
+        draw = Random(f"deal {number}").random  # other text would change every order
         return sorted(pieces, key=lambda _: draw())

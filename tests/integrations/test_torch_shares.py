@@ -34,7 +34,7 @@ def files(*sizes):
     return dfn.load("in/*.jsonl")
 
 
-def of_seats(ds, **options):
+def of_processes(ds, **options):
     """For equal shares, which a loader takes from its two workers in turn."""
     return [got[worker::2] for got in of_ranks(ds, 2, 2, **options) for worker in (0, 1)]
 
@@ -42,13 +42,13 @@ def of_seats(ds, **options):
 @pytest.mark.parametrize(
     "shuffled", [lambda d: d.shuffle(5), lambda d: d.prefetch(2).shuffle(None)]
 )
-def test_files_are_dealt_afresh_each_epoch(shuffled):
-    ds, hands = files(*[2] * 16), set()
+def test_files_are_divided_afresh_each_epoch(shuffled):
+    ds, groups = files(*[2] * 16), set()
     for epoch in range(3):
-        seats = of_seats(shuffled(ds), epoch=epoch)
-        assert joined(seats) == ds.collect()
-        hands |= {frozenset(n // 100 for n in seat) for seat in seats}
-    assert [len(hand) for hand in hands] == [4] * 12
+        shares = of_processes(shuffled(ds), epoch=epoch)
+        assert joined(shares) == ds.collect()
+        groups |= {frozenset(n // 100 for n in share) for share in shares}
+    assert [len(group) for group in groups] == [4] * 12
 
 
 def test_ranks_with_seeds_of_their_own_stay_disjoint():
@@ -66,8 +66,8 @@ DRAWING = {
 
 @pytest.mark.parametrize("step", DRAWING)
 def test_each_worker_of_each_rank_has_its_own_draws(step):
-    seats = of_seats(DRAWING[step](files(12, 12, 12, 12)))
-    assert len({tuple(n % 100 for n in seat) for seat in seats}) == 4
+    shares = of_processes(DRAWING[step](files(12, 12, 12, 12)))
+    assert len({tuple(n % 100 for n in share) for share in shares}) == 4
 
 
 @pytest.mark.parametrize("even", [None, "pad"])

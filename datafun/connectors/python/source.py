@@ -27,9 +27,11 @@ ElementsOf: TypeAlias = Callable[[Any, Callable[[str], None]], Any]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UserSource(PartitionedSource[P]):
+    """A source that reads an iterable which the user has given, or the user's code returns."""
+
     #: Set by `to_torch`, since a PyTorch dataset may divide itself among a loader's processes.
     read_with: ReadWith | None = None
-    #: For a source that calls the user's code, which may return a data frame.
+    #: Set where the user's code is called, since that may return a data frame.
     elements_of: ElementsOf | None = None
 
     def _elements(self, made: Any, context: StepContext) -> Any:
@@ -56,7 +58,9 @@ class IterableSource(UserSource[None]):
         if isinstance(self.data, set | frozenset):
             why = "a set's order differs between processes. Load it sorted."
             return Traits(why_not_resumable=why)
-        return Traits(may_reuse_elements=True) if self._held_length() is None else NO_TRAITS
+        if self._held_length() is None:
+            return Traits(may_reuse_elements=True)
+        return NO_TRAITS
 
     @property
     def detail(self) -> str:
@@ -66,7 +70,9 @@ class IterableSource(UserSource[None]):
         return "its length", self._held_length()
 
     def recipe(self) -> Any:
-        return None if self.has_data_versions or self.traits.one_shot else self.data
+        if self.has_data_versions or self.traits.one_shot:
+            return None
+        return self.data
 
     @property
     def has_data_versions(self) -> bool:
@@ -77,14 +83,17 @@ class IterableSource(UserSource[None]):
 
     def length(self) -> int | None:
         held = self._held_length()
-        return map_style_length(self.data) if held is None else held
+        if held is None:
+            return map_style_length(self.data)
+        return held
 
     def _held_length(self) -> int | None:
-        """Only for data that holds its elements, and does not make them when they are read."""
+        """Give the length of data that holds its elements, and `None` if it makes them anew."""
         # Another object's `len` may itself read all the data.
-        if type(self.data).__module__ in ("builtins", "collections", "numpy"):
+        is_container = type(self.data).__module__ in ("builtins", "collections", "numpy")
+        if is_container and isinstance(self.data, Sized):
             with suppress(OverflowError):
-                return len(self.data) if isinstance(self.data, Sized) else None
+                return len(self.data)
         return None
 
     def partitions(self, context: StepContext) -> Sequence[None]:
@@ -124,6 +133,8 @@ def _is_iterable(data: Any) -> bool:
 
 
 class Owner(Protocol):
+    """What a step needs of the `DatasetSource` that it stands for."""
+
     config: Any
     _arguments: Any
 
@@ -133,7 +144,7 @@ class Owner(Protocol):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GeneratedSource(UserSource[Any]):
-    """A `DatasetSource` of the user's."""
+    """The step of a `DatasetSource` that the user has written."""
 
     owner: Owner
     has_partitions: bool
@@ -149,7 +160,7 @@ class GeneratedSource(UserSource[Any]):
         return type(self.owner), self.owner.config, self.owner._arguments
 
     def is_bounded(self, partition: Any) -> bool:
-        return True  # their size is the user's choice
+        return True  # the user has chosen the partitions' size
 
     def identify(self, partition: Any) -> Any:
         return ("a partition", digest(partition)) if is_json(partition) else ("a partition",)

@@ -21,7 +21,7 @@ from datafun.formats.frames import (
 
 
 def table_source(data: object, **step: Any) -> Source | None:
-    """`None` if it is no table."""
+    """Make the source of a table's rows, or give `None` if `data` is no table."""
     refuse_lazy_frame(data)
     if rows := row_reader_of(data):
         source = PandasSource if rows is pandas_rows else _TableSource
@@ -34,7 +34,7 @@ def table_source(data: object, **step: Any) -> Source | None:
 
 
 def _is_arrow_stream(data: object) -> bool:
-    """A column or a dataset has that protocol too, but gives its own elements."""
+    """A column or a dataset has Arrow's protocol too, but a loop gives its own elements."""
     is_reader = ("pyarrow", "RecordBatchReader") in lineage_of(data)
     return is_reader or (hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__iter__"))
 

@@ -1,4 +1,4 @@
-"""`to_torch(even=...)`: a seat with too few elements takes the last ones of those with too many.
+"""`to_torch(even=...)`: a process with too few elements takes the last ones of those with too many.
 
 A loader batches each worker's elements apart. So it is the same worker of every rank that gets as
 many, and the ranks then have as many batches too.
@@ -23,10 +23,11 @@ from datafun.errors import RunError
 from datafun.values.origins import Origin
 
 
-class Stretch(NamedTuple):
-    """Some neighbouring elements of one seat's share."""
+class Slice(NamedTuple):
+    """Some neighbouring elements of one share. Checkpoints store it as a tuple."""
 
-    seat: int
+    #: The index of the process whose share that is.
+    owner: int
     start: int
     stop: int
     #: No element follows them, but failures may.
@@ -34,33 +35,39 @@ class Stretch(NamedTuple):
     is_padding: bool = False
 
 
-def _quotas(seats: list[int], ranks: int, total: int, pads: bool) -> dict[int, int]:
-    each_rank, left_over = divmod(total, ranks)
+def _quotas(counts: dict[int, int], ranks: int, pads: bool) -> dict[int, int]:
+    """Give the number of elements that each process is to have."""
+    each_rank, left_over = divmod(sum(counts.values()), ranks)
     if pads and left_over:
         each_rank += 1
-    workers = len(seats) // ranks
-    return {seat: len(range(at // ranks, each_rank, workers)) for at, seat in enumerate(seats)}
+    workers = len(counts) // ranks
+    return {owner: len(range(at // ranks, each_rank, workers)) for at, owner in enumerate(counts)}
 
 
-def stretches_of(own: Seat, counts: dict[int, int], pads: bool) -> list[Stretch]:
-    """`counts` has the lengths of the shares that are evened together, by their seats' indexes."""
-    quotas = _quotas(list(counts), own.ranks, sum(counts.values()), pads)
+def _slices_of(process: Seat, counts: dict[int, int], pads: bool) -> list[Slice]:
+    """`counts` has the lengths of the shares that are evened together, by their owners' indexes."""
+    quotas = _quotas(counts, process.ranks, pads)
     spare = deque(
-        Stretch(s, quotas[s], n, is_last=True) for s, n in counts.items() if n > quotas[s]
+        Slice(owner, quotas[owner], count, is_last=True)
+        for owner, count in counts.items()
+        if count > quotas[owner]
     )
-    padding = cycle([Stretch(s, 0, n, is_padding=True) for s, n in counts.items() if n])
+    padding = cycle(
+        [Slice(owner, 0, count, is_padding=True) for owner, count in counts.items() if count]
+    )
     taken = {}
-    for seat, count in counts.items():
-        lacking = quotas[seat] - count
-        taken[seat] = [Stretch(seat, 0, min(count, quotas[seat]), is_last=lacking >= 0)]
+    for owner, count in counts.items():
+        lacking = quotas[owner] - count
+        taken[owner] = [Slice(owner, 0, min(count, quotas[owner]), is_last=lacking >= 0)]
         while lacking > 0:
-            stretch = spare.popleft() if spare else next(padding)
-            if (end := stretch.start + lacking) < stretch.stop:
-                spare.appendleft(stretch._replace(start=end))
-                stretch = stretch._replace(stop=end, is_last=False)
-            taken[seat].append(stretch)
-            lacking -= stretch.stop - stretch.start
-    return taken[own.index]
+            part = spare.popleft() if spare else next(padding)
+            end = part.start + lacking
+            if end < part.stop:
+                spare.appendleft(part._replace(start=end))
+                part = part._replace(stop=end, is_last=False)
+            taken[owner].append(part)
+            lacking -= part.stop - part.start
+    return taken[process.index]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,14 +76,14 @@ class EvenShare(Source):
     traits = Traits(passes_records=True)
     seat: Seat
     even: str
-    #: Of every seat's share, if they are known without counting.
+    #: The length of every process's share, if those are known without counting.
     counts: dict[int, int] | None
 
     def settings(self) -> dict[str, Any]:
         return {"even": self.even}
 
-    def stretches(self, counts: dict[int, int]) -> list[Stretch]:
-        return stretches_of(self.seat, counts, pads=self.even == "pad")
+    def slices(self, counts: dict[int, int]) -> list[Slice]:
+        return _slices_of(self.seat, counts, pads=self.even == "pad")
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return _EvenCursor(self, context, saved)
@@ -84,7 +91,7 @@ class EvenShare(Source):
     def length(self) -> int | None:
         if self.counts is None:
             return None
-        return sum(each.stop - each.start for each in self.stretches(self.counts))
+        return sum(each.stop - each.start for each in self.slices(self.counts))
 
 
 class _EvenCursor(Cursor):
@@ -92,24 +99,29 @@ class _EvenCursor(Cursor):
     _inner: Any
 
     def __init__(self, source: EvenShare, context: StepContext, saved: Any) -> None:
-        self._source, self._context = source, context
+        self._source = source
+        self._context = context
         left, self._inner = saved or (None, None)
-        #: What it has yet to give. `None` until the shares have been counted.
-        self._left = None if left is None else deque(Stretch(*each) for each in left)
-        #: How many it has given of the first of those.
+        #: The slices that are yet to be given, or `None` until the shares have been counted.
+        self._left = None if left is None else deque(Slice(*each) for each in left)
+        #: How many elements of the first of those have been given.
         self._given = 0
         self._pass: Pass | None = None
         #: The failures among elements that are skipped or repeated are another pass's.
         self._is_muted = False
-        context.resources.callback(lambda: self._pass.close() if self._pass else None)
+        context.resources.callback(self._close)
+
+    def _close(self) -> None:
+        if self._pass:
+            self._pass.close()
 
     def _report(self, failure: Failure) -> None:
         if not self._is_muted:
             self._context.scope.report(failure)
 
-    def _count(self, seat: Seat) -> int:
+    def _count(self, owner: Seat) -> int:
         scope = replace(
-            self._context.scope, stand_in=seat, report=lambda _: None, reading=Reading()
+            self._context.scope, stand_in=owner, report=lambda _: None, reading=Reading()
         )
         demand = Demand(origins=False, wanted=Wanted(NO_FIELDS))
         with Pass(self._source.inputs[0], scope, demand=demand) as counting:
@@ -118,32 +130,37 @@ class _EvenCursor(Cursor):
     def _counts(self) -> dict[int, int]:
         own = self._source.seat
         peers = (replace(own, rank=rank) for rank in range(own.ranks))
-        return self._source.counts or {seat.index: self._count(seat) for seat in peers}
+        return self._source.counts or {peer.index: self._count(peer) for peer in peers}
 
     def blocks(self) -> Iterator[Block]:
         if self._left is None:
-            self._left = deque(self._source.stretches(self._counts()))
+            self._left = deque(self._source.slices(self._counts()))
         while self._left:
-            stretch, inner = self._left[0], self._inner
-            seat = self._source.seat.at(stretch.seat)
-            scope = replace(self._context.scope, stand_in=seat, report=self._report)
+            part = self._left[0]
+            owner = self._source.seat.at(part.owner)
+            scope = replace(self._context.scope, stand_in=owner, report=self._report)
             demand = self._context.demand.of_input()
-            self._pass, self._inner = Pass(self._source.inputs[0], scope, inner, demand), None
+            is_begun = self._inner is not None
+            self._pass = Pass(self._source.inputs[0], scope, self._inner, demand)
+            self._inner = None
             with self._pass:
-                yield self._elements(self._pass.elements(), stretch, is_begun=inner is not None)
+                yield self._elements(self._pass.elements(), part, is_begun)
             self._left.popleft()
-            self._pass, self._given = None, 0
+            self._pass = None
+            self._given = 0
 
-    def _elements(self, elements: Block, stretch: Stretch, is_begun: bool) -> Block:
+    def _elements(self, elements: Block, part: Slice, is_begun: bool) -> Block:
         if not is_begun:
             self._is_muted = True
-            deque(islice(elements, stretch.start), maxlen=0)
-        self._is_muted = stretch.is_padding
-        wanted = stretch.stop - stretch.start
+            deque(islice(elements, part.start), maxlen=0)
+        self._is_muted = part.is_padding
+        wanted = part.stop - part.start
         for element in islice(elements, wanted):
             self._given += 1
             yield element
-        if self._given < wanted or (stretch.is_last and list(islice(elements, 1))):
+        has_too_few = self._given < wanted
+        has_too_many = part.is_last and bool(list(islice(elements, 1)))
+        if has_too_few or has_too_many:
             raise RunError(
                 f"even={self._source.even!r} counted another number of elements than it then got. "
                 "The input and the steps must give as many on each pass of an epoch."

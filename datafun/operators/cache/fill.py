@@ -26,7 +26,10 @@ from datafun.values.chunks import ChunkSize
 from datafun.values.origins import Trail
 from datafun.values.reprs import shorten
 
-_FRAME_ELEMENTS, _FRAME_BYTES, _FRAME_SECONDS = 1024, 256 * 1024, 1.0
+_FRAME_ELEMENTS = 1024
+_FRAME_BYTES = 256 * 1024
+_FRAME_SECONDS = 1.0
+_END = object()
 
 
 def _refuse_shares(plan: Plan, context: StepContext) -> None:
@@ -66,7 +69,7 @@ def _has_other_ranks() -> bool:
 
 
 class DiskFill:
-    """Each `advance` adds a frame. Frames begin small, so that a look reads little ahead."""
+    """Each `advance` adds a frame. Frames begin small, so that `take` reads little ahead."""
 
     def __init__(
         self, folder: CacheFolder, claim: Claim, context: StepContext, on_end: Callable[[], None]
@@ -78,8 +81,10 @@ class DiskFill:
         self._on_end = on_end
         self.file = CacheFile.create(claim.path)
         mark_in_use(self.file.opened)
-        self.is_complete = self.is_broken = False
-        self._readers, self._pid = 1, os.getpid()
+        self.is_complete = False
+        self.is_broken = False
+        self._readers = 1
+        self._pid = os.getpid()
         self._lock = RLock()
         self._is_one_shot = any(step.traits.one_shot for step in plan.walk())
         self.tally = SharedTally(plan.walk())
@@ -94,7 +99,7 @@ class DiskFill:
         self._rest = self._run(plan, context.scope)
 
     def _run(self, plan: Plan, outer: Scope) -> Generator[None, None, None]:
-        """Yields after each frame."""
+        """Run the cache's input, and yield after each frame."""
         try:
             with run_scope(plan) as own:
                 scope = replace(
@@ -118,7 +123,9 @@ class DiskFill:
             yield
 
     def _frames(self, upstream: Pass) -> Generator[None, None, None]:
-        elements, locate, size = self._elements, upstream.locate, self._size
+        elements = self._elements
+        locate = upstream.locate
+        size = self._size
         deadline = monotonic() + _FRAME_SECONDS
         for block in upstream.blocks_to_hold():
             scope = upstream.scope
@@ -148,9 +155,12 @@ class DiskFill:
         self._failures.append((len(self._elements), pack_failure(plain, scope)))
 
     def _add_frame(self) -> None:
-        elements, origins, failures = self._elements.copy(), self._origins, self._failures
+        elements = self._elements.copy()
+        origins = self._origins
+        failures = self._failures
         self._elements.clear()
-        self._origins, self._failures = Trail(), []
+        self._origins = Trail()
+        self._failures = []
         if elements or failures:
             data = encode_frame(elements, origins, failures)
             with keeping_in(self._folder.folder):
@@ -159,7 +169,7 @@ class DiskFill:
                 self._size.learn(len(elements), size=len(data))
 
     def advance(self, frames: int, reported: int) -> None:
-        """Go on, unless another reader has gone past so many frames."""
+        """Add a frame, unless another reader has already gone past so many frames."""
         with self._lock:
             if frames < self.file.index.frames or self.is_complete:
                 return
@@ -174,7 +184,8 @@ class DiskFill:
 
     def _advance(self, reported: int) -> None:
         self.file.set_state(State.WORKING)
-        if self._shared_context.run(next, self._rest, self) is not self:
+        has_ended = self._shared_context.run(next, self._rest, _END) is _END
+        if not has_ended:
             self.file.set_state(State.PAUSED)
             return
         self.file.notes.reported = reported
@@ -193,7 +204,7 @@ class DiskFill:
         return self._upstream.fraction() if self._upstream else None
 
     def join(self) -> bool:
-        """Says no if it has ended, or is a copy in a forked process."""
+        """Add a reader, unless the filling has ended or is a copy in a forked process."""
         if self._pid != os.getpid():
             return False
         with self._lock:
