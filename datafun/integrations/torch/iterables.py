@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, takewhile
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast
 
 from datafun.connectors.python.source import IterableSource, ReadWith, UserSource
 from datafun.engine.context import StepContext
@@ -286,7 +286,7 @@ def _read_hugging_face(assignment: Deal, is_split: bool, data: Any, context: Ste
 def _all_rows(data: Any, process: Seat) -> Iterable[Any]:
     """In a worker, a loop gives that worker's shards, but the method `iter` gives them all."""
     if process.workers == 1:
-        return iter(data)
+        return cast(Iterable[Any], data)
     if _is_column(data):
         return (row[data.column_name] for row in _all_rows(data.source, process))
     return (_only_row(batch) for batch in data.iter(batch_size=1))
