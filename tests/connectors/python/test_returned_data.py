@@ -113,7 +113,7 @@ def test_with_no_length_it_ends_at_an_index_error():
     assert dfn.load(Unsized()).collect() == dfn.load(Unfinished()).collect() == [7, 8]
 
 
-def test_one_that_is_bound_to_its_thread_is_read_there():
+def test_one_that_is_bound_to_its_thread_is_read_there_but_for_a_timeout():
     class Stored(Squares):
         def __init__(self):
             self.database = sqlite3.connect(":memory:")
@@ -122,5 +122,7 @@ def test_one_that_is_bound_to_its_thread_is_read_there():
             return self.database.execute("select ?", [index]).fetchone()[0]
 
     stored = Stored()
-    assert dfn.load(stored).batch(3, timeout=60).collect() == [[0, 1, 2]]
+    assert dfn.load(stored).map(abs, workers=2).collect() == [0, 1, 2]
+    with pytest.raises(sqlite3.ProgrammingError, match="leave out timeout="):
+        dfn.load(stored).batch(3, timeout=60).collect()
     stored.database.close()
