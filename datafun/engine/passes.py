@@ -17,10 +17,9 @@ from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStr
 from datafun.engine.narrowed import Recall
 from datafun.engine.pauses import PAUSE, Pausing
 from datafun.engine.planner import plan_run
-from datafun.engine.planner.check import may_reuse_elements
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.replay import Replayable, ReplayStage
-from datafun.engine.roles import RemovingFields, takes_tables
+from datafun.engine.roles import RemovingFields, may_reuse_elements, takes_tables
 from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
 from datafun.engine.steps import Block, Node, Plan, Source, Step
 from datafun.engine.tables import Offer, Table
@@ -50,7 +49,7 @@ class Pass:
         self._plan, self.scope = plan, scope
         self._has_ended = False
         self._cancellation = current_cancellation.get()
-        physical = plan_run(plan, scope, demand, saved, shows_records=observer is not None)
+        physical = plan_run(plan, scope, demand, saved, is_traced=observer is not None)
         if scope.meter:
             observer = scope.meter.observe
         #: Its elements are the partial results of the `reducer` that was asked for.

@@ -11,7 +11,7 @@ from typing import Any
 from datafun.engine.context import KnownFields, Scope, StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.narrowed import Recall
-from datafun.engine.steps import Block, Node, Source, Step
+from datafun.engine.steps import Block, Node, Plan, Source, Step
 from datafun.engine.tables import Table
 
 
@@ -128,3 +128,12 @@ class Reducing(Node):
         self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
     ) -> Block:
         raise NotImplementedError
+
+
+def may_reuse_elements(plan: Plan) -> bool:
+    """Whether an element may be changed after it has come out, so that a holder must copy it."""
+    if any(node.traits.may_reuse_elements for node in plan.nodes):
+        return True
+    if isinstance(plan.source, InWorkers):  # what they send is a copy
+        return False
+    return any(step.traits.may_reuse_elements for step in plan.walk())

@@ -13,7 +13,7 @@ from datafun.concurrency.branches.channels import Inbox, Party
 from datafun.engine.cancellation import Cancellation
 from datafun.engine.fluent import Fluent
 from datafun.engine.passes import running
-from datafun.engine.planner.check import may_reuse_elements
+from datafun.engine.roles import may_reuse_elements
 from datafun.engine.workplace import Workplace
 from datafun.errors import DataError
 from datafun.values.chunks import ChunkSize

@@ -8,7 +8,7 @@ from datafun.engine.steps import Plan
 
 
 def reduce_in_workers(plan: Plan, sink: Reducing | None, saved: Any) -> Reducing | None:
-    """The step whose partial results the workers of `plan.source` send, if there is one."""
+    """Find the step or sink straight after the workers, if it can do its first part in them."""
     if not isinstance(plan.source, InWorkers):
         return None
     reducer = plan.nodes[0] if plan.nodes else sink
