@@ -181,7 +181,7 @@ _collected: ContextVar[list[tuple[str, str]] | None] = ContextVar("warnings", de
 
 @contextmanager
 def collecting_warnings(messages: list[tuple[str, str]]) -> Iterator[None]:
-    """In a worker, whose own warnings the user would not see. Each comes with its topic."""
+    """Add each warning and its topic to a list, as the user would not see those of a worker."""
     token = _collected.set(messages)
     try:
         yield
@@ -207,11 +207,12 @@ def warn(message: str, topic: str = "") -> None:
 
 
 def _is_plumbing(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in ("datafun", "contextlib")
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in ("datafun", "contextlib")
 
 
 def require(module: str, extra: str, also: Iterable[str] = ()) -> Any:
-    """`also` names the modules that come with it, so that one command installs all."""
+    """Import an optional module, or raise with a command that installs it and those in `also`."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -1,5 +1,6 @@
-"""cloudpickle, taught to take a script's `functools.cache` functions too, and lambdas' source."""
+"""Pickling the functions, inputs and results that travel to and from worker processes."""
 
+import pickle
 from collections.abc import Callable
 from functools import cache, lru_cache
 from io import BytesIO
@@ -8,7 +9,15 @@ from typing import Any
 
 import cloudpickle
 
-from datafun.values.reprs import is_lambda_code, lambda_source, remember_source, remembered_source
+from datafun.errors import RunError
+from datafun.values.pickling import dumps
+from datafun.values.reprs import (
+    describe_error,
+    is_lambda_code,
+    lambda_source,
+    remember_source,
+    remembered_source,
+)
 
 _CACHED = type(cache(abs))
 
@@ -25,6 +34,8 @@ def _code_with_source(make: Callable[..., CodeType], parts: Any, source: str) ->
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also takes a script's `functools.cache` functions, and the source text of lambdas."""
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is _CACHED:
             f: Any = value.__wrapped__
@@ -39,7 +50,27 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def dumps(value: Any, protocol: int) -> bytes:
+def dumps_with_code(value: Any, protocol: int) -> bytes:
     data = BytesIO()
     _Pickler(data, protocol).dump(value)
     return data.getvalue()
+
+
+def unpickled_in_worker(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except (AttributeError, ImportError) as error:
+        raise RunError(
+            f"A worker cannot load a step's function or an element ({describe_error(error)}). "
+            "Define it in a module that the workers can import, or use threads."
+        ) from error
+
+
+def pickled_result(result: Any) -> bytes:
+    try:
+        return dumps(result)
+    except Exception as error:
+        raise RunError(
+            f"A result cannot be sent back from its worker, as it does not pickle "
+            f"({describe_error(error)}). Return plain values."
+        ) from error

@@ -28,7 +28,7 @@ _depth: ContextVar[int] = ContextVar("depth", default=0)
 
 
 class Host:
-    """A loop that someone else runs."""
+    """An event loop on which datafun runs coroutines. This base is for one that the user runs."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
@@ -37,13 +37,13 @@ class Host:
         self.is_cancelled = False
 
     def acquire(self) -> None:
-        """It must run until `release`."""
+        """Keep the loop running until `release`."""
 
     def release(self) -> None:
-        """See `acquire`."""
+        """Let the loop stop, once every `acquire` has had its `release`."""
 
     def cancel(self) -> None:
-        """On the loop: end the calls, and refuse later ones."""
+        """End the calls under way, and refuse later ones. Call this on the loop."""
         self.is_cancelled = True
         for task in self.tasks:
             task.cancel()
@@ -59,12 +59,13 @@ class Host:
         return asyncio.run_coroutine_threadsafe(on_loop(), self.loop)
 
     def clean_up(self, f: Callable[[], Awaitable[Any]], timeout: float | None = None) -> None:
-        """Run it and wait, unless the loop has gone or this is its own thread."""
+        """Run `f` on the loop if that is open, and wait for it unless this is the loop's thread."""
         if self.loop.is_closed():
             return
         self.acquire()
         try:
-            future, began = self.start(f), monotonic()
+            future = self.start(f)
+            began = monotonic()
             if asyncio._get_running_loop() is self.loop:
                 return
             while wait([future], _POLL_SECONDS).not_done:
@@ -77,9 +78,12 @@ class Host:
 
 
 class _OwnHost(Host):
+    """A loop of our own, whose thread runs only while someone has acquired it."""
+
     def __init__(self) -> None:
         super().__init__(asyncio.new_event_loop())
-        self._lock, self._users = Lock(), 0
+        self._lock = Lock()
+        self._users = 0
         self._thread: Thread | None = None
         call_at_exit(self._close)
 
@@ -115,9 +119,11 @@ class _OwnHost(Host):
             self.loop.close()
 
     def adopt(self) -> None:
-        """In a forked child: keep the loop, for its clients' sake, but none of the parent's I/O."""
+        """Keep the loop in a forked child, for its clients' sake, but none of the parent's I/O."""
         loop: Any = self.loop
-        self._lock, self._users, self._thread = Lock(), 0, None
+        self._lock = Lock()
+        self._users = 0
+        self._thread = None
         loop._thread_id = None
         loop.set_default_executor(ThreadPoolExecutor())
         _replace_sockets(loop._ssock.fileno(), loop._csock.fileno())
@@ -126,7 +132,8 @@ class _OwnHost(Host):
             if connection and connection.fileno() >= 0:
                 _replace_sockets(connection.fileno())  # its client sees a hang-up, and reconnects
         # The kernel's side of a selector is shared with the parent, or is not inherited at all.
-        self._selector_of_parent, loop._selector = loop._selector, selectors.DefaultSelector()
+        self._selector_of_parent = loop._selector
+        loop._selector = selectors.DefaultSelector()
         for key in self._selector_of_parent.get_map().values():
             with suppress(OSError):
                 loop._selector.register(key.fd, key.events, key.data)
@@ -136,7 +143,7 @@ class _OwnHost(Host):
 
 
 def _replace_sockets(*descriptors: int) -> None:
-    """With the ends of a new pair. An end that is left over is closed."""
+    """Point one or two descriptors at the ends of a new socket pair. A spare end is closed."""
     first, second = socket.socketpair()
     with first, second:
         for end, descriptor in zip((first, second), descriptors, strict=False):
@@ -145,11 +152,12 @@ def _replace_sockets(*descriptors: int) -> None:
 
 
 async def _catch_up() -> None:
-    """Clients hear of the connections that closed while the loop stood, before they use one."""
+    """Let clients hear of the connections that closed while the loop stood still."""
     for _ in range(4):
         await asyncio.sleep(0)
 
 
+#: Our own loops, by how many runs inside coroutines enclose their calls.
 _own_hosts: dict[int, _OwnHost] = {}
 _own_hosts_lock = Lock()
 
@@ -180,7 +188,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _workplace_on(host: Host) -> Workplace:
-    """One for all the async steps of a run."""
+    """Give the workplace that all the async steps of the current run share on a loop."""
     of_run = current_workplace()
     if host not in of_run.kept:
         workplace = Workplace()
@@ -190,10 +198,11 @@ def _workplace_on(host: Host) -> Workplace:
 
 
 class EventLoop(Executor):
-    """Runs one step's coroutine functions, so many at once."""
+    """Runs one step's coroutine functions, up to `width` at once."""
 
     def __init__(self, width: int) -> None:
-        self.host, self._pid = current_host(), os.getpid()
+        self.host = current_host()
+        self._pid = os.getpid()
         self._workplace = _workplace_on(self.host)
         self._room = asyncio.Semaphore(width)
         self._tasks: set[asyncio.Task[Any]] = set()

@@ -1,5 +1,6 @@
-"""The threads that a run starts in its own process."""
+"""Executors: the threads that a run starts, and what it must know of one that the user gives."""
 
+import sys
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
@@ -12,16 +13,19 @@ from typing import Any
 
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
 from datafun.engine.workplace import Workplace
+from datafun.values import arguments
 
 
 class Threads(Executor):
-    """Unlike a `ThreadPoolExecutor`, it does not keep the interpreter waiting for a slow call.
+    """A pool of threads that, unlike a `ThreadPoolExecutor`, does not hold up the program's exit.
 
-    Each thread has a workplace, which it closes itself.
+    Each thread has a workplace, which it closes itself. Unless the pool `is_numbered`, its threads
+    have the `worker_index` of the worker around them.
     """
 
     def __init__(self, width: int, is_numbered: bool = True) -> None:
-        self._width, self._is_numbered = width, is_numbered
+        self._width = width
+        self._is_numbered = is_numbered
         self._calls: SimpleQueue[Any] = SimpleQueue()
         self._threads: list[Thread] = []
         self._workplaces: list[Workplace] = []
@@ -44,9 +48,14 @@ class Threads(Executor):
     def _start_thread(self) -> None:
         workplace = Workplace(partial(int, len(self._threads)) if self._is_numbered else None)
         self._workplaces.append(workplace)
-        run, args = copy_context().run, [self._work, workplace]
-        self._threads.append(Thread(target=run, args=args, name="datafun-worker", daemon=True))
-        self._threads[-1].start()
+        thread = Thread(
+            target=copy_context().run,
+            args=[self._work, workplace],
+            name="datafun-worker",
+            daemon=True,
+        )
+        self._threads.append(thread)
+        thread.start()
 
     def _work(self, workplace: Workplace) -> None:
         workplace.enter()
@@ -65,7 +74,8 @@ class Threads(Executor):
     def cancel_waiting(self) -> None:
         with suppress(Empty):
             while True:
-                self._calls.get_nowait()[0].cancel()
+                future, _, _ = self._calls.get_nowait()
+                future.cancel()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         for _ in self._threads:
@@ -74,7 +84,7 @@ class Threads(Executor):
             self.join(JOIN_TIMEOUT)
 
     def join(self, timeout: float) -> None:
-        """The timeout is for calls. A thread that is closing its workplace is waited for."""
+        """Wait up to `timeout` for the calls, and without limit for the workplaces to close."""
         deadline = monotonic() + timeout
         for thread in self._threads:
             if thread.is_alive() and thread is not current_thread():
@@ -83,3 +93,30 @@ class Threads(Executor):
                     thread.join()
         if self._errors:
             raise self._errors[0]
+
+
+def cores() -> int:
+    from loky import cpu_count
+
+    return int(cpu_count())
+
+
+def is_dask_client(executor: Any) -> bool:
+    distributed = sys.modules.get("distributed")
+    return bool(distributed and isinstance(executor, distributed.Client))
+
+
+def is_on_this_machine(executor: Any) -> bool:
+    """Whether an executor's workers are known to see our files. `None` stands for our own."""
+    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+    return executor is None or isinstance(executor, ProcessPoolExecutor | ThreadPoolExecutor)
+
+
+def width_of(workers: int | None, executor: Any) -> int:
+    """Decide how many calls run at once: `workers`, or else the executor's size, or the cores."""
+    if workers is not None:
+        return arguments.integer("workers", workers, 1)
+    if is_dask_client(executor):
+        return sum(executor.nthreads().values()) or cores()
+    return getattr(executor, "_max_workers", None) or cores()

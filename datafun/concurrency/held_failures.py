@@ -11,9 +11,10 @@ from datafun.values.origins import Origin
 
 
 def pack_failure(failure: Failure, scope: Scope, is_stored: bool = True) -> dict[str, Any]:
-    """In builtins. The step goes by its number, since names may change before a resume."""
+    """Put a failure in builtins. Its step goes by number, as names may change before a resume."""
+    pack = pack_error_to_store if is_stored else pack_error
     packed = {
-        "error": (pack_error_to_store if is_stored else pack_error)(failure.error),
+        "error": pack(failure.error),
         "element": failure.element,
         "step": scope.number_of(failure.step),
         "path": failure.path,
@@ -35,6 +36,7 @@ def unpack_failure(packed: dict[str, Any], scope: Scope) -> Failure:
 
 
 def save_held(queue: ReadAhead, scope: Scope) -> list[Any]:
+    """Give all that a queue has not delivered, as a checkpoint stores it."""
     stored: list[Any] = []
     for part in queue.remainder():
         if isinstance(part, Failed):
@@ -46,18 +48,21 @@ def save_held(queue: ReadAhead, scope: Scope) -> list[Any]:
 
 
 def saved_origins(origins: Iterable[Origin | None]) -> list[Origin | None]:
-    return list(map(_place, origins))
+    return list(map(_saved_origin, origins))
 
 
-def _place(origin: Origin | None) -> Origin | None:
+def _saved_origin(origin: Origin | None) -> Origin | None:
     """A line in the middle of a file is left out, as the lines before it are not counted yet."""
     if origin is None:
         return None
     path, line, lines_before = origin
-    return path, None if lines_before else line, None
+    if lines_before:
+        return path, None, None
+    return path, line, None
 
 
 def restore_held(queue: ReadAhead, stored: list[Any], scope: Scope) -> None:
+    """Queue what `save_held` gave."""
     remainder: list[Inputs | Outputs | Failed] = []
     for entry in stored:
         match entry:

@@ -42,7 +42,7 @@ def is_async_iterable(data: Any) -> bool:
 
 
 def without_waiting(batches: RawBatches, context: StepContext) -> RawBatches:
-    """For a source of our own that may wait long between batches, and works on any one thread."""
+    """Read a source of our own on a thread, if its long waits would hold up a later step."""
     return _batches_from_thread(batches) if context.scope.urgency else batches
 
 
@@ -53,7 +53,7 @@ def _batches_from_thread(batches: RawBatches) -> RawBatches:
 
 
 def batches_of(data: Any, context: StepContext, closes: bool = True) -> RawBatches:
-    """The elements of a user's iterable, async or not. If it `closes`, it ends a generator too."""
+    """Read a user's iterable, async or not. With `closes`, a generator is closed at the end."""
     urgency = context.scope.urgency
     if is_async_iterable(data):
         pauses = context.scope.pauses or current_cancellation.get() is not None
@@ -71,7 +71,10 @@ def batches_of(data: Any, context: StepContext, closes: bool = True) -> RawBatch
     else:
         elements = iter(data)
         try:
-            yield from _watched(elements, context) if urgency else [RawBatch(elements)]
+            if urgency:
+                yield from _watched(elements, context)
+            else:
+                yield RawBatch(elements)
         finally:
             if closes and isinstance(elements, Generator):
                 elements.close()
@@ -98,7 +101,7 @@ class _Pace:
 
 
 def _read_on_thread(elements: Iterator[Any], closes: bool) -> Generator[list[Any], None, None]:
-    """The elements as they come, and an empty list every so often while none do."""
+    """Give the elements as they come, and an empty list every so often while none do."""
     thread = ReaderThread(ReadAhead(no_failure, 2), on_demand=True)
     pace = _Pace()
 
@@ -131,7 +134,10 @@ def _warn_of_dropped(element: Any) -> None:
 
 
 class _LoopReader:
-    """One task reads it all, as a generator may hold a task group or a timeout across a yield."""
+    """Reads an async iterator on an event loop, when it is asked to.
+
+    One task reads it all, as a generator may hold a task group or a timeout across a yield.
+    """
 
     def __init__(self, elements: AsyncIterator[Any], closes: bool) -> None:
         from asyncio import Queue
@@ -159,7 +165,7 @@ class _LoopReader:
                 await elements.aclose()
 
     def chunks(self, pauses: bool) -> Iterator[list[Any]]:
-        """The elements as they come. If it `pauses`, an empty list every so often while none do."""
+        """Give the elements as they come and, with `pauses`, empty lists while none do."""
         ended = None
         while ended is None:
             self._request()
@@ -185,14 +191,15 @@ class _LoopReader:
 
 
 def _watched(elements: Iterator[Any], context: StepContext) -> RawBatches:
-    """An iterator that stays on this thread, with a warning if results wait for it for long."""
+    """Read an iterator on this thread, and warn if finished results wait for it for long."""
+    # `asked` counts a call of `next` as it begins, and `given` as it returns, with no Python code.
     asked = Counted(repeat(None))
     given = Counted(map(itemgetter(1), zip(asked.iterator, elements, strict=False)))
     ended = Event()
     later_steps = context.scope.later_steps
 
     def watch() -> None:
-        """On a thread of its own, so that the warning comes while the run looks stuck."""
+        """This runs on a thread of its own, so that it can warn while the run looks stuck."""
         asked_before = asked.count
         # A cache may keep its pass open after the later steps have closed.
         while not ended.wait(_WARNING_SECONDS) and later_steps[0].has_output is not nowhere:

@@ -24,10 +24,12 @@ P = ParamSpec("P")
 
 
 class PerWorker:
-    """It holds no state: what it makes is kept by the workplace that it is called in."""
+    """The function that `per_worker` gives. What it makes is kept by the caller's workplace."""
 
     def __init__(self, factory: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
-        self.factory, self.args, self.kwargs = factory, args, kwargs
+        self.factory = factory
+        self.args = args
+        self.kwargs = kwargs
         self.__name__ = function_name(factory)
 
     @property
@@ -63,7 +65,7 @@ class PerWorker:
         return made
 
     def _fail(self, error: Exception, workplace: Workplace, key: Hashable) -> NoReturn:
-        """The calls that are already on their way do not try the factory again."""
+        """Raise the factory's error, and keep the calls still to come from trying it again."""
 
         def refuse(*args: Any, **kwargs: Any) -> NoReturn:
             again = RunError(
@@ -96,20 +98,23 @@ class AsyncPerWorker(PerWorker):
                 return
             try:
                 made = self.factory(*self.args, **self.kwargs)
-                is_made = callable(made) or not isawaitable(made)
-                self._kept(made if is_made else await made, workplace, key)
+                if isawaitable(made) and not callable(made):
+                    made = await made
+                self._kept(made, workplace, key)
             except Exception as error:
                 self._fail(error, workplace, key)
 
 
 def _close(made: Any, workplace: Workplace) -> None:
-    close, aclose = getattr(made, "close", None), getattr(made, "aclose", None)
+    close = getattr(made, "close", None)
+    aclose = getattr(made, "aclose", None)
     if close and not workplace.host and not iscoroutinefunction(close):
         close()
     elif close or aclose:
         from datafun.concurrency.event_loop import current_host
 
-        (workplace.host or current_host()).clean_up(partial(_call_on_loop, aclose or close))
+        host = workplace.host or current_host()
+        host.clean_up(partial(_call_on_loop, aclose or close))
 
 
 async def _call_on_loop(close: Any) -> None:
@@ -126,7 +131,7 @@ def _gives_async(factory: Any) -> bool:
 
 
 def factory_arguments(f: object) -> dict[str, Any]:
-    """Those of the `per_worker` that `f` is or wraps, as a checkpoint stores them."""
+    """Give the arguments of the `per_worker` that `f` is or wraps, as a checkpoint stores them."""
     while not isinstance(f, PerWorker):
         if not (isinstance(f, partial) or is_ours(type(f))):
             return {}

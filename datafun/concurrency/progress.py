@@ -14,7 +14,9 @@ from datafun.engine.passes import ELEMENTS_ONLY, Pass, running
 from datafun.engine.planner.narrow_fields import wanted_of_reducer
 from datafun.engine.steps import Plan
 
-_DELAY, _INTERVAL = 1.0, 0.2
+#: The seconds before a bar appears unasked, and between its updates.
+_DELAY = 1.0
+_INTERVAL = 0.2
 _WITH_FRACTION = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
 _WITHOUT = "{desc}: [{elapsed}{postfix}]"
 
@@ -31,7 +33,10 @@ def is_watched() -> bool:
 @contextmanager
 def ticking(progress: bool | None, show: Callable[[Event], None]) -> Iterator[None]:
     """Run `show` on a thread, if and when `progress` asks for it. Its event says to stop."""
-    if not (is_watched() and not is_shown_elsewhere.get() if progress is None else progress):
+    is_shown = progress
+    if progress is None:
+        is_shown = is_watched() and not is_shown_elsewhere.get()
+    if not is_shown:
         yield
         return
     stop = Event()
@@ -60,7 +65,7 @@ def _tqdm(**options: Any) -> Any:
 
 @contextmanager
 def lines(progress: bool | None, texts: Sequence[Callable[[], str]]) -> Iterator[None]:
-    """Several texts, kept up to date."""
+    """Show several lines of text, and keep them up to date until the block ends."""
 
     def in_notebook(stop: Event) -> None:
         from IPython.display import Pretty, display
@@ -82,7 +87,7 @@ def lines(progress: bool | None, texts: Sequence[Callable[[], str]]) -> Iterator
 
 
 def _ticks(stop: Event) -> Iterator[None]:
-    """At intervals, and once more at the end."""
+    """Yield at intervals, and once more when told to stop."""
     yield
     while not stop.wait(_INTERVAL):
         yield
@@ -97,20 +102,24 @@ def bar(
     fraction: Callable[[], float | None],
     ends_complete: bool = True,
 ) -> Iterator[None]:
-    began, complete = monotonic(), False
+    """Show a bar until the block ends. With `ends_complete`, it is then full."""
+    began = monotonic()
+    is_complete = False
 
     def show(stop: Event) -> None:
         with _tqdm(desc=title, total=1, bar_format=_WITHOUT, smoothing=0) as shown:
             shown.start_t -= monotonic() - began
             for _ in _ticks(stop):
-                part, rate = fraction(), count() / max(monotonic() - began, 1e-9)
+                part = fraction()
                 if part is not None:
-                    shown.bar_format, shown.n = _WITH_FRACTION, 1 if complete else min(part, 1)
+                    shown.bar_format = _WITH_FRACTION
+                    shown.n = 1 if is_complete else min(part, 1)
+                rate = count() / max(monotonic() - began, 1e-9)
                 shown.set_postfix_str(f"{count():,} elements, {rate:,.0f}/s")
 
     with ticking(progress, show):
         yield
-        complete = ends_complete
+        is_complete = ends_complete
 
 
 @contextmanager
@@ -121,7 +130,7 @@ def watched_pass(
     count: Callable[[], int],
     asked: Demand = ELEMENTS_ONLY,
 ) -> Iterator[Pass]:
-    """A whole run under a bar. If the pass `is_reduced`, it gives the reducer's partial results."""
+    """Start a whole run under a bar. If its pass `is_reduced`, that gives partial results."""
     total = plan.length()
     demand = replace(asked, wanted=wanted_of_reducer(asked.reducer))
     with running(plan, demand) as current:

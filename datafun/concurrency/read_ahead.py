@@ -26,19 +26,23 @@ Origins: TypeAlias = list[Origin | None] | Trail
 
 @dataclass(slots=True)
 class Inputs:
+    """A chunk of elements for a worker."""
+
     values: list[Any]
     origins: Origins | None = None
 
 
 @dataclass(slots=True)
 class Outputs:
+    """A chunk of elements that are ready to be given."""
+
     values: list[Any] | range
     origins: Origins | None = None
 
 
 @dataclass(slots=True)
 class Failed:
-    """A failure for its `on_error`."""
+    """A failure that waits for its turn to be reported."""
 
     failure: Any
     #: The call that failed. A checkpoint keeps that, and a resumed run tries it again.
@@ -54,13 +58,13 @@ class Raised:
 
 
 @dataclass(slots=True)
-class Stored:
-    """Some of a chunk's results, which are loaded only in their turn. Its chunk `is_rerun`."""
+class Deferred:
+    """Results that are loaded only in their turn. Their chunk must have `is_rerun`."""
 
     load: Callable[[], "list[Finished]"]
 
 
-Finished: TypeAlias = Outputs | Failed | Raised | Stored
+Finished: TypeAlias = Outputs | Failed | Raised | Deferred
 
 
 class Pending:
@@ -70,11 +74,12 @@ class Pending:
     is_rerun: ClassVar[bool] = False
 
     def __init__(self, inputs: Inputs, ticket: Ticket) -> None:
-        self.inputs, self.ticket = inputs, ticket
+        self.inputs = inputs
+        self.ticket = ticket
         self._finished: list[Finished] | None = None
 
     def unpack(self, result: Any) -> list[Finished]:
-        """What the worker's result holds, in order. Not abstract, which would slow `isinstance`."""
+        """List what the worker's result holds, in order. An ABC here would slow `isinstance`."""
         raise NotImplementedError
 
     def wait(self) -> list[Finished]:
@@ -87,7 +92,7 @@ Entry: TypeAlias = Finished | Pending
 
 
 class ReadAhead:
-    """One thread may `put` while another delivers.
+    """A bounded queue of chunks and failures. One thread may `put` while another delivers.
 
     Args:
         report: takes each failure in its turn.
@@ -104,16 +109,22 @@ class ReadAhead:
         submit: Callable[[Inputs], Pending] | None = None,
         ordered: bool = True,
     ) -> None:
-        self._report, self._submit = report, submit
-        self._most, self._least = most, least or most
+        self._report = report
+        self._submit = submit
+        self._most = most
+        self._least = least or most
         self._entries: deque[Entry] = deque()
+        #: If the queue is not ordered, this gets each chunk as it finishes.
         self._finished: SimpleQueue[Pending] | None = None if ordered else SimpleQueue()
+        #: The inputs of the next chunk.
         self.gathered: list[Any] = []
         self._gathered_origins: list[Origin | None] = []
         # Each count has one writer, so that two threads need no lock.
-        self._chunks_put = self._chunks_taken = self._failures_put = self._failures_taken = 0
+        self._chunks_put = self._chunks_taken = 0
+        self._failures_put = self._failures_taken = 0
+        #: The sizes of the latest chunk that was measured.
         self._input_bytes = self._output_bytes = 0.0
-        self._delivery = _Delivery()
+        self._current = _CurrentEntry()
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -161,7 +172,8 @@ class ReadAhead:
         if not self.gathered:
             return
         inputs = Inputs(self.gathered, self._gathered_origins)
-        self.gathered, self._gathered_origins = [], []
+        self.gathered = []
+        self._gathered_origins = []
         if self._chunks_put % _MEASURE_EVERY == 0:
             self._input_bytes = live_size(inputs.values)
         assert self._submit
@@ -205,11 +217,11 @@ class ReadAhead:
         elif type(entry) is not Raised:
             self._chunks_taken += 1
         if not isinstance(entry, Pending):
-            return self._delivery.of(entry, [entry], self._report)
+            return self._current.start(entry, [entry], self._report)
         parts = entry.wait()
         if self._chunks_taken % _MEASURE_EVERY == 1:
             self._output_bytes = live_size([part.values for part in parts if type(part) is Outputs])
-        return self._delivery.of(entry, parts, self._report)
+        return self._current.start(entry, parts, self._report)
 
     def deliver_all(self) -> Iterator[Iterator[Any]]:
         self.send()
@@ -217,36 +229,38 @@ class ReadAhead:
             yield from self.deliver()
 
     def locate(self) -> Origin | None:
-        """Where the last output given came from."""
-        return self._delivery.origin()
+        """Say where the last output given came from."""
+        return self._current.origin()
 
     @property
     def given(self) -> tuple[int, int]:
-        """The outputs and the failures of the entry that is part delivered, if one is."""
-        return self._delivery.given if self._delivery.entry else (0, 0)
+        """How many outputs and failures have been given of an entry that is part delivered."""
+        return self._current.given if self._current.entry else (0, 0)
 
     def undelivered(self) -> list[Entry]:
-        """The entries in order, beginning with one that is part delivered."""
-        current = self._delivery.entry
+        """List the entries in order, beginning with one that is part delivered."""
+        current = self._current.entry
         return [current, *self._entries] if current else list(self._entries)
 
     def remainder(self) -> Iterator[Inputs | Outputs | Failed]:
-        """What a checkpoint keeps. It waits for calls under way, as one may change its input."""
+        """Give what a checkpoint keeps. This waits for calls, as one may change its input."""
         self.send()
-        current = self._delivery.entry
+        current = self._current.entry
         for entry in self.undelivered():
             if isinstance(entry, Pending) and entry.is_rerun:
                 yield entry.inputs
                 continue
             if entry is current:
-                parts = self._delivery.rest()
+                parts = self._current.rest()
+            elif isinstance(entry, Pending):
+                parts = entry.wait()
             else:
-                parts = entry.wait() if isinstance(entry, Pending) else [entry]
+                parts = [entry]
             for part in parts:
                 if isinstance(part, Outputs):
                     yield part
-                elif isinstance(part, Stored):
-                    raise AssertionError("A chunk with stored results is kept as its inputs")
+                elif isinstance(part, Deferred):
+                    raise AssertionError("A chunk with deferred results is kept as its inputs")
                 elif part.call:
                     yield part.call
                 elif isinstance(part, Failed):
@@ -255,6 +269,7 @@ class ReadAhead:
                     raise part.error
 
     def restore(self, remainder: list[Inputs | Outputs | Failed]) -> None:
+        """Queue what `remainder` gave, and submit its inputs again."""
         for part in remainder:
             if isinstance(part, Inputs):
                 assert self._submit
@@ -263,20 +278,25 @@ class ReadAhead:
                 self.put(part)
 
 
-class _Delivery:
+class _CurrentEntry:
     """The entry that is being given out."""
 
     def __init__(self) -> None:
         self._entry: Entry | None = None
         self._parts: deque[Finished] = deque()
-        self._outputs, self._giving = Outputs([]), Counted[Any](())
-        self._outputs_before = self._failures = 0
+        #: The part whose values are being taken.
+        self._outputs = Outputs([])
+        self._giving = Counted[Any](())
+        #: How many outputs and failures the entry's earlier parts have given.
+        self._outputs_before = 0
+        self._failures = 0
 
-    def of(
+    def start(
         self, entry: Entry, parts: list[Finished], report: Callable[[Any], object]
     ) -> Iterator[Iterator[Any]]:
-        self._entry, self._failures = entry, 0
-        self._outputs_before = -self._giving.count
+        self._entry = entry
+        self._failures = 0
+        self._outputs_before = -self._giving.count  # those are of the entry before
         self._parts += parts
         return self._blocks(report)
 
@@ -285,13 +305,14 @@ class _Delivery:
             part = self._parts.popleft()
             if isinstance(part, Outputs):
                 self._outputs_before += self._giving.count
-                self._outputs, self._giving = part, Counted(part.values)
+                self._outputs = part
+                self._giving = Counted(part.values)
                 yield self._giving.iterator
                 part.values = []  # so that they can be freed while the next entry is awaited
             elif isinstance(part, Failed):
                 self._failures += 1
                 report(part.failure)
-            elif isinstance(part, Stored):
+            elif isinstance(part, Deferred):
                 self._parts.extendleft(reversed(part.load()))
             else:
                 raise part.error
@@ -299,7 +320,7 @@ class _Delivery:
 
     @property
     def entry(self) -> Entry | None:
-        """`None` once all of it has been given."""
+        """The entry, or `None` once all of it has been given."""
         has_more = self._parts or self._giving.count < len(self._outputs.values)
         return self._entry if has_more else None
 
@@ -316,8 +337,9 @@ class _Delivery:
 
 
 def outputs_between(outputs: Outputs, begin: int, end: int | None = None) -> Outputs:
-    """A slice of them."""
-    values, origins = outputs.values[begin:end], outputs.origins
+    """Slice some outputs, with their origins."""
+    values = outputs.values[begin:end]
+    origins = outputs.origins
     if not origins:
         return Outputs(values)
     return Outputs(values, [origins[at] for at in range(begin, begin + len(values))])

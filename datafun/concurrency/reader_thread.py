@@ -27,11 +27,11 @@ _IDLE_JOIN_TIMEOUT = 0.1
 
 
 class _Stopped(BaseException):
-    """The reader has left. Not an `Exception`, so that no step takes it for a failed record."""
+    """The reader has left. It is no `Exception`, or a step would take it for a failed record."""
 
 
 class ReaderThread:
-    """The thread closes its generator, however the reader ends.
+    """Runs a generator on a thread, for one reader. The thread closes it, however that ends.
 
     Args:
         queue: takes what the generator yields.
@@ -52,7 +52,10 @@ class ReaderThread:
         #: Outputs with their origins that are not queued yet. A reader that runs dry takes them.
         self.loose: list[tuple[Any, Origin | None]] = []
         self._queueing = Lock()
-        self.has_ended = self.is_stopped = False
+        #: The thread has put its last entry.
+        self.has_ended = False
+        #: The reader has left.
+        self.is_stopped = False
 
     @property
     def has_started(self) -> bool:
@@ -96,7 +99,7 @@ class ReaderThread:
             self._changed.wait_for(ask_to_be_woken_and_check, timeout)
 
     def _wake(self) -> None:
-        """Only if need be: two threads that take a lock for each element slow each other."""
+        """Wake the other thread only if it waits, as a lock for each element would slow both."""
         if self.must_wake:
             with self._changed:
                 self.must_wake = False
@@ -131,7 +134,7 @@ class ReaderThread:
                 self._queue.put(entry)
 
     def hold(self, failure: Any) -> None:
-        """On the thread: pass a failure to the reader, who alone may report it."""
+        """Pass a failure from the thread to the reader, who alone may report it."""
         queue = self._queue
         self._put(Failed(failure))
         self._wake()
@@ -142,7 +145,7 @@ class ReaderThread:
             raise _Stopped
 
     def deliver(self, timeout: float | None = None) -> Iterator[Iterator[Any]] | None:
-        """The next entry's blocks; `None` at the end, or if nothing comes in time."""
+        """Give the next entry's blocks, or `None` at the end or if nothing comes in time."""
         if self._on_demand:
             self._ask()
         if not self._queue:
@@ -161,9 +164,13 @@ class ReaderThread:
                 self._changed.notify_all()
 
     def chunks(self, timeout: float) -> Iterator[list[Any]]:
-        """The outputs as they come, and an empty list whenever none has come in time."""
+        """Give the outputs as they come, and an empty list whenever none has come in time."""
         while not self.is_exhausted:
-            yield from map(list, self.deliver(timeout) or [()])
+            blocks = self.deliver(timeout)
+            if blocks is None:
+                yield []
+            else:
+                yield from map(list, blocks)
 
     @property
     def is_exhausted(self) -> bool:
@@ -181,12 +188,14 @@ class ReaderThread:
 
     def _set_awaited(self, is_awaited: bool) -> None:
         with self._changed:
-            self._is_awaited, self.must_wake = is_awaited, True
+            self._is_awaited = is_awaited
+            self.must_wake = True
             self._changed.notify_all()
 
     def close(self) -> None:
         with self._changed:
-            self.is_stopped = self.must_wake = True
+            self.is_stopped = True
+            self.must_wake = True
             self._changed.notify_all()
         if self._thread and self._thread.is_alive():  # Ctrl-C may have cut its start short
             is_inside_read = self._on_demand and self._may_advance
@@ -198,7 +207,7 @@ def no_failure(failure: Any) -> None:
 
 
 def ahead(items: Generator[T, None, None], n: int) -> Generator[T, None, None]:
-    """The same items and the same error, made up to `n` ahead."""
+    """Give the same items and the same error, made on a thread up to `n` ahead."""
 
     def each() -> Generator[Outputs, None, None]:
         with closing(items):
@@ -206,13 +215,14 @@ def ahead(items: Generator[T, None, None], n: int) -> Generator[T, None, None]:
                 yield Outputs([item])
 
     with closing(ReaderThread(ReadAhead(no_failure, n)).start(each())) as thread:
-        yield from chain.from_iterable(chain.from_iterable(iter(thread.deliver, None)))
+        for blocks in iter(thread.deliver, None):
+            yield from chain.from_iterable(blocks)
 
 
 def arrivals(
     items: Generator[T, None, None], size: ChunkSize, timeout: float
 ) -> Generator[list[T], None, None]:
-    """Chunks of the items. If they are slow, whatever has arrived in `timeout`, maybe nothing."""
+    """Give the items in chunks. If they are slow, a chunk is what has arrived in `timeout`."""
     thread = ReaderThread(ReadAhead(no_failure, 1))
 
     def fill() -> Generator[None, None, None]:

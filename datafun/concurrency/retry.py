@@ -1,4 +1,4 @@
-"""How long a server asks to be left alone."""
+"""When to call again: retries with backoff, the waits that servers ask for, and rate limits."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -10,15 +10,26 @@ from typing import Any, TypeAlias, TypeVar
 
 from datafun.values.exceptions import as_fatal, is_fatal
 
+T = TypeVar("T")
+Errors: TypeAlias = type[Exception] | tuple[type[Exception], ...]
+RetryOn: TypeAlias = Errors | Callable[[Any], object]
+
+#: The first wait in seconds, the factor by which each grows, and the longest.
+FIRST_WAIT = 0.1
+_GROWTH = 3
+_LONGEST_WAIT = 30.0
+_jitter = Random()  # not the global generator, which the user may have seeded
 #: A server that asks for a longer wait is not waited for.
 LONGEST_RETRY_AFTER = 3600
 
 
 def wait_in_headers(headers: Any) -> float:
+    """Give the seconds that a response's headers ask a client to wait, or 0."""
     from email.utils import parsedate_to_datetime
 
     lowered = {str(name).lower(): str(value) for name, value in headers.items()}
-    asked, wait = lowered.get("retry-after", ""), _until_reset(lowered)
+    asked = lowered.get("retry-after", "")
+    wait = _until_reset(lowered)
     try:
         wait = float(asked)
     except ValueError:
@@ -28,7 +39,7 @@ def wait_in_headers(headers: Any) -> float:
 
 
 def _until_reset(headers: Mapping[str, str]) -> float:
-    """It is a moment in seconds since 1970 or, with some servers, a number of seconds."""
+    """Read a rate limit's reset: a moment since 1970 or, with some servers, a count of seconds."""
     with suppress(ValueError):
         if headers.get("x-ratelimit-remaining") == "0":
             reset = float(headers.get("x-ratelimit-reset", ""))
@@ -37,7 +48,7 @@ def _until_reset(headers: Mapping[str, str]) -> float:
 
 
 def wait_in_error(error: BaseException) -> float:
-    """From its `response`, as with requests and httpx, or its own `headers`, as with aiohttp."""
+    """Find the asked wait in an error's `response` (requests, httpx) or `headers` (aiohttp)."""
     with suppress(Exception):  # whatever else has those names asks for nothing
         response = getattr(error, "response", None)
         if isinstance(response, dict):  # botocore
@@ -45,14 +56,6 @@ def wait_in_error(error: BaseException) -> float:
         holder: Any = error if response is None else response
         return wait_in_headers(holder.headers)
     return 0
-
-
-T = TypeVar("T")
-Errors: TypeAlias = type[Exception] | tuple[type[Exception], ...]
-RetryOn: TypeAlias = Errors | Callable[[Any], object]
-
-FIRST_WAIT, GROWTH, LONGEST_WAIT = 0.1, 3, 30.0
-_jitter = Random()  # not the global generator, which the user may have seeded
 
 
 class TransientError(Exception):
@@ -69,7 +72,8 @@ def _asked_wait(error: Exception) -> float:
 
 def _wait(attempt: Any) -> float:
     error = attempt.outcome.exception()
-    backoff = min(FIRST_WAIT * GROWTH ** min(attempt.attempt_number - 1, 10), LONGEST_WAIT)
+    earlier_waits = min(attempt.attempt_number - 1, 10)
+    backoff = min(FIRST_WAIT * _GROWTH**earlier_waits, _LONGEST_WAIT)
     return max(float(backoff) * _jitter.uniform(0.5, 1), _asked_wait(error))
 
 
@@ -83,17 +87,18 @@ class Retry:
     def _is_worth_a_retry(self, error: BaseException) -> bool:
         if not isinstance(error, Exception) or is_fatal(error):
             return False
-        on = self.on
-        if not (isinstance(error, on) if isinstance(on, type | tuple) else self._holds(error)):
+        if not self._matches(error):
             return False
         if _asked_wait(error) > LONGEST_RETRY_AFTER:
             error.add_note("datafun: not retried, as the server asks for a wait of over an hour")
             return False
         return True
 
-    def _holds(self, error: Exception) -> bool:
+    def _matches(self, error: Exception) -> bool:
+        if isinstance(self.on, type | tuple):
+            return isinstance(error, self.on)
         try:
-            return bool(self.on(error))  # type: ignore[operator]
+            return bool(self.on(error))
         except Exception as mistake:  # else on_error would take it for the record's
             raise as_fatal(mistake, "a retry_on that takes every error") from error
 
@@ -136,8 +141,12 @@ class Retry:
 
 
 class RateLimit:
+    """Spaces the calls of any number of threads, to at most `rate` a second."""
+
     def __init__(self, rate: float) -> None:
-        self._interval, self._next, self._lock = 1 / rate, 0.0, Lock()
+        self._interval = 1 / rate
+        self._next = 0.0
+        self._lock = Lock()
 
     def delay(self) -> float:
         """Reserve the next turn, and say how long to wait for it."""

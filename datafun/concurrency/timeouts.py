@@ -18,7 +18,7 @@ _set_clock: ContextVar[Callable[[bool], object] | None] = ContextVar("clock", de
 
 @contextmanager
 def off_the_clock() -> Iterator[None]:
-    """For what only a worker's first call does, such as loading a model."""
+    """Stop the timeout's clock for what only a worker's first call does, like loading a model."""
     set_clock = _set_clock.get() or (lambda is_running: None)
     set_clock(False)
     try:
@@ -61,7 +61,7 @@ def call_within(seconds: float, f: Callable[[Any], Any], element: Any) -> Any:
 
 
 class _Alarm(BaseException):
-    """Not an `Exception`, which the function might catch."""
+    """Interrupts a call. It is no `Exception`, or the function might catch it."""
 
 
 def _interrupting(seconds: float, f: Callable[[Any], Any], element: Any) -> Any:
@@ -71,7 +71,8 @@ def _interrupting(seconds: float, f: Callable[[Any], Any], element: Any) -> Any:
     def set_clock(is_running: bool) -> None:
         signal.setitimer(signal.ITIMER_REAL, seconds if is_running else 0)
 
-    handler, token = signal.signal(signal.SIGALRM, ring), _set_clock.set(set_clock)
+    earlier_handler = signal.signal(signal.SIGALRM, ring)
+    token = _set_clock.set(set_clock)
     try:
         try:
             set_clock(True)
@@ -82,10 +83,12 @@ def _interrupting(seconds: float, f: Callable[[Any], Any], element: Any) -> Any:
         raise _timed_out(seconds).with_traceback(alarm.__traceback__) from None
     finally:
         _set_clock.reset(token)
-        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
+        signal.signal(signal.SIGALRM, earlier_handler or signal.SIG_DFL)
 
 
 class _TimedCall:
+    """A call on another thread, whose clock starts when it does."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._deadline: float | None = None
@@ -107,8 +110,9 @@ class _TimedCall:
 
 
 def _on_another_thread(seconds: float, f: Callable[[Any], Any], element: Any) -> Any:
-    """Each worker has one for its calls, and takes a new one when that is stuck."""
-    workplace, key = current_workplace(), (_TimedCall, get_ident())
+    """Each worker keeps one thread for its timed calls, and takes a new one when that is stuck."""
+    workplace = current_workplace()
+    key = _TimedCall, get_ident()
     if (thread := workplace.kept.get(key)) is None:
         thread = Threads(1, is_numbered=False)
         workplace.keep(key, thread, thread.shutdown)

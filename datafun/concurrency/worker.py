@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 
 class Worker(ABC):
-    """Called with lists of inputs, by any number of threads.
+    """The work that a pool runs. Any number of threads may call it, each with a list of inputs.
 
     It holds no state. What is costly to make is kept by the `Workplace` that it is called in.
     """
@@ -16,7 +16,7 @@ class Worker(ABC):
 
 
 class Ticket(Protocol):
-    """One call of a worker. A `Future` is one."""
+    """What stands for a call that is under way: the part of a `Future` that its reader uses."""
 
     def done(self) -> bool: ...
     def result(self) -> Any: ...
@@ -24,6 +24,8 @@ class Ticket(Protocol):
 
 
 class Pool(ABC):
+    """Runs the calls of one worker: on threads, processes or an event loop."""
+
     #: How many calls run at once.
     width: int
 

@@ -8,40 +8,41 @@ from typing import TypeVar
 from weakref import WeakSet
 
 T = TypeVar("T")
-_adopting = RLock()
+_children_lock = RLock()
 
 
 class Cancelled(BaseException):
-    """Not an `Exception`, so that no step takes it for a failed record."""
+    """Ends a cancelled pass. It is no `Exception`, or a step would take it for a failed record."""
 
 
 class Cancellation:
-    """Cancelling its `parent` cancels it too."""
+    """A switch that stops the passes of another thread. Cancelling its `parent` cancels it too."""
 
     def __init__(self, parent: "Cancellation | None" = None) -> None:
         # `guarding` takes a flag from this list for each element, so emptying it stops them all.
-        self._open = [True] * 1024
+        self._flags = [True] * 1024
         self._children: WeakSet[Cancellation] = WeakSet()
         if parent:
-            with _adopting:
+            with _children_lock:
                 parent._children.add(self)
             if parent.is_cancelled:
                 self.cancel()
 
     @property
     def is_cancelled(self) -> bool:
-        return not self._open
+        return not self._flags
 
     def cancel(self) -> None:
-        self._open.clear()
-        with _adopting:
+        self._flags.clear()
+        with _children_lock:
             children = list(self._children)
         for child in children:
             child.cancel()
 
     def guarding(self, elements: Iterator[T]) -> Iterator[T]:
-        """They end early once it is cancelled, so ask `is_cancelled` when they do."""
-        return compress(elements, chain.from_iterable(iter(lambda: self._open or None, None)))
+        """Give the elements until this is cancelled. At their end, ask `is_cancelled` why."""
+        flags_again_and_again = iter(lambda: self._flags or None, None)
+        return compress(elements, chain.from_iterable(flags_again_and_again))
 
 
 #: Set on the thread of a flow's step, or of `prefetch`.
@@ -49,7 +50,7 @@ current_cancellation: ContextVar[Cancellation | None] = ContextVar("cancellation
 
 
 def context_with(cancellation: Cancellation | None) -> Context:
-    """The passes that are made or pulled in it answer to that."""
+    """Copy the current context, so that the passes made in the copy obey `cancellation`."""
     context = copy_context()
     context.run(current_cancellation.set, cancellation)
     return context

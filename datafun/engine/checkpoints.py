@@ -18,21 +18,22 @@ REVISION = 3
 
 
 def is_current(state: Any) -> bool:
-    """Whether a run under today's rules made it. Raises if it is no checkpoint that we can open."""
+    """Whether a checkpoint was made under today's rules. Raises if it cannot be opened at all."""
     is_checkpoint = isinstance(state, dict) and "chain" in state
     if not is_checkpoint or not isinstance(state.get("format"), int):
         raise TypeError(f"state must be what a run's state_dict() gave, not {shorten(state)}")
-    version = state["format"], state.get("revision", 0)
-    if version[0] > FORMAT or version[1] > REVISION:
+    layout: int = state["format"]
+    revision: int = state.get("revision", 0)
+    if layout > FORMAT or revision > REVISION:
         raise CheckpointError(
-            f"The checkpoint has format {version[0]}, revision {version[1]}, from a newer "
-            "datafun. Upgrade."
+            f"The checkpoint has format {layout}, revision {revision}, from a newer datafun. "
+            "Upgrade."
         )
-    return version == (FORMAT, REVISION)
+    return layout == FORMAT and revision == REVISION
 
 
 def matched(state: Any, plan: Plan) -> tuple[dict[str, Any], Plan]:
-    """The state in today's layout, and the plan that goes on from it. Raises unless they fit."""
+    """Give the state in today's layout, and the plan that goes on from it. Raise if they differ."""
     if not is_current(state):
         from datafun.stored.plans import plan_for
         from datafun.stored.upgrade import upgrade
@@ -48,16 +49,18 @@ def matched(state: Any, plan: Plan) -> tuple[dict[str, Any], Plan]:
 
 
 def chain_of(steps: list[Step]) -> list[tuple[str, int, dict[str, Any]]]:
+    """Describe each step by its kind, its number of inputs and its settings."""
     return [(step.kind, len(step.inputs), step.settings()) for step in steps]
 
 
 def wiring_of(plan: Plan, steps: list[Step]) -> list[Any]:
-    """By their numbers: the plan's own steps, and then each step's inputs'."""
+    """Describe how steps are joined: the plan, and then each step's inputs, as steps' numbers."""
     numbers = {step: number for number, step in enumerate(steps)}
-    return [
-        [[numbers[step] for step in each.steps] for each in plans]
-        for plans in [(plan,), *(step.inputs for step in steps)]
-    ]
+
+    def numbered(plans: tuple[Plan, ...]) -> list[list[int]]:
+        return [[numbers[step] for step in each.steps] for each in plans]
+
+    return [numbered((plan,)), *(numbered(step.inputs) for step in steps)]
 
 
 def attributes_of(steps: list[Step]) -> dict[int, dict[str, Any]]:
@@ -72,7 +75,7 @@ def check_resumable(scope: Scope) -> None:
 
 
 def inputs_of(scope: Scope) -> list[Any]:
-    """For each step, what identifies the partitions that it reads."""
+    """List, for each step, what identifies the partitions that it reads."""
     listed = scope.sources.listed
     for step in scope.labels:
         if isinstance(step, PartitionedSource) and step not in listed:
@@ -92,13 +95,17 @@ def warn_of_pipes(scope: Scope) -> None:
 
 
 def _difference(state: dict[str, Any], plan: Plan) -> str | None:
-    labels, steps = plan.labels(), plan.walk()
+    """Say what the checkpoint has that the plan does not, if anything."""
+    labels = plan.labels()
+    steps = plan.walk()
     for entry, step in zip_longest(state["chain"], steps):
         if entry is None:
             return f"no step where this has {step.kind}"
         kind, inputs, settings = entry
-        if step is None or (kind, inputs) != (step.kind, len(step.inputs)):
-            return f"{kind} where this has {step.kind if step else 'none'}"
+        if step is None:
+            return f"{kind} where this has none"
+        if kind != step.kind or inputs != len(step.inputs):
+            return f"{kind} where this has {step.kind}"
         if difference := differing_setting(settings, step.settings()):
             name, then, now = difference
             return f"{name}={then} where {labels[step]!r} has {now}"
@@ -120,6 +127,7 @@ def warn_of_attributes(state: dict[str, Any], scope: Scope) -> None:
 def _changed_attributes(
     state: dict[str, Any], steps: list[Step], binding: bool
 ) -> Iterator[tuple[Step, str]]:
+    """Find the changes in users' objects that refuse a resume or, if not `binding`, only warn."""
     for number, then in state["attributes"].items():
         now = steps[number].attributes()
         if now is None:
@@ -133,7 +141,7 @@ def _changed_attributes(
 
 
 def differing_setting(then: dict[str, Any], now: dict[str, Any]) -> tuple[str, str, str] | None:
-    """The first that differs: its name, and its two values as text."""
+    """Find the first setting that differs, and give its name and its two values as text."""
     for name in then | now:
         if name not in then or name not in now or then[name] != now[name]:
             return name, _shown(then, name), _shown(now, name)
@@ -147,16 +155,20 @@ def _shown(settings: dict[str, Any], name: str) -> str:
 def check_inputs(state: dict[str, Any], scope: Scope) -> None:
     for step, then, now in zip(scope.steps, state["inputs"], inputs_of(scope), strict=True):
         if then is not None and then != now:
-            old, new = next(
-                ((a, b) for a, b in zip_longest(then, now or ()) if a != b), (None, None)
-            )
-            if old and new and old[0] == new[0]:
-                difference = f"{old[0]} has changed"
-            elif old and old not in (now or ()):
-                difference = f"{old[0]} is gone"
-            else:
-                difference = f"{new[0]} is new" if new else "it has other partitions"
-            raise _other_input(scope.labels[step], difference)
+            raise _other_input(scope.labels[step], _first_change(then, now or []))
+
+
+def _first_change(then: list[Any], now: list[Any]) -> str:
+    """Describe how two lists of partitions' identities differ. Each begins with a name."""
+    pairs = (pair for pair in zip_longest(then, now) if pair[0] != pair[1])
+    old, new = next(pairs, (None, None))
+    if old and new and old[0] == new[0]:
+        return f"{old[0]} has changed"
+    if old and old not in now:
+        return f"{old[0]} is gone"
+    if new:
+        return f"{new[0]} is new"
+    return "it has other partitions"
 
 
 def _other_input(label: str, difference: str) -> CheckpointError:
@@ -167,18 +179,24 @@ def _other_input(label: str, difference: str) -> CheckpointError:
 
 
 def fingerprints_of(scope: Scope) -> dict[int, dict[str, str | None]]:
-    listings = enumerate(map(scope.sources.listed.get, scope.steps))
-    return {number: each.fingerprints for number, each in listings if each and each.fingerprints}
+    """Give the fingerprints of the files that have no version, by their source's number."""
+    fingerprints = {}
+    for number, step in enumerate(scope.steps):
+        listed = scope.sources.listed.get(step)
+        if listed and listed.fingerprints:
+            fingerprints[number] = listed.fingerprints
+    return fingerprints
 
 
 def check_fingerprints(state: dict[str, Any], scope: Scope) -> None:
-    """It relies on `check_inputs`, which has found the same files."""
+    """Raise if a file's fingerprint has changed, once `check_inputs` has found the same files."""
     for number, now in fingerprints_of(scope).items():
         then = state["fingerprints"].get(number, {})
         for name, fingerprint in now.items():
             if fingerprint and then.get(name) not in (None, fingerprint):
                 raise _other_input(scope.labels[scope.steps[number]], f"{name} has changed")
-        if unknown := [name for name in now if not (now[name] and then.get(name, True))]:
+        lacked_one = {name for name in then if not then[name]}
+        if unknown := [name for name in now if not now[name] or name in lacked_one]:
             warn(
                 f"{unknown[0]} has no time or version that would show a change since the "
                 "checkpoint. If it has changed, records are now missed or repeated: start again, "

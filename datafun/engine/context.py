@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from datafun.engine.meter import Meter
     from datafun.engine.steps import Step
     from datafun.engine.tables import Offer
-    from datafun.engine.tally import Tally
+    from datafun.engine.tally import StepCounter
 
 #: The fields that a source declares, in order, each with its Arrow type or `None`. They are only
 #: hints: a record's own fields and values come first.
@@ -59,53 +59,72 @@ class SourceNotes:
 
 @dataclass(slots=True, eq=False)  # never changed, but a frozen one is slow to make
 class Scope:
-    """What a pass shares with the passes that its steps start."""
+    """What a pass shares with the passes that its steps start.
+
+    A step changes something for the steps before it by giving them a `replace`d copy.
+    """
 
     labels: Mapping["Step", str]
+    #: Takes each failure. A step that reads ahead puts its own function here.
     report: Callable[[Failure], None]
     epoch: int = 0
-    #: Closed when the whole run ends.
+
+    # --- What the whole run owns
+
+    #: Closed when the run ends.
     resources: ExitStack = field(default_factory=ExitStack)
     workplace: Workplace = field(default_factory=Workplace)
-    #: The steps that have given their warning.
-    warned: set[tuple["Step", str]] = field(default_factory=set)
     sources: SourceNotes = field(default_factory=SourceNotes)
-    #: The labels of the shards that have divided partitions.
-    partition_shards: set[str] = field(default_factory=set)
-    #: The pass's elements are paired with another's, by position.
-    is_zipped: bool = False
-    #: Blocks end every so often, with or without elements, so that a checkpoint can go by time.
-    pauses: bool = False
-    #: The highest among the later steps. Unless it is `NONE`, an idle source gives empty blocks.
-    urgency: Urgency = Urgency.NONE
-    #: Those that have an urgency, and so may hold finished results.
-    later_steps: tuple["StepContext", ...] = ()
+    reading: Reading = field(default_factory=Reading)
+    #: The step and topic of each warning that has been given.
+    warned: set[tuple["Step", str]] = field(default_factory=set)
+
+    # --- What the run is for
+
+    #: If false, every record is decoded whole, one by one, which defines the right result.
+    optimizes: bool = True
     #: The run may be asked for a checkpoint, so records that steps hold must be whole.
     takes_checkpoints: bool = False
     #: The plan is only shown, so listing a source must run no step.
     only_explains: bool = False
-    #: If false, every record is decoded whole, one by one, which defines the right result.
-    optimizes: bool = True
     #: Set by `profile`.
     meter: "Meter | None" = None
     #: Set where the run has `stats`.
-    tally: "Tally | None" = None
+    tally: "StepCounter | None" = None
+
+    # --- Giving control to later steps while no element comes
+
+    #: Blocks end every so often, with or without elements, so that a checkpoint can go by time.
+    pauses: bool = False
+    #: The highest among the later steps. Unless it is `NONE`, an idle source gives empty blocks.
+    urgency: Urgency = Urgency.NONE
+    #: The later steps that have an urgency, and so may hold finished results.
+    later_steps: tuple["StepContext", ...] = ()
+
+    # --- Shards
+
+    #: The labels of the shards that have divided partitions.
+    partition_shards: set[str] = field(default_factory=set)
+    #: The pass's elements are paired with another's, by position.
+    is_zipped: bool = False
     #: The seat of a loader whose share this pass reads, if that is not the plan's own.
     stand_in: Seat | None = None
     #: It fills a cache on disk in one of PyTorch's processes, so no source may divide itself.
     refuses_shares: bool = False
-    #: How much of its input the run has read.
-    reading: Reading = field(default_factory=Reading)
 
     @property
     def steps(self) -> list["Step"]:
-        """Checkpoints know a step by its place here, since names may change before a resume."""
+        """All the run's steps. Checkpoints know each by its index, since names may change."""
         return list(self.labels)
 
-    def hurried(self, urgency: Urgency, later: "StepContext") -> "Scope":
-        """For the steps before one that must get control though no element comes."""
-        urgency, later_steps = max(self.urgency, urgency), (*self.later_steps, later)
-        return replace(self, pauses=True, urgency=urgency, later_steps=later_steps)
+    def with_urgency(self, urgency: Urgency, later: "StepContext") -> "Scope":
+        """Make the scope of the steps before one that must get control though no element comes."""
+        return replace(
+            self,
+            pauses=True,
+            urgency=max(self.urgency, urgency),
+            later_steps=(*self.later_steps, later),
+        )
 
     def step_labelled(self, label: str) -> "Step":
         return next(step for step, own in self.labels.items() if own == label)
@@ -115,7 +134,7 @@ class Scope:
 
 
 def nowhere() -> None:
-    """For a step that cannot tell where its input came from."""
+    """Give `None`, in place of a function such as `locate` where no answer is known."""
 
 
 @dataclass(slots=True)
@@ -125,19 +144,19 @@ class StepContext:
     step: "Step"
     scope: Scope
     demand: Demand = ANYTHING
-    #: Where the step's latest input came from.
+    #: Says where the step's latest input came from.
     locate: Locate = nowhere
-    #: The latest input, whole, if it was narrowed.
+    #: Gives the latest input again, whole, if it was narrowed.
     recall: Recall = nowhere
-    #: How much of the source has been read.
+    #: Says how much of the source has been read.
     fraction: Callable[[], float | None] = nowhere
-    #: For a node that `takes_tables`: the one that stands for its latest block, if there is one.
+    #: Gives a node that `takes_tables` the table that stands for its latest block, if one does.
     take_offer: Callable[[], "Offer | None"] = nowhere
-    #: For a sink: the fields that its input is declared to have.
+    #: Gives a sink the fields that its input is declared to have.
     known_fields: Callable[[], KnownFields | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.
     resources: ExitStack = field(default_factory=ExitStack)
-    #: Whether it would give an output now, if it had control. Called from another thread.
+    #: Tells another thread whether the step would give an output now, if it had control.
     has_output: Callable[[], bool | None] = nowhere
 
     @property
@@ -153,8 +172,9 @@ class StepContext:
         self.has_output = nowhere
 
     def whole(self, element: Any) -> Any:
-        """The step's input with the fields that narrowing left out."""
-        element, record = self.step.own_input(element), self.recall()
+        """Give the step's input with the fields that narrowing left out."""
+        element = self.step.own_input(element)
+        record = self.recall()
         if record is not None:
             return overlaid(record, element)
         if self.demand.of_inputs.is_narrow and type(element) is dict and POSITION in element:
@@ -193,13 +213,15 @@ class StepContext:
         if origin is ...:
             origin = self.locate()
         restate(error, self.whole)
-        element = self.whole(element)
-        detail = detail or self.step.detail
-        detail = f" ({detail})" if detail else ""
-        place = f", from {Place(*origin)}" if origin else ""
-        self.annotate(error, f"{detail}, on element {shorten(element)}{place}")
+        where = f", on element {shorten(self.whole(element))}"
+        if detail := detail or self.step.detail:
+            where = f" ({detail}){where}"
+        if origin:
+            where += f", from {Place(*origin)}"
+        self.annotate(error, where)
 
     def annotate(self, error: Exception, where: str = "") -> None:
+        """Add a note with the step's name to an error from user code."""
         note = f"datafun: in step {self.label!r}{where}"
         if isinstance(error, StopIteration):
             # Left as it is, it could pass for the end of the data.
@@ -212,7 +234,7 @@ class StepContext:
         return self.step.on_error == "raise" or is_fatal(error)
 
     def absorbs(self, error: Exception, element: Any) -> bool:
-        """Hand an error to the step's `on_error`. If that is "raise", note it and say no."""
+        """Hand an error to the step's `on_error`. Return false if the caller must raise it."""
         if self.must_raise(error):
             self.blame(error, element)
             return False
@@ -221,7 +243,7 @@ class StepContext:
         return True
 
     def refuse(self, error: Exception, element: Any, origin: Origin | None) -> None:
-        """For a sink: raise about an element that it cannot take, or hand it to `on_error`."""
+        """Raise about an element that a sink cannot take, or hand it to `on_error`."""
         if self.must_raise(error):
             self.blame(error, element, origin)
             raise error from None
@@ -243,9 +265,11 @@ class StepContext:
         return Failure(error, element, self.label, place.path, place.line)
 
     def snapshot(self, state: Any) -> Any:
-        """A copy for a checkpoint, which the run's later work does not change."""
+        """Copy a state for a checkpoint, so that the run's later work does not change it."""
+        if state is None:
+            return None
         try:
-            return None if state is None else pickle.loads(dumps_by_name(state))
+            return pickle.loads(dumps_by_name(state))
         except Exception as error:
             raise CheckpointError(
                 f"Step {self.label!r} holds something that cannot be pickled "

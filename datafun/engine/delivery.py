@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Reach(IntEnum):
-    """How far the elements got."""
+    """How far a run's elements got."""
 
     FAILED = 0
     PART = 1
@@ -32,6 +32,8 @@ class Reach(IntEnum):
 
 @dataclass(frozen=True)
 class Ending:
+    """What became of a step's elements in one run."""
+
     reach: Reach
     #: The step's entry in `Reading.progress`.
     progress: Any = None
@@ -47,7 +49,9 @@ class Listener(Protocol):
 
 @dataclass
 class Delivery:
-    #: Of the runs inside it. They wait for its own end.
+    """A write, flow or job that is under way, and whose end decides about the runs inside it."""
+
+    #: The endings of those runs, which wait for its own.
     endings: list[tuple[Listener, Ending]] = field(default_factory=list)
     #: For the runs inside it that read from a branch: whether they read it all.
     branch_ends: set[bool] = field(default_factory=set)
@@ -72,14 +76,17 @@ def _tell(delivery: Delivery | None, listener: Listener, ending: Ending) -> None
 
 @contextmanager
 def delivering(output: Hashable, plan: "Plan | None" = None) -> Iterator[Delivery]:
-    """Around work that may fail after the runs inside it have ended, or before `plan` runs."""
-    outer, delivery = _current.get(), Delivery()
+    """Enclose work that may fail after the runs inside it have ended, or before `plan` runs."""
+    outer = _current.get()
+    delivery = Delivery()
     token = _current.set(delivery)
     try:
         yield delivery
     except BaseException:
-        listeners = [step.listener for step in plan.walk() if step.listener] if plan else []
-        for listener in listeners + [listener for listener, _ in delivery.endings]:
+        steps = plan.walk() if plan else []
+        listeners = [step.listener for step in steps if step.listener]
+        listeners += [listener for listener, _ in delivery.endings]
+        for listener in listeners:
             listener.run_ended(Ending(Reach.FAILED, output=output))
         raise
     finally:
@@ -89,19 +96,24 @@ def delivering(output: Hashable, plan: "Plan | None" = None) -> Iterator[Deliver
         outer.branch_ends |= delivery.branch_ends
     is_stopped = delivery.is_stopped or delivery.branch_ends == {False}
     for listener, ending in delivery.endings:
-        reach = Reach.WRITTEN if ending.reach is Reach.READ else ending.reach
-        reach = Reach.PART if is_stopped else reach
+        reach = ending.reach
+        if is_stopped:
+            reach = Reach.PART
+        elif reach is Reach.READ:
+            reach = Reach.WRITTEN
         _tell(outer, listener, replace(ending, reach=reach, output=output))
 
 
 @contextmanager
 def reporting(plan: "Plan", steps: list["Step"], reading: Reading, asked: Demand) -> Iterator[None]:
-    """Around the outermost pass of a run."""
+    """Enclose the outermost pass of a run, and tell its steps' listeners how that ended."""
     delivery = _current.get()
     if asked.most_taken is not None:  # a look at the first few, even if there are no more
         reach = Reach.PART
+    elif asked.wanted.is_narrow:
+        reach = Reach.COUNTED
     else:
-        reach = Reach.COUNTED if asked.wanted.is_narrow else Reach.READ
+        reach = Reach.READ
     try:
         yield
     except BaseException as error:
@@ -117,8 +129,9 @@ def reporting(plan: "Plan", steps: list["Step"], reading: Reading, asked: Demand
 
 
 def report_earlier_run(plan: "Plan", state: dict[str, Any]) -> None:
-    """For a checkpoint that was taken at its run's end, so that nothing is left to run."""
-    steps, reading = plan.walk(), Reading()
+    """Tell the listeners of a run whose checkpoint was taken at its end, with nothing left."""
+    steps = plan.walk()
+    reading = Reading()
     with reporting(plan, steps, reading, Demand()):
         reading.restore(state, steps)
 
@@ -135,7 +148,7 @@ def _ending(step: "Step", plan: "Plan", reading: Reading, reach: Reach) -> Endin
 
 
 def _feeders(plan: "Plan") -> dict["Step", set["Step"]]:
-    """For each step: itself, and the steps whose elements reach it."""
+    """Map each step to itself and the steps whose elements come to it."""
     found: dict[Step, set[Step]] = {}
 
     def visit(each: "Plan") -> set["Step"]:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PartitionChoice:
+    """The pieces of a source that a later `shard` or `shuffle` has picked and ordered."""
+
     #: What the source reads, in order. `None` means all its partitions, whole.
     pieces: list[Any] | None = None
     #: The steps whose work that choice has done.
@@ -30,6 +32,8 @@ class WorkerCut:
 
 @dataclass(slots=True, eq=False)  # never changed, but a frozen one is slow to make
 class Demand:
+    """What is asked of one step in one pass. A pass's reader asks the same of the whole plan."""
+
     #: A later step may ask where an element came from.
     origins: bool = True
     #: Which partitions to read, if a later `shard` or `shuffle` has chosen.
@@ -44,18 +48,18 @@ class Demand:
     stats: bool = False
     #: The pass's reader can take Arrow batches in place of records. For a node: it is to give them.
     takes_tables: bool = False
-    #: For a source that is to offer them: the steps that they pass.
+    #: For a source that is to give them: the steps that they pass.
     tables: "TableSteps | None" = None
     #: No more than so many of its outputs will be taken.
     most_taken: int | None = None
 
     def of_input(self) -> "Demand":
-        """What a step asks in turn of a plan whose elements it passes on."""
+        """Give the demand that the step makes of an inner plan whose elements it passes on."""
         return Demand(origins=self.origins, partitions=self.partitions, wanted=self.of_inputs)
 
     @property
     def widens(self) -> bool:
-        """For a node that passes records on: it takes them narrowed, and must give them whole."""
+        """Whether the node takes narrowed records, and must pass them on whole."""
         return self.of_inputs.is_late and not self.wanted.is_narrow
 
 

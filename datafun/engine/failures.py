@@ -1,4 +1,4 @@
-"""What happens to a record that fails: who is told."""
+"""Records that fail, and how each reaches the `on_error` of its step."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -61,7 +61,7 @@ class FailureLog:
 
 @dataclass(frozen=True, kw_only=True)
 class CachedFailure(Failure):
-    """One that each reader of a cache sends on, until one of them has reached the `Reporter`."""
+    """A failure met in filling a cache. Each reader sends it on, and it is reported only once."""
 
     log: FailureLog
     #: Its place in the log, from 1. Every reader sends them in this order.

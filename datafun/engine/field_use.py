@@ -56,7 +56,7 @@ _NO_OPERATION = _Operation("", None, None, False, False)
 
 
 def fields_used(f: object) -> Needs:
-    """What `f` reads of its first argument."""
+    """Give the fields that `f` can read of its first argument."""
     f = unchecked(f)
     found = _of_function(f, 0)
     return Everything(found.reason, FunctionName(f)) if isinstance(found, Everything) else found
@@ -120,17 +120,19 @@ def _of_variable(code: CodeType, variable: str) -> Needs:
 
 
 def _names(operation: _Operation, variable: str) -> bool:
-    """An instruction that is not known may name several."""
+    """Whether an operation names the variable. One that is not known may name several."""
     argument = operation.argument
     return variable in argument if isinstance(argument, tuple) else argument == variable
 
 
 def _operations(code: CodeType) -> Iterator[_Operation]:
-    """The instructions, in terms that are the same for each version of Python."""
-    is_target, previous = False, ""
+    """Give the instructions, in terms that are the same for each version of Python."""
+    is_target = False
+    previous = ""
     for instruction in dis.get_instructions(code):
         is_target = is_target or instruction.is_jump_target
-        name, argument = instruction.opname, instruction.argval
+        name = instruction.opname
+        argument = instruction.argval
         if name == "EXTENDED_ARG":
             continue
         if name in _DOUBLES:
@@ -147,11 +149,12 @@ def _operations(code: CodeType) -> Iterator[_Operation]:
             name = "END_OF_CALL"
         is_about_variable = instruction.opcode in _VARIABLE_OPCODES
         yield _Operation(_SYNONYMS.get(name, name), argument, effect, is_target, is_about_variable)
-        is_target, previous = False, instruction.opname
+        is_target = False
+        previous = instruction.opname
 
 
 def _reached_in_line(operations: list[_Operation], at: int) -> _Operation:
-    """The operation there, unless a jump may bring another value to it."""
+    """Give the operation at an index, unless a jump may bring another value to it."""
     if at < len(operations) and not operations[at].is_jump_target:
         return operations[at]
     return _NO_OPERATION
@@ -167,7 +170,8 @@ def _subscript(operations: list[_Operation], at: int) -> _Operation | None:
 
 
 def _contains(operations: list[_Operation], at: int) -> _Operation | None:
-    key, load, test = operations[at - 1], *(_reached_in_line(operations, at + n) for n in (0, 1))
+    key = operations[at - 1]
+    load, test = (_reached_in_line(operations, at + n) for n in (0, 1))
     is_in_line = load is not _NO_OPERATION
     return key if _is_text(key) and is_in_line and test.name == "CONTAINS_OP" else None
 

@@ -1,6 +1,6 @@
 """Neighbouring stateless steps run as one generator, which beats a chain of builtins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import CoroutineType
@@ -9,13 +9,19 @@ from typing import Any, ClassVar, NamedTuple
 from datafun.engine.context import StepContext
 from datafun.engine.narrowed import overlaid
 from datafun.engine.steps import Block, Node
-from datafun.engine.tally import Gauge
+from datafun.engine.tally import ElementCounter
 from datafun.values.codegen import define
 from datafun.values.coroutines import may_return_coroutine, refuse
 from datafun.values.reprs import function_text
 
-_HELPERS: dict[str, Any] = {"type": type, "next": next, "Coroutine": CoroutineType}
-_HELPERS |= {"refuse": refuse, "overlaid": overlaid}
+#: The globals of a generated loop.
+_HELPERS: dict[str, Any] = {
+    "type": type,
+    "next": next,
+    "Coroutine": CoroutineType,
+    "refuse": refuse,
+    "overlaid": overlaid,
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,12 +41,14 @@ class Inline(Node):
 
 @dataclass(frozen=True)
 class Fused:
+    """Some neighbouring nodes that run in one generated loop."""
+
     nodes: Sequence[Inline]
 
     def compile(
-        self, contexts: Sequence[StepContext], left_out: list[Gauge] | None
+        self, contexts: Sequence[StepContext], left_out: list[ElementCounter] | None
     ) -> Callable[[Block], Block]:
-        """The loop counts in `left_out`, if that is given, for each step."""
+        """Make the loop. If `left_out` is given, it counts the elements that each node drops."""
         shapes = tuple(
             _Shape(node.statement, may_return_coroutine(node.f), context.demand.widens)
             for node, context in zip(self.nodes, contexts, strict=True)
@@ -59,25 +67,37 @@ class _Shape(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _loop_of(shapes: tuple[_Shape, ...], counts: bool) -> Callable[..., Block]:
-    opening, body = [], ["for x in elements:"]
+    opening: list[str] = []
+    body: list[str] = []
     for i, shape in enumerate(shapes):
-        opening.append(f"f{i} = nodes[{i}].f")
-        call, leave_out = f"f{i}(x)", "continue"
-        if counts:
-            opening.append(f"ticks{i} = left_out[{i}].ticks")
-            leave_out = f"next(ticks{i}); continue"
-        body.append("    try:")
-        if shape.may_return_coroutine:
-            body.append(f"        result = {call}")
-            body.append("        if type(result) is Coroutine: refuse(result)")
-            call = "result"
-        body += [
-            f"        {shape.statement.format(result=call).replace('continue', leave_out)}",
-            "    except Exception as error:",
-            f"        if contexts[{i}].absorbs(error, x): {leave_out}",
-            "        raise",
-        ]
-        if shape.widens:
-            opening.append(f"recall{i} = contexts[{i}].recall")
-            body.append(f"    if (whole := recall{i}()) is not None: x = overlaid(whole, x)")
-    return define("nodes, contexts, left_out, elements", [*opening, *body, "    yield x"], _HELPERS)
+        opening += _opening_lines(i, shape, counts)
+        body += _body_lines(i, shape, counts)
+    loop = ["for x in elements:", *body, "    yield x"]
+    return define("nodes, contexts, left_out, elements", opening + loop, _HELPERS)
+
+
+def _opening_lines(i: int, shape: _Shape, counts: bool) -> Iterator[str]:
+    """Give the lines before the loop, which bind what step `i` uses to local variables."""
+    yield f"f{i} = nodes[{i}].f"
+    if counts:
+        yield f"ticks{i} = left_out[{i}].ticks"
+    if shape.widens:
+        yield f"recall{i} = contexts[{i}].recall"
+
+
+def _body_lines(i: int, shape: _Shape, counts: bool) -> Iterator[str]:
+    """Give the lines in the loop that take `x` through step `i`."""
+    leave_out = f"next(ticks{i}); continue" if counts else "continue"
+    result = f"f{i}(x)"
+    yield "    try:"
+    if shape.may_return_coroutine:
+        yield f"        result = {result}"
+        yield "        if type(result) is Coroutine: refuse(result)"
+        result = "result"
+    statement = shape.statement.format(result=result).replace("continue", leave_out)
+    yield f"        {statement}"
+    yield "    except Exception as error:"
+    yield f"        if contexts[{i}].absorbs(error, x): {leave_out}"
+    yield "        raise"
+    if shape.widens:
+        yield f"    if (whole := recall{i}()) is not None: x = overlaid(whole, x)"

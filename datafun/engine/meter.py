@@ -14,13 +14,15 @@ from datafun.engine.steps import Block, Step
 
 @dataclass
 class Measurement:
+    """The elements that one step has taken and given, and the time that it took."""
+
     taken: int = 0
     given: int = 0
     seconds: float = 0
 
 
 class Meter:
-    """Time goes to the innermost step at work, so each has its own share alone."""
+    """Counts and times each step, for `profile`. Time goes only to the innermost step at work."""
 
     def __init__(self) -> None:
         self.readings: defaultdict[Step, Measurement] = defaultdict(Measurement)
@@ -42,17 +44,19 @@ class Meter:
         end = object()
         while (element := self._timed(reading, next, block, end)) is not end:
             reading.given += 1
-            if reader := self._at_work:
-                reader.taken += 1
+            if taker := self._at_work:
+                taker.taken += 1
             yield element
 
     def _timed(self, reading: Measurement, f: Callable[..., Any], *args: Any) -> Any:
-        outer, self._thread.at_work = self._at_work, reading
+        outer = self._at_work
+        self._thread.at_work = reading
         began = perf_counter()
         try:
             return f(*args)
         finally:
-            spent, self._thread.at_work = perf_counter() - began, outer
+            spent = perf_counter() - began
+            self._thread.at_work = outer
             reading.seconds += spent
             if outer:
                 outer.seconds -= spent

@@ -8,14 +8,12 @@ from typing import Any, TypeAlias
 Recall: TypeAlias = Callable[[], dict[str, Any] | None]
 #: The key under which a record that is to be held carries its position.
 POSITION = "\0datafun.position"
-#: How many of the latest raw items the share of survivors is mostly taken from.
-_MEMORY = 4096
 
 
 class BlockDecoder(ABC):
-    """Decodes a raw batch at once. It pickles, and its items are a sequence.
+    """Decodes all the items of a raw batch at once. It must pickle, and they must be a sequence.
 
-    The batch's own `decode` stays the definition: whatever is odd is left to that.
+    The batch's own `decode` defines the right result, and whatever is odd is left to that.
     """
 
     #: Decoding late pays while no more than this share of the records is wanted whole.
@@ -25,7 +23,7 @@ class BlockDecoder(ABC):
 
     @abstractmethod
     def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
-        """An element for each item, or `None` if any item is odd: bad, blank or of another shape.
+        """Give an element for each item, or `None` if any is odd: bad, blank or of another shape.
 
         With `fields`, each is a new dict that has those of them that its record has, in any order.
         It may have others too. An item is odd even if its fault is in a field that is left out.
@@ -33,34 +31,22 @@ class BlockDecoder(ABC):
 
     @abstractmethod
     def whole(self, items: Sequence[Any], index: int) -> Any:
-        """The whole element of an item for which `rows` gave a narrowed one."""
+        """Give the whole element of an item for which `rows` gave a narrowed one."""
 
     def table(self, items: Sequence[Any]) -> Any:
-        """An Arrow record batch of the whole records, a row for each item; `None` if any is odd.
+        """Give an Arrow record batch with a row for each item, or `None` if any item is odd.
 
-        Each record has exactly its fields, in its order, and its values.
+        Each whole record has exactly the batch's fields, in its order, and its values.
         """
         return None
 
     def table_to_write(self, items: Sequence[Any]) -> Any:
-        """For a sink that takes every row. Its fields may be in the first record's order."""
+        """Give a `table` for a sink that takes every row. Records may differ in field order."""
         return self.table(items)
 
 
-class Survival:
-    """The share of records that are wanted whole after a filter, which decides the next batch."""
-
-    def __init__(self) -> None:
-        self.items = self.recalled = 0.0
-
-    def is_below(self, share: float) -> bool:
-        if self.items > _MEMORY:
-            self.items, self.recalled = self.items / 2, self.recalled / 2
-        return self.recalled < share * self.items
-
-
 def overlaid(whole: Any, narrowed: dict[Any, Any]) -> dict[Any, Any]:
-    """Steps may have added fields to the narrowed one, or changed a list in it."""
+    """Lay a narrowed record over the whole one, as steps may have added or changed fields."""
     record = whole | narrowed if type(whole) is dict else narrowed.copy()
     record.pop(POSITION, None)
     return record

@@ -9,10 +9,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from datafun.engine.context import Listed, StepContext
-from datafun.engine.narrowed import POSITION, BlockDecoder, Survival
+from datafun.engine.narrowed import POSITION, BlockDecoder
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.tables import Offer, Table
 from datafun.engine.wanted import Everything
@@ -21,47 +21,57 @@ from datafun.values.chunks import Counted
 from datafun.values.origins import LinesBefore, Origin
 
 P = TypeVar("P")
+#: A filter's selectivity is judged mostly by this many of the latest records.
+_SELECTIVITY_WINDOW = 4096
 
-#: Takes what is wrong with the current record, and its raw text. Raises, or counts it.
+#: Takes what is wrong with the current record, and its raw text. It raises, or counts the failure.
 Reject: TypeAlias = Callable[[str, Any], None]
+#: Turns raw items into elements, one by one, and takes no item before it is needed.
 Decode: TypeAlias = Callable[[Iterator[Any], Reject], Block]
 
 
 @dataclass(slots=True)
 class RawBatch:
-    """Some raw records of a partition. `decode` takes them one by one, and reads no further."""
+    """Some records of a partition that are not decoded yet, and where they stand in it."""
 
     items: Iterable[Any]
     #: Where reading can begin again, in builtins. Batches that share it are counted together.
     start: Any = None
+    #: Without it, the items are the elements.
     decode: Decode | None = None
     path: str | None = None
     #: The line on which each item begins.
     lines: Sequence[int] | None = None
+    #: Counts the file's lines before this partition, if that begins in the middle of it.
     lines_before: Callable[[], int] | None = None
     #: How much of the partition lies before this batch's end.
     fraction: float | None = None
-    #: The start that follows the first n items, where the source has one for each.
+    #: Gives the start that follows the first n items, where the source has one for each.
     after: Callable[[int], Any] | None = None
-    #: A faster way to decode it, which can also leave fields out.
+    #: A faster way to decode the batch, which can also leave fields out.
     block_decoder: BlockDecoder | None = None
-    #: Its items are a sequence that is far cheaper to send to a worker whole than one by one.
+    #: The items are a sequence that is far cheaper to send to a worker whole than one by one.
     is_packed: bool = False
     #: Packed items that pickle as their place in a file, for a worker on this machine.
     stored_items: Sequence[Any] | None = None
-    #: In place of `path`, where each item has its own.
+    #: The path of each item, where they differ.
     paths: Sequence[str | None] | None = None
-    #: Where the data can change unseen: a hash of the item at an index, as it was read.
+    #: Hashes the item at an index, as it was read, for a source whose data can change unseen.
     landmark: Callable[[int], str] | None = None
+
+    @property
+    def sequence(self) -> Sequence[Any]:
+        """The items of a batch that is packed or has a block decoder, which are a sequence."""
+        return cast("Sequence[Any]", self.items)
 
 
 RawBatches: TypeAlias = Generator[RawBatch, None, None]
-#: From a source that is waiting for input. It has no place in the partition.
+#: A source gives this while it waits for input. It has no place in the partition.
 NOTHING_YET = RawBatch(())
 
 
 class OpenBatch:
-    """A batch being decoded, which knows how far it has got."""
+    """A raw batch that is being decoded, and knows how many of its items have been taken."""
 
     def __init__(self, batch: RawBatch, skip: int = 0) -> None:
         self.batch = batch
@@ -69,23 +79,7 @@ class OpenBatch:
         self.items.skip(skip)
         self.is_narrowed = False
 
-    def at_once(self, fields: tuple[str, ...] | None, as_list: bool) -> Iterable[Any] | None:
-        """Its elements, if its block decoder can give them. They then stand for the raw items."""
-        batch = self.batch
-        assert batch.block_decoder
-        assert isinstance(batch.items, Sequence)
-        rows = batch.block_decoder.rows(batch.items, fields)
-        if rows is not None:
-            rows = list(rows) if as_list else rows
-            self.give(rows, is_narrowed=fields is not None)
-        return rows
-
-    def give(self, rows: Iterable[Any], is_narrowed: bool) -> None:
-        taken = self.items.count
-        self.items, self.is_narrowed = Counted(rows), is_narrowed
-        self.items.skip(taken)
-
-    def one_by_one(self, context: StepContext) -> Block:
+    def decode_one_by_one(self, context: StepContext) -> Block:
         if self.batch.decode is None:
             return self.items.iterator
 
@@ -94,11 +88,30 @@ class OpenBatch:
 
         return self.batch.decode(self.items.iterator, reject)
 
+    def give_rows(self, rows: Iterable[Any], is_narrowed: bool) -> Block:
+        """Put decoded rows in the place of the raw items, one for each, and give those left."""
+        taken = self.items.count
+        self.items = Counted(rows)
+        self.items.skip(taken)
+        self.is_narrowed = is_narrowed
+        return self.items.iterator
+
+    def give_table(self, table: Table) -> Offer:
+        """Give the items that are left as a slice of `table`. They count as taken from now on."""
+        batch = self.batch
+        taken = self.items.count
+        self.items = Counted((), taken=len(table))
+        rest = table.slice(taken) if taken else table
+        origin_of = partial(_origin_of, batch.path, batch.lines, batch.lines_before, taken)
+        return Offer(rest, None, origin_of)
+
     def whole(self) -> Any:
+        """Decode the item that was taken last, with all its fields."""
         batch = self.batch
         return batch.block_decoder.whole(batch.items, self.items.count - 1)  # type: ignore[union-attr, arg-type]
 
     def origin(self) -> Origin | None:
+        """Say where the item that was taken last came from."""
         batch = self.batch
         path = batch.paths[self.items.count - 1] if batch.paths else batch.path
         if path is None:
@@ -106,22 +119,23 @@ class OpenBatch:
         line = batch.lines[self.items.count - 1] if batch.lines else None
         return path, line or None, batch.lines_before
 
-    def offer_rest(self, table: Table) -> Offer:
-        """All of its items count as taken from now on."""
-        batch, taken = self.batch, self.items.count
-        self.items = Counted((), taken=len(table))
-        origin_of = partial(_origin_of, batch.path, batch.lines, batch.lines_before, taken)
-        return Offer(table.slice(taken) if taken else table, None, origin_of)
-
 
 def _origin_of(
     path: str | None, lines: Sequence[int] | None, lines_before: LinesBefore, first: int, row: int
 ) -> Origin | None:
-    return None if path is None else (path, lines[first + row] if lines else None, lines_before)
+    if path is None:
+        return None
+    line = lines[first + row] if lines else None
+    return path, line, lines_before
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PartitionedSource(Source, Generic[P]):
+    """A source made of parts that can each be read alone, such as files.
+
+    A subclass needs only `partitions` and `read`.
+    """
+
     #: The name of the dataset class that stands for this source.
     class_name: str
 
@@ -129,50 +143,60 @@ class PartitionedSource(Source, Generic[P]):
     def kind(self) -> str:
         return self.class_name
 
+    @abstractmethod
+    def partitions(self, context: StepContext) -> Sequence[P]:
+        """List the whole partitions, in order."""
+
+    @abstractmethod
+    def read(self, partition: P, start: Any, context: StepContext) -> RawBatches:
+        """Read a partition from its beginning or, if `start` is not `None`, from that start."""
+
+    # --- Checkpoints and progress
+
+    def identify(self, partition: P) -> Any:
+        """Give builtins that change when a whole partition does: a name, and then any others."""
+        return None
+
+    def weight(self, partition: P) -> int:
+        """Give a partition's size, in any unit, for a progress bar."""
+        return 1
+
+    def after_whole_pass(self, context: StepContext) -> None:
+        """This is called once a pass has read every record, in this process or in workers."""
+
+    # --- Dividing the work
+
+    def divide(self, partition: P) -> Sequence[P]:
+        """Cut a partition into pieces of a fixed size, if it can be cut."""
+        return [partition]
+
+    def bundle(self, pieces: Sequence[P], for_workers: bool) -> Sequence[P]:
+        """Join those of the chosen pieces that are small enough to be read together."""
+        return pieces
+
     def is_bounded(self, partition: P) -> bool:
         """Whether a piece is small enough for a worker to send back all its elements at once."""
         return False
 
-    @abstractmethod
-    def partitions(self, context: StepContext) -> Sequence[P]:
-        """The whole partitions, in order."""
-
-    @abstractmethod
-    def read(self, partition: P, start: Any, context: StepContext) -> RawBatches:
-        """A partition from its beginning or, if `start` is not `None`, from a batch's start."""
-
-    def divide(self, partition: P) -> Sequence[P]:
-        """The partition in pieces of a fixed size, where it has any."""
-        return [partition]
-
-    def identify(self, partition: P) -> Any:
-        """Builtins that change when a whole partition's content does: a name, then any others."""
-        return None
-
-    def bundle(self, pieces: Sequence[P], for_workers: bool) -> Sequence[P]:
-        """What is read, given the chosen pieces: small ones may be read together."""
-        return pieces
+    # --- Only for a source that `narrows`
 
     def can_read_again(self, partition: P) -> bool:
-        """Whether reading it a second time, from a position, does no harm. It is then hashable."""
+        """Whether a second read of the partition does no harm. If so, it must be hashable."""
         return False
 
     def can_give_tables(self, partitions: Sequence[P]) -> bool:
-        """No partition declares a type that another's values may not fit."""
+        """Whether the types that each partition declares fit the values of the others."""
         return True
 
-    def weight(self, partition: P) -> int:
-        return 1
-
-    def after_whole_pass(self, context: StepContext) -> None:
-        """One pass has read every record, in this process or in workers."""
+    # --- What the engine calls
 
     def list_now(self, context: StepContext) -> Listed:
+        """List the partitions afresh, with what a checkpoint knows them by."""
         partitions = self.partitions(context)
         return Listed(partitions, list(map(self.identify, partitions)))
 
     def list_partitions(self, context: StepContext, is_resumed: bool = False) -> Sequence[P]:
-        """The whole partitions, which are noted for checkpoints."""
+        """List the whole partitions, and note them for the run's checkpoints."""
         listed = context.scope.sources.listed
         # A saved position holds for the listing that its checkpoint was checked against.
         if not (is_resumed and self in listed):
@@ -187,157 +211,103 @@ class PartitionedSource(Source, Generic[P]):
         return PartitionCursor(self, context, saved)
 
 
-class PartitionCursor(Cursor):
-    """Its position is a partition, a batch's start in it, and a count of items from there.
+class PartitionReader:
+    """Reads a source's partitions as raw batches, and keeps the position that a checkpoint saves.
 
-    The landmark of the last of those items follows, if the source has landmarks.
+    A position is a partition's index, a batch's start in that, and a count of the items taken
+    since. A hash of the last of those items follows, if the source hashes its records.
     """
 
-    _index: int
-    _start: Any
-    _count: int
-    _is_for_workers = False
-
     def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
-        self._source, self._context = source, context
-        self._partitions: Sequence[Any] = ()
-        wanted = context.demand.wanted.fields
-        self._fields = None if isinstance(wanted, Everything) else tuple(sorted(wanted))
-        self._survival = Survival()
-        self._tables = context.demand.tables
-        self._offer: Offer | None = None
-        self._index, self._start, self._count, *landmark = saved or (0, None, 0)
-        #: Gives that of the last item before the open batch.
-        self._landmark: Callable[[], str] | None = partial(str, *landmark) if landmark else None
+        self._source = source
+        self._context = context
         self._is_resumed = bool(saved)
+        index, start, count, *saved_hash = saved or (0, None, 0)
+        self.index: int = index
+        self._start: Any = start
+        #: How many items lie between `_start` and the open batch.
+        self._count: int = count
+        #: Gives the hash of the last of those.
+        self._earlier_hash: Callable[[], str] | None = None
+        if saved_hash:
+            self._earlier_hash = partial(str, *saved_hash)
         self._open: OpenBatch | None = None
-        self._weight_read = self._weight_now = self._weight_total = 0
+        self._partition_count = 0
+        self._total_weight = 0
+        self._finished_weight = 0
+        self._current_weight = 0
 
-    def _list(self) -> Sequence[Any]:
-        """What to read where the planner has made no choice."""
-        return self._source.list_partitions(self._context, self._is_resumed)
+    def partitions_to_read(self, for_workers: bool) -> Sequence[Any]:
+        """List what the planner has chosen or, if it has made no choice, everything."""
+        choice = self._context.demand.partitions
+        pieces: Sequence[Any]
+        if choice is not None and choice.pieces is not None:
+            pieces = choice.pieces
+        elif for_workers:
+            pieces = self._source.list_pieces(self._context, self._is_resumed)
+        else:
+            pieces = self._source.list_partitions(self._context, self._is_resumed)
+        return self._source.bundle(pieces, for_workers)
 
-    def blocks(self) -> Generator[Any, None, None]:
-        chosen = self._context.demand.partitions
-        partitions = self._list() if chosen is None or chosen.pieces is None else chosen.pieces
-        partitions = self._partitions = self._source.bundle(partitions, self._is_for_workers)
-        is_for_sink = self._tables and not self._tables.is_for_a_node
-        if is_for_sink and not self._source.can_give_tables(partitions):
-            self._tables = None
+    def remaining(self, partitions: Sequence[Any]) -> Iterator[Any]:
+        """Give the partitions from the position on. Each counts as read when the next is asked."""
         weights = [self._source.weight(partition) for partition in partitions]
-        self._weight_read, self._weight_total = sum(weights[: self._index]), sum(weights)
-        while self._index < len(partitions):
-            self._weight_now = weights[self._index]
-            yield from self._read(partitions[self._index])
-            self._weight_read += self._weight_now
-            self._index, self._start, self._count = self._index + 1, None, 0
-        self._exhausted()
+        self._partition_count = len(partitions)
+        self._finished_weight = sum(weights[: self.index])
+        self._total_weight = sum(weights)
+        while self.index < len(partitions):
+            self._current_weight = weights[self.index]
+            yield partitions[self.index]
+            self._finished_weight += self._current_weight
+            self.index += 1
+            self._start = None
+            self._count = 0
 
-    def _exhausted(self) -> None:
-        if not self._is_resumed and not self._context.scope.partition_shards:
-            self._source.after_whole_pass(self._context)
-
-    def _read(self, partition: Any) -> Generator[Any, None, None]:
-        with closing(self._batches(partition)) as batches:
-            for opened in batches:
-                yield self._elements(opened, partition)
-
-    def _elements(self, opened: OpenBatch, partition: Any) -> Block:
-        decoder, wanted = opened.batch.block_decoder, self._context.demand.wanted
-        if decoder is None or not self._context.scope.optimizes:
-            return opened.one_by_one(self._context)
-        fields = self._fields
-        if self._context.demand.tables:
-            if (rows_of_table := self._offer_table(opened, decoder)) is not None:
-                return rows_of_table
-            fields = None  # these records go to the sink themselves
-        if wanted.is_late and not self._survival.is_below(decoder.break_even):
-            fields = None
-        if wanted.carries_position and not self._source.can_read_again(partition):
-            fields = None
-        rows = opened.at_once(fields, as_list=wanted.carries_position)
-        self._survival.items += len(opened.batch.items)  # type: ignore[arg-type]
-        if rows is None:
-            return opened.one_by_one(self._context)
-        if fields is not None and wanted.carries_position:
-            number, start = self._rereader_number(partition), self._start
-            for count, row in enumerate(rows, self._count):
-                row[POSITION] = number, start, count
-        return opened.items.iterator
-
-    def _offer_table(self, opened: OpenBatch, decoder: BlockDecoder) -> Block | None:
-        """Offer the batch as a table, and give the rows that the steps must see, if it can."""
-        steps = self._tables
-        if steps is None:
-            return None
-        decode = (
-            decoder.table if steps.picks_rows or steps.is_for_a_node else decoder.table_to_write
-        )
-        if (batch := decode(opened.batch.items)) is None:  # type: ignore[arg-type]
-            return None
-        if (columns := steps.columns_of(batch)) is None:
-            return None
-        table = Table(columns, decoder.declares_types)
-        if not steps.picks_rows:
-            self._offer = opened.offer_rest(table)
-            return iter(())
-        opened.give(list(dicts_of(batch, self._fields)), is_narrowed=True)
-        self._offer = Offer(table, opened.items.iterator)
-        return opened.items.iterator
-
-    def take_offer(self) -> Offer | None:
-        offer, self._offer = self._offer, None
-        return offer
-
-    def _rereader_number(self, partition: Any) -> int:
-        scope = self._context.scope
-        number = hash((id(self._source), partition))
-        if number not in scope.sources.rereaders:
-            context = StepContext(self._context.step, replace(scope, optimizes=False))
-            scope.sources.rereaders[number] = partial(_read_again, self._source, partition, context)
-        return number
-
-    def recall(self) -> Any:
-        self._survival.recalled += 1
-        opened = self._open
-        return opened.whole() if opened and opened.is_narrowed else None
-
-    def _batches(self, partition: Any) -> Generator[OpenBatch, None, None]:
-        skip, self._count = self._count, 0
-        expected = self._landmark() if skip and self._landmark else None
-        batches = self._source.read(partition, self._start, self._context)
-        with closing(batches):
+    def batches(self, partition: Any) -> Generator[OpenBatch, None, None]:
+        """Read a partition from the position on, passing over the items taken before it."""
+        to_skip = self._count
+        self._count = 0
+        expected_hash = None
+        if to_skip and self._earlier_hash:
+            expected_hash = self._earlier_hash()
+        with closing(self._source.read(partition, self._start, self._context)) as batches:
             for batch in batches:
                 if batch is NOTHING_YET:
-                    if not skip:  # until then, `save` would not give the place to resume from
+                    if not to_skip:  # until then, `save` would not give the place to resume from
                         yield OpenBatch(batch)
                     continue
-                if self._open and batch.start == self._start:
-                    self._count += self._open.items.count
-                    self._landmark = self._last_landmark()
-                else:
-                    self._start, self._count = batch.start, 0
-                self._open = OpenBatch(batch, skip)
-                skip -= self._open.items.count
-                if skip:
+                opened = self._move_to(batch, to_skip)
+                to_skip -= opened.items.count
+                if to_skip:
                     continue
-                if expected:
-                    self._check_landmark(expected)
-                    expected = None
-                yield self._open
+                if expected_hash:
+                    self._check_last_hash(expected_hash)
+                    expected_hash = None
+                yield opened
         self._open = None
-        if expected:
+        if expected_hash:  # the partition has become too short to hold that record
             self._report_moved_records()
 
-    def _last_landmark(self) -> Callable[[], str] | None:
+    def _move_to(self, batch: RawBatch, skip: int) -> OpenBatch:
+        if self._open and batch.start == self._start:
+            self._count += self._open.items.count
+            self._earlier_hash = self._last_hash()
+        else:
+            self._start = batch.start
+            self._count = 0
+        self._open = OpenBatch(batch, skip)
+        return self._open
+
+    def _last_hash(self) -> Callable[[], str] | None:
+        """Give a function that hashes the item taken last. Only a checkpoint pays for a call."""
         opened = self._open
         if opened and opened.items.count and opened.batch.landmark:
             return partial(opened.batch.landmark, opened.items.count - 1)
-        return self._landmark
+        return self._earlier_hash
 
-    def _check_landmark(self, expected: str) -> None:
-        found = self._last_landmark()
-        if found and found() != expected:
+    def _check_last_hash(self, expected: str) -> None:
+        last_hash = self._last_hash()
+        if last_hash and last_hash() != expected:
             self._report_moved_records()
 
     def _report_moved_records(self) -> None:
@@ -351,31 +321,160 @@ class PartitionCursor(Cursor):
             "moved",
         )
 
+    def note_end(self) -> None:
+        """Tell the source that all its records have been read, unless this pass had only some."""
+        if not self._is_resumed and not self._context.scope.partition_shards:
+            self._source.after_whole_pass(self._context)
+
     def save(self) -> Any:
-        taken = self._open.items.count if self._open else 0
-        if taken and self._open and self._open.batch.after:
-            return self._index, self._open.batch.after(taken), 0
-        position = self._index, self._start, self._count + taken
-        landmark = self._last_landmark() if self._count + taken else None
-        return (*position, landmark()) if landmark else position
+        opened = self._open
+        taken = opened.items.count if opened else 0
+        if opened and taken and opened.batch.after:
+            return self.index, opened.batch.after(taken), 0
+        count = self._count + taken
+        if count and (last_hash := self._last_hash()):
+            return self.index, self._start, count, last_hash()
+        return self.index, self._start, count
+
+    def fraction(self) -> float | None:
+        opened = self._open
+        if opened and (length := self._source.length()):
+            return (self._count + opened.items.count) / length
+        if not self._total_weight:
+            return None
+        of_partition = opened.batch.fraction if opened else None
+        if of_partition is None and self._partition_count == 1:
+            return None
+        weight_read = self._finished_weight + (of_partition or 0) * self._current_weight
+        return weight_read / self._total_weight
+
+
+class _Selectivity:
+    """The share of recent records that passed a filter, and so were wanted whole."""
+
+    def __init__(self) -> None:
+        self.decoded = 0.0
+        self.recalled = 0.0
+
+    def is_below(self, share: float) -> bool:
+        if self.decoded > _SELECTIVITY_WINDOW:
+            self.decoded /= 2
+            self.recalled /= 2
+        return self.recalled < share * self.decoded
+
+
+class PartitionCursor(PartitionReader, Cursor):
+    """Decodes each raw batch in the cheapest form that the later steps allow."""
+
+    def __init__(self, source: PartitionedSource[Any], context: StepContext, saved: Any) -> None:
+        super().__init__(source, context, saved)
+        fields = context.demand.wanted.fields
+        self._fields = None if isinstance(fields, Everything) else tuple(sorted(fields))
+        self._selectivity = _Selectivity()
+        self._table_steps = context.demand.tables
+        self._block_table: Offer | None = None
+
+    def blocks(self) -> Generator[Block, None, None]:
+        partitions = self.partitions_to_read(for_workers=False)
+        is_for_sink = self._table_steps and not self._table_steps.is_for_a_node
+        if is_for_sink and not self._source.can_give_tables(partitions):
+            self._table_steps = None
+        for partition in self.remaining(partitions):
+            yield from self.blocks_of(partition)
+        self.note_end()
+
+    def blocks_of(self, partition: Any) -> Generator[Block, None, None]:
+        with closing(self.batches(partition)) as batches:
+            for opened in batches:
+                yield self._decode(opened, partition)
+
+    def _decode(self, opened: OpenBatch, partition: Any) -> Block:
+        decoder = opened.batch.block_decoder
+        block = None
+        if decoder is not None and self._context.scope.optimizes:
+            block = self._decode_as_table(opened, decoder)
+            if block is None:
+                block = self._decode_as_rows(opened, decoder, partition)
+        if block is None:
+            return opened.decode_one_by_one(self._context)
+        return block
+
+    def _decode_as_table(self, opened: OpenBatch, decoder: BlockDecoder) -> Block | None:
+        """Keep the batch's table for `take_offer`, and give the rows that the steps must see."""
+        steps = self._table_steps
+        if steps is None:
+            return None
+        if steps.picks_rows or steps.is_for_a_node:
+            whole = decoder.table(opened.batch.sequence)
+        else:
+            whole = decoder.table_to_write(opened.batch.sequence)
+        if whole is None:
+            return None
+        columns = steps.columns_of(whole)
+        if columns is None:
+            return None
+        table = Table(columns, decoder.declares_types)
+        if not steps.picks_rows:
+            self._block_table = opened.give_table(table)
+            return iter(())
+        rows = opened.give_rows(list(dicts_of(whole, self._fields)), is_narrowed=True)
+        self._block_table = Offer(table, rows)
+        return rows
+
+    def _decode_as_rows(
+        self, opened: OpenBatch, decoder: BlockDecoder, partition: Any
+    ) -> Block | None:
+        fields = self._fields_to_decode(decoder, partition)
+        rows = decoder.rows(opened.batch.sequence, fields)
+        self._selectivity.decoded += len(opened.batch.sequence)
+        if rows is None:
+            return None
+        if self._context.demand.wanted.carries_position:
+            rows = list(rows)
+            if fields is not None:
+                self._add_positions(rows, partition)
+        return opened.give_rows(rows, is_narrowed=fields is not None)
+
+    def _fields_to_decode(self, decoder: BlockDecoder, partition: Any) -> tuple[str, ...] | None:
+        """Choose the fields for the next batch. `None` stands for all of them."""
+        demand = self._context.demand
+        if demand.tables:  # the batch has no table, so its records go to the sink themselves
+            return None
+        if demand.wanted.is_late and not self._selectivity.is_below(decoder.break_even):
+            return None
+        if demand.wanted.carries_position and not self._source.can_read_again(partition):
+            return None
+        return self._fields
+
+    def _add_positions(self, rows: list[Any], partition: Any) -> None:
+        """Mark narrowed records, so that `StepContext.whole` can read any of them again."""
+        scope = self._context.scope
+        number = hash((id(self._source), partition))
+        if number not in scope.sources.rereaders:
+            context = StepContext(self._context.step, replace(scope, optimizes=False))
+            scope.sources.rereaders[number] = partial(_read_again, self._source, partition, context)
+        start = self._start
+        for count, row in enumerate(rows, self._count):
+            row[POSITION] = number, start, count
+
+    def take_offer(self) -> Offer | None:
+        block_table = self._block_table
+        self._block_table = None
+        return block_table
+
+    def recall(self) -> Any:
+        self._selectivity.recalled += 1
+        opened = self._open
+        return opened.whole() if opened and opened.is_narrowed else None
 
     def locate(self) -> Origin | None:
         return self._open.origin() if self._open else None
-
-    def fraction(self) -> float | None:
-        current = self._open
-        within = current.batch.fraction if current else None
-        if current and (length := self._source.length()):
-            return (self._count + current.items.count) / length
-        if not self._weight_total or (within is None and len(self._partitions) == 1):
-            return None
-        return (self._weight_read + (within or 0) * self._weight_now) / self._weight_total
 
 
 def _read_again(
     source: PartitionedSource[Any], partition: Any, context: StepContext, start: Any, count: int
 ) -> Any:
-    """The element of the item that follows so many from a batch's start."""
+    """Decode the item that follows `count` others from a batch's start."""
     cursor = PartitionCursor(source, context, (0, start, count))
-    with closing(cursor._read(partition)) as blocks:
+    with closing(cursor.blocks_of(partition)) as blocks:
         return next(chain.from_iterable(blocks))

@@ -23,7 +23,7 @@ from datafun.engine.roles import RemovingFields, may_reuse_elements, takes_table
 from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
 from datafun.engine.steps import Block, Node, Plan, Source, Step
 from datafun.engine.tables import Offer, Table
-from datafun.engine.tally import Counts, Gauge, Stats, Tally, along, stats_of
+from datafun.engine.tally import Counts, ElementCounter, Stats, StepCounter, chain_counts, stats_of
 from datafun.engine.workplace import closed_at_exit
 from datafun.errors import CheckpointError
 from datafun.values.origins import Locate
@@ -36,7 +36,13 @@ ELEMENTS_ONLY = Demand(origins=False)
 
 
 class Pass:
-    """Owns all that changes while a plan runs. `saved` is what an earlier `save` gave."""
+    """One run through a plan, which owns all that changes meanwhile.
+
+    Args:
+        saved: what `save` gave in an earlier pass, to go on from there.
+        demand: what the pass's reader asks.
+        observer: watches every message, as `trace` does.
+    """
 
     def __init__(
         self,
@@ -46,7 +52,8 @@ class Pass:
         demand: Demand = ANYTHING,
         observer: Observer | None = None,
     ) -> None:
-        self._plan, self.scope = plan, scope
+        self._plan = plan
+        self.scope = scope
         self._has_ended = False
         self._cancellation = current_cancellation.get()
         physical = plan_run(plan, scope, demand, saved, is_traced=observer is not None)
@@ -58,40 +65,45 @@ class Pass:
         #: Its last step gives tables and lists of elements, for `blocks_or_tables`.
         self._gives_tables = physical[-1].demands[-1].takes_tables
         self._receivers = [self._receiver(stage, observer) for stage in self._stages]
-        #: Where the last element came from.
+        #: Says where the last element came from.
         self.locate: Locate = nowhere
-        #: The last element, whole, if it was narrowed.
+        #: Gives the last element again, whole, if it was narrowed.
         self.recall: Recall = nowhere
-        #: How much of the source has been read. A method would make a cycle with the steps.
+        #: Says how much of the source has been read. A method would make a cycle with the steps.
         self.fraction: Callable[[], float | None] = nowhere
         try:
             self._start()
         except BaseException:
             self.close()
             raise
-        self._opening = _opening(saved)
+        self._first_message = _first_message(saved)
 
     def _receiver(self, stage: Stage, observer: Observer | None) -> Receive:
-        receive = observer(stage, stage.receive) if observer else stage.receive
+        """Wrap a stage's `receive` in whatever observes, counts and pauses its blocks."""
+        receive: Receive = stage.receive
+        if observer:
+            receive = observer(stage, receive)
         if stage.tally:
             receive = self._counting(stage, stage.tally, receive)
-        scope = self.scope if observer else stage.contexts[0].scope
-        if not scope.pauses or stage is self._stages[-1]:
+        if isinstance(stage, FusedStage):  # its block is no longer than its input's
             return receive
-        # A fused stage's block is no longer than its input's.
-        return receive if isinstance(stage, FusedStage) else Pausing(receive)
+        scope = self.scope if observer else stage.contexts[0].scope
+        if scope.pauses and stage is not self._stages[-1]:
+            return Pausing(receive)
+        return receive
 
-    def _counting(self, stage: Stage, tally: Tally, receive: Receive) -> Receive:
-        steps = [context.step for context in stage.contexts]
-        after = self._stages[self._stages.index(stage) + 1 :]
-        steps += (later.contexts[0].step for later in after[:1])
+    def _counting(self, stage: Stage, tally: StepCounter, receive: Receive) -> Receive:
         demand = stage.contexts[-1].demand
         if demand.cut and demand.reducer:  # it gives partial results, and its workers count
             return receive
+        steps = [context.step for context in stage.contexts]
+        if stage is not self._stages[-1]:  # its outputs are the next step's inputs
+            following = self._stages[self._stages.index(stage) + 1]
+            steps.append(following.contexts[0].step)
         tally.watch(partial(_counts_of, steps, stage), stage.resources)
-        if isinstance(stage, FusedStage) or demand.takes_tables:
+        if isinstance(stage, FusedStage) or demand.takes_tables:  # these are counted otherwise
             return receive
-        return partial(_gauged, receive, stage.gauge)
+        return partial(_counting_outputs, receive, stage.outputs)
 
     def _start(self) -> None:
         """Carry `StartOfStream` forward: each stage makes or restores its state."""
@@ -111,6 +123,7 @@ class Pass:
                     self.recall = stage.cursor.recall
 
     def _link_recall(self, context: StepContext) -> None:
+        """Let a node that takes narrowed records recall them whole, and pass that ability on."""
         node = context.step
         if not isinstance(node, Node):
             return
@@ -129,8 +142,8 @@ class Pass:
         if self._cancellation and self._cancellation.is_cancelled:
             raise Cancelled
         receivers = self._receivers
-        at, message = self._opening or (len(receivers) - 1, PullStream())
-        self._opening = None
+        at, message = self._first_message or (len(receivers) - 1, PullStream())
+        self._first_message = None
         while at < len(receivers):
             message = receivers[at](message)
             at += -1 if isinstance(message, PullStream) else 1
@@ -148,46 +161,52 @@ class Pass:
         return chain.from_iterable(self.blocks())
 
     def blocks_to_hold(self) -> Iterator[Block]:
-        """For a reader that keeps elements for a while, and must have them as a loop sees them."""
-        return map(snapshots, self.blocks()) if may_reuse_elements(self._plan) else self.blocks()
+        """Give blocks to a reader that keeps elements, with copies of any that may be changed."""
+        if may_reuse_elements(self._plan):
+            return map(snapshots, self.blocks())
+        return self.blocks()
 
     def blocks_or_tables(self) -> Iterator[Block | Table]:
-        """`blocks_to_hold`, for a reader that `takes_tables`."""
+        """Do as `blocks_to_hold` does, but give Arrow batches where the plan allows."""
         if self._gives_tables:
             for made in self.elements():
-                self._stages[-1].gauge.add(len(made))
+                self._stages[-1].outputs.add(len(made))
                 yield made if isinstance(made, Table) else snapshots(made)
             return
-        is_for_a_node = any(map(takes_tables, self._plan.nodes))
+        if any(map(takes_tables, self._plan.nodes)):  # the source's tables go to that node
+            yield from self.blocks_to_hold()
+            return
         for block in self.blocks_to_hold():
-            offer = None if is_for_a_node else self._take_offer(through=len(self._stages))
-            yield offer.picked_by(block) if offer else block
+            block_table = self._take_offer(through=len(self._stages))
+            yield block_table.filtered_by(block) if block_table else block
 
     def _take_offer(self, through: int = 1) -> Offer | None:
-        """Its rows count as given by so many stages, unless they pass through those one by one."""
+        """Take the source's latest table, and count its rows for the stages that it bypasses."""
         first = self._stages[0]
-        offer = first.cursor.take_offer() if isinstance(first, SourceStage) else None
-        if offer and offer.rows is None:
+        if not isinstance(first, SourceStage):
+            return None
+        block_table = first.cursor.take_offer()
+        if block_table and block_table.rows is None:
             for stage in self._stages[:through]:
-                stage.gauge.add(len(offer.table))
-        return offer
+                stage.outputs.add(len(block_table.table))
+        return block_table
 
     def elements_and_pauses(self) -> Iterator[Any]:
-        """For a step that takes elements one by one. It ends its own block at each `PAUSE`."""
+        """Give the elements, with a `PAUSE` wherever the reader is to end a block of its own."""
         if not self.scope.pauses:
             return self.elements()
         return chain.from_iterable(chain(block, [PAUSE]) for block in self.blocks())
 
     def save(self) -> dict[str, Any]:
-        """The state of each declared step, and the last that has had its `EndOfStream`."""
+        """Give each declared step's state, and the index of the last step that has ended."""
         try:
             return self._states()
         except CheckpointError:
             # A state that cannot be saved is not needed if a later step runs its input again.
-            able = [stage for stage in self._stages if isinstance(stage, ReplayStage)]
-            if not able or able[-1].is_replayed:
+            replayable = [stage for stage in self._stages if isinstance(stage, ReplayStage)]
+            if not replayable or replayable[-1].is_replayed:
                 raise
-            able[-1].fall_back_on_replay()
+            replayable[-1].fall_back_on_replay()
         return self._states()
 
     def _states(self) -> dict[str, Any]:
@@ -202,7 +221,7 @@ class Pass:
         ended = None
         if first.is_replayed:
             _check_repeatable(Plan(self._plan.source, self._plan.nodes[:unsaved]), self.scope)
-        elif first.ended or self._opening == (0, EndOfStream()):
+        elif first.ended or self._first_message == (0, EndOfStream()):
             ended = unsaved
         return {"steps": [None] * unsaved + states, "ended": ended}
 
@@ -219,16 +238,18 @@ class Pass:
 
 
 def _counts_of(steps: list[Step], stage: Stage) -> Counts:
-    return along(steps, stage.given())
+    return chain_counts(steps, stage.given())
 
 
-def _gauged(receive: Receive, gauge: Gauge, message: Message) -> Message:
+def _counting_outputs(receive: Receive, outputs: ElementCounter, message: Message) -> Message:
     answer = receive(message)
-    return Stream(gauge.counting(answer.data)) if isinstance(answer, Stream) else answer
+    if isinstance(answer, Stream):
+        return Stream(outputs.counting(answer.data))
+    return answer
 
 
 def _stages_of(physical: list[PhysicalStep], scope: Scope) -> list[Stage]:
-    """Made from the last to the first, as a stage may take the failures of those before it."""
+    """Make the stages, the last first, as each gives its scope to those before it."""
     stages: list[Stage] = []
     for step in reversed(physical):
         stages.append(_stage_of(step, scope))
@@ -250,8 +271,8 @@ def _stage_of(step: PhysicalStep, scope: Scope) -> Stage:
     return NodeStage(implementation, step, scope)
 
 
-def _opening(saved: dict[str, Any] | None) -> tuple[int, Message] | None:
-    """The first message of a restored pass, and the stage that it goes to."""
+def _first_message(saved: dict[str, Any] | None) -> tuple[int, Message] | None:
+    """Give the index of the stage that gets a restored pass's first message, and that message."""
     if saved is None:
         return None
     if saved["ended"] is not None:
@@ -261,6 +282,7 @@ def _opening(saved: dict[str, Any] | None) -> tuple[int, Message] | None:
 
 
 def _check_repeatable(plan: Plan, scope: Scope) -> None:
+    """Raise unless a second pass would give the plan's last step the same input."""
     for step in plan.walk():
         if step.traits.is_random:
             raise CheckpointError(
@@ -272,7 +294,7 @@ def _check_repeatable(plan: Plan, scope: Scope) -> None:
 
 @contextmanager
 def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scope]:
-    """The scope of a whole run, which ends by warning of the records that were skipped."""
+    """Open the scope of a whole run, which ends by warning of the records that were skipped."""
     labels = plan.labels()
     reporter = Reporter({label: step.on_error for step, label in labels.items()})
     try:
@@ -283,7 +305,7 @@ def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scop
                 epoch,
                 resources=resources,
                 optimizes=os.environ.get("DATAFUN_OPTIMIZE") != "0",
-                tally=Tally() if counts else None,
+                tally=StepCounter() if counts else None,
             )
             resources.enter_context(scope.workplace)
             yield scope
@@ -293,7 +315,7 @@ def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scop
 
 @contextmanager
 def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
-    """A whole run. However it ends, everything is released."""
+    """Start a whole run, and release everything however it ends."""
     with (
         run_scope(plan, counts=demand.stats) as scope,
         reporting(plan, scope.steps, scope.reading, demand),
@@ -305,19 +327,21 @@ def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
 def iterate(
     plan: Plan, to_hold: bool = False, demand: Demand = ELEMENTS_ONLY
 ) -> Generator[Any, None, None]:
+    """Run a plan as a generator. With `to_hold`, it copies any element that may be changed."""
     return closed_at_exit(_iterate(plan, to_hold, demand))
 
 
 def _iterate(plan: Plan, to_hold: bool, demand: Demand) -> Generator[Any, None, None]:
     with running(plan, demand) as current:
         current.scope.workplace.follow_generator()
+        blocks = current.blocks_to_hold() if to_hold else current.blocks()
         # Not through `elements`: one more iterator for each element would show in a cheap chain.
-        for block in current.blocks_to_hold() if to_hold else current.blocks():
+        for block in blocks:
             yield from block
 
 
 def run_stats(scope: Scope) -> Stats:
-    """For the outermost scope of a run that counts."""
+    """Give the stats so far of a run that counts, from its outermost scope."""
     assert scope.tally
     assert isinstance(scope.report, Reporter)
     return stats_of(scope.tally.counts(), scope.labels, scope.report.failures)

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Reading:
+    """How much of its input a run has read, for the steps that remember that between runs."""
+
     #: What each step that has a listener, or is a cache on disk, has read, in builtins.
     progress: dict["Step", Any] = field(default_factory=dict)
     #: The nodes that ended before their input did.
@@ -19,7 +21,7 @@ class Reading:
     kept: dict["Step", "Reading"] = field(default_factory=dict)
 
     def whole(self) -> "Reading":
-        """A copy that takes in the runs whose input was kept."""
+        """Make a copy that takes in the runs whose input was kept."""
         whole = Reading(dict(self.progress), set(self.stopped), set(self.abandoned))
         for inner in map(Reading.whole, list(self.kept.values())):
             whole.progress |= inner.progress
@@ -28,7 +30,7 @@ class Reading:
         return whole
 
     def save(self, steps: list["Step"]) -> dict[str, Any]:
-        """For a checkpoint, whose pass keeps nothing of the steps that have ended."""
+        """Give it all for a checkpoint, whose pass keeps nothing of the steps that have ended."""
         whole = self.whole()
         return {
             "progress": {steps.index(step): each for step, each in whole.progress.items()},
@@ -37,7 +39,7 @@ class Reading:
         }
 
     def restore(self, state: dict[str, Any], steps: list["Step"]) -> None:
-        """From a whole checkpoint."""
+        """Take up what `save` gave, from the whole checkpoint that holds it."""
         if saved := state["reading"]:
             self.progress |= {steps[number]: each for number, each in saved["progress"].items()}
             self.stopped |= {steps[number] for number in saved["stopped"]}

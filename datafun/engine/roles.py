@@ -13,6 +13,7 @@ from datafun.engine.failures import Failure
 from datafun.engine.narrowed import Recall
 from datafun.engine.steps import Block, Node, Plan, Source, Step
 from datafun.engine.tables import Table
+from datafun.values.origins import Locate
 
 
 class Arranging(Node):
@@ -24,7 +25,7 @@ class Arranging(Node):
 
     @abstractmethod
     def arrange(self, pieces: list[Any], scope: Scope) -> list[Any] | None:
-        """The source's partitions as this node would have them read, or `None` if too few."""
+        """Give the pieces as this node would have them read, or `None` if they are too few."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +37,7 @@ class Sharding(Arranging):
 
 
 def shards_among(steps: list[Step]) -> tuple[tuple[int, int], ...]:
-    """The count and index of each shard that leaves something out."""
+    """Give the count and index of each shard that leaves something out."""
     shards = (step for step in steps if isinstance(step, Sharding))
     return tuple((shard.count, shard.index) for shard in shards if shard.count > 1)
 
@@ -45,7 +46,15 @@ class HoldingFailures(Node):
     """A node that takes the failures of earlier steps, to report each in its turn."""
 
     @abstractmethod
-    def hold(self, failure: Failure, state: Any, context: StepContext) -> None: ...
+    def hold(self, failure: Failure, state: Any, context: StepContext) -> None:
+        """Take a failure, to report it after the outputs of the inputs that came before it."""
+
+    @abstractmethod
+    def locator(self, state: Any, before: Locate) -> Locate:
+        """Make the function that says where the node's last output came from.
+
+        `before` says that of its last input, which may be far ahead.
+        """
 
 
 class RemovingFields(Node):
@@ -53,7 +62,7 @@ class RemovingFields(Node):
 
     @abstractmethod
     def recaller(self, before: Recall) -> Recall:
-        """A function that makes the same change to the whole of a narrowed record."""
+        """Make a function that makes the same change to the whole of a narrowed record."""
 
 
 class OnBatches(Node):
@@ -104,29 +113,32 @@ class Reducing(Node):
 
     @property
     def can_combine(self) -> bool:
+        """Whether the node, with its options, can combine partial results."""
         return True
 
     @property
     def holds_elements(self) -> bool:
-        """It keeps them for a while, and must have them as a loop sees them."""
+        """Whether the node keeps its inputs, and so needs copies of any that are reused."""
         return False
 
     @property
     def needs_whole_partitions(self) -> bool:
-        """It cannot take a partition in pieces that the caller has read."""
+        """Whether the node cannot take a partition in pieces that the caller has read."""
         return False
 
     @property
     def takes_tables(self) -> bool:
-        """It has `partials_of_blocks`, which is then used."""
+        """Whether `partials_of_blocks` is to be called in place of `partials`."""
         return False
 
     @abstractmethod
-    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block: ...
+    def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
+        """Reduce one task's elements, in a worker, to partial results."""
 
     def partials_of_blocks(
         self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
     ) -> Block:
+        """Do as `partials` does, where some of the elements come as Arrow batches."""
         raise NotImplementedError
 
 

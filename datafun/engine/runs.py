@@ -14,7 +14,7 @@ from datafun.engine.failures import Reporter
 from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope, run_stats
 from datafun.engine.roles import Caching
 from datafun.engine.steps import Plan
-from datafun.engine.tally import Stats, Tally, stats_of
+from datafun.engine.tally import Stats, StepCounter, stats_of
 from datafun.engine.workplace import closed_at_exit
 from datafun.errors import CheckpointError
 from datafun.values.pickling import copied
@@ -23,7 +23,10 @@ T = TypeVar("T")
 
 
 class Checkpointed:
-    """A whole run, begun afresh or from a checkpoint."""
+    """A whole run that can make checkpoints. It begins afresh, or from the checkpoint `state`.
+
+    With `pauses`, its blocks end every so often, even while no element comes out.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,8 @@ class Checkpointed:
         self.revision = checkpoints.REVISION
         if state is not None:
             state, plan = checkpoints.matched(state, plan)
-            self.revision, epoch = state["revision"], state["epoch"]
+            self.revision = state["revision"]
+            epoch = state["epoch"]
         self.plan = plan
         self._why_no_state: str | None = None
         with ExitStack() as stack:
@@ -62,9 +66,9 @@ class Checkpointed:
         checkpoints.check_inputs(state, self._scope)
         checkpoints.check_fingerprints(state, self._scope)
         checkpoints.warn_of_attributes(state, self._scope)
-        for step, tally in zip(steps, state["skipped"], strict=True):
-            if tally:
-                self._reporter.skipped[self._scope.labels[step]] = tally
+        for step, skipped in zip(steps, state["skipped"], strict=True):
+            if skipped:
+                self._reporter.skipped[self._scope.labels[step]] = skipped
         assert self._scope.tally
         self._scope.tally.restore(state["counts"], steps)
         for step, count in zip(steps, state["failures"], strict=True):
@@ -130,8 +134,9 @@ class Checkpointed:
 
 
 def stats_in(state: dict[str, Any], plan: Plan) -> Stats:
-    """The stats of the run that made a checkpoint."""
-    labels, tally = plan.labels(), Tally()
+    """Give the stats of the run that made a checkpoint."""
+    labels = plan.labels()
+    tally = StepCounter()
     tally.restore(state["counts"], list(labels))
     failures = dict(zip(labels.values(), state["failures"], strict=True))
     return stats_of(tally.counts(), labels, failures)
@@ -162,9 +167,11 @@ class Run(_Chain[T]):
 
     @classmethod
     def _of(cls, checkpointed: Checkpointed) -> Self:
-        next(elements := closed_at_exit(checkpointed.elements()))
+        elements = closed_at_exit(checkpointed.elements())
+        next(elements)  # the first is no element, and only starts the generator
         run = cls(elements)
-        run._checkpointed, run._elements = checkpointed, elements
+        run._checkpointed = checkpointed
+        run._elements = elements
         return run
 
     def state_dict(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStr
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.roles import HoldingFailures
 from datafun.engine.steps import Block, Cursor, Node, Source
-from datafun.engine.tally import Gauge
+from datafun.engine.tally import ElementCounter
 from datafun.values.origins import Locate
 from datafun.values.snapshots import ReuseWatch
 
@@ -25,7 +25,7 @@ Receive: TypeAlias = Callable[[Message], Message]
 
 
 class Stage(ABC):
-    """It holds no state until `StartOfStream` reaches it."""
+    """One physical step in one pass. It holds no state until `StartOfStream` reaches it."""
 
     def __init__(self, physical: PhysicalStep, scope: Scope) -> None:
         self.resources = ExitStack()
@@ -38,23 +38,24 @@ class Stage(ABC):
         self.scope_before = scope
         self.before: Stage | None = None
         self.ended = False
-        #: Counts its outputs, if the run has a tally.
-        self.gauge, self.tally = Gauge(), scope.tally
+        #: If the run has `stats`, the stage's outputs are counted, and reported there.
+        self.outputs = ElementCounter()
+        self.tally = scope.tally
 
     @abstractmethod
     def receive(self, message: Message) -> Message: ...
 
     @abstractmethod
     def save(self) -> list[Any]:
-        """One state for each declared step."""
+        """Give one state for each declared step."""
 
     def locator(self, before: Locate) -> Locate:
-        """What tells later stages where the last output came from."""
+        """Give the function that says where the last output came from, given that of inputs."""
         return before
 
     def given(self) -> list[int]:
-        """How many outputs each of its declared steps has given."""
-        return [self.gauge()]
+        """Say how many outputs each of its declared steps has given."""
+        return [self.outputs.count]
 
     @property
     def is_replayed(self) -> bool:
@@ -78,7 +79,9 @@ class SourceStage(Stage):
         super().__init__(physical, scope)
         self._source = source
         self._error: Exception | None = None
-        self._cancellation = None if source.traits.stops_itself else current_cancellation.get()
+        self._cancellation = None
+        if not source.traits.stops_itself:
+            self._cancellation = current_cancellation.get()
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, StartOfStream):
@@ -88,7 +91,9 @@ class SourceStage(Stage):
         if block is None:
             self.ended = True
             return EndOfStream()
-        return Stream(self._cancellation.guarding(block) if self._cancellation else block)
+        if self._cancellation:
+            block = self._cancellation.guarding(block)
+        return Stream(block)
 
     def _start(self) -> None:
         [context] = self.contexts
@@ -103,7 +108,7 @@ class SourceStage(Stage):
                 return next(self._blocks, None)
             except Exception as error:
                 self._error = error
-        # In a block, it reaches a step that reads ahead, which first gives what it holds.
+        # Raised from a block, the error reaches a step that reads ahead, which gives what it holds.
         return map(_raise, [self._error])
 
     def locator(self, before: Locate) -> Locate:
@@ -129,7 +134,7 @@ class FusedStage(Stage):
     def __init__(self, fused: Fused, physical: PhysicalStep, scope: Scope) -> None:
         super().__init__(physical, scope)
         self._fused = fused
-        self._left_out = [Gauge() for _ in self.contexts] if scope.tally else None
+        self._left_out = [ElementCounter() for _ in self.contexts] if scope.tally else None
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
@@ -145,7 +150,7 @@ class FusedStage(Stage):
 
     def given(self) -> list[int]:
         taken = self.before.given()[-1] if self.before else 0
-        counts = (gauge() for gauge in self._left_out or ())
+        counts = (each.count for each in self._left_out or ())
         return [taken - left_out for left_out in accumulate(counts)]
 
 
@@ -161,33 +166,44 @@ class NodeStage(Stage):
         if isinstance(node, HoldingFailures):
             self.scope_before = replace(scope, report=partial(self._hold, node))
         if node.traits.urgency:
-            self.scope_before = self.scope_before.hurried(node.traits.urgency, self._context)
+            self.scope_before = self.scope_before.with_urgency(node.traits.urgency, self._context)
 
     def _hold(self, node: HoldingFailures, failure: Failure) -> None:
         node.hold(failure, self.state, self._context)
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
-            inputs = self._watch.first_few(message.data) if self._watch else message.data
-            outputs = self._node.process(inputs, self.state, self._context)
-            return Stream(map(self._context.whole, outputs) if self._widens else outputs)
+            return Stream(self._process(message.data))
         if isinstance(message, StartOfStream):
             self.state = self._node.start(self._context, self.saved)
             return message
         if self.ended:
             return EndOfStream()
-        if isinstance(message, PullStream) and not self._node.done(self.state):
-            return message
         if isinstance(message, PullStream):
+            if not self._node.done(self.state):
+                return message
             self._context.scope.reading.stopped.add(self._context.step)
-        self.ended, self._context.recall = True, nowhere
+        return self._finish()
+
+    def _process(self, inputs: Block) -> Block:
+        if self._watch:
+            inputs = self._watch.first_few(inputs)
+        outputs = self._node.process(inputs, self.state, self._context)
+        return map(self._context.whole, outputs) if self._widens else outputs
+
+    def _finish(self) -> Message:
+        """Release the earlier stages, and send what the node still holds."""
+        self.ended = True
+        self._context.recall = nowhere
         if self.before:
             self.before.close()
         held = self._node.finish(self.state, self._context)
         return EndOfStream() if held is None else Stream(held)
 
     def locator(self, before: Locate) -> Locate:
-        return self._node.locator(self.state, before)
+        if isinstance(self._node, HoldingFailures):
+            return self._node.locator(self.state, before)
+        return nowhere if self._node.traits.buffers else before
 
     def save(self) -> list[Any]:
         return [self._context.snapshot(self._node.save(self.state, self._context))]

@@ -9,12 +9,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from datafun.engine.context import KnownFields, Scope, StepContext, nowhere
+from datafun.engine.context import KnownFields, Scope, StepContext
 from datafun.engine.failures import OnError
 from datafun.engine.tables import Offer
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.engine.wanted import Everything, Needs
-from datafun.values.origins import Locate, Origin
+from datafun.values.origins import Origin
 from datafun.values.pickling import PickledUncached
 from datafun.values.reprs import shorten
 
@@ -37,11 +37,13 @@ class PipeGroup:
 
 
 def open_groups() -> tuple[PipeGroup, ...]:
+    """Give the calls of `pipe` that are under way, the outermost first."""
     return _open_groups.get()
 
 
 @contextmanager
 def grouped(name: str) -> Iterator[None]:
+    """Put the steps that are made inside the block into a new group."""
     token = _open_groups.set((*_open_groups.get(), PipeGroup(name)))
     try:
         yield
@@ -66,7 +68,7 @@ class Step(PickledUncached, ABC):
     @property
     @abstractmethod
     def kind(self) -> str:
-        """Checkpoints store it, so it is a literal that outlives any renaming of the class."""
+        """The step's type in checkpoints: a literal, which outlives any renaming of the class."""
 
     @property
     def traits(self) -> Traits:
@@ -82,23 +84,23 @@ class Step(PickledUncached, ABC):
 
     @property
     def listener(self) -> "Listener | None":
-        """It is told, after each run, whether the step's elements were all delivered."""
+        """The object that is told after each run whether the step's elements were delivered."""
         return None
 
     def needs(self, wanted: Needs) -> Needs:
-        """The fields that it needs of its input records, given those wanted of its outputs."""
+        """Give the fields that the step needs of its inputs, given those wanted of its outputs."""
         return wanted if self.traits.passes_records else _WHOLE
 
     def own_input(self, element: Any) -> Any:
-        """The user's element, for a step whose inputs come wrapped. Errors show that."""
+        """Unwrap an input, if the step's come wrapped, so that errors show the user's element."""
         return element
 
     def attributes(self) -> "Attributes | None":
-        """For a step that is made of a user's own object, which has no `settings`."""
+        """Describe the user's own object that the step is made of, which has no `settings`."""
         return None
 
     def settings(self) -> dict[str, Any]:
-        """The arguments that affect the result, in builtins. Checkpoints store and compare them.
+        """Give the arguments that affect the result, in builtins. Checkpoints compare them.
 
         Leave an added option out while it has its default, so that stored checkpoints still fit.
         """
@@ -107,6 +109,8 @@ class Step(PickledUncached, ABC):
 
 @dataclass(frozen=True)
 class Attributes:
+    """The attributes of a user's object in a step, which a resumed run compares."""
+
     values: dict[str, Any]
     #: They are a dataclass's arguments, so a resume refuses a change. Otherwise it only warns.
     are_binding: bool = False
@@ -117,41 +121,43 @@ class Cursor(ABC):
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]:
-        """The rest of the source. Each block is used up before the next is asked for."""
+        """Give the rest of the source. Each block is used up before the next is asked for."""
 
     @abstractmethod
     def save(self) -> Any:
-        """The position after the last element given, in builtins."""
+        """Give the position after the last element given, in builtins."""
 
     def locate(self) -> Origin | None:
-        """Where the last element given came from."""
+        """Say where the last element given came from."""
         return None
 
     def recall(self) -> dict[str, Any] | None:
-        """The last element given, whole, if it was narrowed."""
+        """Give the last element again, whole, if it was narrowed."""
         return None
 
     def take_offer(self) -> Offer | None:
-        """The table that stands for the latest block, if there is one. It is given once."""
+        """Give the table that stands for the latest block, once, if there is one."""
         return None
 
     def fraction(self) -> float | None:
-        """How much of the source has been read. Called from another thread."""
+        """Say how much of the source has been read. Another thread calls this."""
         return None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Source(Step):
+    """The first step of a plan. It reads data, or runs passes of its own over its `inputs`."""
+
     @abstractmethod
     def open(self, context: StepContext, saved: Any) -> Cursor:
-        """A cursor at the start or, if `saved` is not `None`, at that position."""
+        """Make a cursor at the start or, if `saved` is not `None`, at that position."""
 
     def length(self) -> int | None:
-        """The number of elements, if it is known without reading."""
+        """Give the number of elements, if it is known without reading."""
         return None
 
     def known_fields(self, scope: Scope) -> KnownFields | None:
-        """Those of its records, if it can tell without them. Asked during or after its pass."""
+        """Give the fields that the source declares, if any. Ask during or after its pass."""
         if not self.traits.passes_records:
             return None
         first, *others = (plan.known_fields(scope) for plan in self.inputs)
@@ -160,8 +166,10 @@ class Source(Step):
             return first
         return dict.fromkeys(first)  # the names, without their types
 
+    # --- What a cache on disk is named after
+
     def recipe(self) -> Any:
-        """For a cache on disk: the code and options, beside `settings`, that make its elements."""
+        """Give the code and options, beside `settings`, that make the source's elements."""
         return self.detail
 
     @property
@@ -170,65 +178,70 @@ class Source(Step):
         return False
 
     def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
-        """Each input's name, and a value that changes when it does, or `None` if none would."""
+        """List each input's name, with a value that changes when it does, or else `None`."""
         return []
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node(Step):
-    """A step with explicit state. Nothing that outlives a yield may hide in a generator."""
+    """A step that turns the elements of the step before it into others.
 
-    def implementation(self, saved: Any) -> "Node":
-        """The node that runs for this one, from this state."""
-        return self
+    Its state is an explicit object. Nothing that outlives a yield may hide in a generator.
+    """
+
+    # --- Running a pass
 
     def start(self, context: StepContext, saved: Any) -> Any:
-        """The state for one pass: fresh or, if `saved` is not `None`, restored."""
+        """Make the state for one pass: afresh or, if `saved` is not `None`, from that."""
         return saved
 
     def process(self, elements: Block, state: Any, context: StepContext) -> Block:
-        """Lazily give what was under way, then the outputs for `elements`."""
+        """Lazily give any outputs that were under way, and then those for `elements`."""
         return elements
 
     def done(self, state: Any) -> bool:
-        """Whether no more input is needed."""
+        """Whether the node needs no more input."""
         return False
 
     def finish(self, state: Any, context: StepContext) -> Block | None:
-        """What is still held at the end of the input."""
+        """Give the outputs that the node still holds at the end of its input."""
         return None
 
     def save(self, state: Any, context: StepContext) -> Any:
-        """The state in builtins and the user's values."""
+        """Give the state for a checkpoint, in builtins and the user's values."""
         return state
 
-    def locator(self, state: Any, before: Locate) -> Locate:
-        """What tells later steps where the last output came from."""
-        return nowhere if self.traits.buffers else before
-
-    def takes_at_most(self, most_taken: int | None) -> int | None:
-        """How many inputs, if no more than so many of its outputs are taken."""
-        return None
-
-    def fields_after(self, before: KnownFields) -> KnownFields | None:
-        """The fields of its outputs, if it can tell from its input's."""
-        return before if self.traits.passes_records else None
-
-    def on_table(self, batch: Any) -> Any:
-        """If it `keeps_values`: an Arrow batch with the columns of its outputs, and every row.
-
-        `None` if the batch must go as records, as when the step would raise.
-        """
-        return batch
+    # --- What can be known without running. Each default is safe.
 
     def length(self, before: int | None) -> int | None:
-        """The number of its outputs, if that follows from the number of its inputs."""
+        """Give the number of outputs, if that follows from the number of inputs."""
         return None
 
     @property
     def keeps_count(self) -> bool:
-        """Whether it gives one output for each input."""
+        """Whether the node gives one output for each input."""
         return all(self.length(count) == count for count in (1, 2, sys.maxsize))
+
+    def takes_at_most(self, most_taken: int | None) -> int | None:
+        """Give the most inputs that the node takes, if only so many outputs are taken of it."""
+        return None
+
+    def fields_after(self, before: KnownFields) -> KnownFields | None:
+        """Give the fields of the outputs, if they follow from those of the inputs."""
+        return before if self.traits.passes_records else None
+
+    # --- Faster or other ways to do the same work
+
+    def implementation(self, saved: Any) -> "Node":
+        """Choose the node that runs in this one's place, from the given state."""
+        return self
+
+    def on_table(self, batch: Any) -> Any:
+        """Give an Arrow batch the columns of the outputs, if the node `keeps_values`.
+
+        Every row stays. `None` means that the batch must go as records, as the step may raise.
+        """
+        return batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,7 +276,7 @@ class Plan:
         return fields
 
     def walk(self) -> list[Step]:
-        """Every step once, those of inner plans too, inputs first."""
+        """List every step once, those of inner plans too, each after its inputs."""
         found: dict[Step, None] = {}
         self._add_steps_to(found)
         return list(found)
@@ -276,7 +289,7 @@ class Plan:
                 found[step] = None
 
     def labels(self) -> dict[Step, str]:
-        """A distinct name for each step: a second `map` is `map#2`."""
+        """Give each step a distinct name: a second `map` is `map#2`."""
         seen: Counter[str] = Counter()
         labels = {}
         for step in self.walk():

@@ -27,6 +27,8 @@ class Table:
 
 @dataclass(frozen=True)
 class TableSteps:
+    """The nodes between a source that gives tables and whatever takes them."""
+
     nodes: tuple["Node", ...]
     #: Some of them leave rows out, and so must see each.
     picks_rows: bool
@@ -34,7 +36,7 @@ class TableSteps:
     is_for_a_node: bool = False
 
     def columns_of(self, batch: Any) -> Any:
-        """The batch with the columns that the steps would leave, or `None` if it takes rows."""
+        """Give the batch with the columns that the nodes leave, or `None` if they need records."""
         for node in self.nodes:
             batch = node.on_table(batch)
             if batch is None:
@@ -44,23 +46,27 @@ class TableSteps:
 
 @dataclass(frozen=True)
 class Offer:
-    """A table, and a list's iterator from which the steps take its rows. `None` if they do not."""
+    """The table that stands for a source's latest block."""
 
     table: Table
+    #: A list's iterator, from which the steps take its rows. It is `None` if they need not.
     rows: Iterator[Any] | None
-    #: Where the row with that number came from.
+    #: Says where the row with a given number came from.
     origin_of: Callable[[int], Origin | None] = lambda row: None
 
-    def picked_by(self, outputs: "Block") -> Table:
-        """No step holds a record, so each output is of the row that was taken last."""
+    def filtered_by(self, outputs: "Block") -> Table:
+        """Give the rows of the table that come out of the steps."""
         import pyarrow
 
         if self.rows is None:
             return self.table
         marks = bytearray(len(self.table))
+        last_row = len(marks) - 1
         rows_left = self.rows.__length_hint__  # type: ignore[attr-defined]
         for _ in outputs:
-            marks[~rows_left()] = 1  # counted from the end
+            # No step holds a record, so each output is of the row that was taken last.
+            last_taken = last_row - rows_left()
+            marks[last_taken] = 1
         buffers = [None, pyarrow.py_buffer(marks)]
         mask = pyarrow.Array.from_buffers(pyarrow.uint8(), len(marks), buffers).cast("bool")
         return replace(self.table, batch=self.table.batch.filter(mask))

@@ -11,7 +11,7 @@ from datafun.engine.passes import Pass, run_scope
 from datafun.engine.stages import Receive, Stage
 from datafun.engine.steps import Block, Plan
 
-CALLER = "caller"
+_CALLER = "caller"
 
 
 class _OneAtATime:
@@ -31,14 +31,15 @@ class _OneAtATime:
             answer = self._receive(message)
             if not isinstance(answer, Stream):
                 return answer
-            self._rest, message = answer.data, PullStream()
+            self._rest = answer.data
+            message = PullStream()
 
 
 class _Recorder:
     """Writes down each message as a stage receives it, or sends it to the caller."""
 
     def __init__(self, labels: list[str]) -> None:
-        self._parties = [CALLER, *labels, CALLER]
+        self._parties = [_CALLER, *labels, _CALLER]
         self.log: list[Message] = []
 
     def observe(self, stage: Stage, receive: Receive) -> Receive:
@@ -49,7 +50,8 @@ class _Recorder:
         one_at_a_time = _OneAtATime(receive)
 
         def recorded(message: Message) -> Message:
-            self._record(message, after if isinstance(message, PullStream) else before, own)
+            sender = after if isinstance(message, PullStream) else before
+            self._record(message, sender, own)
             answer = one_at_a_time(message)
             if is_last and not isinstance(answer, PullStream):
                 self._record(answer, own, after)
@@ -65,7 +67,7 @@ class _Recorder:
 
 
 def _snapshot(element: Any) -> Any:
-    """A record as it is now, since a later step may change it in place."""
+    """Copy a record as it is now, since a later step may change it in place."""
     if isinstance(element, dict | list):
         with suppress(Exception):
             return deepcopy(element)
@@ -73,6 +75,7 @@ def _snapshot(element: Any) -> Any:
 
 
 def trace(plan: Plan, n: int) -> list[Message]:
+    """Run a plan unfused for `n` elements, one to a block, and list the messages that are sent."""
     with run_scope(plan) as scope:
         recorder = _Recorder([scope.labels[step] for step in plan.steps])
         with Pass(plan, scope, observer=recorder.observe) as traced:

@@ -16,6 +16,8 @@ class Urgency(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
+    """What the planner may assume of a step. In each comment, "it" is the step."""
+
     # --- Dividing the work
 
     #: A later step may still select among the source's partitions, and reorder them.

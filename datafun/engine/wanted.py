@@ -9,8 +9,9 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Everything:
-    """The whole record, and why: the end of a sentence about a step's function, or about a step."""
+    """Stands for all the fields of a record, and says for `explain` why they are needed."""
 
+    #: The end of a sentence about `function` or, without one, about `step`.
     reason: str = ""
     function: str | None = None
     step: "Step | None" = None
@@ -19,11 +20,13 @@ class Everything:
         return Everything(self.reason, self.function, step)
 
 
+#: The fields that a step or a function can touch.
 Needs: TypeAlias = frozenset[str] | Everything
 NO_FIELDS: frozenset[str] = frozenset()
 
 
 def union(*needs: Needs) -> Needs:
+    """Give the fields that any of several steps or functions can touch."""
     fields = NO_FIELDS
     for each in needs:
         if isinstance(each, Everything):
@@ -32,7 +35,7 @@ def union(*needs: Needs) -> Needs:
     return fields
 
 
-@dataclass(slots=True, unsafe_hash=True)  # likewise
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Wanted:
     """What is asked of the records at one point of a plan.
 

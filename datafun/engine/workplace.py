@@ -1,4 +1,7 @@
-"""Ending what is unfinished when the program exits, while threads and imports still work."""
+"""What each run and worker keeps for itself, and how that is closed.
+
+Whatever is still open when the program exits is closed then, while threads and imports still work.
+"""
 
 import atexit
 import os
@@ -17,15 +20,15 @@ if TYPE_CHECKING:
 
 G = TypeVar("G", bound=Generator[Any, None, None])
 
-#: Each with the thread that made it.
+#: The generators of the runs under way, each with the thread that made it.
 _runs: WeakKeyDictionary[Generator[Any, None, None], threading.Thread] = WeakKeyDictionary()
-#: Called after the runs have ended, the latest first.
+#: These are called at exit after the runs have ended, the latest first.
 _closers: dict[Callable[[], None], None] = {}
 _hooked_pid = 0
 
 
 def closed_at_exit(run: G) -> G:
-    """Left to the collector, it would end among frozen threads and half-cleared modules."""
+    """Have a run closed at exit. The collector would close it among half-cleared modules."""
     _runs[run] = threading.current_thread()
     return run
 
@@ -69,12 +72,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_exits_to_parent)
 
 
-#: The latest first.
+#: The workplaces that this context has entered, the latest first.
 _entered: ContextVar[tuple["Workplace", ...]] = ContextVar("workplaces", default=())
 
 
 class Workplace:
-    #: For the workplace of an event loop.
+    """The objects that one run, thread, process or event loop keeps, and closes at its end.
+
+    `per_worker` finds the innermost through `current_workplace`.
+    """
+
+    #: The event loop, if the workplace is one's.
     host: "Host | None" = None
     #: Its process does nothing but a run's calls, so a signal may interrupt one.
     owns_process = False
@@ -84,7 +92,7 @@ class Workplace:
     _generator: FrameType | None = None
 
     def __init__(self, index: Callable[[], int] | None = None) -> None:
-        """Without an `index`, it has that of the worker around it."""
+        """`index` gives its `worker_index`. By default that is the one of the worker around it."""
         self._index = index
         self.kept: dict[Hashable, Any] = {}
         self._closers: dict[Hashable, Callable[[], object]] = {}
@@ -96,36 +104,42 @@ class Workplace:
             _entered.set((self, *others))
 
     def follow_generator(self) -> None:
-        """From now on it counts only while the generator that calls this is running."""
+        """Make the workplace current only while the generator that calls this is running."""
         self._generator = sys._getframe(1)
 
     @property
     def is_at_work(self) -> bool:
+        if self._is_closed:
+            return False
         generator = self._generator
-        return not self._is_closed and (generator is None or generator.f_back is not None)
+        return generator is None or generator.f_back is not None  # a suspended one has no caller
 
     def keep(self, key: Hashable, value: Any, close: Callable[[], object]) -> None:
-        self.kept[key], self._closers[key] = value, close
+        self.kept[key] = value
+        self._closers[key] = close
         call_at_exit(self.close)
 
     def take_back(self, key: Hashable) -> Any:
-        """What was kept, or `None`. The taker now closes it."""
+        """Remove and give what was kept under a key, or `None`. The taker must close it."""
         self._closers.pop(key, None)
         return self.kept.pop(key, None)
 
-    def offer(self, key: Hashable, value: Any, close: Callable[[], object]) -> None:
-        """Keep it, unless it comes too late or the key is taken."""
+    def keep_or_close(self, key: Hashable, value: Any, close: Callable[[], object]) -> None:
+        """Keep a value, or close it at once if the workplace has closed or the key is taken."""
         if self._is_closed or key in self.kept:
             close()
         else:
             self.keep(key, value, close)
 
     def close(self) -> None:
-        self._is_closed, self._generator = True, None
+        self._is_closed = True
+        self._generator = None
         if not self._closers:
             return
         forget_at_exit(self.close)
-        closers, self._closers, self.kept = self._closers, {}, {}
+        closers = self._closers
+        self._closers = {}
+        self.kept = {}
         with ExitStack() as closing:  # one that fails must not stop the others
             for close in closers.values():
                 closing.callback(close)
@@ -138,8 +152,9 @@ class Workplace:
         self.close()
 
 
-#: For calls outside any run. It is closed at exit.
+#: The workplace of calls outside any run. It is closed at exit.
 _of_process = Workplace()
+#: In a forked child, this holds the parent's workplaces, so that they are never collected.
 _of_parents: list[object] = []
 
 

@@ -9,7 +9,7 @@ from threading import Condition, Lock
 from typing import Any
 
 from datafun.concurrency.branches import channels
-from datafun.concurrency.branches.channels import Inbox, Party
+from datafun.concurrency.branches.channels import Inbox, Waiter
 from datafun.engine.cancellation import Cancellation
 from datafun.engine.fluent import Fluent
 from datafun.engine.passes import running
@@ -53,9 +53,11 @@ class Route:
     """Where one outcome goes: to inboxes and, if no step reads it, to a list."""
 
     def __init__(self, inboxes: list[Inbox], kept: list[Any] | None = None) -> None:
-        self.inboxes, self.kept = inboxes, kept
+        self.inboxes = inboxes
+        self.kept = kept
 
     def send(self, block: list[Any], kinds: set[type], load: float) -> None:
+        """Give each inbox its own copy of a block, whose elements have the types `kinds`."""
         if self.kept is not None:
             self.kept += block
         inboxes = [inbox for inbox in self.inboxes if not inbox.is_closed]
@@ -78,14 +80,24 @@ def _copier(block: list[Any]) -> Callable[[], Any]:
     return lambda: pickle.loads(data)
 
 
-class Branch(Party):
+class Branch(Waiter):
+    """A step of a flow or a `fork`, which runs `call` and sends on the elements that it gives.
+
+    Args:
+        changed: the one condition that all the branches of a run wait on.
+        reads_outcomes: an `Outcome` chooses a route, and is not passed on as an element.
+    """
+
     def __init__(self, name: str, changed: Condition, reads_outcomes: bool = True) -> None:
         super().__init__(changed)
-        self.name, self._reads_outcomes = name, reads_outcomes
+        self.name = name
+        self._reads_outcomes = reads_outcomes
         self.call: Callable[[], Any] = list
         self.routes: dict[str, Route] = {}
         self.result: Any = None
-        self.sent, self.is_emitting = 0, False
+        self.sent = 0
+        self.is_emitting = False
+        #: The elements that have not been sent yet.
         self._made: list[Any] = []
         self._flushing = Lock()
         self._block_size = ChunkSize(
@@ -104,6 +116,7 @@ class Branch(Party):
 
     @property
     def is_unwanted(self) -> bool:
+        """Whether every reader of its elements has left."""
         is_kept = not self.routes or any(route.kept is not None for route in self.routes.values())
         return not is_kept and all(inbox.is_closed for inbox in self._targets)
 
@@ -117,7 +130,8 @@ class Branch(Party):
             self._work()
 
     def _work(self) -> None:
-        if isinstance(made := self.call(), Coroutine):
+        made = self.call()
+        if isinstance(made, Coroutine):
             made.close()
             raise TypeError("A step cannot be async. Give its dataset's map an async function.")
         if not self.routes and not isinstance(made, Fluent | Iterator):
@@ -129,17 +143,20 @@ class Branch(Party):
                 f"{shorten(made)}. For one element, return a list of one."
             )
         if not self.routes:
-            self.result, self._reads_outcomes = [], False
+            self.result = []
+            self._reads_outcomes = False
             self.connect(self.name, Route([], self.result))
         with ExitStack() as resources:
             self._emit(_elements(made, resources))
 
     def _emit(self, elements: Iterator[Any]) -> None:
-        self.is_emitting, targets = True, self._targets
+        self.is_emitting = True
+        targets = self._targets
         elements = self.cancellation.guarding(elements)
         while not self.cancellation.is_cancelled and not self.is_unwanted:
             before = self.sent
-            self._made.extend(islice(elements, size := self._block_size.items))
+            size = self._block_size.items
+            self._made.extend(islice(elements, size))
             self.flush()
             if self.sent - before < size:
                 return
@@ -149,33 +166,42 @@ class Branch(Party):
     def flush(self) -> None:
         """Send what has been made so far. A timer calls it too, for a step that is slow."""
         with self._flushing:
-            if not (block := self._made[:]):
+            block = self._made[:]
+            if not block:
                 return
             del self._made[: len(block)]
             self.sent += len(block)
             self._block_size.learn(1, size=live_size(block[-1]))
-            kinds, parts = set(map(type, block)), {self.name: block}
+            kinds = set(map(type, block))
             if self._reads_outcomes and Outcome in kinds:
-                parts = {}
-                for each in block:
-                    name, value = (
-                        (each.name, each.value) if type(each) is Outcome else (self.name, each)
-                    )
-                    parts.setdefault(name, []).append(value)
-            for name, part in parts.items():
-                if name not in self.routes:
-                    raise DataError(
-                        f"{shorten(part[0])} has the outcome {name!r}, which has nowhere to go. "
-                        f"Add an edge for it, or make it an Outcome named {listing(self.routes)}."
-                    )
-                own_kinds = kinds if part is block else set(map(type, part))
-                if len(self.routes) > 1 and not own_kinds <= IMMUTABLE:
-                    with suppress(DataError):  # one record may go out under several names
-                        part = _copier(part)()
-                self.routes[name].send(part, own_kinds, len(part) / self._block_size.fitting)
+                for name, values in self._by_outcome(block).items():
+                    self._send(name, values, set(map(type, values)))
+            else:
+                self._send(self.name, block, kinds)
+
+    def _by_outcome(self, block: list[Any]) -> dict[str, list[Any]]:
+        """Group elements by their outcomes. A plain element has the branch's name as its own."""
+        groups: dict[str, list[Any]] = {}
+        for element in block:
+            if type(element) is Outcome:
+                groups.setdefault(element.name, []).append(element.value)
+            else:
+                groups.setdefault(self.name, []).append(element)
+        return groups
+
+    def _send(self, name: str, block: list[Any], kinds: set[type]) -> None:
+        if name not in self.routes:
+            raise DataError(
+                f"{shorten(block[0])} has the outcome {name!r}, which has nowhere to go. "
+                f"Add an edge for it, or make it an Outcome named {listing(self.routes)}."
+            )
+        if len(self.routes) > 1 and not kinds <= IMMUTABLE:
+            with suppress(DataError):  # one record may go out under several names
+                block = _copier(block)()
+        self.routes[name].send(block, kinds, len(block) / self._block_size.fitting)
 
     def leave(self) -> None:
-        """After `work`: its readers see the end, and its producers need not wait for it."""
+        """Let the branch's readers see its end, and its producers stop waiting for it."""
         with self.changed:
             for inbox in self._targets:
                 inbox.producers.discard(self)

@@ -20,19 +20,22 @@ from datafun.errors import RunError
 from datafun.values.chunks import Counted
 from datafun.values.tape import Tape
 
-#: The most elements in a block, and the blocks that a queue holds before its producers wait.
-BLOCK_ELEMENTS, QUEUE_BLOCKS = 8192, 3
+#: The most elements in a block.
+BLOCK_ELEMENTS = 8192
+#: How many full blocks a queue holds before its producers wait.
+QUEUE_BLOCKS = 3
 
 
-class Party:
-    """A step, as far as waiting goes."""
+class Waiter:
+    """A step that may wait for others: for input, or for room in their inboxes."""
 
     def __init__(self, changed: Condition) -> None:
         self.changed = changed
         self.inboxes: list[Inbox] = []
         self.waits_for_room_in: Inbox | None = None
 
-    def _awaited(self) -> Iterator["Party"]:
+    def _awaited(self) -> Iterator["Waiter"]:
+        """Give the steps that this one is waiting for."""
         if self.waits_for_room_in and self.waits_for_room_in.is_full:
             yield self.waits_for_room_in.owner
         for inbox in self.inboxes:
@@ -40,12 +43,13 @@ class Party:
                 yield from inbox.producers
 
     def _is_in_a_circle(self) -> bool:
-        reached: set[Party] = set()
+        reached: set[Waiter] = set()
         frontier = list(self._awaited())
         while frontier and self not in reached:
-            if (party := frontier.pop()) not in reached:
-                reached.add(party)
-                frontier += party._awaited()
+            other = frontier.pop()
+            if other not in reached:
+                reached.add(other)
+                frontier += other._awaited()
         return self in reached
 
     def wait_for_room(self, inbox: "Inbox") -> None:
@@ -60,19 +64,26 @@ class Party:
 
 
 class Inbox:
-    """What one parameter of a step reads, from any number of producers."""
+    """The queue that one parameter of a step reads, from any number of producers."""
 
-    def __init__(self, owner: Party) -> None:
-        self.owner, self._changed = owner, owner.changed
+    def __init__(self, owner: Waiter) -> None:
+        self.owner = owner
+        self._changed = owner.changed
         owner.inboxes.append(self)
-        self.producers: set[Party] = set()
-        self.is_awaited = self.is_closed = self._is_cancelled = False
+        self.producers: set[Waiter] = set()
+        self.is_awaited = False
+        self.is_closed = False
+        self._is_cancelled = False
         #: Each block, with the part of a full block's room that it takes.
         self._blocks: deque[tuple[list[Any], float]] = deque()
         self._load = 0.0
-        self._tape, self._tape_read = Tape(), 0
+        #: The blocks that were moved to disk, which come first, and how far they have been read.
+        self._tape = Tape()
+        self._tape_read = 0
+        #: The block that is being read, and how many elements were taken before it.
         self._current: list[Any] = []
-        self._taking, self._taken = Counted[Any](()), 0
+        self._taking = Counted[Any](())
+        self._taken_before = 0
 
     @property
     def is_full(self) -> bool:
@@ -84,7 +95,7 @@ class Inbox:
 
     @property
     def taken(self) -> int:
-        return self._taken + self._taking.count
+        return self._taken_before + self._taking.count
 
     def put(self, block: list[Any], load: float) -> None:
         with self._changed:
@@ -100,7 +111,7 @@ class Inbox:
         self._changed.notify_all()
 
     def get(self, timeout: float | None = None) -> Block | None:
-        """The next block: an empty one if none comes in time, and `None` at the end."""
+        """Give the next block: an empty one if none comes in time, and `None` at the end."""
         with self._changed:
             self.is_awaited = True
             self._changed.notify_all()  # a waiting producer may now be in a circle
@@ -119,32 +130,41 @@ class Inbox:
                 )
             if self.is_empty:
                 return None
-            if self._tape.end:
-                self._current, self._tape_read = self._tape.read(self._tape_read)
-                if self._tape_read == self._tape.end:
-                    self._tape.close()
-                    self._tape_read = 0
-            else:
-                self._current, load = self._blocks.popleft()
-                self._load = self._load - load if self._blocks else 0
-            self._taken, self._taking = self.taken, Counted(self._current)
+            self._current = self._next_block()
+            # In one statement, as another thread may read `taken` without the lock.
+            self._taken_before, self._taking = self.taken, Counted(self._current)
             return self._taking.iterator
+
+    def _next_block(self) -> list[Any]:
+        block: list[Any]
+        if self._tape.end:
+            block, self._tape_read = self._tape.read(self._tape_read)
+            if self._tape_read == self._tape.end:
+                self._tape.close()
+                self._tape_read = 0
+            return block
+        block, load = self._blocks.popleft()
+        self._load -= load
+        if not self._blocks:
+            self._load = 0  # so that errors of rounding do not add up
+        return block
 
     def close(self, cancel: bool = False) -> None:
         with self._changed:
-            self.is_closed, self._load = True, 0
+            self.is_closed = True
+            self._load = 0
             self._blocks.clear()
             self._tape.close()
             if cancel:
                 self._is_cancelled = True
-                self._taken, self._taking = self.taken, Counted(())
+                self._taken_before, self._taking = self.taken, Counted(())
                 self._current.clear()  # its reader stops at the next element
             self._changed.notify_all()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inlet(Source):
-    """An inbox, as a dataset's source."""
+    """A source that reads an inbox."""
 
     kind = "Inlet"
     traits = Traits(
@@ -155,6 +175,7 @@ class Inlet(Source):
         ),
     )
     inbox: Inbox
+    #: Numbers the passes, of which only the first can read.
     passes: Iterator[int]
 
     @classmethod
@@ -173,7 +194,8 @@ class Inlet(Source):
 
 class _InletCursor(Cursor):
     def __init__(self, inbox: Inbox, timeout: float | None) -> None:
-        self._inbox, self._timeout = inbox, timeout
+        self._inbox = inbox
+        self._timeout = timeout
 
     def blocks(self) -> Iterator[Block]:
         return iter(lambda: self._inbox.get(self._timeout), None)

@@ -1,19 +1,26 @@
-"""Runs branches together, and stops them all when one fails."""
+"""Running branches together, for a flow or for `fork`."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from functools import partial
-from threading import Event, Thread
+from threading import Condition, Event, Thread
 from time import monotonic, sleep
+from typing import Any
 
-from datafun.concurrency.branches.branch import Branch
+from datafun.concurrency.branches.branch import Branch, Route
+from datafun.concurrency.branches.channels import Inbox, Inlet
 from datafun.concurrency.progress import is_shown_elsewhere, lines
 from datafun.engine.cancellation import Cancelled, current_cancellation
 from datafun.engine.delivery import delivering
+from datafun.engine.fluent import Fluent
+from datafun.engine.steps import Plan
+from datafun.values import arguments
 
-#: How often partial blocks are sent on, and how long a stopped step that is inside a call gets.
-_TICK_SECONDS, _JOIN_TIMEOUT = 0.01, 3.0
+#: How often partial blocks are sent on.
+_TICK_SECONDS = 0.01
+#: How long a stopped step that is inside a call is waited for.
+_JOIN_TIMEOUT = 3.0
 
 
 def counts(branch: Branch) -> dict[str, int]:
@@ -21,7 +28,7 @@ def counts(branch: Branch) -> dict[str, int]:
 
 
 def _join(thread: Thread, deadline: float) -> None:
-    """Ctrl-C may have cut its start short. It is then listed, but not yet alive."""
+    """Wait for a thread. If Ctrl-C has cut its start short, it is listed but not yet alive."""
     while not thread.is_alive() and thread in threading.enumerate() and monotonic() < deadline:
         sleep(_TICK_SECONDS)
     if thread.is_alive():
@@ -29,10 +36,14 @@ def _join(thread: Thread, deadline: float) -> None:
 
 
 class Supervisor:
+    """Runs each branch on a thread, and stops them all when one fails. Errors call one `what`."""
+
     def __init__(self, branches: Sequence[Branch], what: str) -> None:
-        self._branches, self._what = branches, what
+        self._branches = branches
+        self._what = what
         self._errors: list[BaseException] = []
-        self._cancelled, self._one_ended = Event(), Event()
+        self._cancelled = Event()
+        self._one_ended = Event()
         self._running = set(branches)
 
     def _attempt(self, branch: Branch, action: Callable[[], None]) -> None:
@@ -61,19 +72,22 @@ class Supervisor:
         self._running.discard(branch)
         self._one_ended.set()
 
-    def _is_needed(self, branch: Branch) -> bool:
-        if branch.is_emitting and branch.is_unwanted:
-            branch.stop()
-            return False
-        self._attempt(branch, branch.flush)
-        return True
+    def _tend_branches(self) -> bool:
+        """Stop the branches that no one reads, flush the others, and say whether there are any."""
+        is_any_needed = False
+        # The last come first, since stopping one may leave those before it unwanted.
+        for branch in reversed(self._branches):
+            if branch not in self._running:
+                continue
+            if branch.is_emitting and branch.is_unwanted:
+                branch.stop()
+            else:
+                self._attempt(branch, branch.flush)
+                is_any_needed = True
+        return is_any_needed
 
     def _line(self, branch: Branch) -> str:
         return "{}: {in:,} in, {out:,} out".format(branch.name, **counts(branch))
-
-    def _any_is_needed(self) -> bool:
-        """Last steps first, since stopping one may leave those before it unwanted."""
-        return sum(self._is_needed(b) for b in reversed(self._branches) if b in self._running) > 0
 
     def run(self, progress: bool | None) -> None:
         with delivering(tuple(branch.name for branch in self._branches)):
@@ -94,7 +108,7 @@ class Supervisor:
             try:
                 for thread in threads:
                     thread.start()
-                while self._any_is_needed() and not self._cancelled.is_set():
+                while self._tend_branches() and not self._cancelled.is_set():
                     self._one_ended.wait(_TICK_SECONDS)
                     self._one_ended.clear()
                     if outer and outer.is_cancelled:
@@ -108,3 +122,29 @@ class Supervisor:
                     _join(thread, deadline)
         if self._errors:
             raise self._errors[0]
+
+
+def fork(
+    dataset: Fluent,
+    functions: Mapping[str, Callable[[Any], Any]],
+    dataset_of: Callable[[Plan], Fluent],
+) -> dict[str, Any]:
+    """Give each function the elements of one pass over a dataset, and return their results.
+
+    `dataset_of` makes the dataset that a function gets, from the plan that reads its inbox.
+    """
+    changed = Condition()
+    branches = []
+    inboxes = []
+    for name, f in functions.items():
+        branch = Branch(name, changed)
+        inbox = Inbox(branch)
+        given = dataset_of(Plan(Inlet.of(inbox, "fork")))
+        branch.call = partial(arguments.function(name, f), given)
+        branches.append(branch)
+        inboxes.append(inbox)
+    source = Branch("input", changed, reads_outcomes=False)
+    source.call = lambda: dataset
+    source.connect(source.name, Route(inboxes))
+    Supervisor([source, *branches], "fork's branch").run(progress=None)
+    return {branch.name: branch.result for branch in branches}

@@ -27,19 +27,22 @@ from datafun.errors import RunError
 from datafun.values.origins import Locate, Origin
 from datafun.values.snapshots import ReuseWatch
 
-#: In place of an input, from a source that has none yet: finished results are then not held back.
+#: A source gives this in place of an input that it lacks yet, so that results are not held back.
 IDLE = object()
+_END = object()
 #: With fewer calls in waiting, one slow call would leave the other workers idle.
-_CALLS_PER_THREAD, _CHUNKS_PER_PROCESS = 16, 4
+_CALLS_PER_THREAD = 16
+_CHUNKS_PER_PROCESS = 4
 
-#: Takes an input and the function's result.
+#: Gives a step's outputs for an input and the function's result.
 OutputsOf = Callable[[Any, Any], Iterable[Any]]
 
 
 @dataclass
 class _Quota:
-    """For a step of whose outputs only the first few will be taken."""
+    """Limits the calls of a step of whose outputs only the first few will be taken."""
 
+    #: How many more outputs are needed.
     outputs: int
     #: How many calls beyond those may be made, in case some give nothing.
     spare: int
@@ -56,17 +59,21 @@ class _Quota:
 
 
 class _ChunkOfCalls(Pending):
+    """Some inputs that a worker calls the function on."""
+
     def __init__(
         self, inputs: Inputs, ticket: Ticket, outputs_of: OutputsOf, context: StepContext
     ) -> None:
         super().__init__(inputs, ticket)
-        self._outputs_of, self._context = outputs_of, context
+        self._outputs_of = outputs_of
+        self._context = context
         self.quota: _Quota | None = None
         #: How many of its outputs a serial `flat_map` gave before a checkpoint.
         self.skip = 0
 
     def unpack(self, result: list[CallResult]) -> list[Finished]:
-        inputs, outputs_of = self.inputs, self._outputs_of
+        inputs = self.inputs
+        outputs_of = self._outputs_of
         values: list[Any] = []
         origins: list[Origin | None] = []
         parts: list[Finished] = [Outputs(values, origins)]
@@ -78,8 +85,10 @@ class _ChunkOfCalls(Pending):
                     values.append(output)
                     origins.append(origin)
             else:
-                values, origins = [], []
-                parts += self._failed(error_of(error), element, origin), Outputs(values, origins)
+                parts.append(self._failed(error_of(error), element, origin))
+                values = []
+                origins = []
+                parts.append(Outputs(values, origins))
         if self.skip and isinstance(parts[0], Outputs):
             parts[0] = outputs_between(parts[0], self.skip)
         if self.quota:
@@ -90,7 +99,8 @@ class _ChunkOfCalls(Pending):
     def _failed(self, error: Exception, element: Any, origin: Origin | None) -> Failed | Raised:
         context = self._context
         failure = context.failure(error, element, origin)
-        call = Inputs([element], [(failure.path, failure.line, None) if failure.path else None])
+        place = (failure.path, failure.line, None) if failure.path else None
+        call = Inputs([element], [place])
         if not context.must_raise(error):
             return Failed(failure, call)
         try:
@@ -101,7 +111,7 @@ class _ChunkOfCalls(Pending):
 
 
 @dataclass
-class _UnderWay:
+class _ConcurrentState:
     pool: Pool
     queue: ReadAhead
     watch: ReuseWatch
@@ -110,7 +120,7 @@ class _UnderWay:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Concurrent(HoldingFailures):
-    """Runs for a `map`, `filter` or `flat_map`, whose checkpoints it shares."""
+    """Runs in place of a `map`, `filter` or `flat_map`, and shares their checkpoints."""
 
     kind = "Concurrent"
     traits = Traits(holds_records=True, urgency=Urgency.RESULTS)
@@ -123,13 +133,15 @@ class Concurrent(HoldingFailures):
     def takes_at_most(self, most_taken: int | None) -> int | None:
         return most_taken if self.is_one_to_one else None
 
-    def start(self, context: StepContext, saved: Any) -> _UnderWay:
+    def start(self, context: StepContext, saved: Any) -> _ConcurrentState:
         from datafun.concurrency.concurrent.pools import Lease, LocalPool
 
         lease = Lease(context.step, self.f, self.calls, context.label)
-        pool, quota = lease.pool, None
+        pool = lease.pool
+        quota = None
         if context.demand.most_taken is not None:
-            quota = _Quota(context.demand.most_taken, 0 if self.is_one_to_one else pool.width - 1)
+            spare = 0 if self.is_one_to_one else pool.width - 1
+            quota = _Quota(context.demand.most_taken, spare)
 
         def submit(inputs: Inputs) -> _ChunkOfCalls:
             chunk = _ChunkOfCalls(inputs, pool.submit(inputs.values), self.outputs_of, context)
@@ -138,9 +150,13 @@ class Concurrent(HoldingFailures):
                 quota.under_way += len(inputs.values)
             return chunk
 
-        each = _CALLS_PER_THREAD if isinstance(pool, LocalPool) else _CHUNKS_PER_PROCESS
+        per_worker = _CALLS_PER_THREAD if isinstance(pool, LocalPool) else _CHUNKS_PER_PROCESS
         queue = ReadAhead(
-            context.scope.report, pool.width * each, pool.width, submit, self.calls.ordered
+            context.scope.report,
+            most=pool.width * per_worker,
+            least=pool.width,
+            submit=submit,
+            ordered=self.calls.ordered,
         )
         context.resources.callback(lambda: lease.end(is_idle=not queue))
         context.show_outputs(lambda: queue.is_ready)
@@ -154,28 +170,29 @@ class Concurrent(HoldingFailures):
                 begun = submit(Inputs([element]))
                 begun.skip = sent
                 queue.put(begun)
-        return _UnderWay(pool, queue, ReuseWatch(context.warn_of_reuse), quota)
+        return _ConcurrentState(pool, queue, ReuseWatch(context.warn_of_reuse), quota)
 
-    def hold(self, failure: Failure, state: _UnderWay, context: StepContext) -> None:
+    def hold(self, failure: Failure, state: _ConcurrentState, context: StepContext) -> None:
         state.queue.hold(failure)
 
-    def locator(self, state: _UnderWay, before: Locate) -> Locate:
+    def locator(self, state: _ConcurrentState, before: Locate) -> Locate:
         return state.queue.locate
 
-    def process(self, elements: Block, state: _UnderWay, context: StepContext) -> Block:
-        pool, queue, locate, end = state.pool, state.queue, context.locate, object()
-        quota, is_empty = state.quota, True
+    def process(self, elements: Block, state: _ConcurrentState, context: StepContext) -> Block:
+        pool, queue, quota = state.pool, state.queue, state.quota
+        locate = context.locate
+        is_empty = True
         while True:
             while queue.is_full or queue.is_ready or (quota and queue and quota.room <= 0):
                 for block in queue.deliver():
                     yield from block
             try:
-                element = next(elements, end)
+                element = next(elements, _END)
             except Exception as error:
                 queue.send()
                 queue.put(Raised(error))
                 break
-            if element is end:
+            if element is _END:
                 if is_empty:  # the source is idle
                     queue.send()
                 return
@@ -190,10 +207,10 @@ class Concurrent(HoldingFailures):
                 queue.send()
         yield from self.finish(state, context)
 
-    def finish(self, state: _UnderWay, context: StepContext) -> Block:
+    def finish(self, state: _ConcurrentState, context: StepContext) -> Block:
         for block in state.queue.deliver_all():
             yield from block
 
-    def save(self, state: _UnderWay, context: StepContext) -> Any:
+    def save(self, state: _ConcurrentState, context: StepContext) -> Any:
         held = save_held(state.queue, context.scope)
         return {"held": held} if held else None

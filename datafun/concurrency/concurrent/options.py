@@ -82,7 +82,7 @@ def _check_retry_on(retry_on: object) -> None:
 
 @dataclass(frozen=True)
 class Calls:
-    """All the options except `on_error`, whose function stays in the caller."""
+    """How a step calls its function: each option but `on_error`, which stays in the caller."""
 
     retries: int = 0
     retry_on: RetryOn = Exception
@@ -91,7 +91,7 @@ class Calls:
     using: str = "threads"
     executor: Any = None
     ordered: bool = True
-    #: One for the step, so that it holds from one pass to the next, as in the rounds of `repeat`.
+    #: All the step's passes share it, so that the rate holds through the rounds of `repeat`.
     rate_limit: RateLimit | None = field(default=None, compare=False)
     timeout: float | None = None
 

@@ -12,8 +12,7 @@ from typing import Any
 
 from datafun.concurrency.concurrent.options import Calls
 from datafun.concurrency.concurrent.workers import AsyncFunctionWorker, FunctionWorker, error_of
-from datafun.concurrency.executors import Threads
-from datafun.concurrency.process_calls import ProcessPool, shipped, width_of
+from datafun.concurrency.executors import Threads, width_of
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
 from datafun.concurrency.worker import Pool, Worker
 from datafun.engine.workplace import Workplace, current_workplace
@@ -25,12 +24,14 @@ class LocalPool(Pool):
     """Runs a worker in this process: on an executor's threads, or on its event loop."""
 
     def __init__(self, worker: Worker, executor: Executor, width: int, is_owned: bool) -> None:
-        self._worker, self._executor, self._is_owned = worker, executor, is_owned
+        self._worker = worker
+        self._executor = executor
+        self._is_owned = is_owned
         self.width = width
         #: `Threads` can cancel its own waiting calls. Any other's are kept in `_unfinished`.
         self._own_threads = executor if isinstance(executor, Threads) else None
         self._unfinished: set[Future[Any]] = set()
-        #: For the threads of a user's executor, which have none of their own.
+        #: The workplaces of the threads of a user's executor, which have none of their own.
         self._workplaces: dict[int, Workplace] = {}
         self._indexes = count()
 
@@ -41,13 +42,14 @@ class LocalPool(Pool):
         return any(each.is_used for each in list(self._workplaces.values()))
 
     def submit(self, inputs: list[Any]) -> "Future[Any]":
-        future = self._executor.submit(self._worker if self._is_owned else self._visit, inputs)
+        call = self._worker if self._is_owned else self._call_in_workplace
+        future = self._executor.submit(call, inputs)
         if not self._own_threads:
             self._unfinished.add(future)
             future.add_done_callback(self._unfinished.discard)
         return future
 
-    def _visit(self, inputs: list[Any]) -> Any:
+    def _call_in_workplace(self, inputs: list[Any]) -> Any:
         thread = get_ident()
         if thread not in self._workplaces:
             self._workplaces[thread] = Workplace(partial(int, next(self._indexes)))
@@ -89,17 +91,22 @@ class LocalPool(Pool):
 
 
 class Lease:
-    """A step's pool for one pass. Workers that have loaded something stay for its next in the run.
+    """A step's pool for one pass. If its workers have loaded something, it is kept for the next.
 
     That is the next round of `repeat`, or the next task of `parallel`.
     """
 
+    pool: Pool
+    _resources: ExitStack
+
     def __init__(self, key: object, f: Callable[[Any], Any], calls: Calls, label: str) -> None:
-        self._key, self._f, self._workplace = key, f, current_workplace()
+        self._key = key
+        self._f = f
+        self._workplace = current_workplace()
         earlier: Lease | None = self._workplace.take_back(key)
         if earlier and earlier._f == f:
-            self.pool: Pool = earlier.pool
-            self._resources: ExitStack = earlier._resources
+            self.pool = earlier.pool
+            self._resources = earlier._resources
             return
         if earlier:
             earlier._resources.close()
@@ -107,18 +114,30 @@ class Lease:
         self.pool = _open_pool(f, calls, label, self._resources)
 
     def end(self, is_idle: bool) -> None:
+        """End the pass's use of the pool. It `is_idle` if none of its calls is under way."""
         if is_idle and self.pool.is_used:
-            self._workplace.offer(self._key, self, self._resources.close)
+            self._workplace.keep_or_close(self._key, self, self._resources.close)
         else:
             self._resources.close()
 
 
 def _open_pool(f: Callable[[Any], Any], calls: Calls, label: str, resources: ExitStack) -> Pool:
-    width = width_of(calls.workers, calls.executor) if calls.is_elsewhere else calls.workers or 1
-    if not calls.is_elsewhere or isinstance(calls.executor, ThreadPoolExecutor):
-        local = _local_pool(f, calls, calls.executor, width)
-        resources.callback(local.close)
-        return local
+    if not calls.is_elsewhere:
+        width = calls.workers or 1
+    else:
+        width = width_of(calls.workers, calls.executor)
+        if not isinstance(calls.executor, ThreadPoolExecutor):
+            return _open_process_pool(f, calls, width, label, resources)
+    pool = _local_pool(f, calls, calls.executor, width)
+    resources.callback(pool.close)
+    return pool
+
+
+def _open_process_pool(
+    f: Callable[[Any], Any], calls: Calls, width: int, label: str, resources: ExitStack
+) -> Pool:
+    from datafun.concurrency.process_calls import ProcessPool, shipped
+
     in_process = Calls(timeout=calls.timeout) if calls.rate else calls
     worker = FunctionWorker(in_process.guarded(f), packs_errors=True)
     pickled = shipped(worker, f"The function {function_text(f)} of step {label!r}")

@@ -10,7 +10,7 @@ from datafun.values.coroutines import refuse
 from datafun.values.exceptions import pack_error, unpack_error
 from datafun.values.snapshots import snapshot
 
-#: The error or `None`, and the result. An error from another process is packed.
+#: One call's error or `None`, and its result. An error from another process is packed.
 CallResult: TypeAlias = tuple[Exception | dict[str, Any] | None, Any]
 
 
@@ -19,8 +19,11 @@ def error_of(error: Exception | dict[str, Any]) -> Exception:
 
 
 class FunctionWorker(Worker):
+    """Calls a function on each input. It `packs_errors` if they must go to another process."""
+
     def __init__(self, f: Callable[[Any], Any], packs_errors: bool) -> None:
-        self._f, self._packs_errors = f, packs_errors
+        self._f = f
+        self._packs_errors = packs_errors
 
     def __call__(self, inputs: list[Any]) -> list[CallResult]:
         results: list[CallResult] = []
@@ -29,13 +32,17 @@ class FunctionWorker(Worker):
                 made = self._f(element)
                 if type(made) is CoroutineType:
                     refuse(made)
-                results.append((None, snapshot(made) if len(inputs) > 1 else made))
+                if len(inputs) > 1:  # the next call may change the same object
+                    made = snapshot(made)
+                results.append((None, made))
             except Exception as error:
                 results.append((pack_error(error) if self._packs_errors else error, None))
         return results
 
 
 class AsyncFunctionWorker(Worker):
+    """Awaits a function on each input."""
+
     def __init__(self, f: Guarded) -> None:
         self._f = f
 

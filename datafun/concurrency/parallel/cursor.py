@@ -8,21 +8,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from shutil import rmtree
 from tempfile import gettempdir
-from typing import Any, cast
+from typing import Any
 
+from datafun.concurrency.executors import is_on_this_machine, width_of
 from datafun.concurrency.parallel.feeds import (
     BatchFeed,
     ElementFeed,
     Feed,
     PartitionFeed,
-    Share,
+    TaskInput,
     fixed_task_size,
-    share_of,
+    task_input_of,
 )
 from datafun.concurrency.parallel.results import TaskResult, take_segment
 from datafun.concurrency.parallel.task import ChainWorker, Portion, without_handler
-from datafun.concurrency.process_calls import ProcessPool, is_on_this_machine, shipped, width_of
+from datafun.concurrency.process_calls import ProcessPool, shipped
 from datafun.concurrency.read_ahead import (
+    Deferred,
     Failed,
     Finished,
     Inputs,
@@ -30,7 +32,6 @@ from datafun.concurrency.read_ahead import (
     Pending,
     Raised,
     ReadAhead,
-    Stored,
     outputs_between,
 )
 from datafun.concurrency.worker import Ticket
@@ -38,8 +39,8 @@ from datafun.engine.context import StepContext
 from datafun.engine.demand import WorkerCut
 from datafun.engine.failures import Failure
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.steps import Block, Cursor, Node, Step
-from datafun.engine.tally import Counts, along
+from datafun.engine.steps import Block, Cursor, Step
+from datafun.engine.tally import Counts, chain_counts
 from datafun.errors import RunError
 from datafun.values.chunks import fixed_size
 from datafun.values.exceptions import unpack_error
@@ -57,18 +58,21 @@ class _Given:
 
 
 class _Task(Pending):
+    """A task that is with a worker."""
+
     is_rerun = True
 
     def __init__(
         self,
         inputs: Inputs,
         ticket: Ticket,
-        share: Share,
+        task_input: TaskInput,
         fraction: float | None,
         unpack: Callable[["_Task", TaskResult], list[Finished]],
     ) -> None:
         super().__init__(inputs, ticket)
-        self.share, self._unpack = share, unpack
+        self.task_input = task_input
+        self._unpack = unpack
         #: How much of the source had been read when it was sent.
         self.fraction = fraction
         #: What an earlier run had given of it.
@@ -79,15 +83,21 @@ class _Task(Pending):
 
 
 class ParallelCursor(Cursor):
-    """Its position is its feed's at a task, and the outputs and failures given since."""
+    """Sends a feed's tasks to processes, and gives their results in order.
+
+    Its position is its feed's at a task, and the counts of outputs and failures given since.
+    """
 
     _pool: ProcessPool
 
     def __init__(
         self, cut: WorkerCut, workers: int | None, executor: Any, context: StepContext, saved: Any
     ) -> None:
-        self._cut, self._executor, self._context = cut, executor, context
-        self._source, self._reducer = context.step.inputs[0].source, context.demand.reducer
+        self._cut = cut
+        self._executor = executor
+        self._context = context
+        self._source = context.step.inputs[0].source
+        self._reducer = context.demand.reducer
         self._task_size = fixed_task_size(cut.in_workers)
         self._width = width_of(workers, executor)
         position, outputs, failures = saved or (None, 0, 0)
@@ -97,14 +107,14 @@ class ParallelCursor(Cursor):
             context.scope.report,
             most=self._width * _TASKS_PER_WORKER,
             least=self._width + 1,
-            submit=lambda inputs: self._submit(share_of(inputs), inputs),
+            submit=lambda inputs: self._submit(task_input_of(inputs), inputs),
         )
         context.show_outputs(lambda: self._queue.is_ready)
         self._feed = self._open_feed(position)
         self._overflow_folder = self._name_overflow_folder()
         self._tasks_sent = 0
         self._fraction: float | None = None
-        #: Of the task that is part delivered, which a resumed run does again.
+        #: The counts of the task that is part delivered, which a resumed run does again.
         self._unsettled: Counts = Counter()
         if context.scope.tally:
             context.scope.tally.watch(self._unsettled.copy, context.resources, saved=Counter)
@@ -121,20 +131,21 @@ class ParallelCursor(Cursor):
         shares_files = is_on_this_machine(self._executor)
         return PartitionFeed(self._source, self._context, position, shares_files)
 
-    def _shipped_worker(self) -> bytes:
-        source, context = self._source, self._context
+    def _pickled_worker(self) -> bytes:
+        source = self._source
+        context = self._context
         whole = None
         if not self._cut.in_caller and source.traits.portable:
             assert isinstance(source, PartitionedSource)
             whole = without_handler(replace(source, inputs=()))  # a full cache needs none
-        portion = without_handler(Portion(whole=whole, name=source.name, on_error=source.on_error))
+        of_task = Portion(whole=whole, name=source.name, on_error=source.on_error)
         nodes = tuple(map(without_handler, self._cut.in_workers))
         worker = ChainWorker(
-            portion,
-            nodes,
-            self._reducer,
-            tuple(self._labels),
-            context.scope.epoch,
+            source=without_handler(of_task),
+            nodes=nodes,
+            reducer=self._reducer,
+            labels=tuple(self._labels),
+            epoch=context.scope.epoch,
             locates=context.demand.origins,
             optimizes=context.scope.optimizes,
             counts=context.scope.tally is not None,
@@ -149,7 +160,7 @@ class ParallelCursor(Cursor):
             raise
 
     def _name_overflow_folder(self) -> str | None:
-        """A worker makes it, if it needs it. It is removed after the pool has closed."""
+        """Name a folder that a worker may make for large results. It goes after the pool closes."""
         if not is_on_this_machine(self._executor):
             return None
         folder = os.path.join(gettempdir(), f"datafun-{os.urandom(8).hex()}")
@@ -166,18 +177,20 @@ class ParallelCursor(Cursor):
     def _size(self) -> int:
         if self._task_size:
             return self._task_size
-        return fixed_size(self._tasks_sent) if self._reducer else self._pool.chunk_size
+        if self._reducer:
+            return fixed_size(self._tasks_sent)
+        return self._pool.chunk_size
 
-    def _submit(self, share: Share, inputs: Inputs) -> _Task:
-        ticket = self._pool.submit(share.parts, share.items)
-        share.parts = []  # the pool has its own copy
+    def _submit(self, task_input: TaskInput, inputs: Inputs) -> _Task:
+        ticket = self._pool.submit(task_input.parts, task_input.items)
+        task_input.parts = []  # the pool has its own copy
         self._tasks_sent += 1
-        return _Task(inputs, ticket, share, self._feed.fraction(), self._unpack)
+        return _Task(inputs, ticket, task_input, self._feed.fraction(), self._unpack)
 
     def blocks(self) -> Iterator[Block]:
         queue = self._queue
         label = self._context.label
-        self._pool = ProcessPool(self._shipped_worker(), self._width, self._executor, label)
+        self._pool = ProcessPool(self._pickled_worker(), self._width, self._executor, label)
         with closing(self._pool):
             for _ in self._sending():
                 # Unless it is full, each worker has its next task before the caller takes one.
@@ -190,10 +203,11 @@ class ParallelCursor(Cursor):
         self._feed.all_delivered()
 
     def _sending(self) -> Iterator[None]:
+        """Submit the feed's tasks, and yield after each. An error waits in the queue."""
         try:
-            for share in self._feed.shares(self._size):
-                if share:
-                    self._queue.put(self._submit(share, Inputs([])))
+            for task_input in self._feed.tasks(self._size):
+                if task_input:
+                    self._queue.put(self._submit(task_input, Inputs([])))
                 yield
         except Exception as error:
             self._queue.send()
@@ -206,28 +220,33 @@ class ParallelCursor(Cursor):
         for label, names in result.fields_found.items():
             self._context.scope.sources.fields_found.setdefault(label, set()).update(names)
         parts: list[Finished] = [
-            Stored(partial(self._load, task.skipped, each)) for each in result.segments
+            Deferred(partial(self._load, task.skipped, each)) for each in result.segments
         ]
         if result.given:
             self._unsettled.update(self._counts_of(result.given))
-            parts.append(Stored(self._settle_counts))
+            parts.append(Deferred(self._settle_counts))
         if result.packed_error:
             parts.append(Raised(unpack_error(result.packed_error)))
         return parts
 
     def _counts_of(self, given: list[int]) -> Counts:
-        """A shard whose work the planner has done passes on all that it takes."""
-        in_caller, parallel = self._cut.in_caller, self._context.step
-        steps = list(parallel.inputs[0].steps[len(in_caller.nodes) if in_caller else 0 :])
-        of_nodes = dict(zip(self._cut.in_workers, given[1:], strict=True))
+        """Turn a task's output counts into those of the steps that the user declared."""
+        parallel = self._context.step
+        in_caller = self._cut.in_caller
+        # The first of these steps is the one whose outputs the task took.
+        steps = parallel.inputs[0].steps
+        if in_caller:
+            steps = steps[len(in_caller.nodes) :]
+        of_nodes: dict[Step, int] = dict(zip(self._cut.in_workers, given[1:], strict=True))
         of_steps = given[:1]
         for node in steps[1:]:
-            of_steps.append(of_nodes.get(cast(Node, node), of_steps[-1]))
-        counts = along(steps, of_steps)
-        if in_caller:  # which counts for itself
+            # A shard whose work the planner has done passes on all that it takes.
+            of_steps.append(of_nodes.get(node, of_steps[-1]))
+        counts = chain_counts(steps, of_steps)
+        if in_caller:  # that pass counts its own outputs
             del counts[steps[0], "out"]
         if self._reducer:
-            counts.update(along([parallel, self._reducer], of_steps[-1:]))
+            counts.update(chain_counts([parallel, self._reducer], of_steps[-1:]))
         return counts
 
     def _settle_counts(self) -> list[Finished]:
@@ -237,8 +256,12 @@ class ParallelCursor(Cursor):
         return []
 
     def _load(self, skipped: _Given, stored: bytes | str) -> list[Finished]:
-        """It takes no task: that reference cycle would keep results until garbage is collected."""
-        segment, to_skip = take_segment(stored), self._to_skip
+        """Load a segment of a task's result, without what an earlier run has given of it.
+
+        It is not given the task, as that cycle would keep results until garbage is collected.
+        """
+        segment = take_segment(stored)
+        to_skip = self._to_skip
         at = min(to_skip.outputs, len(segment.outputs))
         failures_skipped = min(to_skip.failures, len(segment.failures))
         to_skip.outputs -= at
@@ -257,7 +280,8 @@ class ParallelCursor(Cursor):
         return parts
 
     def _failure(self, packed: dict[str, Any]) -> Failure:
-        error, label = unpack_error(packed["error"]), self._labels[packed["step"]]
+        error = unpack_error(packed["error"])
+        label = self._labels[packed["step"]]
         return Failure(error, packed["element"], label, packed["path"], packed["line"])
 
     def save(self) -> Any:
@@ -265,10 +289,11 @@ class ParallelCursor(Cursor):
         outputs, failures = self._queue.given
         outputs += self._to_skip.outputs
         failures += self._to_skip.failures
-        if first:
-            outputs += first.skipped.outputs
-            failures += first.skipped.failures
-        return self._feed.position(first.share if first else None), outputs, failures
+        if first is None:
+            return self._feed.position(None), outputs, failures
+        outputs += first.skipped.outputs
+        failures += first.skipped.failures
+        return self._feed.position(first.task_input), outputs, failures
 
     def locate(self) -> Origin | None:
         return self._queue.locate()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from datafun.concurrency.visits import pickled_result
+from datafun.concurrency.code_pickler import pickled_result
 from datafun.errors import RunError
 from datafun.values.chunks import ChunkSize
 from datafun.values.origins import Locate, Trail
@@ -22,6 +22,8 @@ _MEASURE_EVERY = 128
 
 @dataclass
 class Segment:
+    """A run of a task's outputs and failures that is pickled as one."""
+
     outputs: list[Any] = field(default_factory=list)
     #: Empty unless they were asked for.
     origins: Trail = field(default_factory=Trail)
@@ -31,7 +33,9 @@ class Segment:
 
 @dataclass
 class TaskResult:
-    #: Each a pickle, or the path of a file that holds one.
+    """What a task sends back. It is in segments, so that neither side holds all its outputs."""
+
+    #: Each is a pickle, or the path of a file that holds one.
     segments: list[bytes | str] = field(default_factory=list)
     warnings: list[tuple[str, str]] = field(default_factory=list)
     fields_found: dict[str, set[str]] = field(default_factory=dict)
@@ -41,6 +45,7 @@ class TaskResult:
 
 
 def take_segment(stored: bytes | str) -> Segment:
+    """Load a segment, and remove its file if it has one."""
     if isinstance(stored, str):
         path = Path(stored)
         stored = path.read_bytes()
@@ -50,11 +55,14 @@ def take_segment(stored: bytes | str) -> Segment:
 
 
 class ResultWriter:
+    """Gathers a task's result, and moves segments to files once it is large."""
+
     def __init__(self, overflow_folder: str | None) -> None:
         self.result = TaskResult()
         self._folder = overflow_folder
         self._segment = Segment()
-        self._segment_bytes, self._result_bytes = 0.0, 0
+        self._segment_bytes = 0.0
+        self._result_bytes = 0
 
     def add_outputs(self, outputs: Iterable[Any], locate: Locate | None) -> None:
         stride = ChunkSize(most_items=_MEASURE_EVERY, most_bytes=_SEGMENT_BYTES / 8)
@@ -78,11 +86,13 @@ class ResultWriter:
             self._end_segment()
 
     def _end_segment(self) -> None:
-        segment, self._segment, self._segment_bytes = self._segment, Segment(), 0
+        segment = self._segment
+        self._segment = Segment()
+        self._segment_bytes = 0
         data = pickled_result(segment)
         self._result_bytes += len(data)
         if self._folder and self._result_bytes > _RESULT_BYTES:
-            self.result.segments.append(_saved(data, self._folder))
+            self.result.segments.append(_write_segment(data, self._folder))
         else:
             self.result.segments.append(data)
 
@@ -92,7 +102,7 @@ class ResultWriter:
         return self.result
 
 
-def _saved(data: bytes, folder: str) -> str:
+def _write_segment(data: bytes, folder: str) -> str:
     path = os.path.join(folder, os.urandom(8).hex())
     try:
         os.makedirs(folder, 0o700, exist_ok=True)

@@ -16,7 +16,7 @@ from datafun.engine.passes import Pass
 from datafun.engine.planner.narrow_fields import wanted_of_reducer
 from datafun.engine.roles import Reducing
 from datafun.engine.steps import Block, Node, Plan, Step
-from datafun.engine.tally import Tally
+from datafun.engine.tally import StepCounter
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import collecting_warnings
 from datafun.values.exceptions import pack_error
@@ -26,7 +26,7 @@ AnyStep = TypeVar("AnyStep", bound=Step)
 
 @dataclass(frozen=True)
 class WholePartition:
-    """One for the worker to read. Other inputs are batches that the caller has read."""
+    """A partition that the worker reads itself. A task's other inputs are raw batches."""
 
     partition: Any
     number: int
@@ -34,9 +34,10 @@ class WholePartition:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Portion(PartitionedSource[None]):
-    """Stands in for a source, and gives one task's share of it."""
+    """Stands in for a source in a worker, and gives only one task's share of it."""
 
     class_name: str = "Portion"
+    #: The real source, if the worker reads any partition itself.
     whole: PartitionedSource[Any] | None
     share: Sequence[WholePartition | RawBatch] = ()
 
@@ -57,7 +58,7 @@ class Portion(PartitionedSource[None]):
 
 
 def without_handler(step: AnyStep) -> AnyStep:
-    """Handlers stay in the caller, so they need not pickle."""
+    """Leave a step's `on_error` function in the caller, so that it need not pickle."""
     return replace(step, on_error="skip") if callable(step.on_error) else step
 
 
@@ -68,7 +69,7 @@ class ChainWorker(Worker):
     source: Portion
     nodes: tuple[Node, ...]
     reducer: Reducing | None
-    #: Of the source, each node and any reducer.
+    #: The labels of the source, each node and any reducer.
     labels: tuple[str, ...]
     epoch: int
     #: The caller wants to know where each output came from.
@@ -80,15 +81,17 @@ class ChainWorker(Worker):
 
     def __call__(self, inputs: list[WholePartition | RawBatch]) -> TaskResult:
         plan = Plan(replace(self.source, share=inputs), self.nodes)
-        steps = [*plan.steps, self.reducer] if self.reducer else list(plan.steps)
+        steps = list(plan.steps)
+        if self.reducer:
+            steps.append(self.reducer)
         results = ResultWriter(self.overflow_folder)
 
         def report(failure: Failure) -> None:
             results.add_failure(pack_failure(failure, scope, is_stored=False))
 
         labels = dict(zip(steps, self.labels, strict=True))
-        scope = Scope(labels, report, self.epoch, optimizes=self.optimizes)
-        scope = replace(scope, tally=Tally() if self.counts else None)
+        tally = StepCounter() if self.counts else None
+        scope = Scope(labels, report, self.epoch, optimizes=self.optimizes, tally=tally)
         results.result.fields_found = scope.sources.fields_found
         demand = Demand(
             origins=self.locates,
@@ -102,7 +105,7 @@ class ChainWorker(Worker):
                 Pass(plan, scope, demand=demand) as current,
             ):
                 locate = current.locate if self.locates and not self.reducer else None
-                results.add_outputs(self._outputs(current, _number(inputs)), locate)
+                results.add_outputs(self._outputs(current, _partition_number(inputs)), locate)
         except Exception as error:
             results.result.packed_error = pack_error(error)
         if scope.tally:
@@ -125,5 +128,5 @@ class ChainWorker(Worker):
         return self.reducer.partials(elements, context, partition)
 
 
-def _number(inputs: list[WholePartition | RawBatch]) -> int | None:
+def _partition_number(inputs: list[WholePartition | RawBatch]) -> int | None:
     return next((each.number for each in inputs if isinstance(each, WholePartition)), None)
