@@ -169,7 +169,7 @@ def test_another_chain_or_input_is_refused():
     assert "d/b.csv is new" in refusal(ds)
     os.utime("d/a.csv", (0, 0))
     assert "d/a.csv has changed" in refusal(ds)
-    state["format"] = 2
+    state["format"] += 1
     assert "newer datafun" in refusal(ds)
 
 
