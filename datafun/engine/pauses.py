@@ -14,6 +14,7 @@ from datafun.values.chunks import ChunkSize, Counted
 
 #: This stands in place of an element, where a block has ended.
 PAUSE = object()
+#: A block that pauses is cut after about this time, or this many elements.
 PAUSE_SECONDS = 0.05
 _MOST_ELEMENTS = 4096
 

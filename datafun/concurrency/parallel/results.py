@@ -13,9 +13,11 @@ from datafun.values.chunks import ChunkSize
 from datafun.values.origins import Locate, Trail
 from datafun.values.sizes import live_size
 
-#: What a segment's values take in memory, and what a result's pickles may before it uses files.
-_SEGMENT_BYTES, _RESULT_BYTES = 8 * 1024**2, 12 * 1024**2
+#: A segment ends once its outputs take this much memory, or it has this many failures.
+_SEGMENT_BYTES = 8 * 1024**2
 _SEGMENT_FAILURES = 2000
+#: Once a result's pickles are this large, its other segments go to files.
+_RESULT_BYTES = 12 * 1024**2
 #: One output in at most this many is measured.
 _MEASURE_EVERY = 128
 
