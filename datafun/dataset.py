@@ -2,7 +2,6 @@
 
 import os
 from abc import ABC
-from collections import deque
 from collections.abc import (
     AsyncGenerator,
     Callable,
@@ -14,7 +13,6 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import closing
-from dataclasses import replace
 from functools import cached_property, partial
 from inspect import signature
 from itertools import islice
@@ -42,16 +40,12 @@ from datafun.connectors.python.tables import table_source
 from datafun.connectors.sink import Written
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.config import Config
-from datafun.engine.context import StepContext
 from datafun.engine.demand import Demand
 from datafun.engine.failures import OnError
 from datafun.engine.fluent import Fluent
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
-from datafun.engine.partitions import PartitionedSource
-from datafun.engine.passes import iterate, run_scope
+from datafun.engine.passes import iterate
 from datafun.engine.planner.check import uses_up_input
-from datafun.engine.planner.cut_for_workers import is_portable
-from datafun.engine.roles import InWorkers
 from datafun.engine.runs import Checkpointed, Run
 from datafun.engine.steps import Node, PipeGroup, Plan, Source, grouped, open_groups
 from datafun.engine.trace import trace
@@ -62,7 +56,6 @@ from datafun.operators.spill.memory import DEFAULT_MEMORY, in_bytes
 from datafun.pickled import describe, describe_arguments, load_described, pickled_as
 from datafun.storage.routing import Path
 from datafun.values import arguments
-from datafun.values.chunks import Counted
 from datafun.values.keys import Key, identity, key_function, key_names
 from datafun.values.records import Record
 from datafun.values.reprs import FunctionName, clip, function_text, shorten
@@ -1593,23 +1586,9 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> dfn.load(range(10)).filter(lambda n: n > 6).count()
             3
         """
-        from datafun.concurrency.progress import watched_pass
-        from datafun.operators.count import Count
+        from datafun.operators.count import count
 
-        in_workers, in_caller = 0, Counted[Any](())
-
-        def so_far() -> int:
-            return in_workers + in_caller.count
-
-        counting = Demand(origins=False, reducer=Count(name="count"))
-        with watched_pass(self._plan, "count", progress, so_far, counting) as current:
-            if current.is_reduced:
-                for partial_count in current.elements():
-                    in_workers += partial_count
-            else:
-                in_caller = Counted(current.elements())
-                deque(in_caller.iterator, maxlen=0)
-        return so_far()
+        return count(self._plan, progress)
 
     def to_pandas(self, progress: bool | None = None) -> Any:
         """Run the dataset and return a pandas DataFrame with a row for each element.
@@ -1780,17 +1759,15 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> dfn.load([{"n": 1}, {"n": 2.5, "late": "a"}]).to_arrow().to_pydict()
             {'n': [1.0, 2.5], 'late': [None, 'a']}
         """
-        from datafun.integrations.arrow import _run
+        from datafun.integrations.arrow import to_arrow
 
-        tables: list[Any] = []
-        builder = _run(self._plan, tables.append, schema, progress)
-        return builder.joined(tables)
+        return to_arrow(self._plan, schema, progress)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """A stream's schema comes first, so the records wait in a temporary file for the last."""
-        from datafun.integrations.arrow import _stream_of
+        from datafun.integrations.arrow import arrow_c_stream
 
-        return _stream_of(self._plan).__arrow_c_stream__(requested_schema)
+        return arrow_c_stream(self._plan, requested_schema)
 
     def to_dask(self) -> Any:
         """Make a lazy Dask bag of the elements.
@@ -1803,25 +1780,9 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> bag.sum().compute(scheduler="synchronous")
             14
         """
-        from datafun.concurrency.parallel.task import Portion, WholePartition
-        from datafun.concurrency.process_calls import shipped
-        from datafun.integrations.dask import _partition
+        from datafun.integrations.dask import to_dask
 
-        bag, dask = require("dask.bag", "dask"), require("dask", "dask")
-        plan = self._plan
-        if isinstance(plan.source, InWorkers):
-            inner = plan.source.inputs[0]
-            plan = Plan(inner.source, inner.nodes + plan.nodes)
-        plans, source = [plan], plan.source
-        if is_portable(plan) and isinstance(source, PartitionedSource):
-            with run_scope(plan) as scope:
-                pieces = source.bundle(source.list_pieces(StepContext(source, scope)), True)
-            portion = Portion(whole=source, name=source.name, on_error=source.on_error)
-            shares = [[WholePartition(piece, number)] for number, piece in enumerate(pieces)]
-            plans = [Plan(replace(portion, share=share), plan.nodes) for share in shares or [[]]]
-        return bag.from_delayed(
-            [dask.delayed(_partition)(shipped(each, "A step")) for each in plans]
-        )
+        return to_dask(self._plan)
 
     # Writing
 

@@ -109,8 +109,6 @@ class Scope:
     is_zipped: bool = False
     #: The seat of a loader whose share this pass reads, if that is not the plan's own.
     stand_in: Seat | None = None
-    #: It fills a cache on disk in one of PyTorch's processes, so no source may divide itself.
-    refuses_shares: bool = False
 
     @property
     def steps(self) -> list["Step"]:

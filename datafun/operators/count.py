@@ -1,10 +1,13 @@
-"""`count`: the part of it that the workers of `parallel` can do."""
+"""`count`, most of which the workers of `parallel` can do."""
 
 from collections import deque
+from typing import Any
 
+from datafun.concurrency.progress import watched_pass
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Demand
 from datafun.engine.roles import Reducing
-from datafun.engine.steps import Block
+from datafun.engine.steps import Block, Plan
 from datafun.engine.wanted import NO_FIELDS, Needs
 from datafun.values.chunks import Counted
 
@@ -19,3 +22,21 @@ class Count(Reducing):
         counted = Counted(elements)
         deque(counted.iterator, maxlen=0)
         yield counted.count
+
+
+def count(plan: Plan, progress: bool | None) -> int:
+    in_workers = 0
+    in_caller = Counted[Any](())
+
+    def so_far() -> int:
+        return in_workers + in_caller.count
+
+    counting = Demand(origins=False, reducer=Count(name="count"))
+    with watched_pass(plan, "count", progress, so_far, counting) as current:
+        if current.is_reduced:
+            for partial_count in current.elements():
+                in_workers += partial_count
+        else:
+            in_caller = Counted(current.elements())
+            deque(in_caller.iterator, maxlen=0)
+    return so_far()

@@ -39,12 +39,16 @@ def _is_arrow_stream(data: object) -> bool:
     return is_reader or (hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__iter__"))
 
 
+#: A disk cache's key hashes the code of `_streamed_rows`, and so this name.
+_arrow_rows = arrow_rows
+
+
 def _streamed_rows(stream: Any) -> Iterator[Any]:
     from pyarrow import RecordBatchReader
 
     with RecordBatchReader.from_stream(stream) as batches:
         for batch in batches:
-            yield from arrow_rows(batch)
+            yield from _arrow_rows(batch)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

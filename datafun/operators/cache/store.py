@@ -79,7 +79,6 @@ class Fill:
                 later_steps=outer.later_steps,
                 meter=outer.meter,
                 tally=self.tally,
-                refuses_shares=outer.refuses_shares,
                 reading=self.reading,
             )
             with Pass(plan, scope) as self.upstream:
