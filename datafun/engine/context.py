@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from datafun.engine.demand import ANYTHING, Demand
 from datafun.engine.failures import Failure
+from datafun.engine.loader_processes import LoaderProcess
 from datafun.engine.narrowed import POSITION, Recall, overlaid
 from datafun.engine.reading import Reading
-from datafun.engine.seats import Seat
 from datafun.engine.traits import Urgency
 from datafun.engine.workplace import Workplace
 from datafun.errors import CheckpointError, DataError, RunError, warn
@@ -107,8 +107,8 @@ class Scope:
     partition_shards: set[str] = field(default_factory=set)
     #: The pass's elements are paired with another's, by position.
     is_zipped: bool = False
-    #: The seat of a loader whose share this pass reads, if that is not the plan's own.
-    stand_in: Seat | None = None
+    #: The loader process whose share this pass reads, if that is not the plan's own.
+    reads_for: LoaderProcess | None = None
 
     @property
     def steps(self) -> list["Step"]:

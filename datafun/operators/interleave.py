@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import Any, Self
 
 from datafun.engine.context import StepContext
+from datafun.engine.loader_processes import LoaderProcess, seed_suffix
 from datafun.engine.pauses import PAUSE
-from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Cursor, Plan, Source
 from datafun.engine.traits import Traits
 from datafun.operators.concat import total_length
@@ -25,7 +25,7 @@ class Interleave(Source):
     weights: tuple[float, ...] | None
     seed: int
     stop: str = "all"
-    seat: Seat | None = None
+    loader_process: LoaderProcess | None = None
 
     @classmethod
     def of(
@@ -76,7 +76,7 @@ class _InterleaveCursor(Cursor):
         #: The inputs that have not ended; the next in turn is first.
         self._turns: deque[int] = deque(turns)
         self._ends_with_first = source.stop == "first"
-        stream = stream_of(source.seat, context.scope)
+        stream = seed_suffix(source.loader_process, context.scope)
         self._chance = seeded(source.seed, context.scope.epoch, chance, stream)
         #: The input whose turn it is.
         self._current: int = paused_in[0] if paused_in else 0

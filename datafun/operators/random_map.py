@@ -11,8 +11,8 @@ from typing import Any
 from datafun.concurrency.concurrent.options import CallOptions
 from datafun.engine.context import StepContext
 from datafun.engine.field_use import fields_used
+from datafun.engine.loader_processes import LoaderProcess, seed_suffix
 from datafun.engine.roles import shards_among
-from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block, Plan
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import Needs
@@ -35,14 +35,14 @@ class RandomKeys(Counting):
     seed: int
     #: Tells this step from the chain's other such steps, and from itself in another shard.
     stream: str
-    seat: Seat | None = None
+    loader_process: LoaderProcess | None = None
 
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
 
     def process(self, elements: Block, state: Position, context: StepContext) -> Block:
         scope = context.scope
-        prefix = f"{self.seed}:{scope.epoch}:{self.stream}{stream_of(self.seat, scope)}"
+        prefix = f"{self.seed}:{scope.epoch}:{self.stream}{seed_suffix(self.loader_process, scope)}"
         for element in elements:
             state.taken += 1
             yield _KEYED, f"{prefix}:{state.taken}", element

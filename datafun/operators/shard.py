@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import Scope, StepContext
+from datafun.engine.loader_processes import ShardAssignment
 from datafun.engine.roles import Sharding
-from datafun.engine.seats import Deal
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 
@@ -79,35 +79,38 @@ class LoaderShard(Shard):
     """The step that keeps a rank's share, or a loader worker's share of that."""
 
     kind = "LoaderShard"
-    deal: Deal
+    assignment: ShardAssignment
     is_of_ranks: bool
     #: The source has made the division. The step is then only there for checkpoints to compare.
     is_made: bool
 
     def _index_in(self, scope: Scope) -> int:
-        hand = self.deal.hand(scope)
-        return hand.rank if self.is_of_ranks else hand.worker
+        owner = self.assignment.owner_in(scope)
+        return owner.rank if self.is_of_ranks else owner.worker
 
     def arrange(self, pieces: list[Any], scope: Scope) -> list[Any] | None:
-        return super().arrange(self.deal.deck(pieces, scope.epoch), scope)
+        return super().arrange(self.assignment.ordered(pieces, scope.epoch), scope)
 
     def start(self, context: StepContext, saved: Any) -> _ShardState:
         return _ShardState(by_partition=True) if self.is_made else super().start(context, saved)
 
     def length(self, before: int | None) -> int | None:
-        return None if self.deal.turns else super().length(before)
+        return None if self.assignment.rotates else super().length(before)
 
 
-def loader_shards(deal: Deal, is_made: bool) -> tuple[LoaderShard, ...]:
+def loader_shards(assignment: ShardAssignment, is_made: bool) -> tuple[LoaderShard, ...]:
     """Make a step for each level, so a rank with few partitions still reads only its own."""
-    seat = deal.seat
-    levels = (seat.ranks, seat.rank, True), (seat.workers, seat.worker, False)
+    loader_process = assignment.loader_process
+    levels = (
+        (loader_process.ranks, loader_process.rank, True),
+        (loader_process.workers, loader_process.worker, False),
+    )
     return tuple(
         LoaderShard(
             count=count,
             index=index,
             by_element=False,
-            deal=deal,
+            assignment=assignment,
             is_of_ranks=is_of_ranks,
             is_made=is_made,
             name="to_torch",

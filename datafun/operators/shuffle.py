@@ -6,8 +6,8 @@ from random import Random
 from typing import Any
 
 from datafun.engine.context import Scope, StepContext
+from datafun.engine.loader_processes import LoaderProcess, seed_suffix
 from datafun.engine.roles import Arranging
-from datafun.engine.seats import Seat, stream_of
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.operators.spill.external_sort import Sorter
@@ -42,7 +42,7 @@ class Shuffle(Arranging):
     traits = _SHUFFLES
     buffer: int
     seed: int
-    seat: Seat | None = None
+    loader_process: LoaderProcess | None = None
 
     @property
     def detail(self) -> str:
@@ -52,13 +52,13 @@ class Shuffle(Arranging):
         return {"buffer": self.buffer, "seed": self.seed}
 
     def arrange(self, pieces: list[Any], scope: Scope) -> list[Any]:
-        purpose = ":partitions" + stream_of(self.seat, scope)
+        purpose = ":partitions" + seed_suffix(self.loader_process, scope)
         draw = seeded(self.seed, scope.epoch, purpose=purpose).random
         return sorted(pieces, key=lambda _: draw())
 
     def start(self, context: StepContext, saved: Any) -> _Buffer:
         held, chance = saved or ([], None)
-        stream = stream_of(self.seat, context.scope)
+        stream = seed_suffix(self.loader_process, context.scope)
         return _Buffer(held, seeded(self.seed, context.scope.epoch, chance, stream))
 
     def process(self, elements: Block, state: _Buffer, context: StepContext) -> Block:
@@ -101,13 +101,15 @@ class FullShuffle(Spilling):
     kind = "FullShuffle"
     traits = _SHUFFLES
     seed: int
-    seat: Seat | None = None
+    loader_process: LoaderProcess | None = None
 
     def settings(self) -> dict[str, Any]:
         return {"seed": self.seed}
 
     def start(self, context: StepContext, saved: Any) -> _RandomOrder:
-        chance = seeded(self.seed, context.scope.epoch, purpose=stream_of(self.seat, context.scope))
+        chance = seeded(
+            self.seed, context.scope.epoch, purpose=seed_suffix(self.loader_process, context.scope)
+        )
         return _RandomOrder(self.spill(context).sorter(), chance)
 
     def process(self, elements: Block, state: _RandomOrder, context: StepContext) -> Block:

@@ -9,9 +9,9 @@ from datafun.connectors.files.source import FileSource
 from datafun.connectors.python.tables import PandasSource
 from datafun.engine.context import StepContext
 from datafun.engine.failures import CachedFailure, Failure
+from datafun.engine.loader_processes import LoaderProcess
 from datafun.engine.partitions import PartitionedSource, RawBatches
 from datafun.engine.planner.reduce_in_workers import reduce_in_workers
-from datafun.engine.seats import Seat
 from datafun.engine.steps import Cursor, Node, Plan, Step
 from datafun.engine.traits import Traits
 from datafun.errors import warn
@@ -113,18 +113,21 @@ class _CacheCursorOf10(CacheCursor):
         return self._given, self._first_unreported
 
 
-def share_for(plan: Plan, seat: Seat, state: dict[str, Any]) -> Plan | None:
+def share_for(plan: Plan, loader_process: LoaderProcess, state: dict[str, Any]) -> Plan | None:
     """A loader's share of a plan, if the checkpoint's release divided it otherwise than today."""
     if upgrade(state)["revision"] > 1:
         return None
     from torch.utils.data import IterableDataset
 
-    for count, index in (seat.ranks, seat.rank), (seat.workers, seat.worker):
+    for count, index in (
+        (loader_process.ranks, loader_process.rank),
+        (loader_process.workers, loader_process.worker),
+    ):
         if count > 1:
             shard = partial(Shard, count=count, index=index, by_element=False, name="to_torch")
             plan = _sharded_as_in_1_0(plan, shard)
     sources = (getattr(step, "data", None) for step in plan.walk())
-    if seat.count > 1 and any(isinstance(data, IterableDataset) for data in sources):
+    if loader_process.count > 1 and any(isinstance(data, IterableDataset) for data in sources):
         warn(
             "The loader's state is from datafun 1.0, so this pass goes on as it began. If its "
             "IterableDataset divides itself among workers, most elements are left out until the "

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from datafun.connectors.python.source import IterableSource, ReadWith
-from datafun.engine.seats import Deal, Seat
+from datafun.engine.loader_processes import LoaderProcess, ShardAssignment
 from datafun.engine.steps import Plan
 from datafun.errors import CheckpointError
 from datafun.integrations.torch.iterables import (
@@ -23,7 +23,7 @@ from datafun.stored.plans import share_for
 
 
 def former_share(
-    plan: Plan, process: Seat, even: str | None, sharder: Sharder, state: dict[str, Any]
+    plan: Plan, process: LoaderProcess, even: str | None, sharder: Sharder, state: dict[str, Any]
 ) -> Plan:
     if share_in_1_0 := share_for(plan, process, state):
         return share_in_1_0
@@ -34,23 +34,25 @@ def former_share(
 class _SharderOf11(Sharder):
     epoch: int
 
-    def is_sharded_by_user(self, plan: Plan, source: IterableSource, process: Seat) -> bool:
+    def is_sharded_by_user(
+        self, plan: Plan, source: IterableSource, process: LoaderProcess
+    ) -> bool:
         if super().is_sharded_by_user(plan, source, process):
             _refuse(source.name)  # it was told that it was the only worker
         return False
 
-    def gives_a_share(self, data: Any, name: str, process: Seat) -> bool:
+    def gives_a_share(self, data: Any, name: str, process: LoaderProcess) -> bool:
         """`share_reader` does not ask this of Hugging Face's, so that is being read whole."""
         if is_hugging_face(data) and process.workers > 1:
             _refuse(name)  # its shuffles drew otherwise than they do in its method `iter`
         return super().gives_a_share(data, name, process)
 
-    def share_reader(self, source: IterableSource, assignment: Deal) -> ReadWith:
+    def share_reader(self, source: IterableSource, assignment: ShardAssignment) -> ReadWith:
         from torch.utils.data import get_worker_info
 
         today = Sharder(self.by_rank, self.divides_itself, self.is_evened)
         reader = today.share_reader(source, assignment)
-        process = assignment.seat
+        process = assignment.loader_process
         gives_a_share = today.gives_a_share(source.data, source.name, process)
         if get_worker_info() is None:  # then nothing false could be said
             return reader if gives_a_share else partial(read_every_nth, assignment)
@@ -68,15 +70,15 @@ class _SharderOf11(Sharder):
             _refuse(source.name)
         return reader
 
-    def _kept_its_id(self, assignment: Deal) -> bool:
+    def _kept_its_id(self, assignment: ShardAssignment) -> bool:
         """Whether the worker was told its true id, though shares moved on with each epoch."""
-        process = assignment.seat
-        if process.workers == 1 or not assignment.turns:
+        process = assignment.loader_process
+        if process.workers == 1 or not assignment.rotates:
             return True
         return not assignment.is_repeated and process.rotated(self.epoch).worker == process.worker
 
 
-def _divided_its_shards(data: Any, process: Seat, is_split: bool) -> bool:
+def _divided_its_shards(data: Any, process: LoaderProcess, is_split: bool) -> bool:
     """Whether a Hugging Face dataset was left to divide its shards among one rank's workers."""
     if process.ranks == 1:
         # The world size of one that is split is not known, and it was a part of the decision.

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from datafun.engine.context import StepContext
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Failure
+from datafun.engine.loader_processes import LoaderProcess
 from datafun.engine.passes import Pass
 from datafun.engine.reading import Reading
-from datafun.engine.seats import Seat
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.engine.wanted import NO_FIELDS, Wanted
@@ -44,7 +44,7 @@ def _quotas(counts: dict[int, int], ranks: int, pads: bool) -> dict[int, int]:
     return {owner: len(range(at // ranks, each_rank, workers)) for at, owner in enumerate(counts)}
 
 
-def _slices_of(process: Seat, counts: dict[int, int], pads: bool) -> list[Slice]:
+def _slices_of(process: LoaderProcess, counts: dict[int, int], pads: bool) -> list[Slice]:
     """`counts` has the lengths of the shares that are evened together, by their owners' indexes."""
     quotas = _quotas(counts, process.ranks, pads)
     spare = deque(
@@ -74,7 +74,7 @@ def _slices_of(process: Seat, counts: dict[int, int], pads: bool) -> list[Slice]
 class EvenShare(Source):
     kind = "EvenShare"
     traits = Traits(passes_records=True)
-    seat: Seat
+    loader_process: LoaderProcess
     even: str
     #: The length of every process's share, if those are known without counting.
     counts: dict[int, int] | None
@@ -83,7 +83,7 @@ class EvenShare(Source):
         return {"even": self.even}
 
     def slices(self, counts: dict[int, int]) -> list[Slice]:
-        return _slices_of(self.seat, counts, pads=self.even == "pad")
+        return _slices_of(self.loader_process, counts, pads=self.even == "pad")
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return _EvenCursor(self, context, saved)
@@ -119,16 +119,16 @@ class _EvenCursor(Cursor):
         if not self._is_muted:
             self._context.scope.report(failure)
 
-    def _count(self, owner: Seat) -> int:
+    def _count(self, owner: LoaderProcess) -> int:
         scope = replace(
-            self._context.scope, stand_in=owner, report=lambda _: None, reading=Reading()
+            self._context.scope, reads_for=owner, report=lambda _: None, reading=Reading()
         )
         demand = Demand(origins=False, wanted=Wanted(NO_FIELDS))
         with Pass(self._source.inputs[0], scope, demand=demand) as counting:
             return sum(1 for _ in counting.elements())
 
     def _counts(self) -> dict[int, int]:
-        own = self._source.seat
+        own = self._source.loader_process
         peers = (replace(own, rank=rank) for rank in range(own.ranks))
         return self._source.counts or {peer.index: self._count(peer) for peer in peers}
 
@@ -137,8 +137,8 @@ class _EvenCursor(Cursor):
             self._left = deque(self._source.slices(self._counts()))
         while self._left:
             part = self._left[0]
-            owner = self._source.seat.at(part.owner)
-            scope = replace(self._context.scope, stand_in=owner, report=self._report)
+            owner = self._source.loader_process.at(part.owner)
+            scope = replace(self._context.scope, reads_for=owner, report=self._report)
             demand = self._context.demand.of_input()
             is_begun = self._inner is not None
             self._pass = Pass(self._source.inputs[0], scope, self._inner, demand)

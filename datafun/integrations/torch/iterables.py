@@ -13,8 +13,8 @@ from typing import Any, TypeGuard, cast
 
 from datafun.connectors.python.source import IterableSource, ReadWith, UserSource
 from datafun.engine.context import StepContext
+from datafun.engine.loader_processes import LoaderProcess, ShardAssignment
 from datafun.engine.roles import Caching
-from datafun.engine.seats import Deal, Seat
 from datafun.engine.steps import Plan, Step
 from datafun.errors import RunError
 from datafun.formats.frames import lineage_of
@@ -31,10 +31,10 @@ class Sharder:
     #: Each rank will read the other ranks' shares too, for `even=`.
     is_evened: bool = False
 
-    def shard(self, plan: Plan, assignment: Deal) -> Plan:
+    def shard(self, plan: Plan, assignment: ShardAssignment) -> Plan:
         """Give one process's share of the plan's outputs. Raises where that cannot be done."""
         source = plan.source
-        process = assignment.seat
+        process = assignment.loader_process
         if reads_torch_dataset(source) and (
             not plan.nodes or self.is_sharded_by_user(plan, source, process)
         ):
@@ -44,15 +44,17 @@ class Sharder:
         whole = _with_reader(plan, partial(self._read_whole, process), {})
         return Plan(whole.source, whole.nodes + loader_shards(assignment, is_made=False))
 
-    def is_sharded_by_user(self, plan: Plan, source: IterableSource, process: Seat) -> bool:
+    def is_sharded_by_user(
+        self, plan: Plan, source: IterableSource, process: LoaderProcess
+    ) -> bool:
         """Whether the dataset divides itself among workers, and the user's `shard` among ranks."""
         if self.by_rank or [type(node) for node in plan.nodes] != [Shard]:
             return False
         return self.gives_a_share(source.data, source.name, process)
 
-    def share_reader(self, source: IterableSource, assignment: Deal) -> ReadWith:
+    def share_reader(self, source: IterableSource, assignment: ShardAssignment) -> ReadWith:
         """Choose how one process's elements are read from a PyTorch dataset."""
-        process = assignment.seat
+        process = assignment.loader_process
         gives_a_share = self.gives_a_share(source.data, source.name, process)
         if gives_a_share and self.is_evened:
             raise RunError(
@@ -66,7 +68,7 @@ class Sharder:
             return _read_as_it_is
         return partial(read_every_nth, assignment)
 
-    def gives_a_share(self, data: Any, name: str, process: Seat) -> bool:
+    def gives_a_share(self, data: Any, name: str, process: LoaderProcess) -> bool:
         """Whether the data divides itself in a way that we cannot undo. Raises if in doubt."""
         if process.count == 1:
             return False
@@ -84,7 +86,7 @@ class Sharder:
             raise RunError(_ask_whether_it_divides(name, process))
         return self.divides_itself
 
-    def _check_splitters(self, data: Any, name: str, process: Seat) -> None:
+    def _check_splitters(self, data: Any, name: str, process: LoaderProcess) -> None:
         """A WebDataset shuffles with no seed, so we cannot divide it by position."""
         import webdataset  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
@@ -110,7 +112,7 @@ class Sharder:
                     "rank's environment, as torchrun does."
                 )
 
-    def _check_whole_input(self, plan: Plan, process: Seat) -> None:
+    def _check_whole_input(self, plan: Plan, process: LoaderProcess) -> None:
         for source, reader in _iterables_of(plan, process):
             if self.gives_a_share(source.data, source.name, reader):
                 raise RunError(
@@ -121,7 +123,7 @@ class Sharder:
                     "give to_torch(by_rank=False)."
                 )
 
-    def _read_whole(self, process: Seat, data: Any, context: StepContext) -> Any:
+    def _read_whole(self, process: LoaderProcess, data: Any, context: StepContext) -> Any:
         """What a user's function returns can be checked only now."""
         if self.gives_a_share(data, context.label, process):
             raise RunError(
@@ -131,7 +133,7 @@ class Sharder:
         return _all_rows(data, process) if is_hugging_face(data) else data
 
 
-def _ask_whether_it_divides(name: str, process: Seat) -> str:
+def _ask_whether_it_divides(name: str, process: LoaderProcess) -> str:
     question = (
         f"Step {name!r} reads a PyTorch IterableDataset in {process.count} processes, and to_torch "
         "cannot tell whether it divides itself among them. Give to_torch(divides_itself=True) if "
@@ -147,9 +149,11 @@ def _ask_whether_it_divides(name: str, process: Seat) -> str:
     )
 
 
-def _iterables_of(plan: Plan, process: Seat) -> Iterator[tuple[IterableSource, Seat]]:
+def _iterables_of(
+    plan: Plan, process: LoaderProcess
+) -> Iterator[tuple[IterableSource, LoaderProcess]]:
     """List the user's iterables that a plan's elements come from, each with who reads it."""
-    main_process = Seat(process.ranks, process.rank)
+    main_process = LoaderProcess(process.ranks, process.rank)
     waiting = [(step, process) for step in plan.steps]
     seen = set()
     while waiting:
@@ -197,11 +201,11 @@ def _read_as_it_is(data: Any, context: StepContext) -> Any:
     return data
 
 
-def read_every_nth(assignment: Deal, data: Any, context: StepContext) -> Iterator[Any]:
-    return _every_nth(data, assignment.hand(context.scope))
+def read_every_nth(assignment: ShardAssignment, data: Any, context: StepContext) -> Iterator[Any]:
+    return _every_nth(data, assignment.owner_in(context.scope))
 
 
-def _every_nth(data: Iterable[Any], share: Seat) -> Iterator[Any]:
+def _every_nth(data: Iterable[Any], share: LoaderProcess) -> Iterator[Any]:
     elements = iter(data)
     try:
         yield from islice(elements, share.index, None, share.count)
@@ -269,9 +273,11 @@ def is_split_by_node(data: Any) -> bool | None:
     return False if would_show else None
 
 
-def _read_hugging_face(assignment: Deal, is_split: bool, data: Any, context: StepContext) -> Any:
+def _read_hugging_face(
+    assignment: ShardAssignment, is_split: bool, data: Any, context: StepContext
+) -> Any:
     """Divide it by shard where there are enough, so that no process reads another's files."""
-    share = assignment.hand(context.scope)
+    share = assignment.owner_in(context.scope)
     if share.ranks > 1 and not is_split:
         if data.num_shards < share.ranks:
             return _every_nth(_all_rows(data, share), share)
@@ -283,7 +289,7 @@ def _read_hugging_face(assignment: Deal, is_split: bool, data: Any, context: Ste
     return data
 
 
-def _all_rows(data: Any, process: Seat) -> Iterable[Any]:
+def _all_rows(data: Any, process: LoaderProcess) -> Iterable[Any]:
     """In a worker, a loop gives that worker's shards, but the method `iter` gives them all."""
     if process.workers == 1:
         return cast(Iterable[Any], data)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
+from datafun.engine.loader_processes import LoaderProcess, ShardAssignment
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.roles import Caching, InWorkers
-from datafun.engine.seats import Deal, Seat
 from datafun.engine.steps import Node, Plan, Source, Step
 from datafun.errors import warn
 from datafun.integrations.torch.even_shares import EvenShare
@@ -27,18 +27,20 @@ AnyStep = TypeVar("AnyStep", bound=Step)
 _Split = tuple[Plan | None, tuple[Node, ...]]
 
 
-def share_of(plan: Plan, process: Seat, even: str | None, sharder: Sharder) -> Plan:
+def share_of(plan: Plan, process: LoaderProcess, even: str | None, sharder: Sharder) -> Plan:
     """Make the plan that one worker of one rank runs."""
     if process.count == 1:
         return plan
-    assignment = Deal(process, is_fixed=_is_sized_everywhere(plan))
+    assignment = ShardAssignment(process, is_fixed=_is_sized_everywhere(plan))
     if even is None or process.ranks == 1 or is_endless(plan):
         return _shard_early(plan, assignment, sharder)
     share = _shard_early(plan, assignment, replace(sharder, is_evened=True))
     counts = _known_counts(plan, assignment, sharder) if assignment.is_fixed else None
 
     def evened(head: Plan) -> Source:
-        return EvenShare(inputs=(head,), seat=process, even=even, counts=counts, name="even")
+        return EvenShare(
+            inputs=(head,), loader_process=process, even=even, counts=counts, name="even"
+        )
 
     return _even_early(share, evened)
 
@@ -75,18 +77,18 @@ def _split_at_shard(plan: Plan) -> _Split:
     return Plan(plan.source, plan.nodes[:cut]), plan.nodes[cut:]
 
 
-def _on_share(step: AnyStep, process: Seat) -> AnyStep:
+def _on_share(step: AnyStep, process: LoaderProcess) -> AnyStep:
     """Give the step as it runs on one process's share of the input."""
     if isinstance(step, Shuffle | FullShuffle | Interleave | RandomKeys):
-        return replace(step, seat=process)
+        return replace(step, loader_process=process)
     if isinstance(step, Repeat):
         # Some shares may be empty. In so many rounds, a process has had every share of one order.
         return replace(step, most_empty_rounds=2 * process.count)
     return step
 
 
-def _shard_early(plan: Plan, assignment: Deal, sharder: Sharder) -> Plan:
-    process = assignment.seat
+def _shard_early(plan: Plan, assignment: ShardAssignment, sharder: Sharder) -> Plan:
+    process = assignment.loader_process
     head, tail = _split_at_shard(plan)
     tail = tuple(_on_share(node, process) for node in tail)
     if any(isinstance(node, Shuffle | FullShuffle) for node in tail):
@@ -131,11 +133,11 @@ def _counted_part(share: Plan) -> Plan:
     return head or _counted_part(share.source.inputs[0])
 
 
-def _known_counts(plan: Plan, assignment: Deal, sharder: Sharder) -> dict[int, int]:
+def _known_counts(plan: Plan, assignment: ShardAssignment, sharder: Sharder) -> dict[int, int]:
     """Give the length of each process's counted part, by the process's index."""
     counts = {}
-    for index in range(assignment.seat.count):
-        theirs = replace(assignment, seat=assignment.seat.at(index))
+    for index in range(assignment.loader_process.count):
+        theirs = replace(assignment, loader_process=assignment.loader_process.at(index))
         counts[index] = _counted_part(_shard_early(plan, theirs, sharder)).length() or 0
     return counts
 

@@ -12,8 +12,8 @@ from torch.utils.data import IterableDataset, get_worker_info
 from datafun.concurrency.process_calls import shipped
 from datafun.engine import checkpoints
 from datafun.engine.fluent import Fluent
+from datafun.engine.loader_processes import LoaderProcess
 from datafun.engine.runs import Checkpointed, Run
-from datafun.engine.seats import Seat
 from datafun.engine.steps import Plan
 from datafun.integrations.torch.iterables import Sharder
 from datafun.integrations.torch.sharding import regrouping_step, share_of, warn_of_repeated_work
@@ -62,12 +62,12 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         """
         self._epoch.fill_(arguments.integer("epoch", epoch))
 
-    def _main_process(self) -> Seat:
+    def _main_process(self) -> LoaderProcess:
         """Give this rank, as if its loader had no workers."""
         distributed = torch.distributed
         if self._sharder.by_rank and distributed.is_available() and distributed.is_initialized():
-            return Seat(distributed.get_world_size(), distributed.get_rank())
-        return Seat(*self._ranks)
+            return LoaderProcess(distributed.get_world_size(), distributed.get_rank())
+        return LoaderProcess(*self._ranks)
 
     def __iter__(self) -> Iterator[Any]:
         process = self._main_process()
@@ -87,7 +87,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._state = None
         return pickle.loads(saved) if saved else None
 
-    def _share(self, process: Seat, state: Any = None) -> Plan:
+    def _share(self, process: LoaderProcess, state: Any = None) -> Plan:
         if state and not checkpoints.is_current(state):
             from datafun.stored.shares import former_share
 
