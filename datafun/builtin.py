@@ -21,7 +21,7 @@ from datafun.connectors.rest.source import RESTDatasetConfig, rest_source
 from datafun.connectors.sql.source import SQLDatasetConfig, sql_source
 from datafun.dataset import DatasetSource
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatches
+from datafun.engine.raw_batches import RawBatches
 from datafun.engine.steps import Source
 from datafun.formats.frames import elements_of, refuse_lazy_frame
 from datafun.formats.registry import FORMATS, Format

@@ -13,10 +13,9 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import closing
-from functools import cached_property, partial
+from functools import cached_property
 from inspect import signature
 from itertools import islice
-from threading import Condition
 from types import FunctionType
 from typing import (
     TYPE_CHECKING,
@@ -34,21 +33,19 @@ from typing import (
 )
 
 from datafun.calls import Pipe, Recorded, configs_as_given, open_pipe, recorded
-from datafun.concurrency.concurrent.options import CallOptions
+from datafun.concurrency.call_options import CallOptions
 from datafun.connectors.python.source import GeneratedSource, IterableSource
 from datafun.connectors.python.tables import table_source
 from datafun.connectors.sink import Written
-from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.config import Config
 from datafun.engine.demand import Demand
 from datafun.engine.failures import OnError
 from datafun.engine.fluent import Fluent
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
-from datafun.engine.passes import iterate
-from datafun.engine.planner.check import uses_up_input
-from datafun.engine.runs import Checkpointed, Run
+from datafun.engine.observers import trace
+from datafun.engine.roles import uses_up_input
+from datafun.engine.runs import Checkpointed, Run, iterate
 from datafun.engine.steps import Node, PipeGroup, Plan, Source, grouped, open_groups
-from datafun.engine.trace import trace
 from datafun.errors import CheckpointError, RunError, require
 from datafun.formats.frames import elements_of
 from datafun.operators.custom import DatasetNode, UserNode
@@ -1489,7 +1486,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> dfn.load(range(4)).map(lambda n: n * n).parallel(2).collect()
             [0, 1, 4, 9]
         """
-        from datafun.concurrency.process_calls import check_executor
+        from datafun.concurrency.executors import check_executor
         from datafun.operators.parallel import in_parallel
 
         check_executor(executor)
@@ -1679,39 +1676,10 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
 
         return to_torch(self, by_rank, even, divides_itself)
 
-    async def __aiter__(self) -> AsyncGenerator[T, None]:
-        import asyncio
+    def __aiter__(self) -> AsyncGenerator[T, None]:
+        from datafun.concurrency.async_iteration import iterate_async
 
-        from datafun.concurrency.async_iteration import _END
-        from datafun.concurrency.event_loop import Host, callers_host
-        from datafun.concurrency.executors import Threads
-        from datafun.concurrency.reader_thread import JOIN_TIMEOUT
-
-        host = Host(asyncio.get_running_loop())
-        cancellation = Cancellation(current_cancellation.get())
-        context, thread = context_with(cancellation), Threads(1, is_numbered=False)
-        context.run(callers_host.set, host)
-        making = context.run(thread.submit, iterate, self._plan)  # the thread keeps this context
-        reading = None
-        try:
-            elements = await asyncio.wrap_future(making)
-            while True:
-                reading = thread.submit(next, elements, _END)
-                if (element := await asyncio.wrap_future(reading)) is _END:
-                    return
-                yield element
-        finally:
-            cancellation.cancel()
-            is_inside_call = reading is not None and not reading.done()
-            if is_inside_call:
-                host.cancel()
-            closed = thread.submit(lambda: making.cancelled() or making.result().close())
-            thread.shutdown(wait=False)
-            ending = asyncio.wrap_future(closed)
-            # A function that blocks cannot be stopped. Its thread cleans up when it returns.
-            await asyncio.wait([ending], timeout=JOIN_TIMEOUT if is_inside_call else None)
-            if ending.done():
-                ending.result()
+        return iterate_async(self._plan)
 
     def fork(self, /, **functions: "Callable[[Dataset[T]], Any]") -> dict[str, Any]:
         """Compute several results from a single pass over the data.
@@ -1728,21 +1696,9 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> dfn.load(range(4)).fork(n=lambda ds: ds.count(), total=sum)
             {'n': 4, 'total': 6}
         """
-        from datafun.concurrency.branches.branch import Branch, Route
-        from datafun.concurrency.branches.channels import Inbox, Inlet
-        from datafun.concurrency.branches.supervisor import Supervisor
+        from datafun.concurrency.branches.supervisor import fork
 
-        changed = Condition()
-        source, branches, inboxes = Branch("input", changed, reads_outcomes=False), [], []
-        for name, f in functions.items():
-            branches.append(branch := Branch(name, changed))
-            inboxes.append(Inbox(branch))
-            given = self._derive(Plan(Inlet.of(inboxes[-1], "fork")))
-            branch.call = partial(arguments.function(name, f), given)
-        source.call = lambda: self
-        source.connect(source.name, Route(inboxes))
-        Supervisor([source, *branches], "fork's branch").run(progress=None)
-        return {branch.name: branch.result for branch in branches}
+        return fork(self, functions, self._derive)
 
     def to_arrow(self, progress: bool | None = None, *, schema: Any = None) -> Any:
         """Run the dataset and return its records as a `pyarrow.Table`.

@@ -232,7 +232,7 @@ def test_a_write_that_takes_every_checkpoint_it_can_resumes_to_the_same_rows(
     output = os.path.join(tempfile.mkdtemp(dir="."), "out.jsonl")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("datafun.connectors.driver._CHECKPOINT_SHARE", float("inf"))
-        patch.setattr("datafun.engine.pauses._MOST_ELEMENTS", 2)
+        patch.setattr("datafun.engine.stages._MOST_ELEMENTS", 2)
         patch.setattr("datafun.connectors.driver._CHUNK_SECONDS", 0)
         patch.setattr("os.fsync", lambda file: None)
         for after in *interruptions, -1:

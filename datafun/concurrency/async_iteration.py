@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import Future
 from typing import Any
 
-from datafun.concurrency.event_loop import Host, callers_host
+from datafun.concurrency.event_loop import LoopHost, callers_host
 from datafun.concurrency.executors import Threads
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
-from datafun.engine.passes import iterate
+from datafun.engine.runs import iterate
 from datafun.engine.steps import Plan
 
 _END = object()
@@ -17,7 +17,7 @@ _END = object()
 
 async def iterate_async(plan: Plan) -> AsyncGenerator[Any, None]:
     """Run a plan without blocking the event loop that asks for its elements."""
-    host = Host(asyncio.get_running_loop())
+    host = LoopHost(asyncio.get_running_loop())
     cancellation = Cancellation(current_cancellation.get())
     context = context_with(cancellation)
     context.run(callers_host.set, host)

@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from datafun.errors import RunError
-from datafun.values.pickling import dumps
+from datafun.values.pickling import at_any_depth, dumps
 from datafun.values.reprs import (
     describe_error,
     is_lambda_code,
@@ -73,4 +73,16 @@ def pickled_result(result: Any) -> bytes:
         raise RunError(
             f"A result cannot be sent back from its worker, as it does not pickle "
             f"({describe_error(error)}). Return plain values."
+        ) from error
+
+
+def pickled_for_worker(value: Any, what: str) -> bytes:
+    """Pickle a value with any code that a script or notebook defines. Errors call it `what`."""
+    try:
+        return at_any_depth(dumps_with_code, value)
+    except Exception as error:
+        raise RunError(
+            f"{what} cannot be sent to another process, as it does not pickle "
+            f"({describe_error(error)}). Make locks, files and clients inside the function, or "
+            "use threads."
         ) from error

@@ -22,12 +22,12 @@ from datafun.engine.workplace import Workplace, call_at_exit, current_workplace
 _POLL_SECONDS = 0.1
 
 #: Set for the run of an `async for`.
-callers_host: ContextVar["Host | None"] = ContextVar("host", default=None)
+callers_host: ContextVar["LoopHost | None"] = ContextVar("host", default=None)
 #: A coroutine that runs a dataset blocks its own loop, so that run needs the next one.
 _depth: ContextVar[int] = ContextVar("depth", default=0)
 
 
-class Host:
+class LoopHost:
     """An event loop on which datafun runs coroutines. This base is for one that the user runs."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -77,7 +77,7 @@ class Host:
             self.release()
 
 
-class _OwnHost(Host):
+class _OwnLoopHost(LoopHost):
     """A loop of our own, whose thread runs only while someone has acquired it."""
 
     def __init__(self) -> None:
@@ -158,17 +158,17 @@ async def _catch_up() -> None:
 
 
 #: Our own loops, by how many runs inside coroutines enclose their calls.
-_own_hosts: dict[int, _OwnHost] = {}
+_own_hosts: dict[int, _OwnLoopHost] = {}
 _own_hosts_lock = Lock()
 
 
-def current_host() -> Host:
+def current_host() -> LoopHost:
     if callers := callers_host.get():
         return callers
     with _own_hosts_lock:
         depth = _depth.get()
         if depth not in _own_hosts or _own_hosts[depth].loop.is_closed():
-            _own_hosts[depth] = _OwnHost()
+            _own_hosts[depth] = _OwnLoopHost()
         return _own_hosts[depth]
 
 
@@ -187,7 +187,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _workplace_on(host: Host) -> Workplace:
+def _workplace_on(host: LoopHost) -> Workplace:
     """Give the workplace that all the async steps of the current run share on a loop."""
     of_run = current_workplace()
     if host not in of_run.kept:

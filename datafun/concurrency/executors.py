@@ -14,6 +14,7 @@ from typing import Any
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
 from datafun.engine.workplace import Workplace
 from datafun.values import arguments
+from datafun.values.reprs import shorten
 
 
 class Threads(Executor):
@@ -120,3 +121,11 @@ def width_of(workers: int | None, executor: Any) -> int:
     if is_dask_client(executor):
         return sum(executor.nthreads().values()) or cores()
     return getattr(executor, "_max_workers", None) or cores()
+
+
+def check_executor(executor: Any) -> None:
+    if executor is not None and not isinstance(executor, Executor) and not is_dask_client(executor):
+        raise TypeError(
+            "executor must be a concurrent.futures.Executor or a dask.distributed.Client, "
+            f"not {shorten(executor)}"
+        )

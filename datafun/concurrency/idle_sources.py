@@ -18,7 +18,7 @@ from datafun.concurrency.read_ahead import Outputs, ReadAhead
 from datafun.concurrency.reader_thread import ReaderThread, no_failure
 from datafun.engine.cancellation import current_cancellation
 from datafun.engine.context import StepContext, nowhere
-from datafun.engine.partitions import NOTHING_YET, RawBatch, RawBatches
+from datafun.engine.raw_batches import NOTHING_YET, RawBatch, RawBatches
 from datafun.engine.traits import Urgency
 from datafun.errors import warn
 from datafun.values.chunks import Counted

@@ -10,8 +10,9 @@ from time import monotonic
 from typing import Any
 
 from datafun.engine.demand import Demand
-from datafun.engine.passes import ELEMENTS_ONLY, Pass, running
-from datafun.engine.planner.narrow_fields import wanted_of_reducer
+from datafun.engine.passes import Pass
+from datafun.engine.planner.decoding import wanted_of_reducer
+from datafun.engine.runs import ELEMENTS_ONLY, running
 from datafun.engine.steps import Plan
 
 #: The seconds before a bar appears unasked, and between its updates.

@@ -5,12 +5,14 @@ then gives the outputs, the failures and any error in the order that a serial ru
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, ClassVar, TypeAlias
 
-from datafun.concurrency.worker import Ticket
+from datafun.concurrency.workers import FutureLike
+from datafun.engine.context import Scope
+from datafun.engine.failures import pack_failure, unpack_failure
 from datafun.values.chunks import Counted
 from datafun.values.origins import Origin, Trail
 from datafun.values.sizes import live_size
@@ -73,9 +75,9 @@ class Pending:
     #: A checkpoint keeps its inputs, rather than wait for its outputs.
     is_rerun: ClassVar[bool] = False
 
-    def __init__(self, inputs: Inputs, ticket: Ticket) -> None:
+    def __init__(self, inputs: Inputs, future: FutureLike) -> None:
         self.inputs = inputs
-        self.ticket = ticket
+        self.future = future
         self._finished: list[Finished] | None = None
 
     def unpack(self, result: Any) -> list[Finished]:
@@ -84,7 +86,7 @@ class Pending:
 
     def wait(self) -> list[Finished]:
         if self._finished is None:
-            self._finished = self.unpack(self.ticket.result())
+            self._finished = self.unpack(self.future.result())
         return self._finished
 
 
@@ -153,7 +155,7 @@ class ReadAhead:
         if self._finished is not None and self.chunks:
             return not self._finished.empty()
         first = self._entries[0]
-        return not isinstance(first, Pending) or first.ticket.done()
+        return not isinstance(first, Pending) or first.future.done()
 
     def put(self, entry: Entry) -> None:
         if type(entry) is Failed:
@@ -182,7 +184,7 @@ class ReadAhead:
     def put_call(self, pending: Pending) -> None:
         self.put(pending)
         if (finished := self._finished) is not None:
-            pending.ticket.add_done_callback(lambda _: finished.put(pending))
+            pending.future.add_done_callback(lambda _: finished.put(pending))
 
     def hold(self, failure: Any) -> None:
         """Report an earlier step's failure after the outputs of the inputs taken so far."""
@@ -343,3 +345,43 @@ def outputs_between(outputs: Outputs, begin: int, end: int | None = None) -> Out
     if not origins:
         return Outputs(values)
     return Outputs(values, [origins[at] for at in range(begin, begin + len(values))])
+
+
+def save_held(queue: ReadAhead, scope: Scope) -> list[Any]:
+    """Give all that a queue has not delivered, as a checkpoint stores it."""
+    stored: list[Any] = []
+    for part in queue.remainder():
+        if isinstance(part, Failed):
+            stored.append(("failure", pack_failure(part.failure, scope)))
+        elif part.values:
+            kind = "inputs" if isinstance(part, Inputs) else "outputs"
+            stored.append((kind, part.values, saved_origins(part.origins or ())))
+    return stored
+
+
+def saved_origins(origins: Iterable[Origin | None]) -> list[Origin | None]:
+    return list(map(_saved_origin, origins))
+
+
+def _saved_origin(origin: Origin | None) -> Origin | None:
+    """A line in the middle of a file is left out, as the lines before it are not counted yet."""
+    if origin is None:
+        return None
+    path, line, lines_before = origin
+    if lines_before:
+        return path, None, None
+    return path, line, None
+
+
+def restore_held(queue: ReadAhead, stored: list[Any], scope: Scope) -> None:
+    """Queue what `save_held` gave."""
+    remainder: list[Inputs | Outputs | Failed] = []
+    for entry in stored:
+        match entry:
+            case "failure", packed:
+                remainder.append(Failed(unpack_failure(packed, scope)))
+            case "inputs", values, origins:
+                remainder.append(Inputs(values, origins))
+            case "outputs", values, origins:
+                remainder.append(Outputs(values, origins))
+    queue.restore(remainder)

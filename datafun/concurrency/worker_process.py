@@ -13,7 +13,7 @@ from time import perf_counter, sleep
 from typing import Any, NamedTuple
 
 from datafun.concurrency.code_pickler import pickled_result, unpickled_in_worker
-from datafun.concurrency.worker import Worker
+from datafun.concurrency.workers import Worker
 from datafun.engine.workplace import Workplace
 from datafun.values.exceptions import pack_error
 

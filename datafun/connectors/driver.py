@@ -13,15 +13,15 @@ from datafun.connectors.envelope import Envelope, load_envelope
 from datafun.connectors.sink import Receipt, ResumableSink, Sink, SinkWriter, Written
 from datafun.engine import checkpoints
 from datafun.engine.context import StepContext
+from datafun.engine.counters import Stats
 from datafun.engine.delivery import delivering, report_earlier_run
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Journal, Reporter, resumable_output
-from datafun.engine.passes import Pass, run_stats
+from datafun.engine.passes import Pass
 from datafun.engine.roles import Reducing
-from datafun.engine.runs import Checkpointed, stats_in
+from datafun.engine.runs import Checkpointed, run_stats, stats_in
 from datafun.engine.steps import Block, Plan
-from datafun.engine.tables import Table
-from datafun.engine.tally import Stats
+from datafun.engine.tables import ArrowTable
 from datafun.errors import CheckpointError
 from datafun.storage.base import DamagedError
 from datafun.values.chunks import ChunkSize
@@ -89,14 +89,14 @@ class _Chunk:
 
 
 def _feed(
-    blocks: Iterable[Block | Table], sink: Sink, writer: SinkWriter, locate: Locate | None
+    blocks: Iterable[Block | ArrowTable], sink: Sink, writer: SinkWriter, locate: Locate | None
 ) -> Iterator[None]:
     """Write in chunks, which stay small for large or slow rows. Yields whenever no row is held."""
     size = ChunkSize(most_items=_CHUNK_ROWS, most_bytes=_CHUNK_BYTES, most_seconds=_CHUNK_SECONDS)
     chunk = _Chunk(sink, writer, locate)
     began = monotonic()
     for number, block in enumerate(blocks):
-        if isinstance(block, Table):
+        if isinstance(block, ArrowTable):
             chunk.write()
             if len(block):
                 writer.write_arrow(block)
@@ -120,7 +120,7 @@ def _feed(
 
 
 def _write_all(
-    blocks: Iterable[Block | Table], sink: Sink, writer: SinkWriter, locate: Locate | None
+    blocks: Iterable[Block | ArrowTable], sink: Sink, writer: SinkWriter, locate: Locate | None
 ) -> Receipt:
     for _ in _feed(blocks, sink, writer, locate):
         pass
@@ -159,7 +159,7 @@ class _WritePartition(Reducing):
         return self.partials_of_blocks(iter([elements]), context, partition)
 
     def partials_of_blocks(
-        self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
+        self, blocks: Iterator[Block | ArrowTable], context: StepContext, partition: int | None
     ) -> Block:
         with closing(self.sink.open(context, None, partition)) as writer:
             yield _write_all(blocks, self.sink, writer, None)

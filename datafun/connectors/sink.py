@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from datafun.engine.context import StepContext
+from datafun.engine.counters import Stats
 from datafun.engine.steps import Step
-from datafun.engine.tables import Table
-from datafun.engine.tally import Stats
+from datafun.engine.tables import ArrowTable
 from datafun.values import arguments
 from datafun.values.field_paths import is_path, with_paths
 from datafun.values.origins import Origin
@@ -83,7 +83,7 @@ class SinkWriter(ABC):
         """This takes the place of `write` if the sink `refuses_rows`. See `StepContext.refuse`."""
         raise NotImplementedError
 
-    def write_arrow(self, table: Table) -> None:
+    def write_arrow(self, table: ArrowTable) -> None:
         """Take some rows as an Arrow batch. It is called only if the sink `takes_tables`."""
         raise NotImplementedError
 

@@ -5,13 +5,11 @@ from dataclasses import replace
 from html import escape
 
 from datafun.engine.context import Scope
-from datafun.engine.demand import Demand
-from datafun.engine.passes import run_scope
-from datafun.engine.planner import plan_run
-from datafun.engine.planner.narrow_fields import wanted_of_reducer
-from datafun.engine.planner.physical import PhysicalStep
+from datafun.engine.demand import Demand, Everything, Wanted
+from datafun.engine.planner.decoding import wanted_of_reducer
+from datafun.engine.planner.physical import PhysicalStep, plan_run
+from datafun.engine.runs import run_scope
 from datafun.engine.steps import Plan, Source, Step
-from datafun.engine.wanted import Everything, Wanted
 from datafun.operators.sort import Sort
 from datafun.values.reprs import shown_name
 

@@ -6,9 +6,10 @@ from itertools import islice
 from typing import Any
 
 from datafun.engine.failures import Failure
-from datafun.engine.meter import Measurement, Meter
-from datafun.engine.passes import Pass, run_scope
+from datafun.engine.observers import Measurement, Meter
+from datafun.engine.passes import Pass
 from datafun.engine.roles import Caching
+from datafun.engine.runs import run_scope
 from datafun.engine.steps import Plan
 from datafun.values.reprs import clip
 from datafun.values.tabular import Share, Table, Tabular

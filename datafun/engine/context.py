@@ -7,11 +7,9 @@ from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from datafun.engine.demand import ANYTHING, Demand
+from datafun.engine.demand import ANYTHING, POSITION, Demand, Recall, overlaid
 from datafun.engine.failures import Failure
 from datafun.engine.loader_processes import LoaderProcess
-from datafun.engine.narrowed import POSITION, Recall, overlaid
-from datafun.engine.reading import Reading
 from datafun.engine.traits import Urgency
 from datafun.engine.workplace import Workplace
 from datafun.errors import CheckpointError, DataError, RunError, warn
@@ -21,10 +19,50 @@ from datafun.values.pickling import dumps_by_name
 from datafun.values.reprs import describe_error, shorten
 
 if TYPE_CHECKING:
-    from datafun.engine.meter import Meter
+    from datafun.engine.counters import StepCounter
+    from datafun.engine.observers import Meter
     from datafun.engine.steps import Step
-    from datafun.engine.tables import Offer
-    from datafun.engine.tally import StepCounter
+    from datafun.engine.tables import BlockTable
+
+
+@dataclass
+class Reading:
+    """How much of its input a run has read, for the steps that remember that between runs."""
+
+    #: What each step that has a listener, or is a cache on disk, has read, in builtins.
+    progress: dict["Step", Any] = field(default_factory=dict)
+    #: The nodes that ended before their input did.
+    stopped: set["Step"] = field(default_factory=set)
+    #: The last step of each pass that was closed before its end.
+    abandoned: set["Step"] = field(default_factory=set)
+    #: For each step that keeps its input: the run that read that.
+    kept: dict["Step", "Reading"] = field(default_factory=dict)
+
+    def whole(self) -> "Reading":
+        """Make a copy that takes in the runs whose input was kept."""
+        whole = Reading(dict(self.progress), set(self.stopped), set(self.abandoned))
+        for inner in map(Reading.whole, list(self.kept.values())):
+            whole.progress |= inner.progress
+            whole.stopped |= inner.stopped
+            whole.abandoned |= inner.abandoned
+        return whole
+
+    def save(self, steps: list["Step"]) -> dict[str, Any]:
+        """Give it all for a checkpoint, whose pass keeps nothing of the steps that have ended."""
+        whole = self.whole()
+        return {
+            "progress": {steps.index(step): each for step, each in whole.progress.items()},
+            "stopped": sorted(map(steps.index, whole.stopped)),
+            "abandoned": sorted(map(steps.index, whole.abandoned)),
+        }
+
+    def restore(self, state: dict[str, Any], steps: list["Step"]) -> None:
+        """Take up what `save` gave, from the whole checkpoint that holds it."""
+        if saved := state["reading"]:
+            self.progress |= {steps[number]: each for number, each in saved["progress"].items()}
+            self.stopped |= {steps[number] for number in saved["stopped"]}
+            self.abandoned |= {steps[number] for number in saved["abandoned"]}
+
 
 #: The fields that a source declares, in order, each with its Arrow type or `None`. They are only
 #: hints: a record's own fields and values come first.
@@ -90,7 +128,7 @@ class Scope:
     #: Set by `profile`.
     meter: "Meter | None" = None
     #: Set where the run has `stats`.
-    tally: "StepCounter | None" = None
+    counter: "StepCounter | None" = None
 
     # --- Giving control to later steps while no element comes
 
@@ -149,7 +187,7 @@ class StepContext:
     #: Says how much of the source has been read.
     fraction: Callable[[], float | None] = nowhere
     #: Gives a node that `takes_tables` the table that stands for its latest block, if one does.
-    take_offer: Callable[[], "Offer | None"] = nowhere
+    take_table: Callable[[], "BlockTable | None"] = nowhere
     #: Gives a sink the fields that its input is declared to have.
     known_fields: Callable[[], KnownFields | None] = nowhere
     #: Closed when the step can get no more pulls, however the pass ends.

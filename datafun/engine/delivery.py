@@ -12,15 +12,15 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Protocol
 
 from datafun.engine.cancellation import Cancelled
+from datafun.engine.context import Reading
 from datafun.engine.demand import Demand
-from datafun.engine.reading import Reading
 from datafun.engine.roles import shards_among
 
 if TYPE_CHECKING:
     from datafun.engine.steps import Plan, Step
 
 
-class Reach(IntEnum):
+class DeliveryLevel(IntEnum):
     """How far a run's elements got."""
 
     FAILED = 0
@@ -34,7 +34,7 @@ class Reach(IntEnum):
 class Ending:
     """What became of a step's elements in one run."""
 
-    reach: Reach
+    level: DeliveryLevel
     #: The step's entry in `Reading.progress`.
     progress: Any = None
     #: What the run wrote to, if it did. It is equal for a second try.
@@ -68,7 +68,7 @@ def has_listeners(steps: list["Step"]) -> bool:
 
 
 def _tell(delivery: Delivery | None, listener: Listener, ending: Ending) -> None:
-    if delivery and delivery.is_open and ending.reach is not Reach.FAILED:
+    if delivery and delivery.is_open and ending.level is not DeliveryLevel.FAILED:
         delivery.endings.append((listener, ending))
     else:
         listener.run_ended(ending)
@@ -87,7 +87,7 @@ def delivering(output: Hashable, plan: "Plan | None" = None) -> Iterator[Deliver
         listeners = [step.listener for step in steps if step.listener]
         listeners += [listener for listener, _ in delivery.endings]
         for listener in listeners:
-            listener.run_ended(Ending(Reach.FAILED, output=output))
+            listener.run_ended(Ending(DeliveryLevel.FAILED, output=output))
         raise
     finally:
         delivery.is_open = False
@@ -96,12 +96,12 @@ def delivering(output: Hashable, plan: "Plan | None" = None) -> Iterator[Deliver
         outer.branch_ends |= delivery.branch_ends
     is_stopped = delivery.is_stopped or delivery.branch_ends == {False}
     for listener, ending in delivery.endings:
-        reach = ending.reach
+        level = ending.level
         if is_stopped:
-            reach = Reach.PART
-        elif reach is Reach.READ:
-            reach = Reach.WRITTEN
-        _tell(outer, listener, replace(ending, reach=reach, output=output))
+            level = DeliveryLevel.PART
+        elif level is DeliveryLevel.READ:
+            level = DeliveryLevel.WRITTEN
+        _tell(outer, listener, replace(ending, level=level, output=output))
 
 
 @contextmanager
@@ -109,23 +109,27 @@ def reporting(plan: "Plan", steps: list["Step"], reading: Reading, asked: Demand
     """Enclose the outermost pass of a run, and tell its steps' listeners how that ended."""
     delivery = _current.get()
     if asked.most_taken is not None:  # a look at the first few, even if there are no more
-        reach = Reach.PART
+        level = DeliveryLevel.PART
     elif asked.wanted.is_narrow:
-        reach = Reach.COUNTED
+        level = DeliveryLevel.COUNTED
     else:
-        reach = Reach.READ
+        level = DeliveryLevel.READ
     try:
         yield
     except BaseException as error:
-        reach = Reach.PART if isinstance(error, GeneratorExit | Cancelled) else Reach.FAILED
+        level = (
+            DeliveryLevel.PART
+            if isinstance(error, GeneratorExit | Cancelled)
+            else DeliveryLevel.FAILED
+        )
         raise
     finally:
         if delivery and any(step.traits.stops_itself for step in steps):
             is_cut = bool(reading.stopped or reading.abandoned)
-            delivery.branch_ends.add(reach > Reach.PART and not is_cut)
+            delivery.branch_ends.add(level > DeliveryLevel.PART and not is_cut)
         for step in steps:
             if step.listener:
-                _tell(delivery, step.listener, _ending(step, plan, reading.whole(), reach))
+                _tell(delivery, step.listener, _ending(step, plan, reading.whole(), level))
 
 
 def report_earlier_run(plan: "Plan", state: dict[str, Any]) -> None:
@@ -136,15 +140,15 @@ def report_earlier_run(plan: "Plan", state: dict[str, Any]) -> None:
         reading.restore(state, steps)
 
 
-def _ending(step: "Step", plan: "Plan", reading: Reading, reach: Reach) -> Ending:
-    if reach <= Reach.PART:
-        return Ending(reach)
+def _ending(step: "Step", plan: "Plan", reading: Reading, level: DeliveryLevel) -> Ending:
+    if level <= DeliveryLevel.PART:
+        return Ending(level)
     feeders = _feeders(plan)
     later = [each for each in feeders if step in feeders[each]]
     is_stopped = not reading.stopped.isdisjoint([*feeders[step], *later])
     if is_stopped or not reading.abandoned.isdisjoint(later) or step not in reading.progress:
-        return Ending(Reach.PART)
-    return Ending(reach, reading.progress[step], shards=shards_among(later))
+        return Ending(DeliveryLevel.PART)
+    return Ending(level, reading.progress[step], shards=shards_among(later))
 
 
 def _feeders(plan: "Plan") -> dict["Step", set["Step"]]:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from datafun.errors import warn
 from datafun.values.coroutines import refuse
+from datafun.values.exceptions import pack_error, pack_error_to_store, unpack_error
 from datafun.values.origins import Place
 from datafun.values.reprs import describe_error
 
 if TYPE_CHECKING:
+    from datafun.engine.context import Scope
     from datafun.engine.steps import Step
 
 
@@ -139,3 +141,28 @@ class Reporter:
         for step, (count, cause) in self.skipped.items():
             records = "1 record" if count == 1 else f"{count:,} records"
             warn(f"Step {step!r} skipped {records}. The first cause: {cause}")
+
+
+def pack_failure(failure: Failure, scope: "Scope", is_stored: bool = True) -> dict[str, Any]:
+    """Put a failure in builtins. Its step goes by number, as names may change before a resume."""
+    pack = pack_error_to_store if is_stored else pack_error
+    packed = {
+        "error": pack(failure.error),
+        "element": failure.element,
+        "step": scope.number_of(failure.step),
+        "path": failure.path,
+        "line": failure.line,
+    }
+    if isinstance(failure, CachedFailure):
+        packed["cached"] = scope.steps.index(failure.log.cache), failure.number
+    return packed
+
+
+def unpack_failure(packed: dict[str, Any], scope: "Scope") -> Failure:
+    label = scope.labels[scope.steps[packed["step"]]]
+    fields = unpack_error(packed["error"]), packed["element"], label, packed["path"], packed["line"]
+    if "cached" not in packed:
+        return Failure(*fields)
+    cache, number = packed["cached"]
+    log = FailureLog(scope.steps[cache])
+    return CachedFailure(*fields, log=log, number=number)

@@ -11,7 +11,7 @@ from operator import itemgetter
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from datafun.engine.wanted import Everything, Needs
+from datafun.engine.demand import Everything, Needs
 from datafun.values.coroutines import unchecked
 from datafun.values.field_paths import outer_names
 from datafun.values.keys import Fields, identity

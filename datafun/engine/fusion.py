@@ -7,9 +7,9 @@ from types import CoroutineType
 from typing import Any, ClassVar, NamedTuple
 
 from datafun.engine.context import StepContext
-from datafun.engine.narrowed import overlaid
+from datafun.engine.counters import ElementCounter
+from datafun.engine.demand import overlaid
 from datafun.engine.steps import Block, Node
-from datafun.engine.tally import ElementCounter
 from datafun.values.codegen import define
 from datafun.values.coroutines import may_return_coroutine, refuse
 from datafun.values.reprs import function_text

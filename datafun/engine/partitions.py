@@ -4,129 +4,24 @@ That one idea serves sharding, shuffling, parallel reads, progress and resuming.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from datafun.engine.context import Listed, StepContext
-from datafun.engine.narrowed import POSITION, BlockDecoder
+from datafun.engine.demand import POSITION, Everything
+from datafun.engine.raw_batches import NOTHING_YET, BlockDecoder, OpenBatch, RawBatch, RawBatches
 from datafun.engine.steps import Block, Cursor, Source
-from datafun.engine.tables import Offer, Table
-from datafun.engine.wanted import Everything
+from datafun.engine.tables import ArrowTable, BlockTable
 from datafun.values.arrow_rows import dicts_of
-from datafun.values.chunks import Counted
-from datafun.values.origins import LinesBefore, Origin
+from datafun.values.origins import Origin
 
 P = TypeVar("P")
 #: A filter's selectivity is judged mostly by this many of the latest records.
 _SELECTIVITY_WINDOW = 4096
-
-#: Takes what is wrong with the current record, and its raw text. It raises, or counts the failure.
-Reject: TypeAlias = Callable[[str, Any], None]
-#: Turns raw items into elements, one by one, and takes no item before it is needed.
-Decode: TypeAlias = Callable[[Iterator[Any], Reject], Block]
-
-
-@dataclass(slots=True)
-class RawBatch:
-    """Some records of a partition that are not decoded yet, and where they stand in it."""
-
-    items: Iterable[Any]
-    #: Where reading can begin again, in builtins. Batches that share it are counted together.
-    start: Any = None
-    #: Without it, the items are the elements.
-    decode: Decode | None = None
-    path: str | None = None
-    #: The line on which each item begins.
-    lines: Sequence[int] | None = None
-    #: Counts the file's lines before this partition, if that begins in the middle of it.
-    lines_before: Callable[[], int] | None = None
-    #: How much of the partition lies before this batch's end.
-    fraction: float | None = None
-    #: Gives the start that follows the first n items, where the source has one for each.
-    after: Callable[[int], Any] | None = None
-    #: A faster way to decode the batch, which can also leave fields out.
-    block_decoder: BlockDecoder | None = None
-    #: The items are a sequence that is far cheaper to send to a worker whole than one by one.
-    is_packed: bool = False
-    #: Packed items that pickle as their place in a file, for a worker on this machine.
-    stored_items: Sequence[Any] | None = None
-    #: The path of each item, where they differ.
-    paths: Sequence[str | None] | None = None
-    #: Hashes the item at an index, as it was read, for a source whose data can change unseen.
-    landmark: Callable[[int], str] | None = None
-
-    @property
-    def sequence(self) -> Sequence[Any]:
-        """The items of a batch that is packed or has a block decoder, which are a sequence."""
-        return cast("Sequence[Any]", self.items)
-
-
-RawBatches: TypeAlias = Generator[RawBatch, None, None]
-#: A source gives this while it waits for input. It has no place in the partition.
-NOTHING_YET = RawBatch(())
-
-
-class OpenBatch:
-    """A raw batch that is being decoded, and knows how many of its items have been taken."""
-
-    def __init__(self, batch: RawBatch, skip: int = 0) -> None:
-        self.batch = batch
-        self.items = Counted(batch.items)
-        self.items.skip(skip)
-        self.is_narrowed = False
-
-    def decode_one_by_one(self, context: StepContext) -> Block:
-        if self.batch.decode is None:
-            return self.items.iterator
-
-        def reject(problem: str, raw: Any) -> None:
-            context.reject(problem, raw, self.origin())
-
-        return self.batch.decode(self.items.iterator, reject)
-
-    def give_rows(self, rows: Iterable[Any], is_narrowed: bool) -> Block:
-        """Put decoded rows in the place of the raw items, one for each, and give those left."""
-        taken = self.items.count
-        self.items = Counted(rows)
-        self.items.skip(taken)
-        self.is_narrowed = is_narrowed
-        return self.items.iterator
-
-    def give_table(self, table: Table) -> Offer:
-        """Give the items that are left as a slice of `table`. They count as taken from now on."""
-        batch = self.batch
-        taken = self.items.count
-        self.items = Counted((), taken=len(table))
-        rest = table.slice(taken) if taken else table
-        origin_of = partial(_origin_of, batch.path, batch.lines, batch.lines_before, taken)
-        return Offer(rest, None, origin_of)
-
-    def whole(self) -> Any:
-        """Decode the item that was taken last, with all its fields."""
-        batch = self.batch
-        return batch.block_decoder.whole(batch.items, self.items.count - 1)  # type: ignore[union-attr, arg-type]
-
-    def origin(self) -> Origin | None:
-        """Say where the item that was taken last came from."""
-        batch = self.batch
-        path = batch.paths[self.items.count - 1] if batch.paths else batch.path
-        if path is None:
-            return None
-        line = batch.lines[self.items.count - 1] if batch.lines else None
-        return path, line or None, batch.lines_before
-
-
-def _origin_of(
-    path: str | None, lines: Sequence[int] | None, lines_before: LinesBefore, first: int, row: int
-) -> Origin | None:
-    if path is None:
-        return None
-    line = lines[first + row] if lines else None
-    return path, line, lines_before
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -301,8 +196,8 @@ class PartitionReader:
     def _last_hash(self) -> Callable[[], str] | None:
         """Give a function that hashes the item taken last. Only a checkpoint pays for a call."""
         opened = self._open
-        if opened and opened.items.count and opened.batch.landmark:
-            return partial(opened.batch.landmark, opened.items.count - 1)
+        if opened and opened.items.count and opened.batch.hash_item:
+            return partial(opened.batch.hash_item, opened.items.count - 1)
         return self._earlier_hash
 
     def _check_last_hash(self, expected: str) -> None:
@@ -372,7 +267,7 @@ class PartitionCursor(PartitionReader, Cursor):
         self._fields = None if isinstance(fields, Everything) else tuple(sorted(fields))
         self._selectivity = _Selectivity()
         self._table_steps = context.demand.tables
-        self._block_table: Offer | None = None
+        self._block_table: BlockTable | None = None
 
     def blocks(self) -> Generator[Block, None, None]:
         partitions = self.partitions_to_read(for_workers=False)
@@ -400,7 +295,7 @@ class PartitionCursor(PartitionReader, Cursor):
         return block
 
     def _decode_as_table(self, opened: OpenBatch, decoder: BlockDecoder) -> Block | None:
-        """Keep the batch's table for `take_offer`, and give the rows that the steps must see."""
+        """Keep the batch's table for `take_table`, and give the rows that the steps must see."""
         steps = self._table_steps
         if steps is None:
             return None
@@ -413,12 +308,12 @@ class PartitionCursor(PartitionReader, Cursor):
         columns = steps.columns_of(whole)
         if columns is None:
             return None
-        table = Table(columns, decoder.declares_types)
+        table = ArrowTable(columns, decoder.declares_types)
         if not steps.picks_rows:
             self._block_table = opened.give_table(table)
             return iter(())
         rows = opened.give_rows(list(dicts_of(whole, self._fields)), is_narrowed=True)
-        self._block_table = Offer(table, rows)
+        self._block_table = BlockTable(table, rows)
         return rows
 
     def _decode_as_rows(
@@ -457,7 +352,7 @@ class PartitionCursor(PartitionReader, Cursor):
         for count, row in enumerate(rows, self._count):
             row[POSITION] = number, start, count
 
-    def take_offer(self) -> Offer | None:
+    def take_table(self) -> BlockTable | None:
         block_table = self._block_table
         self._block_table = None
         return block_table

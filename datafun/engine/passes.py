@@ -1,38 +1,36 @@
 """One pass over a plan: the loop that carries the messages."""
 
-import os
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, Self, TypeAlias
 
 from datafun.engine.cancellation import Cancelled, current_cancellation
 from datafun.engine.context import Scope, StepContext, nowhere
-from datafun.engine.delivery import reporting
-from datafun.engine.demand import ANYTHING, Demand
-from datafun.engine.failures import Reporter
+from datafun.engine.counters import Counts, ElementCounter, StepCounter, chain_counts
+from datafun.engine.demand import ANYTHING, Demand, Recall
 from datafun.engine.fusion import Fused
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
-from datafun.engine.narrowed import Recall
-from datafun.engine.pauses import PAUSE, Pausing
-from datafun.engine.planner import plan_run
-from datafun.engine.planner.physical import PhysicalStep
-from datafun.engine.replay import Replayable, ReplayStage
-from datafun.engine.roles import RemovingFields, may_reuse_elements, takes_tables
-from datafun.engine.stages import FusedStage, NodeStage, Receive, SourceStage, Stage
+from datafun.engine.planner.physical import PhysicalStep, plan_run
+from datafun.engine.roles import RemovingFields, Replayable, may_reuse_elements, takes_tables
+from datafun.engine.stages import (
+    PAUSE,
+    FusedStage,
+    NodeStage,
+    Pausing,
+    Receive,
+    ReplayStage,
+    SourceStage,
+    Stage,
+)
 from datafun.engine.steps import Block, Node, Plan, Source, Step
-from datafun.engine.tables import Offer, Table
-from datafun.engine.tally import Counts, ElementCounter, Stats, StepCounter, chain_counts, stats_of
-from datafun.engine.workplace import closed_at_exit
+from datafun.engine.tables import ArrowTable, BlockTable
 from datafun.errors import CheckpointError
 from datafun.values.origins import Locate
 from datafun.values.snapshots import snapshots
 
 #: Takes a stage and its way to receive, and gives one that also watches the messages.
 Observer: TypeAlias = Callable[[Stage, Receive], Receive]
-#: What the caller of a whole run asks: its own code cannot ask for an element's origin.
-ELEMENTS_ONLY = Demand(origins=False)
 
 
 class Pass:
@@ -83,8 +81,8 @@ class Pass:
         receive: Receive = stage.receive
         if observer:
             receive = observer(stage, receive)
-        if stage.tally:
-            receive = self._counting(stage, stage.tally, receive)
+        if stage.counter:
+            receive = self._counting(stage, stage.counter, receive)
         if isinstance(stage, FusedStage):  # its block is no longer than its input's
             return receive
         scope = self.scope if observer else stage.contexts[0].scope
@@ -92,7 +90,7 @@ class Pass:
             return Pausing(receive)
         return receive
 
-    def _counting(self, stage: Stage, tally: StepCounter, receive: Receive) -> Receive:
+    def _counting(self, stage: Stage, counter: StepCounter, receive: Receive) -> Receive:
         demand = stage.contexts[-1].demand
         if demand.cut and demand.reducer:  # it gives partial results, and its workers count
             return receive
@@ -100,7 +98,7 @@ class Pass:
         if stage is not self._stages[-1]:  # its outputs are the next step's inputs
             following = self._stages[self._stages.index(stage) + 1]
             steps.append(following.contexts[0].step)
-        tally.watch(partial(_counts_of, steps, stage), stage.resources)
+        counter.watch(partial(_counts_of, steps, stage), stage.resources)
         if isinstance(stage, FusedStage) or demand.takes_tables:  # these are counted otherwise
             return receive
         return partial(_counting_outputs, receive, stage.outputs)
@@ -112,7 +110,7 @@ class Pass:
             for context in stage.contexts:
                 context.locate, context.fraction = self.locate, self.fraction
                 if takes_tables(context.step) and stage.before is self._stages[0]:
-                    context.take_offer = self._take_offer
+                    context.take_table = self._take_table
                 if context.demand.of_inputs.is_narrow:
                     self._link_recall(context)
             message = receive(message)
@@ -166,26 +164,26 @@ class Pass:
             return map(snapshots, self.blocks())
         return self.blocks()
 
-    def blocks_or_tables(self) -> Iterator[Block | Table]:
+    def blocks_or_tables(self) -> Iterator[Block | ArrowTable]:
         """Do as `blocks_to_hold` does, but give Arrow batches where the plan allows."""
         if self._gives_tables:
             for made in self.elements():
                 self._stages[-1].outputs.add(len(made))
-                yield made if isinstance(made, Table) else snapshots(made)
+                yield made if isinstance(made, ArrowTable) else snapshots(made)
             return
         if any(map(takes_tables, self._plan.nodes)):  # the source's tables go to that node
             yield from self.blocks_to_hold()
             return
         for block in self.blocks_to_hold():
-            block_table = self._take_offer(through=len(self._stages))
+            block_table = self._take_table(through=len(self._stages))
             yield block_table.filtered_by(block) if block_table else block
 
-    def _take_offer(self, through: int = 1) -> Offer | None:
+    def _take_table(self, through: int = 1) -> BlockTable | None:
         """Take the source's latest table, and count its rows for the stages that it bypasses."""
         first = self._stages[0]
         if not isinstance(first, SourceStage):
             return None
-        block_table = first.cursor.take_offer()
+        block_table = first.cursor.take_table()
         if block_table and block_table.rows is None:
             for stage in self._stages[:through]:
                 stage.outputs.add(len(block_table.table))
@@ -290,58 +288,3 @@ def _check_repeatable(plan: Plan, scope: Scope) -> None:
                 f"step {scope.labels[step]!r} differs on each pass. Give that a seed, or "
                 "no timeout."
             )
-
-
-@contextmanager
-def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scope]:
-    """Open the scope of a whole run, which ends by warning of the records that were skipped."""
-    labels = plan.labels()
-    reporter = Reporter({label: step.on_error for step, label in labels.items()})
-    try:
-        with ExitStack() as resources:
-            scope = Scope(
-                labels,
-                reporter,
-                epoch,
-                resources=resources,
-                optimizes=os.environ.get("DATAFUN_OPTIMIZE") != "0",
-                tally=StepCounter() if counts else None,
-            )
-            resources.enter_context(scope.workplace)
-            yield scope
-    finally:
-        reporter.warn_of_skipped()
-
-
-@contextmanager
-def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
-    """Start a whole run, and release everything however it ends."""
-    with (
-        run_scope(plan, counts=demand.stats) as scope,
-        reporting(plan, scope.steps, scope.reading, demand),
-        Pass(plan, scope, demand=demand) as current,
-    ):
-        yield current
-
-
-def iterate(
-    plan: Plan, to_hold: bool = False, demand: Demand = ELEMENTS_ONLY
-) -> Generator[Any, None, None]:
-    """Run a plan as a generator. With `to_hold`, it copies any element that may be changed."""
-    return closed_at_exit(_iterate(plan, to_hold, demand))
-
-
-def _iterate(plan: Plan, to_hold: bool, demand: Demand) -> Generator[Any, None, None]:
-    with running(plan, demand) as current:
-        current.scope.workplace.follow_generator()
-        blocks = current.blocks_to_hold() if to_hold else current.blocks()
-        # Not through `elements`: one more iterator for each element would show in a cheap chain.
-        for block in blocks:
-            yield from block
-
-
-def run_stats(scope: Scope) -> Stats:
-    """Give the stats so far of a run that counts, from its outermost scope."""
-    assert scope.tally
-    assert isinstance(scope.report, Reporter)
-    return stats_of(scope.tally.counts(), scope.labels, scope.report.failures)

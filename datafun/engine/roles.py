@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import KnownFields, Scope, StepContext
+from datafun.engine.demand import Recall
 from datafun.engine.failures import Failure
-from datafun.engine.narrowed import Recall
 from datafun.engine.steps import Block, Node, Plan, Source, Step
-from datafun.engine.tables import Table
+from datafun.engine.tables import ArrowTable
 from datafun.values.origins import Locate
 
 
@@ -55,6 +55,15 @@ class HoldingFailures(Node):
 
         `before` says that of its last input, which may be far ahead.
         """
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Replayable(Node):
+    """A node that may hold too much to save, and then resumes by running its input again."""
+
+    def must_replay(self, state: Any) -> bool:
+        """Whether the state is too large for `save`."""
+        return True
 
 
 class RemovingFields(Node):
@@ -136,7 +145,7 @@ class Reducing(Node):
         """Reduce one task's elements, in a worker, to partial results."""
 
     def partials_of_blocks(
-        self, blocks: Iterator[Block | Table], context: StepContext, partition: int | None
+        self, blocks: Iterator[Block | ArrowTable], context: StepContext, partition: int | None
     ) -> Block:
         """Do as `partials` does, where some of the elements come as Arrow batches."""
         raise NotImplementedError
@@ -149,3 +158,19 @@ def may_reuse_elements(plan: Plan) -> bool:
     if isinstance(plan.source, InWorkers):  # what they send is a copy
         return False
     return any(step.traits.may_reuse_elements for step in plan.walk())
+
+
+def uses_up_input(plan: Plan) -> bool:
+    """Whether a pass would use up a one-shot input, with no cache after that to keep it."""
+    waiting = list(plan.steps)
+    seen = set()
+    while waiting:
+        step = waiting.pop()
+        if step.traits.one_shot:
+            return True
+        if step in seen or isinstance(step, Caching):
+            continue
+        seen.add(step)
+        for inner in step.inputs:
+            waiting += inner.steps
+    return False

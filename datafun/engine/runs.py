@@ -1,25 +1,84 @@
-"""`Run`: a pass that its user holds, and can take checkpoints of."""
+"""Whole runs: their scope, the loop over their elements, and `Run` with its checkpoints."""
 
-from collections.abc import Generator
-from contextlib import ExitStack
+import os
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from datafun.engine import checkpoints
+from datafun.engine.context import Scope
+from datafun.engine.counters import Stats, StepCounter, stats_of
 from datafun.engine.delivery import has_listeners, reporting
 from datafun.engine.demand import Demand
 from datafun.engine.failures import Reporter
-from datafun.engine.passes import ELEMENTS_ONLY, Pass, run_scope, run_stats
+from datafun.engine.passes import Pass
 from datafun.engine.roles import Caching
 from datafun.engine.steps import Plan
-from datafun.engine.tally import Stats, StepCounter, stats_of
 from datafun.engine.workplace import closed_at_exit
 from datafun.errors import CheckpointError
 from datafun.values.pickling import copied
 
 T = TypeVar("T")
+#: What the caller of a whole run asks: its own code cannot ask for an element's origin.
+ELEMENTS_ONLY = Demand(origins=False)
+
+
+@contextmanager
+def run_scope(plan: Plan, epoch: int = 0, counts: bool = False) -> Iterator[Scope]:
+    """Open the scope of a whole run, which ends by warning of the records that were skipped."""
+    labels = plan.labels()
+    reporter = Reporter({label: step.on_error for step, label in labels.items()})
+    try:
+        with ExitStack() as resources:
+            scope = Scope(
+                labels,
+                reporter,
+                epoch,
+                resources=resources,
+                optimizes=os.environ.get("DATAFUN_OPTIMIZE") != "0",
+                counter=StepCounter() if counts else None,
+            )
+            resources.enter_context(scope.workplace)
+            yield scope
+    finally:
+        reporter.warn_of_skipped()
+
+
+@contextmanager
+def running(plan: Plan, demand: Demand = ELEMENTS_ONLY) -> Iterator[Pass]:
+    """Start a whole run, and release everything however it ends."""
+    with (
+        run_scope(plan, counts=demand.stats) as scope,
+        reporting(plan, scope.steps, scope.reading, demand),
+        Pass(plan, scope, demand=demand) as current,
+    ):
+        yield current
+
+
+def iterate(
+    plan: Plan, to_hold: bool = False, demand: Demand = ELEMENTS_ONLY
+) -> Generator[Any, None, None]:
+    """Run a plan as a generator. With `to_hold`, it copies any element that may be changed."""
+    return closed_at_exit(_iterate(plan, to_hold, demand))
+
+
+def _iterate(plan: Plan, to_hold: bool, demand: Demand) -> Generator[Any, None, None]:
+    with running(plan, demand) as current:
+        current.scope.workplace.follow_generator()
+        blocks = current.blocks_to_hold() if to_hold else current.blocks()
+        # Not through `elements`: one more iterator for each element would show in a cheap chain.
+        for block in blocks:
+            yield from block
+
+
+def run_stats(scope: Scope) -> Stats:
+    """Give the stats so far of a run that counts, from its outermost scope."""
+    assert scope.counter
+    assert isinstance(scope.report, Reporter)
+    return stats_of(scope.counter.counts(), scope.labels, scope.report.failures)
 
 
 class Checkpointed:
@@ -69,8 +128,8 @@ class Checkpointed:
         for step, skipped in zip(steps, state["skipped"], strict=True):
             if skipped:
                 self._reporter.skipped[self._scope.labels[step]] = skipped
-        assert self._scope.tally
-        self._scope.tally.restore(state["counts"], steps)
+        assert self._scope.counter
+        self._scope.counter.restore(state["counts"], steps)
         for step, count in zip(steps, state["failures"], strict=True):
             self._reporter.failures[self._scope.labels[step]] = count
         for number, reported in state["cached_failures"].items():
@@ -100,7 +159,7 @@ class Checkpointed:
         if self._why_no_state:
             raise CheckpointError(f"The run cannot make a checkpoint, as {self._why_no_state}")
         scope = self._scope
-        assert scope.tally
+        assert scope.counter
         state = {
             "format": checkpoints.FORMAT,
             "revision": self.revision,
@@ -112,7 +171,7 @@ class Checkpointed:
             "inputs": checkpoints.inputs_of(scope),
             "skipped": [self._reporter.skipped.get(scope.labels[step]) for step in scope.steps],
             "cached_failures": self._cached_failures(),
-            "counts": scope.tally.save(scope.steps),
+            "counts": scope.counter.save(scope.steps),
             "failures": [self._reporter.failures[scope.labels[step]] for step in scope.steps],
             "fingerprints": checkpoints.fingerprints_of(scope),
             "reading": None,
@@ -136,10 +195,10 @@ class Checkpointed:
 def stats_in(state: dict[str, Any], plan: Plan) -> Stats:
     """Give the stats of the run that made a checkpoint."""
     labels = plan.labels()
-    tally = StepCounter()
-    tally.restore(state["counts"], list(labels))
+    counter = StepCounter()
+    counter.restore(state["counts"], list(labels))
     failures = dict(zip(labels.values(), state["failures"], strict=True))
-    return stats_of(tally.counts(), labels, failures)
+    return stats_of(counter.counts(), labels, failures)
 
 
 if TYPE_CHECKING:

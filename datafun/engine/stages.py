@@ -1,25 +1,41 @@
 """Stages: physical steps at work in one pass. Each answers a message with a message."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
+from time import monotonic
 from typing import Any, NoReturn, TypeAlias
 
 from datafun.engine.cancellation import current_cancellation
 from datafun.engine.context import Scope, StepContext, nowhere
-from datafun.engine.failures import Failure
+from datafun.engine.counters import ElementCounter, StepCounter
+from datafun.engine.failures import CachedFailure, Failure
 from datafun.engine.fusion import Fused
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
 from datafun.engine.planner.physical import PhysicalStep
-from datafun.engine.roles import HoldingFailures
+from datafun.engine.roles import HoldingFailures, Replayable
 from datafun.engine.steps import Block, Cursor, Node, Source
-from datafun.engine.tally import ElementCounter
+from datafun.values.chunks import ChunkSize, Counted
 from datafun.values.origins import Locate
 from datafun.values.snapshots import ReuseWatch
 
+#: This stands in place of an element, where a block has ended.
+PAUSE = object()
+#: A block that pauses is cut after about this time, or this many elements.
+PAUSE_SECONDS = 0.05
+_MOST_ELEMENTS = 4096
+#: The saved form of a replayable node that has not begun.
+_AT_START: dict[str, Any] = {
+    "recomputed": False,
+    "sent": 0,
+    "failures": {},
+    "state": None,
+    "counts": [],
+}
 #: A `PullStream` in answer goes backward; any other message goes forward.
 Receive: TypeAlias = Callable[[Message], Message]
 
@@ -40,7 +56,7 @@ class Stage(ABC):
         self.ended = False
         #: If the run has `stats`, the stage's outputs are counted, and reported there.
         self.outputs = ElementCounter()
-        self.tally = scope.tally
+        self.counter = scope.counter
 
     @abstractmethod
     def receive(self, message: Message) -> Message: ...
@@ -134,7 +150,7 @@ class FusedStage(Stage):
     def __init__(self, fused: Fused, physical: PhysicalStep, scope: Scope) -> None:
         super().__init__(physical, scope)
         self._fused = fused
-        self._left_out = [ElementCounter() for _ in self.contexts] if scope.tally else None
+        self._left_out = [ElementCounter() for _ in self.contexts] if scope.counter else None
 
     def receive(self, message: Message) -> Message:
         if isinstance(message, Stream):
@@ -207,3 +223,127 @@ class NodeStage(Stage):
 
     def save(self) -> list[Any]:
         return [self._context.snapshot(self._node.save(self.state, self._context))]
+
+
+class _NewFailures:
+    """Hands failures on to a scope, except those that the run before a replay has reported."""
+
+    def __init__(self, scope: Scope, reported: dict[int, int], replays: bool) -> None:
+        self._scope = scope
+        #: How many have been reported, by each step's number.
+        self.reported = Counter(reported)
+        self._to_pass_over = Counter(reported if replays else {})
+
+    def __call__(self, failure: Failure) -> None:
+        if isinstance(failure, CachedFailure):
+            self._scope.report(failure)  # the reporter counts these
+            return
+        step = self._scope.number_of(failure.step)
+        if self._to_pass_over[step]:
+            self._to_pass_over[step] -= 1
+        else:
+            self.reported[step] += 1
+            self._scope.report(failure)
+
+
+class ReplayStage(NodeStage):
+    """Runs a `Replayable` node, and counts the elements and failures that have passed it.
+
+    Those counts can stand for the node's state. A replay then passes over as many of each.
+    """
+
+    _node: Replayable
+
+    def __init__(self, node: Replayable, physical: PhysicalStep, scope: Scope) -> None:
+        saved = physical.saved or _AT_START
+        self._replays: bool = saved["recomputed"]
+        self._failures = _NewFailures(scope, saved["failures"], self._replays)
+        #: Counts the work of the earlier stages apart, as a replay does it again.
+        self._counts: StepCounter | None = None
+        if scope.counter:
+            self._counts = StepCounter(scope.counter)
+            if self._replays:
+                scope.counter.take_back(saved["counts"], scope.steps)
+            else:
+                self._counts.restore(saved["counts"], scope.steps)
+        super().__init__(
+            node, physical, replace(scope, report=self._failures, counter=self._counts)
+        )
+        self.counter = scope.counter
+        self.saved = saved["state"]
+        #: How many outputs came before the current block, and how many a replay passes over.
+        self._sent = 0
+        self._to_skip = 0
+        if self._replays:
+            self._to_skip = saved["sent"]
+        else:
+            self._sent = saved["sent"]
+        self._block = Counted[Any](())
+
+    @property
+    def is_replayed(self) -> bool:
+        return self._replays or self._node.must_replay(self.state)
+
+    def fall_back_on_replay(self) -> None:
+        self._replays = True
+
+    def receive(self, message: Message) -> Message:
+        answer = super().receive(message)
+        if not isinstance(answer, Stream):
+            return answer
+        self._sent += self._block.count
+        self._block = Counted(answer.data)
+        if self._sent < self._to_skip:
+            return Stream(self._skipping())
+        return Stream(self._block.iterator)
+
+    def _skipping(self) -> Block:
+        self._block.skip(self._to_skip - self._sent)
+        yield from self._block.iterator
+
+    def save(self) -> list[Any]:
+        state = None
+        if not self.is_replayed:
+            [state] = super().save()
+        sent = max(self._sent + self._block.count, self._to_skip)
+        saved = {
+            "recomputed": self.is_replayed,
+            "sent": sent,
+            "failures": dict(self._failures.reported),
+            "state": state,
+            "counts": self._counts.save(self.scope_before.steps) if self._counts else [],
+        }
+        return [saved]
+
+
+class Pausing:
+    """Makes a stage send each block in slices that take about `PAUSE_SECONDS`.
+
+    The pass's reader so gets control though no element comes out. Between two blocks every step's
+    state is whole, so that is where a checkpoint can be taken.
+    """
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._size = ChunkSize(most_items=_MOST_ELEMENTS, most_seconds=PAUSE_SECONDS)
+        self._block: Block = iter(())
+        self._slice = Counted[Any](())
+        self._slice_size = 1
+        self._began = 0.0
+
+    def __call__(self, message: Message) -> Message:
+        if isinstance(message, PullStream) and (given := self._slice.count):
+            self._size.learn(given, seconds=monotonic() - self._began)
+            if given == self._slice_size:  # the block may have more
+                return self._next_slice()
+        answer = self._receive(message)
+        if not isinstance(answer, Stream):
+            return answer
+        self._block = answer.data
+        return self._next_slice()
+
+    def _next_slice(self) -> Stream:
+        self._slice_size = self._size.items
+        self._began = monotonic()
+        self._slice = Counted(islice(self._block, self._slice_size))
+        return Stream(self._slice.iterator)

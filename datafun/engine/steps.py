@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from datafun.engine.context import KnownFields, Scope, StepContext
+from datafun.engine.demand import Everything, Needs
 from datafun.engine.failures import OnError
-from datafun.engine.tables import Offer
+from datafun.engine.tables import BlockTable
 from datafun.engine.traits import NO_TRAITS, Traits
-from datafun.engine.wanted import Everything, Needs
 from datafun.values.origins import Origin
 from datafun.values.pickling import PickledUncached
 from datafun.values.reprs import shorten
@@ -135,7 +135,7 @@ class Cursor(ABC):
         """Give the last element again, whole, if it was narrowed."""
         return None
 
-    def take_offer(self) -> Offer | None:
+    def take_table(self) -> BlockTable | None:
         """Give the table that stands for the latest block, once, if there is one."""
         return None
 

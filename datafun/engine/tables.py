@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Table:
+class ArrowTable:
     """Some records, as an Arrow record batch."""
 
     batch: Any
@@ -21,7 +21,7 @@ class Table:
     def __len__(self) -> int:
         return int(self.batch.num_rows)
 
-    def slice(self, begin: int, rows: int | None = None) -> "Table":
+    def slice(self, begin: int, rows: int | None = None) -> "ArrowTable":
         return replace(self, batch=self.batch.slice(begin, rows))
 
 
@@ -45,16 +45,16 @@ class TableSteps:
 
 
 @dataclass(frozen=True)
-class Offer:
+class BlockTable:
     """The table that stands for a source's latest block."""
 
-    table: Table
+    table: ArrowTable
     #: A list's iterator, from which the steps take its rows. It is `None` if they need not.
     rows: Iterator[Any] | None
     #: Says where the row with a given number came from.
     origin_of: Callable[[int], Origin | None] = lambda row: None
 
-    def filtered_by(self, outputs: "Block") -> Table:
+    def filtered_by(self, outputs: "Block") -> ArrowTable:
         """Give the rows of the table that come out of the steps."""
         import pyarrow
 

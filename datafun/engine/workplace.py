@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
-    from datafun.concurrency.event_loop import Host
+    from datafun.concurrency.event_loop import LoopHost
 
 
 G = TypeVar("G", bound=Generator[Any, None, None])
@@ -83,7 +83,7 @@ class Workplace:
     """
 
     #: The event loop, if the workplace is one's.
-    host: "Host | None" = None
+    host: "LoopHost | None" = None
     #: Its process does nothing but a run's calls, so a signal may interrupt one.
     owns_process = False
     #: A factory was called here, or the index asked for.

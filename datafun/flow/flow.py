@@ -7,7 +7,7 @@ from threading import Condition
 from typing import Any, TypeVar, overload
 
 from datafun.concurrency.branches.branch import Branch, Route
-from datafun.concurrency.branches.channels import Inbox, Inlet
+from datafun.concurrency.branches.channels import Inbox, InboxSource
 from datafun.concurrency.branches.supervisor import Supervisor, counts
 from datafun.dataset import Dataset
 from datafun.display.diagrams import Diagram, Sketch, sketch_of
@@ -213,7 +213,9 @@ class Flow:
             for parameter, edges in _feeds(name, f, incoming).items():
                 inbox = Inbox(branch)
                 ends += [(edge, inbox) for edge in edges]
-                given[parameter] = load([])._derive(Plan(Inlet.of(inbox, parameter or "input")))
+                given[parameter] = load([])._derive(
+                    Plan(InboxSource.of(inbox, parameter or "input"))
+                )
             branch.call = _bound(f, given)
         return ends
 

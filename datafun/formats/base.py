@@ -8,9 +8,9 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
 
 from datafun.engine.context import KnownFields, StepContext, nowhere
-from datafun.engine.partitions import RawBatch, RawBatches, Reject
+from datafun.engine.raw_batches import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
-from datafun.engine.tables import Table
+from datafun.engine.tables import ArrowTable
 from datafun.errors import DataError, warn
 from datafun.storage.base import File
 from datafun.values import arguments
@@ -274,7 +274,7 @@ class Writer(ABC, Generic[WriterOptions]):
     @abstractmethod
     def write(self, elements: list[Any]) -> None: ...
 
-    def write_arrow(self, table: Table) -> bool:
+    def write_arrow(self, table: ArrowTable) -> bool:
         """Writes a table's records, or returns false to be given them all as dicts."""
         return False
 

@@ -13,8 +13,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from datafun.engine.context import StepContext
-from datafun.engine.narrowed import BlockDecoder
-from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
+from datafun.engine.raw_batches import BlockDecoder, Decode, RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.formats.base import DecodingOptions, Part, Reader, byte_ranges
 from datafun.formats.content import Content, is_plain, raw_text

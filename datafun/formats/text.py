@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from datafun.engine.partitions import Decode, Reject
+from datafun.engine.raw_batches import Decode, Reject
 from datafun.engine.steps import Block
 from datafun.formats.base import (
     DecodingOptions,

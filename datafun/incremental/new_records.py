@@ -7,10 +7,10 @@ from hashlib import blake2b
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Everything, Needs, union
 from datafun.engine.field_use import fields_used
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Everything, Needs, union
 from datafun.errors import DataError
 from datafun.incremental.lag import Lag
 from datafun.incremental.positions import Kind, Position, is_in_future, plain, position_of

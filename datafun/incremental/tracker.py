@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from datafun.engine.delivery import Ending, Reach
+from datafun.engine.delivery import DeliveryLevel, Ending
 from datafun.errors import RunError
 
 
@@ -27,16 +27,16 @@ class Tracker:
             )
 
     def run_ended(self, ending: Ending) -> None:
-        if ending.reach is Reach.FAILED:
+        if ending.level is DeliveryLevel.FAILED:
             self.failed.add(ending.output)
-        elif ending.reach is Reach.PART:
+        elif ending.level is DeliveryLevel.PART:
             self.has_partial_run = True
         else:
-            if ending.reach > Reach.COUNTED:
+            if ending.level > DeliveryLevel.COUNTED:
                 self.failed -= {None, ending.output}
             # A later run may have found more, which the earlier one's reader has not had.
             best = self.whole_runs.get(ending.shards)
-            if best is None or ending.reach > best.reach:
+            if best is None or ending.level > best.level:
                 self.whole_runs[ending.shards] = ending
 
     def progress(self) -> Any:
@@ -47,10 +47,10 @@ class Tracker:
         for shards, ending in self.whole_runs.items():
             groups.setdefault(tuple(count for count, _ in shards), []).append(ending)
         complete = [runs for counts, runs in groups.items() if _cover(runs, counts)]
-        best = max(complete, key=_least_reach, default=[])
+        best = max(complete, key=_lowest_level, default=[])
         # A count stands for delivery only where nothing else was tried.
         tried_more = self.has_partial_run or len(complete) < len(groups)
-        if not best or (_least_reach(best) is Reach.COUNTED and tried_more):
+        if not best or (_lowest_level(best) is DeliveryLevel.COUNTED and tried_more):
             return None
         return best[0].progress
 
@@ -60,5 +60,5 @@ def _cover(runs: list[Ending], counts: tuple[int, ...]) -> bool:
     return len(runs) == prod(counts) and all(run.progress == runs[0].progress for run in runs)
 
 
-def _least_reach(runs: list[Ending]) -> Reach:
-    return min(ending.reach for ending in runs)
+def _lowest_level(runs: list[Ending]) -> DeliveryLevel:
+    return min(ending.level for ending in runs)

@@ -12,9 +12,9 @@ from datafun.connectors import driver
 from datafun.connectors.sink import Receipt, Sink, SinkWriter, Written
 from datafun.engine.context import StepContext, nowhere
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.passes import run_scope
+from datafun.engine.runs import run_scope
 from datafun.engine.steps import Plan
-from datafun.engine.tables import Table
+from datafun.engine.tables import ArrowTable
 from datafun.errors import collecting_warnings
 from datafun.formats.arrow.builder import TableBuilder
 from datafun.formats.arrow.table_writer import TableWriter
@@ -67,7 +67,7 @@ class _Writer(SinkWriter):
         self._tables.written += len(rows)
         return self._tables.taken_bytes or 0
 
-    def write_arrow(self, table: Table) -> None:
+    def write_arrow(self, table: ArrowTable) -> None:
         if self._tables.write_arrow(table):
             self._tables.written += len(table)
         else:

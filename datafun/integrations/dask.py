@@ -4,13 +4,13 @@ import pickle
 from dataclasses import replace
 from typing import Any
 
-from datafun.concurrency.parallel.task import Portion, WholePartition
-from datafun.concurrency.process_calls import shipped
+from datafun.concurrency.code_pickler import pickled_for_worker
+from datafun.concurrency.parallel.task import TaskSource, WholePartition
 from datafun.engine.context import StepContext
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.passes import iterate, run_scope
-from datafun.engine.planner.cut_for_workers import is_portable
+from datafun.engine.planner.dividing import is_portable
 from datafun.engine.roles import InWorkers
+from datafun.engine.runs import iterate, run_scope
 from datafun.engine.steps import Plan
 from datafun.errors import require
 
@@ -20,7 +20,7 @@ def to_dask(plan: Plan) -> Any:
     import dask.bag
 
     parts = _plans_of_partitions(_without_parallel(plan))
-    tasks = [dask.delayed(_partition)(shipped(part, "A step")) for part in parts]
+    tasks = [dask.delayed(_partition)(pickled_for_worker(part, "A step")) for part in parts]
     return dask.bag.from_delayed(tasks)
 
 
@@ -39,9 +39,9 @@ def _plans_of_partitions(plan: Plan) -> list[Plan]:
         return [plan]
     with run_scope(plan) as scope:
         pieces = source.bundle(source.list_pieces(StepContext(source, scope)), for_workers=True)
-    portion = Portion(whole=source, name=source.name, on_error=source.on_error)
+    task_source = TaskSource(whole=source, name=source.name, on_error=source.on_error)
     shares = [[WholePartition(piece, number)] for number, piece in enumerate(pieces)]
-    return [Plan(replace(portion, share=share), plan.nodes) for share in shares or [[]]]
+    return [Plan(replace(task_source, share=share), plan.nodes) for share in shares or [[]]]
 
 
 def _partition(plan: bytes) -> list[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, TypedDict, Unpack
 
-from datafun.concurrency.concurrent.options import Calls
+from datafun.concurrency.call_options import Calls
 from datafun.concurrency.retry import RetryOn
 from datafun.connectors.sql.database import Database
 from datafun.dataset import Dataset

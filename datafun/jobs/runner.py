@@ -8,14 +8,14 @@ from operator import is_not
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from datafun.concurrency.concurrent.node import IDLE
+from datafun.concurrency.concurrent_map import IDLE
 from datafun.concurrency.progress import bar
 from datafun.concurrency.reader_thread import arrivals
 from datafun.dataset import Dataset
 from datafun.engine.delivery import delivering
 from datafun.engine.failures import Failure
-from datafun.engine.passes import iterate
-from datafun.engine.planner.check import uses_up_input
+from datafun.engine.roles import uses_up_input
+from datafun.engine.runs import iterate
 from datafun.errors import RunError, warn
 from datafun.formats.frames import table_rows
 from datafun.jobs.encoding import encode_result, join_results

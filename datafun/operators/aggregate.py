@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Needs
 from datafun.engine.field_use import fields_used
 from datafun.engine.roles import Reducing
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Needs
 from datafun.values import arguments
 from datafun.values.keys import identity
 from datafun.values.reprs import function_text

@@ -12,9 +12,9 @@ from typing import Any, Self
 from uuid import UUID
 
 from datafun.engine.context import KnownFields
+from datafun.engine.demand import Needs, union
 from datafun.engine.failures import OnError
 from datafun.engine.traits import CALLS_SERIALLY
-from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
 from datafun.formats.base import as_setting
 from datafun.formats.cell_types import CellError, TypeOptions, converter, is_built_in

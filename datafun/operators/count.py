@@ -5,10 +5,9 @@ from typing import Any
 
 from datafun.concurrency.progress import watched_pass
 from datafun.engine.context import StepContext
-from datafun.engine.demand import Demand
+from datafun.engine.demand import NO_FIELDS, Demand, Needs
 from datafun.engine.roles import Reducing
 from datafun.engine.steps import Block, Plan
-from datafun.engine.wanted import NO_FIELDS, Needs
 from datafun.values.chunks import Counted
 
 

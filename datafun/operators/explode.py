@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any, Self
 
 from datafun.engine.context import KnownFields, StepContext
-from datafun.engine.narrowed import Recall, overlaid
+from datafun.engine.demand import Needs, Recall, overlaid, union
 from datafun.engine.roles import RemovingFields
 from datafun.engine.traits import PER_ELEMENT
-from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
 from datafun.formats.frames import elements_of
 from datafun.operators.fields import recalled, untyped

@@ -7,13 +7,12 @@ from types import CoroutineType, SimpleNamespace
 from typing import Any, Self
 
 from datafun.engine.context import KnownFields
+from datafun.engine.demand import Everything, Needs, Recall, union
 from datafun.engine.field_use import fields_used
 from datafun.engine.fluent import Fluent
-from datafun.engine.narrowed import Recall
 from datafun.engine.roles import RemovingFields
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import CALLS_SERIALLY, PER_ELEMENT
-from datafun.engine.wanted import Everything, Needs, union
 from datafun.errors import DataError
 from datafun.operators.map import Map
 from datafun.values import arguments

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, Self
 
+from datafun.engine.demand import Everything, Needs
 from datafun.engine.traits import PER_ELEMENT
-from datafun.engine.wanted import Everything, Needs
 from datafun.errors import DataError
 from datafun.operators.map import Map
 from datafun.values import arguments

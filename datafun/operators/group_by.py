@@ -8,11 +8,11 @@ from itertools import chain, count, islice
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Needs, union
 from datafun.engine.field_use import fields_used
 from datafun.engine.roles import Reducing
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Needs, union
 from datafun.operators.group_by_measures import (
     Folded,
     GroupState,

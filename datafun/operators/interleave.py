@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.loader_processes import LoaderProcess, seed_suffix
-from datafun.engine.pauses import PAUSE
+from datafun.engine.stages import PAUSE
 from datafun.engine.steps import Block, Cursor, Plan, Source
 from datafun.engine.traits import Traits
 from datafun.operators.concat import total_length

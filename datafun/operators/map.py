@@ -8,15 +8,15 @@ from functools import cached_property
 from types import CoroutineType, GeneratorType
 from typing import Any, ClassVar, Self
 
-from datafun.concurrency.concurrent.node import Concurrent
-from datafun.concurrency.concurrent.options import PLAIN_CALLS, CallOptions, Calls
+from datafun.concurrency.call_options import PLAIN_CALLS, CallOptions, Calls
+from datafun.concurrency.concurrent_map import Concurrent
 from datafun.concurrency.per_worker import factory_arguments
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Needs, union
 from datafun.engine.field_use import fields_used
 from datafun.engine.fusion import Inline
 from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
-from datafun.engine.wanted import Needs, union
 from datafun.errors import CheckpointError
 from datafun.formats.frames import elements_of
 from datafun.values.chunks import Counted

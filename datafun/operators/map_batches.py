@@ -9,9 +9,7 @@ from itertools import chain, islice
 from types import CoroutineType
 from typing import Any, Self
 
-from datafun.concurrency.concurrent.options import CallOptions, Calls
-from datafun.concurrency.concurrent.workers import FunctionWorker, error_of
-from datafun.concurrency.held_failures import restore_held, save_held, saved_origins
+from datafun.concurrency.call_options import CallOptions, Calls
 from datafun.concurrency.read_ahead import (
     Failed,
     Finished,
@@ -20,13 +18,16 @@ from datafun.concurrency.read_ahead import (
     Pending,
     Raised,
     ReadAhead,
+    restore_held,
+    save_held,
+    saved_origins,
 )
-from datafun.concurrency.worker import Pool, Ticket
+from datafun.concurrency.workers import FunctionWorker, FutureLike, Pool, error_of
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.roles import HoldingFailures, OnBatches
 from datafun.engine.steps import Block
-from datafun.engine.tables import Offer, Table
+from datafun.engine.tables import ArrowTable, BlockTable
 from datafun.engine.traits import CALLS_SERIALLY, Traits, Urgency
 from datafun.errors import DataError, RunError
 from datafun.formats.batch_kinds import KINDS, arrow_of, as_kind, result_rows, settled_result
@@ -141,8 +142,8 @@ class _Gatherer:
     def is_full(self) -> bool:
         return self.count >= self._size
 
-    def add_table(self, offer: Offer) -> None:
-        self._add(_InputSlice(offer.table.batch, offer.origin_of))
+    def add_table(self, block_table: BlockTable) -> None:
+        self._add(_InputSlice(block_table.table.batch, block_table.origin_of))
 
     def fill(self, elements: Block, locate: Locate) -> None:
         """Take elements until a batch is full, or they end."""
@@ -218,7 +219,7 @@ class _SerialPool(Pool):
     def __init__(self, f: Callable[[Any], Any]) -> None:
         self._worker = FunctionWorker(f, packs_errors=False)
 
-    def submit(self, inputs: list[Any]) -> Ticket:
+    def submit(self, inputs: list[Any]) -> FutureLike:
         done: Future[Any] = Future()
         done.set_result(self._worker(inputs))
         return done
@@ -261,7 +262,7 @@ class _BatchCall(Pending):
         if type(made) is list:
             return Outputs([made])
         batches = made.to_batches() if hasattr(made, "to_batches") else [made]
-        return Outputs([Table(batch, has_declared_types=True) for batch in batches])
+        return Outputs([ArrowTable(batch, has_declared_types=True) for batch in batches])
 
     def _blamed(self, error: Exception) -> Exception:
         origin = self._batch.origin
@@ -336,13 +337,13 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
         return wrapper(self.f, self.format, copies)
 
     def _open_pool(self, context: StepContext, is_idle: Callable[[], bool]) -> Pool:
-        from datafun.concurrency.concurrent.pools import Lease
+        from datafun.concurrency.pools import StepPool
 
         if not self._is_concurrent:
             return _SerialPool(self.calls.guarded(self._on_batch))
-        lease = Lease(context.step, self._on_batch, self.calls, context.label)
-        context.resources.callback(lambda: lease.end(is_idle()))
-        return lease.pool
+        step_pool = StepPool(context.step, self._on_batch, self.calls, context.label)
+        context.resources.callback(lambda: step_pool.end(is_idle()))
+        return step_pool.pool
 
     def start(self, context: StepContext, saved: Any) -> _UnderWay:
         saved = saved or {"gathered": [], "held": []}
@@ -372,8 +373,8 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
         return state.queue.locate
 
     def process(self, elements: Block, state: _UnderWay, context: StepContext) -> Block:
-        if offer := context.take_offer():  # now, so that no checkpoint misses it
-            state.gatherer.add_table(offer)
+        if block_table := context.take_table():  # now, so that no checkpoint misses it
+            state.gatherer.add_table(block_table)
         return chain.from_iterable(self._blocks(elements, state, context))
 
     def _blocks(self, elements: Block, state: _UnderWay, context: StepContext) -> Iterator[Block]:

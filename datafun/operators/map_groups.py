@@ -7,9 +7,9 @@ from operator import itemgetter
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Everything, Needs
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Everything, Needs
 from datafun.errors import RunError
 from datafun.formats.frames import table_rows
 from datafun.operators.map import outputs_of

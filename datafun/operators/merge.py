@@ -237,7 +237,7 @@ class Merge(Streaming):
         keys: list[Any] = []
         scope = context.scope
         if sides.was_built:
-            scope = replace(scope, report=_ignore, tally=None)
+            scope = replace(scope, report=_ignore, counter=None)
         with Pass(self.inputs[0], scope) as side:
             rows = self._right_rows(side, keys, sides, context)
             while chunk := list(islice(rows, budget.step)):

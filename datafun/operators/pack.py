@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Needs
 from datafun.engine.steps import Block, Node
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Needs
 from datafun.values.field_paths import ABSENT, missing_field, outer_names, value_of
 from datafun.values.reprs import listing, shorten
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
-from datafun.engine.planner.cut_for_workers import runs_in_workers
+from datafun.engine.planner.dividing import runs_in_workers
 from datafun.engine.roles import InWorkers, Sharding
 from datafun.engine.steps import Block, Cursor, Node, Plan, Step
 from datafun.engine.traits import Traits

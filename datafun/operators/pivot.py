@@ -6,8 +6,8 @@ from operator import itemgetter
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import WHOLE_RECORDS, Needs
 from datafun.engine.steps import Block, Node
-from datafun.engine.wanted import WHOLE_RECORDS, Needs
 from datafun.errors import DataError
 from datafun.operators.group_by import GroupBy
 from datafun.operators.group_by_measures import Folded, Measure, Named, checked_measure

@@ -7,15 +7,14 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from datafun.concurrency.held_failures import restore_held, save_held
-from datafun.concurrency.read_ahead import ReadAhead
+from datafun.concurrency.read_ahead import ReadAhead, restore_held, save_held
 from datafun.concurrency.reader_thread import ReaderThread
 from datafun.engine.cancellation import Cancellation, context_with, current_cancellation
 from datafun.engine.context import StepContext
+from datafun.engine.counters import ReadAheadCounter
 from datafun.engine.passes import Pass
-from datafun.engine.pauses import PAUSE, PAUSE_SECONDS
+from datafun.engine.stages import PAUSE, PAUSE_SECONDS
 from datafun.engine.steps import Block, Cursor, Source
-from datafun.engine.tally import TallyAhead
 from datafun.engine.traits import Traits, Urgency
 from datafun.engine.workplace import Workplace
 from datafun.values.origins import Origin
@@ -50,12 +49,12 @@ class _PrefetchCursor(Cursor):
         self._queue = ReadAhead(context.scope.report, n if self._chunk == 1 else _CHUNKS - 2)
         restore_held(self._queue, held, context.scope)
         self._thread = ReaderThread(self._queue)
-        owner = context.scope.tally
-        self._tally = TallyAhead(owner, context.resources) if owner else None
+        owner = context.scope.counter
+        self._counter = ReadAheadCounter(owner, context.resources) if owner else None
         scope = replace(
             context.scope,
             report=self._thread.hold,
-            tally=self._tally,
+            counter=self._counter,
             urgency=Urgency.NONE,
             later_steps=(),
         )
@@ -104,8 +103,8 @@ class _PrefetchCursor(Cursor):
         with self._thread.standing_still():
             held = save_held(self._queue, self._context.scope)
             saved = self._pass.save(), self._context.snapshot(held)
-            if self._tally:
-                self._tally.pin()
+            if self._counter:
+                self._counter.pin()
             return saved
 
     def locate(self) -> Origin | None:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from datafun.concurrency.concurrent.options import CallOptions
+from datafun.concurrency.call_options import CallOptions
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Needs
 from datafun.engine.field_use import fields_used
 from datafun.engine.loader_processes import LoaderProcess, seed_suffix
 from datafun.engine.roles import shards_among
 from datafun.engine.steps import Block, Plan
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Needs
 from datafun.errors import require
 from datafun.operators.map import Map
 from datafun.operators.slice import Counting, Position

@@ -7,10 +7,10 @@ from operator import itemgetter
 from typing import Any, Self
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Needs, union
 from datafun.engine.field_use import fields_used
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Needs, union
 from datafun.errors import DataError
 from datafun.operators.spill.external_sort import Sorter
 from datafun.operators.spill.top_sorter import TopSorter

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from datafun.concurrency.read_ahead import MOST_FAILURES, Outputs, Raised, ReadAhead
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
-from datafun.engine.replay import Replayable
-from datafun.engine.roles import HoldingFailures
+from datafun.engine.roles import HoldingFailures, Replayable
 from datafun.engine.steps import Block
 from datafun.operators.spill.external_sort import Spill
 from datafun.values.origins import Locate, Origin, Trail

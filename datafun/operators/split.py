@@ -7,10 +7,10 @@ from itertools import accumulate
 from math import inf, isclose
 from typing import Any
 
+from datafun.engine.demand import Needs, union
 from datafun.engine.field_use import fields_used
 from datafun.engine.steps import Plan
 from datafun.engine.traits import PER_ELEMENT
-from datafun.engine.wanted import Needs, union
 from datafun.operators.map import Filter
 from datafun.values import arguments
 from datafun.values.hashes import canonical

@@ -6,10 +6,10 @@ from itertools import islice
 from typing import Any
 
 from datafun.engine.context import StepContext
+from datafun.engine.demand import Needs, union
 from datafun.engine.field_use import fields_used
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Needs, union
 from datafun.operators.spill.external_sort import Spill, check_survives
 from datafun.operators.spill.first_places import FirstPlaces, LastPlaces
 from datafun.operators.spill.memory import Budget

@@ -6,7 +6,7 @@ from typing import Any
 
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.passes import Pass
-from datafun.engine.pauses import PAUSE
+from datafun.engine.stages import PAUSE
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.errors import DataError
 from datafun.values.origins import Origin

@@ -13,7 +13,7 @@ from itertools import chain, islice, takewhile
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatches
+from datafun.engine.raw_batches import RawBatches
 from datafun.errors import CheckpointError
 from datafun.formats.base import Part, Reader
 from datafun.formats.content import Content

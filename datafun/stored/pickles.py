@@ -16,7 +16,7 @@ from datafun.display.diagrams import Diagram, Sketch, _Box
 from datafun.display.explain import Explanation
 from datafun.display.profile import Profile
 from datafun.display.results import Info, Schema, Shown, Summary, Trace
-from datafun.engine.tally import Stats
+from datafun.engine.counters import Stats
 from datafun.flow.flow import _Stats
 from datafun.flow.parser import Edge, Graph
 from datafun.grouped import Grouped

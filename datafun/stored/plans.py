@@ -10,8 +10,9 @@ from datafun.connectors.python.tables import PandasSource
 from datafun.engine.context import StepContext
 from datafun.engine.failures import CachedFailure, Failure
 from datafun.engine.loader_processes import LoaderProcess
-from datafun.engine.partitions import PartitionedSource, RawBatches
-from datafun.engine.planner.reduce_in_workers import reduce_in_workers
+from datafun.engine.partitions import PartitionedSource
+from datafun.engine.planner.dividing import reduce_in_workers
+from datafun.engine.raw_batches import RawBatches
 from datafun.engine.steps import Cursor, Node, Plan, Step
 from datafun.engine.traits import Traits
 from datafun.errors import warn

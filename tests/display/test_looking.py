@@ -60,7 +60,7 @@ def test_nothing_in_a_diagram_overlaps(seed):
 
 def test_profile_gives_each_step_its_own_counts_and_time(monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("datafun.engine.meter.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("datafun.engine.observers.perf_counter", lambda: clock[0])
 
     def taking(seconds):
         return lambda n: clock.append(clock.pop() + seconds)

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Unpack, get_args, get_origin
 
 import datafun as dfn
-from datafun.concurrency.concurrent.options import CallOptions
+from datafun.concurrency.call_options import CallOptions
 
 #: What annotations name, though their modules import it only for type checkers.
 TYPE_CHECKING_NAMES = {"CallOptions": CallOptions}

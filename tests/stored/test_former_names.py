@@ -62,7 +62,7 @@ def test_a_class_of_today_with_a_former_name_takes_any_attributes():
     """If this fails, give the class another name or module. Nothing else needs to change."""
     for module, name in names_in(former_names.INERT):
         found = looked_up(module, name)
-        if isinstance(found, type) and name != "Reach":  # an enum is made from its value
+        if isinstance(found, type):
             assert not hasattr(found, "__setstate__"), found
             assert vars(object.__new__(found)) == {}, found
 

@@ -12,8 +12,8 @@ from datafun.concurrency.branches import channels
 from datafun.concurrency.branches.channels import Inbox, Waiter
 from datafun.engine.cancellation import Cancellation
 from datafun.engine.fluent import Fluent
-from datafun.engine.passes import running
 from datafun.engine.roles import may_reuse_elements
+from datafun.engine.runs import running
 from datafun.engine.workplace import Workplace
 from datafun.errors import DataError
 from datafun.values.chunks import ChunkSize

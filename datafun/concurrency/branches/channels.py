@@ -13,7 +13,7 @@ from typing import Any
 
 from datafun.engine.cancellation import Cancelled
 from datafun.engine.context import StepContext
-from datafun.engine.pauses import PAUSE_SECONDS
+from datafun.engine.stages import PAUSE_SECONDS
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
 from datafun.errors import RunError
@@ -163,7 +163,7 @@ class Inbox:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Inlet(Source):
+class InboxSource(Source):
     """A source that reads an inbox."""
 
     kind = "Inlet"
@@ -179,7 +179,7 @@ class Inlet(Source):
     passes: Iterator[int]
 
     @classmethod
-    def of(cls, inbox: Inbox, name: str) -> "Inlet":
+    def of(cls, inbox: Inbox, name: str) -> "InboxSource":
         return cls(inbox=inbox, passes=count(), name=name)
 
     def open(self, context: StepContext, saved: Any) -> Cursor:
@@ -189,10 +189,10 @@ class Inlet(Source):
                 "used. Call fork() on it for several results, or cache()."
             )
         context.resources.callback(self.inbox.close)
-        return _InletCursor(self.inbox, PAUSE_SECONDS if context.scope.urgency else None)
+        return _InboxCursor(self.inbox, PAUSE_SECONDS if context.scope.urgency else None)
 
 
-class _InletCursor(Cursor):
+class _InboxCursor(Cursor):
     def __init__(self, inbox: Inbox, timeout: float | None) -> None:
         self._inbox = inbox
         self._timeout = timeout

@@ -9,7 +9,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from datafun.concurrency.branches.branch import Branch, Route
-from datafun.concurrency.branches.channels import Inbox, Inlet
+from datafun.concurrency.branches.channels import Inbox, InboxSource
 from datafun.concurrency.progress import is_shown_elsewhere, lines
 from datafun.engine.cancellation import Cancelled, current_cancellation
 from datafun.engine.delivery import delivering
@@ -139,7 +139,7 @@ def fork(
     for name, f in functions.items():
         branch = Branch(name, changed)
         inbox = Inbox(branch)
-        given = dataset_of(Plan(Inlet.of(inbox, "fork")))
+        given = dataset_of(Plan(InboxSource.of(inbox, "fork")))
         branch.call = partial(arguments.function(name, f), given)
         branches.append(branch)
         inboxes.append(inbox)

@@ -10,6 +10,7 @@ from shutil import rmtree
 from tempfile import gettempdir
 from typing import Any
 
+from datafun.concurrency.code_pickler import pickled_for_worker
 from datafun.concurrency.executors import is_on_this_machine, width_of
 from datafun.concurrency.parallel.feeds import (
     BatchFeed,
@@ -20,9 +21,14 @@ from datafun.concurrency.parallel.feeds import (
     fixed_task_size,
     task_input_of,
 )
-from datafun.concurrency.parallel.results import TaskResult, take_segment
-from datafun.concurrency.parallel.task import ChainWorker, Portion, without_handler
-from datafun.concurrency.process_calls import ProcessPool, shipped
+from datafun.concurrency.parallel.task import (
+    ChainWorker,
+    TaskResult,
+    TaskSource,
+    take_segment,
+    without_handler,
+)
+from datafun.concurrency.processes import ProcessPool
 from datafun.concurrency.read_ahead import (
     Deferred,
     Failed,
@@ -34,13 +40,13 @@ from datafun.concurrency.read_ahead import (
     ReadAhead,
     outputs_between,
 )
-from datafun.concurrency.worker import Ticket
+from datafun.concurrency.workers import FutureLike
 from datafun.engine.context import StepContext
+from datafun.engine.counters import Counts, chain_counts
 from datafun.engine.demand import WorkerCut
 from datafun.engine.failures import Failure
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.steps import Block, Cursor, Step
-from datafun.engine.tally import Counts, chain_counts
 from datafun.errors import RunError
 from datafun.values.chunks import fixed_size
 from datafun.values.exceptions import unpack_error
@@ -65,12 +71,12 @@ class _Task(Pending):
     def __init__(
         self,
         inputs: Inputs,
-        ticket: Ticket,
+        future: FutureLike,
         task_input: TaskInput,
         fraction: float | None,
         unpack: Callable[["_Task", TaskResult], list[Finished]],
     ) -> None:
-        super().__init__(inputs, ticket)
+        super().__init__(inputs, future)
         self.task_input = task_input
         self._unpack = unpack
         #: How much of the source had been read when it was sent.
@@ -116,8 +122,8 @@ class ParallelCursor(Cursor):
         self._fraction: float | None = None
         #: The counts of the task that is part delivered, which a resumed run does again.
         self._unsettled: Counts = Counter()
-        if context.scope.tally:
-            context.scope.tally.watch(self._unsettled.copy, context.resources, saved=Counter)
+        if context.scope.counter:
+            context.scope.counter.watch(self._unsettled.copy, context.resources, saved=Counter)
         steps: list[Step] = [self._source, *cut.in_workers]
         self._labels = [context.scope.labels[step] for step in steps]
         if self._reducer:
@@ -138,7 +144,7 @@ class ParallelCursor(Cursor):
         if not self._cut.in_caller and source.traits.portable:
             assert isinstance(source, PartitionedSource)
             whole = without_handler(replace(source, inputs=()))  # a full cache needs none
-        of_task = Portion(whole=whole, name=source.name, on_error=source.on_error)
+        of_task = TaskSource(whole=whole, name=source.name, on_error=source.on_error)
         nodes = tuple(map(without_handler, self._cut.in_workers))
         worker = ChainWorker(
             source=without_handler(of_task),
@@ -148,15 +154,15 @@ class ParallelCursor(Cursor):
             epoch=context.scope.epoch,
             locates=context.demand.origins,
             optimizes=context.scope.optimizes,
-            counts=context.scope.tally is not None,
+            counts=context.scope.counter is not None,
             overflow_folder=self._overflow_folder,
         )
         try:
-            return shipped(worker, "A step")
+            return pickled_for_worker(worker, "A step")
         except RunError:  # name the step that is to blame
             for step, label in zip([whole, *nodes, self._reducer], self._labels, strict=False):
                 if step:
-                    shipped(step, f"Step {label!r} ({step.detail})")
+                    pickled_for_worker(step, f"Step {label!r} ({step.detail})")
             raise
 
     def _name_overflow_folder(self) -> str | None:
@@ -172,7 +178,7 @@ class ParallelCursor(Cursor):
         for entry in self._queue.undelivered():
             # A task on a user's executor runs on, and may make the folder again.
             if isinstance(entry, _Task):
-                entry.ticket.add_done_callback(lambda _: rmtree(folder, ignore_errors=True))
+                entry.future.add_done_callback(lambda _: rmtree(folder, ignore_errors=True))
 
     def _size(self) -> int:
         if self._task_size:
@@ -182,10 +188,10 @@ class ParallelCursor(Cursor):
         return self._pool.chunk_size
 
     def _submit(self, task_input: TaskInput, inputs: Inputs) -> _Task:
-        ticket = self._pool.submit(task_input.parts, task_input.items)
+        future = self._pool.submit(task_input.parts, task_input.items)
         task_input.parts = []  # the pool has its own copy
         self._tasks_sent += 1
-        return _Task(inputs, ticket, task_input, self._feed.fraction(), self._unpack)
+        return _Task(inputs, future, task_input, self._feed.fraction(), self._unpack)
 
     def blocks(self) -> Iterator[Block]:
         queue = self._queue
@@ -250,8 +256,8 @@ class ParallelCursor(Cursor):
         return counts
 
     def _settle_counts(self) -> list[Finished]:
-        assert self._context.scope.tally
-        self._context.scope.tally.add(self._unsettled)
+        assert self._context.scope.counter
+        self._context.scope.counter.add(self._unsettled)
         self._unsettled.clear()
         return []
 

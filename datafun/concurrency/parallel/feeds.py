@@ -9,22 +9,16 @@ from math import ceil, inf
 from time import monotonic
 from typing import Any
 
-from datafun.concurrency.held_failures import restore_held, save_held, saved_origins
 from datafun.concurrency.parallel.task import WholePartition
-from datafun.concurrency.read_ahead import Inputs, ReadAhead
+from datafun.concurrency.read_ahead import Inputs, ReadAhead, restore_held, save_held, saved_origins
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.partitions import (
-    NOTHING_YET,
-    OpenBatch,
-    PartitionedSource,
-    PartitionReader,
-    RawBatch,
-)
+from datafun.engine.demand import WHOLE_RECORDS
+from datafun.engine.partitions import PartitionedSource, PartitionReader
 from datafun.engine.passes import Pass
+from datafun.engine.raw_batches import NOTHING_YET, OpenBatch, RawBatch
 from datafun.engine.roles import OnBatches
 from datafun.engine.steps import Node, Plan
 from datafun.engine.traits import Urgency
-from datafun.engine.wanted import WHOLE_RECORDS
 from datafun.values.chunks import Counted
 from datafun.values.origins import Trail
 from datafun.values.snapshots import snapshots
@@ -240,7 +234,7 @@ class PartitionFeed(Feed):
 
     def _add(self, batch: RawBatch, length: int) -> None:
         """Add a batch to the task, without the attributes that only the caller needs."""
-        bare = replace(batch, start=None, after=None, stored_items=None, landmark=None)
+        bare = replace(batch, start=None, after=None, stored_items=None, hash_item=None)
         self._task.parts.append(bare)
         self._task.items += length
 

@@ -1,27 +1,136 @@
-"""What a worker of `parallel` does with one task."""
+"""What a worker of `parallel` does with one task, and the result that it sends back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import os
+import pickle
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
-from datafun.concurrency.held_failures import pack_failure
-from datafun.concurrency.parallel.results import ResultWriter, TaskResult
-from datafun.concurrency.worker import Worker
+from datafun.concurrency.code_pickler import pickled_result
+from datafun.concurrency.workers import Worker
 from datafun.engine.context import Scope, StepContext
+from datafun.engine.counters import StepCounter
 from datafun.engine.demand import Demand
-from datafun.engine.failures import Failure
-from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.failures import Failure, pack_failure
+from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import Pass
-from datafun.engine.planner.narrow_fields import wanted_of_reducer
+from datafun.engine.planner.decoding import wanted_of_reducer
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.roles import Reducing
 from datafun.engine.steps import Block, Node, Plan, Step
-from datafun.engine.tally import StepCounter
 from datafun.engine.traits import NO_TRAITS, Traits
-from datafun.errors import collecting_warnings
+from datafun.errors import RunError, collecting_warnings
+from datafun.values.chunks import ChunkSize
 from datafun.values.exceptions import pack_error
+from datafun.values.origins import Locate, Trail
+from datafun.values.sizes import live_size
 
 AnyStep = TypeVar("AnyStep", bound=Step)
+#: A segment ends once its outputs take this much memory, or it has this many failures.
+_SEGMENT_BYTES = 8 * 1024**2
+_SEGMENT_FAILURES = 2000
+#: Once a result's pickles are this large, its other segments go to files.
+_RESULT_BYTES = 12 * 1024**2
+#: One output in at most this many is measured.
+_MEASURE_EVERY = 128
+
+
+@dataclass
+class Segment:
+    """A run of a task's outputs and failures that is pickled as one."""
+
+    outputs: list[Any] = field(default_factory=list)
+    #: Empty unless they were asked for.
+    origins: Trail = field(default_factory=Trail)
+    #: Each packed failure, after the number of outputs that came before it.
+    failures: list[tuple[int, Any]] = field(default_factory=list)
+
+
+@dataclass
+class TaskResult:
+    """What a task sends back. It is in segments, so that neither side holds all its outputs."""
+
+    #: Each is a pickle, or the path of a file that holds one.
+    segments: list[bytes | str] = field(default_factory=list)
+    warnings: list[tuple[str, str]] = field(default_factory=list)
+    fields_found: dict[str, set[str]] = field(default_factory=dict)
+    #: How many elements its source and each of its nodes gave, if the run counts.
+    given: list[int] = field(default_factory=list)
+    packed_error: Any = None
+
+
+def take_segment(stored: bytes | str) -> Segment:
+    """Load a segment, and remove its file if it has one."""
+    if isinstance(stored, str):
+        path = Path(stored)
+        stored = path.read_bytes()
+        path.unlink()
+    segment: Segment = pickle.loads(stored)
+    return segment
+
+
+class ResultWriter:
+    """Gathers a task's result, and moves segments to files once it is large."""
+
+    def __init__(self, overflow_folder: str | None) -> None:
+        self.result = TaskResult()
+        self._folder = overflow_folder
+        self._segment = Segment()
+        self._segment_bytes = 0.0
+        self._result_bytes = 0
+
+    def add_outputs(self, outputs: Iterable[Any], locate: Locate | None) -> None:
+        stride = ChunkSize(most_items=_MEASURE_EVERY, most_bytes=_SEGMENT_BYTES / 8)
+        left = stride.items
+        for output in outputs:
+            self._segment.outputs.append(output)
+            if locate:
+                self._segment.origins.append(locate())
+            left -= 1
+            if left == 0:
+                size = live_size(output) * stride.items
+                stride.learn(stride.items, size=size)
+                left = stride.items
+                self._segment_bytes += size
+                if self._segment_bytes > _SEGMENT_BYTES:
+                    self._end_segment()
+
+    def add_failure(self, packed: dict[str, Any]) -> None:
+        self._segment.failures.append((len(self._segment.outputs), packed))
+        if len(self._segment.failures) >= _SEGMENT_FAILURES:
+            self._end_segment()
+
+    def _end_segment(self) -> None:
+        segment = self._segment
+        self._segment = Segment()
+        self._segment_bytes = 0
+        data = pickled_result(segment)
+        self._result_bytes += len(data)
+        if self._folder and self._result_bytes > _RESULT_BYTES:
+            self.result.segments.append(_write_segment(data, self._folder))
+        else:
+            self.result.segments.append(data)
+
+    def finish(self) -> TaskResult:
+        if self._segment.outputs or self._segment.failures:
+            self._end_segment()
+        return self.result
+
+
+def _write_segment(data: bytes, folder: str) -> str:
+    path = os.path.join(folder, os.urandom(8).hex())
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        with open(path, "xb") as file:
+            file.write(data)
+    except OSError as error:
+        raise RunError(
+            f"Cannot write a worker's large results in {folder}: {error.strerror}. Free some "
+            "space, or name another folder in the environment variable TMPDIR."
+        ) from error
+    return path
 
 
 @dataclass(frozen=True)
@@ -33,10 +142,10 @@ class WholePartition:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Portion(PartitionedSource[None]):
+class TaskSource(PartitionedSource[None]):
     """Stands in for a source in a worker, and gives only one task's share of it."""
 
-    class_name: str = "Portion"
+    class_name: str = "TaskSource"
     #: The real source, if the worker reads any partition itself.
     whole: PartitionedSource[Any] | None
     share: Sequence[WholePartition | RawBatch] = ()
@@ -66,7 +175,7 @@ def without_handler(step: AnyStep) -> AnyStep:
 class ChainWorker(Worker):
     """Takes a task's inputs through the steps that run in workers."""
 
-    source: Portion
+    source: TaskSource
     nodes: tuple[Node, ...]
     reducer: Reducing | None
     #: The labels of the source, each node and any reducer.
@@ -90,8 +199,8 @@ class ChainWorker(Worker):
             results.add_failure(pack_failure(failure, scope, is_stored=False))
 
         labels = dict(zip(steps, self.labels, strict=True))
-        tally = StepCounter() if self.counts else None
-        scope = Scope(labels, report, self.epoch, optimizes=self.optimizes, tally=tally)
+        counter = StepCounter() if self.counts else None
+        scope = Scope(labels, report, self.epoch, optimizes=self.optimizes, counter=counter)
         results.result.fields_found = scope.sources.fields_found
         demand = Demand(
             origins=self.locates,
@@ -108,8 +217,8 @@ class ChainWorker(Worker):
                 results.add_outputs(self._outputs(current, _partition_number(inputs)), locate)
         except Exception as error:
             results.result.packed_error = pack_error(error)
-        if scope.tally:
-            counts = scope.tally.counts()
+        if scope.counter:
+            counts = scope.counter.counts()
             results.result.given = [counts[step, "out"] for step in plan.steps]
         return results.finish()
 

@@ -13,7 +13,7 @@ from datafun.concurrency.retry import TransientError
 from datafun.connectors.elk.client import USE_TIEBREAKER, ElkClient, Server
 from datafun.connectors.elk.long_numbers import exact_float
 from datafun.connectors.elk.query import Body
-from datafun.engine.partitions import Decode, RawBatch, RawBatches, Reject
+from datafun.engine.raw_batches import Decode, RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.errors import ServiceError
 from datafun.formats.json.decoder import JSONDecoder, decode_json

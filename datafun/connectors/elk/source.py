@@ -19,7 +19,8 @@ from datafun.connectors.elk.query import Body, Span, pageable, read_body
 from datafun.connectors.files.listing import Listing
 from datafun.engine.config import Config
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import PartitionedSource, RawBatches
+from datafun.engine.partitions import PartitionedSource
+from datafun.engine.raw_batches import RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError

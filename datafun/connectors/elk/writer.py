@@ -26,7 +26,7 @@ _FIRST_BATCH_DOCUMENTS = 500
 
 def _run_after(bulk_write: BulkWrite, after: list["_SentBatch"]) -> BulkWrite:
     while after:  # emptied, so that no chain of batches stays in memory
-        after.pop().ticket.result()
+        after.pop().future.result()
     bulk_write.run()
     return bulk_write
 
@@ -105,7 +105,7 @@ class IndexWriter(SinkWriter):
         batch = self._batches()[0]
         for _ in self._under_way.deliver():
             pass
-        bulk_write: BulkWrite = batch.ticket.result()
+        bulk_write: BulkWrite = batch.future.result()
         refused = len(batch.wait())
         self.rows += len(batch.inputs.values) - refused - bulk_write.dropped
         self._has_replaced |= bulk_write.has_replaced

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO, NamedTuple
 from datafun.connectors.files.target import REWRITTEN, Target
 from datafun.connectors.sink import Receipt, SinkWriter
 from datafun.engine.context import KnownFields, nowhere
-from datafun.engine.pauses import PAUSE_SECONDS
-from datafun.engine.tables import Table
+from datafun.engine.stages import PAUSE_SECONDS
+from datafun.engine.tables import ArrowTable
 from datafun.formats.content import seekable
 from datafun.values.arrow_rows import dicts_of
 from datafun.values.pickling import dumps
@@ -100,14 +100,14 @@ class FileWriter(SinkWriter):
         self._count(len(rows))
         return size
 
-    def write_arrow(self, table: Table) -> None:
+    def write_arrow(self, table: ArrowTable) -> None:
         while (room := self.room) and room < len(table):
             self._write_to_one_file(table.slice(0, room))
             table = table.slice(room)
         if len(table):
             self._write_to_one_file(table)
 
-    def _write_to_one_file(self, table: Table) -> None:
+    def _write_to_one_file(self, table: ArrowTable) -> None:
         if not self.encoder.write_arrow(table):
             self.write(list(dicts_of(table.batch)))
             return

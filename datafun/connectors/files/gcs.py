@@ -11,7 +11,7 @@ from typing import Any, cast
 from datafun.connectors.files.listing import Listing, endings
 from datafun.connectors.files.source import ListedFiles
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.storage.base import File, Storage
 from datafun.storage.compression import GZIP, split_compression
 from datafun.storage.gcs.download_cache import Downloads, RemoteFile

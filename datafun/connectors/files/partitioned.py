@@ -7,7 +7,7 @@ from datafun.connectors.files.partition_paths import NoPartitionError, Partition
 from datafun.connectors.files.partition_spool import RowSpool, TableSpool
 from datafun.connectors.files.target import WAITING, Target
 from datafun.connectors.sink import Receipt, SinkWriter
-from datafun.engine.tables import Table
+from datafun.engine.tables import ArrowTable
 from datafun.errors import DataError, MissingFieldError
 from datafun.formats.arrow.table_writer import TableWriter
 from datafun.values.arrow_rows import dicts_of
@@ -72,11 +72,11 @@ class PartitionedWriter(SinkWriter):
         except NoPartitionError as error:
             raise refusal(index, row, str(error)) from None
 
-    def write_arrow(self, table: Table) -> None:
+    def write_arrow(self, table: ArrowTable) -> None:
         if not self._add_as_arrow(table):
             self.write(list(dicts_of(table.batch)))
 
-    def _add_as_arrow(self, table: Table) -> bool:
+    def _add_as_arrow(self, table: ArrowTable) -> bool:
         """Gives false, having added nothing, if the rows must come as dicts."""
         batch = table.batch
         if not isinstance(self._spool, TableSpool):
@@ -146,7 +146,7 @@ class PartitionedWriter(SinkWriter):
     def _write_out(self, number: int) -> None:
         if isinstance(self._spool, TableSpool):
             for batch in self._spool.batches_of(number):
-                self._files.write_arrow(Table(batch, has_declared_types=False))
+                self._files.write_arrow(ArrowTable(batch, has_declared_types=False))
             return
         for rows in self._spool.rows_of(number):
             begin = 0

@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any
 
 from datafun.engine.context import KnownFields
-from datafun.engine.narrowed import BlockDecoder
-from datafun.engine.partitions import Decode, RawBatch, Reject
+from datafun.engine.raw_batches import BlockDecoder, Decode, RawBatch, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.values.field_paths import (

@@ -12,7 +12,8 @@ from datafun.connectors.files.listing import Listing, endings
 from datafun.connectors.files.path_fields import PathFields
 from datafun.engine.context import KnownFields, Listed, Scope, StepContext
 from datafun.engine.delivery import Listener
-from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
+from datafun.engine.partitions import P, PartitionedSource
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.traits import Traits
 from datafun.errors import DataError, DatafunError, warn
 from datafun.formats.arrow.types import storable

@@ -13,11 +13,10 @@ from datafun.concurrency.reader_thread import JOIN_TIMEOUT
 from datafun.connectors.files.listing import Listing, endings
 from datafun.connectors.files.source import ListedFiles, release_after_run
 from datafun.engine.context import StepContext
-from datafun.engine.narrowed import BlockDecoder
-from datafun.engine.partitions import RawBatch, RawBatches, Reject
+from datafun.engine.demand import Everything
+from datafun.engine.raw_batches import BlockDecoder, RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import Everything
 from datafun.errors import DatafunError
 from datafun.storage.archives.zip import Member
 from datafun.storage.base import File

@@ -9,7 +9,8 @@ from typing import Any, Protocol, TypeAlias
 
 from datafun.concurrency.idle_sources import batches_of, is_async_iterable
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import P, PartitionedSource, RawBatch, RawBatches
+from datafun.engine.partitions import P, PartitionedSource
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import RunError

@@ -7,7 +7,7 @@ from typing import Any
 
 from datafun.connectors.python.source import IterableSource
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatches
+from datafun.engine.raw_batches import RawBatches
 from datafun.engine.steps import Source
 from datafun.formats.frames import (
     arrow_rows,

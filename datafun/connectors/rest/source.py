@@ -18,7 +18,8 @@ from datafun.connectors.rest.paginator import Paginator, Position
 from datafun.connectors.rest.paging import FollowFunction, Pager, Pages
 from datafun.engine.config import Config
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.partitions import PartitionedSource
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Urgency
 from datafun.storage.gcs.client import DOWNLOAD_PATH
@@ -136,7 +137,7 @@ class _APISource(PartitionedSource[None]):
                 if total := page.count_at("total", total_path):
                     batch.fraction = page.received / total
                 if pager.items:  # a whole answer may hold a time, or the id of its request
-                    batch.landmark = record_hasher(elements, context.scope)
+                    batch.hash_item = record_hasher(elements, context.scope)
                 yield batch
 
     def _pages(self, client: RESTClient, resumed_at: Position | None) -> Pages:

@@ -16,7 +16,8 @@ from datafun.connectors.sql.database import Database, leaving_unread
 from datafun.connectors.sql.query_text import QueryText
 from datafun.engine.config import Config
 from datafun.engine.context import KnownFields, Scope, StepContext
-from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
+from datafun.engine.partitions import PartitionedSource
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
 from datafun.errors import DataError, NoFilesError, warn
@@ -135,7 +136,7 @@ class _QuerySource(PartitionedSource[None]):
             pages = _fetched_first(pages)
         with closing(pages):
             for records in pages:
-                yield RawBatch(records, landmark=record_hasher(records, context.scope))
+                yield RawBatch(records, hash_item=record_hasher(records, context.scope))
 
     def _pages(self, scope: Scope) -> _Pages:
         from sqlalchemy import bindparam, text

@@ -3,5 +3,3 @@
 Whatever it decides, the elements, their order, the failures and the checkpoints stay those of the
 declared plan. It knows a step only by its traits and its role.
 """
-
-from datafun.engine.planner.physical import plan_run as plan_run

@@ -7,10 +7,13 @@ from typing import Any
 from datafun.engine.context import Scope
 from datafun.engine.demand import Demand
 from datafun.engine.fusion import Fused, Inline
-from datafun.engine.planner.check import check_zipped_shards
-from datafun.engine.planner.cut_for_workers import choose_partitions, cut_for_workers
-from datafun.engine.planner.narrow_fields import choose_decoding
-from datafun.engine.planner.reduce_in_workers import reduce_in_workers
+from datafun.engine.planner.decoding import choose_decoding
+from datafun.engine.planner.dividing import (
+    check_zipped_shards,
+    choose_partitions,
+    cut_for_workers,
+    reduce_in_workers,
+)
 from datafun.engine.roles import OnBatches, Reducing
 from datafun.engine.steps import Node, Plan, Source, Step
 from datafun.values.chunks import chunks

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from datafun.engine.context import KnownFields
-from datafun.engine.tables import Table
+from datafun.engine.tables import ArrowTable
 from datafun.errors import DataError
 from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.values.reprs import shorten
@@ -96,7 +96,7 @@ class TableBuilder:
             return column
         return None
 
-    def of_table(self, table: Table) -> Any:
+    def of_table(self, table: ArrowTable) -> Any:
         """What `of_records` would give, or `None` where it would raise."""
         batch = table.batch
         if not self._fits_as_it_is(table):
@@ -108,7 +108,7 @@ class TableBuilder:
         self._has_declared_types |= table.has_declared_types
         return self._arrow.Table.from_batches([batch])
 
-    def _fits_as_it_is(self, table: Table) -> bool:
+    def _fits_as_it_is(self, table: ArrowTable) -> bool:
         if self.schema is not None:
             return bool(table.batch.schema == self.schema)
         if self._columns or self.given or self.omitted:
@@ -118,7 +118,7 @@ class TableBuilder:
             column.null_count < rows for column in table.batch.columns
         )
 
-    def _column_of_table(self, name: str, table: Table) -> Any:
+    def _column_of_table(self, name: str, table: ArrowTable) -> Any:
         number = table.batch.schema.get_field_index(name)
         if number < 0:
             return self._fitting_column(name, [None] * len(table))

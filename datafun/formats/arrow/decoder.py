@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from datafun.engine.narrowed import BlockDecoder
-from datafun.engine.partitions import RawBatch, Reject
+from datafun.engine.raw_batches import BlockDecoder, RawBatch, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.arrow.records import has_periods, to_records

@@ -14,7 +14,7 @@ from struct import Struct, unpack_from
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatches
+from datafun.engine.raw_batches import RawBatches
 from datafun.errors import DataError
 from datafun.formats.arrow.decoder import BatchDecoder, convertible_rows, raw_batch
 from datafun.formats.arrow.records import RangeIndex, field_names, slice_rows

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from os import SEEK_END
 from typing import Any, BinaryIO, ClassVar
 
-from datafun.engine.tables import Table
+from datafun.engine.tables import ArrowTable
 from datafun.formats.arrow.builder import TableBuilder
 from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.storage.base import BLOCK
@@ -85,7 +85,7 @@ class TableWriter(Writer[SchemaWriteOptions]):
     def write(self, elements: list[Any]) -> None:
         self._hold(self.builder.of_records(elements), _TABLE_BYTES)
 
-    def write_arrow(self, table: Table) -> bool:
+    def write_arrow(self, table: ArrowTable) -> bool:
         built = self.builder.of_table(table)
         if built is None:
             return False

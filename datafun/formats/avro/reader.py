@@ -8,7 +8,7 @@ from io import BytesIO
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.formats.avro.container import (
     BATCH_RECORDS,
     PIECE_BYTES,

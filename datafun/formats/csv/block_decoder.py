@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from datafun.engine.narrowed import BlockDecoder
+from datafun.engine.raw_batches import BlockDecoder
 from datafun.formats.base import give_up
 from datafun.formats.cell_types import CellError
 from datafun.formats.csv.records import RecordBlock

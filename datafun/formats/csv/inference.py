@@ -9,7 +9,7 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-from datafun.engine.partitions import RawBatch
+from datafun.engine.raw_batches import RawBatch
 from datafun.errors import RunError
 from datafun.formats.cell_types import CellError, TypeOptions, converter
 from datafun.formats.csv.options import CSVOptions

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.formats.base import Part, Reader, Warn
 from datafun.formats.content import Content
 from datafun.formats.csv.block_decoder import CSVBlockDecoder

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import tee
 from typing import Any, NamedTuple
 
-from datafun.engine.partitions import Decode, Reject
+from datafun.engine.raw_batches import Decode, Reject
 from datafun.engine.steps import Block
 from datafun.formats.cell_types import CellError, converter, is_built_in
 from datafun.formats.csv.header import Header

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from datafun.engine.partitions import Reject
+from datafun.engine.raw_batches import Reject
 from datafun.engine.steps import Block
 from datafun.formats.content import raw_text, undecodable
 from datafun.values.codegen import define

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches, Reject
+from datafun.engine.raw_batches import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.base import DecodingOptions, Extensions, Part, Reader

@@ -11,8 +11,7 @@ from itertools import chain
 from types import NoneType
 from typing import Annotated, Any, TypedDict
 
-from datafun.engine.narrowed import BlockDecoder
-from datafun.engine.partitions import Decode, RawBatch
+from datafun.engine.raw_batches import BlockDecoder, Decode, RawBatch
 from datafun.errors import DataError
 from datafun.formats.base import DecodingOptions, Extensions, give_up
 from datafun.formats.json.decoder import MAX_DEPTH, JSONDecoder, fields_among

@@ -10,8 +10,8 @@ from os import SEEK_END
 from typing import Any, BinaryIO, NamedTuple, cast
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatches
-from datafun.engine.wanted import Everything
+from datafun.engine.demand import Everything
+from datafun.engine.raw_batches import RawBatches
 from datafun.errors import DataError
 from datafun.formats.arrow.decoder import BatchDecoder, convertible_rows, raw_batch
 from datafun.formats.arrow.records import to_records

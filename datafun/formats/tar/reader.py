@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.formats.base import BadRecord, Extensions, Part, Reader, Warn, reject_bad
 from datafun.formats.content import Content
 from datafun.formats.lines import too_long

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from datafun.engine.context import StepContext
-from datafun.engine.partitions import RawBatch, RawBatches, Reject
+from datafun.engine.raw_batches import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
 from datafun.formats.base import Extensions, Part, Reader

@@ -3,7 +3,7 @@
 from typing import Any
 
 from datafun.engine.fluent import Fluent
-from datafun.engine.planner.check import uses_up_input
+from datafun.engine.roles import uses_up_input
 from datafun.engine.steps import Plan
 from datafun.errors import require
 from datafun.integrations.torch.iterables import reads_torch_dataset

@@ -10,15 +10,13 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
-from datafun.engine.context import StepContext
-from datafun.engine.demand import Demand
+from datafun.engine.context import Reading, StepContext
+from datafun.engine.demand import NO_FIELDS, Demand, Wanted
 from datafun.engine.failures import Failure
 from datafun.engine.loader_processes import LoaderProcess
 from datafun.engine.passes import Pass
-from datafun.engine.reading import Reading
 from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits
-from datafun.engine.wanted import NO_FIELDS, Wanted
 from datafun.errors import RunError
 from datafun.values.origins import Origin
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from datafun.concurrency.process_calls import shipped
+from datafun.concurrency.code_pickler import pickled_for_worker
 from datafun.engine import checkpoints
 from datafun.engine.fluent import Fluent
 from datafun.engine.loader_processes import LoaderProcess
@@ -157,7 +157,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             divides_itself=self._sharder.divides_itself,
         )
         # A loader sends it to spawned workers by plain pickle, which would refuse a lambda.
-        call = shipped(_Call(to_torch, self._dataset), "A step")
+        call = pickled_for_worker(_Call(to_torch, self._dataset), "A step")
         process = self._main_process()
         state = {
             "epoch": self._epoch,

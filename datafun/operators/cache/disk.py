@@ -19,13 +19,13 @@ from time import sleep
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
-from datafun.concurrency.held_failures import unpack_failure
 from datafun.engine.cancellation import Cancelled, current_cancellation
 from datafun.engine.context import StepContext
-from datafun.engine.failures import CachedFailure, FailureLog
+from datafun.engine.failures import CachedFailure, FailureLog, unpack_failure
 from datafun.engine.fluent import KeepsState
-from datafun.engine.partitions import PartitionedSource, RawBatch, RawBatches
-from datafun.engine.planner.check import check_zipped_shards
+from datafun.engine.partitions import PartitionedSource
+from datafun.engine.planner.dividing import check_zipped_shards
+from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.roles import Caching
 from datafun.engine.steps import Plan, Source, Step
 from datafun.engine.traits import Traits
@@ -155,7 +155,7 @@ class CacheAccess:
         if not fill:
             return None
         self._fill = fill
-        fill.tally.lend(context.scope.tally, self._resources, self._plan.walk())
+        fill.counter.lend(context.scope.counter, self._resources, self._plan.walk())
         self._resources.callback(self._leave, fill)
         return fill.file
 

@@ -10,13 +10,13 @@ from threading import RLock
 from time import monotonic
 from typing import Any
 
-from datafun.concurrency.held_failures import pack_failure
 from datafun.engine.cancellation import context_with
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.failures import CachedFailure, Failure
-from datafun.engine.passes import Pass, run_scope
+from datafun.engine.counters import SharedCounter
+from datafun.engine.failures import CachedFailure, Failure, pack_failure
+from datafun.engine.passes import Pass
+from datafun.engine.runs import run_scope
 from datafun.engine.steps import Plan, Step
-from datafun.engine.tally import SharedTally
 from datafun.errors import RunError
 from datafun.formats.frames import lineage_of
 from datafun.operators.cache.file import CacheFile, State
@@ -87,7 +87,7 @@ class DiskFill:
         self._pid = os.getpid()
         self._lock = RLock()
         self._is_one_shot = any(step.traits.one_shot for step in plan.walk())
-        self.tally = SharedTally(plan.walk())
+        self.counter = SharedCounter(plan.walk())
         self._elements: list[Any] = []
         self._origins = Trail()
         self._failures: list[Any] = []
@@ -109,7 +109,7 @@ class DiskFill:
                     urgency=outer.urgency,
                     later_steps=outer.later_steps,
                     meter=outer.meter,
-                    tally=self.tally,
+                    counter=self.counter,
                 )
                 with Pass(plan, scope) as self._upstream:
                     yield from self._frames(self._upstream)

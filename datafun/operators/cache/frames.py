@@ -15,8 +15,7 @@ from typing import Any
 
 import msgspec
 
-from datafun.engine.narrowed import BlockDecoder
-from datafun.engine.partitions import RawBatch
+from datafun.engine.raw_batches import BlockDecoder, RawBatch
 from datafun.errors import DataError
 from datafun.values.arrow_rows import rows_of
 from datafun.values.origins import Place, Trail

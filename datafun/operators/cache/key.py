@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 from datafun.engine.checkpoints import wiring_of
 from datafun.engine.context import StepContext
 from datafun.engine.fluent import Fluent
-from datafun.engine.passes import run_scope
+from datafun.engine.runs import run_scope
 from datafun.engine.steps import Plan, Source, Step
 from datafun.errors import collecting_warnings
 from datafun.operators.cache.file import FORMAT

@@ -14,7 +14,7 @@ from typing import Any, Self
 from datafun.engine.context import StepContext
 from datafun.engine.failures import CachedFailure
 from datafun.engine.fluent import KeepsState
-from datafun.engine.planner.check import check_zipped_shards
+from datafun.engine.planner.dividing import check_zipped_shards
 from datafun.engine.roles import Caching
 from datafun.engine.steps import Block, Cursor, Plan
 from datafun.engine.traits import NO_TRAITS, Traits
@@ -101,7 +101,7 @@ class CacheCursor(Cursor):
         self._fill = self._store.join(self._context)
         plan = self._context.step.inputs[0]
         scope = self._context.scope
-        self._fill.tally.lend(scope.tally, scope.resources, plan.walk())
+        self._fill.counter.lend(scope.counter, scope.resources, plan.walk())
         self._context.resources.callback(self._store.leave, self._fill, plan)
         return self._fill
 

@@ -7,13 +7,13 @@ from threading import RLock
 from typing import Any, Self
 
 from datafun.engine.cancellation import context_with
-from datafun.engine.context import Scope, StepContext
+from datafun.engine.context import Reading, Scope, StepContext
+from datafun.engine.counters import SharedCounter
 from datafun.engine.failures import CachedFailure, Failure, FailureLog
-from datafun.engine.passes import Pass, run_scope
-from datafun.engine.pauses import PAUSE
-from datafun.engine.reading import Reading
+from datafun.engine.passes import Pass
+from datafun.engine.runs import run_scope
+from datafun.engine.stages import PAUSE
 from datafun.engine.steps import Plan, Step
-from datafun.engine.tally import SharedTally
 from datafun.errors import RunError
 from datafun.values.origins import Trail
 from datafun.values.snapshots import ReuseWatch
@@ -58,7 +58,7 @@ class Fill:
         self.is_broken = False
         self.readers = 0
         self.reading = Reading()
-        self.tally = SharedTally(context.step.inputs[0].walk())
+        self.counter = SharedCounter(context.step.inputs[0].walk())
         self.upstream: Pass | None = None
         self._lock = RLock()
         # Stopping one reader must not end the pass that the others share.
@@ -78,7 +78,7 @@ class Fill:
                 urgency=outer.urgency,
                 later_steps=outer.later_steps,
                 meter=outer.meter,
-                tally=self.tally,
+                counter=self.counter,
                 reading=self.reading,
             )
             with Pass(plan, scope) as self.upstream:

@@ -16,15 +16,13 @@ from time import monotonic, sleep
 from types import ModuleType
 from typing import Any
 
-from datafun.concurrency.code_pickler import dumps_with_code
+from datafun.concurrency.code_pickler import pickled_for_worker
 from datafun.concurrency.executors import is_dask_client
-from datafun.concurrency.worker import Pool
 from datafun.concurrency.worker_process import WorkerReply, call_worker, claims_folder, close_worker
+from datafun.concurrency.workers import Pool
 from datafun.errors import RunError
 from datafun.values.chunks import ChunkSize
 from datafun.values.exceptions import unpack_error
-from datafun.values.pickling import at_any_depth
-from datafun.values.reprs import describe_error, shorten
 
 #: How long the processes of an idle pool live, and how many such pools are kept.
 _IDLE_SECONDS = 120
@@ -147,26 +145,6 @@ def _dask_deaths() -> tuple[type[Exception], ...]:
     return (distributed.KilledWorker,) if distributed else ()
 
 
-def check_executor(executor: Any) -> None:
-    if executor is not None and not isinstance(executor, Executor) and not is_dask_client(executor):
-        raise TypeError(
-            "executor must be a concurrent.futures.Executor or a dask.distributed.Client, "
-            f"not {shorten(executor)}"
-        )
-
-
-def shipped(value: Any, what: str) -> bytes:
-    """Pickle a value with any code that a script or notebook defines. Errors call it `what`."""
-    try:
-        return at_any_depth(dumps_with_code, value)
-    except Exception as error:
-        raise RunError(
-            f"{what} cannot be sent to another process, as it does not pickle "
-            f"({describe_error(error)}). Make locks, files and clients inside the function, or "
-            "use threads."
-        ) from error
-
-
 @dataclass(eq=False)
 class _ProcessCall:
     """One call of a pool's worker, which keeps its inputs in case it must be sent again."""
@@ -231,7 +209,7 @@ class ProcessPool(Pool):
 
     def submit(self, inputs: list[Any], items: int | None = None) -> _ProcessCall:
         """Start a call. `items` is the number of elements in it, if an input is not one element."""
-        pickled = shipped(inputs, f"An element for step {self._label!r}")
+        pickled = pickled_for_worker(inputs, f"An element for step {self._label!r}")
         items = len(inputs) if items is None else items
         call = _ProcessCall(self, pickled, items, Future(), self._executor)
         with self._lock:

@@ -10,11 +10,10 @@ from itertools import count
 from threading import get_ident
 from typing import Any
 
-from datafun.concurrency.concurrent.options import Calls
-from datafun.concurrency.concurrent.workers import AsyncFunctionWorker, FunctionWorker, error_of
+from datafun.concurrency.call_options import Calls
 from datafun.concurrency.executors import Threads, width_of
 from datafun.concurrency.reader_thread import JOIN_TIMEOUT
-from datafun.concurrency.worker import Pool, Worker
+from datafun.concurrency.workers import AsyncFunctionWorker, FunctionWorker, Pool, Worker, error_of
 from datafun.engine.workplace import Workplace, current_workplace
 from datafun.values.coroutines import is_async
 from datafun.values.reprs import function_text
@@ -90,7 +89,7 @@ class LocalPool(Pool):
                 closing.callback(workplace.close)
 
 
-class Lease:
+class StepPool:
     """A step's pool for one pass. If its workers have loaded something, it is kept for the next.
 
     That is the next round of `repeat`, or the next task of `parallel`.
@@ -103,7 +102,7 @@ class Lease:
         self._key = key
         self._f = f
         self._workplace = current_workplace()
-        earlier: Lease | None = self._workplace.take_back(key)
+        earlier: StepPool | None = self._workplace.take_back(key)
         if earlier and earlier._f == f:
             self.pool = earlier.pool
             self._resources = earlier._resources
@@ -136,11 +135,12 @@ def _open_pool(f: Callable[[Any], Any], calls: Calls, label: str, resources: Exi
 def _open_process_pool(
     f: Callable[[Any], Any], calls: Calls, width: int, label: str, resources: ExitStack
 ) -> Pool:
-    from datafun.concurrency.process_calls import ProcessPool, shipped
+    from datafun.concurrency.code_pickler import pickled_for_worker
+    from datafun.concurrency.processes import ProcessPool
 
     in_process = Calls(timeout=calls.timeout) if calls.rate else calls
     worker = FunctionWorker(in_process.guarded(f), packs_errors=True)
-    pickled = shipped(worker, f"The function {function_text(f)} of step {label!r}")
+    pickled = pickled_for_worker(worker, f"The function {function_text(f)} of step {label!r}")
     processes = ProcessPool(pickled, width, calls.executor, label)
     if not calls.rate:
         resources.callback(processes.close)

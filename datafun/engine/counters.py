@@ -77,7 +77,7 @@ class StepCounter:
         self.add(_counts_of(saved, steps, sign=-1))
 
 
-class TallyAhead(StepCounter):
+class ReadAheadCounter(StepCounter):
     """Counts for a pass on another thread, which runs on once its state has been saved."""
 
     def __init__(self, owner: StepCounter, until: ExitStack) -> None:
@@ -90,7 +90,7 @@ class TallyAhead(StepCounter):
         self._pinned = self.counts(to_save=True)
 
 
-class SharedTally(StepCounter):
+class SharedCounter(StepCounter):
     """Counts for the pass that fills a cache, which several runs may read, and may outlive."""
 
     def __init__(self, steps: Sequence[Step]) -> None:

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from datafun.concurrency.concurrent.options import Calls
-from datafun.concurrency.concurrent.workers import CallResult, error_of
-from datafun.concurrency.held_failures import restore_held, save_held
+from datafun.concurrency.call_options import Calls
 from datafun.concurrency.read_ahead import (
     Failed,
     Finished,
@@ -16,8 +14,10 @@ from datafun.concurrency.read_ahead import (
     Raised,
     ReadAhead,
     outputs_between,
+    restore_held,
+    save_held,
 )
-from datafun.concurrency.worker import Pool, Ticket
+from datafun.concurrency.workers import CallResult, FutureLike, Pool, error_of
 from datafun.engine.context import StepContext
 from datafun.engine.failures import Failure
 from datafun.engine.roles import HoldingFailures
@@ -62,9 +62,9 @@ class _ChunkOfCalls(Pending):
     """Some inputs that a worker calls the function on."""
 
     def __init__(
-        self, inputs: Inputs, ticket: Ticket, outputs_of: OutputsOf, context: StepContext
+        self, inputs: Inputs, future: FutureLike, outputs_of: OutputsOf, context: StepContext
     ) -> None:
-        super().__init__(inputs, ticket)
+        super().__init__(inputs, future)
         self._outputs_of = outputs_of
         self._context = context
         self.quota: _Quota | None = None
@@ -134,10 +134,10 @@ class Concurrent(HoldingFailures):
         return most_taken if self.is_one_to_one else None
 
     def start(self, context: StepContext, saved: Any) -> _ConcurrentState:
-        from datafun.concurrency.concurrent.pools import Lease, LocalPool
+        from datafun.concurrency.pools import LocalPool, StepPool
 
-        lease = Lease(context.step, self.f, self.calls, context.label)
-        pool = lease.pool
+        step_pool = StepPool(context.step, self.f, self.calls, context.label)
+        pool = step_pool.pool
         quota = None
         if context.demand.most_taken is not None:
             spare = 0 if self.is_one_to_one else pool.width - 1
@@ -158,7 +158,7 @@ class Concurrent(HoldingFailures):
             submit=submit,
             ordered=self.calls.ordered,
         )
-        context.resources.callback(lambda: lease.end(is_idle=not queue))
+        context.resources.callback(lambda: step_pool.end(is_idle=not queue))
         context.show_outputs(lambda: queue.is_ready)
         match saved:
             case {"held": held}:

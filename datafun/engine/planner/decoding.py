@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 
 from datafun.engine.context import Scope
-from datafun.engine.demand import Demand
+from datafun.engine.demand import NO_FIELDS, WHOLE_RECORDS, Demand, Everything, Wanted
 from datafun.engine.roles import RemovingFields, takes_tables
 from datafun.engine.steps import Node, Plan, Source, Step
 from datafun.engine.tables import TableSteps
-from datafun.engine.wanted import NO_FIELDS, WHOLE_RECORDS, Everything, Wanted
 
 
 @dataclass(slots=True)

@@ -111,7 +111,7 @@ class Calls:
         if calls.workers is not None:
             arguments.integer("workers", calls.workers, 1)
         if calls.executor is not None:
-            from datafun.concurrency.process_calls import check_executor
+            from datafun.concurrency.executors import check_executor
 
             check_executor(calls.executor)
         if calls.is_elsewhere and is_async(f):

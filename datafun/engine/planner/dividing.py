@@ -1,12 +1,14 @@
-"""The planner's rules for which partitions are read, and which steps run in workers."""
+"""The planner's rules for dividing the work: the partitions to read, and what workers run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
+from typing import Any
 
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.demand import PartitionChoice, WorkerCut
 from datafun.engine.partitions import PartitionedSource
-from datafun.engine.roles import Arranging, InWorkers, Sharding
+from datafun.engine.roles import Arranging, InWorkers, Reducing, Sharding
 from datafun.engine.steps import Node, Plan, Source, Step
+from datafun.errors import RunError
 
 
 def choose_partitions(plan: Plan, scope: Scope, is_resumed: bool) -> PartitionChoice | None:
@@ -83,3 +85,25 @@ def cut_for_workers(
 def _has_work(node: Node, done: Collection[Step]) -> bool:
     keeps_all = isinstance(node, Sharding) and node.count == 1
     return node not in done and not keeps_all
+
+
+def reduce_in_workers(plan: Plan, sink: Reducing | None, saved: Any) -> Reducing | None:
+    """Find the step or sink straight after the workers, if it can do its first part in them."""
+    if not isinstance(plan.source, InWorkers):
+        return None
+    reducer = plan.nodes[0] if plan.nodes else sink
+    if not isinstance(reducer, Reducing) or not reducer.can_combine:
+        return None
+    if reducer.needs_whole_partitions and not is_portable(plan.source.inputs[0]):
+        return None
+    return reducer if plan.source.can_reduce(saved) else None
+
+
+def check_zipped_shards(scope: Scope, shards: Set[str]) -> None:
+    """Note the labels of shards that have divided partitions, and raise if `zip` reads them."""
+    scope.partition_shards.update(shards)
+    if shards and scope.is_zipped:
+        raise RunError(
+            f"Step {min(shards)!r} divides its input by partition, so zip would pair "
+            "unrelated elements. Give shard by_element=True, or shard after zipping."
+        )

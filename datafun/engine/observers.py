@@ -1,15 +1,20 @@
-"""The ordinary message loop, unfused and one element a block, with its traffic written down."""
+"""Watching the messages of a pass, for `trace` and `profile`. Other passes pay nothing for it."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
+from threading import local
+from time import perf_counter
 from typing import Any
 
 from datafun.engine.messages import Message, PullStream, Stream
-from datafun.engine.passes import Pass, run_scope
+from datafun.engine.passes import Pass
+from datafun.engine.runs import run_scope
 from datafun.engine.stages import Receive, Stage
-from datafun.engine.steps import Block, Plan
+from datafun.engine.steps import Block, Plan, Step
 
 _CALLER = "caller"
 
@@ -82,3 +87,57 @@ def trace(plan: Plan, n: int) -> list[Message]:
             for _ in islice(traced.elements(), n):
                 pass
     return recorder.log
+
+
+@dataclass
+class Measurement:
+    """The elements that one step has taken and given, and the time that it took."""
+
+    taken: int = 0
+    given: int = 0
+    seconds: float = 0
+
+
+class Meter:
+    """Counts and times each step, for `profile`. Time goes only to the innermost step at work."""
+
+    def __init__(self) -> None:
+        self.readings: defaultdict[Step, Measurement] = defaultdict(Measurement)
+        self._thread = local()
+
+    def observe(self, stage: Stage, receive: Receive) -> Receive:
+        [context] = stage.contexts
+        reading = self.readings[context.step]
+
+        def metered(message: Message) -> Message:
+            answer: Message = self._timed(reading, receive, message)
+            if isinstance(answer, Stream):
+                return Stream(self._counted(reading, answer.data))
+            return answer
+
+        return metered
+
+    def _counted(self, reading: Measurement, block: Block) -> Block:
+        end = object()
+        while (element := self._timed(reading, next, block, end)) is not end:
+            reading.given += 1
+            if taker := self._at_work:
+                taker.taken += 1
+            yield element
+
+    def _timed(self, reading: Measurement, f: Callable[..., Any], *args: Any) -> Any:
+        outer = self._at_work
+        self._thread.at_work = reading
+        began = perf_counter()
+        try:
+            return f(*args)
+        finally:
+            spent = perf_counter() - began
+            self._thread.at_work = outer
+            reading.seconds += spent
+            if outer:
+                outer.seconds -= spent
+
+    @property
+    def _at_work(self) -> Measurement | None:
+        return getattr(self._thread, "at_work", None)

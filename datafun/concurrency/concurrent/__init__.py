@@ -1,1 +1,0 @@
-"""One step with several calls under way: `workers=`."""
