@@ -101,9 +101,7 @@ class BoundedBatch(Node):
 
     def start(self, context: StepContext, saved: Any) -> _Filling:
         held, weight = saved or ([], 0)
-        state = _Filling(held, weight, monotonic())
-        context.show_outputs(lambda: self._is_due(state))
-        return state
+        return _Filling(held, weight, monotonic())
 
     def process(self, elements: Block, state: _Filling, context: StepContext) -> Block:
         for element in elements:

@@ -1,25 +1,31 @@
 """A loader's share of a plan, as the earlier release that made its state divided that.
 
-Release 1.1 could give a PyTorch dataset a false worker's id and number of workers. A pass in which
-it may have done so is refused, since the dataset would now give other elements.
+Release 1.1 divided a user's iterable by giving it a false worker's id and number of workers. The
+rest of a pass that it began is the same only if the iterable is told the same again.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn
+from itertools import islice
+from typing import Any
 
 from datafun.connectors.python.source import IterableSource, ReadWith
+from datafun.engine.context import StepContext
 from datafun.engine.loader_processes import LoaderProcess, ShardAssignment
 from datafun.engine.steps import Plan
-from datafun.errors import CheckpointError
 from datafun.integrations.torch.iterables import (
     Sharder,
     is_hugging_face,
     is_split_by_node,
-    read_every_nth,
+    reads_torch_dataset,
+    with_reader,
 )
 from datafun.integrations.torch.sharding import share_of
+from datafun.operators.shard import loader_shards
 from datafun.stored.plans import share_for
+
+_ALONE = LoaderProcess()
 
 
 def former_share(
@@ -27,69 +33,98 @@ def former_share(
 ) -> Plan:
     if share_in_1_0 := share_for(plan, process, state):
         return share_in_1_0
-    return share_of(plan, process, even, _SharderOf11(**vars(sharder), epoch=state["epoch"]))
+    return share_of(plan, process, even, _SharderOf11(**vars(sharder)))
 
 
-@dataclass(frozen=True, kw_only=True)
 class _SharderOf11(Sharder):
-    epoch: int
-
-    def is_sharded_by_user(
-        self, plan: Plan, source: IterableSource, process: LoaderProcess
-    ) -> bool:
-        if super().is_sharded_by_user(plan, source, process):
-            _refuse(source.name)  # it was told that it was the only worker
-        return False
-
-    def gives_a_share(self, data: Any, name: str, process: LoaderProcess) -> bool:
-        """`share_reader` does not ask this of Hugging Face's, so that is being read whole."""
-        if is_hugging_face(data) and process.workers > 1:
-            _refuse(name)  # its shuffles drew otherwise than they do in its method `iter`
-        return super().gives_a_share(data, name, process)
+    def shard(self, plan: Plan, assignment: ShardAssignment) -> Plan:
+        source = plan.source
+        if reads_torch_dataset(source) and not plan.nodes:
+            divided = replace(source, read_with=self.share_reader(source, assignment))
+            return Plan(divided, loader_shards(assignment, is_made=True))
+        whole = with_reader(plan, partial(_read_as, _ALONE), {})
+        return Plan(whole.source, whole.nodes + loader_shards(assignment, is_made=False))
 
     def share_reader(self, source: IterableSource, assignment: ShardAssignment) -> ReadWith:
+        if is_hugging_face(source.data):
+            return partial(_read_hugging_face, assignment)
+        divides_itself = self.gives_a_share(source.data, source.name, assignment.loader_process)
+        return partial(_read_any, assignment, divides_itself)
+
+
+def _read_hugging_face(assignment: ShardAssignment, data: Any, context: StepContext) -> Any:
+    from torch.utils.data import get_worker_info
+
+    share = assignment.owner_in(context.scope)
+    shards = data.num_shards
+    if is_split_by_node(data):
+        shards //= data._distributed.world_size
+        share = share.within_rank
+    if get_worker_info() is not None and shards >= share.count:
+        return _read_as(share, data, context)
+    return islice(_read_as(_ALONE, data, context), share.index, None, share.count)
+
+
+def _read_any(
+    assignment: ShardAssignment, divides_by_rank: bool, data: Any, context: StepContext
+) -> Iterator[Any]:
+    share = assignment.owner_in(context.scope)
+    if divides_by_rank:
+        share = share.within_rank
+    info = _WorkerInfo(share, context.scope.epoch)
+    elements = _elements_under(info, data)
+    first = list(islice(elements, 1))
+    if "num_workers" in info.asked and ("id" in info.asked or share.count == 1):
+        yield from first
+        yield from elements
+        return
+    elements.close()
+    yield from islice(_read_as(_ALONE, data, context), share.index, None, share.count)
+
+
+def _read_as(process: LoaderProcess, data: Any, context: StepContext) -> Any:
+    if hasattr(data, "__aiter__") and not hasattr(data, "__iter__"):
+        return data
+    return _elements_under(_WorkerInfo(process, context.scope.epoch), data)
+
+
+@dataclass
+class _WorkerInfo:
+    """Stands in for PyTorch's, and notes what it is asked."""
+
+    process: LoaderProcess
+    epoch: int
+
+    def __post_init__(self) -> None:
         from torch.utils.data import get_worker_info
 
-        today = Sharder(self.by_rank, self.divides_itself, self.is_evened)
-        reader = today.share_reader(source, assignment)
-        process = assignment.loader_process
-        gives_a_share = today.gives_a_share(source.data, source.name, process)
-        if get_worker_info() is None:  # then nothing false could be said
-            return reader if gives_a_share else partial(read_every_nth, assignment)
-        if is_hugging_face(source.data):
-            is_alike = self._kept_its_id(assignment) and _divided_its_shards(
-                source.data, process, gives_a_share
-            )
-        elif gives_a_share:
-            is_alike = self._kept_its_id(assignment)
-        else:
-            # A dataset that divides itself among workers gives all to a rank's only worker. But
-            # it was told that the other ranks' workers were its peers.
-            is_alike = process.workers > 1
-        if not is_alike:
-            _refuse(source.name)
-        return reader
+        self.real = get_worker_info()
+        self.asked: set[str] = set()
 
-    def _kept_its_id(self, assignment: ShardAssignment) -> bool:
-        """Whether the worker was told its true id, though shares moved on with each epoch."""
-        process = assignment.loader_process
-        if process.workers == 1 or not assignment.rotates:
-            return True
-        return not assignment.is_repeated and process.rotated(self.epoch).worker == process.worker
+    def __getattr__(self, name: str) -> Any:
+        self.asked.add(name)
+        if name == "id":
+            return self.process.index
+        if name == "num_workers":
+            return self.process.count
+        if name == "seed" and self.process.count == 1:  # all who read it whole need one order
+            return self.epoch
+        return getattr(self.real, name)
+
+    def call(self, f: Callable[..., Any], *args: Any) -> Any:
+        from torch.utils.data._utils import worker
+
+        if self.real is None:  # outside a worker, nothing false was said
+            return f(*args)
+        worker._worker_info = self
+        try:
+            return f(*args)
+        finally:
+            worker._worker_info = self.real
 
 
-def _divided_its_shards(data: Any, process: LoaderProcess, is_split: bool) -> bool:
-    """Whether a Hugging Face dataset was left to divide its shards among one rank's workers."""
-    if process.ranks == 1:
-        # The world size of one that is split is not known, and it was a part of the decision.
-        return is_split_by_node(data) is False and data.num_shards >= process.workers
-    has_enough_shards = process.workers == 1 or data.num_shards >= process.count
-    return is_split and has_enough_shards
-
-
-def _refuse(name: str) -> NoReturn:
-    raise CheckpointError(
-        f"The loader's state is from datafun 1.1, which guessed how to divide step {name!r} among "
-        "the workers. Neither its type nor to_torch(divides_itself=...) gives the same shares now. "
-        "Begin this epoch again without the state, or finish it with datafun 1.1."
-    )
+def _elements_under(info: _WorkerInfo, data: Any) -> Generator[Any, None, None]:
+    elements = info.call(iter, data)
+    end = object()
+    while (element := info.call(next, elements, end)) is not end:
+        yield element

@@ -82,9 +82,7 @@ RESUMED = [
     ("hugging face, split", 2, 2, 0),
     ("hugging face, limit", 2, 1, 0),
     ("webdataset", 2, 2, 1),
-]
-#: In these, the release gave the dataset a false worker's id or number of workers.
-REFUSED = [
+    # In these, the release gave the dataset a false worker's id or number of workers.
     ("by worker", 2, 1, 0),
     ("by worker, shard", 1, 2, 0),
     ("by both, shuffle", 1, 2, 1),
@@ -102,7 +100,7 @@ def dataset(name, **options):
 
 def record():
     states = {}
-    for name, ranks, workers, epoch in RESUMED + REFUSED:
+    for name, ranks, workers, epoch in RESUMED:
         with as_rank(ranks - 1, ranks), warnings.catch_warnings(action="ignore"):
             made = dataset(name)
             made.set_epoch(epoch)

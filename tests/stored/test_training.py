@@ -5,7 +5,6 @@ from importlib.util import find_spec
 
 import pytest
 
-import datafun as dfn
 from tests.helpers import unavailable
 from tests.integrations.loaders import as_rank, loader, needs
 from tests.stored import iterables, stored, training
@@ -70,27 +69,3 @@ def test_a_dataset_that_may_divide_itself_resumes(case):
         resumed = loader(dataset_of_today(name), workers)
         resumed.load_state_dict(state)
         assert list(resumed) == rest != []
-
-
-@pytest.mark.parametrize("case", iterables.REFUSED, ids=str)
-def test_a_division_that_cannot_be_made_again_is_refused(case):
-    from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-
-    name, ranks, workers, _ = case
-    state, _ = stored.load("iterables", case, "1.1")
-    dataset = dataset_of_today(name)
-
-    class Refusals(IterableDataset):
-        """It catches them in the workers, since a loader is slow to end once it has raised."""
-
-        def __iter__(self):
-            of_workers = state["_snapshot"]["_worker_snapshots"]
-            dataset.load_state_dict(of_workers[f"worker_{get_worker_info().id}"]["dataset_state"])
-            try:
-                iter(dataset)
-            except dfn.CheckpointError as error:
-                yield str(error)
-
-    with as_rank(ranks - 1, ranks):
-        said = list(DataLoader(Refusals(), None, num_workers=workers))
-    assert ["divides_itself" in each for each in said] == [True] * workers

@@ -41,7 +41,7 @@ class Sharder:
             divided = replace(source, read_with=self.share_reader(source, assignment))
             return Plan(divided, plan.nodes + loader_shards(assignment, is_made=True))
         self._check_whole_input(plan, process)
-        whole = _with_reader(plan, partial(self._read_whole, process), {})
+        whole = with_reader(plan, partial(self._read_whole, process), {})
         return Plan(whole.source, whole.nodes + loader_shards(assignment, is_made=False))
 
     def is_sharded_by_user(
@@ -66,7 +66,7 @@ class Sharder:
             return partial(_read_hugging_face, assignment, gives_a_share)
         if gives_a_share:
             return _read_as_it_is
-        return partial(read_every_nth, assignment)
+        return partial(_read_every_nth, assignment)
 
     def gives_a_share(self, data: Any, name: str, process: LoaderProcess) -> bool:
         """Whether the data divides itself in a way that we cannot undo. Raises if in doubt."""
@@ -174,12 +174,12 @@ def _iterables_of(
             waiting += [(each, reader) for inner in step.inputs for each in inner.steps]
 
 
-def _with_reader(plan: Plan, read_with: ReadWith, made: dict[Step, Any]) -> Plan:
+def with_reader(plan: Plan, read_with: ReadWith, made: dict[Step, Any]) -> Plan:
     """Give each of the user's sources that reader. `made` keeps a shared step shared."""
     for step in plan.steps:
         if step in made:
             continue
-        inputs = tuple(_with_reader(inner, read_with, made) for inner in step.inputs)
+        inputs = tuple(with_reader(inner, read_with, made) for inner in step.inputs)
         if isinstance(step, UserSource) and step.length() is None:
             made[step] = replace(step, read_with=read_with)
         elif [each.steps for each in inputs] != [each.steps for each in step.inputs]:
@@ -201,7 +201,7 @@ def _read_as_it_is(data: Any, context: StepContext) -> Any:
     return data
 
 
-def read_every_nth(assignment: ShardAssignment, data: Any, context: StepContext) -> Iterator[Any]:
+def _read_every_nth(assignment: ShardAssignment, data: Any, context: StepContext) -> Iterator[Any]:
     return _every_nth(data, assignment.owner_in(context.scope))
 
 
