@@ -22,12 +22,12 @@ from datafun.values.reprs import (
 _CACHED = type(cache(abs))
 
 
-def _cached(f: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+def cached_function(f: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
     cached: Callable[..., Any] = lru_cache(**parameters)(f)
     return cached
 
 
-def _code_with_source(make: Callable[..., CodeType], parts: Any, source: str) -> CodeType:
+def code_with_source(make: Callable[..., CodeType], parts: Any, source: str) -> CodeType:
     code = make(*parts)
     remember_source(code, source)
     return code
@@ -41,12 +41,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             f: Any = value.__wrapped__
             # It pickles as its name, under which another process would not find these.
             if f.__module__ == "__main__" or "<" in getattr(f, "__qualname__", "<"):
-                return _cached, (f, value.cache_parameters())
+                return cached_function, (f, value.cache_parameters())
         # A worker has no notebook to look in. A function is pickled before its code.
         if type(value) is FunctionType and is_lambda_code(value.__code__):
             lambda_source(value)
         if type(value) is CodeType and (source := remembered_source(value)):
-            return _code_with_source, (*self.dispatch_table[CodeType](value), source)
+            return code_with_source, (*self.dispatch_table[CodeType](value), source)
         return super().reducer_override(value)
 
 

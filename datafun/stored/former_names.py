@@ -147,6 +147,7 @@ IN_USE = {
     "operators.grouping": "Grouped",
     "outputs.torch_dataset": "TorchDataset",
     "outputs.training": "TorchDataset",
+    "serialize.code_pickler": "_cached _code_with_source",
     "sources.dead_letters": "_elements",
     "storage.base": "DamagedError",
     "storage.database": "Database",

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import datafun
+from datafun.concurrency.code_pickler import cached_function, code_with_source
 from datafun.concurrency.per_worker import PerWorker
 from datafun.connectors.elk.long_numbers import LongNumber
 from datafun.connectors.sql.database import Database
@@ -165,6 +166,8 @@ _elements.__module__ = "datafun.sources.dead_letters"
 
 #: By a former name: what takes the same arguments or attributes today.
 _SUCCESSORS: dict[str, Any] = {
+    "_cached": cached_function,
+    "_code_with_source": code_with_source,
     "AsyncPerWorker": _remade(PerWorker, _per_worker),
     "Context": Context,
     "DamagedCacheError": datafun.DataError,

@@ -2,10 +2,12 @@
 
 import pickle
 import shutil
+import sys
 
 import pytest
 
 import datafun as dfn
+from tests.helpers import ROOT
 from tests.stored import calls, datasets, objects, portable, stored
 from tests.stored.datasets import GROUPS_1_1, HOLDERS_1_1, behaviour, summary, with_steps
 
@@ -137,3 +139,11 @@ class TestOtherObjects:
         for failure in failures:
             if failure.element["name"] in objects.ERRORS:
                 self.check(failure.element["name"], failure.error)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds Python 3.11's bytecode")
+def test_a_torch_dataset_with_a_lambda_opens():
+    pytest.importorskip("torch")
+    fixture = ROOT / "tests/fixtures/release-1.1/torch-lambda.pickle"
+    assert list(pickle.loads(fixture.read_bytes())) == [0, 2, 4, 6]
