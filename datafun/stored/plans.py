@@ -1,9 +1,9 @@
 """The plan that goes on with a run of an earlier release, under the rules that it began with."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 from datafun.connectors.files.source import FileSource
 from datafun.connectors.python.tables import PandasSource
@@ -25,45 +25,60 @@ from datafun.operators.parallel import Parallel
 from datafun.operators.shard import Shard
 from datafun.storage.base import File
 from datafun.stored.csv import checked_batches
+from datafun.stored.defaults import files, operators, recast, records, services, tables
 from datafun.stored.upgrade import upgrade
 
-AnyStep = TypeVar("AnyStep", bound=Step)
+#: Takes a declared step, and that step with its rewritten inputs. Gives the step that is to run.
+Rule: TypeAlias = Callable[[Step, Step], Any]
+_AREAS = files, operators, records, services, tables
 
 
 def plan_for(plan: Plan, state: dict[str, Any]) -> Plan:
     """Its steps are those that the checkpoint has entries for, in their order."""
     if state["revision"] == 1:
-        return _rewritten(plan, _as_in_1_0, {})
-    return plan
+        plan = _rewritten(plan, _as_in_1_0, {}, copies_parallel=True)
+    stored = {step: entry[2] for step, entry in zip(plan.walk(), state["chain"], strict=False)}
+
+    def as_in_1_1(original: Step, step: Step) -> Step:
+        for area in _AREAS:
+            step = area.as_in_1_1(step, stored.get(original, {}))
+        return step
+
+    return _rewritten(plan, as_in_1_1, {})
 
 
-def _rewritten(plan: Plan, rule: Callable[[Any], Any], made: dict[Any, Any]) -> Plan:
-    """A step that several branches share stays one step."""
+def _rewritten(plan: Plan, rule: Rule, made: dict[Any, Any], copies_parallel: bool = False) -> Plan:
+    """A step that several branches share stays one step, unless it is a `parallel` to be copied."""
     steps = []
     for step in plan.steps:
         # 1.0 had a copy of `parallel` for each step that its workers reduced for.
-        reducer = reduce_in_workers(plan, None, None) if step is plan.source else None
-        if (step, reducer) not in made:
-            inputs = tuple(_rewritten(inner, rule, made) for inner in step.inputs)
-            made[step, reducer] = rule(replace(step, inputs=inputs) if inputs else step)
-        steps.append(made[step, reducer])
+        is_copied = copies_parallel and isinstance(step, Parallel)
+        key = step, reduce_in_workers(plan, None, None) if is_copied else None
+        if key not in made:
+            inputs = tuple(_rewritten(each, rule, made, copies_parallel) for each in step.inputs)
+            made[key] = rule(step, _with_inputs(replace(step) if is_copied else step, inputs))
+        steps.append(made[key])
     return Plan(steps[0], tuple(steps[1:]))
 
 
-def _as_in_1_0(step: Step) -> Step:
+def _with_inputs(step: Step, inputs: tuple[Plan, ...]) -> Step:
+    if [each.steps for each in inputs] == [each.steps for each in step.inputs]:
+        return step
+    if isinstance(step, Cache):  # it may hold what today's rules give
+        return replace(step, inputs=inputs, store=CacheStore())
+    return replace(step, inputs=inputs)
+
+
+def _as_in_1_0(original: Step, step: Step) -> Step:
     if isinstance(step, FileSource):
-        return _recast(step, _FilesOf10)
+        return recast(step, _FilesOf10)
     if isinstance(step, PandasSource):
         return replace(step, data=partial(_rows_with_nan, step.table))
     if isinstance(step, Cache):
-        return replace(_recast(step, _CacheOf10), store=CacheStore())
+        return replace(recast(step, _CacheOf10), store=CacheStore())
     if isinstance(step, Parallel) and not isinstance(step.inputs[0].source, PartitionedSource):
-        return _recast(step, _ParallelOf10)
+        return recast(step, _ParallelOf10)
     return step
-
-
-def _recast(step: Step, kind: type[AnyStep]) -> AnyStep:
-    return kind(**{each.name: getattr(step, each.name) for each in fields(step)})
 
 
 class _FilesOf10(FileSource):

@@ -1,0 +1,9 @@
+"""How files were found, and what their folders gave."""
+
+from typing import Any
+
+from datafun.engine.steps import Step
+
+
+def as_in_1_1(step: Step, settings: dict[str, Any]) -> Step:
+    return step
