@@ -1613,7 +1613,13 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
                 rows.extend(block)
         return frame_of(rows)
 
-    def open(self, state: dict[str, Any] | None = None, *, epoch: int | None = None) -> Run[T]:
+    def open(
+        self,
+        state: dict[str, Any] | None = None,
+        *,
+        epoch: int | None = None,
+        resume: Literal[True, "anyway"] = True,
+    ) -> Run[T]:
         """Start a run that you can stop, and resume later from a checkpoint.
 
         Args:
@@ -1621,6 +1627,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
                 had not been given yet. By default, it starts from the beginning.
             epoch: A number that reseeds `shuffle`, `interleave` and `random_map`. By default 0, or
                 the epoch of `state`.
+            resume: "anyway" goes on from the checkpoint's position though the input has changed.
 
         Returns:
             A `Run`, which is an iterator over the elements. Use it in a `with` block.
@@ -1640,7 +1647,10 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         """
         if isinstance(state, dict) and epoch not in (None, state.get("epoch")):
             raise CheckpointError(f"The checkpoint is of epoch {state.get('epoch')}, not {epoch}")
-        return Run._of(Checkpointed(self._plan, state, arguments.integer("epoch", epoch or 0)))
+        if not arguments.resume(resume):
+            raise ValueError("resume=False has no meaning here. To start again, leave out state.")
+        epoch = arguments.integer("epoch", epoch or 0)
+        return Run._of(Checkpointed(self._plan, state, epoch, trusts_input=resume == "anyway"))
 
     def to_torch(
         self,
@@ -1748,11 +1758,11 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         format: str | None = None,
         rows_per_file: int | None = None,
         *,
-        resume: bool = False,
+        resume: bool | Literal["anyway"] = False,
         checkpoint_every: float = 10,
         columns: Sequence[str] | None = None,
         schema: Any = None,
-        spreadsheet: bool = False,
+        spreadsheet: bool | None = None,
         delimiter: str | None = None,
         encoding: str | None = None,
         decimal: str | None = None,
@@ -1832,7 +1842,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         mode: Literal["append", "replace", "upsert"] = "append",
         key: str | Sequence[str] | None = None,
         schema: Any = None,
-        resume: bool = False,
+        resume: bool | Literal["anyway"] = False,
         checkpoint_every: float = 10,
         on_error: OnError = "raise",
         progress: bool | None = None,
@@ -1893,7 +1903,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         index: str,
         *,
         id: str | Callable[[T], Any] | None = None,
-        resume: bool = False,
+        resume: bool | Literal["anyway"] = False,
         on_error: OnError = "raise",
         host: str | None = None,
         port: int | str | None = None,

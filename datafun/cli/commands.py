@@ -68,7 +68,7 @@ def convert(given: Namespace, streams: Streams) -> None:
         given.target,
         given.to,
         rows_per_file=given.rows_per_file,
-        spreadsheet=given.spreadsheet,
+        spreadsheet=given.spreadsheet or None,
         resume=given.resume,
     )
     print(f"Wrote {written.rows:,} record(s) to {public_url(given.target)}")
@@ -93,7 +93,7 @@ def _convert_to_output(given: Namespace, streams: Streams) -> None:
         driver.write(records._plan, sink, progress=False if is_terminal else None)
         return
     with streams.output(format.extensions[0]) as path:
-        records.write(path, name, spreadsheet=given.spreadsheet)
+        records.write(path, name, spreadsheet=given.spreadsheet or None)
 
 
 def graph(given: Namespace, streams: Streams) -> None:

@@ -34,14 +34,15 @@ _CHUNK_SECONDS = 0.1
 _CHECKPOINT_SHARE = 0.05
 
 
-def write(plan: Plan, sink: Sink, progress: bool | None) -> Written:
+def write(plan: Plan, sink: Sink, progress: bool | None, trusts_input: bool = False) -> Written:
+    """If it `trusts_input`, a resumed write goes on though its input has changed."""
     refusals = Reporter({sink.name: sink.on_error})
     output = (sink.kind, sink.detail) if sink.detail else object()
     with delivering(output, plan), sink.lock(), ExitStack() as ending:
         ending.callback(refusals.warn_of_skipped)
         if isinstance(sink, ResumableSink):
             ending.callback(resumable_output.reset, resumable_output.set(sink.address))
-            written, stats = _ResumableWrite(plan, sink, refusals, progress).run()
+            written, stats = _ResumableWrite(plan, sink, refusals, progress, trusts_input).run()
         else:
             written, stats = _write_plainly(plan, sink, refusals, progress)
     sink_stats = {
@@ -209,12 +210,18 @@ class _ResumableWrite:
     """A write that commits an `Envelope` before its first row, every so often, and at its end."""
 
     def __init__(
-        self, plan: Plan, sink: ResumableSink, refusals: Reporter, progress: bool | None
+        self,
+        plan: Plan,
+        sink: ResumableSink,
+        refusals: Reporter,
+        progress: bool | None,
+        trusts_input: bool,
     ) -> None:
         self._plan = plan
         self._sink = sink
         self._refusals = refusals
         self._progress = progress
+        self._trusts_input = trusts_input
         policies: list[object] = [step.on_error for step in (*plan.walk(), sink)]
         self._journals = {each.path: each for each in policies if isinstance(each, Journal)}
 
@@ -271,7 +278,9 @@ class _ResumableWrite:
         writer_state = saved.writer if saved else None
         demand = Demand(origins=sink.refuses_rows)
         with self._saying_how_to_start_again():
-            run = Checkpointed(self._plan, run_state, pauses=True, demand=demand)
+            run = Checkpointed(
+                self._plan, run_state, pauses=True, demand=demand, trusts_input=self._trusts_input
+            )
         context = _context_of(sink, run.plan, run.current, self._refusals)
         with closing(run), closing(sink.open(context, writer_state, None)) as writer:
             if saved:

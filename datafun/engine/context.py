@@ -123,6 +123,8 @@ class Scope:
     optimizes: bool = True
     #: The run may be asked for a checkpoint, so records that steps hold must be whole.
     takes_checkpoints: bool = False
+    #: The user said `resume="anyway"`, so a resumed run goes on though its input has changed.
+    trusts_input: bool = False
     #: The plan is only shown, so listing a source must run no step.
     only_explains: bool = False
     #: Set by `profile`.

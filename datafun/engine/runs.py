@@ -94,6 +94,7 @@ class Checkpointed:
         epoch: int = 0,
         pauses: bool = False,
         demand: Demand = ELEMENTS_ONLY,
+        trusts_input: bool = False,
     ) -> None:
         self.revision = checkpoints.REVISION
         if state is not None:
@@ -107,6 +108,7 @@ class Checkpointed:
                 stack.enter_context(run_scope(plan, epoch, counts=True)),
                 pauses=pauses,
                 takes_checkpoints=True,
+                trusts_input=trusts_input,
             )
             assert isinstance(self._scope.report, Reporter)
             self._reporter = self._scope.report

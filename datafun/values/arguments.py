@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 from numbers import Real
 from operator import index
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from datafun.values.coroutines import refusing_coroutines
 from datafun.values.reprs import shorten
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+Resume: TypeAlias = bool | Literal["anyway"]
 
 
 def nearest(value: object, choices: Iterable[str]) -> str:
@@ -47,6 +48,12 @@ def flag(name: str, value: Any, remedy: str = "") -> bool:
     if isinstance(value, str) or callable(value):
         raise TypeError(f"{name} must be True or False, not {shorten(value)}. {remedy}".rstrip())
     return bool(value)
+
+
+def resume(value: Any) -> Resume:
+    if value == "anyway":
+        return "anyway"
+    return flag("resume", value, 'It may also be "anyway", to go on though the input has changed.')
 
 
 def plain_function(name: str, value: F) -> F:

@@ -30,6 +30,7 @@ from datafun.engine.steps import Plan
 from datafun.errors import CheckpointError, ServiceError
 from datafun.storage.temporary_files import AtomicFile, exclusively
 from datafun.values import arguments
+from datafun.values.arguments import Resume
 from datafun.values.hashes import digest
 from datafun.values.reprs import shorten
 
@@ -42,7 +43,7 @@ def write_elk(
     index: str,
     *,
     id: IdOption,
-    resume: bool,
+    resume: Resume,
     checkpoint_every: float,
     on_error: OnError,
     progress: bool | None,
@@ -57,13 +58,13 @@ def write_elk(
         "server": Server.of(SimpleNamespace(**connection)),
     }
     sink: IndexSink
-    if arguments.flag("resume", resume):
+    if arguments.resume(resume):
         sink = ResumableIndexSink(every=checkpoint_interval(checkpoint_every), **options)
     else:
         sink = IndexSink(**options)
     token = keeps_long_numbers.set(True)
     try:
-        return driver.write(plan, sink, progress)
+        return driver.write(plan, sink, progress, trusts_input=resume == "anyway")
     finally:
         keeps_long_numbers.reset(token)
 

@@ -36,6 +36,8 @@ from datafun.errors import CheckpointError, warn
 from datafun.formats.base import absent_columns
 from datafun.storage.routing import Path, path_text
 from datafun.storage.temporary_files import exclusively
+from datafun.values import arguments
+from datafun.values.arguments import Resume
 from datafun.values.field_paths import is_path
 from datafun.values.reprs import public_url
 
@@ -49,16 +51,15 @@ def write_files(
     format: str | None,
     rows_per_file: int | None,
     *,
-    resume: bool,
+    resume: Resume,
     checkpoint_every: float,
-    spreadsheet: bool,
+    spreadsheet: bool | None,
     storage_options: Mapping[str, Any] | None,
     progress: bool | None,
     **format_options: Any,
 ) -> Written:
     """Check the arguments of `Dataset.write`, and carry it out."""
-    if spreadsheet:  # a format refuses any option that is given, and that it does not have
-        format_options["spreadsheet"] = True
+    format_options["spreadsheet"] = spreadsheet
     target = checked_target(
         path_text(path), format, rows_per_file, storage_options, **format_options
     )
@@ -66,13 +67,13 @@ def write_files(
     if partitions:
         target = replace(target, path=target.storage.target(partitions.staging_path))
     sink: FileSink
-    if resume:
+    if arguments.resume(resume):
         sink = ResumableFileSink.of(target, partitions, checkpoint_interval(checkpoint_every))
     else:
         sink = FileSink.plain(target, partitions)
     sink = replace(sink, is_incremental=has_listeners(plan.walk()))
     with sole_writer(target.path, plan):
-        return driver.write(plan, sink, progress)
+        return driver.write(plan, sink, progress, trusts_input=resume == "anyway")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

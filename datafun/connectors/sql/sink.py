@@ -27,6 +27,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.failures import OnError
 from datafun.engine.steps import Plan
 from datafun.values import arguments
+from datafun.values.arguments import Resume
 from datafun.values.reprs import shorten
 
 
@@ -38,7 +39,7 @@ def write_sql(
     mode: str,
     key: str | Sequence[str] | None,
     schema: Any,
-    resume: bool,
+    resume: Resume,
     checkpoint_every: float,
     on_error: OnError,
     progress: bool | None,
@@ -47,13 +48,15 @@ def write_sql(
     database = Database("url", url)
     options = Options(
         mode=arguments.one_of("mode", mode, ("append", "replace", "upsert")),
-        resume=arguments.flag("resume", resume),
+        resume=bool(arguments.resume(resume)),
         table=_table_name(table),
         key=_key(mode, key),
         schema=from_schema(schema),
     )
     every = checkpoint_interval(checkpoint_every) if options.resume else None
-    return _write(plan, database, options, arguments.error_policy(on_error), every, progress)
+    return _write(
+        plan, database, options, arguments.error_policy(on_error), every, progress, resume
+    )
 
 
 def _table_name(table: Any) -> TableName:
@@ -84,6 +87,7 @@ def _write(
     on_error: OnError,
     every: float | None,
     progress: bool | None,
+    resume: Resume,
 ) -> Written:
     with _session(plan, database, options) as session:
         _check_supported(session)
@@ -100,7 +104,7 @@ def _write(
                 table=table,
                 checkpoints=CheckpointRows(session.dialect, table),
             )
-        return driver.write(plan, sink, progress)
+        return driver.write(plan, sink, progress, trusts_input=resume == "anyway")
 
 
 @contextmanager
