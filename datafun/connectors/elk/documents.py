@@ -184,7 +184,8 @@ class DocumentMaker:
             document.id = _id_text(self._id(element))
         elif is_hit and self._id in (None, "_id"):
             document.id = _id_text(element["_id"])
-            self._notice_id_space((element.get("_index"), document.routing))
+            if self._id is None:
+                self._notice_id_space((element.get("_index"), document.routing))
         elif self._id is None:
             [document.id] = self._numbered_ids(number, 1)
             document.is_numbered = True

@@ -27,7 +27,7 @@ from datafun.connectors.sink import (
 from datafun.engine.context import StepContext
 from datafun.engine.failures import OnError
 from datafun.engine.steps import Plan
-from datafun.errors import CheckpointError, ServiceError
+from datafun.errors import CheckpointError, DataError, ServiceError
 from datafun.storage.temporary_files import AtomicFile, exclusively
 from datafun.values import arguments
 from datafun.values.arguments import Resume
@@ -55,6 +55,7 @@ def write_elk(
         "index": _index_name(index),
         "id": _id_option(id),
         "on_error": arguments.error_policy(on_error),
+        "trusts_input": resume == "anyway",
         "server": Server.of(SimpleNamespace(**connection)),
     }
     sink: IndexSink
@@ -95,6 +96,7 @@ class IndexSink(Sink):
     server: Server
     index: str
     id: IdOption
+    trusts_input: bool = False
 
     @property
     def detail(self) -> str:
@@ -112,7 +114,7 @@ class IndexSink(Sink):
         return Index(self.server, self.index)
 
     def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter:
-        return IndexWriter(context, self._connect(), self.id, saved)
+        return IndexWriter(context, self._connect(), self.id, saved, self.trusts_input)
 
     def publish(self, receipts: list[Receipt]) -> Written:
         rows = sum(receipt.rows for receipt in receipts)
@@ -122,6 +124,14 @@ class IndexSink(Sink):
             except ServiceError as error:
                 error.add_note(f"datafun: {rows:,} documents are written, but not yet searchable")
                 raise
+        self.discard()  # the write has ended, so it needs no checkpoint
+        if any(receipt.staged for receipt in receipts):
+            raise DataError(
+                "The hits come from several indexes or routings, and some found their _id taken in "
+                f"{self.index!r}. All were sent, but of hits that share an _id only one stays. To "
+                """keep all, give id=lambda hit: f"{hit['_index']}/{hit['_id']}". If one """
+                'document for each _id is right, as when a copy is repeated, give id="_id".'
+            )
         return Written(rows, paths=[])
 
 
@@ -186,11 +196,6 @@ class ResumableIndexSink(IndexSink, ResumableSink):
                 )
             index.refresh()  # so that a search finds what was written after the checkpoint
         return True
-
-    def publish(self, receipts: list[Receipt]) -> Written:
-        written = super().publish(receipts)
-        self._checkpoint_path.unlink()
-        return written
 
     def discard(self) -> None:
         """The next run then writes every document again."""

@@ -13,6 +13,7 @@ from datafun.connectors.elk.documents import Document, DocumentMaker, IdOption, 
 from datafun.connectors.elk.index import Index
 from datafun.connectors.sink import Receipt, SinkWriter
 from datafun.engine.context import StepContext
+from datafun.errors import DataError
 from datafun.values.origins import Origin
 
 _REQUESTS_AT_ONCE = 4
@@ -42,7 +43,12 @@ class _SentBatch(Pending):
 
 class IndexWriter(SinkWriter):
     def __init__(
-        self, context: StepContext, index: Index, id: IdOption, saved: dict[str, Any] | None
+        self,
+        context: StepContext,
+        index: Index,
+        id: IdOption,
+        saved: dict[str, Any] | None,
+        trusts_input: bool,
     ) -> None:
         self.rows = 0
         self._has_replaced = False
@@ -53,6 +59,7 @@ class IndexWriter(SinkWriter):
             self._naming = Naming(**saved["naming"])
         self._context = context
         self._index = index
+        self._trusts_input = trusts_input
         self._destination = Destination(index, is_resumed=saved is not None)
         self._documents_of = DocumentMaker(index.name, id, self._naming)
         self._threads = Threads(_REQUESTS_AT_ONCE)
@@ -115,12 +122,12 @@ class IndexWriter(SinkWriter):
                 "does not count. Filter them out first to avoid this warning.",
                 "dropped",
             )
-        if bulk_write.has_kept_earlier:
-            self._context.warn_once(
-                f"{self._index.name!r} keeps what the interrupted run wrote for some rows, though "
-                "they differ now. If the records come in another order each run, some are missing "
-                "and others doubled: give id=.",
-                "kept",
+        if bulk_write.has_kept_earlier and not self._trusts_input:
+            raise DataError(
+                f"{self._index.name!r} keeps what the interrupted run wrote for some rows, and "
+                "they differ now. If the records come in another order each run, some would be "
+                "missing and others doubled: start again with id=. If only their content differs, "
+                'as by a time or an ingest pipeline, give resume="anyway".'
             )
 
     def _refuse(self, document: Document) -> None:
@@ -146,14 +153,8 @@ class IndexWriter(SinkWriter):
 
     def finish(self) -> Receipt:
         self._flush()
-        if self._naming.has_several_id_spaces and self._has_replaced:
-            self._context.warn_once(
-                "The hits come from several indexes or routings, and some found their _id taken in "
-                f"{self._index.name!r}. Of hits that share an _id, only one stays. To keep all, "
-                """give id=lambda hit: f"{hit['_index']}/{hit['_id']}".""",
-                "shared ids",
-            )
-        return Receipt(self.rows)
+        may_have_lost_hits = self._naming.has_several_id_spaces and self._has_replaced
+        return Receipt(self.rows, staged=may_have_lost_hits)
 
     def close(self) -> None:
         self._destination.is_closed = True

@@ -170,10 +170,11 @@ def test_id_overrides_that_of_a_hit(write, index, id, expected):
     assert index.documents == {expected: {"k": "x"}}
 
 
-def test_hits_of_two_indexes_warn_only_if_one_is_replaced(write):
+def test_hits_of_two_indexes_raise_only_if_one_is_replaced(write):
     write([hit("a", "1"), hit("b", "2")])
-    with pytest.warns(dfn.DatafunWarning, match="Of hits that share an _id"):
+    with pytest.raises(dfn.DataError, match="of hits that share an _id"):
         write([hit("a", "3"), hit("b", "3")])
+    assert write([hit("a", "3"), hit("b", "3")], id="_id").rows == 2
 
 
 def test_a_document_in_the_failure_store_is_refused(write):

@@ -182,12 +182,13 @@ def test_a_resume_after_a_rollover_doubles_nothing(index, request, serve, kind):
     assert index.numbers() == [0, 1, 2]
 
 
-def test_a_resumed_stream_warns_of_rows_that_have_changed(stream, serve):
+def test_a_resumed_stream_refuses_rows_that_have_changed(stream, serve):
     clock = count()
     ds = dfn.load(events(2)).map(lambda event: {**event, "seen": next(clock)})
     options = interrupted(stream, serve, ds)
-    with pytest.warns(dfn.DatafunWarning, match="keeps what the interrupted run wrote"):
+    with pytest.raises(dfn.DataError, match="keeps what the interrupted run wrote"):
         stream.write(ds, **options)
+    stream.write(ds, **options | {"resume": "anyway"})
     assert stream.numbers() == [0, 1]
 
 
@@ -265,11 +266,11 @@ def test_documents_that_a_pipeline_drops_are_not_counted(index):
 
 
 @pytest.mark.parametrize("loses_a_reply", [False, True])
-def test_equal_hits_that_share_an_id_warn_in_a_data_stream(stream, serve, loses_a_reply):
+def test_equal_hits_that_share_an_id_raise_in_a_data_stream(stream, serve, loses_a_reply):
     [event] = events(1)
     hits = [{"_index": f".ds-logs-{n}", "_id": "a", "_source": event} for n in (1, 2)]
     host = serve(losing_a_reply(stream.url)).url if loses_a_reply else stream.url
-    with pytest.warns(dfn.DatafunWarning, match="Of hits that share an _id"):
+    with pytest.raises(dfn.DataError, match="of hits that share an _id"):
         stream.write(hits, host=host)
     assert stream.numbers() == [0]
 
