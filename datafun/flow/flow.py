@@ -9,6 +9,7 @@ from typing import Any, TypeVar, overload
 from datafun.concurrency.branches.branch import Branch, Route
 from datafun.concurrency.branches.channels import Inbox, InboxSource
 from datafun.concurrency.branches.supervisor import Supervisor, counts
+from datafun.connectors.branches import branching, call_fed_by
 from datafun.dataset import Dataset
 from datafun.display.diagrams import Diagram, Sketch, sketch_of
 from datafun.engine.steps import Plan
@@ -171,8 +172,27 @@ class Flow:
         for branch in branches:
             if branch.routes:
                 branch.call = partial(_elements_from, branch.call)
-        Supervisor(branches, "flow's step").run(progress)
+        for name, branch in steps.items():
+            branch.call = partial(call_fed_by, self._plans_before(name, inputs or {}), branch.call)
+        with branching(()):
+            Supervisor(branches, "flow's step").run(progress)
         return {branch.name: branch.result for branch in last} | kept
+
+    def _plans_before(self, step: str, inputs: Mapping[str, Iterable[Any]]) -> list[Plan]:
+        """List the datasets, among the steps and the inputs, whose elements lead to a step."""
+        steps = self._registered | self._given
+        reached = {step}
+        given = {}
+        for name in reversed(self._graph.steps):
+            if name not in reached:
+                continue
+            for edge in (edge for edge in self._graph.edges if edge.reader == name):
+                if edge.maker:
+                    reached.add(edge.maker)
+                feeder = steps[edge.maker] if edge.maker else inputs[edge.label]
+                if isinstance(feeder, Dataset):
+                    given[feeder._plan] = None
+        return list(given)
 
     def _feeders(
         self, inputs: Mapping[str, Iterable[Any]], changed: Condition

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from heapq import nlargest
@@ -251,6 +251,23 @@ class LocalStorage(Storage):
     def names(self, folder: str) -> list[str]:
         folder = folder or "."
         return os.listdir(folder) if os.path.isdir(folder) else []
+
+
+def shared_mode(paths: Iterable[str]) -> int:
+    """The permissions that all these files have. One that is missing has those of a new file."""
+    mode = 0o666
+    for path in paths:
+        with suppress(OSError):
+            mode &= os.stat(path).st_mode
+    return mode
+
+
+def create_private(path: str, mode: int) -> BinaryIO:
+    """A new file, which from its first moment gives others no more than `mode` does."""
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with suppress(FileNotFoundError):  # an earlier one would keep its mode, and its readers
+        os.remove(path)
+    return open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode | 0o600))
 
 
 def _with_slash_if_folder(entry: os.DirEntry[str]) -> str:

@@ -86,7 +86,10 @@ class FileWriter(SinkWriter):
 
     def _emit(self, data: bytes) -> None:
         if self._file is None:
-            self._file = self.target.storage.create(self.target.staged(self._part) + self._suffix)
+            # A further part of a private output is private too.
+            finals = self._output.final(0), self._output.final(self._part - self._parts_before)
+            staged = self.target.staged(self._part) + self._suffix
+            self._file = self.target.create_hidden(staged, to_replace=finals)
         if self._compressor is None and self.target.codec:
             self._compressor = self.target.codec.new_compressor()
         self._bytes_encoded += len(data)
@@ -158,7 +161,8 @@ class FileWriter(SinkWriter):
         self.encoder.end_file()
         if self._file is None:
             self._emit(b"")
-        self._sync(output.mark(self._part - self._parts_before) if output.has_parts else None)
+        is_marked = self.target.has_parts or self.target.shard
+        self._sync(output.mark(self._part - self._parts_before) if is_marked else None)
         if self._file:
             self._file.close()
         fields = self.encoder.fields

@@ -16,6 +16,8 @@ from datafun.values.reprs import public_url
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 PART = "{part}"
+#: Stands before a part's number, if a shard wrote it.
+SHARD = re.compile("([0-9]{5})-of-([0-9]{5})-")
 #: A Windows GUID in braces is no field.
 PLACEHOLDER = re.compile(r"(?<!\{)\{(?!part\}|[0-9A-Fa-f-]{36}\})((?:[^\W\d]|@)[\w .@-]*)\}")
 #: Hive's own list, with NUL and with what it adds on Windows, except the space.
@@ -112,3 +114,15 @@ def glob_of(pattern: str) -> str | None:
     if PART not in pattern and not are_named:
         return None
     return "*".join(map(escape_glob, [*before_fields, last])).replace(PART, "[0-9]" * 6)
+
+
+def globs_of(pattern: str) -> list[str]:
+    """The glob from `glob_of`, if there is one, and that for the parts of shards."""
+    plain = glob_of(pattern)
+    if plain is None:
+        return []
+    if PART not in pattern:
+        return [plain]
+    before, number, after = plain.rpartition("[0-9]" * 6)
+    digits = "[0-9]" * 5
+    return [plain, f"{before}{digits}-of-{digits}-{number}{after}"]

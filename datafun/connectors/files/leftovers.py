@@ -53,7 +53,9 @@ def showing_alive(target: Target) -> Iterator[None]:
         yield
 
 
-def remove_leftovers(target: Target, hidden_names: list[str]) -> None:
+def remove_leftovers(target: Target, hidden_names: list[str]) -> bool:
+    """Gives whether it finished a write that had stopped among its renames."""
+    has_finished = False
     staged = target.staged_files(hidden_names)
     locked = {found[1] for found in map(_LOCK_NAME.fullmatch, hidden_names) if found}
     for token in {*staged, *locked} - {target.token}:
@@ -62,10 +64,11 @@ def remove_leftovers(target: Target, hidden_names: list[str]) -> None:
         with suppress(OSError, NotImplementedError):  # such as another user's
             is_dead = _is_dead(target, token, paths)
         if is_dead and paths:
-            finish_renames(target, token, paths)
+            has_finished |= finish_renames(target, token, paths)
             with suppress(OSError, NotImplementedError):
                 for path in paths:
                     target.storage.remove(path)
+    return has_finished
 
 
 def _is_of_another_machine(token: str) -> bool:

@@ -11,7 +11,6 @@ from typing import Any
 from unicodedata import normalize
 
 from datafun.connectors.files.hive import PART, PLACEHOLDER, escaped, typed_text
-from datafun.errors import warn
 from datafun.values.hashes import digest
 from datafun.values.reprs import shorten
 
@@ -19,7 +18,7 @@ from datafun.values.reprs import shorten
 _UNAMBIGUOUS = frozenset({str, int, date, NoneType})
 #: In bytes: what file systems allow a name.
 _LONGEST_NAME = 255
-_FORMATTED = re.compile(r"\{[^\W\d][\w.]*[:!][^{}]*\}")
+_FORMATTED = re.compile(r"(?<!\{)\{[^\W\d][\w.]*[:!][^{}]*\}")
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,9 @@ class PartitionPaths:
     @classmethod
     def of(cls, path: str) -> "PartitionPaths | None":
         if formatted := _FORMATTED.search(path):
-            warn(
-                f"{formatted[0]} is not filled in, and stays in the path as it is. To partition by "
-                "part of a value, make that a field with assign."
+            raise ValueError(
+                f"{formatted[0]} in the path cannot be filled in, as only a field's name may stand "
+                "in braces. To partition by part of a value, make that a field with assign."
             )
         return cls(path) if PLACEHOLDER.search(path) else None
 

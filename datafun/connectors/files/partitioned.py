@@ -99,10 +99,10 @@ class PartitionedWriter(SinkWriter):
     def save(self) -> dict[str, Any]:
         self._spool.flush()
         if self._spool.has_unsaved and not self._is_finished:
-            storage = self._target.storage
-            with storage.create(_waiting_path(self._target, self._waiting_files)) as file:
+            target = self._target
+            with target.create_hidden(_waiting_path(target, self._waiting_files)) as file:
                 self._spool.save_to(file)
-                storage.sync(file)
+                target.storage.sync(file)
             self._waiting_files += 1
         return {
             "rows": self.rows,

@@ -8,13 +8,21 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from datafun.connectors.files.file_writer import FileWriter, StagedPart
-from datafun.connectors.files.stale_parts import StaleParts, find_stale_parts, write_manifest
+from datafun.connectors.files.own_input import place_of
+from datafun.connectors.files.stale_parts import (
+    FolderContents,
+    StaleParts,
+    find_stale_parts,
+    refuse_neighbours,
+    refuse_other_shards,
+    write_manifest,
+)
 from datafun.connectors.files.target import REWRITTEN, Target
-from datafun.errors import CheckpointError, DataError, RunError, ServiceError, warn
-from datafun.formats.registry import format_of
+from datafun.errors import CheckpointError, DataError, RunError, ServiceError
 from datafun.values.reprs import describe_error, public_url
 
 RENAMES_FORMAT = 1
@@ -48,7 +56,7 @@ class Publication:
         self._all = [move for moves in self._moves.values() for move in moves]
         self._left = self._all
         self._renamed = 0
-        self._stale: list[StaleParts] = []
+        self._contents = FolderContents(target.storage)
 
     @property
     def paths(self) -> list[str]:
@@ -59,35 +67,65 @@ class Publication:
         """The number of parts, by each output's path."""
         return {path: len(moves) for path, moves in self._moves.items()}
 
+    @cached_property
+    def _stale(self) -> list[StaleParts]:
+        counts = self._counts.items()
+        return [find_stale_parts(self._outputs[path], n, self._contents) for path, n in counts]
+
     def pass_over_published(self) -> None:
         """Leave out the parts that were renamed before a crash cut an earlier publication short."""
-        staged = self._target.existing()
-        published: dict[str, set[str]] = {}
+        target = self._target
+        names = self._contents.names(target.folder)
         self._left = []
         for move in self._all:
-            if self._target.staged(move.part.number) in staged:
+            if target.staged(move.part.number).removeprefix(target.folder) in names:
                 self._left.append(move)
-                continue
-            if move.output.folder not in published:
-                published[move.output.folder] = move.output.existing()
-            if move.final not in published[move.output.folder]:
+            elif not self._contents.has(move.output, move.number):
                 raise CheckpointError(f"The file {public_url(move.final)} is gone.")
 
     def refuse_to_replace(self) -> None:
         """Raise if new records would take the place of those of earlier runs."""
         for move in self._left:
-            if move.number == 0 and move.final in move.output.existing():
+            if move.number == 0 and self._contents.has(move.output, 0):
                 raise DataError(
                     f"{public_url(move.final)} holds records of an earlier run, which Incremental "
                     "does not give again, so replacing it would lose them. Give each run's files a "
                     'name of their own, as in f"{today}-{{part}}.parquet".'
                 )
 
+    def refuse_neighbours(self) -> None:
+        """Raise if a partition's folder holds data of unknown origin."""
+        for output in self._outputs.values():
+            refuse_neighbours(output, self._contents)
+
+    def refuse_partial_rewrite(self, read: frozenset[str]) -> None:
+        """Raise unless a lake that is rewritten in place loses just the files that were `read`."""
+        if len(self._left) < len(self._all):  # it was checked before the first rename
+            return
+        lake = self._target.options.path
+        going = [move.final for move in self._all if self._contents.has(move.output, move.number)]
+        for stale in self._stale:
+            going += stale.ours
+        replaced = {place_of(path) for path in going if not path.endswith(".manifest")}
+        if kept := read - replaced:
+            raise DataError(
+                f"{lake} is rewritten in place, but no record is left for the partition of "
+                f"{public_url(min(kept))}, whose old rows would stay. If they are to stay, leave "
+                "that partition out of the input with where=. If they have moved or are to go, "
+                "write the lake to another folder."
+            )
+        if unread := replaced - read:
+            raise DataError(
+                f"{lake} is rewritten in place, and records would replace {public_url(min(unread))}"
+                ", which was not read. To keep its rows, read that partition too. To replace them, "
+                "delete it first."
+            )
+
     def carry_out(self, is_resumable: bool) -> None:
+        for stale in self._stale:
+            refuse_other_shards(stale.target, self._contents)
+            stale.refuse_doubtful()
         rewritten = self._rewrite()
-        self._stale = [
-            find_stale_parts(self._outputs[path], count) for path, count in self._counts.items()
-        ]
         renames = {}
         for move in self._left:
             suffix = REWRITTEN if move.part.number in rewritten else ""
@@ -175,27 +213,6 @@ class Publication:
             error.add_note(f"datafun: {state}. {remedy}")
             raise
 
-    def warn_of_neighbours(self) -> None:
-        """Where a partition is a folder, whoever reads it gets the rows of all its files."""
-        for path, output in self._outputs.items():
-            others = output.existing() - {move.final for move in self._moves[path]}
-            names = (other.removeprefix(output.folder) for other in others)
-            found = [name for name in names if format_of(name) and not name.startswith((".", "_"))]
-            if found:
-                warn(
-                    f"{public_url(output.folder)} still has {len(found):,} file(s) that this write "
-                    f"did not make, such as {min(found)}, and reading the partition gives their "
-                    "rows too. If it was to replace them, delete them."
-                )
-                return
-
-    def warn_of_doubtful(self) -> None:
-        """Warn of the files that only look like stale parts, in the first output that has any."""
-        for stale in self._stale:
-            if stale.doubtful:
-                stale.warn_of_doubtful()
-                return
-
 
 def _store_renames(target: Target, renames: dict[str, str], counts: dict[str, int]) -> None:
     folder = target.folder
@@ -212,12 +229,12 @@ def _store_renames(target: Target, renames: dict[str, str], counts: dict[str, in
     target.storage.rename(path + ".tmp", path)
 
 
-def finish_renames(target: Target, token: str, staged: list[str]) -> None:
-    """Carry out the renames that the earlier write with this token stored, if there are any."""
+def finish_renames(target: Target, token: str, staged: list[str]) -> bool:
+    """Carry out the renames that the write with this token stored. Gives whether there were any."""
     path = target.renames_path(token)
     data = target.storage.read_bytes(path)
     if data is None:
-        return
+        return False
     try:
         _carry_out_stored(target, data, staged)
         target.storage.remove(path)
@@ -227,10 +244,7 @@ def finish_renames(target: Target, token: str, staged: list[str]) -> None:
             f"cannot be finished ({describe_error(error)}). Mend that, and run again. Or, to give "
             f"up the files that it staged, delete {public_url(path)}."
         ) from error
-    warn(
-        f"An earlier write of {target.options.path} had stopped while it renamed its files. It is "
-        "now finished, so if this write reads that output, it reads the earlier write's result."
-    )
+    return True
 
 
 def _carry_out_stored(target: Target, data: bytes, staged: list[str]) -> None:
@@ -245,7 +259,8 @@ def _carry_out_stored(target: Target, data: bytes, staged: list[str]) -> None:
         if folder + old in staged:
             with suppress(FileNotFoundError):  # another write may be finishing it too
                 target.storage.rename(folder + old, folder + new)
+    contents = FolderContents(target.storage)
     for name, count in stored["counts"].items():
         output = replace(target, path=folder + name)
-        find_stale_parts(output, count).remove()
+        find_stale_parts(output, count, contents).remove()
         write_manifest(output, count)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from datafun.connectors import driver
+from datafun.connectors.branches import sole_writer
 from datafun.connectors.envelope import Envelope
 from datafun.connectors.files.file_writer import (
     FileWriter,
@@ -16,10 +17,12 @@ from datafun.connectors.files.file_writer import (
 )
 from datafun.connectors.files.hive import PART
 from datafun.connectors.files.leftovers import new_token, remove_leftovers, showing_alive
+from datafun.connectors.files.own_input import place_of, rewritten_files
 from datafun.connectors.files.partition_paths import PartitionPaths
 from datafun.connectors.files.partitioned import PartitionedWriter
 from datafun.connectors.files.publishing import Publication
-from datafun.connectors.files.target import Target, checked_target, sole_writer
+from datafun.connectors.files.stale_parts import FolderContents, refuse_other_shards
+from datafun.connectors.files.target import Target, checked_target, shard_of
 from datafun.connectors.sink import (
     Receipt,
     ResumableSink,
@@ -31,15 +34,15 @@ from datafun.connectors.sink import (
 )
 from datafun.engine.context import StepContext
 from datafun.engine.delivery import has_listeners
+from datafun.engine.failures import Journal
 from datafun.engine.steps import Plan
-from datafun.errors import CheckpointError, warn
-from datafun.formats.base import absent_columns
+from datafun.errors import CheckpointError, DataError, RunError, warn
 from datafun.storage.routing import Path, path_text
 from datafun.storage.temporary_files import exclusively
 from datafun.values import arguments
 from datafun.values.arguments import Resume
 from datafun.values.field_paths import is_path
-from datafun.values.reprs import public_url
+from datafun.values.reprs import listing, public_url
 
 #: For parts that a resumed write can take up only whole, where the user names no size.
 _ROWS_PER_PART = 1_000_000
@@ -63,7 +66,10 @@ def write_files(
     target = checked_target(
         path_text(path), format, rows_per_file, storage_options, **format_options
     )
-    partitions = PartitionPaths.of(target.path)
+    output = target.path
+    _refuse_dead_letters(output, plan)
+    target = replace(target, shard=shard_of(plan))
+    partitions = PartitionPaths.of(output)
     if partitions:
         target = replace(target, path=target.storage.target(partitions.staging_path))
     sink: FileSink
@@ -71,9 +77,16 @@ def write_files(
         sink = ResumableFileSink.of(target, partitions, checkpoint_interval(checkpoint_every))
     else:
         sink = FileSink.plain(target, partitions)
-    sink = replace(sink, is_incremental=has_listeners(plan.walk()))
-    with sole_writer(target.path, plan):
+    with sole_writer(place_of(sink.target.folder + sink.target.name), sink.detail):
+        rewritten = sink.checked_input(plan, output)
+        sink = replace(sink, is_incremental=has_listeners(plan.walk()), rewritten=rewritten)
         return driver.write(plan, sink, progress, trusts_input=resume == "anyway")
+
+
+def _refuse_dead_letters(path: str, plan: Plan) -> None:
+    for step in plan.walk():
+        if isinstance(step.on_error, Journal) and place_of(step.on_error.path) == place_of(path):
+            raise ValueError(f"{path} also holds the dead letters. Give them a file of their own.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,6 +97,10 @@ class FileSink(Sink):
     partitions: PartitionPaths | None = None
     #: Its records are only those that earlier runs did not deliver.
     is_incremental: bool = False
+    #: The files of the output that are also its input.
+    rewritten: frozenset[str] = frozenset()
+    #: Each name in `columns=` must be in some record.
+    requires_columns: bool = True
 
     @classmethod
     def plain(cls, target: Target, partitions: PartitionPaths | None) -> Self:
@@ -109,6 +126,18 @@ class FileSink(Sink):
     def prepared(self, elements: list[Any]) -> list[Any]:
         return with_path_fields(super().prepared(elements), self.target.columns)
 
+    def checked_input(self, plan: Plan, output: str) -> frozenset[str]:
+        """Refuse what can be known to go wrong before the run, and give `rewritten`."""
+        rewritten = rewritten_files(plan, output)
+        if rewritten and self.target.shard and PART in output:
+            raise DataError(
+                f"A shard cannot rewrite {self.detail} in place, as the other shards read those "
+                "files too. Write to another folder."
+            )
+        if not self.partitions:
+            refuse_other_shards(self.target, FolderContents(self.target.storage))
+        return rewritten
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Plain writes may overlap, but do not cut across a resumable one."""
@@ -126,7 +155,17 @@ class FileSink(Sink):
             hidden_names = self.target.storage.hidden_names(self.target.folder)
         except PermissionError:  # a drop box can be written to, but not listed
             return []
-        remove_leftovers(self.target, hidden_names)
+        if remove_leftovers(self.target, hidden_names):
+            finished = (
+                f"An earlier write of {self.detail} had stopped while it renamed its files, and is "
+                "now finished."
+            )
+            if self.rewritten:
+                raise RunError(
+                    f"{finished} This write reads that output, and would change it a second time. "
+                    "If that is what you want, make the call again."
+                )
+            warn(finished)
         return hidden_names
 
     def _exclusively(self) -> AbstractContextManager[object]:
@@ -141,27 +180,29 @@ class FileSink(Sink):
 
     def publish(self, receipts: list[Receipt]) -> Written:
         publication = Publication(self.target, parts_in(receipts))
-        self._protect_earlier_runs(publication)
+        self._check(receipts, publication)
         publication.carry_out(is_resumable=False)
         if self.target.has_parts:
             self.target.discard()
-        return self._report(receipts, publication)
+        return Written(sum(receipt.rows for receipt in receipts), publication.paths)
 
-    def _protect_earlier_runs(self, publication: Publication) -> None:
-        if self.partitions and self.is_incremental:
-            publication.refuse_to_replace()
-
-    def _report(self, receipts: list[Receipt], publication: Publication) -> Written:
-        """Give the warnings of a finished write, and its result."""
-        if self.partitions and self.partitions.are_folders and not self.is_incremental:
-            publication.warn_of_neighbours()
-        else:
-            publication.warn_of_doubtful()
-        rows = sum(receipt.rows for receipt in receipts)
+    def _check(self, receipts: list[Receipt], publication: Publication) -> None:
+        """Raise if publishing would lose rows or values, or leave old rows among the new."""
         unseen = unseen_in(receipts)
-        if rows and unseen:
-            warn(absent_columns(self.detail, unseen))
-        return Written(rows, publication.paths)
+        if unseen and self.requires_columns and any(receipt.rows for receipt in receipts):
+            raise DataError(
+                f"{self.detail}: columns= names {listing(unseen)}, which no record has. Check the "
+                "spelling. For an empty column, add the field with assign."
+            )
+        if not self.partitions:
+            return
+        if self.is_incremental:
+            publication.refuse_to_replace()
+            return
+        if self.partitions.are_folders:
+            publication.refuse_neighbours()
+        if self.rewritten:
+            publication.refuse_partial_rewrite(self.rewritten)
 
     def discard(self) -> None:
         self.target.discard()
@@ -181,6 +222,12 @@ class ResumableFileSink(FileSink, ResumableSink):
                 )
             target = replace(target, rows_per_file=target.rows_per_file or _ROWS_PER_PART)
         target = replace(target, token="resume")
+        unsharded = replace(target, shard=None)
+        if target.shard and unsharded.checkpoint_path in target.existing():
+            from datafun.stored.defaults.outputs import was_begun_without_shard
+
+            if was_begun_without_shard(unsharded):
+                target = unsharded
         return cls(target=target, partitions=partitions, every=every, name="write")
 
     def settings(self) -> dict[str, Any]:
@@ -189,7 +236,18 @@ class ResumableFileSink(FileSink, ResumableSink):
 
     @property
     def address(self) -> str:
-        return os.path.abspath(self.target.path) if self.target.is_local else self.detail
+        target = self.target
+        if target.is_local:
+            return os.path.abspath(target.folder + target.name)
+        return f"{self.detail} {target.shard.label}" if target.shard else self.detail
+
+    def checked_input(self, plan: Plan, output: str) -> frozenset[str]:
+        try:
+            return super().checked_input(plan, output)
+        except DataError:
+            if self.target.checkpoint_path not in self.target.existing():
+                raise
+            return frozenset()  # a write that has begun goes on with the input that it had
 
     @property
     def how_to_start_again(self) -> str:
@@ -212,7 +270,9 @@ class ResumableFileSink(FileSink, ResumableSink):
 
     def commit(self, envelope: bytes) -> None:
         path = self.target.checkpoint_path
-        self.target.storage.write_bytes(path + ".tmp", envelope)
+        with self.target.create_hidden(path + ".tmp") as file:  # it may hold rows
+            file.write(envelope)
+            self.target.storage.sync(file)
         self.target.storage.rename(path + ".tmp", path)
 
     def can_go_on(self, envelope: Envelope) -> bool:
@@ -245,11 +305,11 @@ class ResumableFileSink(FileSink, ResumableSink):
     def publish(self, receipts: list[Receipt]) -> Written:
         publication = Publication(self.target, parts_in(receipts))
         publication.pass_over_published()
-        self._protect_earlier_runs(publication)
+        self._check(receipts, publication)
         publication.carry_out(is_resumable=True)
         self.target.discard()
         self.target.storage.remove(self.target.checkpoint_path)
-        return self._report(receipts, publication)
+        return Written(sum(receipt.rows for receipt in receipts), publication.paths)
 
     def discard(self) -> None:
         self.target.storage.remove(self.target.checkpoint_path)

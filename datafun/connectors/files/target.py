@@ -2,20 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
+from datafun.connectors.branches import feeders_of
 from datafun.connectors.files.hive import PART
-from datafun.engine.failures import Journal
+from datafun.engine.roles import Sharding
 from datafun.engine.steps import Plan
-from datafun.errors import warn
 from datafun.formats.base import WriteOptions
 from datafun.formats.registry import Format, output_format
 from datafun.storage.base import Storage
 from datafun.storage.compression import Codec, split_compression
-from datafun.storage.local import LocalStorage
+from datafun.storage.local import LocalStorage, create_private, shared_mode
 from datafun.storage.routing import storage_for
 from datafun.values import arguments
 from datafun.values.hashes import digest
@@ -26,8 +25,38 @@ REWRITTEN = "-rewritten"
 #: Ends the name of a staged file whose rows wait for their partition's turn.
 WAITING = "-waiting"
 MARK_FORMAT = 1
-#: The outputs that this process is writing.
-_under_way: list[str] = []
+#: A shard's number has five digits in a name.
+_MOST_SHARDS = 99_999
+
+
+class ShardId(NamedTuple):
+    number: int
+    total: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.number:05}-of-{self.total:05}-"
+
+
+def shard_of(plan: Plan) -> ShardId | None:
+    """Which share of its data a plan gives. A shard of a shard is one of more shards."""
+    shard = None
+    for feeder in feeders_of(plan):
+        shard = _shard_after(feeder, shard)
+    shard = _shard_after(plan, shard)
+    if shard and shard.total > _MOST_SHARDS:
+        return None
+    return shard
+
+
+def _shard_after(plan: Plan, shard: ShardId | None) -> ShardId | None:
+    for step in plan.steps:
+        shards = {shard, *(_shard_after(inner, None) for inner in step.inputs)} - {None}
+        shard = shards.pop() if len(shards) == 1 else None  # several together are no one shard
+        if isinstance(step, Sharding) and step.count > 1:
+            outer = shard or ShardId(0, 1)
+            shard = ShardId(outer.number * step.count + step.index, outer.total * step.count)
+    return shard
 
 
 @dataclass(frozen=True)
@@ -40,6 +69,7 @@ class Target:
     rows_per_file: int | None
     #: Tells this write's staged files from another's.
     token: str = ""
+    shard: ShardId | None = None
 
     @property
     def folder(self) -> str:
@@ -47,7 +77,8 @@ class Target:
 
     @property
     def name(self) -> str:
-        return self.path.removeprefix(self.folder)
+        name = self.path.removeprefix(self.folder)
+        return name.replace(PART, self.shard.label + PART) if self.shard else name
 
     @property
     def _plain_name(self) -> str:
@@ -78,7 +109,7 @@ class Target:
 
         if self.is_local:
             return f"{self.folder}.{self.name}.lock"
-        return os.path.join(gettempdir(), f"datafun-{digest(self.path)}.lock")
+        return os.path.join(gettempdir(), f"datafun-{digest(self.folder + self.name)}.lock")
 
     @property
     def checkpoint_path(self) -> str:
@@ -109,7 +140,14 @@ class Target:
 
     def mark(self, part: int) -> str:
         """What a part carries to show that a write of this output made it."""
-        return f"{MARK_FORMAT}/{self.name}/{part}"
+        label = self.shard.label if self.shard and not self.has_parts else ""
+        return f"{MARK_FORMAT}/{self.name}/{label}{part}"
+
+    def create_hidden(self, path: str, to_replace: tuple[str, ...] = ()) -> BinaryIO:
+        """A file for rows, as private as those in `to_replace`, or else for its user only."""
+        if not self.is_local:
+            return self.storage.create(path)
+        return create_private(path, shared_mode(to_replace) if to_replace else 0)
 
     def staged_files(self, hidden_names: list[str]) -> dict[str, list[str]]:
         """The paths that any write of this output has staged, by its token."""
@@ -146,22 +184,3 @@ def checked_target(
     storage = storage_for(path, storage_options, for_writing=True)
     codec = split_compression(path)[1]
     return Target(storage, storage.target(path), file_format, codec, options, rows_per_file)
-
-
-@contextmanager
-def sole_writer(path: str, plan: Plan) -> Iterator[None]:
-    """A write replaces its file, so whatever else writes there would be lost."""
-    output = path if "://" in path else os.path.realpath(path)
-    for step in plan.walk():
-        if isinstance(step.on_error, Journal) and os.path.realpath(step.on_error.path) == output:
-            raise ValueError(f"{path} also holds the dead letters. Give them a file of their own.")
-    if output in _under_way:
-        warn(
-            f"{public_url(path)} is being written twice at once, and only the write that ends last "
-            "will stay. Give each a path of its own."
-        )
-    _under_way.append(output)
-    try:
-        yield
-    finally:
-        _under_way.remove(output)

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from datafun.connectors import driver
+from datafun.connectors.branches import claim_for_branch
 from datafun.connectors.sink import (
     Receipt,
     ResumableSink,
@@ -53,6 +54,8 @@ def write_sql(
         key=_key(mode, key),
         schema=from_schema(schema),
     )
+    if options.mode == "replace":
+        claim_for_branch((database.path or os.fspath(url), table), f"The {options.shown}")
     every = checkpoint_interval(checkpoint_every) if options.resume else None
     return _write(
         plan, database, options, arguments.error_policy(on_error), every, progress, resume

@@ -67,7 +67,7 @@ def test_any_text_stays_in_the_folder_and_reads_back(pattern):
 
 def test_braces_that_name_no_field_stay():
     assert dfn.load([1]).write("{{a}}/{0}.jsonl").paths == ["{{a}}/{0}.jsonl"]
-    with pytest.warns(dfn.DatafunWarning, match="not filled in"):
+    with pytest.raises(ValueError, match=r"cannot be filled in.*assign"):
         dfn.load(ROWS).write("{day:%Y}/a.jsonl")
     with pytest.raises(dfn.NoFilesError):
         dfn.load("{forgotten}/a.jsonl").count()
@@ -182,8 +182,12 @@ def test_a_lake_is_partitioned_anew_over_itself():
 
 def test_another_programs_files_in_a_partition_are_named():
     pd.DataFrame(ROWS).to_parquet("out", partition_cols=["day"])
-    with pytest.warns(dfn.DatafunWarning, match="day=2024-05-01/ still has 1 file"):
+    before = files()
+    with pytest.raises(dfn.DataError, match="day=2024-05-01/ has 1 file"):
         dfn.load(ROWS).write(LAKE)
+    assert files() == before
+    dfn.load([{"n": "9"}]).write("out/day=2024-05-01/part-{part}.parquet")
+    assert dfn.load("out").count() == 10
 
 
 def test_new_records_never_replace_those_of_an_earlier_night():

@@ -62,33 +62,37 @@ def test_a_foreign_file_is_kept_and_named(folder, number):
     write(folder, 3)
     foreign = f"e-{number:06}.jsonl"
     put_foreign(folder + foreign)
-    with pytest.warns(dfn.DatafunWarning, match=foreign):
+    before = names(folder)
+    with pytest.raises(dfn.DataError, match=foreign):
         write(folder, 1)
-    assert names(folder) == [*parts(1), foreign]
+    assert names(folder) == before
+    storage_for(folder, None).remove(folder + foreign)
+    write(folder, 1)
+    assert names(folder) == parts(1)
 
 
 def test_a_foreign_file_that_came_first_survives_reruns(folder):
     put_foreign(folder + "e-000003.jsonl")
     time.sleep(0.02)
     for _ in range(2):
-        with pytest.warns(dfn.DatafunWarning, match="e-000003"):
+        with pytest.raises(dfn.DataError, match="e-000003"):
             write(folder, 3)
-    assert names(folder) == parts(4)
+    assert names(folder) == ["e-000003.jsonl"]
 
 
 def test_unmarked_parts_are_not_kept_in_silence(folder):
     for name in parts(3):
         put_foreign(folder + name)
-    with pytest.warns(dfn.DatafunWarning, match="e-000001.*e-000002"):
+    with pytest.raises(dfn.DataError, match=r"e-000001.*e-000002"):
         write(folder, 1)
 
 
 def test_a_foreign_file_with_the_very_next_number_stays(folder):
     put_foreign(folder + "e-000001.jsonl")
     for _ in range(2):
-        with pytest.warns(dfn.DatafunWarning, match="e-000001"):
+        with pytest.raises(dfn.DataError, match="e-000001"):
             write(folder, 1)
-    assert names(folder) == parts(2)
+    assert names(folder) == ["e-000001.jsonl"]
 
 
 @pytest.mark.parametrize("folder", ["no-attributes"], indirect=True)
@@ -106,7 +110,7 @@ def test_under_a_manifest_of_a_later_format_the_parts_are_kept_and_named(folder)
     write(folder, 2)
     manifest = Path(folder, ".datafun/e-part.jsonl.manifest")
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
-    with pytest.warns(dfn.DatafunWarning, match="e-000001"):
+    with pytest.raises(dfn.DataError, match="e-000001"):
         write(folder, 1)
     assert names(folder) == parts(2)
 
@@ -140,9 +144,9 @@ def test_a_mark_of_format_1_is_read(folder):
 @pytest.mark.parametrize("folder", ["local", "gcs"], indirect=True)
 def test_a_part_with_a_mark_of_a_later_format_is_kept_and_named(folder):
     put_marked_part(folder, 2)
-    with pytest.warns(dfn.DatafunWarning, match="e-000001"):
+    with pytest.raises(dfn.DataError, match="e-000001"):
         write(folder, 1)
-    assert names(folder) == parts(2)
+    assert names(folder) == ["e-000001.jsonl"]
 
 
 def test_a_copy_of_a_part_stays():
@@ -179,10 +183,11 @@ def test_a_killed_write_is_cleared_up():
     assert names("out/") == parts(1)
 
 
-def test_a_live_write_keeps_its_staged_files(folder):
+def test_a_live_write_keeps_its_staged_files(folder, monkeypatch):
     def rows():
         yield from range(2)
-        with pytest.warns(dfn.DatafunWarning, match="twice at once"):
+        with monkeypatch.context() as as_another_process:
+            as_another_process.setattr("datafun.connectors.branches._under_way", {})
             write(folder, 1)
         yield 2
 
@@ -229,7 +234,7 @@ def test_the_next_write_finishes_the_renames_that_one_began(pattern):
     with pytest.raises(IsADirectoryError, match="may be a mix"):
         dfn.load(pattern).sort("n", reverse=True).map(block).write(pattern, rows_per_file=1)
     os.rmdir(paths[1])
-    with pytest.warns(dfn.DatafunWarning, match="now finished"):
+    with pytest.raises(dfn.RunError, match=r"now finished.*a second time"):
         dfn.load(pattern).write(pattern, rows_per_file=1)
     assert dfn.load(pattern).collect() == rows[::-1]
     assert not [name for name in os.listdir("out") if name.endswith((".tmp", ".renames"))]
@@ -242,7 +247,7 @@ def test_stored_renames_of_format_1_are_finished():
     put("out/000000.jsonl", "1\n")
     put(f"out/.000001.jsonl.{token}.tmp", "2\n")
     with pytest.warns(dfn.DatafunWarning, match="now finished"):
-        dfn.load("out/*.jsonl").write("out/{part}.jsonl", rows_per_file=1)
+        dfn.load(lambda: dfn.load("out/*.jsonl")).write("out/{part}.jsonl", rows_per_file=1)
     assert dfn.load("out/*.jsonl").collect() == [1, 2]
 
 

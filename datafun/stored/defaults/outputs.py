@@ -1,0 +1,26 @@
+"""Writes to files, as releases 1.0 and 1.1 named and published them."""
+
+import pickle
+from dataclasses import replace
+
+from datafun.connectors.files.sink import ResumableFileSink
+from datafun.connectors.files.target import Target
+from datafun.connectors.sink import ResumableSink
+from datafun.engine import checkpoints
+from datafun.errors import CheckpointError
+
+
+def was_begun_without_shard(target: Target) -> bool:
+    """Whether the output's checkpoint is of a release that put no shard in a part's name."""
+    try:
+        stored = pickle.loads(target.storage.read_bytes(target.checkpoint_path) or b"")
+        return not checkpoints.is_current(stored["run"])
+    except (CheckpointError, EOFError, LookupError, TypeError, pickle.UnpicklingError):
+        return False
+
+
+def sink_as_in_1_1(sink: ResumableSink) -> ResumableSink:
+    """The releases lacked two refusals, whose remedies need another chain than the one begun."""
+    if isinstance(sink, ResumableFileSink):
+        return replace(sink, rewritten=frozenset(), requires_columns=False)
+    return sink
