@@ -182,7 +182,7 @@ class Flow:
         """List the datasets, among the steps and the inputs, whose elements lead to a step."""
         steps = self._registered | self._given
         reached = {step}
-        given = {}
+        given: dict[Plan, None] = {}
         for name in reversed(self._graph.steps):
             if name not in reached:
                 continue
