@@ -12,6 +12,8 @@ from datafun.values.reprs import shorten
 
 ATOMS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
 _CONTAINERS = frozenset({dict, list})
+#: Past this, each container is taken once, or one that holds itself twice would double each level.
+_MANY_VALUES = 2**16
 
 
 def all_plain(level: list[Any], atoms: frozenset[type] = ATOMS, depth: int = 50) -> bool:
@@ -24,9 +26,13 @@ def all_plain(level: list[Any], atoms: frozenset[type] = ATOMS, depth: int = 50)
             return True
         if not kinds <= _CONTAINERS:
             level = list(compress(level, map(_CONTAINERS.__contains__, map(type, level))))
+        count = sum(map(len, level))
+        if count > _MANY_VALUES:
+            level = list(dict(zip(map(id, level), level, strict=True)).values())
+            count = sum(map(len, level))
         children = gc.get_referents(*level)
         # A dict shows the collector its keys too, if it has ever had one that is not text.
-        if len(children) != sum(map(len, level)):
+        if len(children) != count:
             keys = chain.from_iterable(each for each in level if type(each) is dict)
             if not set(map(type, keys)) <= {str}:
                 return False

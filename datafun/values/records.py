@@ -9,6 +9,8 @@ from enum import Enum
 from functools import lru_cache, partial
 from typing import Any
 
+from datafun.errors import DataError
+
 Record = dict[str, Any]
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
@@ -68,10 +70,17 @@ def plain_records(elements: list[Any]) -> list[Any]:
     readers = {kind: read for kind in kinds if (read := record_reader(kind))}
     if not readers:
         return elements
-    return [
-        _with_dicts(readers[type(each)](each)) if type(each) in readers else each
-        for each in elements
-    ]
+    try:
+        return [
+            _with_dicts(readers[type(each)](each)) if type(each) in readers else each
+            for each in elements
+        ]
+    except RecursionError:
+        names = " or ".join(sorted(kind.__name__ for kind in readers))
+        raise DataError(
+            f"A record of the class {names} holds itself, or is nested too deep to become a dict. "
+            "Map it to a dict without that field."
+        ) from None
 
 
 def _with_dicts(value: Any) -> Any:
