@@ -1,7 +1,10 @@
 import gzip
 import json
 from functools import partial
-from itertools import islice
+from itertools import count, islice
+
+import pyarrow
+from pyarrow import parquet
 
 import datafun as dfn
 from benchmarks import inputs
@@ -44,4 +47,18 @@ def writing(bench):
         bench.speed(f"writing records{what}: speed over json.dumps", loop / ours, at_least=target)
 
 
-PARTS = [reading_gzip, picking_columns, writing]
+def writing_wide_rows(bench):
+    names = [f"field {number}" for number in range(bench.pick(10_000, quick=3000))]
+    records = [dict(zip(names, count(row))) for row in range(200)]
+    paths = bench.scratch / "ours.parquet", bench.scratch / "pyarrow.parquet"
+    ours, theirs = bench.race(
+        lambda: dfn.load(records).write(paths[0], progress=False) and None,
+        lambda: parquet.write_table(pyarrow.Table.from_pylist(records), paths[1]),
+        rounds=3,
+    )
+    if not parquet.read_table(paths[0]).equals(parquet.read_table(paths[1])):
+        raise AssertionError("What was written differs")
+    bench.cost("200 very wide rows to Parquet: time over pyarrow's", ours / theirs, at_most=3)
+
+
+PARTS = [reading_gzip, picking_columns, writing, writing_wide_rows]

@@ -29,6 +29,10 @@ from datafun.values.origins import Locate, Origin
 
 _CHUNK_ROWS = 256
 _CHUNK_BYTES = 1024 * 1024
+#: A writer of columns pays for each in every chunk, so a chunk of very wide rows may be larger.
+_CHUNK_BYTES_PER_FIELD = 1024
+#: How long rows may be waited for. The writer's own time does not count, as fewer rows may not
+#: shorten it.
 _CHUNK_SECONDS = 0.1
 #: The most of a write's time that goes on checkpoints.
 _CHECKPOINT_SHARE = 0.05
@@ -66,6 +70,11 @@ class _Chunk:
         self._locate = locate
         self.rows: list[Any] = []
         self._origins: list[Origin | None] = []
+
+    @property
+    def width(self) -> int:
+        first = self.rows[0]
+        return len(first) if isinstance(first, dict) else 1
 
     def fill(self, block: Block, size: int) -> None:
         taken = islice(block, size - len(self.rows))
@@ -112,7 +121,9 @@ def _feed(
             if count:
                 if not is_full and monotonic() - began <= _CHUNK_SECONDS:
                     break  # the next block adds to it
-                size.learn(count, size=chunk.write(), seconds=monotonic() - began)
+                waited = monotonic() - began
+                size.most_bytes = max(_CHUNK_BYTES, _CHUNK_BYTES_PER_FIELD * chunk.width)
+                size.learn(count, size=chunk.write(), seconds=waited)
             elif number == 0:
                 break  # a resumed pass opens with an empty block
             yield

@@ -54,7 +54,7 @@ class ChunkSize:
         growth: int = 2,
     ) -> None:
         self._most_items = most_items
-        self._most_bytes = most_bytes
+        self.most_bytes = most_bytes
         self._most_seconds = most_seconds
         self._growth = growth
         self.items = 1
@@ -65,7 +65,7 @@ class ChunkSize:
         """Take in that a chunk of so many items had that size in bytes, and took that long."""
         fitting = self._most_items
         if size:
-            fitting = min(fitting, items * self._most_bytes / size)
+            fitting = min(fitting, items * self.most_bytes / size)
         if seconds:
             fitting = min(fitting, items * self._most_seconds / seconds)
         self.fitting = max(fitting, 1)
