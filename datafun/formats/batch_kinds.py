@@ -13,6 +13,7 @@ from datafun.values.arrow_rows import rows_of
 from datafun.values.field_paths import missing_field
 from datafun.values.records import is_record, plain_records
 from datafun.values.reprs import listing, shorten
+from datafun.values.shapes import TOO_NESTED, Keys, is_too_nested
 from datafun.values.snapshots import snapshots
 
 _PLAIN_ARRAYS = {int: "int64", float: "float64", bool: "bool"}
@@ -49,19 +50,35 @@ def _array(values: list[Any]) -> Any:
         if all(issubclass(kind, numpy.ndarray | numpy.generic) for kind in kinds):
             if len({value.dtype for value in values}) == 1:
                 return numpy.stack(values)
-        elif kinds <= {int, float, list}:
+        elif kinds <= {int, float, list} and not is_too_nested(values):
             array = numpy.array(values)
             if array.size and array.dtype.kind in "biuf" and array.tolist() == values:
                 return array
     return numpy.fromiter(values, object, len(values))
 
 
+def _check_shape(name: str, values: list[Any]) -> None:
+    if is_too_nested(values):
+        raise DataError(f"Arrow cannot hold the batch: field {name!r} {TOO_NESTED}")
+    if keys := Keys().ever_new_in(values):
+        raise DataError(
+            f"The dicts in field {name!r} have {keys.problem()}. Map them to text with "
+            'json.dumps, or give format="columns".'
+        )
+
+
 def arrow_of(rows: list[Any]) -> Any:
     import pyarrow
 
-    from datafun.formats.arrow.columns import exact_column
+    from datafun.formats.arrow.columns import exact_column, simple_column
 
-    columns = {name: exact_column(values) for name, values in _columns(rows).items()}
+    columns = {}
+    for name, values in _columns(rows).items():
+        column = simple_column(values)
+        if column is None:
+            _check_shape(name, values)
+            column = exact_column(values)
+        columns[name] = column
     if misfits := [name for name, column in columns.items() if column is None]:
         raise DataError(
             f"The values of {listing(misfits)} fit no one Arrow type. Convert them with cast, or "

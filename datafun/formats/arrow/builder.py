@@ -1,16 +1,18 @@
 """Records to Arrow tables, with no value changed, under one schema that widens as they come."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, reduce
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 from datafun.engine.context import KnownFields
 from datafun.engine.tables import ArrowTable
 from datafun.errors import DataError
+from datafun.formats.arrow.types import nesting
 from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.values.reprs import shorten
+from datafun.values.shapes import MAX_NESTING, TOO_NESTED, Keys, is_too_nested
 
 
 class TableBuilder:
@@ -26,6 +28,8 @@ class TableBuilder:
         self.given = _given_types(writer.options.schema)
         self._columns = writer.options.columns
         self._has_declared_types = False
+        self._keys = Keys()
+        self._counted_types: dict[str, Any] = {}
         #: The schema that holds all the tables that `widen` has seen.
         self.schema: Any = None
         #: The fields that are left out, because folders' names hold them.
@@ -53,22 +57,67 @@ class TableBuilder:
         self._writer.require_records(records)
         self._writer.notice_series(records[0])
         names = self._names(chain.from_iterable(records))
+        self._count_fields(records, names)
         if not names or not all(isinstance(name, str) for name in names):
             beside = " besides those in its folders' names" if self.omitted else ""
             problem = f"{self._title} needs fields{beside}, and text for their names."
             raise self._writer.refusal(0, records[0], problem)
-        return self._arrow.table({name: self._column(name, records) for name in names})
+        return self._arrow.Table.from_arrays(list(self._columns_of(records, names)), names)
 
-    def _column(self, name: str, records: list[Any]) -> Any:
-        values = [record.get(name) for record in records]
+    def _count_fields(self, records: list[Any], names: list[Any]) -> None:
+        if self._columns:
+            return
+        inferred = [name for name in names if name not in self.given]
+        self._keys.add(inferred, fullest=max(map(len, records)))
+        if self._keys.are_ever_new:
+            raise self._ever_new_fields(self._keys)
+
+    def _ever_new_fields(self, keys: Keys) -> DataError:
+        return DataError(
+            f"{self._writer.options.path}: the records have {keys.problem()}. Make a record of "
+            "each key and value with flat_map, or name all the fields in schema=."
+        )
+
+    def _ever_new_keys(self, name: str, keys: Keys) -> DataError:
+        return DataError(
+            f"{self._writer.options.path}: the dicts in field {name!r} have {keys.problem()}. "
+            f"Give them a map type, as in schema={{{name!r}: pyarrow.map_(pyarrow.string(), "
+            "pyarrow.int64())}, or map them to text with json.dumps."
+        )
+
+    def _columns_of(self, records: list[Any], names: list[str]) -> Iterator[Any]:
+        from datafun.formats.arrow.columns import simple_column
+
+        for name in names:
+            values = [record.get(name) for record in records]
+            wanted = self.given.get(name) or self._type_so_far(name)
+            column = simple_column(values)
+            if column is not None:
+                wanted = wanted or self._source_types.get(name)
+            if column is None or (wanted is not None and column.type != wanted):
+                column = self._column(name, values, records)
+            yield column
+
+    def _count_keys(self, name: str, values: list[Any], kind: Any) -> None:
+        """Values of the same type as the last have no new keys."""
+        if name in self.given or not kind.num_fields or kind == self._counted_types.get(name):
+            return
+        self._counted_types[name] = kind
+        if keys := self._keys[name].ever_new_in(values):
+            raise self._ever_new_keys(name, keys)
+
+    def _column(self, name: str, values: list[Any], records: list[Any]) -> Any:
         column = self._fitting_column(name, values)
         if column is not None:
+            self._count_keys(name, values, column.type)
             return column
         index = bisect_left(
             range(len(values)),
             True,
             key=lambda last: self._fitting_column(name, values[: last + 1]) is None,
         )
+        if is_too_nested([values[index]]):
+            raise self._writer.refusal(index, records[index], f"field {name!r} {TOO_NESTED}")
         kind = self.given.get(name) or self._type_so_far(name)
         named_type = f", {kind}" if kind else ""
         raise self._writer.refusal(
@@ -138,7 +187,8 @@ class TableBuilder:
 
         arrow = self._arrow
         if self.schema is not None:
-            schemas = [self.schema, *(each for each in schemas if each != self.schema)]
+            schemas = [self.schema, *schemas]
+        schemas = [schema for schema, _ in groupby(schemas)]
         if not schemas:
             types = self._source_types | self.given
             names = self._names(self._source_types)
@@ -155,6 +205,8 @@ class TableBuilder:
                 raise self.no_one_type(f"field {name!r}", error) from None
             if kind == arrow.null():
                 kind = self._source_types.get(name) or kind
+            if kind.num_fields and nesting(kind) > MAX_NESTING:
+                raise DataError(f"{self._writer.options.path}: field {name!r} {TOO_NESTED}")
             widened[name] = self._with_more_digits(name, kind)
         self.schema = arrow.schema(widened)
 
@@ -170,7 +222,20 @@ class TableBuilder:
     def adopt(self, schemas: list[Any]) -> None:
         """Widens the schema to hold those of files that are written already."""
         self._has_declared_types = True
+        self._count_keys_of_files(schemas)
         self.widen(schemas)
+
+    def _count_keys_of_files(self, schemas: list[Any]) -> None:
+        """Each file may be within the limit, though the schema that they must share is not."""
+        keys = Keys()
+        for schema in schemas:
+            inferred = [field for field in schema if field.name not in self.given]
+            keys.add([field.name for field in inferred], fullest=len(schema))
+            if keys.are_ever_new:
+                raise self._ever_new_fields(keys)
+            for field in inferred:
+                if found := keys[field.name].ever_new_in([_example_of(field.type)]):
+                    raise self._ever_new_keys(field.name, found)
 
     def joined(self, tables: list[Any]) -> Any:
         """Widens the schema to hold these tables, and joins them into one that has it."""
@@ -189,7 +254,7 @@ class TableBuilder:
     def _conformed_column(self, table: Any, field: Any) -> Any:
         from datafun.formats.arrow.columns import converted
 
-        if field.name not in table.schema.names:
+        if table.schema.get_field_index(field.name) < 0:
             return self._arrow.nulls(table.num_rows, field.type)
         column = converted(table[field.name], field.type)
         if column is None:
@@ -202,6 +267,16 @@ class TableBuilder:
             f"{self._writer.options.path}: the values of {what} fit no one {self._title} type "
             f"({problem}). Convert them, or give the type in schema=."
         )
+
+
+def _example_of(kind: Any) -> Any:
+    """A value with all the keys that the type has, at every depth."""
+    from pyarrow import types
+
+    fields = [kind.field(number) for number in range(kind.num_fields)]
+    if types.is_struct(kind):
+        return {field.name: _example_of(field.type) for field in fields}
+    return [_example_of(field.type) for field in fields] or None
 
 
 def _given_types(schema: Any) -> dict[str, Any]:

@@ -13,15 +13,33 @@ import pyarrow as arrow
 from pyarrow import types
 
 from datafun.values.arrays import as_numpy, has_labels, is_numpy_time, is_tensor, unpacked
+from datafun.values.plain_json import all_plain
 from datafun.values.records import as_record
+from datafun.values.shapes import is_too_nested
 
 #: By Arrow's name: the types that hold each value of one Python type just as it is.
 SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": bytes}
+_SIMPLE_TYPES = {kind: arrow.type_for_alias(name) for name, kind in SIMPLE.items()}
 _CONVERSION_ERRORS = (arrow.ArrowException, ValueError, TypeError, OverflowError)
+
+
+def simple_column(values: list[Any]) -> Any:
+    """An array, if the values are all of one `SIMPLE` type or `None`. This is the quick way."""
+    kinds = set(map(type, values))
+    kinds.discard(type(None))
+    kind = _SIMPLE_TYPES.get(kinds.pop()) if len(kinds) == 1 else None
+    if kind is None:
+        return None
+    try:
+        return arrow.array(values, kind)
+    except _CONVERSION_ERRORS:
+        return None
 
 
 def exact_column(values: list[Any], kind: Any = None, may_round: bool = False) -> Any:
     """An array of the type `kind`, or else of one that is inferred. `None` if a value changes."""
+    if is_too_nested(values):
+        return None
     with suppress(*_CONVERSION_ERRORS):
         return _verified_array(values, kind, may_round)
     if kind is None and any(map(is_tensor, values)):
@@ -56,9 +74,12 @@ def _verified_array(values: list[Any], kind: Any, may_round: bool = False) -> An
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {SIMPLE.get(str(column.type))}:
         return column
+    read = column.to_pylist()
+    if all_plain(values) and values == read:  # the usual case, told at the speed of C
+        return column
     is_rounded = may_round and kind == arrow.float32()
     is_kept = _stay_finite if is_rounded else _reads_back_equal
-    if not is_kept(values, column.to_pylist()):
+    if not is_kept(values, read):
         raise ValueError("a value would change")
     return column
 

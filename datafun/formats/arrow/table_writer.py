@@ -20,6 +20,8 @@ _COPIED_BYTES = 12 * 1024**2
 #: So many held tables are joined into one, if they average fewer rows than this.
 _TABLES_TO_JOIN = 256
 _SMALL_TABLE_ROWS = 128
+#: Fewer tables are joined if they have this many columns in all.
+_COLUMNS_TO_JOIN = 128 * 1024
 _STREAM_START = b"\xff\xff\xff\xff"
 
 
@@ -65,7 +67,6 @@ class TableWriter(Writer[SchemaWriteOptions]):
         self._output = _EmittingFile(emit)
         self._file: Any = None
         self._file_schema: Any = None
-        self._is_rewriting = False
 
     @abstractmethod
     def open_file(self, sink: RawIOBase, first: Any) -> Any:
@@ -74,10 +75,6 @@ class TableWriter(Writer[SchemaWriteOptions]):
     @abstractmethod
     def read_back(self, opened: BinaryIO) -> Iterator[Any]:
         """Yields the record batches of a file that this writer made, each of bounded size."""
-
-    def can_hold(self, schema: Any) -> bool:
-        """A schema that the format cannot hold goes into an Arrow stream, as it may yet widen."""
-        return True
 
     def write_table(self, file: Any, table: Any) -> None:
         file.write_table(table)
@@ -101,7 +98,9 @@ class TableWriter(Writer[SchemaWriteOptions]):
         self._rows += table.num_rows
         if self._bytes >= most_bytes or self._rows >= _TABLE_ROWS:
             self._flush()
-        elif len(self._tables) - self._joined >= _TABLES_TO_JOIN:
+            return
+        unjoined = len(self._tables) - self._joined
+        if unjoined >= _TABLES_TO_JOIN or unjoined * table.num_columns >= _COLUMNS_TO_JOIN:
             self._join_latest()
 
     def _join_latest(self) -> None:
@@ -126,20 +125,13 @@ class TableWriter(Writer[SchemaWriteOptions]):
             raise self.builder.no_one_type("a field", error) from None
 
     def _begin_segment(self, first: Any) -> None:
-        from pyarrow import ipc
-
-        can_hold = self._is_rewriting or self.can_hold(first.schema)
         if self._file is not None:
             self._file.close()
-        if self._file is not None or not can_hold:
             last_start = self.changes[-1] if self.changes else 0
             self.changes.append(last_start + self._output.size)
         self._output = _EmittingFile(self.emit)
         self._file_schema = first.schema
-        if can_hold:
-            self._file = self.open_file(self._output, first)
-        else:
-            self._file = ipc.new_stream(self._output, first.schema)
+        self._file = self.open_file(self._output, first)
 
     def end_file(self) -> None:
         if self._tables or self._file is None:
@@ -163,7 +155,6 @@ class TableWriter(Writer[SchemaWriteOptions]):
     def rewrite(self, opened: BinaryIO, fields: Any, changes: Sequence[int]) -> None:
         from tempfile import TemporaryFile
 
-        self._is_rewriting = True
         size = opened.seek(0, SEEK_END)
         for begin, end in pairwise(sorted({0, *changes, size})):
             with TemporaryFile() as segment:

@@ -76,13 +76,10 @@ def for_parquet(batch: Any) -> Any:
     return RecordBatch.from_arrays(columns, schema.names)
 
 
-def has_empty_struct(kind: Any) -> bool:
-    from pyarrow import types
-
-    children = [kind.field(number).type for number in range(kind.num_fields)]
-    if children:
-        return any(map(has_empty_struct, children))
-    return bool(types.is_struct(kind))
+def nesting(kind: Any) -> int:
+    """How many lists and structs lie in one another. A map is a list of structs."""
+    inner = (nesting(kind.field(number).type) for number in range(kind.num_fields))
+    return 1 + max(inner, default=-1)
 
 
 def storable(kind: Any) -> Any:

@@ -56,7 +56,7 @@ def _reporting_damage(path: str) -> Iterator[None]:
 
     try:
         yield
-    except (arrow.ArrowException, OSError) as error:
+    except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
         if is_from_storage(error):
             raise
         raise DataError(

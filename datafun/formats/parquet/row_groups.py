@@ -14,6 +14,7 @@ from datafun.formats.arrow.records import (
     leaves,
     rows_that_fit,
 )
+from datafun.formats.parquet.empty_structs import FILLER, emptied, emptied_type
 from datafun.storage.base import BLOCK
 
 #: A column chunk of this size holds no value that is worth looking for.
@@ -45,7 +46,11 @@ class RowGroups:
         self.types = dict(zip(schema.names, schema.types, strict=True))
         self.names = field_names(schema, self._index)
         #: For each of Parquet's columns, which are the leaves, the field that it is part of.
-        self._field_of_leaf = [path[0] for path in self._file.reader.column_paths]
+        paths = self._file.reader.column_paths
+        self._field_of_leaf = [path[0] for path in paths]
+        self._filled = {path[0] for path in paths if FILLER in path[1:]}
+        for name in self._filled:
+            self.types[name] = emptied_type(self.types[name])
 
     def _open(self, buffer_size: int = 16 * BLOCK, **options: Any) -> Any:
         from pyarrow import parquet
@@ -102,8 +107,18 @@ class RowGroups:
             batches = (rows for pair in pairs for rows in _mend_int96(*pair, self._path))
         if self._index and self._index.name in wanted:
             batches = self._with_index(batches, group, self._index)
+        if self._filled:
+            batches = (emptied(rows, self._filled) for rows in batches)
+        missing = self.metadata.row_group(group).num_rows
         for rows in batches:
+            missing -= rows.num_rows
             yield rows.select(columns) if columns else rows
+        # No checksum covers a page's header, and Arrow passes over a page of an unknown kind.
+        if missing and numbers:
+            raise DataError(
+                f"{self._path} is damaged: row group {group + 1:,} does not have as many rows "
+                "as the footer says. Get it again."
+            )
 
     @staticmethod
     def _decode(file: Any, group: int, numbers: list[int], size: int) -> Iterator[Any]:

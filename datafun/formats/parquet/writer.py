@@ -7,8 +7,8 @@ from io import RawIOBase
 from typing import Any, BinaryIO
 
 from datafun.formats.arrow.table_writer import TableWriter
-from datafun.formats.arrow.types import has_empty_struct
 from datafun.formats.base import SchemaWriteOptions
+from datafun.formats.parquet.empty_structs import filled
 from datafun.formats.parquet.reader import FOLDERS_FORMAT, FOLDERS_KEY
 from datafun.formats.parquet.row_groups import RowGroups
 from datafun.values import arguments
@@ -49,7 +49,7 @@ class ParquetWriter(TableWriter):
     def open_file(self, sink: RawIOBase, first: Any) -> Any:
         from pyarrow import parquet
 
-        schema = first.schema
+        schema = filled(first.slice(0, 0)).schema
         if self._metadata:
             schema = schema.with_metadata(self._metadata)
         return parquet.ParquetWriter(
@@ -57,15 +57,16 @@ class ParquetWriter(TableWriter):
             schema,
             use_dictionary=_worth_a_dictionary(first),
             compression=self.options.compression,
+            write_page_checksum=True,
         )
+
+    def write_table(self, file: Any, table: Any) -> None:
+        file.write_table(filled(table))
 
     def read_back(self, opened: BinaryIO) -> Iterator[Any]:
         groups = RowGroups(opened, self.options.path)
         for group in range(groups.metadata.num_row_groups):
             yield from groups.batches(group, None)
-
-    def can_hold(self, schema: Any) -> bool:
-        return not any(map(has_empty_struct, schema.types))
 
 
 def _worth_a_dictionary(table: Any) -> list[str] | bool:
@@ -73,7 +74,9 @@ def _worth_a_dictionary(table: Any) -> list[str] | bool:
 
     Left to itself, Arrow spends a third of its time on dictionaries that it then finds too large.
     """
-    if table.num_rows < 4 * _SAMPLE_ROWS or any(kind.num_fields for kind in table.schema.types):
+    from pyarrow import types
+
+    if table.num_rows < 4 * _SAMPLE_ROWS or any(map(types.is_nested, table.schema.types)):
         return True
     sample = table.slice(0, _SAMPLE_ROWS)
     return [name for name in sample.column_names if not _is_mostly_distinct(sample[name])]
