@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from io import BytesIO
 from typing import Any
@@ -18,6 +18,7 @@ from datafun.formats.avro.container import (
     read_header,
     reporting_damage,
 )
+from datafun.formats.avro.limits import MAX_BLOCK_BYTES, Budget, too_large
 from datafun.formats.avro.schemas import fastavro_module, parse_for_reading, top_record
 from datafun.formats.base import (
     BadRecord,
@@ -32,12 +33,22 @@ from datafun.formats.base import (
 )
 from datafun.formats.content import codecs_of
 from datafun.storage.base import File
+from datafun.values import arguments
 from datafun.values.field_paths import outer_names
 
 
 @dataclass
 class AvroOptions(TypedFileOptions):
+    """The options for reading Avro.
+
+    Args:
+        max_record_bytes: The size of the largest block of records that is read, once it is
+            decompressed. It is 128 MiB by default.
+    """
+
     allowed_extensions: Extensions = ("avro",)
+    _: KW_ONLY
+    max_record_bytes: int = MAX_BLOCK_BYTES
 
 
 class _RecordDecoder:
@@ -100,6 +111,13 @@ class AvroReader(Reader[AvroOptions]):
     options_class = AvroOptions
     declares_nested = True
 
+    def __init__(self, config: object) -> None:
+        super().__init__(config)
+        arguments.integer("max_record_bytes", self.options.max_record_bytes, 1)
+        if self.options.max_record_bytes == MAX_BLOCK_BYTES:
+            # The class's own value serves, and stays out of a disk cache's key.
+            del self.options.max_record_bytes
+
     def settings(self) -> dict[str, Any]:
         return {"columns": self.options.columns, "include_path": self.options.include_path}
 
@@ -109,7 +127,8 @@ class AvroReader(Reader[AvroOptions]):
         return byte_ranges(file, PIECE_BYTES)
 
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        with closing(ByteStream(part, 0)) as source:
+        limit = self.options.max_record_bytes
+        with closing(ByteStream(part, 0, limit)) as source:
             header = read_header(source)
             decoder = _RecordDecoder(header, self.options.columns, part.file)
             if start is None and part.begin <= header.end:
@@ -117,7 +136,7 @@ class AvroReader(Reader[AvroOptions]):
                 return
         # A block that begins just at the range's start has its marker before the range.
         offset = part.begin - SYNC_BYTES if start is None else start
-        with closing(ByteStream(part, offset)) as source:
+        with closing(ByteStream(part, offset, limit)) as source:
             if start is not None or source.pass_marker(header.sync, part.end or 0):
                 yield from self._blocks(source, header, decoder, part.end)
 
@@ -132,9 +151,13 @@ class AvroReader(Reader[AvroOptions]):
                 stored = source.read(read(source, "long"))
                 if source.read(SYNC_BYTES) != header.sync:
                     raise ValueError("its sync marker is wrong")
-                block = BytesIO(header.decompress(stored))
+                if count > source.limit:  # records may take no bytes at all
+                    raise too_large(source.limit)
+                block = BytesIO(header.decompress(stored, source.limit))
+                budget = Budget(source.limit)
                 for done in range(0, count, BATCH_RECORDS):
-                    batch = decoder.decode(block, min(count - done, BATCH_RECORDS))
+                    with budget.applied():
+                        batch = decoder.decode(block, min(count - done, BATCH_RECORDS))
                     batch.start = offset
                     batch.path = source.path
                     batch.fraction = source.content.fraction

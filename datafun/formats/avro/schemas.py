@@ -12,9 +12,11 @@ from typing import Any
 from uuid import UUID
 
 from datafun.errors import require
+from datafun.formats.avro.limits import COUNTED, RECORD_TYPES, count_value, mark_free_types
 from datafun.formats.base import PAST_MICROSECONDS
 from datafun.values.arrays import has_labels, is_numpy_time, unpacked
 from datafun.values.records import as_record
+from datafun.values.shapes import Keys
 
 #: The logical types that fastavro would change, and ours that stand in for them.
 #: A duration stays bytes: fastavro would count each of its months as 30 days.
@@ -51,6 +53,8 @@ def fastavro_module() -> Any:
     fastavro.read.LOGICAL_READERS["fixed-datafun-decimal"] = _read_decimal
     fastavro.read.LOGICAL_READERS["string-datafun-datetime"] = _read_datetime
     fastavro.write.LOGICAL_WRITERS["string-datafun-datetime"] = _write_datetime
+    for kind in "null", *RECORD_TYPES:
+        fastavro.read.LOGICAL_READERS[f"{kind}-{COUNTED}"] = count_value
     return fastavro
 
 
@@ -100,10 +104,14 @@ def top_record(schema: Any) -> dict[str, Any]:
 
 
 def parse_for_reading(text: str | bytes, converted: Collection[str] | None = None) -> Any:
-    """If `converted` is given, only those fields get their logical types, such as dates."""
+    """If `converted` is given, only those fields get their logical types, such as dates.
+
+    The schema can be read only while a `Budget` is applied.
+    """
     schema = _with_logical_types_renamed(text, _READ_AS)
     for node in nodes(schema):
         node.pop("default", None)  # unused in reading, and older programs wrote invalid ones
+    mark_free_types(list(nodes(schema)))
     if converted is not None and not converted:
         schema = _without_logical_types(schema)
     schema = fastavro_module().parse_schema(schema)
@@ -124,7 +132,8 @@ def parse_for_writing(text: str) -> Any:
 def _without_logical_types(schema: Any) -> Any:
     copy = deepcopy(schema)
     for node in nodes(copy):
-        node.pop("logicalType", None)
+        if node.get("logicalType") != COUNTED:
+            node.pop("logicalType", None)
     return copy
 
 
@@ -171,6 +180,12 @@ def infer_record(
     return schema
 
 
+def keys_of(dicts: list[Any]) -> Keys:
+    keys = Keys()
+    keys.add(chain.from_iterable(dicts), max(map(len, dicts), default=0))
+    return keys
+
+
 def _nullable(kind: Any) -> Any:
     branches = kind if isinstance(kind, list) else [kind]
     others = [branch for branch in branches if branch != "null"]
@@ -182,6 +197,9 @@ def _infer(values: list[Any], given: type | None, numbers: Iterator[int]) -> Any
     values = [value for value in values if value is not None]
     kind = given or type(next(iter(values), None))
     alike: list[Any] = [value for value in values if isinstance(value, kind)]
+    if issubclass(kind, dict) and keys_of(alike).are_ever_new:
+        items = _infer([item for each in alike for item in each.values()], None, numbers)
+        return {"type": "map", "values": _nullable(items)}
     if issubclass(kind, dict):
         return infer_record(alike, {}, None, numbers)
     if issubclass(kind, list):

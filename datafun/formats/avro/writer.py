@@ -11,15 +11,18 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from io import BytesIO
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
+from datafun.errors import DataError
 from datafun.formats.avro.container import BATCH_RECORDS, MAGIC, METADATA, PIECE_BYTES, SYNC_BYTES
+from datafun.formats.avro.limits import MAX_BLOCK_BYTES, Budget, OverLimitError
 from datafun.formats.avro.schemas import (
     AVRO_TYPES,
     NAME_RULE,
     fastavro_module,
     infer_record,
     is_valid_name,
+    keys_of,
     nodes,
     parse_for_reading,
     parse_for_writing,
@@ -30,10 +33,22 @@ from datafun.storage.base import BLOCK
 from datafun.values.chunks import ChunkSize
 from datafun.values.pickling import dumps
 from datafun.values.reprs import clip, describe_error, shorten
+from datafun.values.shapes import MAX_NESTING, TOO_NESTED, is_too_nested
 
 #: The schema is inferred from this many first records, or from those within the bytes.
 _SAMPLE_RECORDS = 50_000
 _SAMPLE_BYTES = 8 * 1024**2
+#: This leaves room in a block for the records before, and for data that deflate makes longer.
+_MOST_BYTES = MAX_BLOCK_BYTES - 1024**2
+_TOO_LARGE = (
+    f"it comes to over {_MOST_BYTES:,} bytes, which is the limit. Split it, or write Parquet."
+)
+
+
+class _Encoded(NamedTuple):
+    data: bytes
+    #: What it counts for in a reader's limit, with the values that take no bytes.
+    size: int
 
 
 def _encoded(schema: Any, values: Sequence[Any]) -> bytes:
@@ -94,26 +109,39 @@ class _RecordEncoder:
             fastavro_module().validation.validate_many(records, schema)
         return _encoded(schema, records)
 
-    def encode_all(self, records: list[Any]) -> bytes | None:
+    def _read_back(self, data: bytes, count: int) -> tuple[list[Any], _Encoded]:
+        if len(data) > _MOST_BYTES:
+            raise OverLimitError
+        block = BytesIO(data)
+        budget = Budget(_MOST_BYTES)
+        with budget.applied():
+            records = [self._read(block, self._reading) for _ in range(count)]
+        return records, _Encoded(data, len(data) + budget.spent)
+
+    def encode_all(self, records: list[Any]) -> _Encoded | None:
         """Encodes the records at once. Gives `None` unless they all read back just as they are."""
         with suppress(Exception):
             data = self._validated_bytes(self._writing, records)
-            block = BytesIO(data)
-            if [self._read(block, self._reading) for _ in records] == records:
-                return data
+            read, encoded = self._read_back(data, len(records))
+            if read == records:
+                return encoded
         return None
 
-    def encode(self, record: dict[Any, Any]) -> bytes:
+    def encode(self, record: dict[Any, Any]) -> _Encoded:
         """Encodes one record, or raises an error that names the field at fault."""
         for name in record:
             if name not in self._types:
                 raise _unknown_field(name)
         with suppress(Exception):
             record = to_builtins(record)
-            data = self._validated_bytes(self._writing, [record])
-            if _reads_back_equal(record, self._read(BytesIO(data), self._reading), ""):
-                return data
-        return b"".join(self._encode_field(record, index) for index in range(len(self._types)))
+            [read], encoded = self._read_back(self._validated_bytes(self._writing, [record]), 1)
+            if _reads_back_equal(record, read, ""):
+                return encoded
+        try:
+            data = b"".join(self._encode_field(record, index) for index in range(len(self._types)))
+            return self._read_back(data, 1)[1]
+        except OverLimitError:
+            raise _UnfitRecordError(_TOO_LARGE) from None
 
     def _encode_field(self, record: dict[Any, Any], index: int) -> bytes:
         """A record is its fields in a row, so each can be tried alone."""
@@ -122,10 +150,11 @@ class _RecordEncoder:
         name = writing["fields"][0]["name"]
         try:
             data = self._validated_bytes(writing, [record])
-            read = self._read(BytesIO(data), reading)[name]
+            with Budget(_MOST_BYTES).applied():
+                read = self._read(BytesIO(data), reading)[name]
             if name not in record or _reads_back_equal(record[name], read, name):
                 return data
-        except _UnfitRecordError:
+        except (_UnfitRecordError, OverLimitError):
             raise
         except Exception:  # fastavro raises many kinds, and seldom names the field
             pass
@@ -195,6 +224,7 @@ class AvroWriter(Writer[AvroWriteOptions]):
         self._sync: bytes | None = None
         self._block = bytearray()
         self._block_records = 0
+        self._block_size = 0
         if options.has_whole_schema:
             self._fix_schema()
 
@@ -203,6 +233,7 @@ class AvroWriter(Writer[AvroWriteOptions]):
         self.notice_series(elements[0])
         if columns := self.options.columns:
             elements = [{name: each[name] for name in columns if name in each} for each in elements]
+        self._check_nesting(elements)
         if self._encoder:
             self.taken_bytes = self._add(self._encoder, elements, self.written)
             return
@@ -212,6 +243,25 @@ class AvroWriter(Writer[AvroWriteOptions]):
         if is_long or sum(map(len, self._sample)) >= _SAMPLE_BYTES:
             self._fix_schema()
             self.taken_bytes = _SAMPLE_BYTES  # so that the next chunks begin small again
+
+    def _check_nesting(self, records: list[Any]) -> None:
+        if not is_too_nested(records, MAX_NESTING + 1):
+            return
+        for index, record in enumerate(records):
+            for name, value in record.items():
+                if is_too_nested([value]):
+                    raise self.refusal(index, record, f"field {name!r} {TOO_NESTED}")
+
+    def _check_fields(self, sample: list[Any]) -> None:
+        """A record's own fields cannot be a map, as those of a dict within it are."""
+        if self.options.columns or self.options.has_whole_schema:
+            return
+        keys = keys_of(sample)
+        if keys.are_ever_new:
+            raise DataError(
+                f"{self.options.path}: the records have {keys.problem()}. Make a record of each "
+                "key and value with flat_map, or name all the fields in columns=."
+            )
 
     def _pickled(self, records: list[Any]) -> bytes:
         with suppress(Exception):
@@ -229,6 +279,7 @@ class AvroWriter(Writer[AvroWriteOptions]):
 
     def _fix_schema(self) -> None:
         sample = list(chain.from_iterable(map(pickle.loads, self._sample)))
+        self._check_fields(sample)
         self._schema = self.options.schema_for(sample)
         self._encoder = _RecordEncoder(self._schema, self.options.has_whole_schema)
         self._sample = []
@@ -241,23 +292,24 @@ class AvroWriter(Writer[AvroWriteOptions]):
 
     def _add(self, encoder: _RecordEncoder, records: list[Any], before: int) -> int:
         """Encodes records that follow `before` others of the output, and returns their size."""
-        if data := encoder.encode_all(records):
-            self._append(data, len(records))
-            return len(data)
+        if encoded := encoder.encode_all(records):
+            self._append(encoded, len(records))
+            return encoded.size
         size = 0
         for index, record in enumerate(records, before - self.written):
             try:
-                data = encoder.encode(record)
+                encoded = encoder.encode(record)
             except _UnfitRecordError as error:
                 raise self.refusal(index, record, str(error)) from None
-            self._append(data, 1)
-            size += len(data)
+            self._append(encoded, 1)
+            size += encoded.size
         return size
 
-    def _append(self, data: bytes, records: int) -> None:
-        self._block += data
+    def _append(self, encoded: _Encoded, records: int) -> None:
+        self._block += encoded.data
+        self._block_size += max(encoded.size, records)
         self._block_records += records
-        if len(self._block) >= BLOCK:
+        if self._block_size >= BLOCK:
             self._flush()
 
     def _flush(self) -> None:
@@ -269,7 +321,7 @@ class AvroWriter(Writer[AvroWriteOptions]):
             stored = zlib.compress(self._block, wbits=-15)
             self.emit(_encoded("long", [self._block_records, len(stored)]) + stored + self._sync)
             self._block = bytearray()
-            self._block_records = 0
+            self._block_records = self._block_size = 0
 
     def end_file(self) -> None:
         if self._encoder is None:
@@ -297,5 +349,6 @@ class AvroWriter(Writer[AvroWriteOptions]):
         self._sync = saved["sync"]
         self._block = bytearray(saved["block"])
         self._block_records = saved["block_records"]
+        self._block_size = len(self._block)
         if self._schema:
             self._encoder = _RecordEncoder(self._schema, self.options.has_whole_schema)
