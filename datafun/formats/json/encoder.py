@@ -11,7 +11,6 @@ from math import isfinite
 from typing import Any
 from uuid import UUID
 
-from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, Writer
 from datafun.formats.json.decoder import MAX_DEPTH, TOO_DEEP
 from datafun.values.arrays import has_labels, is_numpy_time, unpacked
@@ -45,7 +44,7 @@ def _array_items(value: Any) -> Any:
 
 
 class JSONWriter(Writer[RecordWriteOptions]):
-    """The base of whatever writes JSON. It refuses what JSON cannot hold, and warns of changes."""
+    """The base of whatever writes JSON. It refuses what JSON cannot hold."""
 
     options_class = RecordWriteOptions
 
@@ -55,7 +54,6 @@ class JSONWriter(Writer[RecordWriteOptions]):
         super().__init__(options, emit)
         self._msgspec_lines = msgspec.json.Encoder().encode_lines
         self._message_pack = msgspec.msgpack.Encoder().encode
-        self._has_warned = False
 
     def encode_lines(self, elements: list[Any]) -> bytes:
         if columns := self.options.columns:
@@ -102,7 +100,7 @@ class JSONWriter(Writer[RecordWriteOptions]):
                 items = []
                 for item in value:  # a comprehension would use a second frame at each level
                     items.append(self.json_value(item, depth + 1))
-                return items if isinstance(value, list) else self._warn_of_change(value, items)
+                return _in_steady_order(items) if isinstance(value, Set) else items
             record = {}
             for key, item in value.items():
                 plain_item = self.json_value(item, depth + 1)
@@ -122,28 +120,24 @@ class JSONWriter(Writer[RecordWriteOptions]):
         if is_missing(value):
             return None
         if isinstance(value, UUID):
-            return self._warn_of_change(value, str(value))
+            return str(value)
         if isinstance(value, Enum):
-            return self._warn_of_change(value, self.json_value(value.value, depth))
+            return self.json_value(value.value, depth)
         if (fields := as_record(value)) is not None:
-            return self._warn_of_change(value, self.json_value(fields, depth))
+            return self.json_value(fields, depth)
         raise TypeError(f"JSON has no {type(value).__name__}. Map it to text, a list or a dict.")
 
     def _key_text(self, key: Any) -> Any:
         plain = self.json_value(key, 1)
         if isinstance(plain, list | dict):
             raise TypeError(f"the key {shorten(key)} is not text. Map it to text.")
-        return self._warn_of_change(key, plain if isinstance(plain, str) else json.dumps(plain))
+        return plain if isinstance(plain, str) else json.dumps(plain)
 
-    def _warn_of_change(self, value: Any, written: Any) -> Any:
-        """Returns `written`, and warns once that it will not read back as `value`."""
-        if not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"{self.options.path}: {shorten(value)} will read back as {shorten(written)}, "
-                "which is as near as JSON comes. Convert such values first to avoid this warning."
-            )
-        return written
+
+def _in_steady_order(items: list[Any]) -> list[Any]:
+    """A set's own order differs from one process to the next."""
+    are_numbers = all(isinstance(item, int | float) for item in items)
+    return sorted(items, key=None if are_numbers else repr)
 
 
 def _values_to_check(elements: list[Any]) -> list[Any]:
