@@ -2,6 +2,9 @@
 
 # ruff: noqa: E501
 
+import copy
+from dataclasses import dataclass
+
 import numpy
 import pytest
 
@@ -101,14 +104,92 @@ HOLDERS = {
     "shuffle": lambda ds: ds.shuffle(5),
     "batch": lambda ds: ds.batch(5).flat_map(list),
     "window": lambda ds: ds.window(5).flat_map(list),
-    "cache": lambda ds: ds.cache(),
+    "map_batches": lambda ds: ds.map_batches(list, size=5),
     "merge": lambda ds: dfn.load([{"z": 1}]).merge(ds, left_on=len, right_on=len),
     "join": lambda ds: ds.join([], key=len).flat_map(lambda groups: groups[1]),
 }
+ENDS = {
+    "collect": lambda ds: ds.collect(),
+    "take": lambda ds: ds.take(5),
+    "take_while": lambda ds: ds.take_while(bool),
+}
+REFUSAL = "holds its elements, but got the same dict again, changed.*copy.deepcopy"
+
+
+@pytest.mark.parametrize("reusing", REUSING)
+@pytest.mark.parametrize("step", HOLDERS.values(), ids=HOLDERS)
+def test_a_step_that_holds_elements_refuses_one_that_is_reused(step, reusing):
+    with pytest.raises(dfn.DataError, match=REFUSAL):
+        step(REUSING[reusing]().concat(REUSING[reusing]())).count()
+    copies = REUSING[reusing]().map(copy.deepcopy).repeat(2)
+    assert step(copies).collect() == step(dfn.load(EXPECTED * 2)).collect()
+
+
+@pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
+def test_a_list_of_elements_refuses_one_that_is_reused(end):
+    with pytest.raises(dfn.DataError, match=REFUSAL):
+        end(REUSING["a generator function"]())
+    assert end(REUSING["a generator function"]().map(copy.deepcopy)) == EXPECTED
 
 
 @pytest.mark.parametrize("step", HOLDERS.values(), ids=HOLDERS)
-def test_a_step_that_cannot_copy_warns_but_not_of_an_object_that_stays_the_same(step):
-    with pytest.warns(dfn.DatafunWarning, match="Yield a copy"):
-        step(REUSING["flat_map"]()).collect()
-    assert step(dfn.load([{"a": 1}] * 5)).count() == 5
+def test_an_object_that_stays_the_same_may_come_again(step):
+    row = {"a": [float("nan"), numpy.array([numpy.nan, 1])]}
+    assert step(dfn.load(range(40)).map(lambda _: row).limit(40)).count() >= 40
+
+
+def test_a_holder_hands_on_the_very_objects():
+    rows = [{"n": n} for n in range(20)]
+    dfn.load(range(20)).map(rows.__getitem__).map(lambda row: row.update(n=0), workers=2).count()
+    assert rows == [{"n": 0}] * 20
+
+
+def test_reuse_that_begins_late_is_refused():
+    ds = dfn.load([*"x" * 100, "abc"]).flat_map(letters).batch(200)
+    with pytest.raises(dfn.DataError, match=REFUSAL):
+        next(iter(ds))
+
+
+@dataclass
+class Point:
+    x: int
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ([], list.append),
+        (set(), set.add),
+        (numpy.zeros(2), numpy.ndarray.fill),
+        (Point(0), lambda point, n: setattr(point, "x", n)),
+    ],
+)
+def test_a_reused_part_of_a_fresh_element_is_refused(part, change):
+    ds = dfn.load([1, 2]).map(lambda n: change(part, n) or {"part": part}).enumerate()
+    with pytest.raises(dfn.DataError, match=f"'batch' .* the same {type(part).__name__} again"):
+        ds.batch(2).count()
+
+
+@pytest.mark.parametrize("reusing", REUSING)
+def test_a_cache_keeps_each_state(reusing):
+    cached = REUSING[reusing]().cache()
+    assert cached.collect() == cached.collect() == EXPECTED
+
+
+def double(row):
+    row["n"] *= 2
+    if "list" in row:
+        row["list"].append(0)
+    return row
+
+
+@pytest.mark.parametrize("more", [{}, {"list": [1]}])
+def test_each_pass_over_a_cache_gets_rows_of_its_own(more):
+    expected = [double(copy.deepcopy({"n": 1, **more}))]
+    cached = dfn.load([{"n": 1, **more}]).cache()
+    assert [cached.map(double).collect() for _ in range(3)] == [expected] * 3
+    assert cached.map(double).repeat(2).collect() == expected * 2
+    assert cached.fork(a=lambda ds: ds.map(double).collect(), b=list) == {
+        "a": expected,
+        "b": [{"n": 1, **more}],
+    }

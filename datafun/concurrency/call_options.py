@@ -1,6 +1,6 @@
 """How `map`, `filter` and `flat_map` call their function: the options that they share."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from time import sleep
 from typing import Any, Literal, TypedDict
@@ -8,8 +8,10 @@ from typing import Any, Literal, TypedDict
 from datafun.concurrency.retry import RateLimit, Retry, RetryOn
 from datafun.engine.failures import OnError
 from datafun.values import arguments
+from datafun.values.changes import Contents, take_over, undoing
 from datafun.values.coroutines import awaited, is_async
 from datafun.values.reprs import shorten
+from datafun.values.snapshots import snapshot
 
 #: Timers take no infinity.
 _LONGEST_TIMEOUT = 10**6
@@ -35,19 +37,29 @@ class Guarded:
     retry: Retry
     rate_limit: RateLimit | None
     timeout: float | None = None
+    #: A try that fails must leave the element as it came.
+    undoes: bool = False
 
     def __call__(self, element: Any) -> Any:
-        is_plain = self.rate_limit is None and self.timeout is None
+        is_plain = self.rate_limit is None and self.timeout is None and not self.undoes
         return self.retry.call(self.func if is_plain else self._try, element)
 
     def _try(self, element: Any) -> Any:
         if self.rate_limit:
             sleep(self.rate_limit.delay())
         if self.timeout is None:
-            return self.func(element)
+            return undoing(self.func, element) if self.undoes else self.func(element)
         from datafun.concurrency.timeouts import call_within
 
-        return call_within(self.timeout, self.func, element)
+        if not self.undoes:
+            return call_within(self.timeout, self.func, element)
+        # A try that has timed out may go on changing what it was given.
+        own = snapshot(element)
+        before = Contents(own)
+        result = call_within(self.timeout, self.func, own)
+        if before.changed():
+            take_over(element, own)
+        return result
 
     async def call_async(self, element: Any) -> Any:
         if self.retry.retries:
@@ -65,8 +77,15 @@ class Guarded:
 
         return await await_within(self.timeout, self._awaited, element)
 
-    def _awaited(self, element: Any) -> Awaitable[Any]:
-        return awaited(self.func(element))
+    async def _awaited(self, element: Any) -> Any:
+        if not self.undoes:
+            return await awaited(self.func(element))
+        before = Contents(element)
+        try:
+            return await awaited(self.func(element))
+        except BaseException:  # a timeout comes as a cancellation
+            before.restore()
+            raise
 
 
 def _check_retry_on(retry_on: object) -> None:
@@ -94,6 +113,8 @@ class Calls:
     #: All the step's passes share it, so that the rate holds through the rounds of `repeat`.
     rate_limit: RateLimit | None = field(default=None, compare=False)
     timeout: float | None = None
+    #: It follows from the other options and the function, and is set as a pass is planned.
+    undoes: bool = field(default=False, compare=False)
 
     @classmethod
     def checked(cls, f: object, options: CallOptions) -> "Calls":
@@ -145,7 +166,8 @@ class Calls:
         return bool(self.retries or self.rate or self.timeout)
 
     def guarded(self, f: Callable[[Any], Any]) -> Guarded:
-        return Guarded(f, Retry(self.retries, self.retry_on), self.rate_limit, self.timeout)
+        retry = Retry(self.retries, self.retry_on)
+        return Guarded(f, retry, self.rate_limit, self.timeout, self.undoes)
 
 
 PLAIN_CALLS = Calls()

@@ -25,7 +25,6 @@ from datafun.engine.steps import Block
 from datafun.engine.traits import Traits, Urgency
 from datafun.errors import RunError
 from datafun.values.origins import Locate, Origin
-from datafun.values.snapshots import ReuseWatch
 
 #: A source gives this in place of an input that it lacks yet, so that results are not held back.
 IDLE = object()
@@ -114,7 +113,6 @@ class _ChunkOfCalls(Pending):
 class _ConcurrentState:
     pool: Pool
     queue: ReadAhead
-    watch: ReuseWatch
     quota: _Quota | None = None
 
 
@@ -123,7 +121,7 @@ class Concurrent(HoldingFailures):
     """Runs in place of a `map`, `filter` or `flat_map`, and shares their checkpoints."""
 
     kind = "Concurrent"
-    traits = Traits(holds_records=True, urgency=Urgency.RESULTS)
+    traits = Traits(holds_records=True, delays=True, urgency=Urgency.RESULTS)
     f: Callable[[Any], Any]
     calls: Calls
     outputs_of: OutputsOf
@@ -170,7 +168,7 @@ class Concurrent(HoldingFailures):
                 begun = submit(Inputs([element]))
                 begun.skip = sent
                 queue.put(begun)
-        return _ConcurrentState(pool, queue, ReuseWatch(context.warn_of_reuse), quota)
+        return _ConcurrentState(pool, queue, quota)
 
     def hold(self, failure: Failure, state: _ConcurrentState, context: StepContext) -> None:
         state.queue.hold(failure)
@@ -200,7 +198,6 @@ class Concurrent(HoldingFailures):
             if element is IDLE:
                 queue.send()
                 continue
-            state.watch.see(element)
             queue.gather(element, locate())
             size = min(pool.chunk_size, quota.room) if quota else pool.chunk_size
             if len(queue.gathered) >= size or queue.chunks < pool.width:

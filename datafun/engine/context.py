@@ -8,7 +8,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from datafun.engine.demand import ANYTHING, POSITION, Demand, Recall, overlaid
-from datafun.engine.failures import Failure
+from datafun.engine.failures import Failure, resumable_output
 from datafun.engine.loader_processes import LoaderProcess
 from datafun.engine.traits import Urgency
 from datafun.engine.workplace import Workplace
@@ -125,6 +125,8 @@ class Scope:
     takes_checkpoints: bool = False
     #: The user said `resume="anyway"`, so a resumed run goes on though its input has changed.
     trusts_input: bool = False
+    #: A later step may end, or make a checkpoint, without meeting the error after a short batch.
+    needs_whole_batches: bool = False
     #: The plan is only shown, so listing a source must run no step.
     only_explains: bool = False
     #: Set by `profile`.
@@ -154,6 +156,11 @@ class Scope:
     def steps(self) -> list["Step"]:
         """All the run's steps. Checkpoints know each by its index, since names may change."""
         return list(self.labels)
+
+    @property
+    def allows_short_batches(self) -> bool:
+        """Whether an error may cut a batch short. A resumed write would cut it otherwise."""
+        return not (self.needs_whole_batches or self.is_zipped or resumable_output.get())
 
     def with_urgency(self, urgency: Urgency, later: "StepContext") -> "Scope":
         """Make the scope of the steps before one that must get control though no element comes."""
@@ -267,6 +274,10 @@ class StepContext:
             stopped.add_note(note)
             raise stopped from error
         error.add_note(note)
+
+    def may_end_short(self, error: Exception) -> bool:
+        """Whether the step may give its unfinished batch before it raises this error."""
+        return self.scope.allows_short_batches and not is_fatal(error)
 
     def must_raise(self, error: Exception) -> bool:
         return self.step.on_error == "raise" or is_fatal(error)

@@ -41,6 +41,9 @@ _PUSHES = frozenset(
     {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "PUSH_NULL"}
 )
 _EMPTY_DISPLAYS = frozenset({"BUILD_LIST", "BUILD_MAP", "BUILD_SET", "BUILD_TUPLE"})
+_CONVERTERS = int, float, str, bool, len, abs
+#: An instruction that can change an object, or run code that does, has one of these in its name.
+_CHANGING_WORDS = "CALL", "FUNCTION", "STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE"
 
 
 class _Operation(NamedTuple):
@@ -60,6 +63,23 @@ def fields_used(f: object) -> Needs:
     f = unchecked(f)
     found = _of_function(f, 0)
     return Everything(found.reason, FunctionName(f)) if isinstance(found, Everything) else found
+
+
+def may_change_argument(f: object) -> bool:
+    """Whether `f` may change what it is given. One that calls and stores nothing cannot."""
+    if any(f is converter for converter in _CONVERTERS):
+        return False
+    return type(f) is not FunctionType or _calls_or_stores(f.__code__)
+
+
+@lru_cache(maxsize=1024)
+def _calls_or_stores(code: CodeType) -> bool:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("="):  # such as +=
+            return True
+        if any(word in instruction.opname for word in _CHANGING_WORDS):
+            return True
+    return False
 
 
 def _of_function(f: object, position: int) -> Needs:

@@ -1,6 +1,7 @@
 """One pass over a plan: the loop that carries the messages."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, Self, TypeAlias
@@ -26,6 +27,7 @@ from datafun.engine.stages import (
 from datafun.engine.steps import Block, Node, Plan, Source, Step
 from datafun.engine.tables import ArrowTable, BlockTable
 from datafun.errors import CheckpointError
+from datafun.values.changes import ReuseGuard
 from datafun.values.origins import Locate
 from datafun.values.snapshots import snapshots
 
@@ -59,7 +61,10 @@ class Pass:
             observer = scope.meter.observe
         #: Its elements are the partial results of the `reducer` that was asked for.
         self.is_reduced = bool(demand.reducer and physical[0].demands[0].reducer is demand.reducer)
+        if demand.most_taken is not None:
+            scope = replace(scope, needs_whole_batches=True)
         self._stages = _stages_of(physical, scope)
+        self._guard: ReuseGuard | None = None
         #: Its last step gives tables and lists of elements, for `blocks_or_tables`.
         self._gives_tables = physical[-1].demands[-1].takes_tables
         self._receivers = [self._receiver(stage, observer) for stage in self._stages]
@@ -152,8 +157,15 @@ class Pass:
         self.close()
         return None
 
+    def held_by(self, holder: str) -> Self:
+        """Say that the reader keeps the very elements, so that one which is reused is refused."""
+        if may_reuse_elements(self._plan):
+            self._guard = ReuseGuard(holder)
+        return self
+
     def blocks(self) -> Iterator[Block]:
-        return iter(self.pull, None)
+        blocks = iter(self.pull, None)
+        return map(self._guard.checking, blocks) if self._guard else blocks
 
     def elements(self) -> Iterator[Any]:
         return chain.from_iterable(self.blocks())

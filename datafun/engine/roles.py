@@ -153,11 +153,14 @@ class Reducing(Node):
 
 def may_reuse_elements(plan: Plan) -> bool:
     """Whether an element may be changed after it has come out, so that a holder must copy it."""
-    if any(node.traits.may_reuse_elements for node in plan.nodes):
-        return True
-    if isinstance(plan.source, InWorkers):  # what they send is a copy
+    for node in reversed(plan.nodes):
+        if node.traits.may_reuse_elements:
+            return True
+        if node.traits.delays:  # it has refused such elements
+            return False
+    if isinstance(plan.source, InWorkers | Caching):  # what they give is a copy
         return False
-    return any(step.traits.may_reuse_elements for step in plan.walk())
+    return any(step.traits.may_reuse_elements for step in Plan(plan.source).walk())
 
 
 def uses_up_input(plan: Plan) -> bool:

@@ -19,9 +19,9 @@ from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStr
 from datafun.engine.planner.physical import PhysicalStep
 from datafun.engine.roles import HoldingFailures, Replayable
 from datafun.engine.steps import Block, Cursor, Node, Source
+from datafun.values.changes import ReuseGuard
 from datafun.values.chunks import ChunkSize, Counted
 from datafun.values.origins import Locate
-from datafun.values.snapshots import ReuseWatch
 
 #: This stands in place of an element, where a block has ended.
 PAUSE = object()
@@ -178,11 +178,15 @@ class NodeStage(Stage):
         self._node = node
         [self._context] = self.contexts
         self._widens = self._context.demand.widens
-        self._watch = ReuseWatch(self._context.warn_of_reuse) if node.traits.delays else None
+        self._guard = ReuseGuard(self._context.label) if physical.guards_input else None
+        #: The error that has cut its last output short.
+        self._error: Exception | None = None
         if isinstance(node, HoldingFailures):
             self.scope_before = replace(scope, report=partial(self._hold, node))
         if node.traits.urgency:
             self.scope_before = self.scope_before.with_urgency(node.traits.urgency, self._context)
+        if node.may_end_early or isinstance(node, Replayable):
+            self.scope_before = replace(self.scope_before, needs_whole_batches=True)
 
     def _hold(self, node: HoldingFailures, failure: Failure) -> None:
         node.hold(failure, self.state, self._context)
@@ -202,10 +206,23 @@ class NodeStage(Stage):
         return self._finish()
 
     def _process(self, inputs: Block) -> Block:
-        if self._watch:
-            inputs = self._watch.first_few(inputs)
+        if self._guard:
+            inputs = self._guard.checking(inputs)
         outputs = self._node.process(inputs, self.state, self._context)
+        if self._node.traits.ends_short:
+            outputs = self._with_rest_before_error(outputs)
         return map(self._context.whole, outputs) if self._widens else outputs
+
+    def _with_rest_before_error(self, outputs: Block) -> Block:
+        try:
+            yield from outputs
+            return
+        except Exception as error:
+            if not self._context.may_end_short(error):
+                raise
+            self._error = error
+        yield from self._node.finish(self.state, self._context) or ()
+        raise self._error
 
     def _finish(self) -> Message:
         """Release the earlier stages, and send what the node still holds."""
@@ -222,6 +239,8 @@ class NodeStage(Stage):
         return nowhere if self._node.traits.buffers else before
 
     def save(self) -> list[Any]:
+        if self._error is not None:  # a run that went on from here would cut its batches otherwise
+            raise self._error
         return [self._context.snapshot(self._node.save(self.state, self._context))]
 
 

@@ -203,6 +203,11 @@ class Node(Step):
         """Whether the node needs no more input."""
         return False
 
+    @property
+    def may_end_early(self) -> bool:
+        """Whether the node may be `done` before its input has ended."""
+        return type(self).done is not Node.done
+
     def finish(self, state: Any, context: StepContext) -> Block | None:
         """Give the outputs that the node still holds at the end of its input."""
         return None

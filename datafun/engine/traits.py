@@ -55,8 +55,10 @@ class Traits:
 
     #: Outputs lag behind inputs, so the source's latest file and line are not theirs.
     buffers: bool = False
-    #: It keeps its inputs without copying them, so it warns if one is changed meanwhile.
+    #: It keeps its inputs without copying them, so one that comes again, changed, is refused.
     delays: bool = False
+    #: If its input fails, it gives what `finish` has left before the error is raised.
+    ends_short: bool = False
     #: It runs a user's code, which may give out one object many times, and change it between.
     may_reuse_elements: bool = False
     urgency: Urgency = Urgency.NONE

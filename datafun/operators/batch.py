@@ -18,7 +18,7 @@ from datafun.values.reprs import shorten
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Batch(Node):
     kind = "Batch"
-    traits = Traits(buffers=True, delays=True, shardable=True)
+    traits = Traits(buffers=True, delays=True, ends_short=True, shardable=True)
     size: int
     drop_last: bool
 

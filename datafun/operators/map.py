@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import CoroutineType, GeneratorType
 from typing import Any, ClassVar, Self
 
@@ -13,16 +13,18 @@ from datafun.concurrency.concurrent_map import Concurrent
 from datafun.concurrency.per_worker import factory_arguments
 from datafun.engine.context import StepContext
 from datafun.engine.demand import Needs, union
-from datafun.engine.field_use import fields_used
+from datafun.engine.field_use import fields_used, may_change_argument
 from datafun.engine.fusion import Inline
 from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
 from datafun.errors import CheckpointError
 from datafun.formats.frames import elements_of
+from datafun.values.changes import undoing
 from datafun.values.chunks import Counted
 from datafun.values.coroutines import is_async, refuse, refusing_coroutines
+from datafun.values.exceptions import as_fatal
 from datafun.values.reprs import function_text, shorten
-from datafun.values.snapshots import snapshots
+from datafun.values.snapshots import snapshot, snapshots
 
 
 class FunctionNode(Node):
@@ -43,7 +45,7 @@ class FunctionNode(Node):
 
 
 _PLAIN_ITERABLES = frozenset(
-    {list, tuple, GeneratorType, range, str, set, map, filter, zip, enumerate}
+    {list, tuple, GeneratorType, range, set, map, filter, zip, enumerate}
     | {type({}.keys()), type({}.values()), type({}.items())}
 )
 _TESTS_SERIALLY = replace(
@@ -103,8 +105,20 @@ class _Calling(FunctionNode):
     def takes_at_most(self, most_taken: int | None) -> int | None:
         return most_taken if self._is_one_to_one else None
 
+    @property
+    def _must_undo(self) -> bool:
+        """Whether an element that the function may have changed is used again after a failure."""
+        is_used_again = self.calls.retries > 0 or callable(self.on_error)
+        if self._is_concurrent and self.on_error == "skip":
+            is_used_again = True  # a checkpoint keeps the input of a failure that waits its turn
+        return is_used_again and self._may_change_input
+
+    @property
+    def _may_change_input(self) -> bool:
+        return may_change_argument(self.f)
+
     def implementation(self, saved: Any) -> Node:
-        calls = self.calls
+        calls = replace(self.calls, undoes=True) if self._must_undo else self.calls
         # Only the concurrent node can take up the calls that a checkpoint left under way.
         if self._is_concurrent or (saved and "held" in saved):
             f = self.f if is_async(self.f) else self._in_worker(self.f)
@@ -117,6 +131,8 @@ class _Calling(FunctionNode):
             )
         if calls.has_guards:
             return replace(self, f=calls.guarded(self.f))
+        if calls.undoes:
+            return replace(self, f=partial(undoing, self.f))
         return self
 
     @staticmethod
@@ -189,6 +205,12 @@ def outputs_of(result: Any) -> Iterator[Any]:
         return iter(result)  # type: ignore[no-any-return]
     if isinstance(result, CoroutineType):
         refuse(result)
+    if isinstance(result, str | bytes | bytearray):
+        mistake = TypeError(
+            f"flat_map was given {shorten(result)}, which it would cut into single characters or "
+            "bytes. Use map, or return [value] to keep it whole, or list(value) to cut it."
+        )
+        raise as_fatal(mistake, "a function that returns a list")
     if isinstance(result, Mapping):
         raise TypeError(
             "flat_map was given a mapping, whose values would be lost. Return its .items() or "
@@ -270,6 +292,8 @@ class FlatMap(_Calling):
     ) -> Block:
         try:
             state.element = element
+            if context.scope.takes_checkpoints:  # a generator may change it, and is run again
+                state.element = snapshot(element)
             state.rest = None
             state.outputs = outputs_of(result)
             state.sent = Counted(state.outputs)

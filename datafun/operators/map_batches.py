@@ -151,11 +151,13 @@ class _Gatherer:
         origins = []
         taken = islice(elements, self._size - self.count)
         located = taken if self._locates_each else islice(taken, 1)
-        for element in located:
-            rows.append(element)
-            origins.append(locate())
-        rows += taken
-        self._add(_InputSlice.of_rows(rows, origins))
+        try:
+            for element in located:
+                rows.append(element)
+                origins.append(locate())
+            rows += taken
+        finally:
+            self._add(_InputSlice.of_rows(rows, origins))
 
     def _add(self, part: _InputSlice) -> None:
         if len(part.data):
@@ -332,7 +334,7 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
     @cached_property
     def _on_batch(self) -> _OnBatch:
         may_call_again = self.on_error != "raise" or self.calls.retries > 0
-        copies = may_call_again and self.format in ("rows", "columns")
+        copies = may_call_again and self.format != "arrow"
         wrapper = _AsyncOnBatch if is_async(self.f) else _OnBatch
         return wrapper(self.f, self.format, copies)
 
@@ -387,6 +389,8 @@ class MapBatches(FunctionNode, OnBatches, HoldingFailures):
                 if not gatherer.is_full:
                     gatherer.fill(elements, context.locate)
             except Exception as error:
+                if gatherer.count and context.may_end_short(error):
+                    queue.put_call(state.call(gatherer.take()))
                 queue.put(Raised(error))
                 yield from queue.deliver_all()
             if not gatherer.is_full:

@@ -23,7 +23,7 @@ class _Tokens:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pack(Node):
     kind = "Pack"
-    traits = Traits(buffers=True, shardable=True)
+    traits = Traits(buffers=True, ends_short=True, shardable=True)
     size: int
     field: str | None
     drop_last: bool

@@ -18,7 +18,6 @@ from datafun.engine.steps import Block, Cursor, Source
 from datafun.engine.traits import Traits, Urgency
 from datafun.engine.workplace import Workplace
 from datafun.values.origins import Origin
-from datafun.values.snapshots import ReuseWatch
 
 _CHUNKS = 16
 
@@ -77,15 +76,13 @@ class _PrefetchCursor(Cursor):
 
     def _fetch(self) -> Generator[None, None, None]:
         """Read the input. At each yield, the thread queues what was read, and waits for room."""
-        watch = ReuseWatch(self._context.warn_of_reuse)
         thread = self._thread
         loose = thread.loose
         locate = self._pass.locate
         with closing(self._workplace), self._pass:
             yield  # so that the pass is closed even if nothing is asked for
-            for element in self._pass.elements_and_pauses():
+            for element in self._pass.held_by(self._context.label).elements_and_pauses():
                 if element is not PAUSE:
-                    watch.see(element)
                     loose.append((element, locate()))
                 if element is PAUSE or thread.must_wake or len(loose) >= self._chunk:
                     yield

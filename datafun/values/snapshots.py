@@ -8,6 +8,7 @@ from contextlib import suppress
 from copy import copy, deepcopy
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -27,6 +28,17 @@ def snapshots(elements: Iterable[Any]) -> Iterator[Any]:
             yield element
         else:
             yield snapshot(element)
+
+
+def quickest_copier(elements: list[Any]) -> Callable[[Iterator[Any]], Iterator[Any]]:
+    """Choose a function that does what `snapshots` does, for these elements, in the least time."""
+    kinds = set(map(type, elements))
+    if kinds <= IMMUTABLE:
+        return iter
+    values = chain.from_iterable(map(dict.values, elements))
+    if kinds == {dict} and _all_immutable(map(type, values)):
+        return partial(map, dict.copy)
+    return snapshots
 
 
 def snapshots_if_reused(elements: Iterator[Any]) -> Iterator[Any]:
@@ -68,7 +80,7 @@ def _copied(value: Any) -> Any:
     if isinstance(value, set | bytearray | list):
         return copy(value)
     package = type(value).__module__.partition(".")[0]
-    if package == "numpy":
+    if package == "numpy" or (package == "pandas" and hasattr(value, "iloc")):
         return copy(value)
     if package == "torch" and hasattr(value, "clone"):
         return value.clone()

@@ -16,6 +16,7 @@ from datafun.engine.roles import may_reuse_elements
 from datafun.engine.runs import running
 from datafun.engine.workplace import Workplace
 from datafun.errors import DataError
+from datafun.values.changes import ReuseGuard
 from datafun.values.chunks import ChunkSize
 from datafun.values.pickling import dumps
 from datafun.values.reprs import describe_error, listing, shorten
@@ -213,7 +214,9 @@ class Branch(Waiter):
 def _elements(made: Iterable[Any], resources: ExitStack) -> Iterator[Any]:
     if isinstance(made, Fluent):
         elements = resources.enter_context(running(made._plan)).elements()
-        return snapshots_if_reused(elements) if may_reuse_elements(made._plan) else elements
+        if not may_reuse_elements(made._plan):
+            return elements
+        return ReuseGuard(made._plan.steps[-1].name).checking(snapshots_if_reused(elements))
     elements = iter(made)
     if isinstance(elements, Generator):
         return snapshots(resources.enter_context(closing(elements)))

@@ -140,6 +140,7 @@ class ParallelCursor(Cursor):
     def _pickled_worker(self) -> bytes:
         source = self._source
         context = self._context
+        scope = context.scope
         whole = None
         if not self._cut.in_caller and source.traits.portable:
             assert isinstance(source, PartitionedSource)
@@ -151,10 +152,11 @@ class ParallelCursor(Cursor):
             nodes=nodes,
             reducer=self._reducer,
             labels=tuple(self._labels),
-            epoch=context.scope.epoch,
+            epoch=scope.epoch,
             locates=context.demand.origins,
-            optimizes=context.scope.optimizes,
-            counts=context.scope.counter is not None,
+            optimizes=scope.optimizes,
+            counts=scope.counter is not None,
+            needs_whole_batches=scope.takes_checkpoints or not scope.allows_short_batches,
             overflow_folder=self._overflow_folder,
         )
         try:

@@ -168,7 +168,11 @@ class TaskSource(PartitionedSource[None]):
 
 def without_handler(step: AnyStep) -> AnyStep:
     """Leave a step's `on_error` function in the caller, so that it need not pickle."""
-    return replace(step, on_error="skip") if callable(step.on_error) else step
+    return replace(step, on_error=_handled_by_caller) if callable(step.on_error) else step
+
+
+def _handled_by_caller(failure: Failure) -> None:
+    """Stands for the user's function, so that a step still keeps a failed element as it came."""
 
 
 @dataclass(frozen=True)
@@ -185,6 +189,7 @@ class ChainWorker(Worker):
     locates: bool
     optimizes: bool
     counts: bool
+    needs_whole_batches: bool
     #: Where large results go, if the caller can read this machine's files.
     overflow_folder: str | None
 
@@ -201,6 +206,7 @@ class ChainWorker(Worker):
         labels = dict(zip(steps, self.labels, strict=True))
         counter = StepCounter() if self.counts else None
         scope = Scope(labels, report, self.epoch, optimizes=self.optimizes, counter=counter)
+        scope.needs_whole_batches = self.needs_whole_batches
         results.result.fields_found = scope.sources.fields_found
         demand = Demand(
             origins=self.locates,

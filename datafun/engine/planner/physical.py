@@ -14,7 +14,7 @@ from datafun.engine.planner.dividing import (
     cut_for_workers,
     reduce_in_workers,
 )
-from datafun.engine.roles import OnBatches, Reducing
+from datafun.engine.roles import OnBatches, Reducing, may_reuse_elements
 from datafun.engine.steps import Node, Plan, Source, Step
 from datafun.values.chunks import chunks
 
@@ -33,6 +33,8 @@ class PhysicalStep:
     demands: tuple[Demand, ...]
     #: Its state in the checkpoint that the pass resumes from.
     saved: Any = None
+    #: It holds its inputs, and a user's code before it may change them meanwhile.
+    guards_input: bool = False
 
 
 def plan_run(
@@ -91,7 +93,10 @@ def plan_run(
             takes_tables=is_last and demand.takes_tables and isinstance(node, OnBatches),
         )
         declared = plan.nodes[number - 1]
-        physical.append(PhysicalStep(node, (declared,), (of_node,), states[number]))
+        step = PhysicalStep(node, (declared,), (of_node,), states[number])
+        if node.traits.delays:
+            step.guards_input = may_reuse_elements(Plan(plan.source, plan.nodes[: number - 1]))
+        physical.append(step)
 
     if last_ended is not None:
         del physical[:last_ended]  # the steps before it have nothing left to do

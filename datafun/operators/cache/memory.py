@@ -22,6 +22,7 @@ from datafun.errors import warn
 from datafun.operators.cache.store import CacheStore, Fill, Kept
 from datafun.values.chunks import Counted
 from datafun.values.origins import Origin
+from datafun.values.snapshots import snapshots
 
 _LIKE_A_PATH = re.compile(r"[/\\]|^[.~]|\.(jsonl?|csv|parquet|arrow|pkl|pickle|db|cache)$")
 
@@ -92,10 +93,10 @@ class CacheCursor(Cursor):
         if self._kept.is_complete and not self._kept.unreported:
             self._whole = Counted(self._kept.elements)
             self._whole.skip(self._to_skip)
-            yield self._whole.iterator
+            yield self._kept.copier(self._whole.iterator)
             return
         while not self._has_ended:
-            yield self._until_pause()
+            yield snapshots(self._until_pause())
 
     def _join(self) -> Fill:
         self._fill = self._store.join(self._context)

@@ -1,8 +1,8 @@
 """What `cache` keeps, and the one pass that fills it."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from threading import RLock
 from typing import Any, Self
 
@@ -11,12 +11,13 @@ from datafun.engine.context import Reading, Scope, StepContext
 from datafun.engine.counters import SharedCounter
 from datafun.engine.failures import CachedFailure, Failure, FailureLog
 from datafun.engine.passes import Pass
+from datafun.engine.roles import may_reuse_elements
 from datafun.engine.runs import run_scope
 from datafun.engine.stages import PAUSE
-from datafun.engine.steps import Plan, Step
+from datafun.engine.steps import Block, Plan, Step
 from datafun.errors import RunError
 from datafun.values.origins import Trail
-from datafun.values.snapshots import ReuseWatch
+from datafun.values.snapshots import quickest_copier, snapshot
 
 
 @dataclass
@@ -30,6 +31,11 @@ class Kept:
     #: By the number of elements before them: failures that no run has reported, and their steps.
     unreported: dict[int, list[tuple[Step, CachedFailure]]] = field(default_factory=dict)
     is_complete: bool = False
+
+    @cached_property
+    def copier(self) -> Callable[[Block], Block]:
+        """The function that gives a pass its own copies, once the cache is complete."""
+        return quickest_copier(self.elements)
 
     def as_builtins(self) -> dict[str, Any]:
         """Describe a complete cache for a dataset's pickle. Line 0 stands for an unknown one."""
@@ -63,18 +69,19 @@ class Fill:
         self._lock = RLock()
         # Stopping one reader must not end the pass that the others share.
         self._shared_context = context_with(None)
-        self._watch = ReuseWatch(context.warn_of_reuse)
         self._rest = self._run(context.step.inputs[0], context.scope)
 
     def _run(self, plan: Plan, outer: Scope) -> Generator[None, None, None]:
         """Run the input, yielding after each element and at pauses, so no failure waits long."""
         kept = self.kept
+        must_copy = may_reuse_elements(plan)
         with run_scope(plan) as own:
             scope = replace(
                 own,
                 report=partial(self._note, own),
                 partition_shards=kept.partition_shards,
                 pauses=True,
+                needs_whole_batches=True,  # any reader may stop before the error
                 urgency=outer.urgency,
                 later_steps=outer.later_steps,
                 meter=outer.meter,
@@ -82,10 +89,10 @@ class Fill:
                 reading=self.reading,
             )
             with Pass(plan, scope) as self.upstream:
-                for element in self._watch.first_few(self.upstream.elements_and_pauses()):
+                for element in self.upstream.elements_and_pauses():
                     if element is not PAUSE:
                         kept.origins.append(self.upstream.locate())
-                        kept.elements.append(element)
+                        kept.elements.append(snapshot(element) if must_copy else element)
                     yield
 
     def _note(self, scope: Scope, failure: Failure) -> None:
