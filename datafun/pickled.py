@@ -159,6 +159,13 @@ def _call_that_makes(value: Any) -> tuple[Any, ...] | None:
     return None
 
 
+_JOB_READERS = {
+    "_results": "job results",
+    "_results_of": "job results of a version",
+    "_failures": "job failures",
+}
+
+
 def _reader_of(reader: partial[Any]) -> tuple[Any, ...] | None:
     """Describe the function behind `DeadLetters.elements`, `Job.results` or `Job.failures`."""
     function: Any = reader.func
@@ -166,9 +173,8 @@ def _reader_of(reader: partial[Any]) -> tuple[Any, ...] | None:
         return None
     if function.__name__ == "_elements":
         return "dead letters", *reader.args
-    if function.__name__ in ("_results", "_failures"):
+    if what := _JOB_READERS.get(function.__name__):
         database, *others = reader.args
-        what = "job results" if function.__name__ == "_results" else "job failures"
         return what, database.path or database._url, *others
     return None
 
@@ -205,6 +211,9 @@ def _loaders() -> dict[str, Callable[..., Any]]:
         "config class": _config_class,
         "dead letters": lambda path, step: _dead_letters(path).elements(step).data,
         "job results": lambda store, name, run: _job(store, name)._results(run).data,
+        "job results of a version": lambda store, name, version: (
+            _job(store, name)._results_of(version).data
+        ),
         "job failures": lambda store, name: _job(store, name).failures().data,
         "object": _object,
         "attributes": _with_attributes,

@@ -45,7 +45,7 @@ class Job:
         incremental: Set it to `False` if the job carries state from item to item. It, and the jobs
             that depend on it, then process every item, one at a time and in order.
         depends: Job classes that run before this one, on the same items.
-        triggers: Job classes that run after this one, on all its results.
+        triggers: Job classes that run after this one, on all the results of its current version.
         context: An object whose attributes this job shares with the jobs chained to it.
 
     Example:
@@ -111,7 +111,7 @@ class Job:
         item. An exception is stored as the item's failure, and the run goes on. Raise `Skip`,
         `Stop` or `Abort` to steer the run. Attributes that it sets last only for that item. It may
         also return its results, as a list or as the rows of a data frame. Returning a single
-        result, such as a dict, fails the item, and the second such item gives a warning.
+        result, such as a dict, fails the item, and the second such item ends the run with an error.
 
         Args:
             item: An item that is new, has changed or has failed before.
@@ -240,8 +240,12 @@ class Job:
             report.failed = self.status()["failures"]
         return report
 
-    def results(self) -> Dataset[Any]:
+    def results(self, *, version: Literal["current", "any"] | None = None) -> Dataset[Any]:
         """Make a dataset of every stored result, in the order in which the items first appeared.
+
+        Args:
+            version: Whether to give only the results of the job's "current" version, or those of
+                "any". By default, reading raises `RunError` if the store mixes versions.
 
         Example:
             >>> class Copy(dfn.Job):
@@ -251,7 +255,14 @@ class Job:
             >>> job.results().collect()
             [{'id': 2}, {'id': 1}]
         """
-        return self._results(None)
+        if version is None:
+            return self._results(None)
+        arguments.one_of("version", version, ("current", "any"))
+        return self._results_of(str(self.version) if version == "current" else None)
+
+    def _results_of(self, version: str | None) -> Dataset[Any]:
+        read = partial(_results_of, self._database, type(self).__name__, version)
+        return load(read, name="results")
 
     def _results(self, run: int | None) -> Dataset[Any]:
         return load(partial(_results, self._database, type(self).__name__, run), name="results")
@@ -304,6 +315,19 @@ def _results(database: Database, job: str, run: int | None) -> Iterator[Any]:
     with Store.if_there(database) as store:
         for row in store.rows(items, job, *wanted) if store else ():
             yield from decode_results(row.results or "[]")
+
+
+def _results_of(database: Database, job: str, version: str | None) -> Iterator[Any]:
+    from datafun.jobs.encoding import decode_results
+    from datafun.jobs.schema import items
+    from datafun.jobs.store import Store
+
+    wanted: list[Any] = [items.c.results.is_not(None)]
+    if version is not None:
+        wanted.append(items.c.version == version)
+    with Store.if_there(database) as store:
+        for row in store.rows(items, job, *wanted) if store else ():
+            yield from decode_results(row.results)
 
 
 def _failure_rows(database: Database, job: str) -> Iterator[Any]:

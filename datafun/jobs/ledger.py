@@ -8,7 +8,7 @@ from threading import Event, RLock, Thread
 from time import time
 from typing import Any
 
-from sqlalchemy import bindparam, func, insert, literal, select, update
+from sqlalchemy import bindparam, case, func, insert, literal, select, update
 
 from datafun.errors import DataError
 from datafun.jobs import encoding
@@ -259,9 +259,12 @@ class Ledger:
             ids = [each["row"] for each in chunk]
             old = select(items, literal(self.run)).where(items.c.id.in_(ids))
             execute(insert(replaced).from_select([*items.c.keys(), "by_run"], old))
-            results = func.coalesce(bindparam("new", type_=items.c.results.type), items.c.results)
+            new_results = bindparam("new", type_=items.c.results.type)
+            # A failed item keeps its old results, and with them their version.
+            version = case((new_results.is_(None), items.c.version), else_=self._version)
+            results = func.coalesce(new_results, items.c.results)
             change = update(items).where(items.c.id == bindparam("row"))
-            execute(change.values(version=self._version, run=self.run, results=results), chunk)
+            execute(change.values(version=version, run=self.run, results=results), chunk)
 
     def _write_failures(self) -> None:
         c = failures.c

@@ -15,6 +15,8 @@ class Report:
         unchanged: The items that were passed over, since they were already done.
         skipped: The items for which `process` raised `Skip`.
         failed: The items that failed. After `retry`, all the failures that are still in the store.
+        stopped: Whether `process` raised `Stop`, so that some items may be left. It is shown only
+            if true.
 
     Example:
         >>> class Copy(dfn.Job):
@@ -28,6 +30,11 @@ class Report:
     unchanged: int = 0
     skipped: int = 0
     failed: int = 0
+    # It is no field, so that the fields are just the counts.
+    stopped = False
+
+    def __repr__(self) -> str:
+        return f"Report({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
 
 
 class Status(Tabular, dict[str, Any]):

@@ -16,7 +16,7 @@ from datafun.engine.delivery import delivering
 from datafun.engine.failures import Failure
 from datafun.engine.roles import uses_up_input
 from datafun.engine.runs import iterate
-from datafun.errors import RunError, warn
+from datafun.errors import RunError
 from datafun.formats.frames import table_rows
 from datafun.jobs.encoding import encode_result, join_results
 from datafun.jobs.ledger import Entry, Ledger
@@ -38,6 +38,8 @@ _OF_WORKERS = "workers", "using", "executor"
 _MOST_ITEMS = 2000
 _MOST_BYTES = 32 * 1024**2
 _WAIT_SECONDS = 0.02
+_MOST_MARKS = 100_000
+_NOT_BEGUN = "not begun", None
 
 
 def as_dataset(what: str, items: Any) -> Dataset[Any]:
@@ -55,6 +57,22 @@ class _Processor:
         self._kind = type(job)
         self.__name__ = f"{type(job).__name__}.process"
         self._attributes = {**vars(job), "context": context}
+        #: Once it is set, the calls that still wait in this process do nothing.
+        self.is_stopped = False
+        #: A mark for each call that is under way or has returned, until the run takes its outcome.
+        #: It is bounded, as nothing takes them in another process.
+        self.untaken: deque[None] = deque(maxlen=_MOST_MARKS)
+
+    def _begin(self) -> bool:
+        self.untaken.append(None)  # first, or a run that stops just now could miss this call
+        if self.is_stopped:
+            self.unmark()
+            return False
+        return True
+
+    def unmark(self) -> None:
+        with suppress(IndexError):
+            self.untaken.pop()
 
     def _process(self, item: Any) -> Any:
         twin = object.__new__(self._kind)
@@ -62,15 +80,22 @@ class _Processor:
         return twin.process(item)
 
     def __call__(self, item: Any) -> Any:
+        if not self._begin():
+            return _NOT_BEGUN
         try:
             made = self._process(item)
             return _done(made) if type(made) is GeneratorType else _returned(made)
         except (Skip, Stop, Abort) as signal:
             return _outcome(signal)
+        except BaseException:
+            self.unmark()
+            raise
 
 
 class _AsyncProcessor(_Processor):
     async def __call__(self, item: Any) -> Any:
+        if not self._begin():
+            return _NOT_BEGUN
         try:
             made = self._process(item)
             if hasattr(made, "__anext__"):
@@ -78,6 +103,9 @@ class _AsyncProcessor(_Processor):
             return _returned(await made)
         except (Skip, Stop, Abort) as signal:
             return _outcome(signal)
+        except BaseException:
+            self.unmark()
+            raise
 
 
 def _done(results: Iterable[Any]) -> tuple[str, Any]:
@@ -183,7 +211,7 @@ class Chain:
         ledger = self._process(job, items, is_retry)
         job.finish(job._results(ledger.run))
         for kind in _linked(job, "triggers"):
-            self._run(self._jobs[kind], job.results(), set())
+            self._run(self._jobs[kind], job.results(version="current"), set())
         return ledger.report
 
     def _prepare_for_retry(self, job: "Job", failed: Dataset[Any]) -> None:
@@ -229,6 +257,8 @@ class Chain:
                 ledger.commit("interrupted")
             raise
         ledger.commit(state)
+        if state == "stopped":
+            ledger.report.stopped = True
         return ledger
 
     def _work_through(
@@ -249,6 +279,8 @@ class Chain:
                 arrivals(iterate(items._plan, to_hold=True), size, _WAIT_SECONDS)
             ) as batches:
                 for batch in batches:
+                    if processor.is_stopped:
+                        return
                     if batch:
                         found, work = ledger.needing_work(batch)
                         entries.extend(found)
@@ -261,26 +293,40 @@ class Chain:
 
         processor_class = _AsyncProcessor if is_async(job.process) else _Processor
         processor = processor_class(job, is_stateful)
-        outcomes = load(due).map(processor, type(job).__name__, on_error=fail, **options)
+        inputs = load(due)
+        if is_concurrent:
+            inputs = inputs.filter(lambda _: not processor.is_stopped)
+        outcomes = inputs.map(processor, type(job).__name__, on_error=fail, **options)
+        # After a stop, calls that wait for their turn would each take that time to do nothing.
+        is_local = options.get("using") != "processes" and options.get("executor") is None
+        is_paced_here = is_local and options.get("rate") is not None
         unyielded = 0
         with closing(iter(outcomes)) as each:  # type: ignore[type-var]
             for status, results in each:
-                if status == "stop":
-                    return "stopped"
-                if status == "abort":
+                entry = entries.popleft()
+                if status in ("done", "skipped"):
+                    ledger.record(entry, status, results)
+                elif status == "abort":
                     raise unpack_error(results)
-                if status != "unyielded":
-                    ledger.record(entries.popleft(), status, results)
-                    continue
-                problem = f"process must yield its results, but returned {results}"
-                ledger.record_failure(entries.popleft(), TypeError(problem))
-                unyielded += 1
-                if unyielded == 2:  # one may be an odd item, but two show a mistake
-                    warn(
-                        f"{type(job).__name__}.{problem}. Each such item fails, and its work is "
-                        "lost. Stop the run, and write yield in place of return."
-                    )
-        return "finished"
+                elif status == "stop":
+                    processor.is_stopped = True
+                    if not is_concurrent:
+                        break
+                elif status == "unyielded":
+                    problem = f"process must yield its results, but returned {results}"
+                    ledger.record_failure(entry, TypeError(problem))
+                    unyielded += 1
+                    if unyielded == 2:  # one may be an odd item, but two show a mistake
+                        raise RunError(
+                            f"{type(job).__name__}.{problem}. The work on each such item would be "
+                            "lost. Write yield in place of return."
+                        )
+                if is_paced_here:
+                    if status != "not begun":
+                        processor.unmark()
+                    if processor.is_stopped and not processor.untaken:
+                        break
+        return "stopped" if processor.is_stopped else "finished"
 
 
 def _for_another_pass(job: "Job", items: Dataset[Any]) -> Dataset[Any]:

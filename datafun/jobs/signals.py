@@ -26,7 +26,8 @@ class Skip(Exception):
 class Stop(Exception):
     """Raise it in `Job.process` to drop this item's results and end the run.
 
-    The results of earlier items are kept. `finish` and the chained jobs still run.
+    The results of earlier items are kept, and so are those of later items that workers have begun.
+    `finish` and the chained jobs still run.
 
     Example:
         >>> class UpToTwo(dfn.Job):
@@ -36,7 +37,7 @@ class Stop(Exception):
         ...             raise dfn.Stop
         ...         yield item
         >>> UpToTwo("runs.db").run([{"id": 1}, {"id": 2}, {"id": 3}])
-        Report(processed=1, unchanged=0, skipped=0, failed=0)
+        Report(processed=1, unchanged=0, skipped=0, failed=0, stopped=True)
     """
 
 

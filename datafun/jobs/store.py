@@ -16,6 +16,7 @@ from datafun.jobs.reports import Status
 from datafun.jobs.schema import COUNTS, VERSION, failures, items, meta, metadata, replaced, runs
 from datafun.storage.temporary_files import exclusively
 from datafun.values.hashes import digest
+from datafun.values.reprs import listing
 
 _PAGE = 500
 _MOST_CAUSES = 20
@@ -123,7 +124,12 @@ class Store:
             ) from None
 
     def rows(self, table: Table, job: str, *conditions: Any) -> Iterator[Any]:
-        """Read a job's rows in order, by pages, so that a slow reader holds no transaction open."""
+        """Read a job's rows in order, by pages, so that a slow reader holds no transaction open.
+
+        Unless `conditions` choose among them, its items must have results of only one version.
+        """
+        if table is items and not conditions:
+            self._refuse_mixed_versions(job)
         # The concatenation keeps the planner off the index by key, which would sort every page.
         query = select(table).where(table.c.job + "" == job, *conditions).order_by(table.c.id)
         after = 0
@@ -133,6 +139,16 @@ class Store:
             self.connection.rollback()
             yield from page
             after = page[-1].id
+
+    def _refuse_mixed_versions(self, job: str) -> None:
+        has_results = items.c.job == job, items.c.results.is_not(None)
+        versions = self.execute(select(items.c.version).where(*has_results).distinct()).scalars()
+        if len(found := sorted(versions)) > 1:
+            raise RunError(
+                f"{job} has results of the versions {listing(found)}, as not every item has been "
+                'done anew. Run it on the rest, or call results(version="current") for those of '
+                'its own version, or results(version="any") for all.'
+            )
 
     def settle(self, job: str) -> None:
         """Forget what an `Abort` would have restored."""

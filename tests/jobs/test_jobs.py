@@ -53,7 +53,7 @@ def test_only_what_is_new_or_changed_is_processed(database):
     assert job.run(items("f"), reprocess=True).processed == 1
     job.version = "2"
     assert counts(job.run(items("f", "skip"))) == (1, 0, 1, 0)
-    assert job.results().collect() == ["f", "c", "e"]
+    assert job.results(version="any").collect() == ["f", "c", "e"]
 
 
 @pytest.mark.parametrize(
@@ -371,7 +371,7 @@ def test_a_returned_data_frame_gives_its_rows_as_results():
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("options", [{}, {"workers": 2}], ids=str)
-def test_a_result_that_is_returned_warns_once_and_is_not_retried(options, is_async):
+def test_a_result_that_is_returned_twice_ends_the_run_and_is_not_retried(options, is_async):
     calls = []
 
     def process(self, item):
@@ -382,8 +382,8 @@ def test_a_result_that_is_returned_warns_once_and_is_not_retried(options, is_asy
         return process(self, item)
 
     job = type("Paid", (Words,), {"process": process_async if is_async else process})("a.db")
-    with pytest.warns(dfn.DatafunWarning, match="Paid.process.*yield in place of return") as seen:
-        report = job.run(items("a", "b", "c"), retries=3, **options)
-    assert (len(seen), sorted(calls), counts(report)) == (1, [0, 1, 2], (1, 0, 0, 2))
+    with pytest.raises(dfn.DatafunError, match=r"Paid\.process.*yield in place of return"):
+        job.run(items("a", "b", "c"), retries=3, **options)
+    assert (sorted(calls), job.results().collect()) == ([0, 1, 2], [0])
     failures = [(type(failure.error), failure.element["id"]) for failure in job.failures()]
     assert failures == [(TypeError, 1), (TypeError, 2)]
