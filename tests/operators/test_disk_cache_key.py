@@ -4,6 +4,7 @@ import os
 import sqlite3
 import sys
 from contextlib import closing
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
@@ -90,12 +91,25 @@ def test_it_follows_into_the_users_modules(program, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "program", ["f = lambda x: getattr(own, 'K')", "f = lambda x, module=own: module.K"]
+    "program",
+    [
+        "f = lambda x: getattr(own, 'K')",
+        "f = lambda x, module=own: module.K",
+        "g = lambda m: m.K\nf = lambda x: g(own)",
+        "g = lambda m: m.K\nf = (lambda m: lambda x: g(m))(own)",
+        "g = lambda m: m.K\nf = lambda x: g(own.inner)",
+        "g = lambda m: m.K\ndef f(x):\n import own as m\n return g(m)",
+        "g = lambda m: m.K\ndef f(x):\n from own import inner as m\n return g(m)",
+    ],
 )
-def test_a_module_that_is_used_as_a_value_counts_whole(program):
+def test_a_module_that_is_used_as_a_value_counts_whole(program, monkeypatch):
     for number in 1, 2:
         own = ModuleType("own")
-        own.K = number
+        own.inner = ModuleType("own.inner")
+        own.K = own.inner.K = number
+        own.__file__ = os.path.abspath("own.py")
+        own.__spec__ = spec_from_file_location("own", own.__file__)
+        monkeypatch.setitem(sys.modules, "own", own)
         names = {"own": own}
         exec(program, names)
         assert through_cache(names["f"]) == [number]
@@ -199,12 +213,20 @@ def test_a_step_that_no_longer_skips_raises():
         dfn.load(["x"]).map(int).cache(path="kept").collect()
 
 
-def test_an_object_that_cannot_be_looked_into_warns_unless_there_is_a_version():
+def test_an_object_that_cannot_be_looked_into_needs_a_version():
     with closing(sqlite3.connect(":memory:")) as db:
         ds = dfn.load([1]).map(lambda n: db.total_changes)
-        with pytest.warns(dfn.DatafunWarning, match="cannot look into .*Connection.*version="):
-            assert ds.cache(path="kept").collect() == [0]
+        with pytest.raises(dfn.DatafunError, match=r"cannot look into .*Connection.*version="):
+            ds.cache(path="kept").collect()
         assert ds.cache(path="kept", version=1).collect() == [0]
+
+
+def test_an_engine_needs_a_version():
+    from sqlalchemy import create_engine
+
+    engine = create_engine("sqlite:///a.db")
+    with pytest.raises(dfn.DatafunError, match=r"Engine.*version="):
+        through_cache(lambda n: engine.name)
 
 
 class Seeded:

@@ -101,10 +101,10 @@ class CacheAccess:
                 "data changes."
             )
         if self._version is None and key.opaque:
-            warn(
+            raise RunError(
                 f"Step {self._step.name!r} cannot look into objects of type "
-                f"{listing(sorted(key.opaque))}, which the steps before it use. If they change, "
-                "it still gives the old elements. Give it version=, and change that with them."
+                f"{listing(sorted(key.opaque))}, which the steps before it use, so it could give "
+                "old elements. Give cache version=, and change that when they or their data change."
             )
         return key
 

@@ -3,6 +3,7 @@
 import dis
 import os
 import random
+import re
 import site
 import sys
 import sysconfig
@@ -15,6 +16,7 @@ from hashlib import sha256
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import CO_NESTED
+from itertools import pairwise
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -62,6 +64,8 @@ _STORED_MODULES = {
     "per_worker": "datafun.workers.per_worker",
     "worker_index": "datafun.workers.workplace",
 }
+_LOADS_A_NAME = re.compile("LOAD_(GLOBAL|NAME|DEREF|FAST|ATTR)")
+_LOADS_ATTRIBUTE = "LOAD_ATTR", "LOAD_METHOD"
 
 
 @cache
@@ -124,14 +128,39 @@ def names_in(code: CodeType) -> list[str]:
     return sorted({name for each in _with_nested(code) for name in each.co_names})
 
 
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+
+
+def _used_whole(code: CodeType) -> set[str]:
+    """Find the names whose values the code may pass on, and not only take an attribute of."""
+    whole: set[str] = set()
+    imported: dict[str, str] = {}
+    for inner in _with_nested(code):
+        for instruction, following in pairwise(_instructions(inner)):
+            name = instruction.argval
+            if instruction.opname == "IMPORT_NAME" and following.opname != "IMPORT_FROM":
+                imported[f"import {name}"] = _names_of(following)[0]
+            elif instruction.opname == "IMPORT_FROM":
+                imported[name] = _names_of(following)[0]
+            elif _LOADS_A_NAME.search(instruction.opname):
+                names = _names_of(instruction)
+                whole.update(names[:-1] if following.opname in _LOADS_ATTRIBUTE else names)
+    return whole | {name for name, alias in imported.items() if alias in whole}
+
+
+def _names_of(instruction: dis.Instruction) -> tuple[Any, ...]:
+    """Since Python 3.13, one instruction may do the work of two."""
+    names = instruction.argval
+    return names if isinstance(names, tuple) else (names,)
+
+
 def named_by(function: FunctionType) -> dict[str, Any]:
     """Find the globals that a function reads, and the user's modules that it imports."""
     found = {}
     known = function.__globals__
     for code in _with_nested(function.__code__):
-        instructions = [
-            each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"
-        ]
+        instructions = _instructions(code)
         for at, instruction in enumerate(instructions):
             name = instruction.argval
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -196,6 +225,8 @@ class Fingerprinter:
         if kind is bytes or kind is bytearray:
             return _hash(kind.__name__, [value])
         if id(value) not in self._known:
+            if _is_engine(value):
+                self.opaque.add(kind.__qualname__)
             self._known[id(value)] = value, b"itself"
             try:
                 found = _hash(kind.__name__, self._parts(self._stand_in(value)))
@@ -241,6 +272,11 @@ def _plain_hash(items: list[Any]) -> bytes | None:
 
 def _package_of(value: Any) -> str:
     return str(type(value).__module__).partition(".")[0]
+
+
+def _is_engine(value: Any) -> bool:
+    """SQLAlchemy's engine stands for connections, though it may have none open to be found."""
+    return _package_of(value) == "sqlalchemy" and hasattr(type(value), "raw_connection")
 
 
 def _array_bytes(value: Any) -> Any:
@@ -290,7 +326,9 @@ def _function_parts(function: FunctionType) -> list[Any]:
         return [*own, cells, module, code.co_qualname, release_of(module)]
     names = names_in(code)
     outside = named_by(function) | cells
-    used = {name: _used_of(value, names) for name, value in outside.items()}
+    has_modules = any(isinstance(value, ModuleType) for value in outside.values())
+    whole = _used_whole(code) if has_modules else set()
+    used = _used_among(outside, names, whole)
     return [*own, used, vars(function)]
 
 
@@ -308,18 +346,20 @@ def _held_by(cell: CellType) -> Any:
         return None
 
 
-def _used_of(value: Any, names: list[str], above: tuple[ModuleType, ...] = ()) -> Any:
-    """Of a module of the user's, only the attributes that a function names count."""
-    if not isinstance(value, ModuleType) or not is_users_module(value.__name__):
-        return value
-    if value in above:
-        return None
-    if "getattr" in names or "vars" in names:  # it may use any
-        return value
-    members = vars(value)
-    return {
-        name: _used_of(members[name], names, (*above, value)) for name in names if name in members
-    }
+def _used_among(
+    values: dict[str, Any], names: list[str], whole: set[str], above: tuple[ModuleType, ...] = ()
+) -> dict[str, Any]:
+    """Of a module of the user's, only the named attributes count, unless it is used `whole`."""
+    used = dict(values)
+    for name, value in values.items():
+        if not isinstance(value, ModuleType) or not is_users_module(value.__name__):
+            continue
+        if value in above:
+            used[name] = None
+        elif name not in whole:
+            members = {each: vars(value)[each] for each in names if each in vars(value)}
+            used[name] = _used_among(members, names, whole, (*above, value))
+    return used
 
 
 def _class_parts(kind: type) -> list[Any]:
