@@ -5,7 +5,6 @@ of its step, so those names never change.
 """
 
 from collections.abc import AsyncIterable, Callable, Iterable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
@@ -20,10 +19,8 @@ from datafun.connectors.python.tables import table_source
 from datafun.connectors.rest.source import RESTDatasetConfig, rest_source
 from datafun.connectors.sql.source import SQLDatasetConfig, sql_source
 from datafun.dataset import DatasetSource
-from datafun.engine.context import StepContext
-from datafun.engine.raw_batches import RawBatches
 from datafun.engine.steps import Source
-from datafun.formats.frames import elements_of, refuse_lazy_frame
+from datafun.formats.frames import elements_of, refuse_unreadable
 from datafun.formats.registry import FORMATS, Format
 from datafun.storage.routing import path_list, storage_for
 from datafun.values.reprs import shorten
@@ -38,8 +35,8 @@ class IterableDataset(DatasetSource[T]):
 
     Args:
         data: An iterable, plain or async; a function that returns one, which is called anew for
-            each pass; or a pandas, Polars or Arrow table, whose rows become dicts. An iterator can
-            be read only once, unless `cache()` follows it.
+            each pass; or a pandas, Polars, Arrow or Dask table, whose rows become dicts. An
+            iterator can be read only once, unless `cache()` follows it.
         **kwargs: Only `name=`, which names the source's step in errors and reports.
 
     Example:
@@ -58,7 +55,7 @@ class IterableDataset(DatasetSource[T]):
                 "load needs a dataset's id, a path, an iterable or a generator function, "
                 f"not {shorten(data)}"
             )
-        refuse_lazy_frame(data)
+        refuse_unreadable(data)
         super().__init__(**kwargs)
         self.data = data
 
@@ -68,21 +65,7 @@ class IterableDataset(DatasetSource[T]):
     def _source(self, **step: Any) -> Source:
         if table := table_source(self.data, **step):
             return table
-        if isinstance(self.data, dict):
-            return _KeysSource(data=self.data, **step)
         return IterableSource(data=self.data, elements_of=elements_of, **step)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _KeysSource(IterableSource):
-    def read(self, partition: None, start: Any, context: StepContext) -> RawBatches:
-        if self.data:
-            context.warn_once(
-                f"load was given a dict, {shorten(self.data)}, so it streams only its keys. "
-                "Give it [data] for one record, data.items() for pairs, pyarrow.table(data) for "
-                "the rows of columns, or data.keys() if the keys are meant."
-            )
-        return super().read(partition, start, context)
 
 
 class BuiltIn(DatasetSource[T]):

@@ -1,17 +1,16 @@
 """Tables of pandas, Polars and Arrow as rows, rows as a pandas frame, and map-style datasets."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from itertools import chain
 from numbers import Integral
 from types import WrapperDescriptorType
 from typing import Any
 
-from datafun.errors import DataError, DatafunWarning, require
+from datafun.errors import DataError, require
 from datafun.formats.arrow.records import RangeIndex, slice_rows, to_records
 from datafun.values.arrays import is_row_numbers
 from datafun.values.records import plain_records
@@ -55,26 +54,41 @@ def table_rows(data: object) -> Iterator[Any] | None:
     return rows(data) if rows else None
 
 
-def _warn_once_in_process(message: str) -> None:
-    """For a function that is called for each element, perhaps in a worker."""
-    warnings.warn(message, DatafunWarning, stacklevel=1)
-
-
-def elements_of(made: Any, warn: Callable[[str], None] = _warn_once_in_process) -> Any:
+def elements_of(made: Any, _: object = None) -> Any:
     """What a user's function has returned, fit for a loop, which would give a table's columns."""
-    rows = row_reader_of(made)
-    if rows is None:
-        refuse_lazy_frame(made)
-        return within_length(made)
-    if rows is pandas_rows:
-        check_distinct(list(made.columns))
-        if len(made) and lost_index(made):
-            warn(
-                "A frame's index is left out of the records, as it has no name, or a column has "
-                "its name. To keep it, return frame.reset_index(), with names= if a column has its "
-                "name; to leave it out, frame.reset_index(drop=True)."
-            )
-    return rows(made)
+    if rows := row_reader_of(made):
+        if rows is pandas_rows:
+            check_pandas_frame(made)
+        return rows(made)
+    if read := streamed_reader(made):
+        return read()
+    refuse_unreadable(made)
+    return within_length(made)
+
+
+def streamed_reader(data: object) -> Callable[[], Iterator[Any]] | None:
+    """A function that yields the rows of an Arrow stream or a Dask frame. `None` for other data."""
+    lineage = lineage_of(data)
+    if ("dask", "DataFrame") in lineage or ("dask_expr", "DataFrame") in lineage:
+        return partial(_dask_rows, data)
+    # A column or a dataset has Arrow's protocol too, but a loop gives its own elements.
+    is_only_a_stream = hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__iter__")
+    if is_only_a_stream or ("pyarrow", "RecordBatchReader") in lineage:
+        return partial(_streamed_rows, data)
+    return None
+
+
+def _streamed_rows(stream: Any) -> Iterator[Any]:
+    from pyarrow import RecordBatchReader
+
+    with RecordBatchReader.from_stream(stream) as batches:
+        for batch in batches:
+            yield from _arrow_rows(batch)
+
+
+def _dask_rows(frame: Any) -> Iterator[Any]:
+    for partition in frame.to_delayed():
+        yield from elements_of(partition.compute())
 
 
 def row_reader_of(data: object) -> Callable[[Any], Iterator[Any]] | None:
@@ -85,7 +99,14 @@ def row_reader_of(data: object) -> Callable[[Any], Iterator[Any]] | None:
     return None
 
 
-def refuse_lazy_frame(data: object) -> None:
+def refuse_unreadable(data: object) -> None:
+    """Raise for what a loop would give only the names of."""
+    if isinstance(data, Mapping):
+        raise TypeError(
+            f"A loop over the mapping {shorten(data)} would give only its keys. Give [data] for "
+            "one record, data.items() for pairs, pyarrow.table(data) for the rows of columns, or "
+            "list(data) if the keys are meant."
+        )
     if ("polars", "LazyFrame") in lineage_of(data):
         raise TypeError("A Polars LazyFrame has no rows yet. Give the frame's .collect().")
 
@@ -101,7 +122,18 @@ def _lineage(kind: type) -> tuple[tuple[str, str], ...]:
     return tuple((str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__)
 
 
-def lost_index(frame: Any) -> str | None:
+def check_pandas_frame(frame: Any) -> None:
+    """Raise if a frame's records would lack some of its data."""
+    check_distinct(list(frame.columns))
+    if len(frame) and (lost := _lost_index(frame)):
+        raise DataError(
+            f"The frame's index would be left out of the records, as {lost}. To keep it, give "
+            "frame.reset_index(), with names= if a column has its name; to leave it out, "
+            "frame.reset_index(drop=True)."
+        )
+
+
+def _lost_index(frame: Any) -> str | None:
     """If a level of a pandas index holds data and becomes no field, says why."""
     for number, name in enumerate(frame.index.names):
         if name is not None and name not in frame.columns:
@@ -152,6 +184,10 @@ def arrow_rows(table: Any) -> Iterator[Any]:
     step = slice_rows(table)
     for at in range(0, len(table), step):
         yield from to_records(table.slice(at, step), _TABLE, _REMEDY)
+
+
+#: A disk cache's key hashes the code of `_streamed_rows`, and so this name.
+_arrow_rows = arrow_rows
 
 
 def _polars_rows(frame: Any) -> Iterator[Any]:

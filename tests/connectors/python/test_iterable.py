@@ -32,9 +32,11 @@ def test_polars_keeps_its_nanoseconds():
     assert dfn.load(frame).collect() == [{"at": pd.Timestamp(1001), "n": 1}]
 
 
-def test_a_dict_gives_its_keys_and_a_warning():
-    with pytest.warns(dfn.DatafunWarning, match=r"only its keys.*\[data\]"):
-        assert dfn.load({"a": [1]}).collect() == ["a"]
+def test_a_mapping_is_refused():
+    with pytest.raises(TypeError, match=r"only its keys.*\[data\]"):
+        dfn.load({"a": [1]})
+    with pytest.raises(TypeError, match="only its keys"):
+        dfn.load(lambda: {"a": [1]}).collect()
 
 
 @pytest.mark.parametrize(
@@ -48,10 +50,11 @@ def test_a_dict_gives_its_keys_and_a_warning():
         ),
     ],
 )
-def test_an_index_that_is_left_out_warns(index):
-    with pytest.warns(dfn.DatafunWarning, match=r"reset_index\(\)") as warnings:
-        assert dfn.load(pd.DataFrame({"a": [1, 2]}, index)).collect() == [{"a": 1}, {"a": 2}]
-    assert len(warnings) == 1
+def test_an_index_that_would_be_lost_is_refused(index):
+    frame = pd.DataFrame({"a": [1, 2]}, index)
+    with pytest.raises(dfn.DataError, match=r"reset_index\(drop=True\)"):
+        dfn.load(frame).collect()
+    assert dfn.load(frame.reset_index(drop=True)).collect() == [{"a": 1}, {"a": 2}]
 
 
 @pytest.mark.parametrize(

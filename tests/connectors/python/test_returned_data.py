@@ -51,9 +51,22 @@ def test_a_table_gives_its_rows(read, table):
 
 
 @each_way
+def test_a_reader_of_batches_gives_its_rows(read):
+    assert read(pa.Table.from_pylist(ROWS).to_reader(max_chunksize=2)).collect() == ROWS
+
+
+@each_way
+def test_a_dask_frame_gives_its_rows(read):
+    import dask.dataframe
+
+    with dask.config.set(scheduler="synchronous"):
+        assert read(dask.dataframe.from_pandas(pd.DataFrame(ROWS), npartitions=2)).collect() == ROWS
+
+
+@each_way
 def test_what_a_frame_would_lose_is_reported(read):
-    with pytest.warns(dfn.DatafunWarning, match="index is left out"):
-        assert read(pd.DataFrame({"a": [1]}, index=["x"])).collect() == [{"a": 1}]
+    with pytest.raises(dfn.DataError, match="index would be left out"):
+        read(pd.DataFrame({"a": [1]}, index=["x"])).collect()
     with pytest.raises(dfn.DataError, match="twice"):
         read(pd.DataFrame([[1, 2]], columns=["a", "a"])).collect()
     with pytest.raises(TypeError, match="LazyFrame has no rows yet"):
