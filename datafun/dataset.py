@@ -505,7 +505,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
 
         Args:
             **functions: For each field, a constant or a function that takes the record. A function
-                sees the fields that were assigned before it.
+                sees the fields that were assigned before it. There are no options, so a keyword
+                such as `on_error` or `workers` beside a function raises a `TypeError`.
 
         Example:
             >>> dfn.load([{"a": 1}]).assign(b=lambda row: row["a"] + 1, source="api").collect()
@@ -846,7 +847,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
     ) -> "Dataset[T]":
         """Sort the elements, even if they do not fit in memory.
 
-        Elements with equal keys keep their order.
+        Elements with equal keys keep their order. A field that holds numbers or dates as text
+        raises a `DataError` if their order as text is not that of their values.
 
         Args:
             by: A field, a nested path, a tuple of them, or a function of the element. By default,
@@ -1285,7 +1287,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
 
         Rows come in this dataset's order, followed by any unmatched right rows. This dataset
         streams as long as `other` fits in `memory`, so put the smaller one on the right. A key of
-        `None` or NaN matches nothing.
+        `None`, NaN or "" matches nothing.
 
         Args:
             other: The right side: a dataset, another iterable of records, or a table such as a
@@ -2401,4 +2403,6 @@ def load_pickled(format: int, what: str, *parts: Any) -> Any:
 
 def _rebuild(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Make a source again. Stored pickles of a source alone name this function."""
-    return kind(*args, **kwargs)
+    from datafun.stored.pickled_plans import rebuilt_source
+
+    return rebuilt_source(kind, args, kwargs)

@@ -39,7 +39,7 @@ def _row(name: Any, field: dict[str, Any]) -> tuple[object, ...]:
     as_text = field["numbers_as_text"]
     figures = field
     notes = list(field["notes"])
-    if as_text and isinstance(field["min"], str):
+    if as_text and field["mean"] is None and field["min"] == as_text["min"]:
         figures = as_text
     elif as_text:
         notes.append(f"as text, {_figure(as_text['min'])} to {_figure(as_text['max'])}")

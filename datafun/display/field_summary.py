@@ -14,6 +14,7 @@ from uuid import UUID
 
 from datafun.display.shapes import Shapes, is_array
 from datafun.display.sketches import Distinct, Histogram
+from datafun.operators.text_order import TextOrder
 from datafun.values.nan import is_nan
 from datafun.values.reprs import clip
 
@@ -165,7 +166,7 @@ class FieldSummary:
     def summary(self, chances: int) -> dict[str, Any]:
         shapes = self._shapes
         count = shapes.types.total()
-        ends = next((each for each in (self._numbers, self._times) if each.count), self._texts)
+        ends = self._ends()
         return {
             "types": dict(shapes.types.most_common()),
             "missing": chances - count,
@@ -184,6 +185,26 @@ class FieldSummary:
             "dtypes": shapes.dtypes,
             "notes": self._notes(),
         }
+
+    def _ends(self) -> _Range:
+        """Choose the range to show, which is empty if only text order would give one."""
+        if self._numbers.count:
+            return self._numbers
+        if self._times.count:
+            return self._times
+        if self._text_is_numbers:
+            return self._numbers_as_text
+        return _Range() if self._is_out_of_order else self._texts
+
+    @property
+    def _is_out_of_order(self) -> bool:
+        """Whether the texts are dates, or numbers with commas, which do not sort as text."""
+        if not self._texts.count or self._text_is_numbers:
+            return False
+        order = TextOrder()
+        order.add([self._texts.least, self._texts.most])
+        order.add([value for value in self._common if isinstance(value, str)])
+        return order.misplaced() is not None
 
     @property
     def _text_is_numbers(self) -> bool:
@@ -210,6 +231,8 @@ class FieldSummary:
         drawn = self._numbers_as_text if self._text_is_numbers and not numbers.count else numbers
         if drawn.histogram.left_out:
             notes.append(f"{drawn.histogram.left_out:,} too large to draw")
+        if self._is_out_of_order:
+            notes.append("for its range, convert it with types=")
         return notes
 
 

@@ -153,12 +153,31 @@ class Rename(Reshaping, RemovingFields):
         return batch.rename_columns(names)
 
 
+#: Options of `map`. `name`, `rate` and `ordered` are left out, as they are ordinary fields.
+_CONSTANT_OPTIONS = frozenset({"retries", "timeout", "workers", "using", "executor"})
+_CALLABLE_OPTIONS = frozenset({"on_error", "retry_on"})
+
+
+def meant_as_option(given: Mapping[str, Any]) -> str | None:
+    """Find a keyword of `assign` that reads as an option for a function beside it."""
+    functions = {name for name, value in given.items() if callable(value)}
+    if functions <= _CALLABLE_OPTIONS:
+        return None
+    options = _CALLABLE_OPTIONS | (_CONSTANT_OPTIONS - functions)
+    return next((name for name in given if name in options), None)
+
+
 class Assign(Reshaping):
     kind = "Assign"
     traits = replace(CALLS_SERIALLY, passes_records=True)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
+        if option := meant_as_option(given):
+            raise TypeError(
+                f"assign takes no options, so {option}= would become a field. For the option, use "
+                f"map(f, {option}=...). For a field of that name, give it an assign of its own."
+            )
         functions = {}
         for field, value in given.items():
             if isinstance(value, Fluent | Iterator):

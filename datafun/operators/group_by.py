@@ -1,10 +1,9 @@
 """The node of `group_by`: a result for each key, in order of first appearance."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from decimal import Decimal, getcontext
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, count, islice
+from itertools import count, islice
 from typing import Any
 
 from datafun.engine.context import StepContext
@@ -25,8 +24,9 @@ from datafun.operators.group_by_measures import (
 from datafun.operators.spill.external_sort import Sorter, Spill, check_survives
 from datafun.operators.spill.first_places import FirstPlaces
 from datafun.operators.spill.memory import Budget
-from datafun.operators.spilling import Spilling, warn_of_numerals
-from datafun.operators.stray_field import stray_fields, warning_of_field
+from datafun.operators.spilling import Spilling
+from datafun.operators.stray_field import refusing_stray_field, stray_fields
+from datafun.operators.text_order import OrderCheck
 from datafun.values.keys import PLAIN_KEYS, key_names, settled, without_tensors
 from datafun.values.reprs import function_text, raised_in
 
@@ -38,8 +38,9 @@ _FEW = 1000
 class _GroupStates:
     """The groups' states: a table while that fits, and then a sort on disk with all later rows."""
 
-    def __init__(self, spill: Spill) -> None:
+    def __init__(self, spill: Spill, order_check: OrderCheck) -> None:
         self.spill = spill
+        self.order_check = order_check
         self.budget = Budget(spill.memory)
         self.places = count()
         self.table: GroupTable = {}
@@ -83,6 +84,7 @@ class _ManyValues:
 class GroupBy(Spilling, Reducing):
     kind = "GroupBy"
     measures: Measures
+    checks_text: bool = field(default=True, compare=False)
 
     @property
     def traits(self) -> Traits:
@@ -101,11 +103,14 @@ class GroupBy(Spilling, Reducing):
         return {"key": key_names(self.measures.key), "results": self.measures.settings()}
 
     def needs(self, wanted: Needs) -> Needs:
-        stray = stray_fields(self.measures.key, self.name, "group_by")
+        stray = stray_fields(self.measures.given_key, self.name, "group_by")
         return union(*map(fields_used, self.measures.readers()), stray)
 
     def start(self, context: StepContext, saved: Any) -> _GroupStates:
-        return _GroupStates(self.spill(context))
+        return _GroupStates(self.spill(context), self._order_check())
+
+    def _order_check(self) -> OrderCheck:
+        return OrderCheck(self.measures.ordered_by() if self.checks_text else [])
 
     def _fail(self, context: StepContext, error: Exception, element: Any) -> None:
         culprit = raised_in(error, [self.measures.key, *self.measures.functions()])
@@ -129,19 +134,25 @@ class GroupBy(Spilling, Reducing):
         return True
 
     def _checking_name(self, elements: Block, context: StepContext) -> Block:
-        return warning_of_field(elements, self.measures.key, "group_by", context)
+        return refusing_stray_field(elements, self.measures.given_key, "group_by", context)
 
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
-        elements = self._checking_name(elements, context)
+        check = self._order_check()
+        elements = check.passing(self._checking_name(elements, context))
         fitted = False
         while not fitted:
             table: GroupTable = {}
             fitted = self._fits(elements, table, Budget(self.memory / 4), context)
             yield from table.items()
+        if check:
+            check.take_in()
+            yield check
 
     def process(self, elements: Block, state: _GroupStates, context: StepContext) -> Block:
         if not self.takes_partials:
-            elements = self._checking_name(elements, context)
+            elements = state.order_check.passing(self._checking_name(elements, context))
+        elif state.order_check:
+            elements = _without_checks(elements, state.order_check)
         if not state.by_hash:
             fits = self._combined if self.takes_partials else self._fits
             if not fits(elements, state.table, state.budget, context):
@@ -224,43 +235,13 @@ class GroupBy(Spilling, Reducing):
                 group[slot] = ManyNumbers(spill, held, 0.25 / len(slots))
 
     def finish(self, state: _GroupStates, context: StepContext) -> Block:
-        results: Iterator[Any]
+        state.order_check.finish(context)
         if state.by_hash:
             in_order = state.spill.sorter(0.5)
             in_order.extend(self._from_disk(state, state.by_hash, context))
-            results = (result for _, result in in_order.sorted())
+            yield from (result for _, result in in_order.sorted())
         else:
-            results = self._from_table(state.table, context)
-        if not isinstance(self.measures, Named):
-            yield from results
-            return
-        measures = {name: measure for name, (_, measure) in self.measures.results.items()}
-        for first in islice(results, 1):
-            for name, measure in measures.items():
-                if measure in ("min", "max"):
-                    warn_of_numerals([first[name]], context)
-            sums = [
-                name
-                for name, measure in measures.items()
-                if measure == "sum" and isinstance(first[name], Decimal | None)
-            ]
-            yield from self._noticing_rounding(chain([first], results), sums, context)
-
-    def _noticing_rounding(self, results: Block, sums: list[str], context: StepContext) -> Block:
-        """Pass results on, and warn of a sum of decimals that may have been rounded."""
-
-        def notice(result: dict[str, Any]) -> dict[str, Any]:
-            most = getcontext().prec
-            for name in sums:
-                if isinstance(result[name], Decimal) and len(result[name].as_tuple()[1]) >= most:
-                    context.warn_once(
-                        f"The sum {name!r} of step {context.label!r} has {most} digits, and may "
-                        "have been rounded to them. Raise decimal.getcontext().prec.",
-                        "rounded",
-                    )
-            return result
-
-        return map(notice, results) if sums else results
+            yield from self._from_table(state.table, context)
 
     def _from_table(self, table: GroupTable, context: StepContext) -> Block:
         result = self.measures.code.result
@@ -276,3 +257,12 @@ class GroupBy(Spilling, Reducing):
 
     def length(self, before: int | None) -> int | None:
         return 1 if self.measures.key is no_key else None
+
+
+def _without_checks(partials: Block, check: OrderCheck) -> Block:
+    """Pass on the workers' groups, and merge the checks that come among them into `check`."""
+    for each in partials:
+        if type(each) is OrderCheck:
+            check.merge(each)
+        else:
+            yield each

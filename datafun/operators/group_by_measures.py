@@ -3,12 +3,13 @@
 A group's state is a list: its key, then the slots of each measure.
 """
 
+import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from decimal import Decimal
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from fractions import Fraction
 from functools import cached_property, partial
 from itertools import islice
@@ -175,15 +176,24 @@ def _adding(then: str = "") -> str:
 elif type({{v}}) is rarer: {{a}} = {{a}} + {{v}}{then}
 elif {{v}} is not None:
     t = {{a}}
-    {{a}} = t + {{v}} if t is not False and type({{v}}) in wide else added(t, {{v}}){then}"""
+    if type({{v}}) is Decimal and type(t) in exact: {{a}} = add_decimals(t, {{v}}){then}
+    elif t is not False and type({{v}}) in wide: {{a}} = t + {{v}}{then}
+    else: {{a}} = added(t, {{v}}){then}"""
 
 
 #: Besides `int` and `float`, the common types that are added as they are.
-_WIDE = frozenset({bool, Decimal, timedelta})
+_WIDE = frozenset({bool, timedelta})
+_EXACT = frozenset({int, Decimal})
+#: The user's context would round a sum to 28 digits, and a worker may have another.
+_LONG_DECIMALS = Context(prec=1000, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_COMBINE_SUMS = """if {a} is False: {a} = {c}
+elif {c} is False: pass
+elif Decimal in (type({a}), type({c})): {a} = add_decimals({a}, {c})
+else: {a} = {a} + {c}"""
 _SUM = _MeasureText(
     ("False",),
     _adding(),
-    "if {c} is not False: {a} = {c} if {a} is False else {a} + {c}",
+    _COMBINE_SUMS,
     "None if {a} is False else {a}",
     takes_none=True,
 )
@@ -193,7 +203,7 @@ _KINDS = {
     "mean": _MeasureText(
         ("False", "0"),
         _adding("; {b} = {b} + 1"),
-        _SUM.combine + "; {b} += {d}",
+        _COMBINE_SUMS + "\n{b} += {d}",
         "{a} / {b} if {b} else None",
         takes_none=True,
     ),
@@ -287,6 +297,15 @@ class Measures(PickledUncached, ABC):
     @abstractmethod
     def functions(self) -> list[Callable[..., Any]]:
         """List all the user's functions, apart from the key."""
+
+    @property
+    def given_key(self) -> Callable[[Any], Any]:
+        """The key that the user gave to `group_by`."""
+        return self.key
+
+    def ordered_by(self) -> list[object]:
+        """List what reads the values whose least or greatest is wanted."""
+        return []
 
     @cached_property
     def code(self) -> "_Code":
@@ -396,6 +415,7 @@ class Named(Measures):
     """The results of `agg`: for each name, what to read and the kind of measure."""
 
     results: Mapping[str, tuple[Callable[[Any], Any] | None, Measure]]
+    keeps_digits: bool = field(default=True, compare=False)
 
     @classmethod
     def checked(cls, key: Callable[[Any], Any], given: Mapping[str, Any]) -> Self:
@@ -410,7 +430,8 @@ class Named(Measures):
                 results[name] = key_function(f"The field of {name}", spec[0]), kind
             else:
                 raise TypeError(
-                    f'{name} must be "count" or like ("amount", "sum"), not {shorten(spec)}'
+                    f'{name} must be "count" or like ("amount", "sum"), not {shorten(spec)}. Each '
+                    "keyword of agg names a result, so it takes no options."
                 )
         return cls(key, results)
 
@@ -422,6 +443,9 @@ class Named(Measures):
 
     def readers(self) -> list[Callable[..., Any]]:
         return [self.key, *(getter for getter, _ in self.results.values() if getter)]
+
+    def ordered_by(self) -> list[object]:
+        return [getter for getter, measure in self.results.values() if measure in ("min", "max")]
 
     @cached_property
     def growing_slots(self) -> list[int]:
@@ -440,6 +464,8 @@ class Named(Measures):
 
     def _source(self) -> _CodeText:
         source = _CodeText({}, [], [], [], [], "")
+        add_decimals = _LONG_DECIMALS.add if self.keeps_digits else operator.add
+        source.bound |= {"Decimal": Decimal, "exact": _EXACT, "add_decimals": add_decimals}
         names = _key_fields(self.key)
         if len(names) == 1:
             shown = [(names[0], "s[0]")]

@@ -1,13 +1,14 @@
 """`join`: two datasets' rows by key, as one element in memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product, starmap
 from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.passes import Pass
 from datafun.engine.steps import Block, Cursor, Plan, Source
+from datafun.errors import DataError
 from datafun.operators.key_kinds import KeyKind, kind_of, matchable, may_equal, named
 from datafun.values.keys import (
     PLAIN_KEYS,
@@ -26,6 +27,7 @@ class Join(Source):
     kind = "JoinDatasetSource"
     keys: tuple[Callable[[Any], Any], Callable[[Any], Any]]
     type: str
+    checks_kinds: bool = field(default=True, compare=False)
 
     def settings(self) -> dict[str, Any]:
         return {"type": self.type, "keys": list(map(key_names, self.keys))}
@@ -60,7 +62,8 @@ class _JoinCursor(Cursor):
             return
         how = self._join.type
         first, second = map(self._grouped, self._join.inputs, self._join.keys)
-        self._check_kinds(first, second)
+        if self._join.checks_kinds:
+            self._check_kinds(first, second)
         if how == "right":
             first, second = second, first
         joined = {key: rows for key, rows in first.items() if how != "inner" or key in second}
@@ -93,15 +96,16 @@ class _JoinCursor(Cursor):
         return by_instant(key)
 
     def _check_kinds(self, left: dict[Any, Any], right: dict[Any, Any]) -> None:
-        """Warn if no keys can match. It is no error, as an outer join then loses nothing."""
+        """Raise if the two sides' keys are of kinds that can never be equal."""
         if any(key in right for key in left if matchable(key) is not None):
             return
         lefts = _kinds(left)
         rights = _kinds(right)
         if lefts and rights and not any(starmap(may_equal, product(lefts, rights))):
-            self._context.warn_once(
+            raise DataError(
                 f"In step {self._context.label!r}, the keys are {named(lefts)} on the left, but "
-                f"{named(rights)} on the right, so none can match. Convert one side."
+                f"{named(rights)} on the right, so none can match. Convert one side with types= "
+                "or cast, or give functions as key_left= and key_right=."
             )
 
     def save(self) -> bool:

@@ -101,11 +101,13 @@ def _name(kind: KeyKind) -> str:
     return kind or "objects"
 
 
-def matchable(key: Any) -> Any:
-    """Make a key fit for a table, or give `None` if it can match nothing, like `None` and NaN."""
+def matchable(key: Any, blanks_match: bool = False) -> Any:
+    """Make a key fit for a table, or give `None` if it can match nothing: `None`, NaN or ""."""
     parts = key if type(key) is tuple else (key,)
     if PLAIN_KEYS.issuperset(map(type, parts)):
-        return key
+        return key if blanks_match or "" not in parts else None
     if any(part is None or is_nan(part) for part in parts):
+        return None
+    if not blanks_match and any(isinstance(part, str) and not part for part in parts):
         return None
     return settled(key)

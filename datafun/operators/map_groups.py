@@ -1,7 +1,7 @@
 """`map_groups`: a function of each whole group."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, count, groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -11,20 +11,19 @@ from datafun.engine.demand import Everything, Needs
 from datafun.engine.steps import Block
 from datafun.engine.traits import Traits
 from datafun.errors import RunError
-from datafun.formats.frames import table_rows
 from datafun.operators.map import outputs_of
 from datafun.operators.sort import orderable
 from datafun.operators.spill.external_sort import Sorter, Spill, check_survives
 from datafun.operators.spill.memory import Budget
-from datafun.operators.spilling import Spilling, warn_of_numerals
-from datafun.operators.stray_field import warning_of_field
+from datafun.operators.spilling import Spilling
+from datafun.operators.stray_field import refusing_stray_field
+from datafun.operators.text_order import OrderCheck
 from datafun.values.codegen import define
 from datafun.values.keys import PLAIN_KEYS, key_names, reading, settled, without_tensors
 from datafun.values.records import is_record
 from datafun.values.reprs import function_text, shorten
 
 _ALL = Everything("hands whole records to its function")
-_ORDERS_LOOKED_AT = 100
 _NOTHING = object()
 _NUMBER = itemgetter(1)
 _ELEMENT = itemgetter(2)
@@ -34,8 +33,9 @@ _NO_ORDER = "give order_by= values of one type; for None, as in (value is None, 
 class _GroupedElements:
     """The groups' elements. Groups are numbered as they first appear, and sorted so on disk."""
 
-    def __init__(self, spill: Spill) -> None:
+    def __init__(self, spill: Spill, order_check: OrderCheck) -> None:
         self.spill = spill
+        self.order_check = order_check
         #: While they fit, each group's list: a value to order by, its element, and so on.
         self.held: list[list[Any]] = []
         self.held_budget = Budget(spill.memory * 0.7)
@@ -53,7 +53,6 @@ class _GroupedElements:
         self._places = count()
         #: Entries for `late`. They are added many at a time, as it measures each addition.
         self._late_buffer: list[Any] = []
-        self.first_orders: list[Any] = []
         #: The error on its way out of the user's code or an earlier step.
         self.passing: BaseException | None = None
 
@@ -80,8 +79,6 @@ class _GroupedElements:
         self.keys.append(key)
         if not self.is_on_disk:
             self.held.append([])
-        if len(self.first_orders) < _ORDERS_LOOKED_AT:
-            self.first_orders.append(order)
         self._room -= 1
         if not self._room:
             if self._budget.exceeded(self.numbers, key):
@@ -127,6 +124,7 @@ class MapGroups(Spilling):
     order_by: Callable[[Any], Any] | None
     #: Makes a dataset of a function that gives its elements once.
     as_dataset: Callable[[Callable[[], Block]], Any]
+    checks_text: bool = field(default=True, compare=False)
 
     @property
     def detail(self) -> str:
@@ -142,10 +140,12 @@ class MapGroups(Spilling):
         return _ALL
 
     def start(self, context: StepContext, saved: Any) -> _GroupedElements:
-        return _GroupedElements(self.spill(context))
+        check = OrderCheck([self.order_by] if self.checks_text else [])
+        return _GroupedElements(self.spill(context), check)
 
     def process(self, elements: Block, state: _GroupedElements, context: StepContext) -> Block:
-        elements = warning_of_field(elements, self.key, "group_by", context)
+        elements = refusing_stray_field(elements, self.key, "group_by", context)
+        elements = state.order_check.passing(elements)
         try:
             if not state.is_on_disk and not self._fits(elements, state, context):
                 self._move_to_disk(state)
@@ -256,7 +256,7 @@ class MapGroups(Spilling):
             raise
 
     def finish(self, state: _GroupedElements, context: StepContext) -> Block:
-        warn_of_numerals(state.first_orders, context)
+        state.order_check.finish(context)
         for key, elements in self._in_order(state, context):
             reader = _GroupReader(key, elements)
             try:
@@ -274,4 +274,4 @@ def _outputs(result: Any) -> Block:
             f"The function of map_groups must give the items to pass on, not {shorten(result)}. "
             "For one, return it in a list, or yield it."
         )
-    return table_rows(result) or outputs_of(result)
+    return outputs_of(result)

@@ -45,7 +45,8 @@ class _RepeatCheck:
     end.
     """
 
-    def __init__(self, side: str, validate: str, spill: Spill) -> None:
+    def __init__(self, side: str, validate: str, spill: Spill, blanks_match: bool) -> None:
+        self._blanks_match = blanks_match
         self._side = side
         self._validate = validate
         self._spill = spill
@@ -56,7 +57,7 @@ class _RepeatCheck:
 
     def add(self, given: Any) -> None:
         """A key that can match nothing, such as `None`, may repeat."""
-        if (key := matchable(given)) is None:
+        if (key := matchable(given, self._blanks_match)) is None:
             return
         if key in self._seen:
             raise self._error(given)
@@ -99,12 +100,13 @@ class _Sides(StreamingState):
 
     probe: Callable[[Block], Block]
 
-    def __init__(self, spill: Spill, saved: Any, validate: str) -> None:
+    def __init__(self, spill: Spill, saved: Any, validate: str, blanks_match: bool) -> None:
         self.spill = spill
         self.is_built = False
         on_left, _, on_right = validate.partition(":")
-        self.left_check = _RepeatCheck("left", validate, spill) if on_left == "1" else None
-        self.right_check = _RepeatCheck("right", validate, spill) if on_right == "1" else None
+        check = partial(_RepeatCheck, validate=validate, spill=spill, blanks_match=blanks_match)
+        self.left_check = check("left") if on_left == "1" else None
+        self.right_check = check("right") if on_right == "1" else None
         saved = saved or {"was_built": False, "left": None, "rest": []}
         #: An earlier run has read the right side, and reported its failures.
         self.was_built: bool = saved["was_built"]
@@ -136,6 +138,7 @@ class Merge(Streaming):
     how: str
     suffix: str
     validate: str
+    blanks_match: bool = False
 
     @classmethod
     def of(
@@ -185,7 +188,7 @@ class Merge(Streaming):
         return self.how in ("right", "outer")
 
     def start(self, context: StepContext, saved: Any) -> _Sides:
-        return _Sides(self.spill(context), saved, self.validate)
+        return _Sides(self.spill(context), saved, self.validate, self.blanks_match)
 
     def must_replay(self, state: _Sides) -> bool:
         """Tell whether a resumed run cannot just read the right side again and seek the left."""
@@ -215,9 +218,9 @@ class Merge(Streaming):
                     key = _read_slowly(self.right_key, row)
                 if check:
                     check.add(key)
-                if type(key) not in PLAIN_KEYS:
+                if type(key) not in PLAIN_KEYS or not key:
                     given = key
-                    key = matchable(key)
+                    key = matchable(key, self.blanks_match)
                     if key is not None:
                         sides.right_kinds.add(kind_of(given))
                 if only_keys:
@@ -278,11 +281,11 @@ class Merge(Streaming):
 
     def _checked_left_key(self, key: Any, sides: _Sides) -> Any:
         """Check a left key that no right key equals as it stands, and make it fit for a table."""
-        fit = matchable(key)
+        fit = matchable(key, self.blanks_match)
         if fit is not None and (kind := kind_of(key)) not in sides.left_kinds:
             _check_kind(key, kind, sides)
             sides.left_kinds.add(kind)
-        if type(key) in PLAIN_KEYS:
+        if fit is not None and type(key) in PLAIN_KEYS:
             sides.checked_types.add(type(key))
         return fit
 

@@ -38,6 +38,10 @@ class _Place:
 class _Cells(Named):
     key: _Place
 
+    @property
+    def given_key(self) -> Callable[[Any], Any]:
+        return self.key.row
+
     def settings(self) -> Any:
         return [key_names(self.key.row), key_names(self.key.column), *super().settings()]
 

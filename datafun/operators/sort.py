@@ -1,6 +1,6 @@
 """`sort`: stable, and on disk past its memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -14,7 +14,8 @@ from datafun.engine.traits import Traits
 from datafun.errors import DataError
 from datafun.operators.spill.external_sort import Sorter
 from datafun.operators.spill.top_sorter import TopSorter
-from datafun.operators.spilling import Spilling, warn_of_numerals
+from datafun.operators.spilling import Spilling
+from datafun.operators.text_order import OrderCheck
 from datafun.values import arguments
 from datafun.values.keys import PLAIN_KEYS, by_instant, identity, key_names, tuple_hint
 from datafun.values.nan import has_nan, is_nan
@@ -113,14 +114,13 @@ class Order:
 
 
 _SECOND = itemgetter(1)
-_KEYS_LOOKED_AT = 100
 _NO_ORDER = 'give by= keys of one type; for None, nulls="last" or a key like (value is None, value)'
 
 
 @dataclass
 class _Sorting:
     sorter: Sorter
-    first_keys: list[Any] = field(default_factory=list)
+    order_check: OrderCheck
     #: The error on its way out of the user's code or an earlier step.
     passing: BaseException | None = None
 
@@ -131,6 +131,7 @@ class Sort(Spilling):
     traits = Traits(passes_records=True, holds_records=True, buffers=True, delays=True)
     by: Callable[[Any], Any]
     order: Order
+    checks_text: bool = field(default=True, compare=False)
 
     @property
     def detail(self) -> str:
@@ -145,23 +146,24 @@ class Sort(Spilling):
     def start(self, context: StepContext, saved: Any) -> _Sorting:
         spill = self.spill(context)
         most_taken = context.demand.most_taken
+        check = OrderCheck([self.by] if self.checks_text else [])
         if most_taken:
-            return _Sorting(TopSorter(spill, most_taken, self.order.is_reversed))
-        return _Sorting(spill.sorter(reverse=self.order.is_reversed))
+            return _Sorting(TopSorter(spill, most_taken, self.order.is_reversed), check)
+        return _Sorting(spill.sorter(reverse=self.order.is_reversed), check)
 
     def process(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
+        elements = state.order_check.passing(elements)
         with self._comparing(state, context):
             state.sorter.extend(self._keyed(elements, state, context))
         yield from ()
 
     def _keyed(self, elements: Block, state: _Sorting, context: StepContext) -> Block:
         by = self.by
-        wanted = _KEYS_LOOKED_AT - len(state.first_keys)
         arranged = None if self.order.is_plain else self.order.arranged
         try:
             for element in elements:
                 try:
-                    key = given = by(element)
+                    key = by(element)
                     if arranged:
                         key = arranged(key)
                     elif type(key) not in PLAIN_KEYS and (type(key) is not float or key != key):
@@ -169,9 +171,6 @@ class Sort(Spilling):
                 except Exception as error:
                     context.blame(error, element)
                     raise
-                if wanted:
-                    wanted -= 1
-                    state.first_keys.append(given)
                 yield key, element
         except TypeError as error:
             state.passing = error
@@ -187,12 +186,7 @@ class Sort(Spilling):
             raise
 
     def finish(self, state: _Sorting, context: StepContext) -> Block:
-        keys = state.first_keys
-        if self.by is not str:
-            are_tuples = all(type(key) is tuple for key in keys)
-            columns: Iterable[Any] = zip(*keys, strict=False) if are_tuples else [keys]
-            for column in columns:
-                warn_of_numerals(column, context)
+        state.order_check.finish(context)
         with self._comparing(state, context):
             yield from map(_SECOND, state.sorter.sorted())
 

@@ -1,10 +1,9 @@
 """What the steps that may outgrow memory share."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from datafun.concurrency.read_ahead import MOST_FAILURES, Outputs, Raised, ReadAhead
 from datafun.engine.context import StepContext
@@ -16,7 +15,6 @@ from datafun.values.origins import Locate, Origin, Trail
 
 T = TypeVar("T")
 _TRAIL_LENGTH = 8192
-_NUMBER = re.compile(r"\s*[-+]?(\d[\d,]*\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 USE_TYPES = 'Convert it when loading, as in types={"amount": float}, or with map.'
 
 
@@ -112,16 +110,3 @@ class Streaming(Spilling, HoldingFailures):
 
     def locator(self, state: StreamingState, before: Locate) -> Locate:
         return lambda: state.waiting.locate() if state.waiting else before()
-
-
-def _is_blank(value: Any) -> bool:
-    return value is None or (type(value) is str and not value)
-
-
-def warn_of_numerals(values: Iterable[Any], context: StepContext) -> None:
-    filled = [value for value in values if not _is_blank(value)]
-    if filled and all(isinstance(value, str) and _NUMBER.fullmatch(value) for value in filled):
-        context.warn_once(
-            f"Step {context.label!r} compares text that looks like numbers, such as "
-            f'{filled[0]!r}, so "10" comes before "9". {USE_TYPES}'
-        )

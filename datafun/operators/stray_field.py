@@ -6,6 +6,7 @@ from typing import Any
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block
+from datafun.errors import DataError
 from datafun.values.keys import key_names, tuple_hint
 
 #: So many records of each block are looked at. The rest pass at no cost.
@@ -20,21 +21,21 @@ def _possible_field(key: object, name: str, default: str) -> str | None:
 
 
 def stray_fields(key: object, name: str, default: str) -> frozenset[str]:
-    """Give the fields that must be decoded for the warning."""
+    """Give the fields that must be decoded for the check."""
     return frozenset([name] if _possible_field(key, name, default) else [])
 
 
-def warning_of_field(elements: Block, key: object, default: str, context: StepContext) -> Block:
-    """Pass the elements on, and warn if one has a field named like the step."""
+def refusing_stray_field(elements: Block, key: object, default: str, context: StepContext) -> Block:
+    """Pass the elements on, but raise if one has a field named like the step."""
     name = _possible_field(key, context.step.name, default)
     if name is None:
         return elements
 
     def checked(element: Any) -> Any:
         if isinstance(element, dict | Mapping) and name in element:
-            context.warn_once(
+            raise DataError(
                 f"{name!r} is taken as the step's name and is no part of its key, but the records "
-                f"have such a field. {tuple_hint(key, name)} Otherwise, choose another name."
+                f"have such a field. {tuple_hint(key, name)} Otherwise, give another name=."
             )
         return element
 

@@ -14,7 +14,7 @@ from datafun.operators.spill.external_sort import Spill, check_survives
 from datafun.operators.spill.first_places import FirstPlaces, LastPlaces
 from datafun.operators.spill.memory import Budget
 from datafun.operators.spilling import Spilling, Streaming, StreamingState, WaitingInput
-from datafun.operators.stray_field import stray_fields, warning_of_field
+from datafun.operators.stray_field import refusing_stray_field, stray_fields
 from datafun.values.keys import PLAIN_KEYS, identity, key_names, settled
 from datafun.values.reprs import function_text
 from datafun.values.tape import Tape
@@ -57,7 +57,7 @@ class Unique(_ByKey, Streaming):
         return _Seen(self.spill(context), saved or set())
 
     def process(self, elements: Block, state: _Seen, context: StepContext) -> Block:
-        elements = warning_of_field(elements, self.by, "unique", context)
+        elements = refusing_stray_field(elements, self.by, "unique", context)
         if not state.waiting:
             yield from self._in_memory(elements, state, context)
         if state.waiting:
@@ -123,7 +123,8 @@ class UniqueLast(_ByKey):
         return _Latest(self.spill(context))
 
     def process(self, elements: Block, state: _Latest, context: StepContext) -> Block:
-        pairs = _keyed(self.by, warning_of_field(elements, self.by, "unique", context), context)
+        elements = refusing_stray_field(elements, self.by, "unique", context)
+        pairs = _keyed(self.by, elements, context)
         table = state.table
         while state.elements is None and (chunk := list(islice(pairs, state.budget.step))):
             for key, element in chunk:

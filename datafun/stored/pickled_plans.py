@@ -6,14 +6,16 @@ name of its class and the attributes that it had then, so nothing here follows t
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
 from math import inf, nextafter
 from types import SimpleNamespace
 from typing import Any
 
+from datafun.builtin import IterableDataset
 from datafun.errors import RunError
+from datafun.operators.fields import meant_as_option
 from datafun.stored.pickled_sources import (
     argument_named,
     arguments_of,
@@ -41,6 +43,13 @@ class _Call:
     def on(self, subject: Any, pipe: Any) -> Any:
         parts = (self.method, self.args, self.kwargs, pipe, self.part, self.state)
         return described("call", subject, *parts)
+
+
+def rebuilt_source(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a source that was pickled alone. A mapping, which is now refused, gave its keys."""
+    if kind is IterableDataset and args and isinstance(args[0], Mapping):
+        return kind(list(args[0]), **kwargs)
+    return kind(*args, **kwargs)
 
 
 def last_call(former_plan: Any, origin: Any = None) -> Any:
@@ -215,11 +224,13 @@ def _reshaping(method: str, step: SimpleNamespace) -> _Call:
     return _Call(method, *args, name=step.name, missing_ok=getattr(step, "missing_ok", False))
 
 
-def _assign(step: SimpleNamespace) -> _Call:
+def _assign(step: SimpleNamespace) -> _Call | list[_Call]:
     functions = dict(step.f.args[0])
     for field, f in functions.items():
         if former_name(f) == "_Constant":
             functions[field] = fields_of(f).value
+    if meant_as_option(functions):
+        return [_Call("assign", **{field: f}) for field, f in functions.items()]
     return _Call("assign", **functions)
 
 

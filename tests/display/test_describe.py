@@ -198,7 +198,7 @@ def test_numbers_as_text():
         "max": 100,
         "mean": 29.125,
     }
-    assert (described["v"]["max"], described["v"]["mean"]) == ("9", None)  # as in release 1.0
+    assert (described["v"]["max"], described["v"]["mean"]) == (100.0, None)
     assert rows(described)["v"].startswith("str (4 numbers as text) 5 0 5 -2.5 100 29.125 ")
     assert rows(of(["9", "10"]))["v"].startswith("str (numbers as text) 2 0 2 9 10 9.5 ")
     assert rows(of([1, "7", "30"]))["v"].endswith("as text, 7 to 30")

@@ -30,18 +30,35 @@ def test_a_second_merge_field_shows_the_tuple():
 @pytest.mark.parametrize("workers", [0, 2], ids=["serial", "parallel"])
 @pytest.mark.parametrize(
     "step",
-    [lambda ds: ds.unique("u", "t"), lambda ds: ds.group_by("u", "t").agg(n="count")],
-    ids=["unique", "group_by"],
+    [
+        lambda ds: ds.unique("u", "t"),
+        lambda ds: ds.group_by("u", "t").agg(n="count"),
+        lambda ds: ds.group_by("u", "t").pivot("u", "u", "count"),
+        lambda ds: ds.value_counts("u", "t"),
+    ],
+    ids=["unique", "group_by", "pivot", "value_counts"],
 )
-def test_a_name_that_is_a_field_warns_once(step, workers):
+def test_a_name_that_is_a_field_raises(step, workers):
     rows = dfn.load(ROWS).map(dict)
-    with pytest.warns(dfn.DatafunWarning, match=r"\('u', 't'\)") as caught:
-        assert step(rows.parallel(workers) if workers else rows).count() == 2
-    assert len(caught) == 1
+    with pytest.raises(dfn.DataError, match=r"\('u', 't'\)"):
+        step(rows.parallel(workers) if workers else rows).collect()
+
+
+@pytest.mark.parametrize("option", [{"on_error": "skip"}, {"on_error": print}, {"workers": 2}])
+def test_an_option_is_not_taken_for_a_field(option):
+    with pytest.raises(TypeError, match=r"no options.*map\(f, "):
+        dfn.load([{}]).assign(x=len, **option)
+    with pytest.raises(TypeError, match="no options"):
+        dfn.load([{}]).agg(n="count", **option)
+
+
+def test_a_field_may_be_named_like_an_option():
+    ds = dfn.load([{}]).assign(x=len, name="a", rate=2, workers=len).assign(on_error="skip")
+    assert ds.collect() == [{"x": 0, "name": "a", "rate": 2, "workers": 3, "on_error": "skip"}]
 
 
 @pytest.mark.parametrize("name", ["unique", "u", "by user"])
-def test_other_names_do_not_warn(name):
+def test_other_names_are_taken(name):
     assert dfn.load(ROWS).unique("u", name).count() == 2
 
 

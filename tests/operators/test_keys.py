@@ -179,9 +179,30 @@ def test_a_resumed_merge_remembers_that_none_could():
         resumed_after_one(keyed("a", "b").merge(keyed(DAY), "k", "left"))
 
 
-def test_join_warns_of_kinds_that_cannot_match():
-    with pytest.warns(dfn.DatafunWarning, match="dates on the left, but text"):
-        assert keyed(DAY).join(keyed("2024-01-01"), key="k", type="inner").collect() == [{}]
+def test_join_refuses_kinds_that_cannot_match():
+    with pytest.raises(dfn.DataError, match="dates on the left, but text"):
+        keyed(DAY).join(keyed("2024-01-01"), key="k", type="inner").collect()
+    with pytest.raises(dfn.DataError, match=r"text on the left, but numbers.*types="):
+        keyed("1", "").join(keyed(1, ""), key="k").collect()
+    assert list(keyed("1").cast({"k": int}).join(keyed(1), key="k")) == [{1: [{"k": 1}] * 2}]
+
+
+@pytest.mark.parametrize("memory", [1, "1GB"])
+@pytest.mark.parametrize("on", ["k", ("k", "c")])
+def test_a_blank_key_matches_nothing(on, memory):
+    left = keyed("", "a", "").assign(c=0, x=1)
+    right = keyed("", "", "a").assign(c=0, y=2)
+    merged = left.merge(right, on, "outer", validate="1:1", memory=memory)
+    assert [(row["k"], row["x"], row["y"]) for row in merged] == [
+        *[("", 1, None), ("a", 1, 2), ("", 1, None)],
+        *[("", None, 2), ("", None, 2)],
+    ]
+
+
+def test_a_blank_key_has_no_kind_but_zero_is_a_key():
+    assert keyed("", 0).merge(keyed(0, ""), "k").collect() == [{"k": 0}]
+    with pytest.raises(dfn.DataError, match="none can match"):
+        keyed("", "1").merge(keyed(1, ""), "k").collect()
 
 
 @pytest.mark.parametrize(
@@ -212,10 +233,12 @@ def test_a_decimal_and_a_numpy_integer_are_one_key():
     assert dfn.load([Decimal(1), np.int64(1)]).unique().count() == 1
 
 
-def test_a_sum_of_decimals_that_may_be_rounded_warns():
-    rows = [{"k": 0, "n": None}, {"k": 1, "n": Decimal(10**30)}, {"k": 1, "n": Decimal(1)}]
-    with pytest.warns(dfn.DatafunWarning, match="'total'.*28 digits"):
-        dfn.load(rows).group_by("k").agg(total=("n", "sum")).collect()
+@pytest.mark.parametrize("workers", [0, 2], ids=["serial", "parallel"])
+def test_a_sum_of_decimals_keeps_every_digit(workers):
+    dfn.load({"n": str(n)} for n in (10**30, 1, 1, 1)).write("in/{part}.csv", rows_per_file=2)
+    rows = dfn.load("in/*.csv", types={"n": Decimal})
+    rows = rows.parallel(workers) if workers else rows
+    assert rows.agg(total=("n", "sum")).collect() == [{"total": Decimal(10**30 + 3)}]
 
 
 def test_unique_shows_its_key():

@@ -152,9 +152,8 @@ def test_what_cannot_spill_says_so():
 def test_text_that_looks_like_numbers():
     ds = dfn.load(put("a.csv", "k,n\n1,9\n1,10\n"))
     for step in ds.sort("n").repeat(2), ds.group_by("k").agg(a=("n", "max"), b=("n", "min")):
-        with pytest.warns(dfn.DatafunWarning, match="types=") as caught:
+        with pytest.raises(dfn.DataError, match="types="):
             step.collect()
-        assert len(caught) == 1
     mixed = dfn.load([{"k": 1, "n": 1}, {"k": 1, "n": "2"}])
     for memory in 1, "1GB":
         for step in (
