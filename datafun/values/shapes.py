@@ -25,7 +25,7 @@ _SEQUENCES = (list, tuple, Set, ValuesView)
 @lru_cache(maxsize=1024)
 def _may_hold_values(kind: type) -> bool:
     is_array = hasattr(kind, "dtype") and hasattr(kind, "__len__")
-    return is_array or issubclass(kind, _SEQUENCES) or record_reader(kind) is not None
+    return record_reader(kind) is not None or is_array or issubclass(kind, _SEQUENCES)
 
 
 def _values_in(holder: Any) -> Iterable[Any]:
