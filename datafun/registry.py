@@ -120,7 +120,8 @@ def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) 
     once, to find the format of its files.
 
     Each id has its own options, and `help(dfn.CONFIGS["csv"])` explains those of `csv`. A path or
-    URL takes the options of the id that its extension stands for.
+    URL takes the options of the id that its extension stands for. Unlike the id `json`, a path
+    alone gives the items of a JSON file that is an array.
 
     Args:
         dataset_name_or_iterable: An id from `list_datasets`; a path, glob or URL; an iterable,
@@ -197,13 +198,19 @@ def _load_files(options: dict[str, Any]) -> Dataset[Any]:
         storage_options = options.get("storage_options")
     storage = partial(storage_for, options=storage_options)
     try:
-        format = find_format(paths, storage, bool(options.get("hive")))
+        format = find_format(
+            paths, storage, bool(options.get("hive")), "allowed_extensions" in options
+        )
     except NoFilesError as error:
         raise UnrecognizedDatasetError(
             f'{error} With no file, name the format, as in load("csv", path=...).'
         ) from None
     extensions = None if all(map(format_of, paths)) else FORMATS[format].extensions
     options = {"allowed_extensions": extensions, **options}
+    config = options.get("config")
+    given = {**config, **options} if isinstance(config, Mapping) else options
+    if format == "json" and "items" not in given and not given.get("multiple"):
+        options["items"] = True
     if not isinstance(options["path"], str):  # an iterator has been used up
         options["path"] = paths
     id = f"gcs-{format}" if is_gcs else format

@@ -168,12 +168,18 @@ def test_binary_output_is_not_sent_to_a_terminal():
     assert (done.returncode, b"Redirect it" in done.stderr) == (1, True)
 
 
-def test_an_array_gets_a_hint():
+def test_a_file_that_may_be_data_is_settled_by_a_flag():
+    put("in/a.jsonl", "1\n"), put("in/a.jsonl.1", "2\n")
+    status, _, errors = cli("count in")
+    assert (status, "--allowed-extensions jsonl,ndjson" in errors) == (1, True)
+    assert cli("count in --allowed-extensions jsonl,ndjson") == (0, "1\n", "")
+    assert cli("count in --allowed-extensions None") == (0, "2\n", "")
+
+
+def test_an_array_gives_its_items():
     put("a.json", '[{"n": 1}, {"n": 2}]'), put("b.json", '{"n": [1]}')
-    status, output, errors = cli("count a.json a.json")
-    assert (status, output, errors.count("give --items .\n")) == (0, "2\n", 1)
-    assert "--items ." in cli("convert a.json a.csv")[2]
-    assert "give --items" in cli("show a.json --columns n")[2]
+    assert cli("count a.json a.json") == (0, "4\n", "")
+    assert cli("count a.json --format json --columns n") == (0, "2\n", "")
     assert cli("count a.json --items .") == (0, "2\n", "")
     assert cli("count b.json") == (0, "1\n", "")
 

@@ -59,10 +59,16 @@ def _add_output(command: ArgumentParser) -> None:
     add("--resume", action="store_true", help="carry on after a crash")
 
 
+def _with_only_commas(names: re.Match[str]) -> str:
+    return ",".join(re.findall(r"'(.*?)'", names[0]))
+
+
 def _say(message: str) -> None:
     """Print a message on one line, with the options that it names written as flags."""
     line = " ".join(message.split()).replace("multiple=True", "--multiple")
     line = line.replace("spreadsheet=True", "--spreadsheet")
+    line = line.replace("strict=False", "--no-strict")
+    line = re.sub(r"(?<=allowed_extensions=)\[.*?\]", _with_only_commas, line)
     for name in *READER_FLAGS, "rows_per_file":
         flag = "--" + name.replace("_", "-")
         line = re.sub(rf"\b{name}=\.", f"{flag}.", line)

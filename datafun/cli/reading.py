@@ -2,8 +2,7 @@
 
 import os
 import re
-from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable
+from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -13,7 +12,7 @@ from datafun.builtin import BUILT_IN
 from datafun.cli.streams import DASH, INPUT, Streams
 from datafun.connectors.files.listing import find_format
 from datafun.dataset import Dataset
-from datafun.errors import UnrecognizedDatasetError, warn
+from datafun.errors import UnrecognizedDatasetError
 from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.registry import make_dataset
 from datafun.storage.archives.zip import is_zip
@@ -59,8 +58,10 @@ READER_FLAGS: dict[str, dict[str, Any]] = {
     "thousands": {"help": "the thousands mark in typed columns"},
     "date_format": {"metavar": "FORMAT", "help": "such as %%d/%%m/%%Y"},
     "null_values": {"type": _names, "metavar": "A,B", "help": "typed cells that mean no value"},
-    "items": {"metavar": "PATH", "help": "where a JSON file's array is; . for the top"},
+    "items": {"metavar": "PATH", "help": "where a JSON file's array is, such as data.rows"},
     "multiple": {"action": "store_const", "const": True, "help": "JSON values follow each other"},
+    "strict": {"action": BooleanOptionalAction, "help": "refuse a tar that seems to be no shard"},
+    "allowed_extensions": {"type": _names, "metavar": "A,B", "help": "of files to read; or none"},
     "on_error": {"choices": ["raise", "skip"], "help": "what to do with a malformed record"},
 }
 
@@ -78,33 +79,34 @@ def dataset(given: Namespace, streams: Streams) -> Dataset[Any]:
     options = {name: value for name in READER_FLAGS if (value := getattr(given, name)) is not None}
     if options.get("quotechar") in ("", "none", "None"):
         options["quotechar"] = None
+    if options.get("allowed_extensions") in (["none"], ["None"]):
+        options["allowed_extensions"] = None
     named = [path for path in given.paths if path != DASH]
     if given.format:
         format = given.format
         if not any(map(os.path.isdir, named)):
-            options["allowed_extensions"] = None
+            options.setdefault("allowed_extensions", None)
     elif named:
-        format = _format_of_files(named)
+        format = _format_of_files(named, "allowed_extensions" in options)
         have_extensions = all(map(format_of, named))
-        options["allowed_extensions"] = None if have_extensions else FORMATS[format].extensions
+        extensions = None if have_extensions else FORMATS[format].extensions
+        options.setdefault("allowed_extensions", extensions)
     else:
         format = _format_by_flags(set(options))
         streams.assumed_format = format
     is_read_twice = options.get("types") == "infer"
     paths = [streams.input(format, is_read_twice) if path == DASH else path for path in given.paths]
-    records = make_dataset(format, BUILT_IN[format], {"path": paths, **options})
-    # One more step would not fit the checkpoint of a conversion that is under way.
-    if format != "json" or options.keys() & _JSON_FLAGS or getattr(given, "resume", False):
-        return records
-    return records.tap(_hinting_at_items(paths))
+    if format == "json" and not options.keys() & _JSON_FLAGS:
+        options["items"] = True
+    return make_dataset(format, BUILT_IN[format], {"path": paths, **options})
 
 
-def _format_of_files(paths: list[str]) -> str:
+def _format_of_files(paths: list[str], has_extensions: bool) -> str:
     advice = f"Give --format, as no one of the extensions {known_extensions()} fits {_shown(paths)}"
     if not all(format_of(path) or _may_hold_files(path) for path in paths):
         raise ValueError(advice)
     try:
-        return find_format(tuple(paths), partial(storage_for, options=None), hive=False)
+        return find_format(tuple(paths), partial(storage_for, options=None), False, has_extensions)
     except UnrecognizedDatasetError:
         raise ValueError(advice) from None
 
@@ -127,18 +129,3 @@ def _format_by_flags(flags: set[str]) -> str:
 
 def _shown(paths: list[str]) -> str:
     return ", ".join(map(public_url, paths[:3]))
-
-
-def _hinting_at_items(paths: list[str]) -> Callable[[Any], None]:
-    has_hinted = False
-
-    def look_at(document: Any) -> None:
-        nonlocal has_hinted
-        if isinstance(document, list) and not has_hinted:
-            has_hinted = True
-            warn(
-                f"{_shown(paths)}: a file that is one array is read as one record. "
-                "For a record for each of its elements, give --items ."
-            )
-
-    return look_at

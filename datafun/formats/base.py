@@ -11,7 +11,7 @@ from datafun.engine.context import KnownFields, StepContext, nowhere
 from datafun.engine.raw_batches import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.engine.tables import ArrowTable
-from datafun.errors import DataError, warn
+from datafun.errors import DataError
 from datafun.storage.base import File
 from datafun.values import arguments
 from datafun.values.arrays import loses_labels
@@ -106,7 +106,17 @@ def stored_columns(
         return columns
     only_in_folders = dict(file.folder_fields).keys() - names
     stored = [name for name in columns if name not in only_in_folders]
+    if file.may_lack_columns:
+        lacked = [name for name in only_in_folders if (name, None) in file.folder_fields]
+        is_respelt = not set(map(_bare, lacked)).isdisjoint(map(_bare, names))
+        is_other_table = len(columns) > 1 and set(columns) <= set(lacked)
+        if is_respelt or is_other_table:
+            return columns  # so that the reader refuses the file
     return stored or names[:1]  # some column must be read, to count the rows
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def holding_columns(
@@ -171,12 +181,21 @@ class Reader(ABC, Generic[Options]):
             check_encoding(self.options.encoding)
             arguments.integer("max_record_bytes", self.options.max_record_bytes, 1)
 
+    @property
+    def gives_lines(self) -> bool:
+        """Whether its elements are lines of any text, and never records."""
+        return self.lone_field == "text"
+
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """The options that affect the records, as checkpoints store them: the keys never change.
 
         Leave a newly added option out while it is at its default, so that older checkpoints fit.
         """
+
+    def recipe(self) -> dict[str, Any]:
+        """The options that the key of a cache on disk holds."""
+        return vars(self.options)
 
     @abstractmethod
     def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
@@ -308,13 +327,14 @@ class Writer(ABC, Generic[WriterOptions]):
         """Goes on from the state that `save` gave."""
 
     def notice_series(self, first: Any) -> None:
-        """Warns if the first element holds a Series that loses its labels, written as a list."""
+        """Refuses a first element with a Series that would lose its labels, written as a list."""
         values = first.values() if isinstance(first, dict) else [first]
         if not self.written and any(map(loses_labels, values)):
-            warn(
-                f"{self.options.path}: a Series is written as a list, without the integers that "
-                "label it. Call to_dict() to keep them, or tolist().",
-                "labels",
+            raise self.refusal(
+                0,
+                first,
+                "a Series is written as a list, without the integers that label it. Call its "
+                "to_dict() to keep them, or tolist().",
             )
 
     def refusal(self, index: int, element: Any, problem: str) -> DataError:

@@ -1,6 +1,7 @@
 """Gives a stored file's content as UTF-8, whatever its compression and encoding."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import BinaryIO
@@ -15,6 +16,9 @@ COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 # With the first byte of a page or footer, as a CSV header may begin with PAR1 too.
 _PARQUET = b"PAR1\x15"
 _IN_A_WORKBOOK = b"[Content_Types].xml", b"xl/work", b"docProps/", b"opendocument.spreadsheet"
+_WEB_PAGE = re.compile(
+    rb"(?is)(\xef\xbb\xbf)?\s*(<[?!][^>]*>\s*)*<(!doctype html|html|head|body|script|meta)[\s>]"
+)
 
 
 def other_format(opening: bytes) -> str | None:
@@ -93,12 +97,19 @@ def raw_text(data: bytes) -> str:
     return data.decode(errors="surrogateescape").rstrip("\r\n")
 
 
-def _refusing_other_formats(pieces: Iterator[bytes], path: str) -> Pieces:
+def _refusing_other_formats(pieces: Iterator[bytes], file: File) -> Pieces:
     first = next(pieces, None)
     if first is None:
         return
     if problem := other_format(first):
-        raise DataError(f"{path} is {problem}")
+        raise DataError(f"{file.path} is {problem}")
+    is_from_web = file.location.lower().startswith(("http://", "https://"))
+    if is_from_web and not file.may_be_html and _WEB_PAGE.match(first):
+        raise DataError(
+            f"{file.path} gave a web page, such as one to log in, in place of the data. Check the "
+            'address, or send credentials, as in storage_options={"headers": {...}}. To see the '
+            'page, read it with load("text", path=...).'
+        )
     yield first
     yield from pieces
 
@@ -130,7 +141,7 @@ class Content:
             for codec in codecs_of(file):
                 pieces = codec.decompress(pieces, file.path)
             if not self._stored_offset:
-                pieces = _refusing_other_formats(pieces, file.path)
+                pieces = _refusing_other_formats(pieces, file)
             if not _is_utf8(self._encoding):
                 pieces = self._transcoded(pieces)
             for piece in pieces:

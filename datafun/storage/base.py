@@ -40,6 +40,10 @@ class File:
     folder_fields: tuple[tuple[str, str | None], ...] = field(
         default=(), compare=False, kw_only=True
     )
+    #: Another file of its source has all of `columns=`, so those that it lacks are `None`.
+    may_lack_columns: bool = field(default=False, compare=False, kw_only=True)
+    #: It is read as plain lines, so it may be a web page.
+    may_be_html: bool = field(default=False, compare=False, kw_only=True)
 
     @property
     def path(self) -> str:
@@ -93,8 +97,6 @@ class Storage(ABC):
     divisible: ClassVar[bool] = False
     #: `open` does not copy the whole file, so each of its pieces may open it.
     seeks_cheaply: ClassVar[bool] = True
-    #: `first_names` costs little, however much the folder holds.
-    lists_in_pages: ClassVar[bool] = False
 
     @abstractmethod
     def find(self, pattern: str) -> list[File]:

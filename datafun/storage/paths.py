@@ -62,6 +62,16 @@ def below(folder: str, pattern: str) -> str:
     return before + inside + pattern + after
 
 
+_NOTE = re.compile(
+    r"(?i)((.*[-_ ])?readme|licen[cs]e|copying)(\.(txt|md|rst))?|thumbs\.db|desktop\.ini"
+)
+
+
+def is_note(path: str) -> bool:
+    """Whether a file is named as a README or a licence is, which lie beside data and hold none."""
+    return bool(_NOTE.fullmatch(chain_of(path).own.rpartition("/")[2]))
+
+
 MAGIC = re.compile(r"[*?[]")
 
 #: The segments that the next name may match. The index past the last means "matched".

@@ -81,7 +81,7 @@ def _as_in_1_0(original: Step, step: Step) -> Step:
     return step
 
 
-class _FilesOf10(FileSource):
+class _FilesOf10(files.FilesOf11):
     """A lake's folders gave no fields, and a CSV file's header was found by other rules."""
 
     def files(self, context: StepContext) -> Sequence[File]:

@@ -21,12 +21,6 @@ def warns_once_of_the_typo(run):
     assert len(warned) == 1
 
 
-@pytest.mark.parametrize("format", ["json", "jsonl"])
-@pytest.mark.parametrize("arrange", ARRANGEMENTS)
-def test_reading_warns_once(paths, format, arrange):
-    warns_once_of_the_typo(arrange(dfn.load(format, paths, columns=["amount", "amuont"])).collect)
-
-
 @pytest.mark.parametrize("arrange", ARRANGEMENTS)
 def test_part_of_a_pass_does_not_warn(paths, arrange):
     assert arrange(dfn.load("jsonl", paths, columns=["amount"])).take(1) == [{"amount": None}]

@@ -62,7 +62,8 @@ def test_numpys_times_are_text_in_json(value, expected):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.avro"])
-def test_a_series_that_loses_its_integer_labels_warns(name):
-    with pytest.warns(dfn.DatafunWarning, match="to_dict"):
+def test_a_series_that_loses_its_integer_labels_raises(name):
+    with pytest.raises(dfn.DataError, match="to_dict"):
         dfn.load([{"v": pd.Series({2020: 1, 2021: 2})}]).write(name)
+    dfn.load([{"v": pd.Series({2020: 1, 2021: 2}).tolist()}]).write(name)
     assert dfn.load(name).collect() == [{"v": [1, 2]}]

@@ -119,9 +119,10 @@ def test_a_member_twice_fails_its_record(second):
         dfn.load(put("a.tar", packed("a.x", second))).collect()
 
 
-def test_members_that_are_apart_warn_and_are_all_given():
-    with pytest.warns(dfn.DatafunWarning, match="'a' are not next to each other.*--sort=name"):
-        got = dfn.load(put("a.tar", packed("a.x", "b.x", "a.y"))).collect()
+def test_members_that_are_apart_raise():
+    with pytest.raises(dfn.DataError, match=r"'a' are not next to each other.*--sort=name"):
+        dfn.load(put("a.tar", packed("a.x", "b.x", "a.y"))).collect()
+    got = dfn.load("a.tar", strict=False).collect()
     assert [list(record.values()) for record in got] == [
         ["a", b"a.x"],
         ["b", b"b.x"],
@@ -130,15 +131,37 @@ def test_members_that_are_apart_warn_and_are_all_given():
 
 
 @pytest.mark.parametrize("name", ["README", "d.e/README", "._a.y", "d/.hidden"])
-def test_a_member_with_no_key_warns_and_parts_no_record(name):
-    with pytest.warns(dfn.DatafunWarning, match=f"members such as {name} are passed over"):
-        got = dfn.load(put("a.tar", packed("a.x", name, "a.Y"))).collect()
+def test_a_note_or_a_hidden_member_parts_no_record(name):
+    got = dfn.load(put("a.tar", packed("a.x", name, "a.Y"))).collect()
     assert got == [{"__key__": "a", "x": b"a.x", "Y": b"a.Y"}]
 
 
-def test_joined_archives_are_read_to_their_end():
-    with pytest.warns(dfn.DatafunWarning, match="goes on after an archive's end, at byte 1,024"):
-        assert keys(dfn.load(put("a.tar", packed("a.x") + packed("b.x")))) == ["a", "b"]
+def test_another_member_with_no_key_raises():
+    with pytest.raises(dfn.DataError, match="member d/0001 is not of the form"):
+        dfn.load(put("a.tar", packed("a.x", "d/0001"))).collect()
+    assert keys(dfn.load("a.tar", strict=False)) == ["a"]
+    assert dfn.load("files", path="tar://**::a.tar").count() == 2
+
+
+def test_a_record_may_come_twice():
+    dfn.load(RECORDS[:2] * 2).write("a.tar")
+    assert dfn.load("a.tar").collect() == RECORDS[:2] * 2
+
+
+def test_a_tar_of_tables_is_no_shard():
+    with tarfile.open("a.tgz", "w:gz") as archive:
+        archive.add(put("may.csv", "n\n1\n"))
+    with pytest.raises(dfn.DataError, match=r'load\("tar://\*\*/\*\.csv::a\.tgz"\)'):
+        dfn.load("a.tgz").take(1)
+    assert dfn.load("tar://**/*.csv::a.tgz").collect() == [{"n": "1"}]
+    assert keys(dfn.load("a.tgz", strict=False)) == ["may"]
+    assert keys(dfn.load(put("b.tar", packed("a.csv", "a.jpg")))) == ["a"]
+
+
+def test_joined_archives_are_read_only_when_asked():
+    with pytest.raises(dfn.DataError, match="goes on after an archive's end, at byte 1,024"):
+        keys(dfn.load(put("a.tar", packed("a.x") + packed("b.x"))))
+    assert keys(dfn.load("a.tar", strict=False)) == ["a", "b"]
 
 
 @pytest.mark.parametrize("length", [*range(0, 4097, 256), 1, 515, 4095])

@@ -115,7 +115,7 @@ def test_columns_of_a_file(ending):
 
 def test_a_misspelt_path_in_columns():
     events.write("a.jsonl"), events.write("a.parquet")
-    with pytest.warns(dfn.DatafunWarning, match="'actor.name', which no record has"):
+    with pytest.raises(dfn.DataError, match=r"'actor\.name', which no record has"):
         dfn.load("a.jsonl", columns=["actor.name"]).collect()
     with pytest.raises(dfn.DataError, match=r"a\.parquet.*'actor' has 'login', 'age'"):
         dfn.load("a.parquet", columns=["actor.name"]).collect()

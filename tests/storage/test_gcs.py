@@ -88,7 +88,6 @@ def test_each_format_takes_its_local_options(bucket):
         "d/.*",
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*in its subfolders")
 def test_globs_mean_what_they_mean_locally(bucket, glob):
     names = "d/a.txt d/b.txt d/.h d/e/b.txt d/e/f/b2 d2/a.txt d/s[1].txt d/s1.txt d/f[1]/x a#?.txt"
     for name in names.split():
@@ -308,8 +307,8 @@ def test_an_empty_object_does_not_hide_the_folder_of_its_name(bucket):
     assert dfn.load("jsonl", bucket.put("mk", "")).collect() == [1]
 
 
-def test_downloading_a_folder_warns_of_its_subfolders(bucket):
+def test_downloading_a_folder_refuses_to_leave_out_its_subfolders(bucket):
     bucket.put("in/a.png", "a"), bucket.put("in/cats/b.png", "b")
-    with pytest.warns(dfn.DatafunWarning, match="in/cats/b.png, is passed over"):
-        assert dfn.load("gcs", path="gs://data/in").count() == 1
+    with pytest.raises(dfn.DataError, match=r"in/cats/b\.png, would be passed over"):
+        dfn.load("gcs", path="gs://data/in").count()
     assert dfn.load("gcs", path="gs://data/in/*").count() == 1

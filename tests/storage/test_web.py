@@ -220,3 +220,12 @@ def test_a_checkpoint_knows_a_file_by_its_time(serve):
     server.respond = static(b"2\n1\n", {"Last-Modified": "Thu, 02 May 2024 00:00:00 GMT"})
     with pytest.raises(dfn.CheckpointError, match=r"a\.jsonl has changed"):
         ds.open(state)
+
+
+@pytest.mark.parametrize("id", ["csv", "jsonl", "json"])
+@pytest.mark.parametrize("opening", [b"<!DOCTYPE html>\n<html>", b"\n<!-- sso -->\n<HTML lang=en>"])
+def test_a_login_page_is_not_taken_for_data(serve, id, opening):
+    url = serve(static(opening + b"\n<body>Sign in</body>\n</html>")).url + "/export"
+    with pytest.raises(dfn.DataError, match="gave a web page"):
+        dfn.load(id, path=url, on_error="skip").collect()
+    assert dfn.load("text", path=url).collect()[-1] == "</html>"

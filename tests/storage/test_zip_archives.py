@@ -116,18 +116,26 @@ def test_a_zip_of_several_formats_or_none(members, words):
         dfn.load(zipped(members))
 
 
-@pytest.mark.parametrize("other", ["notes.pdf", "b.tsv", "inner.zip", ".old/b.csv"])
-def test_a_member_that_is_passed_over_warns(other):
+@pytest.mark.parametrize("other", ["b.tsv", "inner.zip", "a.csv.1"])
+def test_a_member_that_may_be_data_is_not_passed_over(other):
     path = zipped({"a.csv": "n\n1\n", other: ""})
-    with pytest.warns(dfn.DatafunWarning, match=f"such as zip://{other}::a.zip, are passed over"):
-        assert numbers(dfn.load("csv", path=path)) == [1]
+    with pytest.raises(dfn.DataError, match=f"such as zip://{other}::a.zip, would be passed over"):
+        numbers(dfn.load("csv", path=path))
+    assert numbers(dfn.load("csv", path=path, allowed_extensions=["csv"])) == [1]
     assert numbers(dfn.load("zip://**/*.csv::a.zip")) == [1]
 
 
-def test_an_archive_in_a_folder_is_passed_over_with_a_warning():
+@pytest.mark.parametrize("other", ["notes.pdf", "README.txt", ".old/b.csv"])
+def test_a_member_that_is_no_data_needs_no_word(other):
+    path = zipped({"a.csv": "n\n1\n", other: ""})
+    assert numbers(dfn.load("csv", path=path)) == numbers(dfn.load(path)) == [1]
+
+
+def test_an_archive_in_a_folder_is_not_passed_over():
     put("in/a.csv", "n\n1\n"), zipped(MEMBERS, "in/backup.zip")
-    with pytest.warns(dfn.DatafunWarning, match=r"such as in/backup\.zip"):
-        assert numbers(dfn.load("csv", path="in")) == [1]
+    with pytest.raises(dfn.DataError, match=r"such as in/backup\.zip"):
+        numbers(dfn.load("csv", path="in"))
+    assert dfn.load("csv", path=["in", "in/*.zip"], allowed_extensions=["csv"]).count() == 5
     assert numbers(dfn.load("csv", path="in", allowed_extensions=["csv"])) == [1]
 
 
@@ -227,7 +235,8 @@ def test_no_plain_file_is_written_under_the_name_of_a_zip(path, format):
     assert os.listdir() == []
 
 
-def test_a_folder_in_an_archive_warns_of_its_subfolders():
+def test_a_folder_in_an_archive_refuses_to_leave_out_its_subfolders():
     zipped({"d/a.csv": "n\n1\n", "d/s/b.csv": "n\n2\n"})
-    with pytest.warns(dfn.DatafunWarning, match=r"such as zip://d/s/b\.csv::a\.zip, is passed"):
-        assert numbers(dfn.load("csv", path="zip://d::a.zip")) == [1]
+    with pytest.raises(dfn.DataError, match=r"such as zip://d/s/b\.csv::a\.zip, would be"):
+        numbers(dfn.load("csv", path="zip://d::a.zip"))
+    assert numbers(dfn.load("csv", path="zip://d/*::a.zip")) == [1]

@@ -23,6 +23,7 @@ ROOT = Path(__file__).parent.parent.parent
 #: Modules beside this one. Each holds its cases, and a `record` that stores them.
 _BOTH = ["inputs", "objects", "datasets", "checkpoints", "training", "writes", "caches", "hashes"]
 AREAS = {"1.0": [*_BOTH, "begun"], "1.1": [*_BOTH, "cache_keys", "iterables", "programs"]}
+AREAS["1.1"].append("found")
 
 
 def unpack(release, into):

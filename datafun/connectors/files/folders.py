@@ -1,8 +1,10 @@
 """`hive=`, `where=` and `types=`: what a source makes of `name=value` folders."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -22,7 +24,7 @@ class FolderOptions:
 
     Args:
         hive: Whether records get a field for each `name=value` folder in their file's path. By
-            default only Parquet records do, from the folders that the path does not spell out.
+            default dicts do, from the folders that the path does not spell out.
         where: A function that takes a dict of a file's `name=value` folders, and says whether to
             read that file.
     """
@@ -42,30 +44,55 @@ class TypedFolderOptions(FolderOptions):
     types: Types = None
 
 
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+#: Text that may stand for a number, a date, a time or a UUID; and text that may stand for false.
+_MAY_BE_TYPED = re.compile(r"(?i)true|false|[-+]?\d[-+.:\det z]*|[\da-f]{8}-[-\da-f]{27}")
+_MAY_BE_FALSE = re.compile(r"(?i)false|[-+]?0+(\.0*)?")
+
+
 def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], Any]:
     def method(self: str, other: Any) -> Any:
         if isinstance(other, str):
             return compare(str(self), str(other))
         try:
             kind, text = typed_text(other)
-            own = PARSERS["Decimal" if kind == "int" else kind](str(self))
-        except (TypeError, ValueError, ArithmeticError):
+            if kind == "bool":
+                own = _BOOLEANS[self.lower()]
+            else:
+                own = PARSERS["Decimal" if kind == "int" else kind](str(self))
+        except (TypeError, ValueError, ArithmeticError, KeyError):
             return NotImplemented
         return NotImplemented if text is None else compare(own, other)
 
     return method
 
 
-class _FolderText(str):
-    """A folder's value as `where` gets it, for which no file is opened to learn its type.
+class FolderText(str):
+    """A folder's value as `where` gets it. Beside a number or a date, it compares as one.
 
-    Beside a number or a date, it compares as one.
+    A set and a test of truth do not show what is expected, so they need the value's real type.
     """
+
+    #: Gives the value in that type, which may open a file. It raises if the type is unknown.
+    real: Callable[[], Any]
 
     __eq__, __ne__ = _comparing(operator.eq), _comparing(operator.ne)
     __lt__, __le__ = _comparing(operator.lt), _comparing(operator.le)
     __gt__, __ge__ = _comparing(operator.gt), _comparing(operator.ge)
-    __hash__ = str.__hash__
+
+    def __hash__(self) -> int:
+        return hash(self.real() if _MAY_BE_TYPED.fullmatch(self) else str(self))
+
+    def __bool__(self) -> bool:
+        return bool(self.real() if _MAY_BE_FALSE.fullmatch(self) else str(self))
+
+
+def _likely_type(text: str) -> str:
+    if text.isalpha():
+        return "bool"
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        return "date"
+    return "float" if "." in text else "int"
 
 
 def _links(path: str) -> list[str]:
@@ -116,14 +143,17 @@ class Folders:
     def pick(self, files: list[File], pattern: str) -> list[File]:
         """Of those that a pattern has found, the ones to read, with the fields that they get."""
         if self._where:
-            files = list(filter(self._is_wanted, files))
-        is_by_default = self.hive is None and self._reader.has_folder_fields
-        if self.hive or is_by_default:
+            stored_types: dict[str, str | None] = {}
+            files = [file for file in files if self._is_wanted(file, stored_types)]
+        if self.hive or (self.hive is None and self._gives_fields_by_default()):
             spelled_out = [] if self.hive else _spelled_out(pattern)
             files = [self._with_fields(file, spelled_out) for file in files]
         if files and self._types.types and not (self._shares_types or self._where):
             self._check_types(files, self._types.types)
         return files
+
+    def _gives_fields_by_default(self) -> bool:
+        return not self._reader.gives_lines
 
     def _with_fields(self, file: File, spelled_out: Sequence[int]) -> File:
         if "=" not in file.location or (file.named and not self.hive):
@@ -138,16 +168,42 @@ class Folders:
                 f"file such as {files[0].path}. Check the name, or give hive=True."
             )
 
-    def _is_wanted(self, file: File) -> bool:
+    def _is_wanted(self, file: File, stored_types: dict[str, str | None]) -> bool:
         assert self._where
-        values = {
-            name: self._typed(file, name, text, _FolderText) for name, text in _folders_above(file)
-        }
+        values = {}
+        for name, text in _folders_above(file):
+            parse = partial(self._for_where, file, name, stored_types)
+            values[name] = self._typed(file, name, text, parse)
         try:
             return bool(self._where(values))
         except Exception as error:
             error.add_note(f"datafun: in where=, on {shorten(values)}, the folders of {file.path}")
             raise
+
+    def _for_where(
+        self, file: File, name: str, stored_types: dict[str, str | None], text: str
+    ) -> Any:
+        """`stored_types` keeps what files say of each field, so that only one is opened for it."""
+
+        def stored_type() -> str | None:
+            if name not in stored_types:
+                stored_types[name] = self._reader.folder_types(file).get(name)
+            return stored_types[name]
+
+        def real() -> Any:
+            if kind := stored_type():
+                return self._typed(file, name, text, PARSERS[kind])
+            raise DataError(
+                f"where= tests the truth of {name}={text}, or looks it up in a set or a dict, but "
+                f"the folder's name does not show its type. Give that, as in types={{{name!r}: "
+                f"{_likely_type(text)}}} or types={{{name!r}: str}}."
+            )
+
+        if text in ("true", "false") and stored_type() == "bool":
+            return real()  # text could not answer `is True`
+        value = FolderText(text)
+        value.real = real
+        return value
 
     def values_of(self, file: File) -> dict[str, Any]:
         """The fields that a file's records get from its folders."""

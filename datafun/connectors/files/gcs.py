@@ -41,7 +41,7 @@ class DownloadSource(ListedFiles[File]):
         return str(self.listing)
 
     def partitions(self, context: StepContext) -> Sequence[File]:
-        return self.listing.whole_files(context.warn_once)
+        return self.listing.whole_files()
 
     def recipe(self) -> Any:
         return self.listing.paths

@@ -14,22 +14,29 @@ from datafun.connectors.files.table_folders import (
     MARKER_FOLDERS,
     is_bare_part,
     is_marker,
-    table_warning,
+    table_doubt,
 )
-from datafun.errors import DatafunError, NoFilesError, UnrecognizedDatasetError, warn
+from datafun.errors import DataError, DatafunError, NoFilesError, UnrecognizedDatasetError
 from datafun.formats.base import Extensions
-from datafun.formats.registry import format_of, known_extensions
+from datafun.formats.registry import FORMATS, format_of, known_extensions
 from datafun.storage.archives.zip import Member, ZipStorage, is_zip
 from datafun.storage.base import File, Storage
 from datafun.storage.compression import split_compression
 from datafun.storage.local import LocalStorage
-from datafun.storage.paths import MAGIC, RANGE, below, chain_of, expanded
+from datafun.storage.paths import MAGIC, RANGE, below, chain_of, expanded, is_note
 from datafun.storage.routing import scheme
 from datafun.values import arguments
 from datafun.values.reprs import listing, public_url
 
-#: The search for data that a folder's subfolders hold lists no more of them than this.
-_MOST_SUBFOLDERS = 8
+#: A folder with more subfolders than this is refused, as the search for data in them gives up.
+_MOST_SUBFOLDERS = 200
+#: What follows the format's extension in a rotated log, or in a compression that is not read.
+_VARIANT = r"([-._]\d[-._\dt]*|\.(lz4|lzo|br|snappy|deflate|z|7z))$"
+#: The endings of documents, pictures, programs, checksums and copies. They hold no records.
+_NO_DATA = re.compile(
+    r"(?i)(~|\.(md|rst|pdf|docx?|pptx?|rtf|html?|png|jpe?g|gif|svg|py|pyc|ipynb|sh|r|sql|ya?ml|toml"
+    r"|ini|cfg|crc|md5|sha\d*|sig|asc|lock|bak|tmp))$"
+)
 
 
 def endings(extensions: Extensions) -> tuple[str, ...] | None:
@@ -50,7 +57,12 @@ def _ends_with(path: str, endings: tuple[str, ...]) -> bool:
 
 
 def _endings_of(files: list[File]) -> tuple[str, ...]:
-    return tuple({splitext(split_compression(file.path)[0])[1] for file in files} - {""})
+    names = (split_compression(file.path)[0] for file in files if not is_note(file.path))
+    return tuple({splitext(name)[1] for name in names} - {""})
+
+
+def _is_hidden(file: File) -> bool:
+    return isinstance(file, Member) and file.is_hidden
 
 
 def _is_folder(path: str, found: list[File]) -> bool:
@@ -86,6 +98,12 @@ def _with_ranges_expanded(path: str, storage: Storage) -> Iterator[_Match]:
         yield _Match(each, storage.find(each), storage)
 
 
+class Survey(NamedTuple):
+    files: list[File]
+    #: A message for each reason to think that the files are not the data that was meant.
+    doubts: list[str]
+
+
 def _every(files: list[File], pattern: str) -> list[File]:
     return files
 
@@ -105,6 +123,8 @@ class Listing:
     pick: Callable[[list[File], str], list[File]] = _every
     #: A folder stands for its `name=value` subfolders too, even if it has files of its own.
     is_hive: bool = False
+    #: A README and its like are left out, even if any ending is allowed.
+    skips_notes: bool = False
     #: The error for no files suggests `missing_ok=True`, unless they are needed to find a format.
     offers_missing_ok: bool = True
 
@@ -116,20 +136,24 @@ class Listing:
         """All the allowed files that the paths match."""
         return [file for match in self._matches() for file in self._allowed(*match)]
 
-    def whole_files(self, warn: Callable[[str], None]) -> list[File]:
-        """The same as `files`, with a warning of the subfolders that a folder leaves out."""
+    def whole_files(self) -> list[File]:
+        """The same as `files`, but it raises if a folder's subfolders hold more."""
         files: list[File] = []
         for path, found, storage in self._matches():
             files += self._allowed(path, found, storage)
-            if doubt := self._passed_over_below(path, found, storage, has_field_folders=False):
-                warn(doubt)
+            if doubt := self._passed_over_below(path, found, storage, self.endings, False):
+                raise DataError(doubt)
         return files
 
-    def data_files(self, warn: Callable[[str], None]) -> list[File]:
-        """The files that hold records, with each zip's members in its place.
+    def data_files(self) -> list[File]:
+        """The files that hold records. It raises if what may be data is passed over."""
+        files, doubts = self.survey()
+        if doubts:
+            raise DataError("\n".join(doubts[:3]))
+        return files
 
-        `warn` is called at most once, with what may be data and is passed over.
-        """
+    def survey(self, looks_for_doubts: bool = True) -> Survey:
+        """The files that hold records, with each zip's members in its place."""
         files: list[File] = []
         doubts: list[str | None] = []
         for path, found, storage in self._matches():
@@ -146,15 +170,15 @@ class Listing:
             if data and not unpacked and not self.missing_ok:
                 raise NoFilesError(f"{data[0].path} is an archive with no files in it.")
             files += self.pick(self._allowed(path, unpacked, storage), path)
-            doubts += [
-                table_warning(path, found + deeper + members, storage),
-                self._passed_over(path, unpacked) or self._members_passed_over(path, members),
-                self._archives_passed_over(path, unpacked),
-                self._passed_over_below(path, data, storage, has_field_folders=bool(deeper)),
-            ]
-        if messages := [doubt for doubt in doubts if doubt]:
-            warn("\n".join(messages[:3]))
-        return files
+            if looks_for_doubts:
+                wanted = self.endings or _endings_of(data)
+                doubts += [
+                    table_doubt(path, found + deeper + members, storage),
+                    self._passed_over(path, unpacked),
+                    self._archives_passed_over(path, unpacked),
+                    self._passed_over_below(path, data, storage, wanted, bool(deeper)),
+                ]
+        return Survey(files, [doubt for doubt in doubts if doubt])
 
     def _in_field_folders(self, path: str, own: list[File], storage: Storage) -> list[File]:
         """The files in the `name=value` subfolders that a folder stands for."""
@@ -184,72 +208,76 @@ class Listing:
         return allowed
 
     def _allows(self, file: File) -> bool:
-        if isinstance(file, Member) and file.is_hidden:
+        if _is_hidden(file):
             return False
-        return file.named or self.endings is None or _ends_with(file.path, self.endings)
+        if file.named:
+            return True
+        if self.endings is None:
+            return not (self.skips_notes and is_note(file.path))
+        return _ends_with(file.path, self.endings)
 
     def _is_of_format(self, path: str) -> bool:
         if not self.format_endings:
             return False
         return _ends_with(path, self.format_endings) or is_bare_part(path)
 
-    def _passed_over(self, path: str, found: list[File]) -> str | None:
-        refused = [file for file in found if not self._allows(file)]
-        missed = [file.path for file in refused if self._is_of_format(file.path)]
-        if not missed:
-            return None
-        known = dict.fromkeys([*(self.endings or ()), *self.format_endings])
-        every = None if any(map(is_bare_part, missed)) else _without_dots(known)
-        return (
-            f"{public_url(path)}: {len(missed):,} file(s), such as {min(missed)}, are passed over, "
-            f"as they do not end with {listing(self.endings or ())}. To read them too, give "
-            f"allowed_extensions={every}; to leave them out, list only the others there."
-        )
+    def _is_variant(self, path: str) -> bool:
+        name = split_compression(chain_of(path).own)[0]
+        return any(re.search(re.escape(ending) + _VARIANT, name) for ending in self.format_endings)
 
-    def _members_passed_over(self, path: str, members: list[File]) -> str | None:
-        """The user named the whole archive, and may never have looked into it."""
-        refused = [member for member in members if not self._allows(member)]
-        is_wanted = self.endings is None or self.format_endings
-        missed = [
-            member.path
-            for member in refused
-            if is_wanted or _ends_with(member.path, self.endings or ())
-        ]
+    def _refused(self, found: list[File]) -> list[str]:
+        """The paths that only the format's default extensions leave out."""
+        if not self.format_endings:
+            return []
+        return [file.path for file in found if not (self._allows(file) or _is_hidden(file))]
+
+    def _passed_over(self, path: str, found: list[File]) -> str | None:
+        refused = self._refused(found)
+        missed = [each for each in refused if self._is_of_format(each) or self._is_variant(each)]
         if not missed:
             return None
-        reason = remedy = ending = ""
-        if self.endings:
-            reason = f" or do not end with {listing(self.endings)}"
-            remedy = f"allowed_extensions={_without_dots(self.endings)} or "
-            ending = self.endings[0]
+        own = self.endings or ()
+        every = None
+        if all(_ends_with(each, self.format_endings) for each in missed):
+            every = _without_dots(dict.fromkeys([*own, *self.format_endings]))
         return (
-            f"{public_url(path)}: {len(missed):,} member(s), such as {min(missed)}, are passed "
-            f"over, as they are hidden{reason}. To say that this is right, give {remedy}a path "
-            f"such as zip://**/*{ending}::{public_url(path)}."
+            f"{public_url(path)}: {len(missed):,} file(s), such as {min(missed)}, would be passed "
+            f"over, as they do not end with {listing(own)}. To read them too, give "
+            f"allowed_extensions={every}; to leave them out, "
+            f"allowed_extensions={_without_dots(own)}."
         )
 
     def _archives_passed_over(self, path: str, found: list[File]) -> str | None:
-        if not self.format_endings or is_zip(path):
-            return None
-        missed = [file.path for file in found if not self._allows(file) and is_zip(file.path)]
+        refused = self._refused(found)
+        missed = [each for each in refused if _ends_with(chain_of(each).own, (".zip", ".tar"))]
         if not missed:
             return None
         return (
-            f"{public_url(path)}: {len(missed):,} archive(s), such as {min(missed)}, are passed "
-            "over. To read them too, add a path that ends with *.zip; to leave them out, give "
-            f"allowed_extensions={_without_dots(self.endings or ())}."
+            f"{public_url(path)}: {len(missed):,} archive(s), such as {min(missed)}, would be "
+            f"passed over. Give allowed_extensions={_without_dots(self.endings or ())} to leave "
+            "them out. To read them too, also add a path such as *.zip or tar://**::a.tar."
         )
 
     def _passed_over_below(
-        self, path: str, found: list[File], storage: Storage, has_field_folders: bool
+        self,
+        path: str,
+        found: list[File],
+        storage: Storage,
+        wanted: tuple[str, ...] | None,
+        has_field_folders: bool,
     ) -> str | None:
+        """`wanted` has the endings of data files, or is `None` if any file is data."""
+
         def is_data(name: str) -> bool:
-            return _ends_with(name, wanted) or self._is_of_format(name)
+            if is_note(name):
+                return False
+            if wanted is None or _ends_with(name, wanted):
+                return True
+            return self._is_of_format(name) or self._is_variant(name)
 
         is_in_archive = _is_folder_in_archive(path, found)
         if not (is_in_archive or _is_folder(path, found)):
             return None
-        wanted = self.endings or _endings_of(found)
         if is_in_archive:
             read = {file.location for file in found}
             deeper = (
@@ -263,8 +291,8 @@ class Listing:
             return None
         shown = public_url(path)
         return (
-            f"{below(shown, '')}: what is in its subfolders, such as {public_url(missed)}, is "
-            f"passed over. To read that too, give {below(shown, '**')}; to leave it out, "
+            f"{below(shown, '')}: what is in its subfolders, such as {public_url(missed)}, would "
+            f"be passed over. To read that too, give {below(shown, '**')}; to leave it out, "
             f"{below(shown, '*')}."
         )
 
@@ -275,7 +303,7 @@ class Listing:
                 f"{shown} matches only archives, such as {refused[0].path}. To read their members, "
                 "give a path that ends with *.zip."
             )
-        if refused:
+        if refused and self.endings:
             return (
                 f"{shown} matches {len(refused):,} file(s), such as {refused[0].path}, but none "
                 f"ends with {listing(self.endings or ())}. Change allowed_extensions=."
@@ -295,12 +323,10 @@ class Listing:
 def _data_below(
     folder: str, storage: Storage, is_data: Callable[[str], bool], reads_field_folders: bool
 ) -> str | None:
-    """A data file in a subfolder; or the subfolder, where looking into it may be costly."""
+    """A data file in a subfolder; or a subfolder, if there are too many to look into."""
     waiting = deque(filter(_ends_with_slash, _visible_entries(folder, storage)))
     if reads_field_folders:
         waiting = deque(each for each in waiting if not is_field_folder(each.removeprefix(folder)))
-    if waiting and not storage.lists_in_pages:
-        return waiting[0]
     for _ in range(_MOST_SUBFOLDERS):
         if not waiting:
             break
@@ -312,7 +338,7 @@ def _data_below(
         # Down one branch first, as partitions such as year=/month=/ keep their files at the end.
         waiting.extendleft(subfolders[:1])
         waiting.extend(subfolders[1:])
-    return None
+    return waiting[0] if waiting else None
 
 
 def _has_field_folder(folder: str, storage: Storage) -> bool:
@@ -355,8 +381,17 @@ def selective_storage(
     return _SelectiveStorage(may_be_read) if isinstance(storage, LocalStorage) else storage
 
 
-def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], hive: bool) -> str:
-    """The one format that the files' extensions name. A path with an extension is not listed."""
+def _holds_no_data(path: str) -> bool:
+    return is_note(path) or bool(_NO_DATA.search(chain_of(path).own))
+
+
+def find_format(
+    paths: tuple[str, ...], storage_for: Callable[[str], Storage], hive: bool, has_extensions: bool
+) -> str:
+    """The one format that the files' extensions name. A path with an extension is not listed.
+
+    A file of no known format is refused, unless the user `has_extensions` that pick among them.
+    """
     if len(paths) == 1 and (only := format_of(paths[0])):
         return only
     names = [path for path in paths if format_of(path)]
@@ -364,9 +399,11 @@ def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], h
     opening_none = partial(selective_storage, storage_for, lambda file: False)
     unnamed = Listing(others, opening_none, is_hive=hive, offers_missing_ok=False)
     if unnamed.paths or not paths:
-        names += (file.path for file in unnamed.data_files(lambda doubt: None))
-    if not hive and not any(map(format_of, names)):  # such as a README above a lake's folders
-        return find_format(paths, storage_for, hive=True)
+        found = [file.path for file in unnamed.survey(looks_for_doubts=False).files]
+        names += [name for name in found if not is_note(name)] or found
+    has_data = any(format_of(name) and not is_note(name) for name in names)
+    if not hive and not has_data:  # such as a README above a lake's folders
+        return find_format(paths, storage_for, True, has_extensions)
     examples = {format_of(name): name for name in reversed(names)}
     unknown = examples.pop(None, None)
     shown = Listing(paths, storage_for)
@@ -386,9 +423,12 @@ def find_format(paths: tuple[str, ...], storage_for: Callable[[str], Storage], h
             'Name one, as in load("csv", path=...).'
         )
     [format] = filter(None, examples)
-    if unknown:
-        warn(
-            f"{shown}: files such as {unknown} are passed over, as their extension names no format."
-            f' To say that this is right, name the format: load("{format}", path=...).'
+    doubtful = [name for name in names if not (format_of(name) or _holds_no_data(name))]
+    if doubtful and not has_extensions:
+        raise DataError(
+            f"{shown}: {len(doubtful):,} file(s), such as {min(doubtful)}, would be passed over, "
+            f"as their extension names no format. To read every file as {format}, give "
+            "allowed_extensions=None; to leave them out, "
+            f"allowed_extensions={_without_dots(FORMATS[format].extensions)}."
         )
     return format

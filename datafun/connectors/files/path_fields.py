@@ -29,8 +29,8 @@ class PathFields:
     path_name: str | None
     #: A record's own field of such a name wins.
     of_folders: dict[str, Any]
-    #: The field for an element that is no dict.
-    lone_name: str
+    #: The field for an element that is no dict. With `None`, such an element stays as it is.
+    lone_name: str | None
     #: All the fields and their order, where the reader has not seen to that.
     columns: Sequence[str] | None
     #: The reader may give `None` for a field that a record lacks.
@@ -43,7 +43,13 @@ class PathFields:
 
     def _decode(self, decode: Decode | None, items: Iterator[Any], reject: Reject) -> Block:
         for element in decode(items, reject) if decode else items:
-            record = element if isinstance(element, dict) else {self.lone_name: element}
+            if isinstance(element, dict):
+                record = element
+            elif self.lone_name:
+                record = {self.lone_name: element}
+            else:
+                yield element
+                continue
             if self.path_name and self.path_name in record:
                 raise DataError(
                     f"{self.path}: a record has its own field {self.path_name!r}. Name another "
@@ -98,6 +104,8 @@ class _WithPathFields(BlockDecoder):
         decoded = self._inner.rows(items, fields)
         if decoded is None:
             return None
+        if not (added.of_folders or added.columns or path_name):
+            return decoded
         rows = list(decoded)
         if not all(type(row) is dict and path_name not in row for row in rows):
             return None
@@ -107,7 +115,8 @@ class _WithPathFields(BlockDecoder):
             return None
 
     def whole(self, items: Sequence[Any], index: int) -> Any:
-        return self._added.completed(self._inner.whole(items, index))
+        element = self._inner.whole(items, index)
+        return self._added.completed(element) if isinstance(element, dict) else element
 
     def table(self, items: Sequence[Any]) -> Any:
         added = self._added

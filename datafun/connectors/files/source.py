@@ -7,15 +7,16 @@ from typing import Any, Protocol
 from weakref import ref
 
 from datafun.concurrency.idle_sources import without_waiting
+from datafun.connectors.files import columns
 from datafun.connectors.files.folders import Folders
 from datafun.connectors.files.listing import Listing, endings
 from datafun.connectors.files.path_fields import PathFields
 from datafun.engine.context import KnownFields, Listed, Scope, StepContext
 from datafun.engine.delivery import Listener
 from datafun.engine.partitions import P, PartitionedSource
-from datafun.engine.raw_batches import RawBatch, RawBatches
+from datafun.engine.raw_batches import RawBatches
 from datafun.engine.traits import Traits
-from datafun.errors import DataError, DatafunError, warn
+from datafun.errors import DataError, DatafunError
 from datafun.formats.arrow.types import storable
 from datafun.formats.base import Part, Reader, absent_columns, as_setting, path_field
 from datafun.formats.registry import Format
@@ -95,7 +96,7 @@ class FileSource(ListedFiles[Part]):
         return str(self.listing)
 
     def files(self, context: StepContext) -> Sequence[File]:
-        return self.listing.data_files(context.warn_once)
+        return self.listing.data_files()
 
     def files_of(self, partitions: Sequence[Part]) -> Iterable[File]:
         return (partition.file for partition in partitions)
@@ -103,7 +104,30 @@ class FileSource(ListedFiles[Part]):
     def partitions(self, context: StepContext) -> Sequence[Part]:
         files = self.files(context)
         release_after_run(files, context.scope)
-        return self.reader.parts(files)
+        if columns.columns_of(self.reader) and not context.scope.only_explains:
+            files = self.with_columns_checked(files, context)
+        try:
+            return self.reader.parts(files)
+        except DataError:
+            if not any(file.may_lack_columns for file in files):
+                raise
+        return self.reader.parts([columns.with_lacking_columns(self.reader, f) for f in files])
+
+    def with_columns_checked(self, files: Sequence[File], context: StepContext) -> Sequence[File]:
+        """Raises if no file has one of `columns=`. A pipe is checked only as it is read."""
+        stored = [file for file in files if not file.is_pipe]
+        has_pipes = len(stored) < len(files)
+        if self.reader.fills_columns:
+            columns.look_in_records(self.reader, stored, context)
+            if not has_pipes:
+                self._refuse_unseen_columns(context)
+            return files
+        if len(files) < 2 or has_pipes:  # the reader refuses a file that lacks a column
+            return files
+        columns.look_in_headers(self.reader, files, context)
+        if columns.unseen_columns(self.reader, context):  # no file has a row
+            return files
+        return [replace(file, may_lack_columns=True) for file in files]
 
     def settings(self) -> dict[str, Any]:
         own = {name: as_setting(value) for name, value in self.reader.settings().items()}
@@ -113,14 +137,14 @@ class FileSource(ListedFiles[Part]):
         return partition.file.identity
 
     def recipe(self) -> Any:
-        return vars(self.reader.options), self.folders.types
+        return self.reader.recipe(), self.folders.types
 
     @property
     def has_data_versions(self) -> bool:
         return True
 
     def data_versions(self, context: StepContext) -> list[tuple[str, Any]]:
-        return [file.data_version for file in self.listing.data_files(context.warn_once)]
+        return [file.data_version for file in self.files(context)]
 
     def is_bounded(self, partition: Part) -> bool:
         return partition.end is not None
@@ -171,12 +195,28 @@ class FileSource(ListedFiles[Part]):
             if partition.file.location in self._used_pipes:
                 raise used_pipe(partition.file)
             self._used_pipes.add(partition.file.location)
+        if self.reader.gives_lines:
+            partition = replace(partition, file=replace(partition.file, may_be_html=True))
+        has_begun = False
+        try:
+            with closing(self._completed_batches(partition, start, context)) as batches:
+                for batch in batches:
+                    has_begun = True
+                    yield batch
+            return
+        except DataError:
+            if has_begun or not partition.file.may_lack_columns:
+                raise
+        # If a column was not the cause, this raises the same error again.
+        file = columns.with_lacking_columns(self.reader, partition.file)
+        yield from self._completed_batches(replace(partition, file=file), start, context)
+
+    def _completed_batches(self, partition: Part, start: Any, context: StepContext) -> RawBatches:
         added = self._path_fields(partition.file)
-        if added and added.columns and added.is_none_absent:
-            _note_found(added.of_folders, context)
         with closing(self.reader.read(partition, start, context)) as batches:
             for batch in batches:
-                self._look_for_columns(batch, context)
+                if partition.file.is_pipe:
+                    columns.look_in_batch(self.reader, batch, context)
                 if added:
                     added.add_to(batch)
                 yield batch
@@ -184,11 +224,11 @@ class FileSource(ListedFiles[Part]):
     def _path_fields(self, file: File) -> PathFields | None:
         reader = self.reader
         of_folders = self.folders.values_of(file)
-        columns = getattr(reader.options, "columns", None)
-        if columns:
-            of_folders = {name: value for name, value in of_folders.items() if name in columns}
+        wanted = columns.columns_of(reader)
+        if wanted:
+            of_folders = {name: value for name, value in of_folders.items() if name in wanted}
         include_path = reader.options.include_path
-        has_paths = reader.declares_nested and any(map(is_path, columns or ()))
+        has_paths = reader.declares_nested and any(map(is_path, wanted))
         if not (include_path or of_folders or has_paths):
             return None
         path_name = path_field(include_path) if include_path else None
@@ -201,31 +241,18 @@ class FileSource(ListedFiles[Part]):
             path=file.path,
             path_name=path_name,
             of_folders=of_folders,
-            lone_name=reader.lone_field,
-            columns=columns if of_folders or has_paths else None,
+            lone_name=reader.lone_field if include_path or self.folders.hive else None,
+            columns=wanted if wanted and (of_folders or has_paths) else None,
             is_none_absent=reader.fills_columns,
         )
 
-    def _unseen_columns(self, context: StepContext) -> list[str]:
-        found = context.scope.sources.fields_found.get(context.label, ())
-        columns = getattr(self.reader.options, "columns", None) or ()
-        return [name for name in columns if name not in found]
-
-    def _look_for_columns(self, batch: RawBatch, context: StepContext) -> None:
-        if unseen := self._unseen_columns(context):
-            found = self.reader.columns_in(batch, set(unseen))
-            if found is not None:
-                _note_found(found, context)
+    def _refuse_unseen_columns(self, context: StepContext) -> None:
+        has_records = context.label in context.scope.sources.fields_found
+        if has_records and (unseen := columns.unseen_columns(self.reader, context)):
+            raise DataError(absent_columns(str(self.listing), unseen))
 
     def after_whole_pass(self, context: StepContext) -> None:
-        found = context.scope.sources.fields_found.get(context.label)
-        if found is not None and (unseen := self._unseen_columns(context)):
-            found.update(unseen)  # so that the run's later passes are quiet
-            warn(absent_columns(str(self.listing), unseen))
-
-
-def _note_found(columns: Iterable[str], context: StepContext) -> None:
-    context.scope.sources.fields_found.setdefault(context.label, set()).update(columns)
+        self._refuse_unseen_columns(context)
 
 
 def file_source(format: Format, config: Any, listing: Listing, **step: Any) -> FileSource:
@@ -233,7 +260,11 @@ def file_source(format: Format, config: Any, listing: Listing, **step: Any) -> F
     folders = Folders(config, reader)
     extensions = reader.options.allowed_extensions
     listing = replace(
-        listing, endings=endings(extensions), pick=folders.pick, is_hive=bool(folders.hive)
+        listing,
+        endings=endings(extensions),
+        pick=folders.pick,
+        is_hive=bool(folders.hive),
+        skips_notes=not reader.gives_lines,
     )
     if extensions == reader.options_class.allowed_extensions:  # the user has not chosen them
         listing = replace(listing, format_endings=format.extensions + format.rare_extensions)

@@ -41,8 +41,8 @@ def _spells_out(path: str, marker: str) -> bool:
     return any(each.startswith("_") and fnmatchcase(marker, each) for each in segments)
 
 
-def table_warning(path: str, found: Sequence[File], storage: Storage) -> str | None:
-    """A warning if the files belong to a table, whose log alone says which of their rows count."""
+def table_doubt(path: str, found: Sequence[File], storage: Storage) -> str | None:
+    """A message if the files belong to a table, whose log alone says which of their rows count."""
     data = [file for file in found if file.location.endswith((".parquet", ".avro"))]
     if not data or data[0].named:
         return None
@@ -57,7 +57,7 @@ def table_warning(path: str, found: Sequence[File], storage: Storage) -> str | N
     return (
         f"{public_url(path)} has files of {table} table, whose log is not read: deleted rows and "
         f"old versions of rows may be among the records. Read the table with the {package} "
-        "package, and load what that gives."
+        "package, and load what that gives. To read the files as they are, list each in path=."
     )
 
 

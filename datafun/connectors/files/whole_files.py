@@ -147,7 +147,7 @@ class WholeFiles(ListedFiles[Any]):
         return [file.data_version for file in self.listing.files()]
 
     def partitions(self, context: StepContext) -> Sequence[File]:
-        files = self.listing.whole_files(context.warn_once)
+        files = self.listing.whole_files()
         release_after_run(files, context.scope)
         return files
 

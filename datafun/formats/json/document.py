@@ -1,11 +1,13 @@
 """`json`: a file is one element or, with `items=`, the elements of an array in it."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, Literal
 
 from datafun.engine.context import StepContext
 from datafun.engine.raw_batches import RawBatch, RawBatches, Reject
@@ -35,7 +37,9 @@ class JSONOptions(DecodingOptions):
     Args:
         columns: The fields to keep, in this order. By default, all.
         items: The path to an array whose elements are the records, such as `"data.rows"`, or `"."`
-            for the top level. The file is then streamed. Without it, a file is one element.
+            for the top level. The file is then streamed. With `None`, a file is one element.
+            `True` gives the items of a file that is an array, and any other file as one element;
+            it is the default where `load` is given a path and no id.
         multiple: Whether a file holds several values, one after another. With `items`, the array
             in each is read.
     """
@@ -43,7 +47,7 @@ class JSONOptions(DecodingOptions):
     allowed_extensions: Extensions = ("json",)
     _: KW_ONLY
     columns: Sequence[str] | None = None
-    items: str | None = None
+    items: str | Literal[True] | None = None
     multiple: bool = False
 
 
@@ -56,7 +60,9 @@ class JSONReader(Reader[JSONOptions]):
     def __init__(self, config: object) -> None:
         super().__init__(config)
         items = self.options.items
-        self._names = () if items is None else field_path("items", items)
+        self._names = field_path("items", items) if items not in (None, True) else ()
+        if items is True and self.options.multiple:
+            raise ValueError('With multiple=True, items cannot be True. Give "." or None.')
         self._decode = JSONDecoder(self.options.columns, self.options.encoding)
 
     def settings(self) -> dict[str, Any]:
@@ -78,8 +84,14 @@ class JSONReader(Reader[JSONOptions]):
         path = part.file.path
         offset, line = start or (0, 1)
         content = Content(part, options.encoding)
-        with closing(content.pieces(offset)) as pieces:
-            if options.items is None and not options.multiple:
+        with closing(content.pieces(offset)) as stored:
+            pieces: Iterator[bytes] = stored
+            is_whole = options.items is None and not options.multiple
+            if options.items is True and not start:
+                opening = _opening(stored)
+                pieces = chain([opening], stored)
+                is_whole = not opening.removeprefix(BOM_UTF8).lstrip().startswith(b"[")
+            if is_whole:
                 yield self._whole_file(pieces, path)
                 return
             limit = options.max_record_bytes
@@ -197,6 +209,16 @@ class JSONReader(Reader[JSONOptions]):
             raise scanner.error(_IS_JSON_LINES)
 
 
+def _opening(pieces: Iterator[bytes]) -> bytes:
+    """Takes pieces until they show how the document begins."""
+    opening = b""
+    for piece in pieces:
+        opening += piece
+        if opening.strip(BOM_UTF8 + b" \t\r\n") or len(opening) > 16 * BLOCK:
+            break
+    return opening
+
+
 def _locate_fault(data: bytes, path: str) -> int:
     """Returns the line at which a document goes wrong, but raises if it is JSON Lines."""
     try:
@@ -218,7 +240,7 @@ def _line_after(data: bytes) -> int:
 
 
 class JSONArrayWriter(JSONWriter):
-    """Writes an array with an element on each line, which `items="."` reads back."""
+    """Writes an array with an element on each line."""
 
     _begun = False
 

@@ -45,8 +45,6 @@ class _Object(RemoteFile):
 
 
 class GCSStorage(Storage):
-    lists_in_pages = True
-
     def __init__(self, given: object, scratch: Scratch | None = None) -> None:
         names = [each.name for each in fields(GCSOptions)]
         self._options = GCSOptions(**{name: getattr(given, name) for name in names})

@@ -65,7 +65,7 @@ def test_types_that_do_not_fit_are_refused(lake, types, words):
 @pytest.mark.parametrize("columns", [None, ["n", "day"]])
 def test_any_format_gets_folders_when_asked(name, text, columns):
     put(f"in/day=2024-05-01/{name}", text)
-    assert dfn.load("in").collect() == [{"n": "1"}]
+    assert dfn.load("in", hive=False).collect() == [{"n": "1"}]
     ds = dfn.load("in", hive=True, types={"day": date}, columns=columns)
     assert ds.collect() == [{"n": "1", "day": date(2024, 5, 1)}]
 
@@ -89,10 +89,87 @@ def test_the_format_is_found_from_the_files():
         assert ds.collect() == [1, 2]
 
 
-def test_a_file_of_no_format_is_not_passed_over_in_silence():
-    put("in/a.jsonl", "1\n"), put("in/b.log", "2\n")
-    with pytest.warns(dfn.DatafunWarning, match="b.log"):
-        assert dfn.load("in").collect() == [1]
+@pytest.mark.parametrize("name", ["b.log", "a.jsonl.1", "part-00000"])
+def test_a_file_of_no_format_is_refused(name):
+    put("in/a.jsonl", "1\n"), put(f"in/{name}", "2\n")
+    with pytest.raises(dfn.DataError, match=rf"{name}.*=None.*=\['jsonl', 'ndjson'\]"):
+        dfn.load("in")
+    assert dfn.load("in", allowed_extensions=None).collect() == [1, 2]
+    assert dfn.load("in", allowed_extensions=["jsonl"]).collect() == [1]
+
+
+@pytest.mark.parametrize("path", ["in", "in/*", "in.jsonl"])
+def test_notes_beside_the_data_need_no_word(path):
+    folder = path.removesuffix("/*")
+    put(f"{folder}/a.jsonl", "1\n")
+    for name in "README", "README.txt", "LICENSE", "docs/readme.md":
+        put(f"{folder}/{name}", "words")
+    assert dfn.load(path).collect() == [1]
+
+
+def test_documents_and_programs_need_no_word():
+    put("in/a.jsonl", "1\n"), put("in/codebook.pdf", ""), put("in/make.py", "")
+    assert dfn.load("in").collect() == [1]
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "json", "arrow", "avro", "xlsx"])
+def test_records_of_any_format_get_the_folders_that_were_found(ending):
+    for year in "2023", "2024":
+        dfn.load([{"n": "1"}]).write(f"in/year={year}/a.{ending}")
+    ds = dfn.load("in")
+    assert ds.collect() == [{"n": "1", "year": "2023"}, {"n": "1", "year": "2024"}]
+    assert ds.map(lambda r: r["year"]).collect() == ["2023", "2024"]
+    assert ds.filter(lambda r: not r["n"]).collect() == []
+    assert ds.filter(lambda r: r["n"]).collect() == ds.collect()
+    assert dfn.load("in", types={"year": int}, columns=["year"]).take(1) == [{"year": 2023}]
+    assert dfn.load("in/year=2023").collect() == [{"n": "1"}]
+
+
+@pytest.mark.parametrize(("name", "element"), [("a.jsonl", 1), ("a.txt", "1")])
+def test_an_element_that_is_no_record_stays_as_it_is(name, element):
+    put(f"in/year=2023/{name}", "1\n")
+    assert dfn.load("in").collect() == [element]
+    assert dfn.load("in", hive=True).take(1)[0]["year"] == "2023"
+
+
+TYPED_TESTS = pytest.mark.parametrize(
+    "where",
+    [
+        lambda part: part["year"] in {2024},
+        lambda part: not part["flag"],
+        lambda part: part["day"] in {date(2024, 1, 1)},
+    ],
+    ids=["set", "truth", "set of dates"],
+)
+
+
+def write_typed_lake(ending):
+    rows = [{"year": y, "flag": y < 2024, "day": date(y, 1, 1), "n": str(y)} for y in (2023, 2024)]
+    dfn.load(rows).write("in/year={year}/flag={flag}/day={day}/a." + ending)
+
+
+@TYPED_TESTS
+def test_where_uses_the_types_that_were_written(where):
+    write_typed_lake("parquet")
+    assert [row["n"] for row in dfn.load("in", where=where)] == ["2024"]
+    assert dfn.load("in", where=lambda part: part["flag"] is False).count() == 1
+
+
+@TYPED_TESTS
+def test_where_asks_for_a_type_that_it_cannot_know(where):
+    write_typed_lake("csv")
+    with pytest.raises(dfn.DataError, match=r"types=\{'(year': int|flag': bool|day': date)\}"):
+        dfn.load("in", where=where).collect()
+    typed = dfn.load("in", where=where, types={"year": int, "flag": bool, "day": date})
+    assert [row["n"] for row in typed] == ["2024"]
+
+
+def test_where_takes_text_as_text():
+    put("in/town=Ely/zip=007/a.jsonl", '{"n": 1}')
+    assert dfn.load("in", where=lambda part: part["zip"] and part["town"] in {"Ely"}).count() == 1
+    assert (
+        dfn.load("in", where=lambda part: part["zip"] in {"007"}, types={"zip": str}).count() == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -128,5 +205,4 @@ def test_where_compares_text_as_what_it_is_compared_with(where, expected):
 
 def test_a_readme_does_not_hide_a_lake(lake):
     put("run=1/README.md", "")
-    with pytest.warns(dfn.DatafunWarning, match="README"):
-        assert dfn.load("run=1").collect() == ROWS
+    assert dfn.load("run=1").collect() == ROWS

@@ -57,45 +57,63 @@ def test_a_marker_that_is_spelled_out_is_read(folder):
     ],
     ids=["delta", "its partition", "above it", "iceberg", "its data"],
 )
-def test_a_tables_folder_warns(folder, names, path, table):
-    dataset = dfn.load("parquet", path=folder(*names) + path)
-    with pytest.warns(dfn.DatafunWarning, match=table) as warnings:
-        assert dataset.collect() == ROWS
-    assert len(warnings) == 1
+def test_a_tables_folder_is_refused(folder, names, path, table):
+    root = folder(*names)
+    with pytest.raises(dfn.DataError, match=table):
+        dfn.load("parquet", path=root + path).collect()
+    assert dfn.load("parquet", path=[root + names[0]]).collect() == ROWS
 
 
 @pytest.mark.parametrize(("id", "other"), [("csv", "tsv"), ("jsonl", "ndjson")])
-def test_files_of_the_format_that_are_passed_over_warn(id, other):
+def test_files_of_the_format_that_are_passed_over_raise(id, other):
     for extension in id, other:
         dfn.load(ROWS).write(f"in/a.{extension}")
-    with pytest.warns(dfn.DatafunWarning, match=rf"a\.{other}.*allowed_extensions=.*'{other}'"):
-        assert dfn.load(id, path="in").collect() == ROWS
+    with pytest.raises(dfn.DataError, match=rf"a\.{other}.*allowed_extensions=.*'{other}'"):
+        dfn.load(id, path="in").collect()
+    assert dfn.load(id, path="in", allowed_extensions=[id, other]).count() == 2
     assert dfn.load(id, path="in", allowed_extensions=[id]).collect() == ROWS
 
 
 @pytest.mark.parametrize(
     ("name", "remedy"), [("b.parq", "'parq'"), ("b.pq", "'pq'"), ("000000_0", "=None")]
 )
-def test_parquet_under_another_name_warns(name, remedy):
+def test_parquet_under_another_name_raises(name, remedy):
     dfn.load(ROWS).write("in/a.parquet")
     dfn.load(ROWS).write(f"in/{name}", format="parquet")
-    with pytest.warns(dfn.DatafunWarning, match=f"{name}.*{remedy}"):
-        assert dfn.load("parquet", path="in").collect() == ROWS
+    with pytest.raises(dfn.DataError, match=f"{name}.*{remedy}"):
+        dfn.load("parquet", path="in").collect()
+    assert dfn.load("parquet", path="in", allowed_extensions=None).collect() == ROWS * 2
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.1", "a.jsonl.2.gz", "a.jsonl-20240501", "a.jsonl.lz4"])
+@pytest.mark.parametrize("path", ["in", "in/a.jsonl*"])
+def test_a_rotated_log_raises(name, path):
+    put("in/a.jsonl", "1\n"), put(f"in/{name}", ""), put("in/a.jsonl.bak", "")
+    with pytest.raises(dfn.DataError, match=rf"1 file.*{name}.*allowed_extensions=None"):
+        dfn.load("jsonl", path=path).collect()
+    assert dfn.load("jsonl", path=path, allowed_extensions=["jsonl"]).collect() == [1]
 
 
 @pytest.mark.parametrize("below", ["sub/b.csv", "y=1/m=2/b.csv"])
-def test_data_in_a_subfolder_warns(folder, below):
+def test_data_in_a_subfolder_raises(folder, below):
     path = folder("d/a.csv", f"d/{below}") + "d"
-    with pytest.warns(dfn.DatafunWarning, match=r"subfolders.*d/\*\*") as warnings:
-        assert dfn.load("csv", path=path).collect() == ROWS
-    assert len(warnings) == 1
+    with pytest.raises(dfn.DataError, match=r"subfolders.*d/\*\*"):
+        dfn.load("csv", path=path).collect()
     assert dfn.load("csv", path=f"{path}/*").collect() == ROWS
+    assert dfn.load("csv", path=f"{path}/**").count() == 2
 
 
-def test_subfolders_without_data_are_quiet():
-    for name in "a.csv", ".old/a.csv", "_temporary/a.csv", "notes/a.txt":
-        put(f"in/{name}", "n\n1\n")
-    assert dfn.load("csv", path="in").collect() == ROWS
+def test_data_is_found_behind_many_subfolders():
+    put("in/a.csv", "n\n1\n"), put("in/z/b.csv", "n\n1\n")
+    for number in range(20):
+        put(f"in/{number}/a.png", "")
+    with pytest.raises(dfn.DataError, match=r"in/z/b\.csv"):
+        dfn.load("in").collect()
+
+
+def test_subfolders_without_data_are_quiet(folder):
+    root = folder("in/a.csv", "in/.old/a.csv", "in/_temporary/a.csv", "in/notes/a.txt")
+    assert dfn.load("csv", path=root + "in").collect() == ROWS
 
 
 @pytest.mark.parametrize(

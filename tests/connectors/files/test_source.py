@@ -18,8 +18,9 @@ def test_paths_are_sorted_within_each_entry():
     for name in "b/2.txt", "b/10.txt", "b/deep/1.txt", "b/.hidden.txt", "a.txt":
         put(name, name)
     read = lambda path: dfn.load("text", path=path).collect()  # noqa: E731
-    with pytest.warns(dfn.DatafunWarning, match="b/deep/1.txt"):
-        assert read(["b", Path("a.txt")]) == ["b/10.txt", "b/2.txt", "a.txt"]
+    with pytest.raises(dfn.DataError, match=r"b/deep/1\.txt"):
+        read("b")
+    assert read(["b/*", Path("a.txt")]) == ["b/10.txt", "b/2.txt", "a.txt"]
     assert read("**/*.txt") == ["a.txt", "b/10.txt", "b/2.txt", "b/deep/1.txt"]
 
 

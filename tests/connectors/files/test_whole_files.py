@@ -37,8 +37,9 @@ def test_each_file_is_a_record_of_its_very_bytes():
 
 def test_a_folders_subfolders_are_not_left_out_in_silence():
     put("in/a.png", "a"), put("in/cats/b.png", "b")
-    with pytest.warns(dfn.DatafunWarning, match="in/cats/b.png, is passed over"):
-        assert dfn.load("files", path="in").count() == 1
+    with pytest.raises(dfn.DataError, match=r"in/cats/b\.png, would be passed over"):
+        dfn.load("files", path="in").count()
+    assert dfn.load("files", path="in/*").count() == 1
 
 
 def test_it_reads_a_bucket_and_an_archive(bucket):
