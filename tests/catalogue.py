@@ -146,7 +146,7 @@ SOURCES = {
     "folder": lambda: dfn.load("text", path=several_files()).map(int),
     "csv": lambda: dfn.load(put("a.csv", "n,m\n" + lines(NUMBERS)), types={"n": int}).map(N),
     "quoted csv": lambda: dfn.load(put("a.csv", "n,m\n" + "".join(f'{n},"\n"\n\n' for n in NUMBERS)), types={"n": int}).map(N),
-    "json": lambda: dfn.load(put("a.json", json.dumps(NUMBERS))).flat_map(),
+    "json": lambda: dfn.load("json", put("a.json", json.dumps(NUMBERS))).flat_map(),
     "json items": lambda: dfn.load(put("a.json", json.dumps({"a": NUMBERS})), items="a"),
     "jsonl": lambda: dfn.load(put("a.jsonl", jsonl(RECORDS))).map(N),
     "gzip": lambda: dfn.load(put("a.jsonl.gz", gzip.compress(jsonl(NUMBERS).encode()))),

@@ -66,7 +66,7 @@ def test_such_a_column_may_be_typed(types):
     assert [row["amount"] for row in ds] == [None, 5]
 
 
-@pytest.mark.parametrize("header", ["id,Amount", "shop,town"])
+@pytest.mark.parametrize("header", ["id,amount_", "shop,town"])
 def test_a_file_with_another_spelling_or_none_of_the_columns_is_refused(header):
     put("in/1.csv", "id,amount\nx,y\n"), put("in/2.csv", f"{header}\nx,y\n")
     with pytest.raises(dfn.DataError, match=r"2\.csv"):
