@@ -93,8 +93,13 @@ def test_globs_mean_what_they_mean_locally(bucket, glob):
     for name in names.split():
         bucket.put(put(name, name), name)
     bucket.put("d/", "")
-    expected = dfn.load("text", path=glob).collect()
-    assert dfn.load("gcs-text", path=f"gs://data/{glob}").collect() == expected
+    remote = dfn.load("gcs-text", path=f"gs://data/{glob}")
+    if glob in ("d", "d/"):
+        for ds in dfn.load("text", path=glob), remote:
+            with pytest.raises(dfn.DataError, match=r"d/e/b\.txt, would be passed over"):
+                ds.collect()
+    else:
+        assert remote.collect() == dfn.load("text", path=glob).collect()
     listings = [each.query for each in bucket.server.requests if each.path.endswith("/o")]
     assert all(query.get("prefix", "").startswith(glob[0].strip("*")) for query in listings)
 
