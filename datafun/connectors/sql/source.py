@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, ClassVar
 
 from datafun.concurrency.idle_sources import without_waiting
 from datafun.connectors.record_hashes import record_hasher
@@ -20,7 +20,7 @@ from datafun.engine.partitions import PartitionedSource
 from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Traits
-from datafun.errors import DataError, NoFilesError, warn
+from datafun.errors import DataError, NoFilesError
 from datafun.values.hashes import digest
 from datafun.values.pickling import dumps
 from datafun.values.reprs import listing, shorten
@@ -87,10 +87,11 @@ class SQLDatasetConfig(Config):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _QuerySource(PartitionedSource[None]):
+class QuerySource(PartitionedSource[None]):
     database: Database
     query: str
     params: Mapping[str, Any]
+    refuses_inexact_values: ClassVar[bool] = True
 
     @cached_property
     def _text(self) -> QueryText:
@@ -147,10 +148,10 @@ class _QuerySource(PartitionedSource[None]):
             if re.search(rf"(?i)\bin\s+:{re.escape(name)}\b", self.query)
         ]
         with self.database.connect() as connection, self.database.explained():
-            if connection.dialect.driver == "psycopg":
-                from datafun.connectors.sql.source_postgres import warn_of_changes
+            if self.refuses_inexact_values and connection.dialect.driver == "psycopg":
+                from datafun.connectors.sql.source_postgres import refuse_changes
 
-                warn_of_changes(connection.connection.driver_connection, self.database.is_copied)
+                refuse_changes(connection.connection.driver_connection, self.database.is_copied)
             streaming = connection.execution_options(yield_per=_ROWS)
             query = text(self._text.for_sqlalchemy(self.params)).bindparams(*lists)
             with streaming.execute(query, self.params) as result, leaving_unread(connection):
@@ -160,8 +161,8 @@ class _QuerySource(PartitionedSource[None]):
                 description = result.cursor.description
                 kinds = (_declared_type(connection.dialect.name, each) for each in description)
                 scope.sources.declared[self] = dict(zip(names, kinds, strict=False))
-                if self.database.is_copied:
-                    _warn_of_short_floats(connection.dialect.name, description)
+                if self.refuses_inexact_values and self.database.is_copied:
+                    _refuse_short_floats(connection.dialect.name, description)
                 for rows in result.partitions(_ROWS):
                     yield [dict(zip(names, row, strict=False)) for row in rows]
 
@@ -196,11 +197,11 @@ def _arrow_type(declared: Any) -> Any:
     return pyarrow.type_for_alias(declared)
 
 
-def _warn_of_short_floats(dialect: str, description: Sequence[Any]) -> None:
+def _refuse_short_floats(dialect: str, description: Sequence[Any]) -> None:
     if _TYPES_BY_DIALECT.get(dialect) is not _MYSQL_TYPES:
         return
     if names := [column[0] for column in description if column[1] == _MYSQL_FLOAT]:
-        warn(
+        raise DataError(
             f"The server sends only 6 digits of a FLOAT, so the copy of {listing(names)} may "
             "differ. To have all, select it with CAST(... AS DOUBLE)."
         )
@@ -225,4 +226,4 @@ def sql_source(config: Any, **step: Any) -> Source:
         raise TypeError('params must be a dict: {"day": ...} fills :day in the query')
     database = Database("url", config.url)
     params = dict(config.params or {})
-    return _QuerySource(database=database, query=config.query, params=params, **step)
+    return QuerySource(database=database, query=config.query, params=params, **step)

@@ -18,32 +18,33 @@ def fill(db, kind, texts):
 
 
 @pytest.mark.parametrize(
-    ("kind", "text", "warning"),
+    ("kind", "text", "problem"),
     [
-        ("jsonb", DOCUMENTS[0], "is read as 0.12345678901234568"),
-        ("json", "[1e400]", "is read as inf"),
+        ("jsonb", DOCUMENTS[0], "would be read as 0.12345678901234568"),
+        ("json", "[1e400]", "would be read as inf"),
         ("interval", "1 mon", "no months"),
         ("interval[]", "{1 year}", "no months"),
     ],
 )
-def test_a_value_that_python_changes_is_a_warning(postgresql, kind, text, warning):
-    fill(postgresql, kind, [text, text])
-    with pytest.warns(dfn.DatafunWarning, match=warning) as warned:
+def test_a_value_that_python_would_change_is_refused(postgresql, kind, text, problem):
+    fill(postgresql, kind, [text])
+    with pytest.raises(dfn.DataError, match=f"{problem}.*::text"):
         postgresql.rows()
-    assert len(warned) == 1
+    [row] = postgresql.query("select v::text from t")
+    assert text.strip("{}") in row["v"]
 
 
-def test_other_values_are_copied_without_one(postgresql):
+def test_other_values_are_copied(postgresql):
     document = {"a": [0.1 + 0.2, 10**40, None, "0.1234567890123456789012"]}
     fill(postgresql, "jsonb", [json.dumps(document)])
     postgresql.query("select v, interval '40 days' as i from t").write_sql(postgresql.url, "copy")
     assert postgresql.rows("copy") == [{"v": document, "i": timedelta(40)}]
 
 
-def test_a_json_null_is_a_warning_only_in_a_copy(postgresql):
+def test_a_json_null_is_refused_only_in_a_copy(postgresql):
     fill(postgresql, "jsonb", ["null"])
     assert postgresql.column("v") == [None]
-    with pytest.warns(dfn.DatafunWarning, match="JSON null"):
+    with pytest.raises(dfn.DataError, match="JSON null"):
         postgresql.query("select * from t").write_sql(postgresql.url, "copy")
 
 
@@ -79,9 +80,9 @@ def test_a_decoded_json_string_stays_a_string(postgresql, maria):
     assert maria.column("v") == ['"[1]"']
 
 
-def test_a_float_of_mariadb_is_a_warning_in_a_copy(maria):
+def test_a_float_of_mariadb_is_refused_in_a_copy(maria):
     fill(maria, "float", ["16777216"])
-    with pytest.warns(dfn.DatafunWarning, match="'v' may differ"):
+    with pytest.raises(dfn.DataError, match="'v' may differ"):
         maria.query("select * from t").write_sql(maria.url, "short")
     maria.query("select cast(v as double) as v from t").write_sql(maria.url, "copy")
     assert maria.column("v", "copy") == [16777216]
