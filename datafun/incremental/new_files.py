@@ -13,6 +13,7 @@ from datafun.connectors.files.whole_files import WholeFiles
 from datafun.engine.context import StepContext
 from datafun.engine.roles import InWorkers
 from datafun.engine.steps import Plan, Source
+from datafun.errors import RunError
 from datafun.formats.base import Part
 from datafun.incremental.tracker import Tracker
 from datafun.storage.archives.zip import Member
@@ -81,10 +82,9 @@ class NewFiles:
         # A resumed run keeps to its checkpoint's listing. Later files wait for the next block.
         listed = context.scope.reading.progress.setdefault(context.step, self.listener.listing)
         if unknown := [name for name, version in listed.items() if version is None]:
-            context.warn_once(
-                f"{unknown[0]} has no time or version that would show a change, so it is read in "
-                "every run. Give Incremental by=, to go by its records.",
-                "no version",
+            raise RunError(
+                f"{unknown[0]} has no time or version that would show a change, so it would be "
+                "delivered in every run. Give Incremental by=, to go by its records."
             )
         return [
             partition

@@ -70,11 +70,13 @@ def test_the_state_may_lie_among_the_files():
     assert [run("text", path="*"), run("text", path="*")] == [["1"], []]
 
 
-def test_a_file_with_no_version_is_always_read(serve):
-    url = serve(lambda request: [1]).url + "/a.json"
-    for _ in range(2):
-        with pytest.warns(dfn.DatafunWarning, match="read in every run"):
-            assert run(url) == [[1]]
+def test_a_file_with_no_version_must_go_by_its_records(serve):
+    url = serve(lambda request: b'{"n": 1}\n').url + "/a.jsonl"
+    with pytest.raises(dfn.RunError, match=r"no time or version.*by="):
+        run(url)
+    for expected in [{"n": 1}], []:
+        with dfn.Incremental("a.state", by="n") as new:
+            assert dfn.load(url).pipe(new).collect() == expected
 
 
 def test_a_resumed_run_leaves_later_files_to_the_next():
