@@ -1,7 +1,8 @@
 """Hashes of records, for a source whose position is only a count.
 
 A checkpoint keeps the hash of its last record. A row that is added or removed before that one moves
-all the others, and the hash shows it.
+all the others, and the hash shows it. A batch that has such hashes also goes into its source's
+proof, which covers every field.
 """
 
 from collections.abc import Callable

@@ -6,15 +6,22 @@ from itertools import zip_longest
 from typing import Any
 
 from datafun.engine.context import Scope, StepContext
-from datafun.engine.partitions import PartitionedSource
+from datafun.engine.delivery import has_listeners
+from datafun.engine.partitions import GO_ON_ANYWAY, PartitionedSource, refuse_other_input
+from datafun.engine.proofs import HeldData, Proof
 from datafun.engine.steps import Plan, Step
-from datafun.errors import CheckpointError, warn
+from datafun.errors import CheckpointError
 from datafun.values.reprs import shorten
 
 #: The version of a checkpoint's layout.
 FORMAT = 2
 #: The version of the rules and defaults that fix a run's elements. A resumed run keeps its own.
 REVISION = 3
+#: The name of a collection's fingerprint.
+_CONTENT = "its content"
+_OTHER_ELEMENTS = (
+    "it gives other elements, or they have a field that differs on each read, such as the time"
+)
 
 
 def is_current(state: Any) -> bool:
@@ -84,13 +91,12 @@ def inputs_of(scope: Scope) -> list[Any]:
     return [listed[step].identities if step in listed else None for step in scope.steps]
 
 
-def warn_of_pipes(scope: Scope) -> None:
+def refuse_pipes(scope: Scope) -> None:
     for step, listed in scope.sources.listed.items():
         if listed.pipe:
-            StepContext(step, scope).warn_once(
-                f"{listed.pipe} is a pipe, so what has been read of it cannot be read again, and a "
-                "run over it cannot resume. Save it to a file first, and read that.",
-                "pipe",
+            raise CheckpointError(
+                f"Step {scope.labels[step]!r} cannot resume: {listed.pipe} is a pipe, so it cannot "
+                "be read again. Save it to a file first, and read that."
             )
 
 
@@ -116,18 +122,20 @@ def _difference(state: dict[str, Any], plan: Plan) -> str | None:
     return None
 
 
-def warn_of_attributes(state: dict[str, Any], scope: Scope) -> None:
+def check_attributes(state: dict[str, Any], scope: Scope) -> None:
+    if scope.trusts_input:
+        return
     for step, change in _changed_attributes(state, scope.steps, binding=False):
-        warn(
-            f"The checkpoint was made with {change} in step {scope.labels[step]!r}. If that "
-            "changes its elements, what follows does not fit what came before: start again."
+        raise CheckpointError(
+            f"The checkpoint was made with {change} in step {scope.labels[step]!r}, so what "
+            f"follows may not fit what came before. Restore that, start again, or {GO_ON_ANYWAY}."
         )
 
 
 def _changed_attributes(
     state: dict[str, Any], steps: list[Step], binding: bool
 ) -> Iterator[tuple[Step, str]]:
-    """Find the changes in users' objects that refuse a resume or, if not `binding`, only warn."""
+    """Find the changes in users' objects. Those that are `binding` make another chain."""
     for number, then in state["attributes"].items():
         now = steps[number].attributes()
         if now is None:
@@ -154,8 +162,19 @@ def _shown(settings: dict[str, Any], name: str) -> str:
 
 def check_inputs(state: dict[str, Any], scope: Scope) -> None:
     for step, then, now in zip(scope.steps, state["inputs"], inputs_of(scope), strict=True):
-        if then is not None and then != now:
-            raise _other_input(scope.labels[step], _first_change(then, now or []))
+        if then is None or then == now:
+            continue
+        change = _first_change(then, now or [])
+        if _names(then) != _names(now or [])[: len(then)]:
+            raise CheckpointError(
+                f"The input of step {scope.labels[step]!r} is not what the checkpoint was made "
+                f"from: {change}, so its position means nothing. Restore it, or start again."
+            )
+        refuse_other_input(step, scope, change)
+
+
+def _names(identities: list[Any]) -> list[Any]:
+    return [identity[0] if identity else None for identity in identities]
 
 
 def _first_change(then: list[Any], now: list[Any]) -> str:
@@ -171,34 +190,61 @@ def _first_change(then: list[Any], now: list[Any]) -> str:
     return "it has other partitions"
 
 
-def _other_input(label: str, difference: str) -> CheckpointError:
-    return CheckpointError(
-        f"The input of step {label!r} is not what the checkpoint was made from: {difference}. "
-        "Restore it, or start again."
-    )
+def held_data_of(scope: Scope) -> dict[Step, HeldData]:
+    """Find the collections that a run reads. Call it before the run begins."""
+    held: dict[Step, HeldData] = {}
+    for step in scope.labels:
+        if isinstance(step, PartitionedSource) and (elements := step.held_data()) is not None:
+            held[step] = HeldData(elements)
+    return held
 
 
-def fingerprints_of(scope: Scope) -> dict[int, dict[str, str | None]]:
-    """Give the fingerprints of the files that have no version, by their source's number."""
-    fingerprints = {}
+def fingerprints_of(scope: Scope, held: dict[Step, HeldData]) -> dict[int, dict[str, str | None]]:
+    """Give the fingerprints of collections, and of files with no version, by source's number."""
+    fingerprints: dict[int, dict[str, str | None]] = {}
     for number, step in enumerate(scope.steps):
         listed = scope.sources.listed.get(step)
-        if listed and listed.fingerprints:
+        if step in held:
+            fingerprints[number] = {_CONTENT: held[step].fingerprint()}
+        elif listed and listed.fingerprints:
             fingerprints[number] = listed.fingerprints
     return fingerprints
 
 
 def check_fingerprints(state: dict[str, Any], scope: Scope) -> None:
-    """Raise if a file's fingerprint has changed, once `check_inputs` has found the same files."""
-    for number, now in fingerprints_of(scope).items():
+    """Raise unless the files that have no version are known to be the same."""
+    for number, now in fingerprints_of(scope, held={}).items():
+        step = scope.steps[number]
         then = state["fingerprints"].get(number, {})
         for name, fingerprint in now.items():
-            if fingerprint and then.get(name) not in (None, fingerprint):
-                raise _other_input(scope.labels[scope.steps[number]], f"{name} has changed")
-        lacked_one = {name for name in then if not then[name]}
-        if unknown := [name for name in now if not now[name] or name in lacked_one]:
-            warn(
-                f"{unknown[0]} has no time or version that would show a change since the "
-                "checkpoint. If it has changed, records are now missed or repeated: start again, "
-                "or read a copy."
-            )
+            earlier = then.get(name, fingerprint)
+            if fingerprint and earlier:
+                if fingerprint != earlier:
+                    refuse_other_input(step, scope, f"{name} has changed")
+            elif not scope.trusts_input:
+                raise CheckpointError(
+                    f"{name} has no time or version that would show a change since the "
+                    f"checkpoint. Start again or, if it is the same, {GO_ON_ANYWAY}."
+                )
+
+
+def check_elements(state: dict[str, Any], scope: Scope, held: dict[Step, HeldData]) -> None:
+    """Raise if a source that goes by a count has other elements. The run's `reading` is restored.
+
+    Each proof is read apart from the pass, which may give what it holds before it reads anything,
+    and never opens a source that has ended.
+    """
+    # Only `Incremental` needs to know of a change that the user has accepted.
+    must_know = not scope.trusts_input or has_listeners(scope.steps)
+    progress = scope.reading.progress
+    for number, step in enumerate(scope.steps):
+        if step in held:
+            earlier = state["fingerprints"].get(number, {}).get(_CONTENT)
+            if earlier and not held[step].goes_on_from(earlier):
+                refuse_other_input(step, scope, "its content has changed")
+        elif isinstance(step, PartitionedSource) and isinstance(progress.get(step), tuple):
+            proof = Proof(*progress[step])
+            if must_know and not step.still_gives(proof, scope):
+                refuse_other_input(step, scope, _OTHER_ELEMENTS)
+            if scope.trusts_input:
+                del progress[step]  # later checkpoints are of the input as it is now

@@ -11,17 +11,20 @@ from functools import partial
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
-from datafun.engine.context import Listed, StepContext
+from datafun.engine.context import Listed, Scope, StepContext
 from datafun.engine.demand import POSITION, Everything
+from datafun.engine.proofs import Proof, Prover
 from datafun.engine.raw_batches import NOTHING_YET, BlockDecoder, OpenBatch, RawBatch, RawBatches
-from datafun.engine.steps import Block, Cursor, Source
+from datafun.engine.steps import Block, Cursor, Source, Step
 from datafun.engine.tables import ArrowTable, BlockTable
+from datafun.errors import CheckpointError
 from datafun.values.arrow_rows import dicts_of
 from datafun.values.origins import Origin
 
 P = TypeVar("P")
 #: A filter's selectivity is judged mostly by this many of the latest records.
 _SELECTIVITY_WINDOW = 4096
+GO_ON_ANYWAY = 'give resume="anyway" to go on from the same position'
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +53,15 @@ class PartitionedSource(Source, Generic[P]):
 
     def identify(self, partition: P) -> Any:
         """Give builtins that change when a whole partition does: a name, and then any others."""
+        return None
+
+    @property
+    def needs_proof(self) -> bool:
+        """Whether only its items show a change. A batch with `hash_item` says so for itself."""
+        return False
+
+    def held_data(self) -> Any:
+        """Give the collection that holds all the source's elements, if there is one."""
         return None
 
     def weight(self, partition: P) -> int:
@@ -105,6 +117,26 @@ class PartitionedSource(Source, Generic[P]):
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return PartitionCursor(self, context, saved)
 
+    def still_gives(self, proof: Proof, scope: Scope) -> bool:
+        """Read again what the proof was made from, and say whether it is the same."""
+        context = StepContext(self, replace(scope, pauses=False))
+        partitions = self.list_partitions(context, is_resumed=True)
+        if proof.partition >= len(partitions):
+            return False
+        batches = self.read(partitions[proof.partition], proof.start, context)
+        with context.resources, closing(batches):
+            return proof.fits(chain.from_iterable(batch.items for batch in batches))
+
+
+def refuse_other_input(source: Step, scope: Scope, difference: str) -> None:
+    """Raise about a source that has changed since the checkpoint, unless the user trusts it."""
+    if not scope.trusts_input:
+        raise CheckpointError(
+            f"The input of step {scope.labels[source]!r} is not what the checkpoint was made from: "
+            f"{difference}. Restore it, start again, or {GO_ON_ANYWAY}."
+        )
+    scope.reading.stopped.add(source)  # records may be missed, so `Incremental` must not move on
+
 
 class PartitionReader:
     """Reads a source's partitions as raw batches, and keeps the position that a checkpoint saves.
@@ -127,6 +159,9 @@ class PartitionReader:
         if saved_hash:
             self._earlier_hash = partial(str, *saved_hash)
         self._open: OpenBatch | None = None
+        self._prover: Prover | None = None
+        #: By its `id`, each whole partition's index in the source's listing.
+        self._listed_at: dict[int, int] = {}
         self._partition_count = 0
         self._total_weight = 0
         self._finished_weight = 0
@@ -142,7 +177,14 @@ class PartitionReader:
             pieces = self._source.list_pieces(self._context, self._is_resumed)
         else:
             pieces = self._source.list_partitions(self._context, self._is_resumed)
+        scope = self._context.scope
+        if scope.takes_checkpoints and (listed := scope.sources.listed.get(self._source)):
+            self._listed_at = {id(whole): at for at, whole in enumerate(listed.partitions)}
         return self._source.bundle(pieces, for_workers)
+
+    def number_in_proof(self, partition: Any) -> int | None:
+        """Give the index by which a `Proof` knows a partition, if the run takes checkpoints."""
+        return self._listed_at.get(id(partition))
 
     def remaining(self, partitions: Sequence[Any]) -> Iterator[Any]:
         """Give the partitions from the position on. Each counts as read when the next is asked."""
@@ -171,7 +213,7 @@ class PartitionReader:
                     if not to_skip:  # until then, `save` would not give the place to resume from
                         yield OpenBatch(batch)
                     continue
-                opened = self._move_to(batch, to_skip)
+                opened = self._move_to(self._proving(batch, partition), to_skip)
                 to_skip -= opened.items.count
                 if to_skip:
                     continue
@@ -182,6 +224,19 @@ class PartitionReader:
         self._open = None
         if expected_hash:  # the partition has become too short to hold that record
             self._report_moved_records()
+        if self._prover:
+            self._prover.note_end()
+            self._prover = None
+
+    def _proving(self, batch: RawBatch, partition: Any) -> RawBatch:
+        """Have the batch's items go into the source's proof as they are taken, if it needs one."""
+        number = self.number_in_proof(partition)
+        if number is None or not (batch.hash_item or self._source.needs_proof):
+            return batch
+        if self._prover is None or self._prover.start != batch.start:
+            progress = self._context.scope.reading.progress
+            self._prover = Prover(progress, self._source, number, batch.start)
+        return replace(batch, items=self._prover.watching(batch.items))
 
     def _move_to(self, batch: RawBatch, skip: int) -> OpenBatch:
         if self._open and batch.start == self._start:
@@ -206,15 +261,8 @@ class PartitionReader:
             self._report_moved_records()
 
     def _report_moved_records(self) -> None:
-        context = self._context
-        context.scope.reading.stopped.add(context.step)  # so that `Incremental` does not move on
-        context.warn_once(
-            f"Step {context.label!r} resumes by counting records, but the one that it had last "
-            "given is not at its place. So the data has changed since the checkpoint, and records "
-            "may now be missed or repeated. To be sure of all, read it again from the start. "
-            "Incremental does so in its next run.",
-            "moved",
-        )
+        difference = "the record that it had last given is not at its place"
+        refuse_other_input(self._source, self._context.scope, difference)
 
     def note_end(self) -> None:
         """Tell the source that all its records have been read, unless this pass had only some."""

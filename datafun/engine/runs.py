@@ -112,10 +112,13 @@ class Checkpointed:
             )
             assert isinstance(self._scope.report, Reporter)
             self._reporter = self._scope.report
+            self._held = checkpoints.held_data_of(self._scope)
             saved = None
             if state is not None:
                 self._restore(state)
                 saved = copied(state["pass"])
+            for held in self._held.values():
+                stack.callback(held.note_changes)
             stack.enter_context(reporting(plan, self._scope.steps, self._scope.reading, demand))
             self.current = stack.enter_context(Pass(plan, self._scope, saved, demand))
             self._open = stack.pop_all()
@@ -125,8 +128,10 @@ class Checkpointed:
         checkpoints.check_resumable(self._scope)
         self._scope.reading.restore(state, steps)
         checkpoints.check_inputs(state, self._scope)
+        checkpoints.refuse_pipes(self._scope)
         checkpoints.check_fingerprints(state, self._scope)
-        checkpoints.warn_of_attributes(state, self._scope)
+        checkpoints.check_attributes(state, self._scope)
+        checkpoints.check_elements(state, self._scope, self._held)
         for step, skipped in zip(steps, state["skipped"], strict=True):
             if skipped:
                 self._reporter.skipped[self._scope.labels[step]] = skipped
@@ -175,11 +180,11 @@ class Checkpointed:
             "cached_failures": self._cached_failures(),
             "counts": scope.counter.save(scope.steps),
             "failures": [self._reporter.failures[scope.labels[step]] for step in scope.steps],
-            "fingerprints": checkpoints.fingerprints_of(scope),
+            "fingerprints": checkpoints.fingerprints_of(scope, self._held),
             "reading": None,
         }
-        checkpoints.warn_of_pipes(scope)
-        if has_listeners(scope.steps) or scope.reading.progress:
+        checkpoints.refuse_pipes(scope)
+        if has_listeners(scope.steps) or scope.reading.whole().progress:
             state["reading"] = scope.reading.save(scope.steps)
         return state
 
@@ -192,6 +197,13 @@ class Checkpointed:
             for number, step in enumerate(self._scope.steps)
             if isinstance(step, Caching)
         }
+
+
+def check_same_elements(state: dict[str, Any], plan: Plan) -> None:
+    """Raise unless the sources that go by a count still give what a finished run has read."""
+    with run_scope(plan, state["epoch"]) as scope:
+        scope.reading.restore(state, scope.steps)
+        checkpoints.check_elements(state, scope, checkpoints.held_data_of(scope))
 
 
 def stats_in(state: dict[str, Any], plan: Plan) -> Stats:
@@ -243,7 +255,7 @@ class Run(_Chain[T]):
 
         Raises:
             CheckpointError: If the run is closed or has failed, or if it cannot be resumed, as with
-                a one-shot iterator or `ordered=False`.
+                a one-shot iterator, a pipe or `ordered=False`.
 
         Example:
             >>> ds = dfn.load(["a", "b", "c"])

@@ -251,7 +251,7 @@ class Tagger:
         lambda ds, f: ds.random_map(f),
     ],
 )
-def test_a_resume_warns_of_other_arguments(step):
+def test_a_resume_refuses_other_arguments(step):
     def chain(*args, **kwargs):
         return step(dfn.load(range(3)), dfn.per_worker(Tagger, *args, **kwargs))
 
@@ -260,19 +260,21 @@ def test_a_resume_warns_of_other_arguments(step):
         state = run.state_dict()
     assert b"first-model" not in pickle.dumps(state)
     assert len(list(chain(api_key="new-key").open(state))) == 2
-    with pytest.warns(dfn.DatafunWarning, match="made with another model in step"):
-        assert len(list(chain("second-model").open(state))) == 2
+    with pytest.raises(dfn.CheckpointError, match=r"made with another model in step.*anyway"):
+        chain("second-model").open(state)
+    assert len(list(chain("second-model").open(state, resume="anyway"))) == 2
 
 
-def test_a_resumed_write_warns_of_other_arguments(monkeypatch):
+def test_a_resumed_write_refuses_other_arguments(monkeypatch):
     monkeypatch.setattr("datafun.connectors.driver._CHECKPOINT_SHARE", float("inf"))
 
-    def write(model, crash_at):
+    def write(model, crash_at, resume=True):
         rows = dfn.load(range(5)).map(dfn.per_worker(Tagger, model))
         checked = rows.tap(lambda row: 1 / (row[0] - crash_at))
-        return checked.write("out.jsonl", resume=True, checkpoint_every=0)
+        return checked.write("out.jsonl", resume=resume, checkpoint_every=0)
 
     with pytest.raises(ZeroDivisionError):
         write("first-model", crash_at=4)
-    with pytest.warns(dfn.DatafunWarning, match="made with another model in step 'map'"):
-        assert write("second-model", crash_at=-1).rows == 5
+    with pytest.raises(dfn.CheckpointError, match="made with another model in step 'map'"):
+        write("second-model", crash_at=-1)
+    assert write("second-model", crash_at=-1, resume="anyway").rows == 5

@@ -50,7 +50,8 @@ def test_an_api_resumes_at_its_page_and_the_checkpoint_keeps_no_secret(serve):
     server.requests.clear()
     with dfn.load("rest", server.url, auth_headers={"A": "new"}, **options).open(state) as run:
         assert next(run) == 9
-    assert [r.query for r in server.requests] == [{"key": "hush", "at": at} for at in "89"]
+    # The page is asked for once to compare it, and once to go on.
+    assert [r.query for r in server.requests] == [{"key": "hush", "at": at} for at in "889"]
 
 
 def test_another_process_and_another_epoch():
@@ -257,12 +258,13 @@ class Upto(dfn.DatasetSource):
     [lambda by: dfn.load([1, 2]).then(Scale(by)), lambda by: dfn.load("upto", by=by)],
     ids=["a plain node", "a source's config"],
 )
-def test_other_attributes_of_a_users_object_warn(chain):
+def test_other_attributes_of_a_users_object_are_refused_unless_accepted(chain):
     dfn.register("upto")(Upto)
     _, state = state_after(chain(2), 1)
     assert len(list(chain(2).open(state))) == 1
-    with pytest.warns(dfn.DatafunWarning, match="made with by=2"):
-        chain(3).open(state).close()
+    with pytest.raises(dfn.CheckpointError, match="made with by=2"):
+        chain(3).open(state)
+    assert list(chain(3).open(state, resume="anyway")) == chain(3).collect()[1:]
 
 
 def test_a_newer_revision_is_refused():
@@ -325,10 +327,11 @@ def test_a_field_of_any_plain_kind_is_compared(then, now):
         dfn.load([1, 2]).then(Tokenize(now)).open(state)
 
 
-def test_a_change_inside_another_object_in_a_field_warns():
+def test_a_change_inside_another_object_in_a_field_is_refused_unless_accepted():
     _, state = state_after(dfn.load([1, 2]).then(Tokenize(Scale(2))), 1)
-    with pytest.warns(dfn.DatafunWarning, match=r"eos_token\.by=2"):
+    with pytest.raises(dfn.CheckpointError, match=r"eos_token\.by=2"):
         dfn.load([1, 2]).then(Tokenize(Scale(3))).open(state).close()
+    dfn.load([1, 2]).then(Tokenize(Scale(3))).open(state, resume="anyway").close()
 
 
 @pytest.mark.parametrize("steps", [lambda d: d, lambda d: d.map(dict).parallel(2)])

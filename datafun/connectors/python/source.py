@@ -14,7 +14,7 @@ from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.steps import Attributes
 from datafun.engine.traits import NO_TRAITS, Traits
 from datafun.errors import RunError
-from datafun.formats.frames import map_style_length
+from datafun.formats.frames import lineage_of, map_style_length
 from datafun.values.attributes import plain_attributes
 from datafun.values.hashes import digest
 from datafun.values.plain_json import is_json
@@ -34,6 +34,10 @@ class UserSource(PartitionedSource[P]):
     read_with: ReadWith | None = None
     #: Set where the user's code is called, since that may return a data frame.
     elements_of: ElementsOf | None = None
+
+    @property
+    def needs_proof(self) -> bool:
+        return self.read_with is None
 
     def _elements(self, made: Any, context: StepContext) -> Any:
         return self.elements_of(made, context.warn_once) if self.elements_of else made
@@ -69,6 +73,20 @@ class IterableSource(UserSource[None]):
 
     def identify(self, partition: None) -> Any:
         return "its length", self._held_length()
+
+    @cached_property
+    def needs_proof(self) -> bool:
+        if self.traits.why_not_resumable or self.held_data() is not None:
+            return False
+        return super().needs_proof
+
+    def held_data(self) -> Any:
+        if self.traits.why_not_resumable or self._held_length() is None:
+            return None
+        # A table makes its rows by a function, and a mapped file may be far too large to read.
+        if callable(self.data) or ("numpy", "memmap") in lineage_of(self.data):
+            return None
+        return self.data
 
     def recipe(self) -> Any:
         if self.has_data_versions or self.traits.one_shot:
