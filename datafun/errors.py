@@ -10,6 +10,8 @@ from importlib import import_module
 from types import FrameType
 from typing import Any
 
+from datafun.masking import masked
+
 
 class DatafunError(Exception):
     """The base of every error that datafun raises about data, a source or a run.
@@ -24,6 +26,9 @@ class DatafunError(Exception):
         ...     print(type(error).__name__)
         NoFilesError
     """
+
+    def __str__(self) -> str:
+        return masked(super().__str__())
 
 
 class DatafunWarning(UserWarning):
@@ -95,7 +100,8 @@ class MissingFieldError(DatafunError, KeyError):
         no such field
     """
 
-    __str__ = Exception.__str__  # KeyError would show the message in quotes
+    def __str__(self) -> str:
+        return masked(Exception.__str__(self))  # KeyError would show the message in quotes
 
 
 class MissingExtraError(DatafunError, ImportError):
@@ -191,6 +197,7 @@ def collecting_warnings(messages: list[tuple[str, str]]) -> Iterator[None]:
 
 def warn(message: str, topic: str = "") -> None:
     """Warn at the user's line, every time: `warnings.warn` would hide a second run's warning."""
+    message = masked(message)
     if (messages := _collected.get()) is not None:
         messages.append((message, topic))
         return

@@ -9,6 +9,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from datafun.errors import warn
+from datafun.masking import masked
 from datafun.values.coroutines import refuse
 from datafun.values.exceptions import pack_error, pack_error_to_store, unpack_error
 from datafun.values.origins import Place
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from datafun.engine.steps import Step
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Failure:
     """A record that could not be read or processed, as an `on_error` function receives it.
 
@@ -44,12 +45,18 @@ class Failure:
     path: str | None = None
     line: int | None = None
 
+    def __repr__(self) -> str:
+        return masked(
+            f"Failure(error={self.error!r}, element={self.element!r}, step={self.step!r}, "
+            f"path={self.path!r}, line={self.line!r})"
+        )
+
     @property
     def traceback(self) -> str:
-        """The error's traceback as text, also if it came from a worker or a job's store."""
+        """The error's traceback as text, with secrets masked, also from a worker or a store."""
         from traceback import format_exception
 
-        return "".join(format_exception(self.error))
+        return masked("".join(format_exception(self.error)))
 
 
 @dataclass(eq=False)

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from datafun.concurrency.retry import LONGEST_RETRY_AFTER, Retry, TransientError, wait_in_headers
 from datafun.errors import ServiceError
-from datafun.values.reprs import clip
+from datafun.masking import masked
+from datafun.values.reprs import clip, describe_error
 
 T = TypeVar("T")
 
@@ -15,10 +16,7 @@ def is_transient(status: int) -> bool:
 
 
 def describe_answer(status: int, body: bytes, secrets: Iterable[str] = ()) -> str:
-    text = body[:4000].decode(errors="replace")
-    for secret in secrets:  # some servers quote the request
-        if len(secret) > 5:
-            text = text.replace(secret, "***")
+    text = masked(body[:4000].decode(errors="replace"), secrets)  # some servers quote the request
     return f"status {status}: {clip(' '.join(text.split()), 500) or 'no body'}"
 
 
@@ -46,9 +44,9 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def root_cause(error: BaseException) -> str:
-    """The text of the innermost error. Outer ones quote the URL's query, which may be secret."""
+    """The text of the innermost error, as the outer ones only say which layers it came through."""
     *_, root = _causes(error)
-    return clip(f"{type(root).__name__}: {str(root).partition('?')[0]}", 300)
+    return clip(describe_error(root), 300)
 
 
 def never_sent(error: BaseException) -> bool:

@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any, Self
 
 from datafun import errors
+from datafun.masking import MASK, masked
 from datafun.values.coroutines import NotAwaitedError
 from datafun.values.pickling import dumps
 from datafun.values.reprs import describe_error, listing
@@ -56,28 +57,22 @@ def is_fatal(error: BaseException) -> bool:
     return isinstance(error, NotAwaitedError) or any(str(each).startswith(_MARK) for each in notes)
 
 
-_MASK = "***"
 #: The top modules of requests, and of httpx under both of its names.
 _CLIENTS = "requests", "httpx", "httpx2"
-_SECRET_NAME = (
-    r"[\w-]*(?:auth|authorization|cookie|credential|key|password|secret|sig|signature|token)"
+_SECRET_HEADER = re.compile(
+    r"(?i).*(auth|authorization|cookie|credential|key|password|secret|sig|signature|token)"
 )
-_SECRET_IN_URL = re.compile(rf"""(?i)(://)[^/?#\s'"]+(?=@)|([?&]{_SECRET_NAME}=)[^&#\s'"]+""")
 #: An API may take its key in a request header of any name, so only these keep their values.
 _HARMLESS_HEADER = re.compile(r"(?i)accept(-.+)?|content-.+|connection|host|user-agent")
+masked_urls = masked
 
 
-def masked_urls(text: str) -> str:
-    """The text, without its URLs' logins and query values that are named like credentials."""
-    return _SECRET_IN_URL.sub(rf"\1\2{_MASK}", text)
-
-
-def may_hold_credentials(pickled: bytes) -> bool:
+def _may_hold_credentials(pickled: bytes) -> bool:
     text = pickled.decode("latin-1")
-    return any(client in text for client in _CLIENTS) or bool(_SECRET_IN_URL.search(text))
+    return any(client in text for client in _CLIENTS) or masked(text) != text
 
 
-def without_credentials(value: Any) -> Any:
+def _without_credentials(value: Any) -> Any:
     """Copy a value without credentials. Pickle does it, so it covers just what would be stored."""
     stand_ins: list[Any] = []
 
@@ -101,7 +96,7 @@ def _stand_in(part: Any) -> Any:
     """What the copy has in this part's place, or `None` if the part is to be copied."""
     kind = type(part)
     if kind is str:
-        return masked_urls(part)
+        return masked(part)
     if isinstance(part, type | FunctionType | ModuleType):  # pickle may have no name for it
         return part
     if kind.__module__.partition(".")[0] not in _CLIENTS:
@@ -114,20 +109,20 @@ def _stand_in(part: Any) -> Any:
         case "Cookies" | "RequestsCookieJar":
             return kind()
         case "URL":
-            return kind(masked_urls(str(part)))
+            return kind(masked(str(part)))
     return None
 
 
 def _response_header(name: str, value: Any) -> str:
-    return _MASK if re.fullmatch(_SECRET_NAME, name.lower()) else masked_urls(str(value))
+    return MASK if _SECRET_HEADER.fullmatch(name) else masked(str(value))
 
 
 def _bare_request(request: Any) -> Any:
     """Copy a request's method, URL and header names. All else in it may hold a login."""
     kind = type(request)
-    url = masked_urls(str(request.url))
+    url = masked(str(request.url))
     headers = {
-        name: value if _HARMLESS_HEADER.fullmatch(name) else _MASK
+        name: value if _HARMLESS_HEADER.fullmatch(name) else MASK
         for name, value in request.headers.items()
     }
     if not kind.__module__.startswith("requests"):
@@ -150,12 +145,12 @@ def pack_error(error: BaseException) -> dict[str, Any]:
 
 def pack_error_to_store(error: BaseException) -> dict[str, Any]:
     """Pack an error without the credentials of an HTTP request. The error is left as it is."""
-    return _packed(error, masked_urls, _dumps_without_credentials)
+    return _packed(error, masked, _dumps_without_credentials)
 
 
 def _dumps_without_credentials(value: Any) -> bytes:
     data = dumps(value)
-    return dumps(without_credentials(value)) if may_hold_credentials(data) else data
+    return dumps(_without_credentials(value)) if _may_hold_credentials(data) else data
 
 
 def _packed(

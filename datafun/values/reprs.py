@@ -23,6 +23,8 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Self
 
+from datafun.masking import masked, public_url as public_url
+
 LAMBDA = "<lambda>"
 _FILE_NAME = "datafun_lambda_source"
 _STARTED = time.time()
@@ -31,14 +33,14 @@ _sources: dict[int, str | None] = {}
 
 
 def lambda_source(f: FunctionType) -> str | None:
-    """Give a lambda's source on one line, or `None` if Python does not have it."""
+    """Give a lambda's source on one line and masked, or `None` if Python does not have it."""
     code = f.__code__
     if id(code) not in _sources:
         try:
             source = _look_up(f)
         except Exception:  # there is no file, or it is no longer Python
             source = None
-        remember_source(code, source)
+        remember_source(code, masked(source) if source else None)
     return _sources[id(code)]
 
 
@@ -149,6 +151,18 @@ def _checked(default: ast.expr, value: object) -> ast.expr:
 
 
 _MOST_KEYS = 8
+#: Only the two ends of a text are shown, so only this much of each is searched for secrets.
+_SEARCHED = 4000
+
+
+def _masked_ends(text: str) -> str:
+    if len(text) > 2 * _SEARCHED:
+        text = text[:_SEARCHED] + text[-_SEARCHED:]
+    return masked(text)
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
 
 
 class _Brief(reprlib.Repr):
@@ -169,6 +183,16 @@ class _Brief(reprlib.Repr):
             shown.append("...")
         return "{" + ", ".join(shown) + "}"
 
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(_masked_ends(x), level)
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        try:
+            text = _masked_ends(repr(x))
+        except Exception:
+            return f"<{type(x).__name__}>"
+        return super().repr_instance(_Verbatim(text), level)
+
     def repr_int(self, x: int, level: int) -> str:
         return super().repr_int(x, level) if x.bit_length() < 4000 else "<a huge int>"
 
@@ -182,8 +206,8 @@ def clip(text: str, width: int) -> str:
 
 
 def shorten(value: object, width: int = 200) -> str:
-    """A repr of bounded length that never raises."""
-    return clip(_BRIEF.repr(value), width)
+    """A masked repr of bounded length that never raises."""
+    return clip(masked(_BRIEF.repr(value)), width)
 
 
 def listing(values: Iterable[object], most: int = 40) -> str:
@@ -268,12 +292,4 @@ def escaped(text: str) -> str:
 
 
 def describe_error(error: BaseException) -> str:
-    return clip(f"{type(error).__name__}: {error}", 500)
-
-
-def public_url(url: str) -> str:
-    """A URL without the parts that may be secret: its password and, on the web, its query."""
-    if "://" not in url:
-        return url
-    url = re.sub(r"(?<=://)[^/?#]*@", "", url)
-    return re.split(r"[?#]", url)[0] if re.search(r"(?i)\bhttps?://", url) else url
+    return clip(masked(f"{type(error).__name__}: {error}"), 500)

@@ -68,7 +68,7 @@ def test_a_job_stores_the_answer_but_no_credential(api, client):
     assert error.response.headers["retry-after"] == "0"
     assert error.request.headers["authorization"] == "***"
     assert error.request.headers["content-type"] == "application/json"
-    assert str(error.request.url).endswith("?page=2&api_key=***")
+    assert str(error.request.url).endswith("?page=***&api_key=***")
     assert seen[0].request.headers["authorization"] == f"Bearer {SECRET}"
     assert SECRET in str(seen[0])
 

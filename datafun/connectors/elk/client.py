@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from datafun.concurrency.retry import TransientError
 from datafun.errors import ServiceError
+from datafun.masking import public_url
 from datafun.storage.http_errors import (
     describe_answer,
     is_transient,
@@ -19,7 +20,7 @@ from datafun.storage.http_errors import (
     transient,
 )
 from datafun.values import arguments
-from datafun.values.reprs import public_url, shorten
+from datafun.values.reprs import shorten
 
 USE_TIEBREAKER = 'Give tiebreaker="a_unique_field", which survives this.'
 _ELK_PORT = 9200
