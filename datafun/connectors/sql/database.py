@@ -1,16 +1,22 @@
 """Reaching a database through SQLAlchemy, with errors that hold no password."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
 from datafun.errors import ServiceError, require
+from datafun.masking import masked
 from datafun.values.reprs import clip, shorten
 
 #: How long SQLite waits for another writer, and PostgreSQL for a connection.
 _CONNECT_TIMEOUT = 60
+_SQLITE_EXTENSIONS = ".db", ".db3", ".s3db", ".sl3", ".sqlite", ".sqlite3"
+_SQLITE_HEADER = b"SQLite format 3\0"
+#: A URL's options, which may hold an @ of their own.
+_OPTIONS = re.compile(r"(/[^/@?]*)\?\w+=.*")
 # Each list holds the `_place` of some databases.
 #: Those to which this process is connected, once for each connection.
 _connected: list[str] = []
@@ -59,6 +65,30 @@ def _sqlite_file(location: str) -> str | None:
     return os.path.abspath(os.path.expanduser(path))
 
 
+def _is_sqlite_file(path: str) -> bool:
+    """An empty file counts, as SQLite writes nothing until there is a table."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(_SQLITE_HEADER)) in (_SQLITE_HEADER, b"")
+
+
+def _check_bare_path(name: str, text: str, path: str) -> None:
+    """Any text is a valid file name, so a mistyped URL would make a database of that name."""
+    has_extension = text.lower().endswith(_SQLITE_EXTENSIONS)
+    has_password = masked(text) != text
+    if (has_extension and not has_password) or _is_sqlite_file(path):
+        return
+    # The text is not shown, since a password may be anywhere in it.
+    problem = f"{name} is neither a database's URL nor a SQLite file."
+    if text.startswith(("$", "%")):
+        problem += " It looks like a variable's name: take its value from os.environ."
+    raise ValueError(
+        f'{problem} Give a URL such as "postgresql://user:password@host/shop", or a path that ends '
+        'in .db, .sqlite or .sqlite3. For a new SQLite file of another name, give "sqlite:///name".'
+    )
+
+
 class Database:
     """A URL, or the path of a SQLite file. It holds no connection."""
 
@@ -69,6 +99,8 @@ class Database:
             )
         text = os.fspath(location)
         path = _sqlite_file(text)
+        if path and "://" not in text:
+            _check_bare_path(name, text, path)
         self._url = text if "://" in text and path is None else None
         #: The file, if this is SQLite.
         self.path = path
@@ -78,8 +110,9 @@ class Database:
         if self.path:
             return self.path
         scheme, _, rest = (self._url or "").partition("://")
-        after_password = rest.rpartition("@")[2]
-        return f"{scheme}://{after_password.partition('?')[0]}"
+        # A password may hold / and ? here, which it may not in a web address.
+        after_password = _OPTIONS.sub(r"\1", rest).rpartition("@")[2]
+        return masked(f"{scheme}://{after_password.partition('?')[0]}")
 
     @property
     def dialect(self) -> str:
@@ -178,6 +211,5 @@ class Database:
                 said = getattr(error, "orig", None) or error.args[0]
                 if "parse" in str(said) and not hasattr(error, "orig"):
                     said = "it is no valid URL"
-            raise ServiceError(
-                f"The database {self} failed: {clip(' '.join(str(said).split()), 500)}"
-            ) from None
+            cause = masked(" ".join(str(said).split()))
+            raise ServiceError(f"The database {self} failed: {clip(cause, 500)}") from None
