@@ -13,11 +13,11 @@ from datafun.dataset import Dataset
 from datafun.engine.failures import Failure, Journal, resumable_output
 from datafun.errors import DataError, warn
 from datafun.storage.routing import Path, path_text, scheme
-from datafun.values.exceptions import masked_urls
 from datafun.values.plain_json import decode_exactly, encode_exactly
 from datafun.values.reprs import describe_error, listing, shorten
 
 FORMAT = 1
+_OPENING = b'{"format"'
 _appending = Lock()
 
 
@@ -53,8 +53,8 @@ class DeadLetters(Journal):
             "step": failure.step,
             "path": failure.path,
             "line": failure.line,
-            "error": masked_urls(describe_error(failure.error)),
-            "traceback": masked_urls(failure.traceback),
+            "error": describe_error(failure.error),
+            "traceback": failure.traceback,
         }
         if output := self._output():
             letter["output"] = output
@@ -86,9 +86,15 @@ class DeadLetters(Journal):
         return 0
 
     def _rewind(self, size: int) -> None:
+        own_names = {self._output()}
+        if "@" in (output := self._output() or ""):
+            from datafun.stored.defaults.services import without_container
+
+            own_names.add(without_container(output))
+
         def is_foreign(line: bytes) -> bool:
             with suppress(ValueError):  # a line that the crash cut short
-                return bool(json.loads(line).get("output") != self._output())
+                return json.loads(line).get("output") not in own_names
             return False
 
         with _appending, suppress(FileNotFoundError), open(self.path, "r+b") as file:
@@ -117,6 +123,13 @@ class DeadLetters(Journal):
         return IterableDataset(partial(_elements, self.path, step), name="dead_letters")
 
 
+def _note_unreadable(place: str, line: bytes) -> None:
+    is_unfinished = line[: len(_OPENING)] == _OPENING[: len(line)] and not line.endswith(b"}")
+    if not is_unfinished:
+        raise DataError(f"{place} is damaged. Mend that line, or remove it to read the others.")
+    warn(f"{place} is cut short, by a run that crashed before it got past that record")
+
+
 def _letters(path: str, size: int, warns: bool) -> Iterator[tuple[int, dict[str, Any]]]:
     with open(path, "rb") as file:
         for number, line in enumerate(file, 1):
@@ -127,7 +140,7 @@ def _letters(path: str, size: int, warns: bool) -> Iterator[tuple[int, dict[str,
                 letter = json.loads(line)
             except ValueError:
                 if warns and line.strip():
-                    warn(f"{path}, line {number} is cut short or damaged, and is passed over")
+                    _note_unreadable(f"{path}, line {number}", line.strip())
                 continue
             if not isinstance(letter, dict) or "format" not in letter:
                 raise DataError(f"{path}, line {number} is no dead letter. Check the path.")

@@ -134,6 +134,12 @@ def test_dead_letters_of_format_1_open():
     assert dead.elements().collect() == [{"id": 7}, (1, date(2020, 1, 2))]
 
 
+def test_a_damaged_dead_letter_is_not_passed_over():
+    dead = dfn.DeadLetters(put("dead.jsonl", '{"format": 1, "step": map}\n'))
+    with pytest.raises(dfn.DataError, match=r"line 1 is damaged\. Mend"):
+        dead.elements().collect()
+
+
 def test_a_cut_dead_letter_costs_only_itself():
     dead = dfn.DeadLetters(put("dead.jsonl", '{"format": 1, "st'))
     dfn.load(["x"]).map(int, on_error=dead).count()
