@@ -5,53 +5,28 @@ body. Without `has_more=`, a field of that name counts, at the top or beside the
 `hasNextPage` beside an `endCursor`.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from datafun.connectors.rest.page_signs import (
-    is_odata_option,
-    larger_page_count,
-    larger_total,
-    sign_of_more,
-)
+from datafun.connectors.rest.page_signs import is_odata_option
 from datafun.connectors.rest.paginator import FetchedPage, Paginator, Position, value_at
-from datafun.errors import warn
 from datafun.values import arguments
 from datafun.values.field_paths import ABSENT
 
 __all__ = ["Cursor", "LinkHeader", "NextUrl", "Offset", "Page"]
 
 
-def _pointer(page: FetchedPage, path: str, says_more: bool | None) -> Any:
+def _pointer(page: FetchedPage, path: str) -> Any:
     """The link or cursor at a path in the body, or `None` if it is missing or empty."""
     value = value_at(page.body, path)
-    if value is ABSENT and page.number == 1:  # the last page, or a mistyped path
-        likely = _likely_pointer(page.body, path)
-        # Where the answer says that there is more, an error follows.
-        if not likely and not says_more and (sign := sign_of_more(page.body)):
-            likely = repr(sign)
-        if likely:
-            warn(f"{page.url} has no {path!r}, so one page is read. Did you mean {likely}?")
+    parent = path.rpartition(".")[0]
+    is_of_record = parent.rpartition(".")[2].removeprefix("-").isdigit()
+    if value is ABSENT and is_of_record and value_at(page.body, parent) is not ABSENT:
+        raise page.not_found("path", path, "field in that record")
     if value is ABSENT or value is False or value in ("", [], {}):
         return None
     return value
-
-
-def _likely_pointer(body: Any, path: str) -> str | None:
-    """Words for a field that looks like a pointer, and stands where `path` finds none."""
-    parent = path.rpartition(".")[0]
-    siblings = value_at(body, parent or ".")
-    if not isinstance(siblings, dict):
-        parent = ""
-        siblings = body
-    if not isinstance(siblings, dict):
-        return None
-    for name, value in siblings.items():
-        if value and re.search("(?i)next|cursor|after", name) and not re.search("(?i)prev", name):
-            return f"{name!r}, whose path is '{parent}.{name}'" if parent else repr(name)
-    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +96,7 @@ class NextUrl(_FollowsLinks):
         return {"path": self.path, **super()._own_settings()}
 
     def _find_next(self, page: FetchedPage) -> Any:
-        return _pointer(page, self.path, self._says_more(page))
+        return _pointer(page, self.path)
 
 
 @dataclass(frozen=True)
@@ -154,12 +129,14 @@ class Cursor(Paginator):
         return {"path": self.path, "param": self.param}
 
     def _find_next(self, page: FetchedPage) -> Any:
-        return _pointer(page, self.path, self._says_more(page))
+        return _pointer(page, self.path)
 
 
 @dataclass(frozen=True)
 class Page(Paginator):
     """Asks for one page number after another, until a page is empty.
+
+    It raises `DataError` if records move from one page to another while they are read.
 
     Args:
         param: The parameter that takes the page's number. It goes into the request's `json` if that
@@ -197,35 +174,13 @@ class Page(Paginator):
             has_more = bool(self._says_more(page) or page.record_count())
         return asked + 1 if has_more else None
 
-    def _next(self, page: FetchedPage) -> tuple[Any, bool]:
-        following, is_promised = super()._next(page)
-        if following is None and self.total is None and page.records is not None:
-            self._warn_of_unread_pages(page)
-        return following, is_promised
-
-    def _warn_of_unread_pages(self, last: FetchedPage) -> None:
-        first = int(last.position.asked) - last.position.pages_before
-        if first > 1 or first != self.start:  # the user meant to leave some out
-            return
-        filled = last.number if last.records else last.number - 1
-        stated = last.count_at("total_pages", self.total_pages) or 0
-        sign = larger_total(last.body, last.received) or larger_page_count(last.body, filled)
-        if not sign and stated > max(filled, 1):
-            sign = self.total_pages
-        if not sign:
-            return
-        if self.has_more:
-            remedy = "Check that has_more= is true while pages follow"
-        else:
-            remedy = "Check that the API gives so many"
-        if first == 1:
-            remedy += ". If it counts its pages from 0, give Page start=0"
-        warn(f"{last.url} ended after {last.received:,} records, but {sign!r} says more. {remedy}.")
-
 
 @dataclass(frozen=True)
 class Offset(Paginator):
     """Advances an offset by the number of records received, until a page is empty.
+
+    Each request overlaps the page before, so that no record is lost or doubled if others are added
+    or deleted meanwhile.
 
     Args:
         param: The parameter that takes the offset. It goes into the request's `json` if that has a
@@ -245,6 +200,7 @@ class Offset(Paginator):
     """
 
     _is_numbered = True
+    _counts_records = True
 
     param: str = "offset"
     start: int = 0

@@ -130,7 +130,7 @@ def _api(step: SimpleNamespace) -> _Loading:
     if former_name(pager.paginator) == "FollowFunction":
         options["next_url_f"] = fields_of(pager.paginator).f
     else:
-        options["paginate"] = pager.paginator
+        options["paginate"] = pager.paginator or False  # without one, one page was read
     if step.cache_folder:
         options |= {"cache": True, "download_path": step.cache_folder}
     return "rest", options

@@ -10,6 +10,7 @@ from datafun.concurrency.retry import RateLimit
 from datafun.connectors.rest.page_signs import has_only_errors
 from datafun.errors import ServiceError
 from datafun.formats.json.decoder import decode_json
+from datafun.masking import public_url
 from datafun.storage.http_errors import (
     describe_answer,
     is_rate_limit,
@@ -20,7 +21,6 @@ from datafun.storage.http_errors import (
     transient,
 )
 from datafun.values.hashes import digest
-from datafun.values.reprs import public_url
 
 _MOST_REDIRECTS = 20
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -63,7 +63,8 @@ class JSONResponse:
     url: str
     content: bytes
     body: Any
-    link_header: str
+    #: Their names are in lower case.
+    headers: Mapping[str, str]
 
 
 class RESTClient:
@@ -115,12 +116,21 @@ class RESTClient:
     def fetch(self, url: str, json: Any) -> JSONResponse:
         return persist(self._endpoint.retries, self._follow, url, json)
 
-    def _follow(self, url: str, json: Any) -> JSONResponse:
+    def probe(self, url: str, json: Any) -> JSONResponse | None:
+        """Ask for what may not exist. Some servers fail at that, so status 500 also means no."""
+        try:
+            return persist(self._endpoint.retries, self._follow, url, json, True)
+        except RefusedError:
+            return None
+
+    def _follow(self, url: str, json: Any, is_probe: bool = False) -> JSONResponse:
         method = self._endpoint.method
         was_carried_out = False  # as when the server sends us elsewhere for the result
         for _ in range(_MOST_REDIRECTS):
             request_text = f"{method} {public_url(url)}"
             response = self._send(method, url, json, request_text, was_carried_out)
+            if is_probe and response.status_code == 500:
+                raise RefusedError
             if not response.is_redirect:
                 return self._read(response, request_text, was_carried_out)
             url = urljoin(url, self._session(url).get_redirect_target(response))
@@ -170,7 +180,7 @@ class RESTClient:
             if is_rate_limit(headers) and has_only_errors(body):
                 problem = f"{request_text} got {self._describe(response)}"
                 raise self._failure(problem, headers, was_carried_out)
-            return JSONResponse(response.url, response.content, body, headers.get("link", ""))
+            return JSONResponse(response.url, response.content, body, dict(headers.lower_items()))
         problem = f"{request_text} got {self._describe(response)}"
         if status == 403 and is_rate_limit(headers):
             raise self._failure(problem, headers, was_carried_out)

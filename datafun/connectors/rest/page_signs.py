@@ -1,8 +1,8 @@
 """What an API's answer shows by its own field names: that more pages follow, or that it failed."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from datafun.values.reprs import clip, shorten
 
@@ -18,6 +18,13 @@ _RECORD_COUNT = re.compile(
 )
 #: Beside one of these, a field "total" is no sum of money.
 _PAGE_SETTING = re.compile(r"(?i)page|per_?page|page_?size|limit|offset|skip|start_?at")
+_VENDOR = r"(?i)(x-)?(wp-|ms-|pagination-|paging-)?"
+_RECORD_COUNT_HEADER = re.compile(_VENDOR + r"total(-?(count|results|records|items|entries))?")
+_PAGE_COUNT_HEADER = re.compile(_VENDOR + r"(total-?pages|page-?count)")
+_POINTER_HEADER = re.compile(
+    _VENDOR + r"(next(-?page)?(-?(cursor|token|link|url|offset))?|continuation(-?token)?|has-?more)"
+)
+_RANGE = re.compile(r"(?!bytes)(?:\w+[ =])?\d+-\d+/(\d+)")
 _LINK = re.compile(r"(?i)https?://|[/?]")
 _DEEPEST = 6
 _ERROR = re.compile(r"(?i)errors?(_?(messages?|msg|description))?")
@@ -48,40 +55,102 @@ def _is_pointer(path: tuple[str, ...], value: Any) -> bool:
     return bool(_POINTER.fullmatch(name))
 
 
-def sign_of_more(body: Any) -> str | None:
-    """The path of a field that points to a next page, or says that there is one."""
-    fields = list(_fields(body))
-    flags = {path: value for path, value in fields if _MORE.fullmatch(path[-1])}
-    raised = [path for path, value in flags.items() if value in (True, "true")]
-    if flags and not raised:
+def _flags(body: Any) -> dict[str, bool]:
+    found = ((path, value) for path, value in _fields(body) if _MORE.fullmatch(path[-1]))
+    return {".".join(path): value in (True, "true") for path, value in found}
+
+
+def raised_flag(body: Any) -> str | None:
+    """The path of a field that says that there is a next page."""
+    return next((path for path, is_raised in _flags(body).items() if is_raised), None)
+
+
+def pointer_in_body(body: Any) -> str | None:
+    """The path of a field that points to a next page, unless a flag says that there is none."""
+    flags = _flags(body)
+    if flags and not any(flags.values()):
         return None
-    pointers = [path for path, value in fields if _is_pointer(path, value)]
-    return next((".".join(path) for path in pointers + raised), None)
+    pointers = (path for path, value in _fields(body) if _is_pointer(path, value))
+    return next(map(".".join, pointers), None)
 
 
-def _count_above(body: Any, most: int, counts: re.Pattern[str], ambiguous: str) -> str | None:
-    """The path of a larger count. The `ambiguous` name is one only beside a page's settings."""
-    numbers = {
-        path: value
-        for path, value in _fields(body)
-        if type(value) is int and all(map(_ABOUT_PAGES.fullmatch, path[:-1]))
-    }
-    is_paged = any(_PAGE_SETTING.fullmatch(path[-1]) for path in numbers)
-    for path, value in numbers.items():
-        is_count = is_paged if path[-1] == ambiguous else counts.fullmatch(path[-1])
-        if is_count and value > most:
-            return ".".join(path)
+def pointer_in_headers(headers: Mapping[str, str]) -> str | None:
+    """The name of a header, other than `Link`, that tells of a next page."""
+    for name, value in headers.items():
+        if _POINTER_HEADER.fullmatch(name) and value.lower() not in ("", "0", "false", "null"):
+            return name
     return None
 
 
-def larger_total(body: Any, received: int) -> str | None:
-    """The path of a field that counts more records than were received."""
-    return _count_above(body, received, _RECORD_COUNT, ambiguous="total")
+class Count(NamedTuple):
+    """A number that an answer states. Counts are ordered by it."""
+
+    value: int
+    #: Words for the field or header that holds it.
+    source: str
 
 
-def larger_page_count(body: Any, received: int) -> str | None:
-    """The path of a field that counts more pages than were received."""
-    return _count_above(body, max(received, 1), _PAGE_COUNT, ambiguous="pages")
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is str and value.isdecimal() and len(value) < 19)
+
+
+def has_page_setting(body: Any) -> bool:
+    return any(_PAGE_SETTING.fullmatch(path[-1]) for path in _numbers(body))
+
+
+def _numbers(body: Any, above: tuple[str, ...] = ()) -> dict[tuple[str, ...], int]:
+    """The numbers at the top of a body, and in those of its objects that are about pages."""
+    numbers: dict[tuple[str, ...], int] = {}
+    if isinstance(body, dict) and len(above) < _DEEPEST:
+        for name, value in body.items():
+            if _is_number(value):
+                numbers[(*above, name)] = int(value)
+            elif isinstance(value, dict) and _ABOUT_PAGES.fullmatch(name):
+                numbers |= _numbers(value, (*above, name))
+    return numbers
+
+
+def _counts(body: Any, names: re.Pattern[str], ambiguous: str, is_paged: bool) -> Iterator[Count]:
+    """The `ambiguous` name is a count only in an answer that is known to be a page."""
+    for path, value in _numbers(body).items():
+        if path[-1] == ambiguous:
+            is_count = is_paged or len(path) > 1 or has_page_setting(body)
+        else:
+            is_count = bool(names.fullmatch(path[-1]))
+        if is_count:
+            yield Count(value, f"field {'.'.join(path)!r}")
+
+
+def record_counts(body: Any, is_paged: bool) -> Iterator[Count]:
+    return _counts(body, _RECORD_COUNT, "total", is_paged)
+
+
+def page_counts(body: Any, is_paged: bool) -> Iterator[Count]:
+    return _counts(body, _PAGE_COUNT, "pages", is_paged)
+
+
+def record_counts_in_headers(headers: Mapping[str, str]) -> Iterator[Count]:
+    for name, value in headers.items():
+        if name == "content-range" and (span := _RANGE.fullmatch(value)):
+            yield Count(int(span[1]), f"header {name!r}")
+        elif _is_number(value) and _RECORD_COUNT_HEADER.fullmatch(name):
+            yield Count(int(value), f"header {name!r}")
+
+
+def page_counts_in_headers(headers: Mapping[str, str]) -> Iterator[Count]:
+    for name, value in headers.items():
+        if _is_number(value) and _PAGE_COUNT_HEADER.fullmatch(name):
+            yield Count(int(value), f"header {name!r}")
+
+
+def counting_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers that state a count. Unlike the others, they can hold no secret."""
+    return {
+        name: value
+        for name, value in headers.items()
+        if any(record_counts_in_headers({name: value}))
+        or any(page_counts_in_headers({name: value}))
+    }
 
 
 def _is_error(value: Any) -> bool:

@@ -2,10 +2,18 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from datafun.connectors.rest.client import JSONResponse
+from datafun.connectors.rest.page_signs import (
+    Count,
+    page_counts,
+    page_counts_in_headers,
+    record_counts,
+    record_counts_in_headers,
+)
 from datafun.errors import DataError
 from datafun.values import arguments
 from datafun.values.field_paths import ABSENT
@@ -39,6 +47,10 @@ class Position(NamedTuple):
     pages_before: int
     records_before: int
 
+    def moved(self, records: int) -> "Position":
+        """The same page from an earlier or later record on, where an offset asks for it."""
+        return Position(self.asked + records, self.pages_before, self.records_before + records)
+
 
 @dataclass(frozen=True)
 class FetchedPage:
@@ -50,6 +62,8 @@ class FetchedPage:
     records: list[Any] | None
     #: How many records have come so far, with this page's.
     received: int
+    #: The answer's first records, which the page before has given. `records` lacks them.
+    repeated: Sequence[Any] = ()
 
     @property
     def body(self) -> Any:
@@ -67,7 +81,7 @@ class FetchedPage:
     @property
     def next_link(self) -> str | None:
         # Not requests' `links`, which trips over ";" in a URL and over rel="next last".
-        for url, parameters in _LINK.findall(self.response.link_header):
+        for url, parameters in _LINK.findall(self.response.headers.get("link", "")):
             for name, quoted, bare in _PARAMETER.findall(parameters):
                 if name.lower() == "rel" and "next" in (quoted or bare).lower().split():
                     return str(url)
@@ -92,6 +106,32 @@ class FetchedPage:
             raise self.not_found(option, path, "number")
         return int(value)
 
+    def stated_records(self, items: str | None, paginator: "Paginator | None") -> Count | None:
+        """How many records the whole list has, if the answer says so."""
+        if paginator and paginator.total:
+            total = self.count_at("total", paginator.total)
+            return None if total is None else Count(total, f"field {paginator.total!r}")
+        counts = [
+            *record_counts(self.body, is_paged=paginator is not None),
+            *record_counts_in_headers(self.response.headers),
+        ]
+        if parent := (items or "").rpartition(".")[0]:
+            # The list may belong to a thing whose own `count` is of something else.
+            beside = record_counts(value_at(self.body, parent), is_paged=paginator is not None)
+            counts += (count for count in beside if "total" in count.source.lower())
+        return max(counts, default=None)
+
+    def stated_pages(self, paginator: "Paginator | None") -> Count | None:
+        """How many pages the whole list has, if the answer says so."""
+        if path := getattr(paginator, "total_pages", None):
+            total = self.count_at("total_pages", path)
+            return None if total is None else Count(total, f"field {path!r}")
+        counts = [
+            *page_counts(self.body, is_paged=paginator is not None),
+            *page_counts_in_headers(self.response.headers),
+        ]
+        return max(counts, default=None)
+
     def not_found(self, option: str, path: str, what: str) -> DataError:
         is_object = isinstance(self.body, dict)
         shape = f"has the fields {listing(self.body)}" if is_object else "is no object"
@@ -111,6 +151,8 @@ class Paginator(ABC):
 
     #: It sends numbers, from its field `start` on, and so may ask for a page past the end.
     _is_numbered: ClassVar[bool] = False
+    #: Its numbers count records and not pages, so a request can begin at any record.
+    _counts_records: ClassVar[bool] = False
 
     has_more: str | None = None
     total: str | None = None
@@ -172,9 +214,4 @@ class Paginator(ABC):
                     f"{page.place}: the answer says that there is more, but {self} finds no way "
                     f"on. Check its arguments against: {shorten(page.body)}"
                 )
-        if following is None and total is not None and not has_all:
-            raise DataError(
-                f"{page.url} ended after {page.received:,} of its {total:,} records. "
-                "If its total is only an estimate, leave out total=."
-            )
         return following, bool(says_more or total)

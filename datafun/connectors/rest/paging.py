@@ -4,29 +4,35 @@ import marshal
 import re
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
 
 from datafun.connectors.rest.client import Endpoint, JSONResponse, RefusedError, RESTClient
+from datafun.connectors.rest.completeness import Completeness
+from datafun.connectors.rest.overlap import Overlap
 from datafun.connectors.rest.page_signs import (
     has_only_errors,
     has_remark,
     is_odata_option,
-    larger_page_count,
-    larger_total,
     lists_in,
     reported_error,
-    sign_of_more,
 )
 from datafun.connectors.rest.paginator import FetchedPage, Paginator, Position, value_at
 from datafun.errors import DataError, ServiceError, warn
+from datafun.masking import public_url
 from datafun.values.field_paths import ABSENT
-from datafun.values.reprs import listing, public_url, shorten
+from datafun.values.reprs import listing, shorten
 
 Pages: TypeAlias = Generator[FetchedPage, None, None]
 
 #: An empty page may lie between full ones, but some APIs give fresh cursors for ever.
 _MOST_EMPTY_PAGES = 20
+#: A parameter with which a request may begin in the middle of a list.
+_STARTING_POINT = re.compile(
+    r"(?i)\$?(page(_?(token|number)|\[(number|offset|cursor|after)\])?|offset|skip(token)?|cursor"
+    r"|(starting_)?after|from|since|start(_?(at|index))?)"
+)
 _GOOGLES_CURSOR = re.compile(r"(?i)(next_?)?page_?token")
 
 
@@ -82,7 +88,16 @@ class Pager:
     params: Mapping[str, Any] = field(repr=False)
     json: Any = field(repr=False)
     items: str | None
+    #: Without one, a `Link` header is followed, and any other sign of more pages is an error.
     paginator: Paginator | None
+    one_page: bool = False
+    partial_ok: bool = False
+    overlap: bool = True
+
+    @property
+    def style(self) -> str:
+        """A name for the way of paging, which the cache's key holds."""
+        return "one page" if self.one_page else type(self.paginator).__name__
 
     @property
     def _param(self) -> str | None:
@@ -117,17 +132,49 @@ class Pager:
         return path if parents else []
 
     @property
-    def first(self) -> Position:
-        if not self._param:
-            return Position(None, 0, 0)
+    def _given_start(self) -> Any:
+        """The value that the user has given the paginator's `param`, or `None`."""
         if self._path_in_body:
-            asked = value_at(self.json, self._param)
-        else:
-            given = {name: unquote_plus(pair.partition("=")[2]) for name, pair in self._own_query}
-            asked = given.get(self._param)
-        if asked is None or asked is ABSENT:
+            given = value_at(self.json, self._param or "")
+            return None if given is ABSENT else given
+        return self._own_values.get(self._param or "")
+
+    @property
+    def _own_values(self) -> dict[str, str]:
+        return {name: unquote_plus(pair.partition("=")[2]) for name, pair in self._own_query}
+
+    @property
+    def first(self) -> Position:
+        asked = self._given_start if self._param else None
+        if asked is None:
             asked = getattr(self.paginator, "start", None)
         return Position(asked, 0, 0)
+
+    @property
+    def _begins_midway(self) -> bool:
+        """Whether the user has left out the list's beginning, which its total still counts."""
+        paginator = self.paginator
+        if paginator and paginator._is_numbered:
+            start: int = vars(paginator)["start"]
+            skips_pages = not paginator._counts_records and int(self.first.asked) != start
+            return start > 1 or skips_pages
+        if self._param:
+            return bool(self.first.asked)
+        given = self._own_values.items()
+        return any(_STARTING_POINT.fullmatch(name) and at not in ("0", "1") for name, at in given)
+
+    @property
+    def _assumes_page_one(self) -> bool:
+        paginator = self.paginator
+        if not paginator or not paginator._is_numbered or paginator._counts_records:
+            return False
+        return self.first.asked == 1 and self._given_start is None
+
+    def completeness(self) -> Completeness | None:
+        """A check for one pass, unless it is the user who says where the pages end."""
+        if self.one_page or isinstance(self.paginator, FollowFunction):
+            return None
+        return Completeness(self.items, self.paginator, self._begins_midway, self.partial_ok)
 
     def request(self, asked: Any) -> tuple[str, Any]:
         """The URL and the body that ask for a page."""
@@ -179,7 +226,9 @@ class Pager:
         ):
             found = []
         records = found if isinstance(found, list) else None
-        before = self.paginator._records_before(position) if self.paginator else 0
+        before = (
+            self.paginator._records_before(position) if self.paginator else position.records_before
+        )
         received = before + len(records or ())
         page = FetchedPage(position, response, public_url(response.url), records, received)
         self._check_for_error(page)
@@ -209,10 +258,10 @@ class Pager:
         if said is None:
             return
         if self.items and page.records:
-            warn(
-                f"{page.place}: records or values may be missing, as the server also reports: "
-                f"{said}"
-            )
+            problem = f"{page.place}: beside its records, the server reports an error: {said}"
+            if not self.partial_ok:
+                raise ServiceError(f"{problem}. To take what it gives, give partial_ok=True.")
+            warn(problem)
             return
         lists = lists_in(page.body)
         is_empty = has_only_errors(page.body) or (lists and not any(lists))
@@ -226,76 +275,96 @@ class Pager:
 
     def following(self, page: FetchedPage) -> tuple[Position | None, bool]:
         """The next position, if there is one; and whether the server has promised more."""
-        if self.paginator is None:
-            self._warn_of_more_pages(page)
-            return None, False
-        asked, is_promised = self.paginator._next(page)
+        if self.paginator:
+            asked, is_promised = self.paginator._next(page)
+        else:
+            asked = None if self.one_page else page.next_link
+            is_promised = False
         if asked is None:
             return None, is_promised
         if not self._param:
             asked = self._link(page.response.url, asked)
         return Position(asked, page.number, page.received), is_promised
 
-    def _warn_of_more_pages(self, page: FetchedPage) -> None:
-        if page.next_link:
-            warn(f"{page.url} has more pages. Give paginate=dfn.paginate.LinkHeader().")
-            return
-        sign = sign_of_more(page.body)
-        kinds = "NextUrl or Cursor"
-        if not sign and self.items:
-            sign = larger_page_count(page.body, 1) or larger_total(page.body, page.received)
-            kinds = "Page or Offset"
-        if sign:
-            warn(
-                f"{page.url} has more pages, by its field {sign!r}. Give paginate=, such as "
-                f"dfn.paginate.{kinds}; for one page, next_url_f=lambda answer: None."
-            )
-
     def pages(self, client: RESTClient, position: Position) -> Pages:
+        fetch = self._fetcher(client)
+        completeness = self.completeness()
+        is_numbered = self.paginator is not None and self.paginator._is_numbered
         request_hashes: set[int] = set()
         content_hashes: set[int] = set()
         empty_in_a_row = 0
         said_more = False
         while True:
-            request_hashes.add(self._request_hash(position))
-            page = self.page_of(self._fetch(client, position), position)
+            if not is_numbered:  # a number cannot lead back
+                request_hashes.add(self._request_hash(position))
+            page = fetch(position)
             if page.records == []:
                 empty_in_a_row += 1
             else:
                 empty_in_a_row = 0
                 self._check_is_new(page, content_hashes)
-            try:  # before the user's steps can change the body
+            # All this is settled before the user's steps can change the body.
+            try:
                 following, is_promised = self.following(page)
                 if said_more and following is None:
                     self._check_last_page(page)
                 said_more = bool(self.paginator and self.paginator._says_more(page))
+                if following and self._request_hash(following) in request_hashes:
+                    if is_promised or not empty_in_a_row:
+                        raise _repetition(
+                            page, "leads back to a link or cursor that was used before"
+                        )
+                    following = None
+                if following and empty_in_a_row >= _MOST_EMPTY_PAGES and not is_promised:
+                    self._give_up(page)
+                    following = None
+                if completeness:
+                    completeness.note(page)
+                    if following is None:
+                        completeness.check_end(page)
             except Exception:
                 yield page
                 raise
             yield page
             if following is None:
-                return
-            if self._request_hash(following) in request_hashes:
-                if empty_in_a_row and not is_promised:
-                    return
-                raise _repetition(page, "leads back to a link or cursor that was used before")
-            if empty_in_a_row >= _MOST_EMPTY_PAGES and not is_promised:
-                warn(
-                    f"{page.url} gave {empty_in_a_row} empty pages in a row, which is taken as its "
-                    "end"
-                )
-                return
+                break
             position = following
+        if completeness and self._assumes_page_one:
+            completeness.check_page_zero(partial(self._probe, client))
+
+    def _fetcher(self, client: RESTClient) -> Callable[[Position], FetchedPage]:
+        def fetch(position: Position) -> FetchedPage:
+            return self.page_of(self._fetch(client, position), position)
+
+        if self.overlap and self.paginator and self.paginator._is_numbered:
+            return Overlap(fetch, self.items, self.paginator).fetch
+        return fetch
+
+    def _probe(self, client: RESTClient, number: int) -> Any:
+        """The body of a page that may not exist, or `None`."""
+        response = client.probe(*self.request(number))
+        return response.body if response else None
+
+    def _give_up(self, page: FetchedPage) -> None:
+        problem = f"{page.url} gave {_MOST_EMPTY_PAGES} empty pages in a row, and points to another"
+        if not self.partial_ok:
+            raise DataError(
+                f"{problem}. Say how it marks its end, with the paginator's has_more= or total=. "
+                "To take this as its end, give partial_ok=True."
+            )
+        warn(problem)
 
     def _request_hash(self, position: Position) -> int:
         return hash(repr(self.request(position.asked)))
 
     def _check_is_new(self, page: FetchedPage, content_hashes: set[int]) -> None:
         """A server that ignores the paginator's parameter gives one page for ever."""
-        if self.paginator is None:
+        if self.paginator is None and page.number == 1 and not page.next_link:
             return
-        content = hash(marshal.dumps(page.records or page.body, 2))
-        if content in content_hashes and (page.records or self.paginator._is_numbered):
+        records = [*page.repeated, *page.records] if page.records else None
+        content = hash(marshal.dumps(records or page.body, 2))
+        is_numbered = self.paginator and self.paginator._is_numbered
+        if content in content_hashes and (records or is_numbered):
             raise _repetition(page, "is the same as an earlier one")
         content_hashes.add(content)
 
@@ -310,6 +379,8 @@ class Pager:
                 f". That was {self._param}={asked}. If it lies past the end of the list, tell the "
                 "paginator where that is, with total=, has_more= or Page's total_pages=."
             )
+            if self.overlap and self.paginator._counts_records:
+                problem += " If the API takes only multiples of its page size, give overlap=False."
         elif carried := self._carried(asked):
             problem += (
                 f". datafun added {listing(carried)} to the server's link. If the server takes its "

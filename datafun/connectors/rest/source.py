@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from datafun.concurrency.idle_sources import without_waiting
@@ -22,11 +22,12 @@ from datafun.engine.partitions import PartitionedSource
 from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Urgency
+from datafun.masking import public_url
 from datafun.storage.gcs.client import DOWNLOAD_PATH
 from datafun.values import arguments
 from datafun.values.hashes import digest
 from datafun.values.keys import field_path
-from datafun.values.reprs import public_url, shorten
+from datafun.values.reprs import shorten
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~\xa0-\xff]*")
@@ -47,7 +48,8 @@ class RESTDatasetConfig(Config):
         next_url_f: In place of `paginate`, a function that takes an answer's body and returns the
             next page's URL, or `None` at the end.
         paginate: How to find the next page: `LinkHeader`, `NextUrl`, `Cursor`, `Page` or `Offset`,
-            from `dfn.paginate`. By default, one page is read.
+            from `dfn.paginate`. By default a `Link` header is followed, and any other sign of more
+            pages raises `DataError`. `False` reads one page.
         items: The path of the list of records in each answer, such as `"data"`, or `"."` if the
             answer is a list. Without it, each answer is one element.
         json: A value to send as the JSON body.
@@ -60,6 +62,10 @@ class RESTDatasetConfig(Config):
         rate: The most requests a second. By default there is no limit.
         cache: Whether to keep the answers of a completed pass under `download_path`. The same
             request is then answered from there, until you delete them.
+        partial_ok: Whether to take what the API gives, with a warning, when its pages end short of
+            its own total, or it reports errors beside its records. By default that raises.
+        overlap: Whether `Offset` and `Page` ask again for the end of each page, to notice records
+            that were added or deleted meanwhile. Turn it off only for a list that stands still.
 
     Example:
         >>> dfn.load(
@@ -80,7 +86,7 @@ class RESTDatasetConfig(Config):
     method: str = "GET"
     next_url_f: Callable[[Any], str | None] | None = None
     _: KW_ONLY
-    paginate: Paginator | None = None
+    paginate: Paginator | Literal[False] | None = None
     items: str | None = None
     json: Any = field(default=None, repr=False)
     session: Any = field(default=None, repr=False)
@@ -89,6 +95,8 @@ class RESTDatasetConfig(Config):
     retries: int = 5
     rate: float | None = None
     cache: bool = False
+    partial_ok: bool = False
+    overlap: bool = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -111,6 +119,13 @@ class _APISource(PartitionedSource[None]):
             "params and json": digest([urlsplit(url).query, body]),
             "paginate": paginator._settings() if paginator else None,
         }
+
+    def recipe(self) -> Any:
+        # These are no settings, so that a run that was refused can go on with one of them.
+        pager = self.pager
+        if pager.one_page or pager.partial_ok or not pager.overlap:
+            return [self.detail, pager.one_page, pager.partial_ok, pager.overlap]
+        return self.detail
 
     def partitions(self, context: StepContext) -> Sequence[None]:
         return [None]
@@ -146,9 +161,9 @@ class _APISource(PartitionedSource[None]):
         if not self.cache_folder:
             return live
         request = client.fingerprint(*pager.request(pager.first.asked))
-        key = digest([request, self.settings(), type(pager.paginator).__name__])
+        key = digest([request, self.settings(), pager.style])
         cache = PageCache(self.cache_folder, key, pager)
-        if cache.is_usable():
+        if cache.is_usable(resumed_at):
             return cache.replay(resumed_at.pages_before if resumed_at else 0)
         return live if resumed_at else cache.record(live)
 
@@ -171,10 +186,12 @@ def _paginator(config: Any) -> Paginator | None:
         return FollowFunction(arguments.function("next_url_f", config.next_url_f))
     if config.next_url_f is not None:
         raise ValueError("Give paginate or next_url_f, not both")
+    if config.paginate is False:
+        return None
     if not isinstance(config.paginate, Paginator):
         raise TypeError(
             "paginate must be like dfn.paginate.LinkHeader(), or NextUrl, Cursor, Page or Offset, "
-            f"not {shorten(config.paginate)}"
+            f"or False for one page, not {shorten(config.paginate)}"
         )
     return config.paginate
 
@@ -209,6 +226,15 @@ def rest_source(config: Any, **step: Any) -> Source:
     if config.items is not None:
         field_path("items", config.items)
     body = json.loads(json.dumps(config.json))  # a copy, and a check that it can be sent
-    pager = Pager(endpoint, dict(config.params or {}), body, config.items, _paginator(config))
+    pager = Pager(
+        endpoint,
+        dict(config.params or {}),
+        body,
+        config.items,
+        _paginator(config),
+        one_page=config.paginate is False,
+        partial_ok=arguments.flag("partial_ok", config.partial_ok),
+        overlap=arguments.flag("overlap", config.overlap),
+    )
     folder = os.path.abspath(os.path.expanduser(config.download_path))
     return _APISource(pager=pager, cache_folder=folder if config.cache else None, **step)

@@ -87,8 +87,10 @@ def test_empty_pages_end_a_cursor_that_does_not(serve):
     ds = rest(server, items="data", paginate=Cursor("next"))
     assert ds.collect() == [1]
     server.respond = lambda request: {"data": [], "next": len(server.requests)}
+    with pytest.raises(dfn.DataError, match=r"20 empty pages.*partial_ok=True"):
+        ds.collect()
     with pytest.warns(dfn.DatafunWarning, match="20 empty pages"):
-        assert ds.collect() == []
+        assert rest(server, items="data", paginate=Cursor("next"), partial_ok=True).collect() == []
 
 
 @pytest.mark.parametrize(
@@ -109,11 +111,16 @@ def test_what_would_lose_or_repeat_records_raises(serve, paginate, replies, prob
         rest(serve(in_turn(*replies)), items="data", paginate=paginate).collect()
 
 
-def test_unread_pages_warn(serve):
-    with pytest.warns(dfn.DatafunWarning, match="LinkHeader"):
-        assert rest(serve(api)).count() == 1
-    with pytest.warns(dfn.DatafunWarning, match="Did you mean 'next'"):
-        assert rest(serve(api), paginate=Cursor("meta.cursor")).count() == 1
+def test_a_link_header_is_followed_unasked(serve):
+    server = serve(api)
+    assert rest(server).count() == 3
+    assert rest(server, items="data").collect() == RECORDS
+    assert rest(server, items="data", paginate=False).collect() == RECORDS[:10]
+
+
+def test_a_mistyped_cursor_raises(serve):
+    with pytest.raises(dfn.DataError, match=r"by its field 'meta\.next'"):
+        rest(serve(api), paginate=Cursor("meta.cursor")).count()
 
 
 @pytest.mark.parametrize(
@@ -260,6 +267,8 @@ def test_seeded_faults(serve):
         {"method": "GET /x"},
         {"timeout": 0},
         {"itemz": "data"},
+        {"paginate": True},
+        {"partial_ok": "no"},
     ],
 )
 def test_a_bad_option_fails_at_load(options):

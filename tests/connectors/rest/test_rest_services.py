@@ -85,10 +85,13 @@ def test_a_failure_under_a_good_status_raises_and_is_not_cached(serve, answers, 
     assert os.listdir("c/rest-1") == []
 
 
-def test_errors_beside_records_warn(serve):
+def test_errors_beside_records_raise(serve):
     partial = {**FAILED, "data": {"things": {"nodes": [1, None], "pageInfo": {"endCursor": None}}}}
+    server = serve(lambda request: partial)
+    with pytest.raises(dfn.ServiceError, match=r"Timed out.*partial_ok=True"):
+        rest(server, **GRAPHQL).take(1)
     with pytest.warns(dfn.DatafunWarning, match="Timed out"):
-        assert rest(serve(lambda request: partial), **GRAPHQL).collect() == [1, None]
+        assert rest(server, **GRAPHQL, partial_ok=True).collect() == [1, None]
 
 
 def test_an_answer_that_is_the_element_may_hold_errors(serve):
@@ -128,13 +131,13 @@ def test_carry_names_the_parameters_to_add(serve):
     ],
     ids=str,
 )
-def test_pages_that_are_left_unread_warn(serve, sign, paginate):
-    with pytest.warns(dfn.DatafunWarning, match=next(iter(sign))):
+def test_pages_that_are_left_unread_raise(serve, sign, paginate):
+    with pytest.raises(dfn.DataError, match=next(iter(sign))):
         rest(serve(lambda request: {"data": [1], **sign}), items="data", paginate=paginate).count()
 
 
-def test_has_more_without_a_paginator_warns(serve):
-    with pytest.warns(dfn.DatafunWarning, match="has_more"):
+def test_has_more_without_a_paginator_raises(serve):
+    with pytest.raises(dfn.DataError, match=r"has_more.*paginate=False"):
         rest(serve(lambda request: {"data": [1], "has_more": True}), items="data").count()
 
 
@@ -164,7 +167,7 @@ def test_a_page_number_reaches_into_the_body(serve):
     body = {"page": {"size": 9, "number": 3}}
     rest(server, method="POST", json=body, items=".", paginate=Page("page.number")).collect()
     assert [each.json["page"] for each in server.requests] == [
-        {"size": 9, "number": number} for number in (3, 4)
+        {"size": 9, "number": number} for number in (3, 4, 3)
     ]
 
 
@@ -207,10 +210,11 @@ def test_an_error_beside_an_empty_list_raises_without_items(serve):
         rest(server, paginate=Cursor("next")).collect()
 
 
-def test_an_error_beside_a_list_of_records_warns_and_is_not_cached(serve):
+def test_an_error_beside_a_list_of_records_is_not_cached_even_if_accepted(serve):
     server = serve(lambda request: {"data": [1], "error": "Cut short"})
     with pytest.warns(dfn.DatafunWarning, match="Cut short"):
-        assert rest(server, items="data", cache=True, download_path="c").collect() == [1]
+        ds = rest(server, items="data", cache=True, download_path="c", partial_ok=True)
+        assert ds.collect() == [1]
     assert os.listdir("c/rest-1") == []
 
 
@@ -286,10 +290,11 @@ def test_a_dotted_parameter_stays_in_the_query(serve, param, body, params):
         ({"offset": 0, "total": 3}, "total"),
     ],
 )
-def test_a_count_of_more_records_or_pages_warns(serve, about, sign):
+def test_a_count_of_more_records_or_pages_raises(serve, about, sign):
     url = serve(lambda request: {"rows": [1, 2], **about}).url
-    with pytest.warns(dfn.DatafunWarning, match=f"by its field '{sign}'.*Page or Offset"):
-        assert dfn.load("rest", path=url, items="rows").collect() == [1, 2]
+    with pytest.raises(dfn.DataError, match=f"by its field '{sign}'.*Page or Offset"):
+        dfn.load("rest", path=url, items="rows").collect()
+    assert dfn.load("rest", path=url, items="rows", paginate=False).collect() == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -301,7 +306,8 @@ def test_other_numbers_do_not(serve, about):
 
 
 @pytest.mark.parametrize(
-    ("about", "options"), [({"pages": 2}, {"total_pages": "pages"}), ({"total_count": 3}, {})]
+    ("about", "options"),
+    [({"pages": 2}, {"total_pages": "pages"}), ({"total_count": 3}, {}), ({}, {})],
 )
 def test_pages_that_count_from_zero_are_noticed(serve, about, options):
     def answer(request):
@@ -312,8 +318,8 @@ def test_pages_that_count_from_zero_are_noticed(serve, about, options):
         pages = dfn.paginate.Page(**options, **start)
         return dfn.load("rest", path=serve(answer).url, items="rows", paginate=pages).collect()
 
-    with pytest.warns(dfn.DatafunWarning, match="give Page start=0"):
-        assert read() == [3]
+    with pytest.raises(dfn.DataError, match="ive Page start=0"):
+        read()
     assert read(start=0) == [1, 2, 3]
 
 
@@ -325,7 +331,7 @@ def test_a_refused_page_past_the_end_names_the_remedy(serve):
 
 def test_the_hint_for_a_mistyped_cursor_is_a_whole_path(serve):
     url = serve(lambda request: {"rows": [1], "meta": {"next": "a"}}).url
-    with pytest.warns(dfn.DatafunWarning, match=r"whose path is 'meta\.next'"):
+    with pytest.raises(dfn.DataError, match=r"its field 'meta\.next'"):
         dfn.load("rest", path=url, items="rows", paginate=dfn.paginate.Cursor("meta.nxt")).count()
 
 
@@ -333,12 +339,13 @@ def test_the_hint_for_a_mistyped_cursor_is_a_whole_path(serve):
     ("options", "given", "remedy"),
     [({}, [3], "start=0"), ({"start": 0, "has_more": "last"}, [1, 2], "has_more= is true")],
 )
-def test_an_end_before_the_stated_number_of_pages_warns(serve, options, given, remedy):
+def test_an_end_before_the_stated_number_of_pages_raises(serve, options, given, remedy):
     def answer(request):
         page = int(request.query["page"])
         return {"rows": [1, 2, 3][2 * page : 2 * page + 2], "totalPages": 2, "last": page > 0}
 
     pages = dfn.paginate.Page(**options)
-    with pytest.warns(dfn.DatafunWarning, match=f"'totalPages' says more.*{remedy}"):
-        ds = dfn.load("rest", path=serve(answer).url, items="rows", paginate=pages)
-        assert ds.collect() == given
+    with pytest.raises(dfn.DataError, match=f"'totalPages'.*{remedy}.*partial_ok=True"):
+        rest(serve(answer), items="rows", paginate=pages).collect()
+    with pytest.warns(dfn.DatafunWarning, match="1 of its 2 pages"):
+        assert rest(serve(answer), items="rows", paginate=pages, partial_ok=True).collect() == given
