@@ -1,0 +1,13 @@
+"""What release 1.1 stored of files in Azure still matches them."""
+
+import pytest
+
+from tests.servers import azure
+from tests.stored import services, stored
+
+
+@pytest.mark.parametrize("name", services.CHAINS)
+def test_a_run_resumes(name):
+    state, rest = stored.load("services", name, "1.1")
+    with azure.containers(services.FILES):
+        assert list(services.CHAINS[name]().open(state)) == rest
