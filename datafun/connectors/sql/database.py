@@ -16,7 +16,7 @@ _CONNECT_TIMEOUT = 60
 _SQLITE_EXTENSIONS = ".db", ".db3", ".s3db", ".sl3", ".sqlite", ".sqlite3"
 _SQLITE_HEADER = b"SQLite format 3\0"
 #: A URL's options, which may hold an @ of their own.
-_OPTIONS = re.compile(r"(/[^/@?]*)\?\w+=.*")
+_OPTIONS = re.compile(r"^((?:[^/?]*@)?[^/?@:]*(?::\d+)?/[^/@?]*)\?\w+=.*")
 # Each list holds the `_place` of some databases.
 #: Those to which this process is connected, once for each connection.
 _connected: list[str] = []
@@ -159,7 +159,7 @@ class Database:
             return URL.create("sqlite", database=self.path)
         with suppress(ValueError):
             url = make_url(self._url)
-            if "@" not in (url.host or ""):
+            if (url.host or "") in str(self):
                 return url
         # Part of the password was taken for the host or the port, which an error would show.
         raise ServiceError(
