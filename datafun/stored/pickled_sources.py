@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -134,6 +135,16 @@ def _api(step: SimpleNamespace) -> _Loading:
     if step.cache_folder:
         options |= {"cache": True, "download_path": step.cache_folder}
     return "rest", options
+
+
+def with_former_paging(argument: Any) -> Any:
+    """An argument of a source that was pickled as its call. With no paginator it read one page."""
+    if not isinstance(argument, datafun.RESTDatasetConfig):
+        return argument
+    config = copy(argument)
+    if config.paginate is None and config.next_url_f is None:
+        config.paginate = False
+    return config
 
 
 def _search(step: SimpleNamespace) -> _Loading:
