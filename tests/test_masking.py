@@ -77,10 +77,12 @@ def test_a_secret_leaves_by_no_door(serve):
     assert [text for text in shown if "hush" in text] == []
 
     class Calls(dfn.Job):
-        def process(self, item):
-            yield fetch(item)
+        key = "url"
 
-    assert Calls("out/runs.db").run(urls).failed == 2
+        def process(self, item):
+            yield fetch(item["url"])
+
+    assert Calls("out/runs.db").run(urls.map(lambda url: {"url": url})).failed == 2
     urls.map(lambda url: fetch(url, token="hush-hush"), on_error=dead).count()
     urls.map(fetch, on_error=failures.append).cache(path="out/kept", version=1).count()
     dfn.load("rest", secret(answering), paginate=False, cache=True, download_path="answers").count()

@@ -16,7 +16,7 @@ def as_in_1_1(step: Step, settings: dict[str, Any]) -> Step:
     source: Any = step
     pager = getattr(step, "pager", None)
     if isinstance(pager, Pager) and pager.paginator is None:
-        source = replace(source, pager=_OnePage(**_fields_of(pager) | {"one_page": True}))
+        source = replace(source, pager=_OnePage(**_fields_of(replace(pager, one_page=True))))
     listing = getattr(step, "listing", None)
     if isinstance(listing, Listing) and any(map(_has_container, listing.paths)):
         source = replace(source, listing=_WithoutContainers(**_fields_of(listing)))
@@ -50,7 +50,7 @@ class _WithoutContainers(Listing):
         return [_renamed(type(file), vars(file)) for file in files]
 
 
-def _renamed(kind: type[File], attributes: dict[str, Any]) -> File:
+def _renamed(kind: Any, attributes: dict[str, Any]) -> File:
     file: File = object.__new__(_renaming(kind))
     vars(file).update(attributes)
     return file
