@@ -13,7 +13,7 @@ _LOGIN_OF_URL = re.compile(rf"://{_NO_CONTAINER}[^/?#]*@")
 _LOGIN_IN_TEXT = re.compile(rf'://{_NO_CONTAINER}[^/?#\s"]+@')
 
 #: A value ends before the punctuation of its sentence. One in braces is a template's field.
-_VALUE = r"""(?!\{)[^&#\s'"]+(?<![.,:;)>])"""
+_VALUE = r"""(?!\{)[^&#\s'"]+(?<![.,:;)>\\])"""
 #: An API may take its key under any name, and some errors quote a URL from its path on.
 _QUERY_VALUE = re.compile(rf"([?&][\w$%.\[\]-]+=){_VALUE}")
 _NAMELESS_QUERY = re.compile(r"""(https?://[^\s?'"]{1,2000}\?)[\w%.~+-]++(?![=\[])""")

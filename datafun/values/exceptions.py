@@ -97,6 +97,8 @@ def _stand_in(part: Any) -> Any:
     kind = type(part)
     if kind is str:
         return masked(part)
+    if kind is bytes:
+        return _masked_body(part)
     if isinstance(part, type | FunctionType | ModuleType):  # pickle may have no name for it
         return part
     if kind.__module__.partition(".")[0] not in _CLIENTS:
@@ -110,6 +112,14 @@ def _stand_in(part: Any) -> Any:
             return kind()
         case "URL":
             return kind(masked(str(part)))
+    return None
+
+
+def _masked_body(data: bytes) -> bytes | None:
+    """A server's answer may quote the request. Bytes that are no text are left whole."""
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return masked(data.decode()).encode()
     return None
 
 
