@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from functools import partial
 from math import isinf
 from typing import Any, TypeAlias
 
-from datafun.errors import warn
 from datafun.formats.base import PAST_MICROSECONDS
 from datafun.values import arguments
 from datafun.values.reprs import describe_error, function_text, shorten
@@ -26,6 +26,8 @@ _EXACT_INTEGERS = 2.0**53
 _ZERO_FRACTION = re.compile(r"([-+]?\d+)\.0+")
 # Where a point groups thousands, this is no small number.
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
+#: It is a thousand times as much, if the point marks thousands.
+DOUBTFUL_POINT = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _UTC_SUFFIXES = "UTC", "GMT"
 _UTC_NAME = re.compile(r"(?i)(?<![a-z])(UTC|GMT)(?![a-z]|\s*[-+]\d)")
 
@@ -34,8 +36,26 @@ class CellError(Exception):
     """A cell does not convert. The reader adds the place."""
 
 
-class _LostDigitsError(ValueError):
-    """A time has digits past the microsecond, which `fromisoformat` would cut."""
+class _InexactError(ValueError):
+    """A cell would convert, but perhaps to another value. The message goes on from its text."""
+
+
+def finite_float(text: str) -> float:
+    """The float, unless it would be infinite and is not spelled so."""
+    value = float(text)
+    if isinf(value) and not text[-1].isalpha():
+        raise OverflowError
+    return value
+
+
+def _exact_float(text: str) -> float:
+    value = float(text)
+    if -_EXACT_INTEGERS < value < _EXACT_INTEGERS:
+        return value
+    value = finite_float(text)
+    if text.lstrip("+-").isdecimal() and int(text) not in (value, Decimal(repr(value))):
+        raise _InexactError("whose last digits a float would lose. Give int or Decimal in types=.")
+    return value
 
 
 @dataclass(kw_only=True)
@@ -57,6 +77,8 @@ class TypeOptions:
     thousands: str | None = None
     date_format: str | Mapping[str, str] | None = None
     null_values: Collection[str] = ()
+
+    _read_float = staticmethod(_exact_float)
 
     def date_format_of(self, column: str) -> str | None:
         formats = self.date_format
@@ -88,10 +110,13 @@ def is_built_in(kind: Any) -> bool:
     return kind in (*_NUMBER_TYPES, str, bool, date, datetime)
 
 
-def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] | None:
+def converter(
+    column: str | None, options: TypeOptions, *, doubts_points: bool = False
+) -> Callable[[str], Any] | None:
     """The function for each cell of a column, or `None` if its text stays as it is.
 
-    `column` is the column's name in `types=`, or `None` if that does not name it.
+    `column` is the column's name in `types=`, or `None` if that does not name it. If it
+    `doubts_points`, a number such as 1.250 does not convert.
     """
     nulls = frozenset(options.null_values or ())
     if column is None or not options.types:
@@ -99,6 +124,8 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
     nulls |= {""}
     kind = options.types[column]
     parse = _parser(kind, column, options)
+    if doubts_points and kind in (float, Decimal):
+        parse = partial(_unless_doubtful, parse)
     takes_whole_cell = parse is kind  # `str`, or a function of the user's
 
     def convert(cell: str) -> Any:
@@ -107,12 +134,8 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
             return None
         try:
             return parse(cell if takes_whole_cell else text)
-        except _LostDigitsError:
-            raise CellError(
-                f"column {column!r} holds {shorten(cell)}, whose digits past the microsecond a "
-                f"{function_text(kind)} would lose. Leave it out of types= to keep the text, or "
-                "give datetime.fromisoformat there to cut them."
-            ) from None
+        except _InexactError as error:
+            raise CellError(f"column {column!r} holds {shorten(cell)}, {error}") from None
         except Exception as error:
             advice = f"{describe_error(error)}." if takes_whole_cell else _advice(kind, text, error)
             raise CellError(
@@ -123,13 +146,22 @@ def converter(column: str | None, options: TypeOptions) -> Callable[[str], Any] 
     return convert
 
 
+def _unless_doubtful(parse: Callable[[str], Any], text: str) -> Any:
+    if DOUBTFUL_POINT.fullmatch(text):
+        raise _InexactError(
+            'whose point may mark thousands. If it does, give decimal=",", thousands="."; if it '
+            'is a decimal point, give thousands=",".'
+        )
+    return parse(text)
+
+
 def _null_replacer(nulls: frozenset[str]) -> Callable[[str], str | None]:
     return lambda cell: None if cell.strip() in nulls else cell
 
 
 def _parser(kind: Any, column: str, options: TypeOptions) -> Callable[[str], Any]:
     if kind in _NUMBER_TYPES:
-        read = _float_reader(column) if kind is float else kind
+        read = options._read_float if kind is float else kind
         return _number_parser(read, options.decimal, options.thousands)
     if kind is bool:
         return lambda text: _BOOL_WORDS[text.lower()]
@@ -150,7 +182,10 @@ def _iso_parser(kind: type[date]) -> Callable[[str], date]:
         if text[10:11] == "+":  # `fromisoformat` takes the offset for a time
             raise ValueError("a date with an offset has no time")
         if PAST_MICROSECONDS.search(text):
-            raise _LostDigitsError
+            raise _InexactError(
+                f"whose digits past the microsecond a {function_text(kind)} would lose. Leave it "
+                "out of types= to keep the text, or give datetime.fromisoformat there to cut them."
+            )
         if kind is datetime:
             return moment
         if moment.time() != time.min:
@@ -184,28 +219,6 @@ def _in_utc(moment: datetime) -> datetime:
     if moment.utcoffset():
         raise ValueError("the offset is not UTC's")
     return moment.replace(tzinfo=UTC)
-
-
-def _float_reader(column: str) -> Callable[[str], float]:
-    has_warned = False
-
-    def read(text: str) -> float:
-        nonlocal has_warned
-        value = float(text)
-        if -_EXACT_INTEGERS < value < _EXACT_INTEGERS:
-            return value
-        if isinf(value) and not text[-1].isalpha():  # it is not spelled as `inf`
-            raise OverflowError
-        if not has_warned and text.lstrip("+-").isdecimal() and Decimal(repr(value)) != int(text):
-            has_warned = True
-            warn(
-                f"Column {column!r} holds {text}, whose last digits a float cannot keep. "
-                "Give int or Decimal in types=.",
-                "digits",
-            )
-        return value
-
-    return read
 
 
 def _number_parser(kind: Any, decimal: str, thousands: str | None) -> Callable[[str], Any]:

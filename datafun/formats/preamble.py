@@ -1,7 +1,7 @@
 """Tells a table's header from the titles, details and comments above it.
 
 The first row is the header, unless a title is likelier. The rules see only rows of cells, so CSV
-and workbooks share them. A caller must report each dropped row, unless `is_clearly_no_header`.
+and workbooks share them. What they find is then checked by `header_checks`.
 """
 
 import re
@@ -15,9 +15,9 @@ SAMPLE_ROWS = 30
 SAMPLE_LINES = 10_000
 #: A gap that sets a title apart comes within so many rows of it.
 _GAP_ROWS = 10
-_NUMBER = re.compile(r"[-+\u2212($€£]*\d[\d\s.,:/TZ+%)-]*(e[-+]?\d+)?")
-_YEAR = re.compile(r"(19|20)\d\d")
-_NULLS = frozenset({"", "na", "n/a", "nan", "null", "none", "-", "?"})
+NUMBER = re.compile(r"[-+\u2212($€£]*\d[\d\s.,:/TZ+%)-]*(e[-+]?\d+)?")
+YEAR = re.compile(r"(19|20)\d\d")
+NULLS = frozenset({"", "na", "n/a", "nan", "null", "none", "-", "?"})
 # Not `#`, `#id` or `# of rooms`, which name columns.
 _REMARK = re.compile(r"#(#|\s+(?!of\b)\S)")
 
@@ -31,6 +31,8 @@ class Row:
     after_gap: bool = False
     #: It reads as words with commas in them: `Sales, by town`.
     is_spaced: bool = False
+    #: The number of its line, from 1.
+    line: int = 0
 
     @cached_property
     def values(self) -> list[str]:
@@ -71,7 +73,7 @@ class Row:
     @property
     def has_numbers(self) -> bool:
         """Whether some cell is a number. Years do not count, as they often name columns."""
-        return any(_NUMBER.fullmatch(v) and not _YEAR.fullmatch(v) for v in self.values)
+        return any(NUMBER.fullmatch(v) and not YEAR.fullmatch(v) for v in self.values)
 
     @property
     def is_detail(self) -> bool:
@@ -79,6 +81,12 @@ class Row:
         if self.filled < 2:
             return False
         return self.values[0].endswith(":") or (self.filled == 2 and self.has_numbers)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the row is a detail that no header looks like, such as `Account:,12`."""
+        filled = list(filter(None, self.values))
+        return len(filled) == 2 and filled[0].endswith(":") and not filled[1].endswith(":")
 
     def is_phrase(self, least_words: int) -> bool:
         """Whether the row is a lone cell of so many words, or with a colon or a number in it."""
@@ -88,7 +96,7 @@ class Row:
         return len(text.split()) >= least_words or bool(re.search(r":|\b\d", text))
 
 
-def _table_width(rows: Sequence[Row]) -> int:
+def table_width(rows: Sequence[Row]) -> int:
     # Rows nearer the end are likelier to be data, so they settle a tie.
     extents = Counter(row.extent for row in reversed(rows) if row.extent > 1 and not row.is_comment)
     return extents.most_common(1)[0][0] if extents else 1
@@ -100,7 +108,7 @@ def header_index(rows: Sequence[Row]) -> int | None:
         return None
     if all(row.is_comment for row in rows):
         return 0
-    width = _table_width(rows)
+    width = table_width(rows)
     above = None
     for i, row in enumerate(rows[:-1]):
         if not _is_title(row, above, rows[i + 1 : i + SAMPLE_ROWS], width):
@@ -109,24 +117,23 @@ def header_index(rows: Sequence[Row]) -> int | None:
     return len(rows) - 1
 
 
-def is_clearly_no_header(row: Row, table: Sequence[Row]) -> bool:
-    """Whether a dropped row is too narrow for the table, and something else speaks against it."""
-    if len(row.cells) >= table[0].extent:
-        return False
-    if row.is_comment or table[0].after_gap:
-        return True
-    return len(row.cells) == 1 and _heads_numbers(table)
+def values_in(rows: Sequence[Row], index: int) -> list[str]:
+    """The values in a column, less those that stand for none."""
+    values = (row.values[index] for row in rows if index < row.extent)
+    return [value for value in values if value.lower() not in NULLS]
 
 
-def _heads_numbers(rows: Sequence[Row]) -> bool:
+def are_numbers(values: Sequence[str]) -> bool:
+    return bool(values) and all(map(NUMBER.fullmatch, values))
+
+
+def heads_numbers(rows: Sequence[Row]) -> bool:
     """Whether the first row is all names, one of them above a column of numbers."""
     names = rows[0].values
-    if rows[0].has_numbers or any(name.lower() in _NULLS for name in names[1:] or names):
+    if rows[0].has_numbers or any(name.lower() in NULLS for name in names[1:] or names):
         return False
     for i, name in enumerate(names):
-        below = [row.values[i] for row in rows[1:] if i < row.extent]
-        below = [value for value in below if value.lower() not in _NULLS]
-        if below and not _NUMBER.fullmatch(name) and all(map(_NUMBER.fullmatch, below)):
+        if not NUMBER.fullmatch(name) and are_numbers(values_in(rows[1:], i)):
             return True
     return False
 
@@ -137,11 +144,11 @@ def _is_title(row: Row, above: Row | None, below: Sequence[Row], width: int) -> 
         return True
     if row.is_comment and len(row.cells) < width:
         return True
-    if row.is_comment and len(row.cells) == 1 and _heads_numbers(below):
+    if row.is_comment and len(row.cells) == 1 and heads_numbers(below):
         return True
     if row.is_code_like and row.filled > 1:
         return False
-    if _heads_numbers(below) and not row.is_code_like:
+    if heads_numbers(below) and not row.is_code_like:
         width = max(width, below[0].extent)
     if row.extent < width or (row.filled == 1 and width > 2):
         return _is_narrow_title(row, above, below, width)
@@ -158,7 +165,7 @@ def _is_narrow_title(row: Row, above: Row | None, below: Sequence[Row], width: i
     if table[0].has_numbers:
         return False  # a record, so no better header follows
     is_set_apart = any(each.after_gap for each in below[: table_start + 1])
-    has_clear_header = _heads_numbers(table)
+    has_clear_header = heads_numbers(table)
     if len(row.cells) == 1 and not has_clear_header:
         # The table may be one column, with the delimiter in some of its values.
         lone_cells = sum(len(each.cells) == 1 for each in table)
@@ -193,7 +200,7 @@ def _is_wide_title(row: Row, below: Sequence[Row], is_under_title: bool) -> bool
     if gaps and gaps[:2] != [0, 1] and below[gaps[0]].values != row.values:
         table = below[gaps[0] :]
         is_gap_next = gaps[0] == 0
-        if _heads_numbers(table):
+        if heads_numbers(table):
             return is_prose or is_under_title or is_gap_next or not row.is_identifiers
         if is_prose and table[0].is_code_like:
             return True
@@ -201,7 +208,7 @@ def _is_wide_title(row: Row, below: Sequence[Row], is_under_title: bool) -> bool
             return True
     if is_sentence and below[0].is_code_like:
         return True
-    return is_prose and _heads_numbers(below)
+    return is_prose and heads_numbers(below)
 
 
 def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
@@ -220,11 +227,3 @@ def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
             repeats[name] += 1
         taken.add(names[i])
     return tuple(names)
-
-
-def title_warning(path: str, line: int, shown: str, header_line: int) -> str:
-    return (
-        f"{path}, line {line}: {shown} is dropped as a title, and line {header_line} is taken as "
-        f"the header. Give skip_rows={header_line - 1} if that is right, or skip_rows={line - 1} "
-        f"if line {line} is the header."
-    )

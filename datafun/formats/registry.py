@@ -1,6 +1,7 @@
 """Every format. Its ids, its storages, `load`, `write` and the command line follow from here."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any
@@ -65,6 +66,8 @@ class Format:
         self._require_extra()
         options_class: type[WriteOptions] = self.writer.options_class
         taken = {each.name for each in fields(options_class)}
+        if "spreadsheet" not in taken and given.get("spreadsheet") is False:
+            given = {name: value for name, value in given.items() if name != "spreadsheet"}
         for name in given:
             if name not in taken:
                 raise ValueError(f"{name}= does not apply to {self.name}")
@@ -73,6 +76,14 @@ class Format:
     def write_settings(self, options: WriteOptions) -> dict[str, Any]:
         """What a resumable write stores, to refuse another format or other options."""
         return {**_UNSET_WRITE_SETTINGS, **options.settings(), "format": self.name}
+
+    def check_replacing(self, shown: str, read_old: Callable[[], bytes | None]) -> None:
+        """Raises if the file that a write would replace holds more than the one table."""
+        if self.name == "xlsx":
+            from datafun.formats.xlsx.workbook import refuse_to_replace_sheets
+
+            with suppress(FileNotFoundError, PermissionError):
+                refuse_to_replace_sheets(read_old() or b"", shown)
 
     def _require_extra(self) -> None:
         if self.extra:

@@ -24,11 +24,11 @@ class TextOptions(DecodingOptions):
     """The options for reading text.
 
     Args:
-        strip: Whether to remove the white space around each line. If false, only the line ending
-            is removed.
+        strip: Whether to remove the white space around each line. By default, only the line
+            ending is removed.
     """
 
-    strip: bool = True
+    strip: bool = False
 
 
 class TextReader(LineReader[TextOptions]):

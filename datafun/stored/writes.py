@@ -4,12 +4,13 @@ Each sink then had a layout and numbers of its own. For files, 1.0 wrote format 
 format 3. For a table and for an index, 1.1 wrote format 1.
 """
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from datafun.connectors.envelope import Envelope
 from datafun.connectors.files.sink import ResumableFileSink
 from datafun.connectors.sink import Receipt, ResumableSink
+from datafun.formats.csv.writer import CSVWriteOptions
 from datafun.stored.upgrade import upgrade
 
 
@@ -87,6 +88,11 @@ def _fields_of_1_0(stored: dict[str, Any], sink: ResumableSink) -> Any:
 
 def sink_for(sink: ResumableSink, run: dict[str, Any]) -> ResumableSink:
     """The sink that goes on with an earlier release's run, under the rules that it began with."""
+    if isinstance(sink, ResumableFileSink):
+        options = sink.target.options
+        if isinstance(options, CSVWriteOptions) and options.spreadsheet is None:  # it was raw
+            target = replace(sink.target, options=replace(options, spreadsheet=False))
+            sink = replace(sink, target=target)
     if upgrade(run)["revision"] == 1 and isinstance(sink, ResumableFileSink):
         return _FileSinkOf10(**{each.name: getattr(sink, each.name) for each in fields(sink)})
     return sink

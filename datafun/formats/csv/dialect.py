@@ -7,6 +7,7 @@ from importlib.util import find_spec, module_from_spec
 from io import StringIO
 from typing import Any
 
+from datafun.errors import DataError
 from datafun.storage.compression import split_compression
 from datafun.values.reprs import shorten
 
@@ -25,6 +26,11 @@ def _own_csv_module() -> Any:
 
 
 csv = _own_csv_module()
+#: What databases write for a null. It keeps its backslash, so that `null_values=` can list it.
+ESCAPED_NULL = "\\N"
+_BACKSLASHED = re.compile(r"\\.")
+#: The csv module only drops a backslash, so it is given the character that is meant.
+_MEANINGS = {"\\n": "\\\n", "\\r": "\\\r", "\\t": "\\\t", ESCAPED_NULL: "\\\\N"}
 QUOTE_REMEDIES = (
     "If quotes are plain text in this file, give quotechar=None; "
     'if a backslash escapes them, escapechar="\\\\".'
@@ -70,13 +76,16 @@ class Quoting:
     def reader(self, lines: Iterable[str], delimiter: str, **options: bool) -> Any:
         """A `csv.reader` that takes fields of any size."""
         return csv.reader(
-            lines,
+            self._spelled_out(lines),
             delimiter=delimiter,
             quotechar=self.quotechar,
             escapechar=self.escapechar,
             quoting=csv.QUOTE_MINIMAL if self.quotechar else csv.QUOTE_NONE,
             **options,
         )
+
+    def _spelled_out(self, lines: Iterable[str]) -> Iterable[str]:
+        return map(_with_control_characters, lines) if self.escapechar == "\\" else lines
 
     def occurs_in(self, text: str) -> bool:
         return any(mark in text for mark in (self.quotechar, self.escapechar) if mark)
@@ -97,6 +106,14 @@ class Quoting:
         return mark + cell.replace(mark, mark * 2) + mark
 
 
+def _with_control_characters(line: str) -> str:
+    if "\\" not in line:
+        return line
+    if not line.endswith(("\r", "\n")):  # or the csv module would wait for the rest of the value
+        line += "\n"
+    return _BACKSLASHED.sub(lambda found: _MEANINGS.get(found[0], found[0]), line)
+
+
 def looks_like_rows(lines: Sequence[str], delimiter: str, width: int) -> bool:
     """Whether the lines of one record would each be a row, were its quotes plain text."""
     if width < 2 or len(lines) < 2 or lines[0].count(delimiter) < width - 1:
@@ -113,9 +130,9 @@ def looks_like_rows(lines: Sequence[str], delimiter: str, width: int) -> bool:
     return 2 * rows > len(later)
 
 
-def stray_quote_warning(path: str, first_line: int, last_line: int) -> str:
-    return (
-        f"{path}, line {first_line}: a quote opens here and closes on line {last_line}, so lines "
-        "that look like rows are read as one value. If quotes are plain text in this file, give "
-        "quotechar=None."
+def stray_quote_error(path: str, first_line: int, last_line: int) -> DataError:
+    return DataError(
+        f"{path}, line {first_line}: a quote opens here and closes on line {last_line}, around "
+        "lines that look like rows. If quotes are plain text in this file, give quotechar=None; "
+        "if those lines are one value, give clean=False."
     )

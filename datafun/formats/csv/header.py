@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, groupby, islice, takewhile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice, takewhile
 from typing import TypeAlias
 
 from datafun.errors import DataError
 from datafun.formats.base import Warn
+from datafun.formats.cell_types import DOUBTFUL_POINT
 from datafun.formats.content import undecodable
 from datafun.formats.csv.dialect import (
     QUOTE_REMEDIES,
@@ -17,29 +18,29 @@ from datafun.formats.csv.dialect import (
     default_delimiter,
     looks_like_rows,
     physical_lines,
-    stray_quote_warning,
+    stray_quote_error,
 )
+from datafun.formats.csv.formulas import unescaped
 from datafun.formats.csv.options import CSVOptions, quoting_of
-from datafun.formats.lines import Chunk, line_chunks, too_long
+from datafun.formats.csv.sample import Sample, is_blank
+from datafun.formats.header_checks import sure_header_index
+from datafun.formats.lines import too_long
 from datafun.formats.preamble import (
     SAMPLE_LINES,
     SAMPLE_ROWS,
     Row,
     distinct_names,
     header_index,
-    is_clearly_no_header,
-    title_warning,
 )
 from datafun.values.reprs import shorten
 
 #: In order of preference: a comma is the likeliest to be part of a value.
 DELIMITERS = "\t;|,"
-_SAMPLE_BYTES = 1024 * 1024
 #: Excel's `sep=;`. Quoted, and above another lone quoted cell, it names the only column instead.
 _SEP_LINE = re.compile(
     r'(?i)(?!"sep=."\s+"([^"]|"")*"?\s*\Z)"?sep=(?P<delimiter>.)"?[ \t,;|]*(\r|\n|\Z)'
 )
-_BLANK = re.compile(r"[\s,;|]*")
+_POINTED = re.compile(r"[-+\u2212]?\d*\.\d+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,14 @@ class Header:
     is_padded: bool = False
     #: How many of the last columns have neither a name nor, in the sample, a value.
     spare_columns: int = 0
+    #: A blank line is a record, as there is only one column.
+    keeps_blank_lines: bool = False
+    #: A cell may have been escaped, so that no spreadsheet runs it.
+    has_escapes: bool = False
+    #: A row with the header's own text is no record.
+    may_come_again: bool = False
+    #: The columns in which a point may mark thousands.
+    doubtful_points: frozenset[int] = frozenset()
 
     @property
     def line(self) -> int:
@@ -63,89 +72,50 @@ class Header:
         return self.next_line - len(physical_lines(self.raw))
 
 
-@dataclass
-class Sample:
-    """The first lines of a file, less those that `skip_rows=` skips and the blank ones after."""
-
-    unread: Iterator[Chunk]
-    lines: list[str] = field(default_factory=list)
-    first_line: int = 1
-    #: The offset that follows the last line.
-    end: int = 0
-    #: The line that follows the last, if it is too long to read.
-    oversize: Chunk | None = None
-    reaches_end_of_file: bool = False
-    #: The text of the blank line just above the first, such as `,,`.
-    blank_above: str = ""
-
-    @property
-    def next_line(self) -> int:
-        return self.first_line + len(self.lines)
-
-    def chunks_from(self, line: int) -> Iterator[Chunk]:
-        """The rest of the file, from one of the sampled lines on."""
-        rest = "".join(self.lines[line - self.first_line :]).encode(errors="surrogateescape")
-        chunks = [Chunk(rest, self.end - len(rest))]
-        if self.oversize:
-            chunks.append(self.oversize)
-        return chain(chunks, self.unread)
+def _with_rules_for_records(
+    header: Header, sample: Sample, options: CSVOptions, path: str
+) -> Header:
+    """The header with what it implies for the records. It raises if its quotes may be stray."""
+    quoting = quoting_of(options)
+    names = header.names
+    if options.clean and not options.header:
+        is_quoted = quoting.are_all_quoted(names, header.raw, header.delimiter)
+        lines = physical_lines(header.raw)
+        if not is_quoted and looks_like_rows(lines, header.delimiter, len(names)):
+            raise stray_quote_error(path, header.line, header.next_line - 1)
+        if "'" in header.raw:
+            names = distinct_names(list(map(unescaped, names)))
+    below = sample.lines[header.next_line - sample.first_line :]
+    # A program that ends each line with CR CR LF means no blank line.
+    is_double_spaced = below[:1] == ["\r\n"] and sample.lines[0].endswith("\r")
+    return replace(
+        header,
+        names=names,
+        keeps_blank_lines=len(names) == 1 and not is_double_spaced,
+        has_escapes=options.clean,
+        may_come_again=options.clean and _is_told_from_records(header),
+        doubtful_points=_doubtful_points(header, below, options),
+    )
 
 
-def take_sample(pieces: Iterable[bytes], options: CSVOptions) -> Sample:
-    sample = Sample(line_chunks(pieces, 0, options.max_record_bytes))
-    to_skip = options.skip_rows or 0
-    size = rows = 0
-    for chunk in sample.unread:
-        if not chunk.is_oversize:
-            lines = physical_lines(chunk.data.decode(errors="surrogateescape"))
-        elif to_skip:
-            lines = [""]
-        else:
-            sample.oversize = chunk
-            return sample
-        dropped = min(to_skip, len(lines))
-        to_skip -= dropped
-        if not sample.lines:
-            for line in takewhile(lambda line: _is_empty(line, options.clean), lines[dropped:]):
-                sample.blank_above = line.rstrip("\r\n")
-                dropped += 1
-        sample.first_line += dropped
-        sample.lines += lines[dropped:]
-        sample.end = chunk.offset + len(chunk.data)
-        if sample.lines:
-            size += len(chunk.data)
-        rows += sum(not line.startswith("#") and not line.isspace() for line in lines[dropped:])
-        if rows >= SAMPLE_ROWS or size >= _SAMPLE_BYTES or len(sample.lines) >= SAMPLE_LINES:
-            return sample
-    sample.reaches_end_of_file = True
-    return sample
+def _is_told_from_records(header: Header) -> bool:
+    """Whether a record that holds the same names could be quoted otherwise, as we write one."""
+    if len(header.names) < 2 or len(physical_lines(header.raw)) != 1:
+        return False
+    return any(name.strip() and not {'"', header.delimiter} & set(name) for name in header.names)
 
 
-def _is_empty(line: str, clean: bool) -> bool:
-    return _is_blank(line) if clean else not line.rstrip("\r\n")
-
-
-def _is_blank(line: str) -> bool:
-    return bool(_BLANK.fullmatch(line))
-
-
-def find_header(sample: Sample, options: CSVOptions, path: str, warn: Warn) -> Header | None:
-    """The file's header, or `None` if it has no rows. There is a warning where it is a guess."""
-    if sample.lines and "\0" in sample.lines[0]:
-        raise DataError(f"{path}, line {sample.first_line}: {undecodable(options.encoding)}")
-    delimiter = options.delimiter or default_delimiter(path)
-    if options.clean:
-        header = _HeaderSearch(sample, options, path, warn).run()
-    else:
-        header = _literal_header(sample, options, delimiter)
-    if header:
-        _check_text(header, options, path, warn)
-        return header
-    if not sample.oversize:
-        return None
-    if options.header:  # then the line that is too long is only a bad record
-        return Header(tuple(options.header), delimiter, sample.next_line)
-    raise DataError(f"{path}, line {sample.next_line}: {too_long(options.max_record_bytes)}")
+def _doubtful_points(header: Header, lines: Sequence[str], options: CSVOptions) -> frozenset[int]:
+    """A `;` comes with decimal commas, so a column needs a value like 1.25 to show otherwise."""
+    are_marks_named = options.decimal != "." or options.thousands is not None
+    if header.delimiter != ";" or are_marks_named or not options.types:
+        return frozenset()
+    doubtful = set(range(len(header.names)))
+    for cells in islice(quoting_of(options).reader(lines, ";"), SAMPLE_ROWS - 1):
+        for column, cell in enumerate(map(str.strip, cells)):
+            if _POINTED.fullmatch(cell) and not DOUBTFUL_POINT.fullmatch(cell):
+                doubtful.discard(column)
+    return frozenset(doubtful)
 
 
 def _literal_header(sample: Sample, options: CSVOptions, delimiter: str) -> Header | None:
@@ -159,7 +129,7 @@ def _literal_header(sample: Sample, options: CSVOptions, delimiter: str) -> Head
     return Header(distinct_names(cells), delimiter, sample.first_line + reader.line_num, raw)
 
 
-def _check_text(header: Header, options: CSVOptions, path: str, warn: Warn) -> None:
+def _check_text(header: Header, options: CSVOptions, path: str) -> None:
     """Checks the header's encoding and quotes, as the splitter does those of the records."""
     place = f"{path}, line {header.line}"
     try:
@@ -175,9 +145,6 @@ def _check_text(header: Header, options: CSVOptions, path: str, warn: Warn) -> N
             raise DataError(
                 f"{place}: a quote opens in the header and never closes. Close it. {QUOTE_REMEDIES}"
             ) from None
-    is_quoted = quoting.are_all_quoted(header.names, header.raw, header.delimiter)
-    if not is_quoted and looks_like_rows(lines, header.delimiter, len(header.names)):
-        warn(stray_quote_warning(path, header.line, header.next_line - 1), "quotes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +160,7 @@ class _TextRow(Row):
 _Readings: TypeAlias = dict[str, list[_TextRow]]
 
 
-class _HeaderSearch:
+class HeaderSearch:
     """Finds the header and the delimiter of a file that may have titles and comments on top."""
 
     def __init__(self, sample: Sample, options: CSVOptions, path: str, warn: Warn) -> None:
@@ -206,22 +173,66 @@ class _HeaderSearch:
         #: The delimiter, if the user or the file names it.
         self._named = options.delimiter
 
+    def _is_surely_tabbed(self) -> bool:
+        return self._default == "\t" and any(
+            "\t" in line for line in self._sample.lines[:SAMPLE_ROWS]
+        )
+
+    def _sure_index(self, rows: Sequence[Row], index: int, delimiter: str) -> int:
+        may_be_one_column = delimiter != (self._named or self._default)
+        return sure_header_index(rows, index, self._path, may_be_one_column)
+
+    def _refuse(self, line: int, problem: str) -> None:
+        raise DataError(f"{self._path}, line {line}: {problem}")
+
     def run(self) -> Header | None:
+        """The file's header, or `None` if it has no rows."""
+        sample = self._sample
+        options = self._options
+        path = self._path
+        if sample.lines and "\0" in sample.lines[0]:
+            raise DataError(f"{path}, line {sample.first_line}: {undecodable(options.encoding)}")
+        delimiter = options.delimiter or self._default
+        header = self._search() if options.clean else _literal_header(sample, options, delimiter)
+        if header:
+            _check_text(header, options, path)
+            return self._settled(header)
+        if not sample.oversize:
+            return None
+        if options.header:  # then the line that is too long is only a bad record
+            return self._settled(Header(tuple(options.header), delimiter, sample.next_line))
+        raise DataError(f"{path}, line {sample.next_line}: {too_long(options.max_record_bytes)}")
+
+    def _settled(self, header: Header) -> Header:
+        return _with_rules_for_records(header, self._sample, self._options, self._path)
+
+    def _search(self) -> Header | None:
         top = 0
         if declared := _SEP_LINE.match("".join(self._sample.lines[:2])):
             top = 1
             self._named = self._named or declared["delimiter"]
+        if not self._named and self._is_surely_tabbed():
+            self._named = "\t"
         readings = self._readings(top, self._named or DELIMITERS)
         if not all(readings.values()):
             return None
         if self._options.header:
             return self._given_header(tuple(self._options.header), readings, top)
-        if self._options.skip_rows is not None:
-            return self._first_row_as_header(readings)
-        return self._header_under_titles(readings)
+        header: Header | None
+        if self._options.skip_rows is None:
+            header = self._header_under_titles(readings)
+        else:
+            header = self._first_row_as_header(readings)
+        if header and len(header.names) > 1 and self._default == "\t" and not self._named:
+            self._refuse(
+                header.line,
+                f"a .tsv file has tabs between its cells, but this has none. Give delimiter="
+                f"{header.delimiter!r} to split it there, or delimiter='\\t' if it is one column.",
+            )
+        return header
 
     def _readings(self, top: int, delimiters: Iterable[str]) -> _Readings:
-        return {each: _rows(self._sample.lines, top, each, self._quoting) for each in delimiters}
+        return {each: _rows(self._sample, top, each, self._quoting) for each in delimiters}
 
     def _line(self, index: int) -> int:
         return self._sample.first_line + index
@@ -261,18 +272,15 @@ class _HeaderSearch:
     def _header_under_titles(self, readings: _Readings) -> Header | None:
         delimiter = self._named or _best_delimiter(readings, self._default)
         rows = readings[delimiter]
-        index = 0 if _begins_with_quoted_header(rows) else header_index(rows)
-        if index is None:
-            return self._header_among_comments(rows[0], readings)
+        index = 0
+        if not _begins_with_quoted_header(rows):
+            likeliest = header_index(rows)
+            if likeliest is None:
+                return self._header_among_comments(rows[0], readings)
+            index = self._sure_index(rows, likeliest, delimiter)
         # A lone cell may still be several, by a delimiter that the titles hid.
         delimiters = [delimiter] if len(rows[index].cells) > 1 else list(readings)
-        header = self._first_row_as_header(self._readings(rows[index].begin, delimiters))
-        self._warn_of_empty_names(header)
-        is_expected = delimiter == (self._named or self._default)
-        if title := _first_doubtful_title(rows, index, is_expected):
-            line = self._line(title.begin)
-            self._warn(title_warning(self._path, line, shorten(title.raw), header.line), "header")
-        return header
+        return self._first_row_as_header(self._readings(rows[index].begin, delimiters))
 
     def _header_among_comments(self, first: _TextRow, readings: _Readings) -> Header | None:
         line = self._line(first.begin)
@@ -284,31 +292,17 @@ class _HeaderSearch:
                 "header",
             )
             return None
-        self._warn(
-            f"{place} is taken as the header, as the first {len(self._sample.lines):,} lines all "
-            f"look like comments. Give skip_rows={line - 1} if that is right, or else their "
-            "number.",
-            "header",
+        self._refuse(
+            line,
+            f"the first {len(self._sample.lines):,} lines all look like comments. Give skip_rows="
+            f"{line - 1} if this one is the header, or else their number.",
         )
         return self._first_row_as_header(readings)
 
-    def _warn_of_empty_names(self, header: Header) -> None:
-        """Warns if the header looks like a record, under a line of as many empty cells."""
-        above = self._sample.blank_above
-        if not above or above != header.delimiter * (len(header.names) - 1):
-            return
-        if header.next_line == self._line(1) and Row(list(header.names)).has_numbers:
-            line = header.line - 1
-            self._warn(
-                f"{self._path}, line {line}: {above!r} is dropped as empty, and the next is taken "
-                f"as the header. Give skip_rows={line} if that is right, or clean=False if it is "
-                "a record.",
-                "header",
-            )
 
-
-def _rows(lines: Sequence[str], top: int, delimiter: str, quoting: Quoting) -> list[_TextRow]:
+def _rows(sample: Sample, top: int, delimiter: str, quoting: Quoting) -> list[_TextRow]:
     """The first rows that are not blank, from the line at index `top` on."""
+    lines = sample.lines
     comments = _leading_comments(lines[top:], delimiter, quoting)
     comments_end = top + len(comments)
     reader = quoting.reader(
@@ -321,7 +315,7 @@ def _rows(lines: Sequence[str], top: int, delimiter: str, quoting: Quoting) -> l
         begin = end
         end = top + reader.line_num
         raw = "".join(lines[begin:end]).rstrip("\r\n")
-        if not raw.replace(delimiter, "").strip() or (not rows and _is_blank(raw)):
+        if not raw.replace(delimiter, "").strip() or (not rows and is_blank(raw)):
             continue
         if begin < comments_end and quoting.has_odd_quotes(raw):
             cells = raw.split(delimiter)  # with its quotes again, as it may yet be the header
@@ -329,6 +323,7 @@ def _rows(lines: Sequence[str], top: int, delimiter: str, quoting: Quoting) -> l
             cells,
             after_gap=bool(rows) and begin > rows[-1].end,
             is_spaced=delimiter == "," and 0 < raw.count(", ") == raw.rstrip(",").count(","),
+            line=sample.first_line + begin,
             raw=raw,
             begin=begin,
             end=end,
@@ -368,21 +363,6 @@ def _begins_with_quoted_header(rows: list[_TextRow]) -> bool:
     first = rows[0]
     is_regular = all(len(row.cells) == len(first.cells) and not row.after_gap for row in rows)
     return first.is_all_quoted and all(first.cells) and is_regular
-
-
-def _first_doubtful_title(
-    rows: list[_TextRow], index: int, is_expected_delimiter: bool
-) -> _TextRow | None:
-    """The first row above the header at `index` that could have been the header."""
-    table = rows[index : index + SAMPLE_ROWS]
-    # Then a lone cell could head one column, whose values only look like several cells.
-    may_be_one_column = not is_expected_delimiter or table[0].is_spaced
-    for row in rows[:index]:
-        if not is_clearly_no_header(row, table):
-            return row
-        if may_be_one_column and len(row.cells) == 1:
-            return row
-    return None
 
 
 def _best_delimiter(readings: _Readings, default: str) -> str:

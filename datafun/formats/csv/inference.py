@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from datafun.engine.raw_batches import RawBatch
 from datafun.errors import RunError
-from datafun.formats.cell_types import CellError, TypeOptions, converter
+from datafun.formats.cell_types import DOUBTFUL_POINT, CellError, TypeOptions, converter
 from datafun.formats.csv.options import CSVOptions
 from datafun.storage.base import File
 
@@ -25,7 +25,6 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _NUMBER = re.compile(
     r"-?(0|[1-9][0-9]*|(?=\.))(\.[0-9]+([eE][-+]?[0-9]{1,3})?|[eE][-+][0-9]{1,3})?"
 )
-_MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = _DAY + r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
 _ISO_FORMS = [
@@ -115,7 +114,7 @@ class Inference:
         if self._are_marks_named or column.has_decimal_point:
             return
         pointed = [text for text in texts if "." in text]
-        if not all(map(_MAYBE_THOUSANDS.fullmatch, pointed)):
+        if not all(map(DOUBTFUL_POINT.fullmatch, pointed)):
             column.has_decimal_point = True
         elif pointed and delimiter() != ",":
             column.has_doubtful_point = True

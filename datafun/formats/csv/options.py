@@ -23,7 +23,8 @@ class TableOptions(TypeOptions):
         skip_rows: How many rows stand above the header. By default, titles and comments above it
             are found and dropped.
         skip_footer: How many rows to drop at the end of each file, not counting blank ones.
-        clean: If false, the file is read literally: its first row is the header.
+        clean: If false, the file is read literally: its first row is the header, and no
+            row is dropped, unescaped or doubted.
     """
 
     columns: Sequence[str] | None
@@ -52,6 +53,7 @@ class CSVOptions(TableOptions, DecodingOptions):
         delimiter: The character between cells. By default, it is found from the header.
         quotechar: The character around quoted cells, or `None` if quotes are plain text.
         escapechar: A character that makes the next one plain text, and is itself dropped.
+            After a backslash, `n`, `r` and `t` stand for line breaks and a tab.
     """
 
     allowed_extensions: Extensions = ("csv",)
@@ -65,9 +67,11 @@ class CSVOptions(TableOptions, DecodingOptions):
     escapechar: str | None = None
     skip_footer: int = 0
 
+    _quoting_class = Quoting
+
 
 def quoting_of(options: CSVOptions) -> Quoting:
-    return Quoting(options.quotechar, options.escapechar)
+    return options._quoting_class(options.quotechar, options.escapechar)
 
 
 def column_index(names: Sequence[str], wanted: str, option: str, path: str) -> int:

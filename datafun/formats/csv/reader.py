@@ -16,10 +16,10 @@ from datafun.formats.base import Part, Reader, Warn
 from datafun.formats.content import Content
 from datafun.formats.csv.block_decoder import CSVBlockDecoder
 from datafun.formats.csv.dialect import (
+    ESCAPED_NULL,
     check_delimiter,
-    stray_quote_warning,
 )
-from datafun.formats.csv.header import DELIMITERS, Header, find_header, take_sample
+from datafun.formats.csv.header import DELIMITERS, Header, HeaderSearch
 from datafun.formats.csv.inference import Inference, refuse_pipes, with_inferred
 from datafun.formats.csv.options import CSVOptions, quoting_of, without_folder_fields
 from datafun.formats.csv.records import (
@@ -27,10 +27,12 @@ from datafun.formats.csv.records import (
     Records,
     block_in_file,
     in_large_blocks,
-    noticing_empty_rows,
+    refusing_lost_rows,
     without_footer,
+    without_last_blanks,
 )
 from datafun.formats.csv.row_decoder import RowDecoder
+from datafun.formats.csv.sample import take_sample
 from datafun.formats.csv.splitter import RecordSplitter
 from datafun.formats.lines import Chunk, line_chunks
 from datafun.storage.base import File
@@ -41,6 +43,7 @@ class CSVReader(Reader[CSVOptions]):
 
     options_class = CSVOptions
     narrows = True
+    header_search = HeaderSearch
 
     def __init__(self, config: object) -> None:
         super().__init__(config)
@@ -53,7 +56,8 @@ class CSVReader(Reader[CSVOptions]):
         check_delimiter(options.delimiter)
         quoting_of(options).check(options.delimiter or DELIMITERS)
         escape = options.escapechar
-        if escape and any(escape in null for null in options.null_values or ()):
+        nulls = set(options.null_values or ()) - {ESCAPED_NULL}
+        if escape and any(escape in null for null in nulls):
             raise ValueError(
                 "escapechar is dropped from cells, so null_values that hold it would never match. "
                 "Leave out escapechar=."
@@ -87,7 +91,7 @@ class CSVReader(Reader[CSVOptions]):
             return super().parts(files)
         refuse_pipes(files)
         inference = Inference(self.options)
-        as_text = CSVReader(replace(self.options, date_format=None))
+        as_text = type(self)(replace(self.options, date_format=None))
         for file in files:
             # The pass that follows gives the warnings.
             batches = as_text._read(Part(file), None, _ignore, keeps_bytes=False)
@@ -100,7 +104,7 @@ class CSVReader(Reader[CSVOptions]):
         """Reads the file's header alone, and gives no warning. It is `None` if there is no row."""
         with closing(Content(Part(file), self.options.encoding).pieces(0)) as pieces:
             sample = take_sample(pieces, self.options)
-        return find_header(sample, self.options, file.path, _ignore)
+        return self.header_search(sample, self.options, file.path, _ignore).run()
 
     def _delimiter_of(self, file: File) -> str | None:
         header = self.header_of(file)
@@ -118,7 +122,7 @@ class CSVReader(Reader[CSVOptions]):
         with ExitStack() as opened:
             pieces = opened.enter_context(closing(content.pieces(0)))
             sample = take_sample(pieces, options)
-            header = find_header(sample, options, part.file.path, warn)
+            header = self.header_search(sample, options, part.file.path, warn).run()
             if header is None:
                 return
             if start:
@@ -131,9 +135,7 @@ class CSVReader(Reader[CSVOptions]):
                 chunks = sample.chunks_from(line)
             decoder = RowDecoder(header, self._options_for(part, header), part.file.path)
             splitter = RecordSplitter(part.file.path, header, options, keeps_bytes)
-            for records in self._tidied(splitter.split(chunks, line), header, part.file, warn):
-                if records.swallowed_lines:
-                    warn(stray_quote_warning(part.file.path, *records.swallowed_lines), "quotes")
+            for records in self._tidied(splitter.split(chunks, line), header, part.file):
                 yield self._batch(records, decoder, part.file, content.fraction)
 
     def _options_for(self, part: Part, header: Header) -> CSVOptions:
@@ -142,27 +144,32 @@ class CSVReader(Reader[CSVOptions]):
             return with_inferred(options, part.inferred, header.names)
         return options
 
-    def _tidied(
-        self, split: Iterator[Records], header: Header, file: File, warn: Warn
-    ) -> Iterator[Records]:
+    def _tidied(self, split: Iterator[Records], header: Header, file: File) -> Iterator[Records]:
         options = self.options
         if options.skip_footer:
             split = without_footer(split, options.skip_footer, header.delimiter, options.clean)
-        if options.clean or len(header.names) == 1:
-            split = noticing_empty_rows(split, header, file.path, warn)
+        elif header.keeps_blank_lines:
+            split = without_last_blanks(split, header.delimiter, options.clean)
+        if options.clean:
+            split = self._checked(split, header, file.path)
         if not file.is_pipe:  # what a pipe has given must not wait for more
             split = in_large_blocks(split)
         return split
+
+    def _checked(self, split: Iterator[Records], header: Header, path: str) -> Iterator[Records]:
+        return refusing_lost_rows(split, header, quoting_of(self.options), path)
 
     def _batch(
         self, records: Records, decoder: RowDecoder, file: File, fraction: float | None
     ) -> RawBatch:
         items = records.items
-        decode = decoder.decode_for(records)
+        is_odd = decoder.has_odd_rows(records)
+        decode = decoder.decode_for(records, is_odd)
         batch = RawBatch(items, records.start, decode, file.path, records.lines, fraction=fraction)
         if isinstance(items, RecordBlock):
             offset, _ = records.start
-            batch.block_decoder = CSVBlockDecoder(decoder, offset)
+            if not is_odd:
+                batch.block_decoder = CSVBlockDecoder(decoder, offset)
             batch.is_packed = not file.is_pipe
             batch.stored_items = block_in_file(items, file, offset, self.options.encoding)
         return batch

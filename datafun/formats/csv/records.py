@@ -1,7 +1,6 @@
 """Runs of CSV records that are not yet decoded, and what the reader does to a stream of them."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +8,9 @@ from functools import cached_property
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
-from datafun.formats.base import Warn
+from datafun.errors import DataError
 from datafun.formats.content import is_plain
+from datafun.formats.csv.dialect import Quoting, physical_lines, stray_quote_error
 from datafun.formats.csv.header import Header
 from datafun.formats.lines import split_text
 from datafun.storage.base import File, changed
@@ -231,54 +231,55 @@ def _rows_from_end(records: Records, delimiter: str, clean: bool) -> Iterator[in
             yield index
 
 
-def noticing_empty_rows(
-    split: Iterator[Records], header: Header, path: str, warn: Warn
-) -> Iterator[Records]:
-    """Passes the records on, and warns of the first row of empty cells between two of them.
-
-    Such a row is a spreadsheet's spacer, or a record whose values are all null.
-    """
-    delimiters = header.delimiter.encode() * (len(header.names) - 1)
-    blanks = header.delimiter.encode() + b" \t\r\n"
-    empty_row = re.compile(b"\n" + re.escape(delimiters) + b"\r?\n")
-    # Enough for the end of a record whose cells are empty, and an empty row after it.
-    longest_tail = 2 * len(delimiters) + 8
-    #: The blanks that follow the latest record, or `None` before the first.
-    tail: bytes | None = None
+def without_last_blanks(split: Iterable[Records], delimiter: str, clean: bool) -> Iterator[Records]:
+    """Drops the blank lines at the end of a file. Only records that end with one are held back."""
+    held: list[Records] = []
     for records in split:
-        data = _bytes_of(records)
-        data = data.lstrip(blanks) if tail is None else tail + data
-        filled = data.rstrip(blanks)
-        if b"\n" + delimiters in filled and _occurs_unquoted(empty_row, filled):
-            warn(_empty_row_warning(path, header), "empty rows")
+        last = next(_rows_from_end(records, delimiter, clean), None)
+        if last is not None:
+            yield from held
+            held = []
+        if last == len(records.items) - 1:
             yield records
-            break
-        if data:
-            tail = data[len(filled) :][:longest_tail]
-        yield records
-    yield from split
+        else:
+            held.append(records)
+    if held and (last := next(_rows_from_end(held[0], delimiter, clean), None)) is not None:
+        yield held[0].first(last + 1)
 
 
-def _occurs_unquoted(pattern: re.Pattern[bytes], data: bytes) -> bool:
-    found = pattern.search(data)
-    return found is not None and data.count(b'"', 0, found.start()) % 2 == 0
+def refusing_lost_rows(
+    split: Iterable[Records], header: Header, quoting: Quoting, path: str
+) -> Iterator[Records]:
+    """Passes the records on, up to one that has swallowed others or that is cut short."""
+    for records in split:
+        if records.swallowed_lines:
+            index = records.lines.index(records.swallowed_lines[0])
+            error = stray_quote_error(path, *records.swallowed_lines)
+        elif _is_cut_short(records, header, quoting):
+            index = len(records.items) - 1
+            error = DataError(
+                f"{path}, line {records.lines[index]}: the last row lacks cells and a line end, "
+                "so the file may be cut short. Get it again; or give skip_footer=1 to drop the "
+                "row, or clean=False to keep it."
+            )
+        else:
+            yield records
+            continue
+        if index:
+            yield records.first(index)
+        raise error
 
 
-def _bytes_of(records: Records) -> bytes:
+def _is_cut_short(records: Records, header: Header, quoting: Quoting) -> bool:
+    if records.data.endswith((b"\n", b"\r")) or not records.items:
+        return False
     if records.may_be_faulty:
-        return "".join(raw for _, raw in records.items).encode(errors="replace")
-    if records.is_plain and b"\n" not in records.data:
-        return records.data.replace(b"\r", b"\n")
-    return records.data
-
-
-def _empty_row_warning(path: str, header: Header) -> str:
-    if len(header.names) == 1:
-        return (
-            f"{path}: an empty line between records is dropped. If it stands for a missing value, "
-            'read the file as "text".'
-        )
-    return (
-        f"{path}: a row between records has only empty cells, and is dropped. If it is a record, "
-        "give clean=False."
-    )
+        cells, raw = records.items[-1]
+        if isinstance(cells, str) or raw.endswith(("\n", "\r")):
+            return False
+    text = records.text_at(-1)
+    if not text.replace(header.delimiter, "").strip():
+        return False
+    lines = physical_lines(text)
+    cells = next(quoting.reader(lines, header.delimiter, skipinitialspace=header.is_padded))
+    return len(cells) < len(header.names) - header.spare_columns

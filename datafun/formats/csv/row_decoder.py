@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from datafun.engine.raw_batches import Decode, Reject
 from datafun.engine.steps import Block
 from datafun.formats.cell_types import CellError, converter, is_built_in
+from datafun.formats.csv.formulas import may_have_escapes, unescaped
 from datafun.formats.csv.header import Header
 from datafun.formats.csv.options import CSVOptions, column_index, quoting_of, typed_columns
 from datafun.formats.csv.records import RecordBlock, Records
+from datafun.formats.header_checks import HEADER_AGAIN
 from datafun.values.codegen import define
 
 
@@ -44,10 +46,11 @@ class RowDecoder:
             names = header.names[: self._width - header.spare_columns]
             columns = list(range(len(names)))
             self.spare_columns = range(len(names), self._width)
-        self.fields = [
-            Field(name, column, converter(typed.get(column), options))
-            for name, column in zip(names, columns, strict=True)
-        ]
+        self.fields = []
+        for name, column in zip(names, columns, strict=True):
+            doubts_points = column in header.doubtful_points
+            convert = converter(typed.get(column), options, doubts_points=doubts_points)
+            self.fields.append(Field(name, column, convert))
         self.typed_fields = [field for field in self.fields if field.column in typed]
         self.calls_users_functions = not all(map(is_built_in, (options.types or {}).values()))
 
@@ -55,10 +58,21 @@ class RowDecoder:
         # Generated loops are slow to pickle, and a worker may need none.
         return RowDecoder, (self.header, self._options, self._path)
 
-    def decode_for(self, records: Records) -> Decode:
+    def has_odd_rows(self, records: Records) -> bool:
+        """Whether there may be an escaped cell or the header again, which no fast way looks for."""
+        items = records.items
+        data = items.data if isinstance(items, RecordBlock) else records.data
+        if self.header.has_escapes and may_have_escapes(data):
+            return True
+        return self.header.may_come_again and self.header.raw.encode() in data
+
+    def decode_for(self, records: Records, has_odd_rows: bool) -> Decode:
         """The function that decodes the items of these records. It is a method, so it pickles."""
         if records.may_be_faulty:
             return self._decode_faulty
+        if has_odd_rows:
+            are_lines = records.is_plain or isinstance(records.items, RecordBlock)
+            return self._decode_odd_lines if are_lines else self._decode_faulty
         if isinstance(records.items, RecordBlock):
             quote = self.quoting.quotechar
             is_quoted = quote and quote.encode() in records.items.data
@@ -79,6 +93,11 @@ class RowDecoder:
         to_parse, raw = tee(lines)
         cells = self.quoting.reader(to_parse, self.header.delimiter)
         return self._parsed_loop(zip(cells, raw, strict=True), reject)
+
+    def _decode_odd_lines(self, lines: Iterator[str], reject: Reject) -> Block:
+        to_parse, raw = tee(lines)
+        cells = self.quoting.reader(to_parse, self.header.delimiter)
+        return self._decode_faulty(zip(cells, raw, strict=True), reject)
 
     def _decode_parsed(self, items: Iterator[Any], reject: Reject) -> Block:
         return self._parsed_loop(items, reject)
@@ -142,9 +161,18 @@ class RowDecoder:
     def _decode_any(self, cells: list[str], raw: str, reject: Reject) -> Block:
         """Yields the dict of a row of any shape, unless it is blank or bad."""
         raw = raw.rstrip("\r\n")
+        header = self.header
         clean = self._options.clean
         if not raw or (clean and not raw.replace(self.header.delimiter, "").strip()):
+            if header.keeps_blank_lines:
+                yield {field.name: None for field in self.fields}
             return
+        if header.may_come_again and raw.removeprefix("\ufeff") == header.raw:
+            if header.line > 1:
+                reject(HEADER_AGAIN, raw)
+            return
+        if header.has_escapes and "'" in raw:
+            cells = list(map(unescaped, cells))
         surplus = "".join(cells[self._width :])
         if clean:
             surplus = surplus.strip()

@@ -7,7 +7,6 @@ from datafun.errors import DataError
 from datafun.formats.content import raw_text, undecodable
 from datafun.formats.csv.dialect import (
     QUOTE_REMEDIES,
-    Quoting,
     csv,
     looks_like_rows,
     physical_lines,
@@ -88,9 +87,10 @@ class RecordSplitter:
         """Refuses to go on after an oversize line that may have ended in the middle of a value."""
         if previous is None or not previous.is_oversize:
             return
-        if self._quoting == Quoting(quotechar=None):
+        marks = self._quoting.quotechar, self._quoting.escapechar
+        if marks == (None, None):
             return
-        are_quotes_counted = self._quoting == Quoting()  # a chunk counts only the usual ones
+        are_quotes_counted = marks == ('"', None)  # a chunk counts only the usual ones
         if not are_quotes_counted or previous.quotes % 2:
             raise self._error(self._line - 1, too_long(self._limit))
 

@@ -6,13 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 from io import StringIO, TextIOWrapper
 from itertools import chain, islice
 from numbers import Real
 from typing import Any, BinaryIO
 
-from datafun.errors import warn
 from datafun.formats.base import RecordWriteOptions, check_encoding
 from datafun.formats.cell_text import as_cell, needs_converting
 from datafun.formats.csv.dialect import (
@@ -22,6 +20,8 @@ from datafun.formats.csv.dialect import (
     looks_like_rows,
     physical_lines,
 )
+from datafun.formats.csv.formulas import could_run
+from datafun.formats.header_checks import has_units
 from datafun.formats.text import EncodingWriter
 from datafun.values.reprs import shorten
 
@@ -29,16 +29,24 @@ from datafun.values.reprs import shorten
 _HELD_ROWS = 1000
 _HELD_TEXT = 8 * 1024 * 1024
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+_SIGNED_ADDRESS = re.compile(r"[-+][$A-Z]")
 #: The form of a number, by its decimal mark.
 _NUMBERS = {
     mark: re.compile(rf"[-+]?(\d+[.{mark}]?\d*|[.{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"
 }
 
 
-def _is_formula(decimal: str, cell: Any) -> bool:
-    if cell is None or isinstance(cell, int | float):
-        return False
-    text = str(cell).strip(" ")
+def _are_plain(names: list[str]) -> bool:
+    return len(names) > 1 and all(name.isidentifier() for name in names)
+
+
+def _text_of(cell: Any) -> str:
+    """The cell as the csv module writes it, which ignores the `__str__` of a string."""
+    return str.__str__(cell) if isinstance(cell, str) else str(cell)
+
+
+def _begins_like_a_formula(cell: str, decimal: str) -> bool:
+    text = cell.strip(" ")
     return text.startswith(_FORMULA_START) and not _NUMBERS[decimal].fullmatch(text)
 
 
@@ -56,15 +64,16 @@ class CSVWriteOptions(RecordWriteOptions):
     """The options for writing CSV.
 
     Args:
-        spreadsheet: Whether a spreadsheet will open the file. A cell that it would run as a
-            formula then gets a leading `'`, and UTF-8 gets a byte order mark.
+        spreadsheet: By default, a cell that a spreadsheet could run gets a leading `'`, which
+            the reader removes. `False` writes it raw. `True` also escapes text such as `+44 20`,
+            and gives UTF-8 a byte order mark.
         delimiter: The character between cells. By default it is a tab in a `.tsv` file, `;` if
             `decimal` is a comma, and otherwise a comma.
         encoding: The encoding of the text, UTF-8 by default.
         decimal: The decimal mark in numbers, `"."` or `","`.
     """
 
-    spreadsheet: bool = False
+    spreadsheet: bool | None = None
     delimiter: str | None = None
     encoding: str | None = None
     decimal: str = "."
@@ -82,7 +91,7 @@ class CSVWriteOptions(RecordWriteOptions):
             settings["decimal"] = self.decimal
         return settings | {
             "columns": self.columns,
-            "spreadsheet": self.spreadsheet,
+            "spreadsheet": bool(self.spreadsheet),
             "delimiter": self.delimiter,
             "encoding": self.encoding,
         }
@@ -99,17 +108,14 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         self._delimiter = options.delimiter or default_delimiter(options.path)
         if options.decimal == self._delimiter == "," and not options.delimiter:
             self._delimiter = ";"  # as spreadsheets expect, where a comma is in numbers
-        self._is_formula = partial(_is_formula, options.decimal)
         self._columns: list[Any] | None = list(options.columns) if options.columns else None
         self._held: list[dict[Any, Any]] = []
         self._held_text = 0
-        self._has_warned = False
         delimiter = re.escape(self._delimiter)
         number = rf"[\d.{options.decimal}]+"
         # Both find every true case in the encoded text, so that few rows are looked at by cell.
         self._maybe_formula = re.compile(
-            rf'[\n{delimiter}]"? *(?:[=@]|[-+](?!{number}[\r{delimiter}]))'
-            rf'|[\n{delimiter}]"? *\t|"\r[^\n]'
+            rf"""[\n{delimiter}]"?'*+[^\S\n{delimiter}]*+(?:[=@]|[-+](?!{number}[\r{delimiter}]))"""
         )
         self._maybe_blank = re.compile(rf"\n[\s{delimiter}]*?\r\n")
 
@@ -160,29 +166,36 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
                 self._add_columns(records, first)
         columns = self._columns or []
         if not self.begun:
-            self._emit_header(columns)
+            self._emit_header(columns, records[0] if records else {})
         rows = [list(map(record.get, columns)) for record in records]
         self._convert_collections(rows, records, first)
         if self.options.decimal == ",":
             _use_decimal_comma(rows)
         # With a line end before it, the first row looks like any other to the patterns.
         text = "\n" + self._encode(rows, quote_all=len(columns) == 1)
-        if self._needs_row_by_row(text, len(rows)):
-            checked = map(self._formulas_checked, rows) if checks_formulas else rows
-            text = "\n" + "".join(map(self._encode_row, checked))
+        if checks_formulas and self._may_have_formulas(text):
+            rows = list(map(self._escaped, rows))
+            text = "\n" + self._encode(rows, quote_all=len(columns) == 1)
+        names = self._escaped(list(map(str, columns)))
+        if self._needs_row_by_row(text, len(rows), names):
+            text = "\n" + "".join(self._encode_row(row, names) for row in rows)
         self.emit_text(text[1:], records)
 
-    def _emit_header(self, columns: list[Any]) -> None:
-        names = self._formulas_checked([str(name) for name in columns])
-        # Quotes keep the reader from taking any other header for a title.
-        is_plain = len(names) > 1 and all(name.isidentifier() for name in names)
+    def _emit_header(self, columns: list[Any], first: dict[Any, Any]) -> None:
+        names = self._escaped(list(map(str, columns)))
+        # Quotes keep the reader from taking the header for a title, or for the first of two rows.
+        is_plain = _are_plain(names) and not has_units(map(str, map(first.get, columns)))
         self.emit_text(self._encode([names], quote_all=not is_plain), [names])
 
-    def _needs_row_by_row(self, text: str, count: int) -> bool:
-        """Whether the text of so many rows may hold a formula, or a row that needs more quotes."""
-        if self.options.spreadsheet:
-            return True
-        if not self._has_warned and self._maybe_formula.search(text):
+    def _may_have_formulas(self, text: str) -> bool:
+        if self.options.spreadsheet is not None:
+            return self.options.spreadsheet
+        has_marks = any(mark in text for mark in "=(|!") or _SIGNED_ADDRESS.search(text)
+        return bool(has_marks and self._maybe_formula.search(text))
+
+    def _needs_row_by_row(self, text: str, count: int, names: list[str]) -> bool:
+        """Whether the text of so many rows may hold a row that needs more quotes."""
+        if _are_plain(names) and "\n" + self._encode([names], quote_all=False) in text:
             return True
         if '"' in text and self._may_look_like_rows(text, count):
             return True
@@ -207,8 +220,11 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
             return False
         return text.count(self._delimiter) > count * (len(self._columns or ()) - 1)
 
-    def _encode_row(self, row: list[Any]) -> str:
+    def _encode_row(self, row: list[Any], names: list[str]) -> str:
         """Quotes every cell of a row that the reader would else drop as blank, or doubt."""
+        if _are_plain(names) and [str(cell) for cell in row if cell is not None] == names:
+            # No header is quoted so, and the reader would drop one that came again.
+            return self._delimiter.join([f'"{names[0]}"', *names[1:]]) + "\r\n"
         is_blank = all(cell is None or not str(cell).strip() for cell in row)
         text = self._encode([row], quote_all=is_blank or len(row) == 1)
         if looks_like_rows(physical_lines(text), self._delimiter, len(row)):
@@ -221,17 +237,18 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
         csv.writer(text, delimiter=self._delimiter, quoting=quoting).writerows(rows)  # type: ignore[arg-type]
         return text.getvalue()
 
-    def _formulas_checked(self, row: list[Any]) -> list[Any]:
-        """Escapes the row's formulas for a spreadsheet, or else warns of the first."""
-        if self.options.spreadsheet:
-            return [f"'{cell}" if self._is_formula(cell) else cell for cell in row]
-        if not self._has_warned and (cell := next(filter(self._is_formula, row), None)):
-            self._has_warned = True
-            warn(
-                f"{self.options.path}: a spreadsheet would run {shorten(cell)} as a formula. "
-                "If one will open this file, write it with spreadsheet=True."
-            )
-        return row
+    def _escaped(self, row: list[Any]) -> list[Any]:
+        if self.options.spreadsheet is False:
+            return row
+        return ["'" + _text_of(cell) if self._is_formula(cell) else cell for cell in row]
+
+    def _is_formula(self, cell: Any) -> bool:
+        if cell is None or isinstance(cell, int | float):
+            return False
+        text = _text_of(cell)
+        if self.options.spreadsheet and _begins_like_a_formula(text, self.options.decimal):
+            return True
+        return bool(could_run(text))
 
     def end_file(self) -> None:
         self._emit_held()
@@ -243,12 +260,11 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
 
     def adopt(self, fields_of_files: Sequence[Any]) -> None:
         self._columns = list(dict.fromkeys(chain.from_iterable(fields_of_files)))
-        self._has_warned = True
 
     def rewrite(self, opened: BinaryIO, fields: Any, changes: Sequence[int]) -> None:
         """Rewrites a file in which later fields were added to the rows, but not to the header.
 
-        The cells are not checked again: as text, a number such as -inf looks like a formula.
+        The cells are escaped already.
         """
         lines = TextIOWrapper(opened, self.encoding, newline="")
         records: list[dict[Any, str]] = []

@@ -8,7 +8,17 @@ from collections.abc import Iterator, Sequence
 from struct import unpack, unpack_from
 
 from datafun.errors import DataError
-from datafun.formats.xlsx.survey import NEGATIVE, Cell, Survey, Surveyor, encrypted, error_cell
+from datafun.formats.xlsx.survey import (
+    DATE_AND_TIME,
+    NEGATIVE,
+    Cell,
+    Corner,
+    Survey,
+    Surveyor,
+    encrypted,
+    error_cell,
+    shows_hours,
+)
 
 _LAST_SECTOR = 0xFFFFFFFA
 _MINI_SECTOR_BYTES = 64
@@ -21,6 +31,8 @@ _BOF = 0x809
 _EOF = 0x0A
 _FILEPASS = 0x2F
 _BOUNDSHEET = 0x85
+_FORMAT = 0x41E
+_XF = 0xE0
 _FORMULA = 0x06
 _MULRK = 0xBD
 _NUMBER = 0x203
@@ -105,9 +117,16 @@ class BIFFSurveyor(Surveyor):
             raise DataError(f"{path} is an Office file, but no workbook.")
         self._stream = file.read(name)
         self._offsets: dict[str, int] = {}
+        timed_formats = {DATE_AND_TIME}
+        #: For each style, whether it shows a time of day.
+        self._is_timed: list[bool] = []
         for kind, body in self._records(0):
             if kind == _FILEPASS:
                 raise encrypted(path)
+            if kind == _FORMAT and shows_hours(body[5:].replace(b"\0", b"").decode("latin-1")):
+                timed_formats.add(unpack_from("<H", body)[0])
+            if kind == _XF:
+                self._is_timed.append(unpack_from("<H", body, 2)[0] in timed_formats)
             if kind == _BOUNDSHEET:
                 self._offsets[f"number {len(self._offsets)}"] = unpack_from("<I", body)[0]
 
@@ -131,10 +150,21 @@ class BIFFSurveyor(Surveyor):
 
     def survey(self, sheet: str) -> Survey:
         survey = super().survey(sheet)
-        formulas = (body for kind, body in self._records(self._offsets[sheet]) if kind == _FORMULA)
+        formulas = [body for kind, body in self._records(self._offsets[sheet]) if kind == _FORMULA]
         # xlwt stores empty text for every formula. Among other values, it is a real result.
-        survey.has_placeholders = set(map(_value_kind, formulas)) == {_EMPTY_TEXT_VALUE}
+        if set(map(_value_kind, formulas)) == {_EMPTY_TEXT_VALUE}:
+            survey.stand_ins = [unpack_from("<HH", body) for body in formulas]
         return survey
+
+    def timed_cells(self, sheet: str) -> Iterator[Corner]:
+        for kind, body in self._records(self._offsets[sheet]):
+            if kind not in (_FORMULA, _NUMBER, _RK, _MULRK):
+                continue
+            row, first = unpack_from("<HH", body)
+            styles_at = range(4, len(body) - 2, 6) if kind == _MULRK else [4]
+            for column, at in enumerate(styles_at, first):
+                if self._is_timed[unpack_from("<H", body, at)[0]]:
+                    yield row, column
 
     def cells(self, sheet: str) -> Iterator[Cell]:
         for kind, body in self._records(self._offsets[sheet]):

@@ -7,7 +7,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, iterparse
 from zipfile import ZipFile
 
-from datafun.formats.xlsx.survey import UNCALCULATED, Cell, Survey, Surveyor, error_cell
+from datafun.formats.xlsx.survey import UNCALCULATED, Cell, Corner, Survey, Surveyor, error_cell
 
 CONTENT = "content.xml"
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
@@ -24,6 +24,7 @@ class OpenDocumentSurveyor(Surveyor):
         super().__init__(path, limit)
         self.check_size("its content", zipped.getinfo(CONTENT).file_size)
         self._surveys: dict[str, Survey] = {}
+        self._timed: dict[str, list[Corner]] = {}
         with zipped.open(CONTENT) as opened:
             sheet = ""
             row = 0
@@ -48,6 +49,11 @@ class OpenDocumentSurveyor(Surveyor):
                 continue
             survey.rows = {min([*survey.rows, rows.start]), rows.stop - 1}
             survey.columns |= {columns.start, columns.stop - 1}
+            if (height := int(cell.get(_TABLE + "number-rows-spanned", 1))) > 1:
+                last = rows.start + height - 1, columns.start
+                survey.merged.append(((rows.start, columns.start), last))
+            if "T" in cell.get(_OFFICE + "date-value", ""):
+                self._timed.setdefault(sheet, []).append((rows.start, columns.start))
             if (correction := _correction(cell)) is not None:
                 self.check_range(sheet, survey)  # before a repeated cell is spelled out
                 survey.add((row, column, correction) for row in rows for column in columns)
@@ -58,6 +64,9 @@ class OpenDocumentSurveyor(Surveyor):
     def survey(self, sheet: str) -> Survey:
         self.check_range(sheet, self._surveys[sheet])
         return self._surveys[sheet]
+
+    def timed_cells(self, sheet: str) -> list[Corner]:
+        return self._timed.get(sheet, [])
 
     def has_data(self, sheet: str) -> bool:
         return bool(self._surveys[sheet].rows)

@@ -12,7 +12,7 @@ from datafun.engine.context import StepContext
 from datafun.engine.raw_batches import RawBatch, RawBatches, Reject
 from datafun.engine.steps import Block
 from datafun.errors import DataError
-from datafun.formats.base import Extensions, Part, Reader
+from datafun.formats.base import Extensions, Part, Reader, Warn
 from datafun.formats.cell_types import CellError, TypeOptions, converter
 from datafun.formats.csv.options import (
     TableOptions,
@@ -20,6 +20,7 @@ from datafun.formats.csv.options import (
     typed_columns,
     without_folder_fields,
 )
+from datafun.formats.header_checks import HEADER_AGAIN
 from datafun.formats.xlsx.sheet import (
     FaultError,
     NumberedRow,
@@ -99,14 +100,21 @@ class XlsxReader(Reader[XlsxOptions]):
             "clean": self.options.clean,
         }
 
-    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
-        from datafun.formats.xlsx.workbook import read_sheet  # which needs the extra
+    def _table(self, file: File, warn: Warn) -> tuple[Sheet, SheetHeader | None]:
+        from datafun.formats.xlsx.workbook import opened_workbook  # which needs the extra
 
+        with opened_workbook(file, self.options.max_sheet_bytes) as book:
+            sheet = book.read(self.options.sheet, warn)
+        return sheet, sheet_header(sheet, self.options, file.path)
+
+    def _drops_blank_rows(self, header: SheetHeader) -> bool:
+        """With one column, a blank row is a record that has no value."""
+        return self.options.clean and len(header.places) > 1
+
+    def read(self, part: Part, start: Any, context: StepContext) -> RawBatches:
         options = self.options
         path = part.file.path
-        warn = context.warn_once
-        sheet = read_sheet(part.file, options.sheet, options.max_sheet_bytes, warn)
-        header = sheet_header(sheet, options, path, warn)
+        sheet, header = self._table(part.file, context.warn_once)
         if header is None:
             return
         start = start or header.rows
@@ -114,19 +122,11 @@ class XlsxReader(Reader[XlsxOptions]):
         decode = self._decoder(sheet, header, end, part.file)
         rows = islice(sheet.rows(start), max(end - start, 0))
         while batch := list(islice(rows, sheet.batch_rows)):
-            if options.clean:
+            if self._drops_blank_rows(header):
                 batch = [row for row in batch if not is_blank(row[1])]
             if not batch:
                 continue
             numbers = [number for number, _ in batch]
-            # Blank rows above the first record are not between records.
-            previous = start if start > header.rows else numbers[0] - 1
-            if numbers[-1] - previous > len(batch):
-                warn(
-                    f"{path}: a row between records has only empty cells, and is dropped. If it "
-                    "is a record, give clean=False.",
-                    "empty rows",
-                )
             yield RawBatch(batch, start, decode, path, numbers, fraction=numbers[-1] / end)
             start = numbers[-1]
 
@@ -146,7 +146,7 @@ class XlsxReader(Reader[XlsxOptions]):
             index = column_index(names, name, "columns", file.path)
             place = places[index]
             fields.append(_SheetField(name, place, typed.get(index), place in with_times))
-        return _SheetDecoder(sheet.name, sheet.columns.start, fields, options)
+        return _SheetDecoder(sheet.name, sheet.columns.start, fields, options, header)
 
 
 @dataclass(frozen=True)
@@ -178,10 +178,16 @@ class _SheetDecoder:
     left: int
     fields: list[_SheetField]
     options: TypeOptions
+    header: SheetHeader
 
     def __call__(self, rows: Iterator[NumberedRow], reject: Reject) -> Block:
         readers = [(each.name, each.place, each.cell_reader(self.options)) for each in self.fields]
+        names = self.header.cells
         for number, cells in rows:
+            if names and cells[0] == names[0] and list(map(cell_text, cells)) == names:
+                if self.header.rows > 1:
+                    reject(HEADER_AGAIN, names)
+                continue
             record = {}
             try:
                 for name, place, read in readers:

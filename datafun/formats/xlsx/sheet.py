@@ -1,30 +1,33 @@
 """A sheet's cells, and where among them its table is: the header, and the last record."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from itertools import chain, islice, repeat
 from typing import Any, TypeAlias
 
-from datafun.formats.base import Warn
 from datafun.formats.csv.options import TableOptions
+from datafun.formats.header_checks import sure_header_index, two_rows_error
 from datafun.formats.preamble import (
     SAMPLE_LINES,
     SAMPLE_ROWS,
     Row,
     distinct_names,
     header_index,
-    is_clearly_no_header,
-    title_warning,
 )
-from datafun.formats.xlsx.survey import NEGATIVE, NEGATIVE_DATE, Cell, Fault, Survey
-from datafun.values.reprs import shorten
+from datafun.formats.xlsx.survey import (
+    NEGATIVE,
+    NEGATIVE_DATE,
+    UNCALCULATED,
+    Cell,
+    Corner,
+    Fault,
+    Survey,
+)
 
 #: A row's number from 1, and its cells.
 NumberedRow: TypeAlias = tuple[int, list[Any]]
-#: A row and a column, from 0.
-Corner: TypeAlias = tuple[int, int]
 _BATCH_CELLS = 16_384
 #: Above this a float is whole only for want of digits.
 _EXACT_INTEGERS = 2.0**53
@@ -73,7 +76,7 @@ class Sheet:
     def __init__(self, cells: Any, survey: Survey, merged: list[tuple[Corner, Corner]]) -> None:
         self._cells = cells
         self._survey = survey
-        self._merged = merged
+        self._merged = [*merged, *survey.merged]
         self.name: str = cells.name
         self.has_frozen_top = survey.has_frozen_top
         edges = {column for row in survey.corrections.values() for column in row}
@@ -82,12 +85,52 @@ class Sheet:
         self.columns = range(min(edges), max(edges) + 1) if edges else range(0)
         self.batch_rows = max(_BATCH_CELLS // max(len(self.columns), 1), 1)
         #: The types that each column's cells have.
-        self._kinds: list[set[type]] = [set() for _ in self.columns]
+        self._kinds: list[set[type]] = []
         #: For each column, the number of the last row in which it holds something, or 0.
-        self.last_filled = [0 for _ in self.columns]
+        self.last_filled: list[int] = []
+        #: By place, the indexes of the rows whose cell would show a time of day.
+        self._timed_rows: dict[int, list[int]] = {}
+
+    def correct(self) -> None:
+        """Marks the formulas that were not calculated, and fills the cells that are merged down."""
+        corrections = self._survey.corrections
+        for row, column in self._survey.stand_ins:
+            corrections.setdefault(row, {})[column] = UNCALCULATED
+            self._widen(column)
+        #: By its first row, the column and the last row of each range.
+        ranges: dict[int, list[tuple[int, int]]] = {}
+        for (top, column), (bottom, _) in self._merged:
+            if bottom > top and column in self.columns:
+                ranges.setdefault(top, []).append((column, bottom))
+        if not ranges:
+            return
+        above: dict[int, tuple[int, Any]] = {}
+        for number, cells in self.rows():
+            row = number - 1
+            if is_blank(cells):  # then the merging only makes the row above taller
+                continue
+            for column, (bottom, value) in above.items():
+                if row <= bottom:
+                    corrections.setdefault(row, {})[column] = value
+            for column, bottom in ranges.get(row, ()):
+                above[column] = bottom, cells[column - self.columns.start]
+
+    def _widen(self, column: int) -> None:
+        if column not in self.columns:
+            edges = [column, *self.columns[:1], *self.columns[-1:]]
+            self.columns = range(min(edges), max(edges) + 1)
+
+    def note_times(self, timed_cells: Callable[[], Iterable[Corner]]) -> None:
+        """Learns which dates are times at midnight. Calamine gives them as it gives any date."""
+        dated = {self.columns[place] for place, kinds in enumerate(self._kinds) if date in kinds}
+        for row, column in timed_cells() if dated else ():
+            if column in dated:
+                self._timed_rows.setdefault(column - self.columns.start, []).append(row)
 
     def scan_columns(self, surveyed_cells: Callable[[], Iterator[Cell]]) -> None:
         """Learns about each column first, so that a cell is read the same wherever a run begins."""
+        self._kinds = [set() for _ in self.columns]
+        self.last_filled = [0 for _ in self.columns]
         rows = self.rows()
         while batch := list(islice(rows, self.batch_rows)):
             by_column = zip(*(cells for _, cells in batch), strict=True)
@@ -148,17 +191,19 @@ class Sheet:
         ]
 
     def places_with_times(self, skip: int, end: int) -> set[int]:
-        """The places that, in those rows, have dates with a time among those without."""
+        """The places that, in those rows, have dates that hold or show a time."""
+        timed = {
+            place
+            for place, indexes in self._timed_rows.items()
+            if any(skip <= index < end for index in indexes)
+        }
         mixed = [place for place, kinds in enumerate(self._kinds) if {date, datetime} <= kinds]
-        if not mixed:
-            return set()
+        if timed.issuperset(mixed):
+            return timed
         rows = islice(self.rows(skip), max(end - skip, 0))
-        return {place for _, cells in rows for place in mixed if type(cells[place]) is datetime}
-
-
-@dataclass(frozen=True, kw_only=True)
-class _SheetRow(Row):
-    number: int
+        return timed | {
+            place for _, cells in rows for place in mixed if type(cells[place]) is datetime
+        }
 
 
 @dataclass(frozen=True)
@@ -167,47 +212,38 @@ class SheetHeader:
     places: dict[str, int]
     #: How many of the sheet's rows come before the first record.
     rows: int
+    #: The text of its cells, if a later row with the same is no record.
+    cells: Sequence[str] = ()
 
 
-def sheet_header(sheet: Sheet, options: TableOptions, path: str, warn: Warn) -> SheetHeader | None:
+def sheet_header(
+    sheet: Sheet, options: TableOptions, path: str, is_checked: bool = True
+) -> SheetHeader | None:
     """Finds the header by the same rules as in CSV. It is `None` if the sheet has no rows."""
-    rows = _sample(sheet, options.skip_rows or 0)
+    rows = sample_of(sheet, options.skip_rows or 0)
     if not rows:
         return None
     first = rows[0]
     if options.header:
-        return _named(sheet, list(options.header), first.number - 1)
-    is_frozen_header = sheet.has_frozen_top and first.number == 1 and all(first.cells)
-    if is_frozen_header or not options.clean:
-        return _named(sheet, first.cells, first.number)
+        return _named(sheet, list(options.header), first.line - 1)
+    if not options.clean:
+        return _named(sheet, first.cells, first.line)
     must_search = options.skip_rows is None
+    must_check = must_search and is_checked
+    if sheet.has_frozen_top and first.line == 1 and all(first.cells):
+        return _named(sheet, first.cells, first.line)
     index = 0
     if must_search:
         index = header_index(rows) or 0
-    table = rows[index : index + SAMPLE_ROWS]
-    header = table[0]
-    _warn_of_titles(rows[:index], table, path, warn)
+    if must_check:
+        index = sure_header_index(rows, index, path, may_be_one_column=False)
+    header, *below = rows[index:]
     cells = [cell.strip() for cell in header.cells]
-    names = cells if all(cells) else _spread_over_merged(sheet, cells, header.number)
-    if must_search and names != cells and len(table) > 1 and not table[1].has_numbers:
-        below = table[1].number
-        warn(
-            f"{path}, line {header.number}: the header has merged cells, and line {below} "
-            f"is read as a record. Give skip_rows={header.number - 1} if that is right, or "
-            f"skip_rows={below - 1} if it holds the names.",
-            "header",
-        )
-    return _named(sheet, names, header.number)
-
-
-def _warn_of_titles(titles: list[_SheetRow], table: list[_SheetRow], path: str, warn: Warn) -> None:
-    """Warns of the first dropped row that could have been the header."""
-    for row in titles:
-        # In CSV, empty cells at the end say that a row is as wide as the table. Here all are.
-        if not is_clearly_no_header(replace(row, cells=row.values), table):
-            shown = shorten(", ".join(filter(None, row.values)))
-            warn(title_warning(path, row.number, shown, table[0].number), "header")
-            return
+    names = cells if all(cells) else _spread_over_merged(sheet, cells, header.line)
+    if must_check and names != cells and below and not below[0].has_numbers:
+        raise two_rows_error(path, header, below[0])
+    named = _named(sheet, names, header.line)
+    return replace(named, cells=header.cells) if is_checked and header.filled > 1 else named
 
 
 def _spread_over_merged(sheet: Sheet, names: list[str], number: int) -> list[str]:
@@ -220,14 +256,15 @@ def _spread_over_merged(sheet: Sheet, names: list[str], number: int) -> list[str
     return spread
 
 
-def _sample(sheet: Sheet, skip: int) -> list[_SheetRow]:
-    rows: list[_SheetRow] = []
+def sample_of(sheet: Sheet, skip: int = 0) -> list[Row]:
+    """The first rows that are not blank, as text."""
+    rows: list[Row] = []
     non_comments = 0
     for number, cells in sheet.rows(skip):
         if is_blank(cells):
             continue
-        after_gap = bool(rows) and number > rows[-1].number + 1
-        rows.append(_SheetRow(list(map(cell_text, cells)), after_gap, number=number))
+        after_gap = bool(rows) and number > rows[-1].line + 1
+        rows.append(Row(list(map(cell_text, cells)), after_gap, line=number))
         non_comments += not rows[-1].is_comment
         if non_comments == SAMPLE_ROWS or len(rows) == SAMPLE_LINES:
             break

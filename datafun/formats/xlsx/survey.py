@@ -4,6 +4,7 @@ Calamine takes memory for every cell of a sheet's range, and aborts the process 
 enough. It gives an error, and a formula that was never calculated, as an empty cell.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -29,17 +30,29 @@ def error_cell(text: str) -> Fault:
 
 UNCALCULATED = Fault(
     "=",
-    "a formula whose value is not in the file. Open it in a spreadsheet program, and save it.",
+    "a formula whose value is not in the file. Open it in a spreadsheet program, have it "
+    'calculated, and save it; or give null_values=["="] to read it as None.',
 )
 NEGATIVE_DATE = Fault("#####", "a date or time below zero. Store it as text or as a number.")
 #: The note on a number below zero. If it is formatted as a date, calamine gives a wrong time.
 NEGATIVE = object()
-#: A row and a column from 0, and `None`, `NEGATIVE` or what stands for calamine's value.
+#: The note on a formula's value that a program stored without calculating it.
+STAND_IN = object()
+#: A row and a column, from 0.
+Corner: TypeAlias = tuple[int, int]
+_LITERALS = re.compile(r'"[^"]*"|\[[^]]*]|\\.')
+#: The number of the built-in format that shows a date and a time.
+DATE_AND_TIME = 22
+#: A row and a column from 0, and `None`, one of those notes, or what stands for calamine's value.
 Cell: TypeAlias = tuple[int, int, Any]
 
 
 def encrypted(path: str) -> DataError:
     return DataError(f"{path} is encrypted. Open it with its password, and save it without one.")
+
+
+def shows_hours(number_format: str) -> bool:
+    return "h" in _LITERALS.sub("", number_format).lower()
 
 
 def column_letters(column: int) -> str:
@@ -61,8 +74,10 @@ class Survey:
     may_have_negatives: bool = False
     #: The first row is frozen, as programs mark a header.
     has_frozen_top: bool = False
-    #: Its formulas' values look like the stand-ins of a program that calculates none.
-    has_placeholders: bool = False
+    #: The formulas whose values are the stand-ins of a program that calculates none.
+    stand_ins: list[Corner] = field(default_factory=list)
+    #: The first and last cell of each merged range that calamine does not tell of.
+    merged: list[tuple[Corner, Corner]] = field(default_factory=list)
 
     def add(self, cells: Iterable[Cell]) -> None:
         top = None
@@ -75,6 +90,8 @@ class Survey:
             self.columns.add(column)
             if note is NEGATIVE:
                 self.may_have_negatives = True
+            elif note is STAND_IN:
+                self.stand_ins.append((row, column))
             elif note is not None:
                 self.corrections.setdefault(row, {})[column] = note
         if top is not None:
@@ -100,6 +117,10 @@ class Surveyor(ABC):
     @abstractmethod
     def cells(self, sheet: str) -> Iterator[Cell]:
         """The sheet's cells that hold something."""
+
+    @abstractmethod
+    def timed_cells(self, sheet: str) -> Iterable[Corner]:
+        """The cells that would show a time of day, even at midnight."""
 
     def survey(self, sheet: str) -> Survey:
         survey = Survey()

@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from io import BytesIO
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -20,14 +20,17 @@ from python_calamine import (
 from datafun.errors import DataError, DatafunError
 from datafun.formats.base import Warn
 from datafun.formats.content import COMPOUND_FILE, ZIP, codecs_of, decompressed, other_format
+from datafun.formats.preamble import Row, header_index, heads_numbers
 from datafun.formats.xlsx import ooxml, opendocument
 from datafun.formats.xlsx.biff import BIFFSurveyor
-from datafun.formats.xlsx.sheet import Sheet
-from datafun.formats.xlsx.survey import Surveyor, encrypted
+from datafun.formats.xlsx.sheet import Sheet, sample_of
+from datafun.formats.xlsx.survey import Survey, Surveyor, encrypted
 from datafun.storage.base import File
 from datafun.values import arguments
 from datafun.values.reprs import describe_error, listing
 
+#: For a workbook that is about to be replaced, whose sheets are not loaded.
+_REPLACED_LIMIT = 2**32
 #: What calamine and the surveyors raise on a damaged file.
 _DAMAGE = (
     CalamineError,
@@ -61,37 +64,86 @@ def _explaining_damage(path: str) -> Iterator[None]:
         ) from None
 
 
-def read_sheet(file: File, wanted: str | int | None, limit: int, warn: Warn) -> Sheet:
+class Workbook:
+    """The sheets of an open file."""
+
+    def __init__(self, book: Any, surveyor: Surveyor, surveys: dict[str, Survey]) -> None:
+        self._book = book
+        self._surveyor = surveyor
+        self._surveys = surveys
+        self._keys = dict(zip(book.sheet_names, surveyor.sheet_keys(), strict=True))
+        self._sheets = [
+            each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet
+        ]
+
+    def name_of(self, wanted: str | int | None) -> str:
+        return _chosen_sheet(self._sheets, wanted, self._surveyor.path)
+
+    def load(self, name: str) -> Sheet:
+        """The sheet as calamine reads it. It must be scanned before its records are read."""
+        surveyor = self._surveyor
+        key = self._keys[name]
+        survey = self._surveys.get(key) or surveyor.survey(key)
+        cells = self._book.get_sheet_by_name(name, load_merged_cells=surveyor.shows_merged)
+        return Sheet(cells, survey, cells.merged_cell_ranges if surveyor.shows_merged else [])
+
+    def scan(self, sheet: Sheet) -> None:
+        sheet.scan_columns(lambda: self._surveyor.cells(self._keys[sheet.name]))
+
+    def read(self, wanted: str | int | None, warn: Warn) -> Sheet:
+        name = self.name_of(wanted)
+        # Only the first rows of the others are kept, so that one sheet is in memory at a time.
+        others = self._first_rows_of_others(name) if wanted is None else {}
+        sheet = self.load(name)
+        if others:
+            _check_choice(self._surveyor.path, name, sample_of(sheet), others, warn)
+        sheet.correct()
+        self.scan(sheet)
+        sheet.note_times(lambda: self._surveyor.timed_cells(self._keys[name]))
+        return sheet
+
+    def _first_rows_of_others(self, name: str) -> dict[str, list[Row]]:
+        others = {}
+        for other in (each.name for each in self._sheets if each.name != name):
+            try:
+                others[other] = sample_of(self.load(other))
+            except DataError:  # it is too large to look into
+                raise _several_sheets(self._surveyor.path, name, [other], "data") from None
+        return others
+
+
+@contextmanager
+def opened_workbook(file: File, limit: int) -> Iterator[Workbook]:
     data = _content(file, limit)
     path = file.path
     with _explaining_damage(path):
+        data = _readable(data, path, limit)
         surveyor = _surveyor(data, path, limit)
-        keys = surveyor.sheet_keys()
         surveys = {}
         if surveyor.is_read_whole:
-            surveys = {key: surveyor.survey(key) for key in keys}
+            surveys = {key: surveyor.survey(key) for key in surveyor.sheet_keys()}
         with CalamineWorkbook.from_filelike(BytesIO(data)) as book:
-            key_of = dict(zip(book.sheet_names, keys, strict=True))
-            sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-            name = _chosen_sheet(sheets, wanted, path)
-            if wanted is None:
-                others = [each.name for each in sheets if each.name != name]
-                filled = [other for other in others if surveyor.has_data(key_of[other])]
-                _warn_of_others(path, name, filled, warn)
-            key = key_of[name]
-            survey = surveys.get(key) or surveyor.survey(key)
-            cells = book.get_sheet_by_name(name, load_merged_cells=surveyor.shows_merged)
-            merged = cells.merged_cell_ranges if surveyor.shows_merged else []
-            sheet = Sheet(cells, survey, merged)
-        if survey.has_placeholders:
-            warn(
-                f"{path}: sheet {name!r} has formulas whose stored value is 0 or empty, and the "
-                "program that wrote it may not have calculated them. Open it in Excel, and "
-                "save it.",
-                "formulas",
-            )
-        sheet.scan_columns(lambda: surveyor.cells(key))
-        return sheet
+            yield Workbook(book, surveyor, surveys)
+
+
+def refuse_to_replace_sheets(data: bytes, path: str) -> None:
+    """Raises if the data is a workbook with cells in several sheets, since a write makes one."""
+    filled = []
+    # What cannot be read has no sheets to lose.
+    with suppress(DataError), _explaining_damage(path):
+        surveyor = _surveyor(_readable(data, path, _REPLACED_LIMIT), path, _REPLACED_LIMIT)
+        filled = list(filter(surveyor.has_data, surveyor.sheet_keys()))
+    if len(filled) > 1:
+        raise DataError(
+            f"{path} has the sheets {listing(filled)}, and a write would replace them all with "
+            "one. Write to another path, or delete the file first."
+        )
+
+
+def _readable(data: bytes, path: str, limit: int) -> bytes:
+    if not data.startswith(ZIP):
+        return data
+    return ooxml.in_usual_layout(ZipFile(BytesIO(data)), path, limit) or data
 
 
 def _content(file: File, limit: int) -> bytes:
@@ -169,10 +221,42 @@ def _chosen_sheet(sheets: list[Any], wanted: str | int | None, path: str) -> str
     return alike[0]
 
 
-def _warn_of_others(path: str, name: str, others: list[str], warn: Warn) -> None:
-    if others:
+def _table_in(rows: list[Row]) -> list[Row]:
+    """The header and the rows below it, or nothing if the rows are only notes."""
+    table = rows[header_index(rows) or 0 :] if rows else []
+    is_table = len(table) > 1 and table[0].filled > 1 and not table[0].is_labelled
+    return table if is_table else []
+
+
+def _names_in(row: Row) -> frozenset[str]:
+    return frozenset(value.casefold() for value in row.values if value)
+
+
+def _check_choice(
+    path: str, name: str, rows: list[Row], others: dict[str, list[Row]], warn: Warn
+) -> None:
+    """Raises if the first sheet may be only a part of the table, or only its cover."""
+    table = _table_in(rows)
+    header = (table or rows)[:1]
+    alike = []
+    for other, its_rows in others.items():
+        if header and _names_in(header[0]) in map(_names_in, its_rows[:-1]):
+            alike.append(other)
+    if alike:
+        raise _several_sheets(path, name, alike, "the same header")
+    tables = [other for other, its_rows in others.items() if _table_in(its_rows)]
+    if tables and not table:
+        raise _several_sheets(path, name, tables, "a table")
+    if with_numbers := [other for other in tables if heads_numbers(_table_in(others[other]))]:
         warn(
-            f"{path}: only sheet {name!r} is read, but there is data in {listing(others)} too. "
-            f"Give sheet={name!r} if that is right, or another's name.",
+            f"{path}: sheet {name!r} is read, and not the table of other columns in "
+            f"{listing(with_numbers)}. Give sheet={name!r} if that is right, or another's name.",
             "sheets",
         )
+
+
+def _several_sheets(path: str, name: str, others: list[str], what: str) -> DataError:
+    return DataError(
+        f"{path}: the first sheet is {name!r}, but there is {what} in {listing(others)}. Name one "
+        f"with sheet=, as in sheet={others[0]!r}. To read several, load each and concat them."
+    )

@@ -13,6 +13,8 @@ from tests.helpers import put
 NAMES = ["id", "Name", "Full name", "#", "# of rooms", "#id", "# note", "", "2024", "5", "Time:"]
 NAMES += ["Sales, net", " by town", "a;b", "Report for 2024", 'Size "in"', "two\nlines", "x|y"]
 VALUES = ["Ann", "M", "42", "3.5", "", "Lee, Bo", "x;y", "NA", "2024-01-02", "# 1", "a b c", "n"]
+#: With one of these, a first line may be a title or a detail, such as `Total,5`.
+TITLES = {"Time:", "Report for 2024", "5"}
 
 
 def with_warnings(ds):
@@ -74,14 +76,8 @@ def test_one_column_keeps_the_commas_of_its_values():
         pytest.param("Scores\n", CLEAN.replace(",", ";"), id="a name for one column"),
     ],
 )
-def test_a_title_that_could_be_the_header_is_dropped_with_one_warning(above, table):
-    rows, (warning,) = with_warnings(dfn.load(put("a.csv", above + table)))
-    assert rows == ROWS
-    assert repr(above.splitlines()[0]) in warning
-    assert "skip_rows=0 " in warning
-    skip = above.count("\n")
-    assert f"skip_rows={skip} " in warning
-    assert read(above + table, skip_rows=skip) == ROWS
+def test_a_clear_title_is_dropped_without_a_word(above, table):
+    assert read(above + table) == read(above + table, skip_rows=above.count("\n")) == ROWS
 
 
 @pytest.mark.parametrize("gap", ["", "\n"], ids=["directly", "after a gap"])
@@ -90,14 +86,17 @@ def test_a_title_that_could_be_the_header_is_dropped_with_one_warning(above, tab
     [
         pytest.param("Name,Score,", ",Maths,Art", id="merged cells"),
         pytest.param("Name,Score,", "in full,Maths,Art", id="a full lower row"),
-        pytest.param(",Score,", "Name,Maths,Art", id="one group"),
         pytest.param("Full name,Height,Weight", "text,cm,kg", id="units"),
     ],
 )
-def test_under_a_title_the_upper_of_two_rows_is_the_header(gap, upper, lower):
+def test_a_header_of_two_rows_is_refused(gap, upper, lower):
     table = f"{upper}\n{lower}\nAda,1,2\nBo,3,4\n"
-    rows, _ = with_warnings(dfn.load(put("b.csv", f"Marks in May\n{gap}{table}")))
-    assert rows == read(table, skip_rows=0)
+    for above in "", f"Marks in May\n{gap}":
+        skip = above.count("\n") + 2
+        with pytest.raises(dfn.DataError, match=rf"line {skip}.*skip_rows={skip} with header="):
+            read(above + table)
+        rows = read(above + table, skip_rows=skip, header=["a", "b", "c"])
+        assert [row["a"] for row in rows] == ["Ada", "Bo"]
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL], ids=["minimal", "all"])
@@ -109,10 +108,18 @@ def test_no_header_from_the_csv_module_is_dropped_in_silence(quoting):
             continue
         text = io.StringIO()
         csv.writer(text, quoting=quoting).writerows([names, *rows])
-        found, warned = with_warnings(dfn.load(put("a.csv", text.getvalue()), on_error=print))
-        if not any("skip_rows=0 " in each for each in warned):
-            at_top = dfn.load("a.csv", skip_rows=0, on_error=print)
-            assert found == with_warnings(at_top)[0], text.getvalue()
+        path = put("a.csv", text.getvalue())
+        try:
+            found, warned = with_warnings(dfn.load(path, on_error=print))
+        except dfn.DataError as error:
+            warned = [str(error)]
+        is_reported = any("skip_rows=" in each for each in warned)
+        is_clear_title = names[0].startswith("#") or TITLES & set(names)
+        if names[1:] and not any(names[1:]):  # a padded title, if numbers show a header below it
+            is_clear_title = is_clear_title or any(v[:1].isdigit() for row in rows for v in row)
+        if not (is_reported or is_clear_title):
+            at_top = dfn.load(path, skip_rows=0, on_error=print)
+            assert found == at_top.collect(), text.getvalue()
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
@@ -127,12 +134,13 @@ def test_what_we_write_reads_back_without_a_warning(name):
             assert dfn.load(name).collect() == records
 
 
-@pytest.mark.parametrize("line", ["#fff,white\n", "# a remark\n"], ids=["rows", "remarks"])
-def test_the_search_is_bounded_when_every_line_is_marked(line):
+def test_the_search_is_bounded_when_every_line_is_marked():
     # A search of the whole file would fail on its cut end.
-    put("a.csv.gz", gzip.compress((line * 1_000_000).encode())[:-20])
-    rows, _ = with_warnings(dfn.load("a.csv.gz").limit(1))
-    assert len(rows) == 1
+    put("a.csv.gz", gzip.compress(b"#hex,name\n" + b"#fff,white\n" * 1_000_000)[:-20])
+    assert dfn.load("a.csv.gz").take(1) == [{"#hex": "#fff", "name": "white"}]
+    put("a.csv.gz", gzip.compress(b"# a remark\n" * 1_000_000)[:-20])
+    with pytest.raises(dfn.DataError, match=r"all look like comments.*skip_rows=0"):
+        dfn.load("a.csv.gz").take(1)
 
 
 def test_a_header_below_many_comments():
@@ -144,16 +152,66 @@ def test_a_file_of_comments_is_empty_with_a_warning():
         assert read("# one\n# two\n") == []
 
 
-@pytest.mark.parametrize("workers", [0, 2], ids=["serial", "parallel"])
-def test_each_kind_of_warning_comes_once_a_run(workers):
-    for n in range(4):
-        put(f"{n}.tsv", 'Films in May\t\n\nid\ttitle\n1\t"Open\n2\tTape 12"\n3\tUp\n')
-    ds = dfn.load("*.tsv").map(dict)
-    _, warned = with_warnings(ds.parallel(workers) if workers else ds)
-    assert [("skip_rows=" in each, "quotechar=" in each) for each in warned] == [
-        (True, False),
-        (False, True),
-    ]
+@pytest.mark.parametrize(
+    "content",
+    ["1,2.5,2024-01-01\n2,3.5,2024-01-02\n", "Ely,3,x\nHull,5,y\n", "1,2,3\n4,5,6\n"],
+    ids=["numbers and a date", "among text", "counting"],
+)
+def test_a_first_line_that_is_a_record_is_refused(content):
+    with pytest.raises(dfn.DataError, match=r"line 1.*header=.*skip_rows=0"):
+        read(content)
+    assert len(read(content, header=["a", "b", "c"])) == 2
+    assert len(read(content, skip_rows=0)) == 1
+
+
+@pytest.mark.parametrize(
+    "names", ["0,1,2", ",0,1", "id,10,20", "shop,2024-01,2024-02", "Town,2023,2024", "id,25%,50%"]
+)
+def test_numbers_may_name_columns(names):
+    assert len(read(f"{names}\n1,5,6\n2,7,8\n")) == 2
+
+
+def test_a_lone_name_over_some_columns_is_refused():
+    with pytest.raises(dfn.DataError, match=r"line 1: 'Score' may be a title.*skip_rows="):
+        read(",Score,\nName,Maths,Art\nAda,1,2\nBo,3,4\n")
+
+
+def test_a_lone_name_above_text_is_refused():
+    content = "Customer name,,\nAnn,Ely,cook\nBo,Hull,nurse\n"
+    with pytest.raises(dfn.DataError, match=r"line 1.*skip_rows=1.*skip_rows=0"):
+        read(content)
+    assert len(read(content, skip_rows=0)) == 2
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize("title", ["Sales\n", "Sales by shop,,\n", "Sales 2024\n\n"])
+def test_a_title_above_names_that_are_months(title, delimiter):
+    content = f"{title}shop,2024-01,2024-02\nEly,3,4\n".replace(",", delimiter)
+    assert read(content) == [{"shop": "Ely", "2024-01": "3", "2024-02": "4"}]
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize("table", ["Item;Price\nPen;3", "Item;Town;Price\nPen;Ely;3,5"])
+def test_details_above_a_table_of_one_row(gap, table):
+    details = "Customer:;Ada\nAccount:;12\nDate:;05.01.2024\n"
+    assert read(f"{details}{gap}{table}\n") == read(f"{table}\n", delimiter=";")
+
+
+@pytest.mark.parametrize("columns", [None, ["Name", "Home town", "Score"]], ids=["whole", "blocks"])
+def test_a_header_that_comes_again_is_no_record(columns):
+    assert read(CLEAN + CLEAN + "\ufeff" + CLEAN, columns=columns) == ROWS * 3
+    assert len(read(CLEAN * 2, columns=columns, clean=False)) == 5
+    with pytest.raises(dfn.DataError, match="line 6: the header comes again"):
+        read(("Scores\n" + CLEAN) * 2, columns=columns)
+
+
+def test_a_tsv_file_is_not_split_at_commas():
+    path = put("a.tsv", "Last,First,Title\tTags\nLee,Bo,Dr\tx\nKay,Jo,Ms\n")
+    assert dfn.load(path).take(1) == [{"Last,First,Title": "Lee,Bo,Dr", "Tags": "x"}]
+    path = put("b.tsv", "Last,First\nLee,Bo\n")
+    with pytest.raises(dfn.DataError, match=r"line 1.*delimiter=','"):
+        dfn.load(path).collect()
+    assert dfn.load(path, delimiter="\t").collect() == [{"Last,First": "Lee,Bo"}]
 
 
 def state_of_1_0(ds, position):
@@ -189,7 +247,7 @@ def test_a_checkpoint_of_1_0_resumes_under_a_header_that_it_took_too(top):
 
 
 def test_empty_names_above_a_record_are_not_dropped_in_silence():
-    with pytest.warns(dfn.DatafunWarning, match="line 1: ','"):
+    with pytest.raises(dfn.DataError, match=r"line 2.*looks like a record"):
         dfn.load(put("a.csv", ",\n1,2\n3,4\n")).collect()
     assert dfn.load("a.csv", clean=False).count() == 2
     assert dfn.load(put("b.csv", ",\na,b\n3,4\n")).collect() == [{"a": "3", "b": "4"}]

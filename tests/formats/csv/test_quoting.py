@@ -22,10 +22,11 @@ SAY = 'id,text\n1,"say \\"hi\\" now"\n'
         pytest.param(TAPES.replace("2\tPlain\n", "2\tPlain\n" * 20_000), 20_002, id="many blocks"),
     ],
 )
-def test_rows_between_stray_quotes_warn(content, count):
-    with pytest.warns(dfn.DatafunWarning, match=r"a\.csv, line [12].*quotechar=None"):
+def test_rows_between_stray_quotes_are_refused(content, count):
+    with pytest.raises(dfn.DataError, match=r"a\.csv, line [12].*quotechar=None"):
         read(content)
     assert len(read(content, quotechar=None)) == count
+    assert len(read(content, clean=False, delimiter=content[2])) == 1
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,7 @@ def test_rows_between_stray_quotes_warn(content, count):
     ["12 High St\nEly, Cambs", "one\ntwo", "{\n a: 1,\n b: 2,\n c: 3\n}"],
     ids=["an address", "lines", "code"],
 )
-def test_an_ordinary_value_of_several_lines_does_not_warn(value):
+def test_an_ordinary_value_of_several_lines_is_read(value):
     assert read(f'id,text\n1,"{value}"\n') == [{"id": "1", "text": value}]
 
 
@@ -50,6 +51,8 @@ def test_an_error_about_quotes_names_the_options(content):
     [
         pytest.param(HEAT, {"quotechar": None}, '"Heat" again', id="no quotes"),
         pytest.param(SAY, {"escapechar": "\\"}, 'say "hi" now', id="escaped quotes"),
+        pytest.param("a,b\n1,x\\ny\\t\\\\n", {"escapechar": "\\"}, "x\ny\t\\n", id="a line break"),
+        pytest.param('a,b\n1,"x\\ny"\n', {"escapechar": "\\"}, "x\ny", id="a quoted line break"),
         pytest.param("a,b\n1,'x,\n''y\"'\n", {"quotechar": "'"}, "x,\n'y\"", id="another quote"),
         pytest.param(
             "a,b\n1,x\\,y\\\nz\n",

@@ -43,9 +43,8 @@ def test_a_file_as_people_save_it(content):
     assert read(content) == ROWS
 
 
-def test_spacer_rows_are_dropped_with_a_warning():
-    with pytest.warns(dfn.DatafunWarning, match="only empty cells"):
-        assert read("\n  \n" + CLEAN.replace("\n", "\n\n   \n,,\n")) == ROWS
+def test_spacer_rows_are_dropped():
+    assert read("\n  \n" + CLEAN.replace("\n", "\n\n   \n,,\n")) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -80,8 +79,8 @@ def test_a_late_value_in_an_empty_last_column_is_kept():
 
 def test_an_ambiguous_title_names_skip_rows():
     content = "Friends\nName;Town\nAda;Bath\n"
-    with pytest.warns(dfn.DatafunWarning, match=r"line 1.*skip_rows=1.*skip_rows=0"):
-        assert read(content) == [{"Name": "Ada", "Town": "Bath"}]
+    with pytest.raises(dfn.DataError, match=r"line 1.*skip_rows=1.*skip_rows=0"):
+        read(content)
     assert read(content, skip_rows=1) == [{"Name": "Ada", "Town": "Bath"}]
     assert read(content, skip_rows=0)[0] == {"Friends": "Name;Town"}
 
@@ -276,8 +275,31 @@ def test_a_number_too_large_for_a_float_is_refused():
         dfn.load(path, types={"n": float}).collect()
 
 
-def test_an_integer_that_a_float_rounds_warns_once():
-    path = put("a.csv", f"n,m\n{10**23},1\n{2**53 + 1},2\n{2**53 + 3},3\n")
-    with pytest.warns(dfn.DatafunWarning, match=f"{2**53 + 1}.*int or Decimal") as heard:
-        dfn.load(path, types={"n": float}).collect()
-    assert len(heard) == 1
+def test_an_integer_that_a_float_rounds_is_a_bad_record():
+    failures = []
+    content = f"n,m\n{10**23},1\n{2**53 + 1},2\n{2**60},3\n"
+    rows = read(content, types={"n": float}, on_error=failures.append)
+    assert [row["n"] for row in rows] == [1e23, 2**60]
+    assert "int or Decimal" in str(failures[0].error)
+
+
+def test_a_point_that_may_mark_thousands_is_a_bad_record():
+    def rents(content, **marks):
+        return [row["rent"] for row in read(content, types={"rent": float}, **marks)]
+
+    content = "shop;rent\na;980\nb;1.250\n"
+    with pytest.raises(dfn.DataError, match=r"line 3.*thousands="):
+        rents(content)
+    assert rents(content, decimal=",", thousands=".") == [980, 1250]
+    assert rents(content, thousands=",") == rents(content.replace(";", ",")) == [980, 1.25]
+    assert rents(content + "c;0.5\n") == [980, 1.25, 0.5]
+
+
+@pytest.mark.parametrize("columns", [None, ["Name", "Home town", "Score"]], ids=["whole", "blocks"])
+@pytest.mark.parametrize("last", ["Cy,Hu", '"Cy\nLee",Hu'], ids=["plain", "quoted"])
+def test_a_last_row_that_is_cut_short_is_refused(last, columns):
+    given = []
+    with pytest.raises(dfn.DataError, match=r"line 4.*cut short.*skip_footer=1.*clean=False"):
+        given.extend(dfn.load(put("a.csv", CLEAN + last), columns=columns))
+    assert given == read(CLEAN + last, columns=columns, skip_footer=1) == ROWS
+    assert read(CLEAN + last, clean=False) == read(CLEAN + last + "\n")

@@ -1,9 +1,11 @@
+import csv
 import json
 from collections import deque
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
+from random import Random
 
 import numpy as np
 import pandas as pd
@@ -104,4 +106,53 @@ def test_a_decimal_comma_between_commas_is_quoted():
 def test_a_late_field_leaves_a_spreadsheets_earlier_cells_as_they_were():
     rows = [{"a": float("-inf")}, {"a": "=1"}, {"a": 1, "b": 2}]
     dfn.load(rows).write("{part}.csv", rows_per_file=2, spreadsheet=True)
-    assert [row["a"] for row in dfn.load("*.csv")] == ["-inf", "'=1", "1"]
+    assert [row["a"] for row in dfn.load("*.csv")] == ["-inf", "=1", "1"]
+
+
+RUNNABLE = ['=HYPERLINK("x")', "\t=1", "@SUM(1,2)", "+A1", "-2+3+cmd|' /C calc'!A0", "'=1", "''=1"]
+HARMLESS = ["+44 20", "+44 (0)20", "@ann", "-5", "- milk", "'tis", "'+44 20", "'", "a=b"]
+
+
+def raw_cells():
+    with open("a.csv", newline="", encoding="utf-8") as file:
+        return [row[0] for row in csv.reader(file)]
+
+
+def test_only_a_cell_that_could_run_is_escaped():
+    ds = dfn.load([{"=a": text, "b": -1} for text in RUNNABLE + HARMLESS])
+    ds.write("a.csv")
+    assert raw_cells() == ["'=a", *(f"'{text}" for text in RUNNABLE), *HARMLESS]
+    assert [row["=a"] for row in dfn.load("a.csv")] == RUNNABLE + HARMLESS
+    assert [row["'=a"] for row in dfn.load("a.csv", clean=False)] == raw_cells()[1:]
+    ds.write("a.csv", spreadsheet=False)
+    assert raw_cells() == ["=a", *RUNNABLE, *HARMLESS]
+    assert ds.write("a.jsonl", spreadsheet=False).rows == ds.count()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_any_text_reads_back_equal(name):
+    chance = Random(1)
+    pieces = [*"''==+-@ \t\n\r\xa0\",;|(aé1", "A1", "kg"]
+    for _ in range(300):
+        texts = ["".join(chance.choices(pieces, k=chance.randint(1, 4))) for _ in range(9)]
+        names = list(dict.fromkeys(texts[: chance.randint(1, 3)]))
+        records = [dict(zip(names, texts[at:], strict=False)) for at in (3, 0, 6)]
+        dfn.load(records).write(name)
+        assert dfn.load(name).collect() == records
+
+
+@pytest.mark.parametrize("first", [["a", "b"], ["cm", "kg"]], ids=["the names", "units"])
+def test_a_record_that_looks_like_a_header_reads_back(first):
+    records = [dict(zip("ab", row, strict=True)) for row in (first, "12", "34")]
+    dfn.load(records).write("a.csv")
+    assert dfn.load("a.csv").collect() == records
+
+
+def test_escapes_are_undone_however_a_large_file_is_read(threads):
+    values = ["=1" if n % 2000 == 1999 else "x" for n in range(6000)]
+    dfn.load([{"v": value, "pad": "p" * 200} for value in values]).write("a.csv")
+    ds = dfn.load("a.csv")
+    narrow = ds.map(lambda row: row["v"])
+    assert narrow.collect() == narrow.parallel(executor=threads).collect() == values
+    ds.write("a.parquet")
+    assert [row["v"] for row in dfn.load("a.parquet")] == values

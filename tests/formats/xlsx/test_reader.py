@@ -3,6 +3,7 @@ import re
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import xlsxwriter
@@ -94,11 +95,12 @@ def test_a_formula_that_was_never_calculated_is_a_bad_record(book, cell):
         read(book(*TABLE, ["Metz", cell]))
 
 
-def test_a_placeholder_for_a_formulas_value_warns():
+def test_a_placeholder_for_a_formulas_value_is_a_bad_record():
     with xlsxwriter.Workbook("a.xlsx") as book:
         book.add_worksheet().write_column(0, 0, ["n", "=1+1"])
-    with pytest.warns(dfn.DatafunWarning, match="may not have calculated"):
+    with pytest.raises(dfn.DataError, match=r"cell A2 .* formula .*null_values="):
         read("a.xlsx")
+    assert read("a.xlsx", null_values=["="]) == [{"n": None}]
 
 
 @pytest.mark.parametrize("book", [xlsx, xls])
@@ -122,20 +124,67 @@ def test_a_footer_is_dropped_with_the_blank_rows_around_it(book):
     assert read(path, skip_footer=9) == []
 
 
-def test_a_title_that_could_be_the_header_warns():
-    path = xlsx(["Exported by:", "Ada"], *TABLE)
-    with pytest.warns(
-        dfn.DatafunWarning, match="line 1: 'Exported by:, Ada' is dropped.*skip_rows=1"
-    ):
-        assert read(path) == RECORDS
-    assert read(path, skip_rows=1) == RECORDS
+@pytest.mark.parametrize(
+    "above", [[["Exported by:", "Ada"]], [["Sales"]], [["Shop:", "Ely"], ["Till:", 4]]], ids=str
+)
+def test_a_clear_title_is_dropped(above):
+    assert read(xlsx(*above, *TABLE[:2])) == RECORDS[:1]
+    months = ["shop", date(2024, 1, 1), "2024-02"]
+    assert read(xlsx(*above, months, ["Ely", 3, 4])) == [
+        {"shop": "Ely", "2024-01-01": 3, "2024-02": 4}
+    ]
 
 
-def test_an_empty_row_between_records_warns_or_is_kept():
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 2.5, date(2024, 1, 1)], [2, 3.5, date(2024, 1, 2)]],
+        [["Customer name"], ["Ann", "Ely", "cook"], ["Bo", "Hull", "nurse"]],
+        [["Name", "Height", "Weight"], [None, "cm", "kg"], ["Ann", 170, 60]],
+    ],
+    ids=["a record", "a lone name", "units"],
+)
+def test_a_header_in_doubt_is_refused(rows):
+    with pytest.raises(dfn.DataError, match="skip_rows=0"):
+        read(xlsx(*rows))
+    assert len(read("a.xlsx", skip_rows=0)) == len(rows) - 1
+
+
+def test_a_header_that_comes_again_is_no_record():
+    assert read(xlsx(*TABLE, *TABLE)) == RECORDS * 2
+
+
+def test_an_empty_row_between_records_is_dropped_or_kept():
     path = xlsx(*TABLE[:2], [], TABLE[2])
-    with pytest.warns(dfn.DatafunWarning, match="clean=False"):
-        assert read(path) == RECORDS
+    assert read(path) == RECORDS
     assert read(path, clean=False)[1] == {"Town": None, "Sold": None}
+    assert read(xlsx(["n"], [1], [], [3])) == [{"n": 1}, {"n": None}, {"n": 3}]
+
+
+def test_a_cell_merged_down_fills_its_rows():
+    def merge(book):
+        book["Sales"].merge_cells("A2:A3")
+        book["Sales"].merge_cells("A4:A5")
+
+    path = xlsx(*TABLE[:2], [None, 5], TABLE[2], [], [None, 6], change=merge)
+    assert [row["Town"] for row in read(path)] == ["Lyon", "Lyon", "Nice", None]
+    tall = {"valuetype": "float", "value": 7, "numberrowsspanned": 2}
+    assert [row["Town"] for row in read(ods(TABLE[0], [tall, 1], [None, 2]))] == [7, 7]
+
+
+@every_kind
+def test_times_that_are_all_midnight_are_times(book):
+    record = {"at": datetime(2024, 1, 2), "day": date(2024, 1, 2)}
+    assert repr(read(book(list(record), list(record.values())))) == repr([record])
+
+
+@pytest.mark.parametrize("moved", ["", "worksheets/"], ids=["all", "the sheets"])
+def test_parts_outside_the_usual_folder(moved):
+    with ZipFile(xlsx(*TABLE)) as usual, ZipFile("b.xlsx", "w") as other:
+        for name in usual.namelist():
+            content = usual.read(name).decode().replace(f"xl/{moved}", "book/")
+            other.writestr(name.replace(f"xl/{moved}", "book/"), content)
+    assert read("b.xlsx") == RECORDS
 
 
 def test_names_that_are_empty_repeated_merged_or_no_text():
@@ -147,10 +196,10 @@ def test_names_that_are_empty_repeated_merged_or_no_text():
     assert read(path) == [{"a": 1, "a.1": 2, "Unnamed: 3": 3, "Q1": 4, "Q1.1": 5, "2024": 6}]
 
 
-def test_a_header_of_two_rows_warns():
+def test_a_header_of_two_rows_is_refused():
     rows = [["Place", None, "Count"], ["Town", "Street", "Sold"], ["Lyon", "Rue Neuve", 3]]
     path = xlsx(*rows, change=lambda book: book["Sales"].merge_cells("A1:B1"))
-    with pytest.warns(dfn.DatafunWarning, match="merged cells.*skip_rows=1 if it holds the names"):
+    with pytest.raises(dfn.DataError, match="skip_rows=1 if it holds the names"):
         read(path)
     assert read(path, skip_rows=1) == [{"Town": "Lyon", "Street": "Rue Neuve", "Sold": 3}]
 
@@ -177,8 +226,7 @@ def test_types_apply_to_text_and_to_typed_cells_alike():
 @every_kind
 def test_choosing_a_sheet(book):
     path = book(*TABLE, Blank=[], Notes=[["n"], [1]])
-    with pytest.warns(dfn.DatafunWarning, match="only sheet 'Sales' .* data in '?Notes'? too"):
-        assert read(path) == RECORDS
+    assert read(path) == RECORDS
     assert read(path, sheet=0) == RECORDS
     assert read(path, sheet="notes") == read(path, sheet=2) == [{"n": 1}]
     assert read(path, sheet="Blank") == []
@@ -188,12 +236,29 @@ def test_choosing_a_sheet(book):
         read(path, sheet=3)
 
 
+@every_kind
+def test_a_second_sheet_with_the_same_header_is_refused(book):
+    path = book(*TABLE, June=[["June"], *TABLE])
+    with pytest.raises(dfn.DataError, match=r"same header in 'June'.*sheet="):
+        read(path)
+    assert read(path, sheet="June") == RECORDS
+
+
+def test_a_cover_is_not_taken_for_the_table():
+    with pytest.raises(dfn.DataError, match=r"a table in 'Data'.*sheet='Data'"):
+        read(xlsx(["About"], ["Made by Ada"], Data=TABLE))
+
+
+def test_another_table_is_mentioned():
+    with pytest.warns(dfn.DatafunWarning, match="other columns in 'Rents'"):
+        assert read(xlsx(*TABLE, Rents=[["Shop", "Rent"], ["a", 1]])) == RECORDS
+
+
 def test_a_hidden_sheet_is_not_the_first():
     def hide(book):
         book["Sales"].sheet_state, book.active = "hidden", 1
 
-    with pytest.warns(dfn.DatafunWarning, match="only sheet 'Shown'"):
-        assert read(xlsx(["n"], [1], Shown=TABLE, change=hide)) == RECORDS
+    assert read(xlsx(["n"], [1], Shown=TABLE, change=hide)) == RECORDS
 
 
 def test_one_far_cell_is_refused():
@@ -287,6 +352,6 @@ def test_a_number_is_a_date_only_if_its_digits_come_back(number, form, day):
         read(path, **options)
 
 
-def test_an_xls_formula_with_no_stored_value_warns():
-    with pytest.warns(dfn.DatafunWarning, match="may not have calculated"):
-        assert read(xls(["a", "b"], [1, xlwt.Formula("1+1")])) == [{"a": 1, "b": None}]
+def test_an_xls_formula_with_no_stored_value_is_a_bad_record():
+    with pytest.raises(dfn.DataError, match=r"cell B2 .* formula"):
+        read(xls(["a", "b"], [1, xlwt.Formula("1+1")]))
