@@ -104,6 +104,10 @@ class Survey(NamedTuple):
     doubts: list[str]
 
 
+def _refuse(doubt: str) -> None:
+    raise DataError(doubt)
+
+
 def _every(files: list[File], pattern: str) -> list[File]:
     return files
 
@@ -145,11 +149,11 @@ class Listing:
                 raise DataError(doubt)
         return files
 
-    def data_files(self) -> list[File]:
-        """The files that hold records. It raises if what may be data is passed over."""
+    def data_files(self, on_doubt: Callable[[str], None] = _refuse) -> list[File]:
+        """The files that hold records. By default it raises if what may be data is passed over."""
         files, doubts = self.survey()
         if doubts:
-            raise DataError("\n".join(doubts[:3]))
+            on_doubt("\n".join(doubts[:3]))
         return files
 
     def survey(self, looks_for_doubts: bool = True) -> Survey:

@@ -75,6 +75,17 @@ class PathFields:
             record[self.path_name] = self.path
         return record
 
+    def with_folder_fields(self, rows: list[Any]) -> list[Any] | None:
+        """A faster `completed`, where only folders add fields. `None` if a row is no dict."""
+        try:
+            for name, value in self.of_folders.items():
+                for row in rows:
+                    if row.get(name) is None and (self.is_none_absent or name not in row):
+                        row[name] = value
+        except AttributeError:
+            return None
+        return rows
+
     def _nested(self, record: dict[str, Any], name: str) -> Any:
         """Lists differ in length, but a struct that lacks a member never has it."""
         if (value := value_of(record, name)) is not ABSENT:
@@ -104,9 +115,9 @@ class _WithPathFields(BlockDecoder):
         decoded = self._inner.rows(items, fields)
         if decoded is None:
             return None
-        if not (added.of_folders or added.columns or path_name):
-            return decoded
         rows = list(decoded)
+        if not (added.columns or path_name):
+            return added.with_folder_fields(rows)
         if not all(type(row) is dict and path_name not in row for row in rows):
             return None
         try:

@@ -20,10 +20,7 @@ class FilesOf11(FileSource):
     """What was passed over only gave a warning, and `columns=` could name what no record had."""
 
     def files(self, context: StepContext) -> Sequence[File]:
-        files, doubts = self.listing.survey()
-        if doubts:
-            context.warn_once(f"This run goes on as it began. A new one is refused: {doubts[0]}")
-        return files
+        return self.listing.data_files(context.warn_once)
 
     def with_columns_checked(self, files: Sequence[File], context: StepContext) -> Sequence[File]:
         return files
