@@ -3,7 +3,7 @@
 They take their places among `columns=`, so the nested fields that it names are picked here too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -102,7 +102,7 @@ class _WithPathFields(BlockDecoder):
         self.break_even = inner.break_even
         self.declares_types = inner.declares_types
 
-    def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> list[Any] | None:
+    def rows(self, items: Sequence[Any], fields: tuple[str, ...] | None) -> Iterable[Any] | None:
         added = self._added
         path_name = added.path_name
         if path_name and fields is not None and path_name not in fields:
@@ -115,6 +115,8 @@ class _WithPathFields(BlockDecoder):
         decoded = self._inner.rows(items, fields)
         if decoded is None:
             return None
+        if not (added.of_folders or added.columns or path_name):
+            return decoded
         rows = list(decoded)
         if not (added.columns or path_name):
             return added.with_folder_fields(rows)
