@@ -172,7 +172,9 @@ def _is_clear_title(row: Row, table: Sequence[Row], may_be_one_column: bool) -> 
         return False
     if row.is_phrase(4) and len(row.values[-1].split()) > 2:  # `Address 1` may name a column
         return True
-    if may_be_one_column and len(row.cells) == 1 and records and len(records[0].cells) == 1:
+    are_rows_cut = bool(records) and len(records[0].cells) > 1
+    if len(row.cells) == 1 and header.extent > 1 and not (are_rows_cut or row.is_comment):
+        # It may head one column, of which only this value holds the delimiter.
         return False
     is_narrow = len(row.cells) < header.extent
     if is_narrow and (row.is_comment or not (may_be_one_column or header.is_spaced)):
