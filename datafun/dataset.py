@@ -1709,8 +1709,10 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             {'n': 4, 'total': 6}
         """
         from datafun.concurrency.branches.supervisor import fork
+        from datafun.connectors.branches import branching
 
-        return fork(self, functions, self._derive)
+        with branching([self._plan]):
+            return fork(self, functions, self._derive)
 
     def to_arrow(self, progress: bool | None = None, *, schema: Any = None) -> Any:
         """Run the dataset and return its records as a `pyarrow.Table`.
@@ -1782,7 +1784,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             path: A local path or a URL. Its extension names the format and any compression, as in
                 "out.jsonl.gz". `{part}` in the file's name numbers the files. A field's name in
                 braces divides the records by that field's value, as in
-                "out/day={day}/part-{part}.parquet".
+                "out/day={day}/part-{part}.parquet". After `shard`, a part's name has the shard too.
             format: The format, in place of the one that the extension names: "jsonl", "json",
                 "csv", "text", "parquet", "arrow", "avro", "xlsx" or "tar".
             rows_per_file: The most rows in one file. The path must have `{part}`.

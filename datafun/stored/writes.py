@@ -11,6 +11,7 @@ from datafun.connectors.envelope import Envelope
 from datafun.connectors.files.sink import ResumableFileSink
 from datafun.connectors.sink import Receipt, ResumableSink
 from datafun.formats.csv.writer import CSVWriteOptions
+from datafun.stored.defaults.outputs import sink_as_in_1_1
 from datafun.stored.upgrade import upgrade
 
 
@@ -88,6 +89,7 @@ def _fields_of_1_0(stored: dict[str, Any], sink: ResumableSink) -> Any:
 
 def sink_for(sink: ResumableSink, run: dict[str, Any]) -> ResumableSink:
     """The sink that goes on with an earlier release's run, under the rules that it began with."""
+    sink = sink_as_in_1_1(sink)
     if isinstance(sink, ResumableFileSink):
         options = sink.target.options
         if isinstance(options, CSVWriteOptions) and options.spreadsheet is None:  # it was raw

@@ -36,15 +36,17 @@ def test_no_records_do_not_warn():
 
 
 @pytest.mark.parametrize("format", ["jsonl", "json", "csv", "parquet", "arrow", "avro"])
-def test_writing_warns_once(paths, format):
+def test_writing_raises(paths, format):
     ds = dfn.load("jsonl", paths)
-    warns_once_of_the_typo(lambda: ds.write(f"out.{format}", columns=["amount", "amuont"]))
+    with pytest.raises(dfn.DataError, match="names 'amuont', which no record"):
+        ds.write(f"out.{format}", columns=["amount", "amuont"])
 
 
 @pytest.mark.slow
-def test_workers_that_write_warn_once(paths):
+def test_workers_that_write_raise(paths):
     ds = dfn.load("jsonl", paths).parallel(2)
-    warns_once_of_the_typo(lambda: ds.write("{part}.csv", columns=["amount", "amuont"]))
+    with pytest.raises(dfn.DataError, match="names 'amuont', which no record"):
+        ds.write("{part}.csv", columns=["amount", "amuont"])
 
 
 def test_a_resumed_write_remembers_what_it_saw():
@@ -54,4 +56,5 @@ def test_a_resumed_write_remembers_what_it_saw():
 
     with pytest.raises(ZeroDivisionError):
         write(1500)
-    warns_once_of_the_typo(lambda: write(-1))
+    with pytest.raises(dfn.DataError, match="names 'amuont', which no record"):
+        write(-1)

@@ -389,8 +389,10 @@ def test_a_bad_schema_raises_at_the_call(schema):
 
 
 def test_columns_are_the_fields_to_write():
-    with pytest.warns(dfn.DatafunWarning, match="'z', which no record has"):
-        assert read_back([{"a": 1, "b c": {2}}], columns=["z", "a"]) == [{"z": None, "a": 1}]
+    with pytest.raises(dfn.DataError, match="'z', which no record has"):
+        read_back([{"a": 1}], columns=["z", "a"])
+    rows = [{"a": 1, "b c": {2}}, {"z": 2}]
+    assert read_back(rows, columns=["z", "a"]) == [{"z": None, "a": 1}, {"z": 2, "a": None}]
 
 
 def test_a_file_of_several_blocks_is_continued_after_an_interruption():

@@ -103,9 +103,9 @@ def test_a_part_that_another_program_replaced_is_kept(s3):
     dfn.load(range(3)).write(s3.url + "/{part}.jsonl", rows_per_file=1)
     assert dfn.load(s3.url + "/*.jsonl").count() == 3
     s3.put("000002.jsonl", "9\n")
-    with pytest.warns(dfn.DatafunWarning, match=r"000002\.jsonl"):
+    with pytest.raises(dfn.DataError, match=r"000002\.jsonl"):
         dfn.load([7]).write(s3.url + "/{part}.jsonl")
-    assert visible(s3) == ["000000.jsonl", "000002.jsonl"]
+    assert dfn.load(s3.url + "/*.jsonl").collect() == [0, 1, 9]
 
 
 @pytest.mark.parametrize(("ending", "missing"), [("parquet", None), ("csv", "")])

@@ -68,7 +68,7 @@ def test_a_write_over_its_input_that_fails_among_its_renames_loses_nothing(s3, g
     with pytest.raises(dfn.DatafunError, match="renamed"):
         write()
     gate.allow_all()
-    with nullcontext() if resume else pytest.warns(dfn.DatafunWarning, match="now finished"):
+    with nullcontext() if resume else pytest.raises(dfn.RunError, match="now finished"):
         write()
     assert dfn.load(s3.url + "/*.jsonl").collect() == [3, 2, 1]
     assert [key for key in s3.keys() if key.startswith(".")] == [".datafun/part.jsonl.manifest"]  # noqa: SIM118

@@ -22,7 +22,10 @@ from tests.stored.stored import RELEASES, files_in, folder
 ROOT = Path(__file__).parent.parent.parent
 #: Modules beside this one. Each holds its cases, and a `record` that stores them.
 _BOTH = ["inputs", "objects", "datasets", "checkpoints", "training", "writes", "caches", "hashes"]
-AREAS = {"1.0": [*_BOTH, "begun"], "1.1": [*_BOTH, "cache_keys", "iterables", "programs"]}
+AREAS = {
+    "1.0": [*_BOTH, "begun"],
+    "1.1": [*_BOTH, "cache_keys", "iterables", "outputs", "programs"],
+}
 AREAS["1.1"].append("found")
 AREAS["1.1"].append("tables")
 

@@ -10,3 +10,9 @@ def test_a_shard_keeps_the_names_that_it_began_with():
     assert outputs.write("shard", seen.append).paths == ["000000.jsonl", "000001.jsonl"]
     assert 1 not in seen
     assert [row["n"] for row in dfn.load("*.jsonl")] == [1, 3, 5, 7]
+
+
+def test_a_column_that_no_record_has_is_accepted():
+    stored.put_files(stored.load("outputs", "absent column", "1.1"))
+    assert outputs.write("absent column", bool).rows == 8
+    assert [row["n"] for row in dfn.load("*.jsonl")] == list(range(8))

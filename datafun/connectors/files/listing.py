@@ -9,7 +9,7 @@ from functools import partial
 from posixpath import splitext
 from typing import Any, NamedTuple
 
-from datafun.connectors.files.hive import glob_of, is_field_folder
+from datafun.connectors.files.hive import globs_of, is_field_folder
 from datafun.connectors.files.table_folders import (
     MARKER_FOLDERS,
     is_bare_part,
@@ -161,9 +161,8 @@ class Listing:
         files: list[File] = []
         doubts: list[str | None] = []
         for path, found, storage in self._matches():
-            if not found and (written := glob_of(path)):
-                found = storage.find(written)  # the path was given to `write`, with `{part}`
-                if found:
+            for written in globs_of(path):  # the path may be one that was given to `write`
+                if not found and (found := storage.find(written)):
                     path = written
             data = [file for file in found if not is_marker(file, path)]
             deeper = self._in_field_folders(path, data, storage)

@@ -115,3 +115,9 @@ def test_a_misspelt_column_does_not_wipe_the_file():
         dfn.load("a.csv").write("a.csv", columns=["amuont"])
     assert files_in(".") == {"a.csv": b"amount\n1\n"}
     assert dfn.load("a.csv").assign(note=lambda row: None).write("b.csv", columns=["note"]).rows
+
+
+def test_it_is_refused_in_a_fork():
+    put("d/a.csv", "n\n1\n")
+    with pytest.raises(dfn.DataError, match="its own input"):
+        dfn.load("d/*.csv").fork(saved=lambda ds: ds.write("d/all.csv"))

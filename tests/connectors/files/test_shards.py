@@ -93,3 +93,9 @@ def test_one_file_is_not_taken_from_another_shard():
     with pytest.raises(dfn.DataError, match="holds shard 0 of 2"):
         NUMBERS.shard(2, 1).write("a.jsonl")
     assert read("a.jsonl") == [0, 2, 4]
+
+
+def test_a_fork_keeps_the_shard_and_the_written_path_loads():
+    for index in range(2):
+        NUMBERS.shard(2, index).fork(saved=lambda ds: ds.write(PARTS))
+    assert read(PARTS) == list(range(6))

@@ -55,3 +55,14 @@ def test_one_step_may_rewrite_its_own_file():
 
     dfn.Flow("rows --> save", {"rows": dfn.load([-1]), "save": save}).run()
     assert dfn.load("out.jsonl").collect() == [1]
+
+
+def test_two_branches_of_a_fork_cannot_write_one_path():
+    saved = Event()
+
+    def first(ds):
+        ds.write("out.jsonl")
+        saved.set()
+
+    with pytest.raises(dfn.RunError, match="twice at once"):
+        dfn.load([1]).fork(a=first, b=lambda ds: saved.wait(60) and ds.write("./out.jsonl"))
