@@ -150,7 +150,6 @@ _PAGE = 100_000
 
 class LocalStorage(Storage):
     divisible = True
-    lists_in_pages = True
 
     def find(self, pattern: str) -> list[File]:
         pattern = _plain(pattern)

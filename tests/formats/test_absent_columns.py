@@ -15,12 +15,6 @@ def paths():
     return [put("a.jsonl", jsonl([{"id": 1}])), put("b.jsonl", jsonl([{"id": 2, "amount": None}]))]
 
 
-def warns_once_of_the_typo(run):
-    with pytest.warns(dfn.DatafunWarning, match="names 'amuont', which no record") as warned:
-        run()
-    assert len(warned) == 1
-
-
 @pytest.mark.parametrize("arrange", ARRANGEMENTS)
 def test_part_of_a_pass_does_not_warn(paths, arrange):
     assert arrange(dfn.load("jsonl", paths, columns=["amount"])).take(1) == [{"amount": None}]
