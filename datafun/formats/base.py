@@ -3,6 +3,7 @@
 import codecs
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, NoReturn, TypeVar
@@ -94,7 +95,8 @@ def check_columns(path: str, names: Sequence[str], columns: Sequence[str] | None
             f"{path}: columns= names {listing(missing)}, which the file lacks. "
             f"Its columns are: {listing(names)}."
         )
-    if twice := {name for name in columns or names if names.count(name) > 1}:
+    counts = Counter(names)
+    if twice := {name for name in columns or names if counts[name] > 1}:
         raise DataError(f"{path} has {listing(twice)} twice. Pick others with columns=.")
 
 

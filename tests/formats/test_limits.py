@@ -100,7 +100,7 @@ def test_a_value_that_holds_itself_is_refused(route, kind):
 def test_text_and_cells_refuse_it_too(name, kind):
     value = nested(5000, WRAPS["dicts"]) if kind == "deep" else holding_itself(kind)
     with pytest.raises(dfn.DatafunError, match=r"element 1, .*nested"):
-        dfn.load([{"v": value}]).write(name, columns=["v"])
+        dfn.load([{"v": value}]).write(name)
 
 
 def test_a_record_object_that_holds_itself_is_refused():

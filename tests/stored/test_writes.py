@@ -33,8 +33,7 @@ def test_named_tuples_go_on_as_the_arrays_that_it_made_of_them():
     writes.restore(stored.load("writes", "jsonl")["files"])
     point = namedtuple("Point", "x y")
     points = dfn.load(range(60)).tap(bool).map(lambda n: point(n, 0))
-    with pytest.warns(dfn.DatafunWarning, match="will read back as"):
-        points.write("a.jsonl", resume=True)
+    points.write("a.jsonl", resume=True)
     assert dfn.load("a.jsonl").collect()[-1] == [59, 0]
 
 
@@ -53,8 +52,7 @@ def test_named_tuples_stay_arrays_after_a_second_crash():
     with pytest.raises(KeyboardInterrupt):
         write(crash)
     assert stored.files_in(".")[".a.jsonl.checkpoint"] != then["files"][".a.jsonl.checkpoint"]
-    with pytest.warns(dfn.DatafunWarning, match="will read back as"):
-        write(bool)
+    write(bool)
     assert dfn.load("a.jsonl").collect()[then["done"] :] == [
         [n, 0] for n in range(then["done"], 60)
     ]

@@ -131,7 +131,10 @@ class CSVWriter(EncodingWriter[CSVWriteOptions]):
             self._emit_rows(elements)
             return
         self._held += elements
-        self._held_text += len(str(elements))
+        try:
+            self._held_text += len(str(elements))
+        except RecursionError:
+            self._held_text = _HELD_TEXT + 1  # so that it is refused now
         if len(self._held) >= _HELD_ROWS or self._held_text > _HELD_TEXT:
             self._emit_held()
 

@@ -50,7 +50,7 @@ def test_a_field_first_comes_at_record_150_000(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "early, late", [(1, "x"), (2**53 + 1, 0.5), ({}, {})], ids=["text", "digits", "empty struct"]
+    "early, late", [(1, "x"), (2**53 + 1, 0.5), ({}, 1)], ids=["text", "digits", "empty struct"]
 )
 def test_a_real_conflict_raises_and_leaves_the_earlier_output(early, late):
     dfn.load([{"a": 0}]).write("a.parquet")

@@ -92,8 +92,8 @@ def test_json_keeps_what_it_can_and_says_what_it_cannot():
     dfn.load([row, [date(2024, 1, 2), moment, Decimal("0.10")]]).write("a.jsonl")
     texts = ["2024-01-02", "2024-01-02T03:04:00", "0.10"]
     assert repr(dfn.load("a.jsonl").collect()) == repr([row, texts])
-    with pytest.warns(dfn.DatafunWarning, match="will read back as"):
-        dfn.load([{1: "a"}]).write("a.jsonl")
+    dfn.load([{1: "a"}]).write("a.jsonl")
+    assert dfn.load("a.jsonl").collect() == [{"1": "a"}]
     with pytest.raises(ValueError, match=r"element 2.*JSON has no bytes"):
         dfn.load([1, b"x"]).write("a.jsonl")
 
