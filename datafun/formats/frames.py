@@ -54,7 +54,7 @@ def table_rows(data: object) -> Iterator[Any] | None:
     return rows(data) if rows else None
 
 
-def elements_of(made: Any, _: object = None) -> Any:
+def elements_of(made: Any) -> Any:
     """What a user's function has returned, fit for a loop, which would give a table's columns."""
     if rows := row_reader_of(made):
         if rows is pandas_rows:

@@ -1,7 +1,7 @@
 """Today's source for the first step of a plan that release 1.0 or 1.1 pickled."""
 
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial
 from types import SimpleNamespace
@@ -79,6 +79,8 @@ def _data_of(step: SimpleNamespace) -> Any:
         return step.table
     if type(step.data) is partial and former_name(step.data.func) == "_streamed_rows":
         return step.data.args[0]
+    if isinstance(step.data, Mapping):
+        return list(step.data)
     return step.data
 
 

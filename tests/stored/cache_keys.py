@@ -20,6 +20,8 @@ _LEFT_OUT = {"pandas", "polars", "arrow", "arrow batch", "merge with a table"}
 #: Their functions name the module `dfn`, which 1.1 hashes another way when it is not installed.
 _LEFT_OUT |= {"then", "then with state", "a node with an argument"}
 _LEFT_OUT |= {"an object that holds its datasets"}
+#: `load` refuses a dict.
+_LEFT_OUT |= {"keys of a dict"}
 #: A path alone now gives the items of a JSON array, so their caches must be made again.
 _LEFT_OUT |= {"json", "json files"}
 CASES = [name for name in CASES_1_1 if name not in _LEFT_OUT]

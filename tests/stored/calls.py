@@ -207,7 +207,7 @@ SOURCES = {
     "custom with a config": lambda g: Counted(CountedConfig(stop=5)),
     "IterableDataset": lambda g: dfn.IterableDataset(NUMBERS),
     "named list": lambda g: dfn.load(NUMBERS, name="mine"),
-    "keys of a dict": lambda g: dfn.load({"a": 1, "b": 2}),
+    "keys of a dict": lambda g: dfn.load(list({"a": 1, "b": 2})),
     "named generator function": lambda g: dfn.load(generate),
     "indexed object": lambda g: dfn.load(Indexed()),
     "numpy": lambda g: dfn.load(array()).map(int),

@@ -119,4 +119,7 @@ def test_a_dataset_is_pickled_again_with_no_former_name(name, local):
     assert b"datafun.stored" not in again
     ds = pickle.loads(again)
     assert type(ds) is dfn.Dataset
-    assert datasets.summary(ds, local) == stored.load("datasets", ("summary", name), "1.1")
+    summary = stored.load("datasets", ("summary", name), "1.1")
+    if name == "keys of a dict":  # they are now held in a list
+        summary = summary.replace("  dict", "  list")
+    assert datasets.summary(ds, local) == summary

@@ -22,8 +22,8 @@ from datafun.values.reprs import function_text, shorten
 
 #: Takes a user's iterable, and gives those of its elements that the source is to have.
 ReadWith: TypeAlias = Callable[[Any, StepContext], Any]
-#: Takes what the user's code has returned and a way to warn, and gives what a loop is to read.
-ElementsOf: TypeAlias = Callable[[Any, Callable[[str], None]], Any]
+#: Takes what the user's code has returned, and gives what a loop is to read.
+ElementsOf: TypeAlias = Callable[[Any], Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,7 +40,7 @@ class UserSource(PartitionedSource[P]):
         return self.read_with is None
 
     def _elements(self, made: Any, context: StepContext) -> Any:
-        return self.elements_of(made, context.warn_once) if self.elements_of else made
+        return self.elements_of(made) if self.elements_of else made
 
     def _batches(self, data: Any, context: StepContext, closes: bool = True) -> RawBatches:
         if self.read_with:

@@ -28,7 +28,7 @@ def as_in_1_1(step: Step, settings: dict[str, Any]) -> Step:
     return step
 
 
-def _elements_of(made: Any, *_: object) -> Any:
+def _elements_of(made: Any) -> Any:
     """An Arrow stream gave its batches, a mapping its keys, and a frame's index could be lost."""
     rows = row_reader_of(made)
     return rows(made) if rows else within_length(made)
