@@ -44,7 +44,7 @@ from datafun.engine.fluent import Fluent
 from datafun.engine.messages import EndOfStream, Message, PullStream, StartOfStream, Stream
 from datafun.engine.observers import trace
 from datafun.engine.roles import uses_up_input
-from datafun.engine.runs import Checkpointed, Run, iterate
+from datafun.engine.runs import Checkpointed, Run, iterate, running
 from datafun.engine.steps import Node, PipeGroup, Plan, Source, grouped, open_groups
 from datafun.errors import CheckpointError, RunError, require
 from datafun.formats.frames import elements_of
@@ -1423,7 +1423,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
     ) -> "Dataset[T]":
         """Keep the elements, in memory or on disk, so that the earlier steps run only once.
 
-        A cache in memory does not copy its elements, so do not change them in place. A cache on
+        Each pass gets its own copies of dicts, lists and arrays, and may change them. A cache on
         disk also serves other processes and later runs. It is made again when the earlier steps,
         their input files, their functions' code or `version` change.
 
@@ -1548,8 +1548,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         taken = []
         # As a step, `f` fails with the same note as any other function.
         test = Map(f=lambda element: (element, bool(f(element))), name="take_while")
-        with closing(iterate(self._plan.then(test))) as pairs:
-            for element, holds in pairs:
+        with running(self._plan.then(test)) as current:
+            for element, holds in current.held_by("take_while").elements():
                 if not holds:
                     break
                 taken.append(element)
@@ -1570,7 +1570,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
 
         elements: list[T] = []
         with watched_pass(self._plan, "collect", progress, elements.__len__) as current:
-            for block in current.blocks():
+            for block in current.held_by("collect").blocks():
                 elements.extend(block)
         return elements
 
@@ -2191,8 +2191,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
 
     def _first(self, n: int) -> list[T]:
         demand = Demand(origins=False, most_taken=arguments.integer("n", n))
-        with closing(iterate(self._plan, demand=demand)) as elements:
-            return list(islice(elements, demand.most_taken))
+        with running(self._plan, demand) as current:
+            return list(islice(current.held_by("take").elements(), demand.most_taken))
 
     # A disk cache's key holds this function's name and code, as `map_groups` keeps it.
     @staticmethod

@@ -235,14 +235,6 @@ class StepContext:
             self.scope.warned.add((self.step, topic))
             warn(message, topic)
 
-    def warn_of_reuse(self) -> None:
-        self.warn_once(
-            f"Step {self.label!r} holds elements, but gets one object again and again, changed "
-            "each time. So it passes on later states in place of earlier ones. Yield a copy each "
-            "time.",
-            "reuse",
-        )
-
     def blame(
         self,
         error: Exception,

@@ -166,6 +166,10 @@ class Cast(Map):
         return cls(f=caster, on_error=arguments.error_policy(on_error), name=name)
 
     @property
+    def _may_change_input(self) -> bool:
+        return False
+
+    @property
     def _names(self) -> list[str]:
         return list(self.f.options.types or ())
 

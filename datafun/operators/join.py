@@ -19,7 +19,6 @@ from datafun.values.keys import (
     without_tensors,
 )
 from datafun.values.nan import has_nan
-from datafun.values.snapshots import ReuseWatch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,7 +75,7 @@ class _JoinCursor(Cursor):
     def _grouped(self, plan: Plan, key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
         groups: dict[Any, list[Any]] = {}
         with Pass(plan, self._context.scope) as side:
-            for row in ReuseWatch(self._context.warn_of_reuse).first_few(side.elements()):
+            for row in side.held_by(self._context.label).elements():
                 try:
                     found = key(row)
                     if type(found) not in PLAIN_KEYS:

@@ -32,7 +32,6 @@ from datafun.values.field_paths import NOT_THERE, fields_of, is_path
 from datafun.values.keys import PLAIN_KEYS, Fields, key_function, key_names, reading, tuple_hint
 from datafun.values.records import as_record
 from datafun.values.reprs import function_text, shorten
-from datafun.values.snapshots import ReuseWatch
 
 _VALIDATIONS = ("1:1", "1:m", "m:1", "m:m")
 _CHECKS_SHARE = 0.25
@@ -210,7 +209,7 @@ class Merge(Streaming):
         get = _reader(self.right_key)
         only_keys = self.how in ("semi", "anti")
         check = sides.right_check
-        for row in ReuseWatch(context.warn_of_reuse).first_few(side.elements()):
+        for row in side.held_by(context.label).elements():
             try:
                 try:
                     key = get(row)
