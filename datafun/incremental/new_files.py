@@ -48,6 +48,10 @@ def _version(file: File) -> str | None:
 
 
 def _is_new(name: str, version: str | None, delivered: Versions) -> bool:
+    if "@" in name and name not in delivered:
+        from datafun.stored.defaults.services import without_container
+
+        name = without_container(name)
     return version is None or delivered.get(name) != version
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from datafun.engine.failures import Failure
 from datafun.errors import RunError
-from datafun.values.exceptions import masked_urls, pack_error_to_store, unpack_error
+from datafun.values.exceptions import pack_error_to_store, unpack_error
 from datafun.values.hashes import canonical
 from datafun.values.pickling import dumps
 from datafun.values.plain_json import decode_exactly, encode_exactly
@@ -65,7 +65,7 @@ def decode_results(text: str) -> list[Any]:
 
 def describe_failure(error: Exception, item: Any) -> dict[str, str]:
     """A failure's columns. Its cause is its error less the values, so that like ones group."""
-    said = masked_urls(describe_error(error))
+    said = describe_error(error)
     said = said.encode(errors="backslashreplace").decode().replace("\0", "\\0")
     cause = said if isinstance(error, KeyError) else re.sub(r"""'.*'|".*"|\d+""", "_", said)
     packed = pack_error_to_store(error)

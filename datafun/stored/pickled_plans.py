@@ -24,6 +24,7 @@ from datafun.stored.pickled_sources import (
     former_name,
     source_for,
     users_function,
+    with_former_paging,
 )
 from datafun.values.keys import identity, key_names
 
@@ -49,7 +50,8 @@ def rebuilt_source(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """Make a source that was pickled alone. A mapping, which is now refused, gave its keys."""
     if kind is IterableDataset and args and isinstance(args[0], Mapping):
         return kind(list(args[0]), **kwargs)
-    return kind(*args, **kwargs)
+    args = tuple(map(with_former_paging, args))
+    return kind(*args, **{name: with_former_paging(value) for name, value in kwargs.items()})
 
 
 def last_call(former_plan: Any, origin: Any = None) -> Any:

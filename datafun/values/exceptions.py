@@ -64,7 +64,6 @@ _SECRET_HEADER = re.compile(
 )
 #: An API may take its key in a request header of any name, so only these keep their values.
 _HARMLESS_HEADER = re.compile(r"(?i)accept(-.+)?|content-.+|connection|host|user-agent")
-masked_urls = masked
 
 
 def _may_hold_credentials(pickled: bytes) -> bool:

@@ -24,7 +24,7 @@ ROOT = Path(__file__).parent.parent.parent
 _BOTH = ["inputs", "objects", "datasets", "checkpoints", "training", "writes", "caches", "hashes"]
 AREAS = {
     "1.0": [*_BOTH, "begun"],
-    "1.1": [*_BOTH, "cache_keys", "comparing", "iterables", "outputs", "programs"],
+    "1.1": [*_BOTH, "cache_keys", "comparing", "iterables", "outputs", "programs", "services"],
 }
 AREAS["1.1"].append("found")
 AREAS["1.1"].append("tables")

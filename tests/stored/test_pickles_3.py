@@ -91,7 +91,8 @@ class TestEveryMethodAndSource:
     )
     def test_so_it_is_for_a_service_and_the_copy_reads_the_same(self, service, name, request):
         given = request.getfixturevalue(f"with_{service}")
-        check_names(data := portable.dumps(CASES[name](given), given))
+        options = {"paginate": False} if name == "rest of one page" else {}
+        check_names(data := portable.dumps(CASES[name](given, **options), given))
         ds = with_steps(portable.loads(data, given))
         assert behaviour(ds, given) == stored.load("datasets", name, "1.1")[1]
 

@@ -11,3 +11,9 @@ def test_a_run_resumes(name):
     state, rest = stored.load("services", name, "1.1")
     with azure.containers(services.FILES):
         assert list(services.CHAINS[name]().open(state)) == rest
+
+
+def test_incremental_knows_its_files():
+    stored.put_files({"files.state": stored.load("services", "incremental", "1.1")})
+    with azure.containers(services.FILES | {"box/c.txt": b"4\n"}):
+        assert [services.new_lines(), services.new_lines()] == [["4"], []]
