@@ -19,7 +19,7 @@ from datafun.engine.demand import Demand
 from datafun.engine.failures import Journal, Reporter, resumable_output
 from datafun.engine.passes import Pass
 from datafun.engine.roles import Reducing
-from datafun.engine.runs import Checkpointed, run_stats, stats_in
+from datafun.engine.runs import Checkpointed, check_same_elements, run_stats, stats_in
 from datafun.engine.steps import Block, Plan
 from datafun.engine.tables import ArrowTable
 from datafun.errors import CheckpointError
@@ -269,6 +269,8 @@ class _ResumableWrite:
     def _recall_finished_run(self, saved: Envelope) -> Stats:
         with self._saying_how_to_start_again():
             state, plan = checkpoints.matched(saved.run, self._plan)
+            if not self._trusts_input:
+                check_same_elements(state, plan)
         self._restore_refusals(saved)
         report_earlier_run(plan, state)
         return stats_in(state, plan)

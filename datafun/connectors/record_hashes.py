@@ -17,7 +17,7 @@ _NESTED = (dict, list, memoryview)
 
 def record_hasher(records: list[Any], scope: Scope) -> Callable[[int], str] | None:
     """A function from a record's index to its hash as it was read, if the run may need one."""
-    if not scope.takes_checkpoints:
+    if not scope.proves_elements:
         return None
     as_read = [record.copy() if type(record) is dict else record for record in records]
     return lambda index: digest(_identity(as_read[index]))

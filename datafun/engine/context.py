@@ -125,6 +125,8 @@ class Scope:
     takes_checkpoints: bool = False
     #: The user said `resume="anyway"`, so a resumed run goes on though its input has changed.
     trusts_input: bool = False
+    #: A source that goes by a count keeps a checksum of the elements that it makes.
+    proves_elements: bool = False
     #: A later step may end, or make a checkpoint, without meeting the error after a short batch.
     needs_whole_batches: bool = False
     #: The plan is only shown, so listing a source must run no step.

@@ -178,7 +178,7 @@ class PartitionReader:
         else:
             pieces = self._source.list_partitions(self._context, self._is_resumed)
         scope = self._context.scope
-        if scope.takes_checkpoints and (listed := scope.sources.listed.get(self._source)):
+        if scope.proves_elements and (listed := scope.sources.listed.get(self._source)):
             self._listed_at = {id(whole): at for at, whole in enumerate(listed.partitions)}
         return self._source.bundle(pieces, for_workers)
 

@@ -95,6 +95,7 @@ class Checkpointed:
         pauses: bool = False,
         demand: Demand = ELEMENTS_ONLY,
         trusts_input: bool = False,
+        proves_elements: bool = True,
     ) -> None:
         self.revision = checkpoints.REVISION
         if state is not None:
@@ -109,6 +110,7 @@ class Checkpointed:
                 pauses=pauses,
                 takes_checkpoints=True,
                 trusts_input=trusts_input,
+                proves_elements=proves_elements,
             )
             assert isinstance(self._scope.report, Reporter)
             self._reporter = self._scope.report

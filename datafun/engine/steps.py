@@ -112,7 +112,7 @@ class Attributes:
     """The attributes of a user's object in a step, which a resumed run compares."""
 
     values: dict[str, Any]
-    #: They are a dataclass's arguments, so a resume refuses a change. Otherwise it only warns.
+    #: They are a dataclass's arguments, so not even `resume="anyway"` accepts a change.
     are_binding: bool = False
 
 

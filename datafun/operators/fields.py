@@ -197,7 +197,7 @@ class Assign(Reshaping):
         return needed
 
     def attributes(self) -> Attributes | None:
-        """A changed constant only warns, as it is often the time of the run."""
+        """With `resume="anyway"` a constant may change, as it is often the time of the run."""
         constants = {name: f.value for name, f in self.argument.items() if type(f) is _Constant}
         return Attributes(plain_attributes(SimpleNamespace(**constants))) if constants else None
 

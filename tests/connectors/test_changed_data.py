@@ -164,6 +164,7 @@ CHAINS = {
     "threads": lambda ds: ds.map(dict, workers=2),
     "prefetch": lambda ds: ds.prefetch(4),
     "sort": lambda ds: ds.sort("id"),
+    "cache": lambda ds: ds.cache(),
     "shuffle": lambda ds: ds.shuffle(100, seed=1),
     "ended": lambda ds: ds.limit(2).concat(dfn.load(range(9))),
     "repeat": lambda ds: ds.limit(4).repeat(3),
@@ -302,3 +303,33 @@ def test_addresses_and_hash_orders_are_no_change():
         command = [sys.executable, "-c", ODD_ELEMENTS, seed]
         printed = subprocess.check_output(command, env=environment, text=True)
     assert printed == "[('last', 'last')]\n"
+
+
+@pytest.mark.slow
+def test_partitions_that_workers_read_are_proven():
+    class Parts(dfn.DatasetSource):
+        def partitions(self):
+            return [0, 1, 2]
+
+        def read_partition(self, partition):
+            yield from [Path(day).read_text()] * 4
+
+    day = os.path.abspath("day")
+    Path(day).write_text("Monday")
+    ds = Parts().map(str.upper).parallel(2)
+    state = state_after(ds, 6)
+    assert list(ds.open(state)) == ["MONDAY"] * 6
+    Path(day).write_text("Tuesday")
+    with pytest.raises(dfn.CheckpointError, match=MOVED):
+        ds.open(state)
+
+
+@pytest.mark.slow
+def test_training_resumes_over_random_elements():
+    ds = dfn.load(lambda: (os.urandom(8) for _ in range(3)))
+    first = ds.to_torch()
+    elements = iter(first)
+    next(elements)
+    second = ds.to_torch()
+    second.load_state_dict(first.state_dict())
+    assert len(list(second)) == 2

@@ -162,8 +162,8 @@ def test_a_date_as_a_number_has_lost_its_leading_zero(value):
     assert ds.collect() == [{"d": date(2024, 12, 1)}, {"d": None}]
 
 
-def test_resuming_with_another_constant_warns():
+def test_resuming_with_another_constant_is_refused():
     with dfn.load([{}]).assign(day="mon").open() as run:
         state = run.state_dict()
-    with pytest.warns(dfn.DatafunWarning, match="another day"):
+    with pytest.raises(dfn.CheckpointError, match="another day.*anyway"):
         list(dfn.load([{}]).assign(day="tue").open(state))

@@ -202,10 +202,12 @@ def after_one(ds):
         return run.state_dict()
 
 
-def test_resuming_a_file_with_no_version_warns(serve):
+def test_resuming_a_file_with_no_version_must_be_asked_for(serve):
     ds = dfn.load(serve(static(b"1\n2\n")).url + "/a.jsonl")
     state = after_one(ds)
-    with pytest.warns(dfn.DatafunWarning, match="no time or version"), ds.open(state) as run:
+    with pytest.raises(dfn.CheckpointError, match=r"no time or version.*anyway"):
+        ds.open(state)
+    with ds.open(state, resume="anyway") as run:
         assert list(run) == [2]
 
 

@@ -223,6 +223,8 @@ class ParallelCursor(Cursor):
 
     def _unpack(self, task: _Task, result: TaskResult) -> list[Finished]:
         self._fraction = task.fraction
+        if result.proof:
+            self._context.scope.reading.progress[self._source] = result.proof
         for message, topic in result.warnings:
             self._context.warn_once(message, topic)
         for label, names in result.fields_found.items():

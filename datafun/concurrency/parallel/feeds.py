@@ -142,7 +142,8 @@ class PartitionFeed(Feed):
             if reader.save() == beginning and self._is_for_worker(partition, is_lone):
                 self.is_idle = False
                 yield from self._end_task()
-                yield TaskInput([WholePartition(partition, reader.index)], position=beginning)
+                whole = WholePartition(partition, reader.index, reader.number_in_proof(partition))
+                yield TaskInput([whole], position=beginning)
             else:
                 yield from self._read_here(partition, size)
 

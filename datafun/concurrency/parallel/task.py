@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -17,6 +18,7 @@ from datafun.engine.failures import Failure, pack_failure
 from datafun.engine.partitions import PartitionedSource
 from datafun.engine.passes import Pass
 from datafun.engine.planner.decoding import wanted_of_reducer
+from datafun.engine.proofs import Prover
 from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.roles import Reducing
 from datafun.engine.steps import Block, Node, Plan, Step
@@ -58,6 +60,8 @@ class TaskResult:
     fields_found: dict[str, set[str]] = field(default_factory=dict)
     #: How many elements its source and each of its nodes gave, if the run counts.
     given: list[int] = field(default_factory=list)
+    #: The proof of the partition that it read, if one was asked for.
+    proof: Any = None
     packed_error: Any = None
 
 
@@ -139,6 +143,8 @@ class WholePartition:
 
     partition: Any
     number: int
+    #: The index by which a proof knows it, if the worker is to make one.
+    number_in_proof: int | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -162,8 +168,19 @@ class TaskSource(PartitionedSource[None]):
             if isinstance(each, RawBatch):
                 yield each
             else:
-                assert self.whole
-                yield from self.whole.read(each.partition, None, context)
+                yield from self._read_whole(each, context)
+
+    def _read_whole(self, whole: WholePartition, context: StepContext) -> RawBatches:
+        assert self.whole
+        batches = self.whole.read(whole.partition, None, context)
+        if whole.number_in_proof is None or not self.whole.needs_proof:
+            yield from batches
+            return
+        prover = Prover(context.scope.reading.progress, self, whole.number_in_proof, None)
+        with closing(batches):
+            for batch in batches:
+                yield replace(batch, items=prover.watching(batch.items)) if batch.items else batch
+        prover.note_end()
 
 
 def without_handler(step: AnyStep) -> AnyStep:
@@ -226,6 +243,7 @@ class ChainWorker(Worker):
         if scope.counter:
             counts = scope.counter.counts()
             results.result.given = [counts[step, "out"] for step in plan.steps]
+        results.result.proof = scope.reading.progress.get(plan.source)
         return results.finish()
 
     def _outputs(self, current: Pass, partition: int | None) -> Block:

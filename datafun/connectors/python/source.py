@@ -37,7 +37,7 @@ class UserSource(PartitionedSource[P]):
 
     @property
     def needs_proof(self) -> bool:
-        return self.read_with is None
+        return True  # only its elements show what the user's code reads
 
     def _elements(self, made: Any, context: StepContext) -> Any:
         return self.elements_of(made) if self.elements_of else made

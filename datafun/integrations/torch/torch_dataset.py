@@ -77,7 +77,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         share = self._share(process, state)
         if process.count > 1 and process.index == 0:
             warn_of_repeated_work(self._plan, process.count)
-        self._run = Run._of(Checkpointed(share, state, int(self._epoch)))
+        # What is made for training is often random on purpose.
+        self._run = Run._of(Checkpointed(share, state, int(self._epoch), proves_elements=False))
         # The generator hides the run's `state_dict`, which a stateful loader would save again.
         return (element for element in self._run)
 

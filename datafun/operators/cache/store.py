@@ -85,6 +85,7 @@ class Fill:
                 urgency=outer.urgency,
                 later_steps=outer.later_steps,
                 meter=outer.meter,
+                proves_elements=outer.proves_elements,
                 counter=self.counter,
                 reading=self.reading,
             )
