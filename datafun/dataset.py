@@ -1794,8 +1794,9 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             columns: The fields to write, in order. By default, all. Not for text or tar.
             schema: For Parquet, Arrow and Avro: types for some fields, as in `{"price": float}`, or
                 a pyarrow or Avro schema. By default, the types are inferred.
-            spreadsheet: For CSV: whether to write for Excel, with a byte order mark, and an
-                apostrophe before text that would run as a formula.
+            spreadsheet: For CSV: by default a cell that could run as a formula gets an apostrophe,
+                which `load` removes. `False` writes it raw. `True` writes for Excel, with a byte
+                order mark, and also escapes text such as `+44 20`.
             delimiter: For CSV: the character between cells. By default a comma, a tab for ".tsv",
                 or a semicolon with `decimal=","`.
             encoding: For CSV and text: the encoding. By default, UTF-8.

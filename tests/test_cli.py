@@ -155,8 +155,7 @@ def test_messages_name_the_streams_and_stay_off_standard_output():
     assert errors.startswith("datafun: standard input, line 1")
     assert "read as jsonl. For another, give --format" in errors
     status, output, errors = cli("convert - - --to csv", b'{"a":"=1","b":2}\n')
-    assert (status, output) == (0, "a,b\r\n=1,2\r\n")
-    assert errors.startswith("datafun: standard output: a spreadsheet would run")
+    assert (status, output, errors) == (0, "a,b\r\n'=1,2\r\n", "")
 
 
 def test_binary_output_is_not_sent_to_a_terminal():

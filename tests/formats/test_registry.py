@@ -80,7 +80,7 @@ SHEET = {name: CSV[name] for name in CSV.keys() - {"delimiter"}} | {"sheet": Non
 @pytest.mark.parametrize(
     ("id", "kind", "settings"),
     [
-        pytest.param("text", "TextDataset", TEXT | {"strip": True}, id="text"),
+        pytest.param("text", "TextDataset", TEXT | {"strip": False}, id="text"),
         pytest.param("csv", "CSVDataset", TEXT | TABLE | CSV, id="csv"),
         pytest.param("json", "JSONDataset", TEXT | TABLE | {"items": None}, id="json"),
         pytest.param("jsonl", "JSONLinesDataset", TEXT | TABLE, id="jsonl"),

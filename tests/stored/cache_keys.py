@@ -24,6 +24,8 @@ _LEFT_OUT |= {"an object that holds its datasets"}
 _LEFT_OUT |= {"keys of a dict"}
 #: A path alone now gives the items of a JSON array, so their caches must be made again.
 _LEFT_OUT |= {"json", "json files"}
+#: Their lines are no longer stripped.
+_LEFT_OUT |= {"text", "subclass of text", "long text", "folder", "list of paths", "parallel folder"}
 CASES = [name for name in CASES_1_1 if name not in _LEFT_OUT]
 
 

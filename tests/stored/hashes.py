@@ -53,7 +53,8 @@ NOT_PLAIN = [
 ]
 #: Each has gained options since.
 CONFIGURED = [
-    *(dfn.CONFIGS[id]("a") for id in ["text", "csv", "json", "jsonl", "parquet", "gcs-csv"]),
+    dfn.CONFIGS["text"]("a", strip=True),  # which was the default
+    *(dfn.CONFIGS[id]("a") for id in ["csv", "json", "jsonl", "parquet", "gcs-csv"]),
     dfn.CSVDatasetConfig("a", types={"n": int}),
     dfn.ELKDatasetConfig(index="a"),
     dfn.load("a.jsonl"),

@@ -149,7 +149,7 @@ CASES = ERRORS | {
     "jsonl config": config("jsonl", "a", columns=["n"]),
     "parquet config": config("parquet", "a", include_path=True),
     "gcs config": config("gcs", "gs://data/a", cache=False),
-    "gcs-text config": config("gcs-text", "gs://data/a", project="p"),
+    "gcs-text config": config("gcs-text", "gs://data/a", project="p", strip=True),
     "gcs-csv config": config("gcs-csv", "gs://data/a", skip_rows=1),
     "gcs-json config": config("gcs-json", "gs://data/a", items="."),
     "gcs-jsonl config": config("gcs-jsonl", "gs://data/a", anonymous=True),

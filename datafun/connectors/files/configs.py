@@ -142,8 +142,8 @@ class TextDatasetConfig(TypedFolderOptions, TextOptions, AnyStorageConfig):
 
     Example:
         >>> _ = dfn.load(["  indented"]).write("notes.txt")
-        >>> dfn.load("text", path="notes.txt", strip=False).collect()
-        ['  indented']
+        >>> dfn.load("text", path="notes.txt", strip=True).collect()
+        ['indented']
     """
 
 

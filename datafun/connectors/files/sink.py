@@ -72,6 +72,9 @@ def write_files(
     partitions = PartitionPaths.of(output)
     if partitions:
         target = replace(target, path=target.storage.target(partitions.staging_path))
+    if not (partitions or target.has_parts):
+        shown = target.options.path
+        target.format.check_replacing(shown, lambda: target.storage.read_bytes(target.path))
     sink: FileSink
     if arguments.resume(resume):
         sink = ResumableFileSink.of(target, partitions, checkpoint_interval(checkpoint_every))

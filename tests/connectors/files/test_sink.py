@@ -141,10 +141,9 @@ def test_parquet_keeps_types_and_picks_columns():
 @pytest.mark.parametrize("formula", ["=1+1", "+A1", "-A1", "@SUM(1,2)", "\t=1", "\r=1", "-1+1"])
 def test_formulas(formula):
     ds = dfn.load([{"n": -1, "v": "-2.5"}] * 2000 + [{"n": 1, "v": formula}] * 2)
-    with pytest.warns(dfn.DatafunWarning, match="spreadsheet=True") as warned:
-        ds.write("a.csv")
-    assert len(warned) == 1
+    ds.write("a.csv")
+    assert Path("a.csv").read_bytes().startswith(b"n,v")
     assert dfn.load("a.csv").collect()[-1]["v"] == formula
     ds.write("a.csv", spreadsheet=True)
     assert Path("a.csv").read_bytes().startswith(b"\xef\xbb\xbfn,v\r\n-1,-2.5\r\n")
-    assert dfn.load("a.csv").collect()[-1]["v"] == "'" + formula
+    assert dfn.load("a.csv", clean=False).collect()[-1]["v"] == "'" + formula

@@ -12,8 +12,8 @@ from tests.helpers import jsonl, put
 def test_line_ends_a_bom_and_blank_lines(end):
     content = "\ufeff" + end.join([' "a\u2028b" ', "", "  ", "2"])
     assert dfn.load(put("a.jsonl", content)).collect() == ["a\u2028b", 2]
-    assert dfn.load(put("a.txt", content)).collect() == ['"a\u2028b"', "", "", "2"]
-    assert dfn.load("a.txt", strip=False).collect() == [' "a\u2028b" ', "", "  ", "2"]
+    assert dfn.load(put("a.txt", content), strip=True).collect() == ['"a\u2028b"', "", "", "2"]
+    assert dfn.load("a.txt").collect() == [' "a\u2028b" ', "", "  ", "2"]
 
 
 @pytest.mark.parametrize("text", ["NaN", "-Infinity", str(2**70 + 1), '"\\ud800"', "1e999", "-0.0"])

@@ -9,7 +9,7 @@ import pytest
 
 import datafun as dfn
 from datafun.formats.xlsx import writer
-from tests.formats.xlsx.books import openpyxl
+from tests.formats.xlsx.books import openpyxl, xlsx
 
 
 def back(*records):
@@ -104,3 +104,13 @@ def test_every_part_has_a_field_that_comes_late(rows_per_file):
 def test_older_kinds_of_workbook_are_not_written():
     with pytest.raises(ValueError, match="only read"):
         dfn.load([]).write("a.xls")
+
+
+def test_a_workbook_of_several_sheets_is_not_replaced():
+    ds = dfn.load([{"n": 3}])
+    path = xlsx(["n"], [1], Budget=[["m"], [2]])
+    with pytest.raises(dfn.DataError, match=r"'Sales', 'Budget'.*another path"):
+        ds.write(path)
+    assert dfn.load(path, sheet="Budget").collect() == [{"m": 2}]
+    ds.write(xlsx(["n"], [1], Blank=[]))
+    assert dfn.load(path).collect() == [{"n": 3}]
