@@ -7,6 +7,9 @@ LOWEST := $(VENV)/lowest
 
 SERVERS := $(or $(DATAFUN_SERVERS),/var/tmp/datafun-servers)
 
+# Or each of the tests' many worker processes would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-newest test-lowest lint docs bench notebooks servers torch models
 
 demo: $(VENV)/.installed
