@@ -165,5 +165,5 @@ def test_a_date_as_a_number_has_lost_its_leading_zero(value):
 def test_resuming_with_another_constant_is_refused():
     with dfn.load([{}]).assign(day="mon").open() as run:
         state = run.state_dict()
-    with pytest.raises(dfn.CheckpointError, match="another day.*anyway"):
+    with pytest.raises(dfn.CheckpointError, match=r"another day.*anyway"):
         list(dfn.load([{}]).assign(day="tue").open(state))
