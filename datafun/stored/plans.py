@@ -25,12 +25,12 @@ from datafun.operators.parallel import Parallel
 from datafun.operators.shard import Shard
 from datafun.storage.base import File
 from datafun.stored.csv import checked_batches
-from datafun.stored.defaults import files, operators, queries, recast, records, services, tables
+from datafun.stored.defaults import files, operators, queries, recast, services, tables
 from datafun.stored.upgrade import upgrade
 
 #: Takes a declared step, and that step with its rewritten inputs. Gives the step that is to run.
 Rule: TypeAlias = Callable[[Step, Step], Any]
-_AREAS = files, operators, queries, records, services, tables
+_AREAS = files, operators, queries, services, tables
 
 
 def plan_for(plan: Plan, state: dict[str, Any]) -> Plan:

@@ -1,9 +1,0 @@
-"""What steps took of a function's results, and what they kept."""
-
-from typing import Any
-
-from datafun.engine.steps import Step
-
-
-def as_in_1_1(step: Step, settings: dict[str, Any]) -> Step:
-    return step
