@@ -325,3 +325,10 @@ REORDERING = {
     "split": lambda d: dfn.Dataset.concat(*d.split({"a": 0.5, "b": 0.5}).values()),
 }
 # fmt: on
+
+#: The sources and operators whose tests are slow, as each starts processes.
+START_PROCESSES = {
+    "parallel async generator", "parallel batches", "parallel tar", "parallel files",
+    "parallel fetched files", "parallel folder", "parallel csv", "parallel list", "parallel custom",
+    "parallel disk cache", "processes", "parallel",
+}  # fmt: skip

@@ -4,40 +4,17 @@ from uuid import uuid4
 
 import pytest
 
-from tests.helpers import unavailable
+from tests.helpers import slow, unavailable
 from tests.servers import gcs, mariadb, opensearch, pgbouncer, postgres, web
 from tests.servers.s3 import Bucket, moto
 
-#: The fixtures of the servers that are slow to start, and the parameters that stand for them.
+#: The fixtures of the servers that are slow to start. A test that takes one is slow.
 SLOW_SERVERS = {"search_url", "dask_client", "postgres_url", "mariadb_url", "s3"}
-SLOW_PARAMETERS = {"postgresql", "maria", "elk", "s3"}
-
-
-def needs_slow_server(item):
-    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    is_named = any(isinstance(each, str) and each in SLOW_PARAMETERS for each in parameters)
-    is_used = not SLOW_SERVERS.isdisjoint(getattr(item, "fixturenames", ()))
-    return is_named or is_used or item.get_closest_marker("xdist_group")
-
-
-#: Nearly each of their tests starts a process, or runs hundreds of chains.
-SLOW_FILES = {
-    "test_chains",
-    "test_cli",
-    "test_disk_cache",
-    "test_parallel",
-    "test_processes",
-    "test_remote_parquet",
-}
-
-
-def starts_processes(item):
-    case = item.callspec.id if hasattr(item, "callspec") else ""
-    return item.path.stem in SLOW_FILES or "parallel" in case or "process" in case
 
 
 def pytest_itemcollected(item):
-    if needs_slow_server(item) or starts_processes(item):
+    takes_slow_server = not SLOW_SERVERS.isdisjoint(getattr(item, "fixturenames", ()))
+    if takes_slow_server or item.get_closest_marker("xdist_group"):
         item.add_marker(pytest.mark.slow)
     # One worker takes all the tests of a slow server, so that it starts once.
     for name in "search_url", "dask_client", "s3_client":
@@ -138,7 +115,7 @@ def pooled(postgres_url):
         yield postgres.new_database(postgres_url).replace(postgres_url, url)
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", slow("postgresql")])
 def database(request, tmp_path):
     """The URL of an empty database."""
     if request.param == "sqlite":

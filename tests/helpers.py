@@ -97,3 +97,8 @@ def slowly(n):
 
 async def same(n):
     return n
+
+
+def slow(*values, **options):
+    """A case that `make test` leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)

@@ -34,6 +34,12 @@ def steps_may_be_left_serial():
         yield
 
 
+def examples(count):
+    """`make test` tries a seeded sample of them."""
+    tries_all = os.environ.get("DATAFUN_TEST_EVERYTHING")
+    return settings(max_examples=count if tries_all else count // 10)
+
+
 def written(files):
     folder = os.path.relpath(tempfile.mkdtemp(dir="."))
     for number, lines in enumerate(files):
@@ -77,7 +83,7 @@ def modelled(ds, parts, name, is_reordered):
 STEPS = [*OPERATORS, *REORDERING, *[*SHARDS] * 5, *["shuffle"] * 3]
 
 
-@settings(max_examples=250)
+@examples(250)
 @given(FILES, st.lists(st.sampled_from(STEPS), max_size=4), st.integers(0, 12))
 def test_any_chain_over_files_equals_its_list_model_also_when_resumed(files, names, at):
     ds = dfn.load(written(files), on_error=bool)
@@ -173,7 +179,7 @@ def apart(events):
     return [e for e in events if type(e) is int], [e for e in events if type(e) is not int]
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(FILES, CHAINS, WAYS)
 def test_moving_the_work_or_spilling_changes_neither_elements_nor_failures(files, links, way):
     path = written(files)
@@ -190,7 +196,7 @@ def test_moving_the_work_or_spilling_changes_neither_elements_nor_failures(files
         assert moved == serial
 
 
-@settings(max_examples=150)
+@examples(150)
 @given(FILES, CHAINS, WAYS, st.lists(st.integers(0, 6), min_size=1, max_size=3))
 def test_resuming_changes_neither_elements_nor_failures(files, links, way, strides):
     path = written(files)
@@ -220,7 +226,7 @@ class Interrupter:
             raise Interrupted
 
 
-@settings(max_examples=100)
+@examples(100)
 @given(FILES, CHAINS, WAYS, st.lists(st.integers(1, 12), min_size=1, max_size=3))
 def test_a_write_that_takes_every_checkpoint_it_can_resumes_to_the_same_rows(
     files, links, way, interruptions

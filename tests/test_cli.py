@@ -11,6 +11,8 @@ import pytest
 import datafun as dfn
 from tests.helpers import put
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "datafun"]
 
 

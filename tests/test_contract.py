@@ -13,8 +13,13 @@ from hypothesis import given, settings, strategies as st
 
 import datafun as dfn
 from datafun.engine.roles import Caching
-from tests.catalogue import NUMBERS, OPERATORS, REORDERING, SERVED, SIZED, SOURCES
-from tests.helpers import Spy, open_files
+from tests.catalogue import NUMBERS, OPERATORS, REORDERING, SERVED, SIZED, SOURCES, START_PROCESSES
+from tests.helpers import Spy, open_files, slow
+
+
+def cases(names):
+    return [slow(name) if name in START_PROCESSES else name for name in names]
+
 
 every_operator = pytest.mark.parametrize("operator", OPERATORS)
 served = [
@@ -23,7 +28,7 @@ served = [
 ]
 
 
-@pytest.fixture(params=[*SOURCES, *served, *OPERATORS, *REORDERING])
+@pytest.fixture(params=[*cases(SOURCES), *served, *cases(OPERATORS), *REORDERING])
 def case(request):
     """A dataset, and its elements."""
     if request.param in SOURCES:

@@ -43,6 +43,7 @@ def test_the_same_elements_in_the_same_order(ds, steps):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl.gz", "a.json", "{part}.parquet"])
+@pytest.mark.slow
 def test_every_format(name):
     dfn.load(RECORDS[:3000]).write(name, rows_per_file=1000 if "{" in name else None)
     ds = dfn.load(name.replace("{part}", "*"), **{"items": "."} if name == "a.json" else {})
@@ -107,6 +108,7 @@ def test_reductions_happen_in_the_workers(ds):
     assert ds.parallel(2).aggregate(int, lambda r, n: n + 1).collect() == [10_000]
 
 
+@pytest.mark.slow
 def test_workers_write_a_part_for_each_partition(ds):
     written = ds.select("n").parallel(2).write("out/{part}.jsonl.gz")
     assert (written.rows, len(written.paths)) == (10_000, 3)
@@ -131,6 +133,7 @@ def dying_once(marker):
     return f
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_and_doubles_nothing(ds):
     assert ds.map(dying_once("a")).parallel(2).collect() == list(range(10_000))
     assert ds.map(dying_once("b"), using="processes", workers=2).collect() == list(range(10_000))
@@ -140,6 +143,7 @@ def test_a_killed_worker_loses_and_doubles_nothing(ds):
         dfn.load([1]).map(os._exit).parallel(1).collect()
 
 
+@pytest.mark.slow
 def test_any_executor(ds):
     spawn = multiprocessing.get_context("spawn")
     for executor in ThreadPoolExecutor(2), ProcessPoolExecutor(2, spawn):
@@ -166,11 +170,13 @@ def test_to_dask(ds, dask_client):
     assert ds.map(N).limit(3).to_dask().compute(scheduler="synchronous") == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_no_parquet_part_is_empty(ds):
     written = ds.select("n").filter(lambda r: r["n"] > 9990).parallel(2).write("{part}.parquet")
     assert written.paths == os.listdir() == ["000000.parquet"]
 
 
+@pytest.mark.slow
 def test_large_results_of_short_lines_fill_neither_the_caller_nor_a_worker():
     for name in "ab":
         put(f"{name}.txt", "x\n" * 300)
@@ -184,6 +190,7 @@ assert len(peaks) == 600 and max(peaks) < 150, max(peaks)
     assert peak_megabytes(code) < 150
 
 
+@pytest.mark.slow
 def test_a_run_resumes_in_the_middle_of_large_results_and_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     heard, paths = [], [put(f"{name}.txt", "1\n2\nx\n" * 12) for name in "ab"]

@@ -7,6 +7,8 @@ import pytest
 import datafun as dfn
 from tests.helpers import put, python
 
+pytestmark = pytest.mark.slow
+
 
 def script(code):
     done = subprocess.run(

@@ -19,6 +19,8 @@ from tests.helpers import ROOT, Spy, jsonl, message, put, python
 from tests.operators.test_cache import AFTER, numbers
 from tests.servers.web import Reply
 
+pytestmark = pytest.mark.slow
+
 RECORDS = [{"id": n, "text": f"é{n}", "tags": [n]} for n in range(3000)]
 VALUES = [
     *([n] * 20 for n in (1, -1, 2**40, 2**63, 2**70, 0.5, True)),

@@ -11,6 +11,8 @@ import datafun as dfn
 from tests.helpers import peak_megabytes
 from tests.servers.web import Reply, static
 
+pytestmark = pytest.mark.slow
+
 
 def made(columns, rows, groups, width=8):
     chance = Random(0)

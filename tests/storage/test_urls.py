@@ -9,7 +9,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import datafun as dfn
-from tests.helpers import open_files, put
+from tests.helpers import open_files, put, slow
 from tests.servers.web import Reply, static
 
 
@@ -41,7 +41,7 @@ def test_members_of_a_zip(archive, member, found):
     assert [row["n"] for row in dfn.load(f"zip://{member}::data.zip")] == list(found)
 
 
-@pytest.mark.parametrize("place", ["web", "s3"])
+@pytest.mark.parametrize("place", ["web", slow("s3")])
 def test_a_remote_zip(archive, place, serve, request):
     if place == "s3":
         url = request.getfixturevalue("s3").put("data.zip", archive)

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.connectors.sql.databases import Database
+from tests.helpers import slow
 from tests.servers import mariadb, postgres
 
 
@@ -26,7 +27,7 @@ def maria(mariadb_url):
     return Database("maria", mariadb.new_database(mariadb_url))
 
 
-@pytest.fixture(params=["sqlite", "postgresql", "maria"])
+@pytest.fixture(params=["sqlite", slow("postgresql"), slow("maria")])
 def db(request, small_chunks):
     return request.getfixturevalue(request.param)
 

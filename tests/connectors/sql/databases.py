@@ -4,6 +4,7 @@ import pytest
 import sqlalchemy
 
 import datafun as dfn
+from tests.helpers import slow
 
 
 class Database:
@@ -34,4 +35,5 @@ class Database:
 
 
 def only(*kinds):
-    return pytest.mark.parametrize("db", kinds, indirect=True)
+    cases = [kind if kind == "sqlite" else slow(kind) for kind in kinds]
+    return pytest.mark.parametrize("db", cases, indirect=True)

@@ -4,7 +4,7 @@ import pytest
 
 import datafun as dfn
 from tests.connectors.sql.test_sink import every_mode
-from tests.helpers import jsonl, put
+from tests.helpers import jsonl, put, slow
 
 COUNT = 900
 
@@ -12,7 +12,7 @@ COUNT = 900
 @every_mode
 @pytest.mark.parametrize("resume", [False, True], ids=["plain", "resumable"])
 @pytest.mark.parametrize("bad", [(), (5, 450)], ids=["raise", "on_error"])
-@pytest.mark.parametrize("workers", [0, 2], ids=["serial", "parallel"])
+@pytest.mark.parametrize("workers", [0, slow(2)], ids=["serial", "parallel"])
 def test_each_row_arrives_once(db, options, resume, bad, workers):
     """The driver hands on at most 256 rows at a time, and here each lot is a batch."""
     db.run("create table t (id int primary key, n int check (n >= 0))")
