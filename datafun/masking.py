@@ -20,11 +20,25 @@ _NAMELESS_QUERY = re.compile(r"""(https?://[^\s?'"]{1,2000}\?)[\w%.~+-]++(?![=\[
 
 #: How the name of a credential ends. A bare `key` is far more often a record's key.
 _NAME = (
-    r"(?:passw(?:or)?d|pwd|secret|credentials?|token|auth|authorization|cookie|appid"
-    r"|(?:api|app|access|account|private|secret|subscription)[_-]?key)"
+    r"(?:passw(?:or)?d|pwd|secret|credentials?|token|auth|authorization|cookies?|appid"
+    r"|passphrase|auth_headers|(?:api|app|access|account|private|secret|subscription)[_-]?key)"
 )
-_QUOTED = r"""(?:(?!\\).|\\.)*?"""
-_NAMED_LITERAL = re.compile(rf"""(?i)({_NAME}(?:['"]\s*:|\s*=)\s*[bfr]?(['"])){_QUOTED}\2""")
+#: What comes before a credential's value: a keyword, a key, an assignment, or `"Bearer " +`.
+_BEFORE_VALUE = re.compile(
+    rf"""(?i){_NAME}(?:['"]\s*:|(?:['"]\])?\s*=(?!=))[ \t]*|Bearer ['"]\s*\+\s*"""
+)
+_PART_OF_VALUE = re.compile(
+    r"""
+    (?<![\w*])(?P<prefix>(?P<f>[rR]?[fF][rR]?)|[bBrRuU]{0,2})(?P<quote>"{3}|'{3}|"|')
+        (?:(?(f)\{[^{}\n]{0,200}\}|(?!))|\\.|(?!(?P=quote)).)*+(?P=quote)
+    | (?P<opening>[(\[{])
+    | (?P<closing>[)\]}])
+    | (?P<operator>[ ]*(?:[+%|]|[=!]=|\b(?:if|else|or|and|not|in)\b)[ ]*|[ ]+(?=[bfr]?['"]))
+    | (?P<end>['"]|\n(?![ ])|\n[ |]+File[ ]")  # a traceback may show only a call's first line
+    | (?P<separator>[,;:&]|[ ]+|\s)
+    """,
+    re.VERBOSE,
+)
 #: As in a database's connection string. A call or an index is code that fetches the password.
 _BARE_PASSWORD = re.compile(r"""(?i)((?:passw(?:or)?d|pwd)=)(?![.{])[^\s'";,)&]++(?<![\[(])""")
 _BEARER = re.compile(r"(Bearer )[\w.~+/=-]+")
@@ -33,7 +47,6 @@ _RULES = [
     ("@", _LOGIN_IN_TEXT, f"://{MASK}@"),
     ("=", _QUERY_VALUE, rf"\1{MASK}"),
     ("?", _NAMELESS_QUERY, rf"\1{MASK}"),
-    ("", _NAMED_LITERAL, rf"\1{MASK}\2"),
     ("=", _BARE_PASSWORD, rf"\1{MASK}"),
     ("Bearer", _BEARER, rf"\1{MASK}"),
 ]
@@ -47,10 +60,40 @@ def masked(text: str, known: Iterable[str] = ()) -> str:
     for secret in known:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, MASK)
+    text = _without_named_literals(text)
     for needed, pattern, replacement in _RULES:
         if needed in text:
             text = pattern.sub(replacement, text)
     return text
+
+
+def _without_named_literals(text: str) -> str:
+    """Mask each quoted text in the value of a credential, which may be any expression."""
+    pieces: list[str] = []
+    copied = 0
+    searched = 0
+    while name := _BEFORE_VALUE.search(text, searched):
+        literals, searched = _read_value(text, name.end())
+        for literal in literals:
+            pieces += text[copied : literal.end("quote")], MASK, literal["quote"]
+            copied = literal.end()
+    return "".join(pieces) + text[copied:]
+
+
+def _read_value(text: str, start: int) -> tuple[list[re.Match[str]], int]:
+    """Find an expression's literals and its end. The text need not be valid Python."""
+    literals = []
+    depth = 0
+    for part in _PART_OF_VALUE.finditer(text, start):
+        if part["quote"]:
+            literals.append(part)
+        elif part["opening"]:
+            depth += 1
+        elif part["closing"] and depth:
+            depth -= 1
+        elif part["closing"] or part["end"] or (part["separator"] and not depth):
+            return literals, part.start()
+    return literals, len(text)
 
 
 def public_url(url: str) -> str:

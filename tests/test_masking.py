@@ -155,3 +155,27 @@ def test_a_sqlite_file_may_have_any_name():
     TAKERS["write_sql"]("shop")
     with closing(sqlite3.connect("shop")) as db:
         assert db.execute("select a from t").fetchall() == [(1,), (1,)]
+
+
+def fail(*arguments, **options):
+    raise OSError
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda u: fail(auth=("me", "hush"), a="shown"),
+        lambda u: fail(auth=slice("me", "hush"), a="shown"),
+        lambda u: fail({"Authorization": "Basic " + u + "hush"}, "shown"),
+        lambda u: fail(token=f"{u}:hush", a="shown"),
+        lambda u: fail(token=u or """it's hush""", a="shown"),
+        lambda u: fail(auth_headers={"X": ["a)", b"hush"]}, a="shown"),
+    ],
+)
+def test_each_literal_in_a_credential_is_masked(f):
+    ds = dfn.load(["a"]).map(f, on_error=dfn.DeadLetters("dead.jsonl"))
+    assert ds.count() == 0
+    letter = Path("dead.jsonl").read_text()
+    assert "hush" not in repr(ds) + letter
+    assert "***" in repr(ds)
+    assert "shown" in letter
