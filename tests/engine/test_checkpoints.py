@@ -50,8 +50,9 @@ def test_an_api_resumes_at_its_page_and_the_checkpoint_keeps_no_secret(serve):
     server.requests.clear()
     with dfn.load("rest", server.url, auth_headers={"A": "new"}, **options).open(state) as run:
         assert next(run) == 9
-    # The page is asked for once to compare it, and once to go on.
-    assert [r.query for r in server.requests] == [{"key": "hush", "at": at} for at in "889"]
+    # The first page is compared. The last is asked for once to compare it, and once to go on.
+    later = [{"key": "hush", "at": at} for at in "889"]
+    assert [r.query for r in server.requests] == [{"key": "hush"}, *later]
 
 
 def test_another_process_and_another_epoch():

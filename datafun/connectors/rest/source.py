@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from datafun.concurrency.idle_sources import without_waiting
@@ -17,14 +17,16 @@ from datafun.connectors.rest.client import Endpoint, RESTClient
 from datafun.connectors.rest.paginator import Paginator, Position
 from datafun.connectors.rest.paging import FollowFunction, Pager, Pages
 from datafun.engine.config import Config
-from datafun.engine.context import StepContext
+from datafun.engine.context import Scope, StepContext
 from datafun.engine.partitions import PartitionedSource
+from datafun.engine.proofs import Proof
 from datafun.engine.raw_batches import RawBatch, RawBatches
 from datafun.engine.steps import Source
 from datafun.engine.traits import Urgency
 from datafun.masking import public_url
 from datafun.storage.gcs.client import DOWNLOAD_PATH
 from datafun.values import arguments
+from datafun.values.checksums import checksum_of_all
 from datafun.values.hashes import digest
 from datafun.values.keys import field_path
 from datafun.values.reprs import shorten
@@ -63,7 +65,8 @@ class RESTDatasetConfig(Config):
         cache: Whether to keep the answers of a completed pass under `download_path`. The same
             request is then answered from there, until you delete them.
         partial_ok: Whether to take what the API gives, with a warning, when its pages end short of
-            its own total, or it reports errors beside its records. By default that raises.
+            its own total, also by `next_url_f`, or it reports errors beside its records. By default
+            that raises.
         overlap: Whether `Offset` and `Page` ask again for the end of each page, to notice records
             that were added or deleted meanwhile. Turn it off only for a list that stands still.
 
@@ -97,6 +100,25 @@ class RESTDatasetConfig(Config):
     cache: bool = False
     partial_ok: bool = False
     overlap: bool = True
+
+
+class _FirstRecords(NamedTuple):
+    """What the first page with records held. The start of each later page ends with this."""
+
+    length: int
+    checksum: int
+
+    @classmethod
+    def of(cls, records: list[Any]) -> "_FirstRecords":
+        return cls(len(records), checksum_of_all(records))
+
+
+def _parts_of(start: Any) -> tuple[Position | None, _FirstRecords | None]:
+    if not start:
+        return None, None
+    size = len(Position._fields)
+    first = _FirstRecords(*start[size:]) if start[size:] else None
+    return Position(*start[:size]), first
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -138,9 +160,27 @@ class _APISource(PartitionedSource[None]):
             return batches  # like a user's iterator, it may need this thread
         return without_waiting(batches, context)
 
+    def still_gives(self, proof: Proof, scope: Scope) -> bool:
+        """The proof is of the page that was read last, so the first is compared here."""
+        _, first = _parts_of(proof.start)
+        if first and first != self._first_records_now(first.length):
+            return False
+        return super().still_gives(proof, scope)
+
+    def _first_records_now(self, length: int) -> _FirstRecords:
+        with (
+            closing(RESTClient(self.pager.endpoint)) as client,
+            closing(self._pages(client, None)) as pages,
+        ):
+            page = next(filter(None, map(self.pager.elements, pages)), [])
+            return _FirstRecords.of(page[:length])
+
     def _batches(self, start: Any, context: StepContext) -> RawBatches:
         pager = self.pager
-        resumed_at = Position(*start) if start else None
+        resumed_at, first = _parts_of(start)
+        if first and context.scope.trusts_input:
+            # Later checkpoints are of the input as it is now.
+            first = self._first_records_now(first.length)
         total_path = pager.paginator.total if pager.paginator else None
         with (
             closing(RESTClient(pager.endpoint)) as client,
@@ -148,11 +188,13 @@ class _APISource(PartitionedSource[None]):
         ):
             for page in pages:
                 elements = pager.elements(page)
-                batch = RawBatch(elements, tuple(page.position), path=page.place)
+                batch = RawBatch(elements, (*page.position, *(first or ())), path=page.place)
                 if total := page.count_at("total", total_path):
                     batch.fraction = page.received / total
                 if pager.items:  # a whole answer may hold a time, or the id of its request
                     batch.hash_item = record_hasher(elements, context.scope)
+                if batch.hash_item and elements and not page.position.records_before:
+                    first = _FirstRecords.of(elements)
                 yield batch
 
     def _pages(self, client: RESTClient, resumed_at: Position | None) -> Pages:
