@@ -35,7 +35,9 @@ class PageCache:
             return True
         # No hash tells two functions apart, so this one must choose the pages that were kept.
         expected: Position | None = self._pager.first
-        for page in self.replay():
+        for head, content in self._entries():
+            with self._explained():
+                page = self._page(head, content)
             if json.dumps(page.position) != json.dumps(expected):
                 return False
             expected, _ = self._pager.following(page)

@@ -1,15 +1,19 @@
 """The checks that the pages which were read are all that an API has."""
 
+import marshal
 import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
 
-from datafun.connectors.rest.overlap import identity
+from datafun.connectors.rest.identity import Field, changing_fields, identity
 from datafun.connectors.rest.page_signs import (
     Count,
+    flag_beside,
     has_page_setting,
+    is_of_whole_list,
     lists_in,
+    pointer_beside,
     pointer_in_body,
     pointer_in_headers,
     raised_flag,
@@ -40,7 +44,8 @@ class Completeness:
         self._stated_records: Count | None = None
         self._stated_pages: Count | None = None
         self._longest_page = 0
-        self._last_record: str | int | None = None
+        #: A copy of the last record, if there was one.
+        self._last: list[Any] = []
         #: A stated count is met, or has been found not to be.
         self._is_settled = False
         self._url = ""
@@ -59,15 +64,16 @@ class Completeness:
         self._url = page.url
         if records := self._records_in(page.body):
             self._longest_page = max(self._longest_page, len(records))
-            self._last_record = identity(records[-1])
+            self._last = marshal.loads(marshal.dumps(records[-1:]))
 
     def check_end(self, last: FetchedPage) -> None:
         if self._paginator is None and last.number == 1:
             self._check_only_answer(last)
         elif sign := self._unfollowed_sign(last):
+            option = self._paginator._option if self._paginator else "paginate"
             self._refuse(
                 f"{last.place} shows more, by {sign}, but {self._paginator or 'its Link header'} "
-                "leads no further. Check paginate=."
+                f"leads no further. Check {option}=."
             )
         elif not self._begins_midway and (shortfall := self._shortfall(last)):
             self._refuse(f"{last.url} ended after {shortfall}. {self._likely_cause()}")
@@ -83,8 +89,8 @@ class Completeness:
         if not is_list and (not lists_in(page.body) or "id" in page.body):
             return  # it is one thing, which may point to another
         kinds = "NextUrl or Cursor"
-        sign = _sign_of_more(page)
-        if not sign and (is_list or has_page_setting(page.body)):
+        sign = _sign_of_more(page) or self._flag_beside(page) or self._pointer_beside(page)
+        if not sign and (is_list or has_page_setting(page.body) or page.wrappings(self._items)):
             kinds = "Page or Offset"
             received = len(self._records_in(page.body))
             for count, most in (self._stated_pages, 1), (self._stated_records, received):
@@ -96,6 +102,17 @@ class Completeness:
                 f"dfn.paginate.{kinds}; or, for this page alone, paginate=False."
             )
 
+    def _flag_beside(self, page: FetchedPage) -> str | None:
+        flags = filter(None, map(flag_beside, page.wrappings(self._items)))
+        return next((f"its field {flag!r}" for flag in flags), None)
+
+    def _pointer_beside(self, page: FetchedPage) -> str | None:
+        total = self._stated_records
+        if total and is_of_whole_list(total) and total.value == len(self._records_in(page.body)):
+            return None  # a last page may keep a cursor
+        pointers = filter(None, map(pointer_beside, page.wrappings(self._items)))
+        return next((f"its field {pointer!r}" for pointer in pointers), None)
+
     def _unfollowed_sign(self, last: FetchedPage) -> str | None:
         """Words for what shows more, though the paginator has found no way on."""
         paginator = self._paginator
@@ -103,13 +120,17 @@ class Completeness:
             return None
         if paginator and (paginator.total or paginator._says_more(last) is False):
             return None
+        if sign := self._flag_beside(last):
+            return sign
         # A paginator that has led to a second page is right, and a last page may keep a cursor.
         if not paginator or paginator._is_numbered or last.number > 1:
             flag = raised_flag(last.body)
             return flag and f"its field {flag!r}"
         if likely := _likely_pointer(last.body, getattr(paginator, "path", None)):
             return f"its field {likely!r}"
-        return _sign_of_more(last)
+        if hasattr(paginator, "path"):  # the user has said which field leads on
+            return _sign_of_more(last)
+        return _sign_of_more(last) or self._pointer_beside(last)
 
     def _shortfall(self, last: FetchedPage) -> str | None:
         records = self._stated_records if last.records is not None else None
@@ -129,6 +150,8 @@ class Completeness:
         cause = "The API may give only so many, or its count may be an estimate."
         if paginator and paginator.has_more:
             cause = "Check that has_more= is true while pages follow."
+        if paginator and paginator._option != "paginate":
+            cause = f"Check that {paginator._option}= leads to each page."
         if getattr(paginator, "start", None) == 1:
             cause += f" If it counts from 0, give {type(paginator).__name__} start=0."
         return cause
@@ -137,15 +160,24 @@ class Completeness:
         """An API that counts from 1 refuses page 0, or answers with its first or its last page."""
         if self._is_settled:
             return
-        zero = set(map(identity, self._records_in(body_of(0))))
-        if not zero or self._last_record in zero:
+        zero = self._records_in(body_of(0))
+        if not zero or _have_one_in_common(zero, self._last, set()):
             return
-        if zero.isdisjoint(map(identity, self._records_in(body_of(1)))):
+        known = self._last + self._records_in(body_of(1))
+        if _have_one_in_common(zero, known, set()):
+            return
+        changing = changing_fields(zero, self._records_in(body_of(0)))
+        if not _have_one_in_common(zero, known, changing):
             param = getattr(self._paginator, "param", None)
             raise DataError(
                 f"{self._url} has a page 0, whose records were not read. Give Page start=0. To "
                 f"begin at page 1 all the same, give {param!r} the value 1 in params= or json=."
             )
+
+
+def _have_one_in_common(some: list[Any], others: list[Any], changing: set[Field]) -> bool:
+    identities = {identity(record, changing) for record in some}
+    return any(identity(record, changing) in identities for record in others)
 
 
 def _sign_of_more(page: FetchedPage) -> str | None:

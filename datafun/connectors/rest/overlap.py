@@ -3,34 +3,16 @@
 Each page is therefore checked against the end of the page before.
 """
 
+import marshal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from datafun.connectors.rest.identity import Field, changing_fields, identity, may_repeat_last
 from datafun.connectors.rest.paginator import FetchedPage, Paginator, Position
 from datafun.errors import DataError
-from datafun.values.hashes import digest
 
-_ID_FIELDS = "id", "_id", "Id", "ID", "uuid"
 _MOST_REALIGNMENTS = 3
-
-
-def _id_of(record: Any) -> str | int | None:
-    if isinstance(record, dict):
-        for name in _ID_FIELDS:
-            if isinstance(value := record.get(name), str | int):
-                return value
-    return None
-
-
-def identity(record: Any) -> str | int:
-    """A record is known by its id if it has one, as its other fields may change in place."""
-    id = _id_of(record)
-    return digest(record) if id is None else id
-
-
-def _identities(records: Sequence[Any] | None) -> list[str | int]:
-    return list(map(identity, records or ()))
 
 
 def without_first(page: FetchedPage, count: int) -> FetchedPage:
@@ -45,29 +27,14 @@ class _PageEnd:
     """How a page ended, noted before the user's steps can change its records."""
 
     position: Position
-    #: How many records its answer had.
-    length: int
-    #: The identities of its last records, back to the first that differs from the very last.
-    tail: list[str | int]
-    has_ids: bool
+    #: A copy of all the records that its answer had.
+    records: list[Any]
     #: The size of the whole list, if the answer states it.
     total: int | None
 
     @property
-    def overlap(self) -> int:
-        """How many records the next page repeats. It is 0 if they would fill over half of it."""
-        if self.has_ids and len(set(self.tail)) == len(self.tail) == 2:
-            return 1
-        return len(self.tail) if len(self.tail) <= self.length // 2 else 0
-
-
-def _tail_of(records: list[Any]) -> list[str | int]:
-    tail = []
-    for record in reversed(records):
-        tail.append(identity(record))
-        if tail[-1] != tail[0]:
-            break
-    return tail[::-1]
+    def length(self) -> int:
+        return len(self.records)
 
 
 class Overlap:
@@ -80,12 +47,14 @@ class Overlap:
         self._items = items
         self._paginator = paginator
         self._before: _PageEnd | None = None
+        #: The fields that have been seen to change in place, such as a signed URL.
+        self._changing: set[Field] = set()
 
     def fetch(self, position: Position) -> FetchedPage:
         before = self._before
         # Where the whole answer is the element, nothing can be cut from it.
         can_overlap = self._paginator._counts_records and self._items
-        if before and before.overlap and can_overlap:
+        if before and can_overlap and self._overlap(before):
             page = self._overlapping(before, position)
             if not page.records:
                 page = self._past_overlap(before, page)
@@ -105,21 +74,60 @@ class Overlap:
             return None
         records = [*page.repeated, *page.records]
         position = page.position.moved(-len(page.repeated)) if page.repeated else page.position
-        has_ids = _id_of(records[-1]) is not None
-        return _PageEnd(position, len(records), _tail_of(records), has_ids, self._total_of(page))
+        return _PageEnd(position, marshal.loads(marshal.dumps(records)), self._total_of(page))
+
+    # --- Knowing the earlier page's last records
+
+    def _identities(self, records: Sequence[Any] | None) -> list[object]:
+        return [identity(record, self._changing) for record in records or ()]
+
+    def _tail(self, before: _PageEnd) -> list[object]:
+        """The identities of the last records, back to the first that differs from the very last."""
+        tail: list[object] = []
+        for record in reversed(before.records):
+            tail.append(identity(record, self._changing))
+            if tail[-1] != tail[0]:
+                break
+        return tail[::-1]
+
+    def _learn_changes(self, before: _PageEnd, again: list[Any]) -> bool:
+        """Compare a page with a later sighting, and say whether more fields turn out to change."""
+        if before.length > 1:
+            changing = changing_fields(before.records, again)
+        else:
+            # A lone record cannot be told from another, so a field must change once more.
+            changing = changing_fields(again[:1], self._records_again(before)[:1])
+        is_new = not changing <= self._changing
+        self._changing |= changing
+        return is_new
+
+    def _records_again(self, before: _PageEnd) -> list[Any]:
+        return self._fetch(before.position).records or []
 
     # --- An offset can begin at any record
 
+    def _overlap(self, before: _PageEnd) -> int:
+        """How many records the next page repeats. It is 0 if they would fill over half of it."""
+        size = len(self._tail(before))
+        if size <= before.length // 2:
+            return size
+        # Unlike plain values, records that differ from their neighbours hardly ever come twice.
+        is_record = isinstance(before.records[-1], dict)
+        if is_record and 1 < len(set(self._identities(before.records))) == before.length:
+            return 1
+        return 0
+
     def _overlapping(self, before: _PageEnd, position: Position) -> FetchedPage:
-        overlap = before.overlap
+        overlap = self._overlap(before)
         for _ in range(_MOST_REALIGNMENTS):
             page = self._fetch(position.moved(-overlap))
-            if _identities((page.records or [])[:overlap]) == before.tail[-overlap:]:
+            if self._begins_with_tail(before, page, overlap):
                 return without_first(page, overlap)
-            # Added records move the tail into this page, and deleted ones move it before.
-            found = _after_tail(before, page) or _after_tail(
-                before, self._earlier(before, position)
-            )
+            found = self._find_tail(before, position, page)
+            if found is None and self._learn_changes(before, self._records_again(before)):
+                if self._begins_with_tail(before, page, overlap):
+                    return without_first(page, overlap)
+                found = self._find_tail(before, position, page)
             if found is None:
                 raise _moved(page)
             position = found
@@ -128,6 +136,24 @@ class Overlap:
             "that the API takes this paginator's parameter. If it takes only multiples of its page "
             "size, give overlap=False."
         )
+
+    def _begins_with_tail(self, before: _PageEnd, page: FetchedPage, overlap: int) -> bool:
+        repeated = (page.records or [])[:overlap]
+        return self._identities(repeated) == self._identities(before.records[-overlap:])
+
+    def _find_tail(self, before: _PageEnd, wanted: Position, page: FetchedPage) -> Position | None:
+        """Added records move the tail into this page, and deleted ones move it before."""
+        if found := self._after_tail(before, page):
+            return found
+        return self._after_tail(before, self._earlier(before, wanted))
+
+    def _after_tail(self, before: _PageEnd, page: FetchedPage) -> Position | None:
+        """The place that follows the earlier page's last records, if this one has them once."""
+        identities = self._identities(page.records)
+        tail = self._tail(before)
+        ends = range(len(tail), len(identities) + 1)
+        found = [end for end in ends if identities[end - len(tail) : end] == tail]
+        return page.position.moved(found[0]) if len(found) == 1 else None
 
     def _past_overlap(self, before: _PageEnd, page: FetchedPage) -> FetchedPage:
         """A page with nothing new is the end, unless the server cut it short to bound its size."""
@@ -152,23 +178,20 @@ class Overlap:
             return True
         if before.total != self._total_of(page):
             return True
-        return before.has_ids and before.tail[-1] in map(_id_of, page.records or ())
+        return may_repeat_last(before.records, page.records or ())
 
     def _check_again(self, before: _PageEnd, page: FetchedPage) -> None:
-        records = self._fetch(before.position).records or []
-        tail = records[before.length - len(before.tail) : before.length]
-        has_gap = len(records) > before.length and bool(page.records)
-        if has_gap or _identities(tail) != before.tail:
-            raise _moved(page)
+        again = self._records_again(before)
+        if len(again) > before.length and page.records:
+            raise _moved(page)  # records have come between the two pages
+        if not self._has_tail_in_place(before, again):
+            self._learn_changes(before, again)
+            if not self._has_tail_in_place(before, again):
+                raise _moved(page)
 
-
-def _after_tail(before: _PageEnd, page: FetchedPage) -> Position | None:
-    """The place that follows the earlier page's last records, if this page has them just once."""
-    identities = _identities(page.records)
-    size = len(before.tail)
-    ends = range(size, len(identities) + 1)
-    found = [end for end in ends if identities[end - size : end] == before.tail]
-    return page.position.moved(found[0]) if len(found) == 1 else None
+    def _has_tail_in_place(self, before: _PageEnd, again: list[Any]) -> bool:
+        tail = self._tail(before)
+        return self._identities(again[before.length - len(tail) : before.length]) == tail
 
 
 def _moved(page: FetchedPage) -> DataError:

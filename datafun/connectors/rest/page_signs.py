@@ -15,9 +15,18 @@ _ABOUT_PAGES = re.compile(r"(?i)_?(links?|meta(data)?|pag(es|ing|ination|e_?info
 _PAGE_COUNT = re.compile(r"(?i)(total_?|num_?|nb)?pages|page_?count|last_?page")
 _RECORD_COUNT = re.compile(
     r"(?i)(@odata\.)?count|total_?(count|results|records|items|elements|entries|size|hits)"
+    r"|num_?(found|results|hits)|nb_?hits|(records?|results?)_?(count|total)"
 )
 #: Beside one of these, a field "total" is no sum of money.
 _PAGE_SETTING = re.compile(r"(?i)page|per_?page|page_?size|limit|offset|skip|start_?at")
+#: These tell of more pages only beside the list, as a single thing may have such a field too.
+_PLAIN_POINTER = re.compile(r"(?i)_?(next(_?(id|key))?|cursor|after|scroll_?id|bookmark)")
+_PLAIN_MORE = re.compile(r"(?i)more(_?(results|items|records|pages|available))?|(is_?)?truncated")
+_PLAIN_LAST = re.compile(r"(?i)(is_?)?last(_?page)?")
+#: A single thing has one of these, and the wrapping of a list has none.
+_OF_A_THING = re.compile(r"(?i)_?id|uuid|(order|invoice)_?(id|no|number)|sub_?total")
+_MONEY = re.compile(r"(?i).*(price|amount|cost|total)")
+_LIST_NAME = re.compile(r"(?i)data|results|records|rows|hits|docs|values?")
 _VENDOR = r"(?i)(x-)?(wp-|ms-|pagination-|paging-)?"
 _RECORD_COUNT_HEADER = re.compile(_VENDOR + r"total(-?(count|results|records|items|entries))?")
 _PAGE_COUNT_HEADER = re.compile(_VENDOR + r"(total-?pages|page-?count)")
@@ -74,6 +83,85 @@ def pointer_in_body(body: Any) -> str | None:
     return next(map(".".join, pointers), None)
 
 
+def is_one_thing(holder: Any) -> bool:
+    """Whether an object that holds a list is a thing with fields of its own, such as an order."""
+    if not isinstance(holder, dict) or has_page_setting(holder):
+        return False
+    if any(map(_OF_A_THING.fullmatch, holder)):
+        return True
+    return "total" in holder and any(_adds_up(each, holder["total"]) for each in lists_in(holder))
+
+
+def _adds_up(lines: list[Any], total: Any) -> bool:
+    """Whether the total is the sum of the lines' prices."""
+    sums: dict[str, float] = {}
+    for line in lines:
+        for name, value in line.items() if isinstance(line, dict) else ():
+            if isinstance(value, int | float) and _MONEY.fullmatch(name):
+                sums[name] = sums.get(name, 0) + value
+    return total in sums.values()
+
+
+def has_named_list(body: Any) -> bool:
+    """Whether a body has a list under a name that APIs give to a page's records."""
+    fields = body.items() if isinstance(body, dict) else ()
+    return any(isinstance(value, list) and _LIST_NAME.fullmatch(name) for name, value in fields)
+
+
+def _beside(holder: Any, above: str = "") -> Iterator[tuple[str, str, Any]]:
+    """The path, name and value of each field of an object, and of its objects about pages."""
+    if isinstance(holder, dict) and above.count(".") < _DEEPEST:
+        for name, value in holder.items():
+            yield above + name, name, value
+            if _ABOUT_PAGES.fullmatch(name):
+                yield from _beside(value, f"{above}{name}.")
+
+
+def _plain_flags(holder: Any) -> dict[str, bool]:
+    """By its path, whether each flag beside a list says that there is more."""
+    flags = {}
+    for path, name, value in _beside(holder):
+        if value in ("true", "false"):
+            value = value == "true"
+        if isinstance(value, bool) and _PLAIN_MORE.fullmatch(name):
+            flags[path] = value
+        elif isinstance(value, bool) and _PLAIN_LAST.fullmatch(name):
+            flags[path] = not value
+    return flags
+
+
+def says_it_ends(holder: Any) -> bool:
+    """Whether a flag beside a list says that nothing follows."""
+    return not all((_flags(holder) | _plain_flags(holder)).values())
+
+
+def flag_beside(holder: Any) -> str | None:
+    """The path of a field beside a list, such as `more` or `isLast`, that says that it goes on."""
+    return next((path for path, is_raised in _plain_flags(holder).items() if is_raised), None)
+
+
+def pointer_beside(holder: Any) -> str | None:
+    """The path of a field beside a list that leads on, unless a flag says that nothing follows."""
+    if says_it_ends(holder):
+        return None
+    for path, name, value in _beside(holder):
+        if isinstance(value, list):
+            if _ABOUT_PAGES.fullmatch(name) and any(map(_is_next_link, value)):
+                return path
+        elif _PLAIN_POINTER.fullmatch(name) and not isinstance(value, dict):
+            if value and value != "0":
+                return path
+        elif name == "next" and any(value.values()):
+            return path
+    return None
+
+
+def _is_next_link(link: Any) -> bool:
+    if not isinstance(link, dict) or "next" not in (link.get("rel"), link.get("relation")):
+        return False
+    return link.get("href", link.get("url", True)) not in (None, "")
+
+
 def pointer_in_headers(headers: Mapping[str, str]) -> str | None:
     """The name of a header, other than `Link`, that tells of a next page."""
     for name, value in headers.items():
@@ -88,6 +176,11 @@ class Count(NamedTuple):
     value: int
     #: Words for the field or header that holds it.
     source: str
+
+
+def is_of_whole_list(count: Count) -> bool:
+    """A plain `count` may be of the page alone, or of something else."""
+    return bool(re.search(r"(?i)total|found|hits", count.source))
 
 
 def _is_number(value: Any) -> bool:
@@ -105,6 +198,8 @@ def _numbers(body: Any, above: tuple[str, ...] = ()) -> dict[tuple[str, ...], in
         for name, value in body.items():
             if _is_number(value):
                 numbers[(*above, name)] = int(value)
+            elif name == "total" and isinstance(value, dict) and "relation" in value:
+                numbers |= _numbers({name: value.get("value")}, above)  # as Elasticsearch has it
             elif isinstance(value, dict) and _ABOUT_PAGES.fullmatch(name):
                 numbers |= _numbers(value, (*above, name))
     return numbers

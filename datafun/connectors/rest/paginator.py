@@ -9,10 +9,14 @@ from typing import Any, ClassVar, NamedTuple
 from datafun.connectors.rest.client import JSONResponse
 from datafun.connectors.rest.page_signs import (
     Count,
+    has_named_list,
+    is_of_whole_list,
+    is_one_thing,
     page_counts,
     page_counts_in_headers,
     record_counts,
     record_counts_in_headers,
+    says_it_ends,
 )
 from datafun.errors import DataError
 from datafun.values import arguments
@@ -106,19 +110,36 @@ class FetchedPage:
             raise self.not_found(option, path, "number")
         return int(value)
 
+    def wrappings(self, items: str | None) -> list[Any]:
+        """The objects around the list whose fields describe it, and not some thing of their own."""
+        if items is None and not has_named_list(self.body):
+            return []
+        holders = [self.body]
+        if parent := (items or "").rpartition(".")[0]:
+            holders.append(value_at(self.body, parent))
+        return [holder for holder in holders if not is_one_thing(holder)]
+
+    def _is_paged(self, holder: Any, items: str | None, paginator: "Paginator | None") -> bool:
+        """Whether a plain `total` in this object counts records that are still to come."""
+        if paginator is not None:
+            return True
+        is_wrapping = any(each is holder for each in self.wrappings(items))
+        return is_wrapping and not says_it_ends(holder)
+
     def stated_records(self, items: str | None, paginator: "Paginator | None") -> Count | None:
         """How many records the whole list has, if the answer says so."""
         if paginator and paginator.total:
             total = self.count_at("total", paginator.total)
             return None if total is None else Count(total, f"field {paginator.total!r}")
         counts = [
-            *record_counts(self.body, is_paged=paginator is not None),
+            *record_counts(self.body, self._is_paged(self.body, items, paginator)),
             *record_counts_in_headers(self.response.headers),
         ]
         if parent := (items or "").rpartition(".")[0]:
             # The list may belong to a thing whose own `count` is of something else.
-            beside = record_counts(value_at(self.body, parent), is_paged=paginator is not None)
-            counts += (count for count in beside if "total" in count.source.lower())
+            holder = value_at(self.body, parent)
+            beside = record_counts(holder, self._is_paged(holder, items, paginator))
+            counts += filter(is_of_whole_list, beside)
         return max(counts, default=None)
 
     def stated_pages(self, paginator: "Paginator | None") -> Count | None:
@@ -153,6 +174,8 @@ class Paginator(ABC):
     _is_numbered: ClassVar[bool] = False
     #: Its numbers count records and not pages, so a request can begin at any record.
     _counts_records: ClassVar[bool] = False
+    #: The option of `load` that gives it.
+    _option: ClassVar[str] = "paginate"
 
     has_more: str | None = None
     total: str | None = None

@@ -57,9 +57,14 @@ def _with_value(body: Any, path: list[str], value: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class FollowFunction(Paginator):
-    """Follows the links that `next_url_f` gives. That function alone says when to stop."""
+    """Follows the links that `next_url_f` gives."""
+
+    _option = "next_url_f"
 
     f: Callable[[Any], Any] = field(repr=False)
+
+    def __str__(self) -> str:
+        return "your function"
 
     def _settings(self) -> None:
         return None
@@ -171,8 +176,8 @@ class Pager:
         return self.first.asked == 1 and self._given_start is None
 
     def completeness(self) -> Completeness | None:
-        """A check for one pass, unless it is the user who says where the pages end."""
-        if self.one_page or isinstance(self.paginator, FollowFunction):
+        """A check for one pass, unless the user has asked for one page."""
+        if self.one_page:
             return None
         return Completeness(self.items, self.paginator, self._begins_midway, self.partial_ok)
 

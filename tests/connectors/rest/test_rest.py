@@ -242,11 +242,10 @@ def test_the_cache_keeps_completed_passes_of_the_same_request(serve):
     assert [calls(lambda ds: ds.take(12)), calls(), calls()] == [2, 3, 0]
     assert calls(auth_headers={"X-Key": "hush"}) == calls(params={"q": 1}) == 3
     follow = {"paginate": None, "next_url_f": lambda body: body["@odata.next"]}
-    assert [
-        calls(**follow),
-        calls(**follow),
-        calls(paginate=None, next_url_f=lambda body: None),
-    ] == [3, 0, 1]
+    assert [calls(**follow), calls(**follow)] == [3, 0]
+    with pytest.warns(dfn.DatafunWarning, match="shows more"):
+        assert calls(paginate=None, next_url_f=lambda body: None, partial_ok=True) == 1
+    assert calls(**follow) == 3
     assert "hush" not in str(list(Path("cache").rglob("*")))
 
 

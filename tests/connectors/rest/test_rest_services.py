@@ -298,7 +298,7 @@ def test_a_count_of_more_records_or_pages_raises(serve, about, sign):
 
 
 @pytest.mark.parametrize(
-    "about", [{"count": 2}, {"total": 99}, {"pages": 320}, {"likes": {"count": 7}}]
+    "about", [{"count": 2}, {"id": 1, "total": 99}, {"pages": 320}, {"likes": {"count": 7}}]
 )
 def test_other_numbers_do_not(serve, about):
     url = serve(lambda request: {"rows": [1, 2], **about}).url

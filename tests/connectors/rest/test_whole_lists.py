@@ -125,7 +125,9 @@ def test_a_realigned_pass_is_cached_and_resumes(serve, cache):
         state = run.state_dict()
         assert given + list(run) == with_ids(18)
     requests = len(server.requests)
-    assert list(ds.open(state)) == with_ids(18)[7:]
+    # Only the cache still has the first page as it was.
+    resumed = ds.open(state) if cache else ds.open(state, resume="anyway")
+    assert list(resumed) == with_ids(18)[7:]
     assert (len(server.requests) == requests) == cache
     assert ds.collect() == with_ids(18)[0 if cache else 2 :]
 
@@ -247,3 +249,139 @@ def test_page_zero_can_be_left_out(serve):
     with pytest.raises(dfn.DataError, match=r"has a page 0.*the value 1 in params="):
         rest(server, ".", paginate=Page()).collect()
     assert rest(server, ".", paginate=Page(), params={"page": 1}).collect() == [1]
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"total": 900},
+        {"total": {"value": 900, "relation": "eq"}},
+        {"numFound": 900},
+        {"next": "eyJp"},
+        {"cursor": "eyJp", "count": 2},
+        {"meta": {"cursor": 7}},
+        {"more": True},
+        {"isLast": False},
+        {"links": [{"rel": "next", "href": "/x?page=2"}]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("items", ["data", "result.data", None])
+def test_a_field_beside_the_list_that_shows_more_raises(serve, items, beside):
+    answer = {"data": with_ids(2), **beside}
+    server = serve(lambda request: {"id": 1, "result": answer} if "." in str(items) else answer)
+    with pytest.raises(dfn.DataError, match=f"{next(iter(beside))}.*paginate=False"):
+        rest(server, items).collect()
+    assert rest(server, items, paginate=False).count() == (2 if items else 1)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"id": 7, "total": 900},
+        {"total": 99},
+        {"id": 7, "next": "a-later-post", "more": True},
+        {"total": 2, "cursor": "a"},
+        {"isLast": True, "cursor": "a", "total": 12},
+        {"next": None, "more": False, "links": [{"rel": "self", "href": "/"}]},
+        {"author": {"next": "a"}},
+    ],
+    ids=str,
+)
+def test_a_field_that_shows_no_more_is_not_refused(serve, beside):
+    lines = [{"price": 90}, {"price": 9}]
+    assert rest(serve(lambda request: {"data": lines, **beside})).collect() == lines
+
+
+@pytest.mark.parametrize("beside", [{"total_count": 900}, {"next_url": "/x"}, {"next": "a"}])
+def test_a_mistyped_function_raises(serve, beside):
+    server = serve(lambda request: {"data": [1, 2], **beside})
+    options = {"next_url_f": lambda answer: answer.get("nextUrl")}
+    with pytest.raises(dfn.DataError, match=r"next_url_f=.*partial_ok=True"):
+        rest(server, **options).collect()
+    with pytest.warns(dfn.DatafunWarning, match="next_url_f="):
+        assert rest(server, **options, partial_ok=True).collect() == [1, 2]
+
+
+KEYS = {
+    "repeating id": lambda n: {"id": n // 2, "line": n},
+    "sku": lambda n: {"sku": f"s{n}", "kind": "a"},
+    "two fields": lambda n: {"order": n // 2, "line": n % 2},
+}
+
+
+def signing(server):
+    """Gives each record a link that differs with each request. Page 0 is page 1."""
+    respond = server.respond
+
+    def signed(request):
+        if request.query.get("page") == "0":
+            request.query["page"] = "1"
+        records = respond(request)["data"]
+        link = f"?sig={len(server.requests)}-"
+        return {"data": [{"r": each | {"url": f"{link}{each}"}} for each in records]}
+
+    server.respond = signed
+    return server
+
+
+def unsigned(ds):
+    return [{name: v for name, v in each["r"].items() if name != "url"} for each in ds]
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("size", [3, 5])
+@pytest.mark.parametrize("change", [add(1), delete(1)])
+def test_offsets_realign_whatever_the_key(serve, change, size, key):
+    records = list(map(KEYS[key], range(10)))
+    server = listing(serve, list(records), change, size=size)
+    assert rest(server, paginate=Offset()).collect() == records
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("length", [1, 7])
+@pytest.mark.parametrize("paginate", [Page(), Offset()], ids=["page", "offset"])
+def test_a_field_may_vary_with_each_request(serve, paginate, length, key):
+    records = list(map(KEYS[key], range(length)))
+    server = signing(listing(serve, records, size=3))
+    assert unsigned(rest(server, paginate=paginate)) == records
+
+
+@pytest.mark.parametrize("key", ["repeating id", "sku"])
+def test_a_varying_field_hides_no_shift(serve, key):
+    records = list(map(KEYS[key], range(12)))
+    server = signing(listing(serve, list(records), delete(1)))
+    assert unsigned(rest(server, paginate=Offset())) == records
+    with pytest.raises(dfn.DataError, match="lost or doubled"):
+        rest(signing(listing(serve, records, delete(1))), paginate=Page()).collect()
+
+
+@pytest.mark.parametrize("paginate", [Page(), Offset()], ids=["page", "offset"])
+def test_a_rank_is_not_taken_for_a_key(serve, paginate):
+    def change(records):
+        records[2:] = [{"rank": n, "id": n + 1} for n in range(2, 11)]
+
+    server = listing(serve, [{"rank": n, "id": n} for n in range(12)], change)
+    with pytest.raises(dfn.DataError, match="lost or doubled"):
+        rest(server, paginate=paginate).collect()
+
+
+def test_a_changed_first_page_refuses_a_checkpoint(serve):
+    records = with_ids(18)
+    ds = rest(listing(serve, records), paginate=Offset()).map(lambda record: record.pop("id"))
+
+    def state_after(count, run):
+        with run:
+            list(islice(run, count))
+            return run.state_dict()
+
+    state = state_after(5, ds.open(state_after(2, ds.open())))
+    assert list(ds.open(state)) == list(range(7, 18))
+    records[0] = {"id": 0, "is_new": True}
+    with pytest.raises(dfn.CheckpointError, match='resume="anyway"'):
+        list(ds.open(state))
+    state = state_after(5, ds.open(state, resume="anyway"))
+    assert list(ds.open(state)) == list(range(12, 18))
+    records[1] = {"id": 1, "is_new": True}
+    with pytest.raises(dfn.CheckpointError, match='resume="anyway"'):
+        list(ds.open(state))
