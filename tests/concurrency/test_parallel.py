@@ -119,8 +119,9 @@ def test_workers_write_a_part_for_each_partition(ds):
     assert dfn.load("out/*.jsonl.gz").map(N).collect() == list(range(10_000))
     assert len(ds.parallel(2).write("{part}.csv", rows_per_file=2500).paths) == 4
     assert dfn.load(range(5)).parallel(2).write("{part}.json").rows == 5
-    with pytest.warns(dfn.DatafunWarning, match="formula"):
-        dfn.load(put("a.jsonl.gz", gzip.compress(b'{"a": "=1"}'))).parallel(2).write("{part}.csv")
+    formula = dfn.load(put("a.jsonl.gz", gzip.compress(b'{"a": "=A1"}')))
+    [path] = formula.parallel(2).write("escaped/{part}.csv").paths
+    assert Path(path).read_text().split() == ["a", "'=A1"]
 
 
 def dying_once(marker):

@@ -55,15 +55,20 @@ def test_rows_that_have_moved_are_noticed(change, taken, columns):
         list(ds.open(state))
 
 
-@pytest.mark.parametrize("steps", STEPS, ids=["serial", "threads", "parallel"])
-def test_rows_may_change_after_the_position(steps):
+# The proof covers what was read ahead too, and `parallel` may have read all of so few rows.
+@pytest.mark.parametrize(
+    ("steps", "resume"),
+    list(zip(STEPS, [True, True, "anyway"], strict=True)),
+    ids=["serial", "threads", "parallel"],
+)
+def test_rows_may_change_after_the_position(steps, resume):
     ds = steps(table(1200).tap(lambda row: row.update(id=-row["id"])))
     state = state_after(ds, 500)
     execute("update source set note = 'b' where id = 1199")
     execute("insert into source values (1200, 1200, 'a')")
-    with ds.open(state) as run:
+    with ds.open(state, resume=resume) as run:
         state = run.state_dict()
-    assert [-row["id"] for row in ds.open(state)] == list(range(500, 1201))
+    assert [-row["id"] for row in ds.open(state, resume=resume)] == list(range(500, 1201))
 
 
 def test_a_state_that_is_saved_again_at_once_still_notices():

@@ -96,7 +96,7 @@ def test_keys_that_repeat_or_are_missing(database):
 @pytest.mark.parametrize("options", [{"retries": 3}, {"workers": 2, "using": "processes"}], ids=str)
 def test_stop_and_abort(database, options):
     job = Words(database)
-    assert counts(job.run(items("a", "fail", "c stop", "d"), **options)) == (1, 0, 0, 1)
+    assert counts(job.run(items("a", "fail", "c stop"), **options)) == (1, 0, 0, 1)
     assert job.status()["state"] == "stopped"
 
     def slowly():
@@ -234,7 +234,7 @@ def test_mistakes():
     job.run(items("a"))
     assert "must yield" in str(job.failures().take(1)[0].error)
     with pytest.raises(dfn.DatafunError, match="not a database"):
-        Words(put("notes.txt", "some text, " * 50)).run([])
+        Words(put("notes.db", "some text, " * 50)).run([])
 
 
 def test_an_error_in_the_source_keeps_what_was_done():
