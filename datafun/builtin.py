@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable, Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
+from datafun.calls import config_as_given
 from datafun.connectors.elk.source import ELKDatasetConfig, elk_source
 from datafun.connectors.files import configs
 from datafun.connectors.files.gcs import bucket_listing, download_source
@@ -77,7 +78,7 @@ class BuiltIn(DatasetSource[T]):
     _make_step: ClassVar[Callable[..., Source]]
 
     def __init__(self, config: Any, **kwargs: Any) -> None:
-        super().__init__(config, **kwargs)
+        super().__init__(config_as_given(config), **kwargs)
         self._source(**self._step_options())  # so that a bad option fails here
 
     @classmethod

@@ -217,11 +217,12 @@ def configs_as_given(
     args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Copy the config among a source's arguments. Any other argument is data."""
-    new_kwargs = {name: _config_as_given(value) for name, value in kwargs.items()}
-    return tuple(map(_config_as_given, args)), new_kwargs
+    new_kwargs = {name: config_as_given(value) for name, value in kwargs.items()}
+    return tuple(map(config_as_given, args)), new_kwargs
 
 
-def _config_as_given(value: Any) -> Any:
+def config_as_given(value: Any) -> Any:
+    """Copy a config with its options. Any other value is returned as it is."""
     if not isinstance(value, Config | SimpleNamespace):
         return value
     config = copy(value)

@@ -153,6 +153,22 @@ class TestArguments:
         argument.clear()
         assert pickled(ds).collect() == expected
 
+    def test_a_source_takes_its_options_as_they_were_at_the_call(self):
+        columns = ["a"]
+        config = dfn.CSVDatasetConfig(put("a.csv", "a,b\n1,2\n"), columns=columns)
+        sources = dfn.load("a.csv", columns=columns), dfn.CSVDataset(config)
+        columns.append("b")
+        config.types = {"a": int}
+        for ds in sources:
+            assert ds.collect() == pickled(ds).collect() == [{"a": "1"}]
+            assert ds.config.columns == ["a"]
+
+    def test_a_constant_is_the_same_in_the_dataset_and_its_pickle(self):
+        tags = [1]
+        ds = dfn.load([{}]).assign(tags=tags)
+        tags.append(2)
+        assert ds.collect() == pickled(ds).collect()
+
     def test_options_that_can_be_read_only_once(self):
         ds = dfn.load(ROWS).select(name for name in "ab").drop(iter("b"))
         ds = ds.interleave(ROWS, weights=iter([1, 2]))
