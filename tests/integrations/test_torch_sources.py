@@ -122,9 +122,17 @@ class TestAnyIterableDataset:
     @pytest.mark.parametrize("way", READ_WHOLE | RETURNED | READ_IN_SHARES)
     def test_it_needs_the_option_wherever_it_stands(self, way):
         ds = (READ_WHOLE | RETURNED | READ_IN_SHARES)[way](iterable(list))
-        with as_rank(0, 2), pytest.raises(dfn.RunError, match="divides_itself=True"):
+        remedy = "Give load that dataset itself" if way in RETURNED else "divides_itself=True"
+        with as_rank(0, 2), pytest.raises(dfn.RunError, match=remedy):
             next(iter(ds.to_torch()))
         assert joined(of_ranks(ds, 2, 0, divides_itself=False)) == ROWS
+
+    def test_one_that_a_function_returns_is_to_be_loaded_itself(self):
+        data = iterable(by_worker)
+        said = refusal_in_workers(dfn.load(lambda: data).to_torch())
+        assert "Give load that dataset itself" in said
+        assert "divides_itself" not in said
+        assert joined(of_ranks(dfn.load(data), 1, 2, divides_itself=True)) == ROWS
 
     def test_it_is_refused_before_an_earlier_input_gives_anything(self):
         dataset = dfn.load([1, 2]).concat(iterable(list)).to_torch()

@@ -125,10 +125,14 @@ class Sharder:
 
     def _read_whole(self, process: LoaderProcess, data: Any, context: StepContext) -> Any:
         """What a user's function returns can be checked only now."""
-        if self.gives_a_share(data, context.label, process):
+        name = context.label
+        # `divides_itself=True` cannot settle a doubt here, so the usual question is not asked.
+        is_doubted = self.divides_itself is None or _is_webdataset(data)
+        wary = replace(self, divides_itself=True) if is_doubted else self
+        if wary.gives_a_share(data, name, process):
             raise RunError(
-                f"Step {context.label!r} returns a dataset that divides itself, and to_torch would "
-                "divide it again. Give load that dataset itself."
+                f"Step {name!r} returns a dataset that may divide itself, and to_torch would "
+                "divide it again. Give load that dataset itself, in place of what returns it."
             )
         return _all_rows(data, process) if is_hugging_face(data) else data
 
