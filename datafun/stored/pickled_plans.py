@@ -24,7 +24,7 @@ from datafun.stored.pickled_sources import (
     former_name,
     source_for,
     users_function,
-    with_former_paging,
+    with_former_defaults,
 )
 from datafun.values.keys import identity, key_names
 
@@ -50,8 +50,8 @@ def rebuilt_source(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """Make a source that was pickled alone. A mapping, which is now refused, gave its keys."""
     if kind is IterableDataset and args and isinstance(args[0], Mapping):
         return kind(list(args[0]), **kwargs)
-    args = tuple(map(with_former_paging, args))
-    return kind(*args, **{name: with_former_paging(value) for name, value in kwargs.items()})
+    args = tuple(map(with_former_defaults, args))
+    return kind(*args, **{name: with_former_defaults(value) for name, value in kwargs.items()})
 
 
 def last_call(former_plan: Any, origin: Any = None) -> Any:

@@ -9,7 +9,11 @@ from typing import Any
 from urllib.parse import unquote
 
 import datafun
+from datafun.connectors.files.folders import FolderOptions
 from datafun.dataset import load_pickled
+from datafun.formats.parquet.reader import ParquetOptions
+from datafun.formats.tar.reader import TarOptions
+from datafun.formats.text import TextOptions
 from datafun.stored.former_names import StandIn
 
 #: A source's id and options.
@@ -66,7 +70,7 @@ def source_for(former: Any, pipe: Any) -> Any:
     id, options = _LOADINGS[name](step)
     if step.on_error != "raise":
         options["on_error"] = step.on_error
-    config = described("config class", id)(**options)
+    config = with_former_defaults(described("config class", id)(**options))
     return _new_source(described("source class", id), (), {"config": config}, step.name, pipe)
 
 
@@ -110,6 +114,8 @@ def _files(step: SimpleNamespace) -> _Loading:
         folders = fields_of(step.folders)
         options |= {"hive": folders.hive, "where": users_function(folders._where)}
         options.setdefault("types", fields_of(folders._types).types)
+    else:
+        options["hive"] = False
     format = _FORMATS[type(step.reader).__name__]
     return (f"gcs-{format}" if _bucket_options(listing) else format), options
 
@@ -139,13 +145,21 @@ def _api(step: SimpleNamespace) -> _Loading:
     return "rest", options
 
 
-def with_former_paging(argument: Any) -> Any:
-    """An argument of a source that was pickled as its call. With no paginator it read one page."""
-    if not isinstance(argument, datafun.RESTDatasetConfig):
+def with_former_defaults(argument: Any) -> Any:
+    """Give a source's config the options that ask for what it did by default."""
+    if not isinstance(argument, datafun.RESTDatasetConfig | FolderOptions):
         return argument
-    config = copy(argument)
-    if config.paginate is None and config.next_url_f is None:
-        config.paginate = False
+    config: Any = copy(argument)
+    if isinstance(argument, datafun.RESTDatasetConfig):
+        if config.paginate is None and config.next_url_f is None:
+            config.paginate = False
+        return config
+    # Only Parquet got fields from folders, and not in release 1.0, which lacked the option.
+    is_as_today = isinstance(argument, ParquetOptions | TextOptions) and "hive" in vars(config)
+    if vars(config).get("hive") is None and not is_as_today:
+        config.hive = False
+    if isinstance(argument, TarOptions):
+        config.strict = False
     return config
 
 
