@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from datafun.builtin import BuiltIn, IterableDataset
@@ -15,7 +16,7 @@ from datafun.incremental.lag import Lag
 from datafun.incremental.new_files import NewFiles, Versions, of_new_files, versions_after
 from datafun.incremental.new_records import NewRecords, stored_key
 from datafun.incremental.positions import position_of
-from datafun.incremental.state_file import StateFile
+from datafun.incremental.state_file import FORMAT, StateFile
 from datafun.incremental.tracker import Tracker
 from datafun.incremental.window import Window
 from datafun.storage.routing import Path, path_text
@@ -192,6 +193,11 @@ class Incremental:
             state_hash=digest(block.stored),
             tracker=block.trackers.setdefault(twin, Tracker()),
         )
+        if block.stored and block.stored["incremental"] < FORMAT:
+            from datafun.stored.incremental import check_hashes
+
+            check = partial(check_hashes, plan, node, self._file.name, self.since)
+            node.tracker.pending_check = check
         return plan.then(node)
 
     def _pipe_files(self, plan: Plan, twin: Plan, block: _Block) -> Plan:
@@ -217,7 +223,7 @@ class Incremental:
             content["lag"] = f"{self._lag.amount.normalize():f}"
             content["shards"] = sorted({_shards_of(piped._plan) for piped in block.piped})
             content["records"] = window.stored()
-        self._file.replace(block.stored, content)
+        self._file.replace(block.stored, content, min(tracker.format for tracker in trackers))
 
     def _warn_if_delivered(self, trackers: list[Tracker]) -> None:
         """Warn if a run went to its end with no error, as the user expects the state to move."""

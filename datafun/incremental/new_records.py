@@ -77,6 +77,7 @@ class NewRecords(Node):
     def start(self, context: StepContext, saved: Any) -> _Progress:
         self.tracker.check_open()
         if saved is None:
+            self.tracker.check_state()
             return _Progress()
         state = _Progress(Window.of(saved["passed"]), Counter(saved["repeats"]))
         if state.passed.highest is not None:
@@ -107,7 +108,7 @@ class NewRecords(Node):
         is_remembered = is_highest or position >= state.lagged
         if not is_remembered and not delivered.seen:
             return True
-        identity = position, self._hash(record, key)
+        identity = position, self.hash_of(record, key)
         if identity in delivered.seen:
             state.repeats[identity] += 1
             if self.key or state.repeats[identity] <= delivered.seen[identity]:
@@ -136,7 +137,7 @@ class NewRecords(Node):
             )
         return key
 
-    def _hash(self, record: Any, key: Any) -> str:
+    def hash_of(self, record: Any, key: Any) -> str:
         if self.key:
             return blake2b(canonical(key).encode(), digest_size=12).hexdigest()
         if isinstance(self.by, Fields):  # the position stands for it, in whatever form it comes

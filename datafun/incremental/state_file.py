@@ -14,7 +14,7 @@ from datafun.storage.temporary_files import exclusively
 from datafun.values.hashes import digest
 from datafun.values.reprs import describe_error, public_url
 
-FORMAT = 1
+FORMAT = 2
 
 
 class StateFile:
@@ -62,13 +62,13 @@ class StateFile:
                 raise CheckpointError(f"{self.name} is from a newer datafun. Upgrade.")
         return stored
 
-    def replace(self, before: dict[str, Any], content: dict[str, Any]) -> None:
+    def replace(self, before: dict[str, Any], content: dict[str, Any], format: int) -> None:
         if self.read() != before:
             raise RunError(
                 f"{self.name} was changed during this run, and is left as it is. If another run "
                 "did that, both may have delivered the same records. Start one at a time."
             )
-        stored = {"incremental": FORMAT, **content}
+        stored = {"incremental": format, **content}
         if stored != before:
             text = json.dumps(stored, separators=(",", ":")) + "\n"
             self._storage.write_bytes(self._hidden("tmp"), text.encode())

@@ -1,11 +1,13 @@
 """What the runs in one block have made of one piped input."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 from datafun.engine.delivery import DeliveryLevel, Ending
 from datafun.errors import RunError
+from datafun.incremental.state_file import FORMAT
 
 
 @dataclass(eq=False)
@@ -18,6 +20,15 @@ class Tracker:
     has_partial_run: bool = False
     #: By the shards that they took: the first of the runs that got furthest.
     whole_runs: dict[tuple[tuple[int, int], ...], Ending] = field(default_factory=dict)
+    #: The format of a state that has the hashes of these runs' records.
+    format: int = FORMAT
+    #: Raises if the state, which has another format, does not fit the records.
+    pending_check: Callable[[], None] | None = None
+
+    def check_state(self) -> None:
+        if self.pending_check:
+            self.pending_check()
+            self.pending_check = None
 
     def check_open(self) -> None:
         if not self.is_open:

@@ -1,6 +1,7 @@
 """The plan that goes on with a run of an earlier release, under the rules that it began with."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from datafun.engine.traits import Traits
 from datafun.errors import warn
 from datafun.formats.base import Part
 from datafun.formats.frames import pandas_slices
+from datafun.incremental.new_records import NewRecords
 from datafun.operators.cache.memory import Cache, CacheCursor
 from datafun.operators.cache.store import CacheStore
 from datafun.operators.custom import UserNode
@@ -40,11 +42,27 @@ def plan_for(plan: Plan, state: dict[str, Any]) -> Plan:
     stored = {step: entry[2] for step, entry in zip(plan.walk(), state["chain"], strict=False)}
 
     def as_in_1_1(original: Step, step: Step) -> Step:
+        settings = stored.get(original, {})
+        if isinstance(step, FileSource) and "hive" not in settings:
+            step = _without_needless_hive(step)
+        if isinstance(step, NewRecords):  # it gets the records that its state was made from
+            step.tracker.format = 1
+            step.tracker.pending_check = None
         for area in _AREAS:
-            step = area.as_in_1_1(step, stored.get(original, {}))
+            step = area.as_in_1_1(step, settings)
         return step
 
     return _rewritten(plan, as_in_1_1, {})
+
+
+def _without_needless_hive(source: FileSource) -> FileSource:
+    """`hive=False` asks for what the run did by default, except for Parquet in release 1.1."""
+    gave_fields = source.reader.has_folder_fields and not isinstance(source, _FilesOf10)
+    if source.folders.hive is not False or gave_fields:
+        return source
+    folders = copy(source.folders)
+    folders.hive = None
+    return replace(source, folders=folders)
 
 
 def _rewritten(plan: Plan, rule: Rule, made: dict[Any, Any], copies_parallel: bool = False) -> Plan:

@@ -41,7 +41,7 @@ def test_a_state_that_changed_meanwhile_is_left():
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [("", "not the state"), ('{"a": 1}', "not the state"), ('{"incremental": 2}', "Upgrade")],
+    [("", "not the state"), ('{"a": 1}', "not the state"), ('{"incremental": 3}', "Upgrade")],
     ids=["empty", "foreign", "newer"],
 )
 def test_another_file_is_refused(content, words):

@@ -28,6 +28,8 @@ AREAS = {
 }
 AREAS["1.1"].append("found")
 AREAS["1.1"].append("tables")
+AREAS["1.0"].append("reshaped")
+AREAS["1.1"].append("reshaped")
 
 
 def unpack(release, into):
