@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile, pairwise
 
 from datafun.errors import DataError
 from datafun.formats.preamble import (
@@ -22,6 +23,8 @@ HEADER_AGAIN = (
     'apart; or give on_error="skip" to drop this row, or clean=False to keep it.'
 )
 _PERIOD = re.compile(r"\d{4}([-/.]\d\d?){0,2}( 00:00:00)?|(\d\d?[-/.]){1,2}\d{4}|(\d\d?/){2}\d\d")
+_COMPACT_PERIOD = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
+_YEAR_OF_RECORD = re.compile(r"(18|19|20)\d\d")
 _AMOUNT = re.compile(r"[-+\u2212($€£]*\d[\d\s,]*(\.\d*)?(e[-+]?\d+)?\)?")
 _UNIT = re.compile(
     r"[(\[]([^\W\d]|[%$€£°])[^,]{0,15}[)\]]|[%$€£]|°[CF]?|[kcm][gm]|ms|min|kWh?|EUR|USD|GBP|years"
@@ -34,12 +37,16 @@ def sure_header_index(rows: Sequence[Row], index: int, path: str, may_be_one_col
 
     If the table `may_be_one_column`, its delimiter could be a part of the values.
     """
+    if _is_numbered_after_index(rows):
+        return 0
     index = _below_other_titles(rows, index)
     table = rows[index : index + SAMPLE_ROWS]
     header = table[0]
     keep = f"skip_rows={header.line - 1}"
-    for row in rows[:index]:
-        if not _is_clear_title(row, table, may_be_one_column):
+    above = rows[:index]
+    for row in above:
+        could_be_header = _could_be_header(row, above, table)
+        if could_be_header or not _is_clear_title(row, table, may_be_one_column):
             raise _doubt(
                 path,
                 row,
@@ -72,6 +79,16 @@ def two_rows_error(path: str, upper: Row, lower: Row) -> DataError:
     )
 
 
+def _is_numbered_after_index(rows: Sequence[Row]) -> bool:
+    """Whether the first row is `,0` or `,0,1`, which pandas writes for columns with no names."""
+    first, *below = rows[:2]
+    if not below or any(first.values[:1]) or not any(below[0].values[:1]):
+        return False
+    names = list(dropwhile(lambda name: not name, first.values))
+    is_counting = bool(names) and names == [str(n) for n in range(len(names))]
+    return is_counting and first.extent == len(below[0].cells)
+
+
 def _below_other_titles(rows: Sequence[Row], index: int) -> int:
     """Passes the titles above names that are dates, and the details above a short table."""
     for at in range(index, min(len(rows), index + SAMPLE_ROWS)):
@@ -81,7 +98,7 @@ def _below_other_titles(rows: Sequence[Row], index: int) -> int:
         if at == index:
             break
         table = rows[at : at + SAMPLE_ROWS]
-        if _names_periods(table):
+        if _has_numbers_as_names(table):
             return at
         if any(each.is_labelled for each in rows[index:at]) and not row.has_numbers:
             return at
@@ -91,38 +108,53 @@ def _below_other_titles(rows: Sequence[Row], index: int) -> int:
 
 def _shape(value: str) -> str:
     """What numbers of one kind have in common, as against a date above amounts."""
-    if YEAR.fullmatch(value):
-        return "year"
     return "amount" if _AMOUNT.fullmatch(value) else re.sub(r"\d+", "0", value)
 
 
 def _is_like_its_column(name: str, column: Sequence[str]) -> bool:
+    if YEAR.fullmatch(name):  # a few amounts may look like years by chance
+        years = list(filter(_YEAR_OF_RECORD.fullmatch, column))
+        return bool(years) and 2 * len(years) >= len(column)
     return _shape(name) in map(_shape, column)
 
 
-def _names_periods(table: Sequence[Row]) -> bool:
-    """Whether the first row's numbers are all dates, which head columns of something else."""
+def _has_numbers_as_names(table: Sequence[Row]) -> bool:
+    """Whether the first row's numbers are dates or a scale, above values of another kind."""
     numbers = {i: name for i, name in enumerate(table[0].values) if NUMBER.fullmatch(name)}
-    if not numbers or not all(map(_PERIOD.fullmatch, numbers.values())):
-        return False
+    names = list(numbers.values())
     columns = {i: values_in(table[1:], i) for i in numbers}
-    return any(
+    values = [value for column in columns.values() for value in column]
+    if not values:
+        return False
+    if len(names) > 1 and all(map(_COMPACT_PERIOD.fullmatch, names)):
+        return not any(map(_COMPACT_PERIOD.fullmatch, values))
+    if _is_scale(names) and not any(value.lstrip("-").isdecimal() for value in values):
+        return True
+    return all(map(_PERIOD.fullmatch, names)) and any(
         column and not _is_like_its_column(numbers[i], column) for i, column in columns.items()
     )
+
+
+def _is_scale(names: Sequence[str]) -> bool:
+    """Whether these are three or more whole numbers that rise in equal steps."""
+    if len(names) < 3 or not all(name.isdecimal() and len(name) < 10 for name in names):
+        return False
+    steps = {after - before for before, after in pairwise(map(int, names))}
+    return len(steps) == 1 and min(steps) > 0
 
 
 def _is_record(table: Sequence[Row]) -> bool:
     """Whether the first row has numbers like those below them, and no name above numbers."""
     first, *below = table
-    if not first.has_numbers or _names_periods(table):
-        return False
     numbers = list(filter(NUMBER.fullmatch, first.values))
+    if not numbers or _has_numbers_as_names(table):
+        return False
     counted_from = 0 if NUMBER.fullmatch(first.values[0]) else 1
     for start in 0, counted_from:  # columns that are numbered, as pandas does
         if len(numbers) > start + 1 and numbers == [str(start + n) for n in range(len(numbers))]:
             return False
     if not below:
-        return any(_shape(number) == "amount" for number in numbers)
+        return any(_shape(each) == "amount" and not YEAR.fullmatch(each) for each in numbers)
     is_alike = False
     for i, name in enumerate(first.values):
         column = values_in(below, i)
@@ -163,6 +195,36 @@ def _has_second_row(table: Sequence[Row]) -> bool:
     return not upper.is_identifiers and len(records) > 1 and len(set(words.values())) > 1
 
 
+def _could_be_header(row: Row, above: Sequence[Row], table: Sequence[Row]) -> bool:
+    """Whether one of the rows `above` a table would do as well for its header.
+
+    Text above numbers does not settle that, since a first record may say `unknown`.
+    """
+    header = table[0]
+    if len(row.cells) != len(header.cells) or (row.is_spaced and not header.is_spaced):
+        return False
+    if row.is_comment and (row is not above[-1] or len(row.cells) == 1):
+        return False
+    reaches_last_column = row.extent >= header.extent
+    if row.is_labelled:
+        is_detail = row.has_numbers or sum(each.is_labelled for each in above) > 1
+        return reaches_last_column and not (is_detail or header.after_gap or _has_even_names(table))
+    if row.filled > 1:
+        return reaches_last_column or (row.is_comment and not row.is_detail)
+    if header.after_gap or _has_numbers_as_names(table):
+        return False
+    if reaches_last_column or row.is_code_like:
+        return True
+    is_short = len(" ".join(row.values).split()) < 3
+    return header.extent == 2 and is_short and not _has_even_names(table)
+
+
+def _has_even_names(table: Sequence[Row]) -> bool:
+    """Whether the first row heads numbers, and all its names or none begin with a capital."""
+    capitals = {name[0].isupper() for name in table[0].values if name[:1].isalpha()}
+    return len(capitals) == 1 and heads_numbers(table)
+
+
 def _is_clear_title(row: Row, table: Sequence[Row], may_be_one_column: bool) -> bool:
     """Whether a dropped row cannot well be the header, as the table plainly has its own."""
     header, *records = table
@@ -181,7 +243,7 @@ def _is_clear_title(row: Row, table: Sequence[Row], may_be_one_column: bool) -> 
         return True
     if row.filled > 1 and not (row.is_comment or row.is_detail or row.is_spaced):
         return False  # it may be the upper row of the header
-    if heads_numbers(table) or _names_periods(table):
+    if heads_numbers(table) or _has_numbers_as_names(table):
         return True
     return header.is_code_like and not any(each.is_code_like for each in records)
 

@@ -7,6 +7,7 @@ apostrophes of its own, which makes the escape reversible. No other cell is touc
 import re
 
 # After a sign, it takes a cell's address, a call or a link to another program to run anything.
+# A space may stand before a call's bracket, so `- item (a)` cannot be told from `- SUM (a)`.
 _COULD_RUN = re.compile(
     r"'*+\s*+(?:=|[-+]\$?[A-Z]{1,3}\$?\d|[-+@](?=.*[^\W\d])(?=.*(?:[(|]|!\S)))", re.DOTALL
 )

@@ -229,7 +229,30 @@ class HeaderSearch:
                 f"a .tsv file has tabs between its cells, but this has none. Give delimiter="
                 f"{header.delimiter!r} to split it there, or delimiter='\\t' if it is one column.",
             )
+        if header and not self._named and self._default_fits_too(header):
+            self._refuse(
+                header.line,
+                f"the header and the rows can be split at {self._default!r} or at "
+                f"{header.delimiter!r}. Give delimiter={self._default!r} or "
+                f"delimiter={header.delimiter!r}.",
+            )
         return header
+
+    def _default_fits_too(self, header: Header) -> bool:
+        """Whether the extension's own delimiter lost, though it cuts the header like every row."""
+        if header.delimiter == self._default or self._default not in header.raw:
+            return False
+        top = header.line - self._sample.first_line
+        rows = _rows(self._sample, top, self._default, self._quoting)
+        if not rows or len(rows[0].cells) == 1:
+            return False
+        first = rows[0]
+        quote = self._quoting.quotechar
+        if quote and any(quote in cell for cell in first.cells):
+            return False
+        if first.is_spaced and not all(row.is_spaced for row in rows):
+            return False  # `Item;Price, net` above decimal commas
+        return all(len(row.cells) == len(first.cells) for row in rows)
 
     def _readings(self, top: int, delimiters: Iterable[str]) -> _Readings:
         return {each: _rows(self._sample, top, each, self._quoting) for each in delimiters}

@@ -251,3 +251,72 @@ def test_empty_names_above_a_record_are_not_dropped_in_silence():
         dfn.load(put("a.csv", ",\n1,2\n3,4\n")).collect()
     assert dfn.load("a.csv", clean=False).count() == 2
     assert dfn.load(put("b.csv", ",\na,b\n3,4\n")).collect() == [{"a": "3", "b": "4"}]
+
+
+@pytest.mark.parametrize(
+    "top",
+    ["Name:,Email", "name,", "Name,", "# items,town", ",Score 1", "Name,Town\n", "Name:,Age,Town"],
+)
+def test_a_line_that_could_be_the_header_is_not_dropped(top):
+    more = ",y" * (top.count(",") - 1)
+    content = f"{top}\nAnn,x{more}\nBob,1{more}\nCy,2{more}\n"
+    with pytest.raises(dfn.DataError, match=r"line 1.*skip_rows=0"):
+        read(content)
+    assert len(read(content, skip_rows=0)) == 3
+
+
+def test_a_label_above_text_is_not_dropped():
+    with pytest.raises(dfn.DataError, match=r"line 1.*skip_rows=0"):
+        read("Name:,Email\nAnn,a@x\nBob,b@x\n")
+
+
+@pytest.mark.parametrize("values", [["Ann", 30, 170], [0.5, 0.7]])
+def test_a_pandas_series_keeps_its_header(values):
+    import pandas as pd
+
+    series = pd.Series(values, index=list("abc")[: len(values)])
+    series.to_csv("a.csv")
+    series.to_excel("a.xlsx")
+    for path in "a.csv", "a.xlsx":
+        assert [str(row["0"]) for row in dfn.load(path)] == list(map(str, values))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Alien,1979,Scott\nJaws,1975,Spielberg\n",
+        "Emma,1815,Austen\nDune,1965,Herbert\n",
+        "Dune,1965,Herbert\nEmma,1815,Austen\n",
+        "Ann,202401,202402\nBo,202311,202405\n",
+        "a,10,20,30\nb,1,2,3\n",
+    ],
+)
+def test_a_record_of_years_or_steps_is_refused(content):
+    with pytest.raises(dfn.DataError, match=r"line 1.*looks like a record"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "shop,202401,202402\nA,10,20\nB,30,40\nC,5,6\n",
+        "sample,400,410,420\ns1,0.1,0.2,0.3\ns2,0.3,0.2,0.1\ns3,1.0,0.2,0.1\n",
+        "shop,2023,2024\nA,1999,2010\nB,30,40\nC,5,6\n",
+    ],
+)
+def test_months_and_scales_name_columns(content):
+    assert read(content) == read(content, skip_rows=0)
+
+
+@pytest.mark.parametrize("mark", ";|\t")
+@pytest.mark.parametrize("options", [{}, {"skip_rows": 0}])
+def test_two_delimiters_that_both_fit_are_refused(mark, options):
+    content = f"id,lat{mark}lon\n1,2{mark}3\n2,4{mark}5\n"
+    with pytest.raises(dfn.DataError, match=r"line 1.*delimiter=','"):
+        read(content, **options)
+    assert read(content, delimiter=",")[0] == {"id": "1", f"lat{mark}lon": f"2{mark}3"}
+
+
+@pytest.mark.parametrize("name", ["Price", "Price, net", '"Price,net"'])
+def test_decimal_commas_are_no_delimiter(name):
+    assert read(f"Item;{name}\nPen;1,5\nInk;2,5\n")[0] == {"Item": "Pen", name.strip('"'): "1,5"}

@@ -110,6 +110,7 @@ def test_a_late_field_leaves_a_spreadsheets_earlier_cells_as_they_were():
 
 
 RUNNABLE = ['=HYPERLINK("x")', "\t=1", "@SUM(1,2)", "+A1", "-2+3+cmd|' /C calc'!A0", "'=1", "''=1"]
+RUNNABLE += ['- HYPERLINK ("x")', "@SUM (A1)"]
 HARMLESS = ["+44 20", "+44 (0)20", "@ann", "-5", "- milk", "'tis", "'+44 20", "'", "a=b"]
 
 
