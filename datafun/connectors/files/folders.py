@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from itertools import chain, repeat
 from typing import Any
@@ -50,8 +51,9 @@ _MAY_BE_TYPED = re.compile(r"(?i)true|false|[-+]?\d[-+.:\det z]*|[\da-f]{8}-[-\d
 _MAY_BE_FALSE = re.compile(r"(?i)false|[-+]?0+(\.0*)?")
 
 
-def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], Any]:
-    def method(self: str, other: Any) -> Any:
+def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
+    def method(self: "FolderText", other: Any) -> Any:
+        self.was_compared = True
         if isinstance(other, str):
             return compare(str(self), str(other))
         try:
@@ -67,24 +69,88 @@ def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], Any]
     return method
 
 
+def _calculating(calculate: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        is_beside_text = any(type(each) is str for each in operands)
+        values = list(operands)
+        for i, each in enumerate(operands):
+            if isinstance(each, FolderText):
+                values[i] = str(each) if is_beside_text else each.as_value()
+        if is_reflected:
+            values.reverse()
+        return calculate(*values)
+
+    return method
+
+
+def _both_ways(calculate: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _calculating(calculate), _calculating(calculate, is_reflected=True)
+
+
 class FolderText(str):
     """A folder's value as `where` gets it. Beside a number or a date, it compares as one.
 
-    A set and a test of truth do not show what is expected, so they need the value's real type.
+    A set, a test of truth and arithmetic do not show what is expected, so they need its real type.
     """
 
     #: Gives the value in that type, which may open a file. It raises if the type is unknown.
     real: Callable[[], Any]
+    was_compared = False
 
     __eq__, __ne__ = _comparing(operator.eq), _comparing(operator.ne)
     __lt__, __le__ = _comparing(operator.lt), _comparing(operator.le)
     __gt__, __ge__ = _comparing(operator.gt), _comparing(operator.ge)
 
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __or__, __ror__ = _both_ways(operator.or_)
+    __neg__ = _calculating(operator.neg)
+    __abs__ = _calculating(abs)
+    __round__ = _calculating(round)
+
+    def as_value(self) -> Any:
+        return self.real() if _MAY_BE_TYPED.fullmatch(self) else str(self)
+
+    def __getattr__(self, name: str) -> Any:
+        is_of_dates = not name.startswith("_") and hasattr(datetime, name)
+        return getattr(self.as_value() if is_of_dates else str(self), name)
+
     def __hash__(self) -> int:
-        return hash(self.real() if _MAY_BE_TYPED.fullmatch(self) else str(self))
+        return hash(self.as_value())
 
     def __bool__(self) -> bool:
         return bool(self.real() if _MAY_BE_FALSE.fullmatch(self) else str(self))
+
+
+def _check_flags(
+    where: Callable[[dict[str, Any]], object], values: dict[str, Any], answer: bool
+) -> None:
+    """Raises if `where` answers otherwise for `True` than for a `true` of unknown type.
+
+    No text can notice `is True`, so this asks again. A comparison has shown the type already.
+    """
+    flags = {
+        name: value.lower() == "true"
+        for name, value in values.items()
+        if isinstance(value, FolderText)
+        and not value.was_compared
+        and value.lower() in ("true", "false")
+    }
+    if not flags:
+        return
+    try:
+        is_same = bool(where(values | flags)) == answer
+    except (TypeError, AttributeError):
+        return  # the function is written for text
+    if not is_same:
+        for name in flags:
+            values[name].real()
 
 
 def _likely_type(text: str) -> str:
@@ -175,7 +241,9 @@ class Folders:
             parse = partial(self._for_where, file, name, stored_types)
             values[name] = self._typed(file, name, text, parse)
         try:
-            return bool(self._where(values))
+            is_wanted = bool(self._where(values))
+            _check_flags(self._where, values, is_wanted)
+            return is_wanted
         except Exception as error:
             error.add_note(f"datafun: in where=, on {shorten(values)}, the folders of {file.path}")
             raise
@@ -194,8 +262,8 @@ class Folders:
             if kind := stored_type():
                 return self._typed(file, name, text, PARSERS[kind])
             raise DataError(
-                f"where= tests the truth of {name}={text}, or looks it up in a set or a dict, but "
-                f"the folder's name does not show its type. Give that, as in types={{{name!r}: "
+                f"where= uses {name}={text} in a way that depends on its type, which the "
+                f"folder's name does not show. Give that, as in types={{{name!r}: "
                 f"{_likely_type(text)}}} or types={{{name!r}: str}}."
             )
 
