@@ -42,7 +42,7 @@ class Format:
     compressible: bool = True
     #: A file that was cut back to a checkpoint can be continued, from what `Writer.save` gave.
     appendable: bool = True
-    #: What some programs end its files with. They choose no format, but passing over one warns.
+    #: Endings of its own files or its close kin's. They choose no format; passing over one raises.
     rare_extensions: tuple[str, ...] = ()
     #: Other values of `format=`, each with the options that it implies.
     aliases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
@@ -151,9 +151,15 @@ def _tar() -> ReaderAndWriter:
 
 _ENTRIES = [
     Format("text", (".txt",), _text),
-    Format("csv", (".csv", ".tsv"), _csv, aliases={"tsv": {"delimiter": "\t"}}),
-    Format("json", (".json",), _json),
-    Format("jsonl", (".jsonl", ".ndjson"), _jsonl),
+    Format(
+        "csv",
+        (".csv", ".tsv"),
+        _csv,
+        rare_extensions=(".tab", ".psv"),
+        aliases={"tsv": {"delimiter": "\t"}},
+    ),
+    Format("json", (".json",), _json, rare_extensions=(".jsonl", ".ndjson", ".geojson")),
+    Format("jsonl", (".jsonl", ".ndjson"), _jsonl, rare_extensions=(".jsonlines", ".ldjson")),
     Format(
         "parquet",
         (".parquet",),
@@ -162,7 +168,13 @@ _ENTRIES = [
         appendable=False,
         rare_extensions=(".parq", ".pq", ".pqt"),
     ),
-    Format("arrow", (".arrow", ".arrows", ".feather"), _arrow, appendable=False),
+    Format(
+        "arrow",
+        (".arrow", ".arrows", ".feather"),
+        _arrow,
+        appendable=False,
+        rare_extensions=(".ipc",),
+    ),
     Format("avro", (".avro",), _avro, extra=Extra("avro", ("fastavro",)), compressible=False),
     Format(
         "xlsx",

@@ -30,12 +30,15 @@ from datafun.values.reprs import listing, public_url
 
 #: A folder with more subfolders than this is refused, as the search for data in them gives up.
 _MOST_SUBFOLDERS = 200
+_IN_FIELD_FOLDERS = "*=*/**"
 #: What follows the format's extension in a rotated log, or in a compression that is not read.
 _VARIANT = r"([-._]\d[-._\dt]*|\.(lz4|lzo|br|snappy|deflate|z|7z))$"
-#: The endings of documents, pictures, programs, checksums and copies. They hold no records.
+#: The names of documents, pictures, programs, checksums and copies. They hold no records.
 _NO_DATA = re.compile(
     r"(?i)(~|\.(md|rst|pdf|docx?|pptx?|rtf|html?|png|jpe?g|gif|svg|py|pyc|ipynb|sh|r|sql|ya?ml|toml"
-    r"|ini|cfg|crc|md5|sha\d*|sig|asc|lock|bak|tmp))$"
+    r"|ini|cfg|crc|md5|sha\d*|sig|asc|lock|bak|tmp|cff|bib|tex|mk|js|css|bat|ps1|rmd|rproj|dvc)"
+    r"|(^|/)((make|docker|just|snake|pip)file|(md5|sha\d+|b2|check)sums?|authors|contributors"
+    r"|notice|citation|changelog|codeowners|version|manifest\.in))$"
 )
 
 
@@ -145,7 +148,7 @@ class Listing:
         files: list[File] = []
         for path, found, storage in self._matches():
             files += self._allowed(path, found, storage)
-            if doubt := self._passed_over_below(path, found, storage, self.endings, False):
+            if doubt := self._passed_over_below(path, found, storage, self.endings, ["*"]):
                 raise DataError(doubt)
         return files
 
@@ -166,6 +169,7 @@ class Listing:
                     path = written
             data = [file for file in found if not is_marker(file, path)]
             deeper = self._in_field_folders(path, data, storage)
+            read_globs = self._globs_read(data, deeper)
             data += [file for file in deeper if not is_marker(file, path)]
             are_archives = is_zip(path) and not _is_folder(path, data)
             members = _members(path, data, storage) if are_archives else []
@@ -179,20 +183,28 @@ class Listing:
                     table_doubt(path, found + deeper + members, storage),
                     self._passed_over(path, unpacked),
                     self._archives_passed_over(path, unpacked),
-                    self._passed_over_below(path, data, storage, wanted, bool(deeper)),
+                    self._passed_over_below(path, data, storage, wanted, read_globs),
                 ]
         return Survey(files, [doubt for doubt in doubts if doubt])
+
+    def _globs_read(self, own: list[File], deeper: list[File]) -> list[str]:
+        """The globs that match, within a folder, just the files that it stands for."""
+        if not deeper:
+            return ["*"]
+        return ["*", _IN_FIELD_FOLDERS] if any(map(self._allows, own)) else [_IN_FIELD_FOLDERS]
 
     def _in_field_folders(self, path: str, own: list[File], storage: Storage) -> list[File]:
         """The files in the `name=value` subfolders that a folder stands for."""
         if any(map(self._allows, own)) and not self.is_hive:
             return []
         if _is_folder_in_archive(path, own):
-            return storage.find(below(path, "*=*/**"))
+            return storage.find(below(path, _IN_FIELD_FOLDERS))
         if not _is_folder(path, own):
             return []
         folder = path.rstrip("/") + "/"
-        return storage.find(folder + "*=*/**") if _has_field_folder(folder, storage) else []
+        return (
+            storage.find(folder + _IN_FIELD_FOLDERS) if _has_field_folder(folder, storage) else []
+        )
 
     def _matches(self) -> Iterator[_Match]:
         if not self.paths and not self.missing_ok:
@@ -242,11 +254,15 @@ class Listing:
         own = self.endings or ()
         every = None
         if all(_ends_with(each, self.format_endings) for each in missed):
-            every = _without_dots(dict.fromkeys([*own, *self.format_endings]))
+            met = [end for end in self.format_endings if any(_ends_with(m, (end,)) for m in missed)]
+            every = _without_dots([*own, *met])
+        remedy = f"give allowed_extensions={every}"
+        if kin := set(map(format_of, missed)) - {None, format_of(self.format_endings[0])}:
+            remedy = f"load them apart, as {kin.pop()}"
         return (
             f"{public_url(path)}: {len(missed):,} file(s), such as {min(missed)}, would be passed "
-            f"over, as they do not end with {listing(own)}. To read them too, give "
-            f"allowed_extensions={every}; to leave them out, "
+            f"over, as they do not end with {listing(own)}. To read them too, {remedy}; "
+            "to leave them out, give "
             f"allowed_extensions={_without_dots(own)}."
         )
 
@@ -267,7 +283,7 @@ class Listing:
         found: list[File],
         storage: Storage,
         wanted: tuple[str, ...] | None,
-        has_field_folders: bool,
+        read_globs: list[str],
     ) -> str | None:
         """`wanted` has the endings of data files, or is `None` if any file is data."""
 
@@ -289,14 +305,17 @@ class Listing:
             unread = (file.location for file in deeper if file.location not in read)
             missed = next(filter(is_data, unread), None)
         else:
-            missed = _data_below(below(path, ""), storage, is_data, has_field_folders)
+            reads_field_folders = _IN_FIELD_FOLDERS in read_globs
+            missed = _data_below(below(path, ""), storage, is_data, reads_field_folders)
         if missed is None:
             return None
         shown = public_url(path)
+        globs = [below(shown, glob) for glob in read_globs]
+        without = globs[0] if len(globs) == 1 else f"path={globs}"
         return (
             f"{below(shown, '')}: what is in its subfolders, such as {public_url(missed)}, would "
             f"be passed over. To read that too, give {below(shown, '**')}; to leave it out, "
-            f"{below(shown, '*')}."
+            f"{without}."
         )
 
     def _nothing_at(self, path: str, refused: list[File], storage: Storage) -> str:

@@ -109,6 +109,8 @@ def test_notes_beside_the_data_need_no_word(path):
 
 def test_documents_and_programs_need_no_word():
     put("in/a.jsonl", "1\n"), put("in/codebook.pdf", ""), put("in/make.py", "")
+    for name in "Makefile", "Dockerfile", "SHA256SUMS", "CITATION.cff":
+        put(f"in/{name}", "words")
     assert dfn.load("in").collect() == [1]
 
 
@@ -138,8 +140,13 @@ TYPED_TESTS = pytest.mark.parametrize(
         lambda part: part["year"] in {2024},
         lambda part: not part["flag"],
         lambda part: part["day"] in {date(2024, 1, 1)},
+        lambda part: part["flag"] is False,
+        lambda part: part["year"] * 2 == 4048,
+        lambda part: part["year"] % 2 == 0,
+        lambda part: 2025 - part["year"] == 1,
+        lambda part: part["day"].year == 2024,
     ],
-    ids=["set", "truth", "set of dates"],
+    ids=["set", "truth", "set of dates", "is", "product", "remainder", "reflected", "attribute"],
 )
 
 
@@ -206,3 +213,31 @@ def test_where_compares_text_as_what_it_is_compared_with(where, expected):
 def test_a_readme_does_not_hide_a_lake(lake):
     put("run=1/README.md", "")
     assert dfn.load("run=1").collect() == ROWS
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        lambda part: part["flag"] == "True",
+        lambda part: part["flag"] in [True],
+        lambda part: part["flag"].lower() == "true",
+        lambda part: part["y"] + "-" + part["m"] == "2024-05",
+        lambda part: f"{part['y']}-{part['m']}" == "2024-05",
+        lambda part: int(part["m"]) % 2,
+    ],
+)
+def test_where_needs_no_type_that_the_function_shows(where):
+    put("in/flag=True/y=2024/m=05/a.csv", "n\n1\n")
+    put("in/flag=False/y=2024/m=06/a.csv", "n\n2\n")
+    assert [row["n"] for row in dfn.load("in", where=where)] == ["1"]
+
+
+def test_a_lake_with_a_stray_subfolder_gets_advice_that_works():
+    put("in/y=1/a.csv", "n\n1\n"), put("in/late/a.csv", "n\n2\n")
+    with pytest.raises(dfn.DataError, match=r"leave it out, in/\*=\*/\*\*\."):
+        dfn.load("in").collect()
+    assert dfn.load("in/*=*/**").collect() == [{"n": "1", "y": "1"}]
+    put("in/a.csv", "n\n0\n")
+    with pytest.raises(dfn.DataError, match=r"path=\['in/\*', 'in/\*=\*/\*\*'\]"):
+        dfn.load("in", hive=True).collect()
+    assert dfn.load(path=["in/*", "in/*=*/**"], hive=True).count() == 2

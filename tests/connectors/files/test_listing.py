@@ -123,3 +123,18 @@ def test_subfolders_are_suggested_only_for_what_may_be_a_folder(path, is_folder)
     with pytest.raises(dfn.NoFilesError, match="No file matches") as raised:
         dfn.load("tar", path=path).count()
     assert ("/**" in str(raised.value)) == is_folder
+
+
+def test_tab_files_beside_csv_raise():
+    put("in/a.csv", "n,m\n1,2\n"), put("in/b.tab", "n\tm\n1\t2\n")
+    with pytest.raises(dfn.DataError, match=r"b\.tab.*=\['csv', 'tab'\]"):
+        dfn.load("csv", path="in").collect()
+    both = dfn.load("csv", path="in", allowed_extensions=["csv", "tab"])
+    assert both.collect() == [{"n": "1", "m": "2"}] * 2
+
+
+def test_json_lines_beside_json_raise():
+    put("in/a.json", "1"), put("in/b.jsonl", "2\n3\n")
+    with pytest.raises(dfn.DataError, match=r"b\.jsonl.*apart, as jsonl.*=\['json'\]"):
+        dfn.load("json", path="in").collect()
+    assert dfn.load("json", path="in", allowed_extensions=["json"]).collect() == [1]
