@@ -98,27 +98,41 @@ class Publication:
         for output in self._outputs.values():
             refuse_neighbours(output, self._contents)
 
-    def refuse_partial_rewrite(self, read: frozenset[str]) -> None:
-        """Raise unless a lake that is rewritten in place loses just the files that were `read`."""
-        if len(self._left) < len(self._all):  # it was checked before the first rename
-            return
-        lake = self._target.options.path
+    @property
+    def _has_begun(self) -> bool:
+        """Whether some parts were renamed before a crash. All was checked before the first."""
+        return len(self._left) < len(self._all)
+
+    @cached_property
+    def _replaced(self) -> set[str]:
+        """The places of the files that are written over or removed."""
         going = [move.final for move in self._all if self._contents.has(move.output, move.number)]
         for stale in self._stale:
             going += stale.ours
-        replaced = {place_of(path) for path in going if not path.endswith(".manifest")}
-        if kept := read - replaced:
+        return {place_of(path) for path in going if not path.endswith(".manifest")}
+
+    def refuse_unread(self, read: frozenset[str]) -> None:
+        """Raise if files that were `read` are replaced together with others that were not."""
+        if self._has_begun or read.isdisjoint(self._replaced):
+            return
+        if unread := self._replaced - read:
+            raise DataError(
+                f"{self._target.options.path} is rewritten in place, and that would replace "
+                f"{public_url(min(unread))}, which was not read. To keep its rows, read it too, "
+                "or write to another path. To replace them, delete it first."
+            )
+
+    def refuse_emptied_partitions(self, read: frozenset[str]) -> None:
+        """Raise if a lake that is rewritten in place would keep files that were `read`."""
+        if self._has_begun:
+            return
+        lake = self._target.options.path
+        if kept := read - self._replaced:
             raise DataError(
                 f"{lake} is rewritten in place, but no record is left for the partition of "
                 f"{public_url(min(kept))}, whose old rows would stay. If they are to stay, leave "
                 "that partition out of the input with where=. If they have moved or are to go, "
                 "write the lake to another folder."
-            )
-        if unread := replaced - read:
-            raise DataError(
-                f"{lake} is rewritten in place, and records would replace {public_url(min(unread))}"
-                ", which was not read. To keep its rows, read that partition too. To replace them, "
-                "delete it first."
             )
 
     def carry_out(self, is_resumable: bool) -> None:

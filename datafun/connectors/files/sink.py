@@ -197,15 +197,15 @@ class FileSink(Sink):
                 f"{self.detail}: columns= names {listing(unseen)}, which no record has. Check the "
                 "spelling. For an empty column, add the field with assign."
             )
-        if not self.partitions:
-            return
-        if self.is_incremental:
+        if self.partitions and self.is_incremental:
             publication.refuse_to_replace()
             return
-        if self.partitions.are_folders:
+        if self.partitions and self.partitions.are_folders:
             publication.refuse_neighbours()
+        if self.partitions and self.rewritten:
+            publication.refuse_emptied_partitions(self.rewritten)
         if self.rewritten:
-            publication.refuse_partial_rewrite(self.rewritten)
+            publication.refuse_unread(self.rewritten)
 
     def discard(self) -> None:
         self.target.discard()

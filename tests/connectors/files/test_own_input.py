@@ -121,3 +121,20 @@ def test_it_is_refused_in_a_fork():
     put("d/a.csv", "n\n1\n")
     with pytest.raises(dfn.DataError, match="its own input"):
         dfn.load("d/*.csv").fork(saved=lambda ds: ds.write("d/all.csv"))
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("some", ["o/p-000000.csv", "o/p-000001.csv", "o/p-00000[12].csv"])
+def test_parts_that_were_not_read_are_not_replaced(some, resume):
+    parts = "o/p-{part}.csv"
+    dfn.load(ROWS).write(parts, rows_per_file=2)
+    with pytest.raises(dfn.DataError, match=r"p-00000[01]\.csv, which was not read"):
+        dfn.load(some).write(parts, resume=resume)
+    assert dfn.load("o", types={"n": int}).collect() == ROWS
+    assert dfn.load("o").parallel(2).write(parts).rows == 6
+
+
+def test_one_part_is_rewritten_under_its_own_name():
+    dfn.load(range(4)).write("o/{part}.jsonl", rows_per_file=2)
+    dfn.load("o/000001.jsonl").map(lambda n: -n).write("o/000001.jsonl")
+    assert dfn.load("o").collect() == [0, 1, -2, -3]
