@@ -61,7 +61,7 @@ class _Output:
 def rewritten_files(plan: Plan, path: str) -> frozenset[str]:
     """The places of the output's files whose rows the plan reads, to write them back.
 
-    It raises if one of the plan's paths finds both the output and other files.
+    It raises if one of the plan's sources finds both the output and other files.
     """
     output = _Output(path)
     plans = [*feeders_of(plan), plan]
@@ -69,10 +69,9 @@ def rewritten_files(plan: Plan, path: str) -> frozenset[str]:
     rewritten: set[str] = set()
     for step in (step for each in plans for step in each.walk()):
         if isinstance(step, FileSource):
-            for pattern in step.listing.paths:
-                found = _output_found_by(pattern, step.listing, output)
-                if step in main_sources:
-                    rewritten.update(found)
+            found = _output_listed_by(step.listing, output)
+            if step in main_sources:
+                rewritten.update(found)
     return frozenset(rewritten)
 
 
@@ -81,6 +80,23 @@ def _main_sources(plan: Plan) -> Iterator[object]:
     yield plan.source
     for inner in plan.source.inputs:
         yield from _main_sources(inner)
+
+
+def _output_listed_by(listing: Listing, output: _Output) -> list[str]:
+    """A list of paths is often made by a pattern, so it may not mix the output with others."""
+    found = {pattern: _output_found_by(pattern, listing, output) for pattern in listing.paths}
+    own = [place for places in found.values() for place in places]
+    if not own:
+        return []
+    for pattern, places in found.items():
+        if not places and (others := _listed(listing, pattern)):
+            raise DataError(
+                f"{output.shown} is among the files of its own input, beside others such as "
+                f"{public_url(others[0].path)}. Each run would add their rows again. Leave the "
+                "output out of the list, or write to another folder. If you mean to add to it, "
+                "write load(output).concat(load(others))."
+            )
+    return own
 
 
 def _output_found_by(pattern: str, listing: Listing, output: _Output) -> list[str]:

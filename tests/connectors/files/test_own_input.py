@@ -1,6 +1,7 @@
 """A write whose output lies among its input."""
 
 import shutil
+from glob import glob
 
 import pytest
 
@@ -64,7 +65,25 @@ def test_other_outputs_beside_the_input_can_be_written_again(pattern, output):
 def test_a_file_that_is_named_can_be_added_to():
     put("all.jsonl", "1\n")
     put("new.jsonl", "2\n")
-    assert dfn.load("jsonl", ["all.jsonl", "new.jsonl"]).write("all.jsonl").rows == 2
+    with pytest.raises(dfn.DataError, match=r"new\.jsonl.*concat"):
+        dfn.load("jsonl", ["all.jsonl", "new.jsonl"]).write("all.jsonl")
+    assert dfn.load("all.jsonl").concat(dfn.load("new.jsonl")).write("all.jsonl").rows == 2
+
+
+@pytest.mark.parametrize("output", ["d/all.csv", "d/all-{part}.csv", "d/n-{n}-{part}.csv"])
+def test_a_list_that_has_come_to_hold_the_output_is_refused(output):
+    put("d/a.csv", "n\n1\n")
+    assert dfn.load(path=glob("d/*.csv")).write(output).rows == 1
+    before = files_in("d")
+    with pytest.raises(dfn.DataError, match=r"its own input.*a\.csv"):
+        dfn.load(path=glob("d/*.csv")).write(output)
+    assert files_in("d") == before
+
+
+def test_a_list_of_all_the_parts_is_rewritten_in_place():
+    paths = dfn.load(range(4)).write("o/{part}.jsonl", rows_per_file=2).paths
+    dfn.load(path=paths).map(lambda n: -n).write("o/{part}.jsonl")
+    assert dfn.load("o").collect() == [0, -1, -2, -3]
 
 
 def test_a_lake_is_not_divided_anew_inside_itself():
