@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from datafun.connectors.files.file_writer import FileWriter, StagedPart
 from datafun.connectors.files.own_input import place_of
+from datafun.connectors.files.sharded_lakes import record_latest_write, refuse_earlier_runs
 from datafun.connectors.files.stale_parts import (
     FolderContents,
     StaleParts,
@@ -135,11 +136,22 @@ class Publication:
                 "write the lake to another folder."
             )
 
-    def carry_out(self, is_resumable: bool) -> None:
+    def carry_out(self, is_resumable: bool, shares_partitions: bool) -> None:
+        """`shares_partitions` says that other shards put their parts in the same partitions."""
+        outputs = list(self._outputs.values())
         for stale in self._stale:
             refuse_other_shards(stale.target, self._contents)
             stale.refuse_doubtful()
+        if shares_partitions and not self._has_begun:
+            refuse_earlier_runs(self._target, outputs, self._contents)
         rewritten = self._rewrite()
+        if shares_partitions:
+            record_latest_write(self._target, outputs, is_finished=False)
+        self._rename_all(rewritten, is_resumable)
+        if shares_partitions:
+            record_latest_write(self._target, outputs, is_finished=True)
+
+    def _rename_all(self, rewritten: set[int], is_resumable: bool) -> None:
         renames = {}
         for move in self._left:
             suffix = REWRITTEN if move.part.number in rewritten else ""

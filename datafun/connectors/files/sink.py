@@ -126,6 +126,13 @@ class FileSink(Sink):
             return False
         return self.target.has_parts and not self.target.rows_per_file
 
+    @property
+    def _shares_partitions(self) -> bool:
+        """Whether it is one of the shards that together replace partitions of a lake."""
+        if self.partitions is None or self.is_incremental:
+            return False
+        return self.target.shard is not None and PART in self.partitions.pattern
+
     def prepared(self, elements: list[Any]) -> list[Any]:
         return with_path_fields(super().prepared(elements), self.target.columns)
 
@@ -184,7 +191,7 @@ class FileSink(Sink):
     def publish(self, receipts: list[Receipt]) -> Written:
         publication = Publication(self.target, parts_in(receipts))
         self._check(receipts, publication)
-        publication.carry_out(is_resumable=False)
+        publication.carry_out(is_resumable=False, shares_partitions=self._shares_partitions)
         if self.target.has_parts:
             self.target.discard()
         return Written(sum(receipt.rows for receipt in receipts), publication.paths)
@@ -309,7 +316,7 @@ class ResumableFileSink(FileSink, ResumableSink):
         publication = Publication(self.target, parts_in(receipts))
         publication.pass_over_published()
         self._check(receipts, publication)
-        publication.carry_out(is_resumable=True)
+        publication.carry_out(is_resumable=True, shares_partitions=self._shares_partitions)
         self.target.discard()
         self.target.storage.remove(self.target.checkpoint_path)
         return Written(sum(receipt.rows for receipt in receipts), publication.paths)

@@ -120,6 +120,11 @@ class Target:
         return f"{self.folder}.datafun/{self._plain_name}.manifest"
 
     @property
+    def latest_write_path(self) -> str:
+        """A file that lists the partitions of a shard's latest write to a lake."""
+        return f"{self.folder}.datafun/{self._plain_name}.latest"
+
+    @property
     def overtaken_path(self) -> str:
         """An empty file that says a plain write has come since the checkpoint."""
         return self.checkpoint_path + ".old"

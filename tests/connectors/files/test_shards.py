@@ -1,6 +1,7 @@
 """Shards that write to one path."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
@@ -99,3 +100,71 @@ def test_a_fork_keeps_the_shard_and_the_written_path_loads():
     for index in range(2):
         NUMBERS.shard(2, index).fork(saved=lambda ds: ds.write(PARTS))
     assert read(PARTS) == list(range(6))
+
+
+LAKE = "lake/d={d}/p-{part}.jsonl"
+
+
+def night(days, first=0):
+    return dfn.load([{"n": n, "d": day} for n, day in enumerate(days, first)])
+
+
+def write_by_shards(rows, path=LAKE, order=(0, 1), **options):
+    for index in order:
+        rows.shard(2, index).write(path, **options)
+
+
+def in_lake(root=""):
+    return sorted(row["n"] for row in dfn.load(root + "lake"))
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_shards_add_partitions_to_a_lake_and_replace_none(folder, resume):  # noqa: F811
+    write_by_shards(night("aa"), folder + LAKE, resume=resume)
+    write_by_shards(night("bbc", 2), folder + LAKE, order=(1, 0), resume=resume)
+    with pytest.raises(dfn.DataError, match=r"d=a/p-0000.* earlier run"):
+        write_by_shards(night("ad", 5), folder + LAKE, resume=resume)
+    assert in_lake(folder) == [0, 1, 2, 3, 4]
+
+
+def test_a_shard_does_not_join_a_part_that_another_has_left_behind():
+    write_by_shards(night("ba"))
+    with pytest.raises(dfn.DataError, match=r"d=a/p-00001-of-00002-000000\.jsonl is from"):
+        write_by_shards(night("ac", 2), order=(1, 0))
+    assert 2 not in in_lake()
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("remedy", ["delete", "spell out", "no shards"])
+def test_the_ways_to_replace_a_partition_that_shards_wrote(remedy, resume):
+    write_by_shards(night("aa"), resume=resume)
+    rows = night("a", 2)
+    with pytest.raises(dfn.DataError, match="earlier run"):
+        write_by_shards(rows, resume=resume)
+    if remedy == "delete":
+        shutil.rmtree("lake/d=a")
+        write_by_shards(rows, resume=resume)
+    elif remedy == "spell out":
+        write_by_shards(rows, "lake/d=a/p-{part}.jsonl", resume=resume)
+    else:
+        rows.parallel(2).write(LAKE, resume=resume)
+    assert in_lake() == [2]
+
+
+@pytest.mark.filterwarnings("ignore:.*is now finished")
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_shard_that_stopped_among_its_renames_is_run_again(resume, monkeypatch):
+    rename = os.replace
+
+    def failing(old, new):
+        if "d=b" in str(new):
+            raise OSError("The disk is gone")
+        rename(old, new)
+
+    rows = night("aabb")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", failing)
+        with pytest.raises(OSError, match="disk is gone"):
+            write_by_shards(rows, resume=resume)
+    write_by_shards(rows, order=(1, 0), resume=resume)
+    assert in_lake() == [0, 1, 2, 3]
