@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set, ValuesView
 from functools import lru_cache
 from itertools import chain, compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from datafun.values.records import as_record, record_reader
 
@@ -20,6 +20,14 @@ _FREE_KEYS = 1000
 _KEYS_PER_FILLED = 100
 _BUILT_IN = frozenset({dict, list, tuple})
 _SEQUENCES = (list, tuple, Set, ValuesView)
+
+
+class ShapeLimits(NamedTuple):
+    """The limits that a writer keeps to."""
+
+    nesting: int = MAX_NESTING
+    #: Ever-new keys do not each get a column.
+    counts_keys: bool = True
 
 
 @lru_cache(maxsize=1024)

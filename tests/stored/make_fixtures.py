@@ -30,6 +30,7 @@ AREAS["1.1"].append("found")
 AREAS["1.1"].append("tables")
 AREAS["1.0"].append("reshaped")
 AREAS["1.1"].append("reshaped")
+AREAS["1.1"].append("shapes")
 
 
 def unpack(release, into):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import chain, groupby
 from typing import Any
 
@@ -12,18 +12,19 @@ from datafun.errors import DataError
 from datafun.formats.arrow.types import nesting
 from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.values.reprs import shorten
-from datafun.values.shapes import MAX_NESTING, TOO_NESTED, Keys, is_too_nested
+from datafun.values.shapes import TOO_NESTED, Keys, ShapeLimits, is_too_nested
 
 
 class TableBuilder:
     """A column's type is the one in `schema=`, else the source's, else one that is inferred."""
 
-    def __init__(self, writer: Writer[SchemaWriteOptions], title: str) -> None:
+    def __init__(self, writer: Writer[SchemaWriteOptions], title: str, limits: ShapeLimits) -> None:
         import pyarrow
 
         self._arrow = pyarrow
         self._writer = writer
         self._title = title
+        self._limits = limits
         #: The types that the user gave in `schema=`.
         self.given = _given_types(writer.options.schema)
         self._columns = writer.options.columns
@@ -65,7 +66,7 @@ class TableBuilder:
         return self._arrow.Table.from_arrays(list(self._columns_of(records, names)), names)
 
     def _count_fields(self, records: list[Any], names: list[Any]) -> None:
-        if self._columns:
+        if self._columns or not self._limits.counts_keys:
             return
         inferred = [name for name in names if name not in self.given]
         self._keys.add(inferred, fullest=max(map(len, records)))
@@ -109,14 +110,15 @@ class TableBuilder:
     def _column(self, name: str, values: list[Any], records: list[Any]) -> Any:
         column = self._fitting_column(name, values)
         if column is not None:
-            self._count_keys(name, values, column.type)
+            if self._limits.counts_keys:
+                self._count_keys(name, values, column.type)
             return column
         index = bisect_left(
             range(len(values)),
             True,
             key=lambda last: self._fitting_column(name, values[: last + 1]) is None,
         )
-        if is_too_nested([values[index]]):
+        if is_too_nested([values[index]], self._limits.nesting):
             raise self._writer.refusal(index, records[index], f"field {name!r} {TOO_NESTED}")
         kind = self.given.get(name) or self._type_so_far(name)
         named_type = f", {kind}" if kind else ""
@@ -131,16 +133,17 @@ class TableBuilder:
         """The values in the column's type so far, or in one that it can widen to. Else `None`."""
         from datafun.formats.arrow.columns import can_share_type, exact_column
 
+        column_of = partial(exact_column, values, nesting=self._limits.nesting)
         if name in self.given:
-            return exact_column(values, self.given[name], may_round=True)
+            return column_of(self.given[name], may_round=True)
         so_far = self._type_so_far(name)
         likely = None
         # With no value, the source's type could be at odds with another of its files.
         if so_far is not None or any(value is not None for value in values):
             likely = so_far or self._source_types.get(name)
-        if likely is not None and (column := exact_column(values, likely)) is not None:
+        if likely is not None and (column := column_of(likely)) is not None:
             return column
-        column = exact_column(values)
+        column = column_of()
         if column is None or so_far is None or can_share_type(so_far, column.type):
             return column
         return None
@@ -205,7 +208,7 @@ class TableBuilder:
                 raise self.no_one_type(f"field {name!r}", error) from None
             if kind == arrow.null():
                 kind = self._source_types.get(name) or kind
-            if kind.num_fields and nesting(kind) > MAX_NESTING:
+            if kind.num_fields and nesting(kind) > self._limits.nesting:
                 raise DataError(f"{self._writer.options.path}: field {name!r} {TOO_NESTED}")
             widened[name] = self._with_more_digits(name, kind)
         self.schema = arrow.schema(widened)
@@ -222,7 +225,8 @@ class TableBuilder:
     def adopt(self, schemas: list[Any]) -> None:
         """Widens the schema to hold those of files that are written already."""
         self._has_declared_types = True
-        self._count_keys_of_files(schemas)
+        if self._limits.counts_keys:
+            self._count_keys_of_files(schemas)
         self.widen(schemas)
 
     def _count_keys_of_files(self, schemas: list[Any]) -> None:
@@ -256,7 +260,7 @@ class TableBuilder:
 
         if table.schema.get_field_index(field.name) < 0:
             return self._arrow.nulls(table.num_rows, field.type)
-        column = converted(table[field.name], field.type)
+        column = converted(table[field.name], field.type, self._limits.nesting)
         if column is None:
             problem = f"some are {table[field.name].type}, and would change as {field.type}"
             raise self.no_one_type(f"field {field.name!r}", problem)

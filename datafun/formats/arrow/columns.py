@@ -15,7 +15,7 @@ from pyarrow import types
 from datafun.values.arrays import as_numpy, has_labels, is_numpy_time, is_tensor, unpacked
 from datafun.values.plain_json import all_plain
 from datafun.values.records import as_record
-from datafun.values.shapes import is_too_nested
+from datafun.values.shapes import MAX_NESTING, is_too_nested
 
 #: By Arrow's name: the types that hold each value of one Python type just as it is.
 SIMPLE = {"string": str, "int64": int, "double": float, "bool": bool, "binary": bytes}
@@ -36,9 +36,11 @@ def simple_column(values: list[Any]) -> Any:
         return None
 
 
-def exact_column(values: list[Any], kind: Any = None, may_round: bool = False) -> Any:
+def exact_column(
+    values: list[Any], kind: Any = None, may_round: bool = False, nesting: int = MAX_NESTING
+) -> Any:
     """An array of the type `kind`, or else of one that is inferred. `None` if a value changes."""
-    if is_too_nested(values):
+    if is_too_nested(values, nesting):
         return None
     with suppress(*_CONVERSION_ERRORS):
         return _verified_array(values, kind, may_round)
@@ -55,7 +57,7 @@ def exact_column(values: list[Any], kind: Any = None, may_round: bool = False) -
     return None
 
 
-def converted(column: Any, kind: Any) -> Any:
+def converted(column: Any, kind: Any, nesting: int = MAX_NESTING) -> Any:
     """The column with the same values in that type, or `None` if one would change."""
     if column.type == kind:
         return column
@@ -65,7 +67,7 @@ def converted(column: Any, kind: Any) -> Any:
         with suppress(*_CONVERSION_ERRORS):
             return column.cast(kind)
     # Not `cast` for the rest: it rounds a decimal to a float without a word.
-    return exact_column(column.to_pylist(), kind)
+    return exact_column(column.to_pylist(), kind, nesting=nesting)
 
 
 def _verified_array(values: list[Any], kind: Any, may_round: bool = False) -> Any:

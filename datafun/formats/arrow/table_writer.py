@@ -11,6 +11,7 @@ from datafun.engine.tables import ArrowTable
 from datafun.formats.arrow.builder import TableBuilder
 from datafun.formats.base import SchemaWriteOptions, Writer
 from datafun.storage.base import BLOCK
+from datafun.values.shapes import ShapeLimits
 
 #: Rows are held until there are this many, and then written as one table.
 _TABLE_BYTES = 32 * 1024**2
@@ -53,13 +54,14 @@ class TableWriter(Writer[SchemaWriteOptions]):
     title: ClassVar[str]
     options_class = SchemaWriteOptions
     omits_empty_parts = True
+    limits = ShapeLimits()
 
     def __init__(self, options: SchemaWriteOptions, emit: Callable[[bytes], None]) -> None:
         import pyarrow
 
         super().__init__(options, emit)
         self._arrow = pyarrow
-        self.builder = TableBuilder(self, self.title)
+        self.builder = TableBuilder(self, self.title, self.limits)
         self._tables: list[Any] = []
         self._bytes = self._rows = 0
         #: How many of the tables `_join_latest` has dealt with.

@@ -163,10 +163,12 @@ def infer_record(
     given: Mapping[str, Any],
     names: Sequence[str] | None,
     numbers: Iterator[int],
+    finds_maps: bool,
 ) -> dict[str, Any]:
     """The schema of these records. What fits no type is left out, for the writer to refuse.
 
     `given` has the user's types for some fields. `numbers` make the names of record types unique.
+    With `finds_maps`, dicts with ever-new keys are a map.
     """
     schema: dict[str, Any] = {"type": "record", "name": f"Record{next(numbers)}", "fields": []}
     if not names:
@@ -174,7 +176,7 @@ def infer_record(
     for name in names:
         kind = given.get(name)
         if kind is None or isinstance(kind, type):
-            kind = _infer([record.get(name) for record in records], kind, numbers)
+            kind = _infer([record.get(name) for record in records], kind, numbers, finds_maps)
         field = {"name": name, "type": _nullable(kind), "default": None}
         schema["fields"].append(field)
     return schema
@@ -192,18 +194,20 @@ def _nullable(kind: Any) -> Any:
     return ["null", *others] if others else "null"
 
 
-def _infer(values: list[Any], given: type | None, numbers: Iterator[int]) -> Any:
+def _infer(values: list[Any], given: type | None, numbers: Iterator[int], finds_maps: bool) -> Any:
     """The type of the first value that is not `None`, widened to hold the others of its kind."""
     values = [value for value in values if value is not None]
     kind = given or type(next(iter(values), None))
     alike: list[Any] = [value for value in values if isinstance(value, kind)]
-    if issubclass(kind, dict) and keys_of(alike).are_ever_new:
-        items = _infer([item for each in alike for item in each.values()], None, numbers)
+    if issubclass(kind, dict) and finds_maps and keys_of(alike).are_ever_new:
+        items = _infer(
+            [item for each in alike for item in each.values()], None, numbers, finds_maps
+        )
         return {"type": "map", "values": _nullable(items)}
     if issubclass(kind, dict):
-        return infer_record(alike, {}, None, numbers)
+        return infer_record(alike, {}, None, numbers, finds_maps)
     if issubclass(kind, list):
-        items = _infer(list(chain.from_iterable(alike)), None, numbers)
+        items = _infer(list(chain.from_iterable(alike)), None, numbers, finds_maps)
         return {"type": "array", "items": _nullable(items)}
     if issubclass(kind, Decimal):
         return _decimal_type(alike)

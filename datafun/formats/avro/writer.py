@@ -33,7 +33,7 @@ from datafun.storage.base import BLOCK
 from datafun.values.chunks import ChunkSize
 from datafun.values.pickling import dumps
 from datafun.values.reprs import clip, describe_error, shorten
-from datafun.values.shapes import MAX_NESTING, TOO_NESTED, is_too_nested
+from datafun.values.shapes import TOO_NESTED, ShapeLimits, is_too_nested
 
 #: The schema is inferred from this many first records, or from those within the bytes.
 _SAMPLE_RECORDS = 50_000
@@ -202,10 +202,12 @@ class AvroWriteOptions(SchemaWriteOptions):
     def has_whole_schema(self) -> bool:
         return isinstance(self.schema, Mapping) and self.schema.get("type") == "record"
 
-    def schema_for(self, sample: list[Any]) -> str:
+    def schema_for(self, sample: list[Any], finds_maps: bool = True) -> str:
         if self.has_whole_schema:  # fastavro's parse_schema adds keys of its own
             return json.dumps({k: v for k, v in self.schema.items() if not k.startswith("__")})
-        return json.dumps(infer_record(sample, self.schema or {}, self.columns, count()))
+        return json.dumps(
+            infer_record(sample, self.schema or {}, self.columns, count(), finds_maps)
+        )
 
 
 class AvroWriter(Writer[AvroWriteOptions]):
@@ -213,6 +215,7 @@ class AvroWriter(Writer[AvroWriteOptions]):
 
     options_class = AvroWriteOptions
     omits_empty_parts = True
+    limits = ShapeLimits()
 
     def __init__(self, options: AvroWriteOptions, emit: Callable[[bytes], None]) -> None:
         super().__init__(options, emit)
@@ -245,11 +248,11 @@ class AvroWriter(Writer[AvroWriteOptions]):
             self.taken_bytes = _SAMPLE_BYTES  # so that the next chunks begin small again
 
     def _check_nesting(self, records: list[Any]) -> None:
-        if not is_too_nested(records, MAX_NESTING + 1):
+        if not is_too_nested(records, self.limits.nesting + 1):
             return
         for index, record in enumerate(records):
             for name, value in record.items():
-                if is_too_nested([value]):
+                if is_too_nested([value], self.limits.nesting):
                     raise self.refusal(index, record, f"field {name!r} {TOO_NESTED}")
 
     def _check_fields(self, sample: list[Any]) -> None:
@@ -279,8 +282,9 @@ class AvroWriter(Writer[AvroWriteOptions]):
 
     def _fix_schema(self) -> None:
         sample = list(chain.from_iterable(map(pickle.loads, self._sample)))
-        self._check_fields(sample)
-        self._schema = self.options.schema_for(sample)
+        if self.limits.counts_keys:
+            self._check_fields(sample)
+        self._schema = self.options.schema_for(sample, finds_maps=self.limits.counts_keys)
         self._encoder = _RecordEncoder(self._schema, self.options.has_whole_schema)
         self._sample = []
         # A value that many records share was pickled once, so a chunk may be far larger encoded.

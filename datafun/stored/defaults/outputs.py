@@ -8,6 +8,11 @@ from datafun.connectors.files.target import Target
 from datafun.connectors.sink import ResumableSink
 from datafun.engine import checkpoints
 from datafun.errors import CheckpointError
+from datafun.formats.registry import Format
+from datafun.values.shapes import ShapeLimits
+
+#: The releases had no limits. Some depth is still needed to stop a value that holds itself.
+_NO_LIMITS = ShapeLimits(nesting=200, counts_keys=False)
 
 
 def was_begun_without_shard(target: Target) -> bool:
@@ -20,7 +25,15 @@ def was_begun_without_shard(target: Target) -> bool:
 
 
 def sink_as_in_1_1(sink: ResumableSink) -> ResumableSink:
-    """The releases lacked two refusals, whose remedies need another chain than the one begun."""
+    """The releases lacked some refusals, whose remedies need another chain than the one begun."""
     if isinstance(sink, ResumableFileSink):
-        return replace(sink, rewritten=frozenset(), requires_columns=False)
+        target = replace(sink.target, format=_without_limits(sink.target.format))
+        return replace(sink, target=target, rewritten=frozenset(), requires_columns=False)
     return sink
+
+
+def _without_limits(format: Format) -> Format:
+    if not hasattr(format.writer, "limits"):
+        return format
+    writer = type(format.writer.__name__, (format.writer,), {"limits": _NO_LIMITS})
+    return replace(format, import_classes=lambda: (format.reader, writer))
