@@ -75,6 +75,24 @@ def rewritten_files(plan: Plan, path: str) -> frozenset[str]:
     return frozenset(rewritten)
 
 
+def named_lookalikes(plan: Plan, path: str) -> frozenset[str]:
+    """The places of named input files that fit a path such as "{country}.csv".
+
+    Only the records show whether they are the output's own.
+    """
+    output = _Output(path)
+    if output.is_distinctive:
+        return frozenset()
+    places: list[str] = []
+    for each in (*feeders_of(plan), plan):
+        for source in _main_sources(each):
+            if isinstance(source, FileSource):
+                places += (
+                    place_of(name) for name in source.listing.paths if not MAGIC.search(name)
+                )
+    return frozenset(filter(output.fits, places))
+
+
 def _main_sources(plan: Plan) -> Iterator[object]:
     """A plan's sources, less those that a node only consults, as `merge` does its second."""
     yield plan.source
@@ -107,7 +125,10 @@ def _output_found_by(pattern: str, listing: Listing, output: _Output) -> list[st
     below = output.example.removeprefix(folder)
     matches = output.example.startswith(folder) and any(Glob(g).matches(below) for g in globs)
     is_same_tree = folder.startswith(output.folder) or output.folder.startswith(folder)
-    if not (matches or output.fits(folder[:-1]) or (output.has_fields and is_same_tree)):
+    # A pattern may find some of the output's files, though not the example.
+    may_find_parts = is_glob and PART in output.path and output.folder.startswith(folder)
+    may_find_some = may_find_parts or (output.has_fields and is_same_tree)
+    if not (matches or may_find_some or output.fits(folder[:-1])):
         return []
     files = _listed(listing, pattern)
     if not output.is_distinctive:

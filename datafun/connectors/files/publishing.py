@@ -112,9 +112,12 @@ class Publication:
             going += stale.ours
         return {place_of(path) for path in going if not path.endswith(".manifest")}
 
+    def replaces_any(self, places: frozenset[str]) -> bool:
+        return any(place in self._replaced for place in places)
+
     def refuse_unread(self, read: frozenset[str]) -> None:
         """Raise if files that were `read` are replaced together with others that were not."""
-        if self._has_begun or read.isdisjoint(self._replaced):
+        if self._has_begun or not self.replaces_any(read):
             return
         if unread := self._replaced - read:
             raise DataError(

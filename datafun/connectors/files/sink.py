@@ -17,7 +17,7 @@ from datafun.connectors.files.file_writer import (
 )
 from datafun.connectors.files.hive import PART
 from datafun.connectors.files.leftovers import new_token, remove_leftovers, showing_alive
-from datafun.connectors.files.own_input import place_of, rewritten_files
+from datafun.connectors.files.own_input import named_lookalikes, place_of, rewritten_files
 from datafun.connectors.files.partition_paths import PartitionPaths
 from datafun.connectors.files.partitioned import PartitionedWriter
 from datafun.connectors.files.publishing import Publication
@@ -83,6 +83,7 @@ def write_files(
     with sole_writer(place_of(sink.target.folder + sink.target.name), sink.detail):
         rewritten = sink.checked_input(plan, output)
         sink = replace(sink, is_incremental=has_listeners(plan.walk()), rewritten=rewritten)
+        sink = replace(sink, lookalikes=named_lookalikes(plan, output))
         return driver.write(plan, sink, progress, trusts_input=resume == "anyway")
 
 
@@ -102,6 +103,8 @@ class FileSink(Sink):
     is_incremental: bool = False
     #: The files of the output that are also its input.
     rewritten: frozenset[str] = frozenset()
+    #: Input files with names like the output's. They are `rewritten` too if one is replaced.
+    lookalikes: frozenset[str] = frozenset()
     #: Each name in `columns=` must be in some record.
     requires_columns: bool = True
 
@@ -209,10 +212,12 @@ class FileSink(Sink):
             return
         if self.partitions and self.partitions.are_folders:
             publication.refuse_neighbours()
-        if self.partitions and self.rewritten:
-            publication.refuse_emptied_partitions(self.rewritten)
-        if self.rewritten:
-            publication.refuse_unread(self.rewritten)
+        read = self.rewritten
+        if publication.replaces_any(self.lookalikes):
+            read |= self.lookalikes
+        if self.partitions and read:
+            publication.refuse_emptied_partitions(read)
+        publication.refuse_unread(read)
 
     def discard(self) -> None:
         self.target.discard()

@@ -28,7 +28,8 @@ def sink_as_in_1_1(sink: ResumableSink) -> ResumableSink:
     """The releases lacked some refusals, whose remedies need another chain than the one begun."""
     if isinstance(sink, ResumableFileSink):
         target = replace(sink.target, format=_without_limits(sink.target.format))
-        return replace(sink, target=target, rewritten=frozenset(), requires_columns=False)
+        sink = replace(sink, rewritten=frozenset(), lookalikes=frozenset())
+        return replace(sink, target=target, requires_columns=False)
     return sink
 
 

@@ -157,3 +157,15 @@ def test_one_part_is_rewritten_under_its_own_name():
     dfn.load(range(4)).write("o/{part}.jsonl", rows_per_file=2)
     dfn.load("o/000001.jsonl").map(lambda n: -n).write("o/000001.jsonl")
     assert dfn.load("o").collect() == [0, 1, -2, -3]
+
+
+def test_files_that_are_named_after_a_field_alone_are_checked_too():
+    dfn.load(ROWS).write("d/{day}.jsonl")
+    put("d/new.jsonl", '{"n": 6, "day": "a"}\n')
+    before = files_in("d")
+    with pytest.raises(dfn.DataError, match=r"b\.jsonl, which was not read"):
+        dfn.load("d/a.jsonl").assign(day=lambda row: "ab"[row["n"] % 2]).write("d/{day}.jsonl")
+    with pytest.raises(dfn.DataError, match=r"new\.jsonl, whose old rows would stay"):
+        dfn.load(path=glob("d/*.jsonl")).write("d/{day}.jsonl")
+    assert files_in("d") == before
+    assert dfn.load("d/a.jsonl").write("d/{day}.jsonl").rows == 2
