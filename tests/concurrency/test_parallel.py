@@ -1,3 +1,4 @@
+import csv
 import gzip
 import multiprocessing
 import os
@@ -121,7 +122,7 @@ def test_workers_write_a_part_for_each_partition(ds):
     assert dfn.load(range(5)).parallel(2).write("{part}.json").rows == 5
     formula = dfn.load(put("a.jsonl.gz", gzip.compress(b'{"a": "=A1"}')))
     [path] = formula.parallel(2).write("escaped/{part}.csv").paths
-    assert Path(path).read_text().split() == ["a", "'=A1"]
+    assert list(csv.reader(Path(path).read_text().splitlines())) == [["a"], ["'=A1"]]
 
 
 def dying_once(marker):
