@@ -25,9 +25,12 @@ def check(name, given):
     if isinstance(made := (datasets.CASES_1_1 | calls.UNREAD)[name](given), dfn.DatasetSource):
         pickles.append(entry(("source", name)))
         assert type(portable.loads(pickles[-1], given)) is type(made)
+    shown = entry(("summary", name))
+    if name == "keys of a dict":  # they are now held in a list
+        shown = shown.replace("  dict", "  list")
     for data in pickles:
         ds = with_steps(portable.loads(data, given))
-        assert summary(ds, given) == entry(("summary", name))
+        assert summary(ds, given) == shown
         if name not in calls.UNREAD:
             assert behaviour(ds, given) == then
 

@@ -38,6 +38,8 @@ FIXTURE = Path(__file__).parent.parent / "fixtures" / "datasets-3.pickle"
 CASES = CASES_1_1 | calls.UNREAD
 #: Their functions and data are the tests' own, and they need no server.
 STORED = [*GROUPS_1_1["local"], *calls.UNREAD]
+#: In 1.1 these calls stripped the lines, and took the dict itself.
+CHANGED = ["long text", "keys of a dict"]
 HOLDERS = [
     "grouped",
     "grouped with options",
@@ -105,7 +107,12 @@ class TestEveryMethodAndSource:
                 if is_public and name != "pipe" and ("Dataset[" in gives or "Grouped[" in gives):
                     assert hasattr(method, "__wrapped__"), name
 
-    @pytest.mark.parametrize("name", STORED)
+    @pytest.mark.parametrize("name", CHANGED)
+    def test_the_stored_pickle_is_as_the_same_calls_today(self, name, local):
+        ds = with_steps(portable.loads(pickle.loads(FIXTURE.read_bytes())[name], local))
+        assert behaviour(ds, local) == behaviour(with_steps(CASES[name](local)), local)
+
+    @pytest.mark.parametrize("name", [name for name in STORED if name not in CHANGED])
     def test_the_stored_pickle_is_as_release_1_1s(self, name, local):
         ds = with_steps(portable.loads(pickle.loads(FIXTURE.read_bytes())[name], local))
         assert summary(ds, local) == stored.load("datasets", ("summary", name), "1.1")
