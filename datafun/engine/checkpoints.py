@@ -8,7 +8,7 @@ from typing import Any
 from datafun.engine.context import Scope, StepContext
 from datafun.engine.delivery import has_listeners
 from datafun.engine.partitions import GO_ON_ANYWAY, PartitionedSource, refuse_other_input
-from datafun.engine.proofs import HeldData, Proof
+from datafun.engine.proofs import OTHER_ELEMENTS, HeldData, Proof, Provable
 from datafun.engine.steps import Plan, Step
 from datafun.errors import CheckpointError
 from datafun.values.reprs import shorten
@@ -19,9 +19,6 @@ FORMAT = 2
 REVISION = 3
 #: The name of a collection's fingerprint.
 _CONTENT = "its content"
-_OTHER_ELEMENTS = (
-    "it gives other elements, or they have a field that differs on each read, such as the time"
-)
 
 
 def is_current(state: Any) -> bool:
@@ -242,9 +239,9 @@ def check_elements(state: dict[str, Any], scope: Scope, held: dict[Step, HeldDat
             earlier = state["fingerprints"].get(number, {}).get(_CONTENT)
             if earlier and not held[step].goes_on_from(earlier):
                 refuse_other_input(step, scope, "its content has changed")
-        elif isinstance(step, PartitionedSource) and isinstance(progress.get(step), tuple):
+        elif isinstance(progress.get(step), tuple) and isinstance(step, Provable):
             proof = Proof(*progress[step])
             if must_know and not step.still_gives(proof, scope):
-                refuse_other_input(step, scope, _OTHER_ELEMENTS)
+                refuse_other_input(step, scope, OTHER_ELEMENTS)
             if scope.trusts_input:
                 del progress[step]  # later checkpoints are of the input as it is now

@@ -4,17 +4,22 @@ A source that makes its elements keeps a running checksum of those that it has g
 run reads them again before it starts. A collection has one checksum for all that it holds.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 from zlib import crc32
 
+from datafun.engine.context import Scope
 from datafun.engine.steps import Step
 from datafun.values.checksums import checksum_of_all, packed
 from datafun.values.snapshots import IMMUTABLE
 
 _SAMPLE = 1024
 _END = object()
+OTHER_ELEMENTS = (
+    "it gives other elements, or they have a field that differs on each read, such as the time"
+)
 
 
 class Proof(NamedTuple):
@@ -39,6 +44,25 @@ class Proof(NamedTuple):
         if count != self.items or checksum != self.checksum:
             return False
         return not self.is_at_end or next(items, _END) is _END
+
+
+@runtime_checkable
+class Provable(Protocol):
+    """A source that may keep a `Proof` in its run's progress."""
+
+    def still_gives(self, proof: Proof, scope: Scope) -> bool: ...
+
+
+class RunningChecksum:
+    """The checksum of the items that have passed so far."""
+
+    def __init__(self) -> None:
+        self.value = 0
+
+    def watching(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            self.value = crc32(packed(item), self.value)
+            yield item
 
 
 class Prover:
@@ -72,6 +96,9 @@ class Prover:
             yield item
         self._count = count
         self._checksum = checksum
+
+    def take_in(self, items: Iterable[Any]) -> None:
+        deque(self.watching(items), maxlen=0)
 
     def note_end(self) -> None:
         if self._count and self._count >= self._proven:

@@ -15,6 +15,8 @@ from datafun.engine.context import StepContext
 from datafun.engine.demand import Needs, union
 from datafun.engine.field_use import fields_used, may_change_argument
 from datafun.engine.fusion import Inline
+from datafun.engine.partitions import refuse_other_input
+from datafun.engine.proofs import OTHER_ELEMENTS, RunningChecksum
 from datafun.engine.steps import Attributes, Block, Node
 from datafun.engine.traits import CALLS_SERIALLY, Traits
 from datafun.errors import CheckpointError
@@ -233,6 +235,7 @@ class _Expansion:
         self.element: Any = None
         self.outputs: Iterator[Any] | None = None
         self.sent: Counted[Any] | None = None
+        self.checksum: RunningChecksum | None = None
 
     def close(self) -> None:
         if isinstance(self.outputs, Generator):
@@ -272,7 +275,7 @@ class FlatMap(_Calling):
             yield from state.rest
         elif saved:
             element = saved["element"]
-            yield from self._lazily(element, self.f(element), saved["sent"], state, context)
+            yield from self._lazily(element, self.f(element), saved, state, context)
         f = self.f
         for element in elements:
             try:
@@ -285,10 +288,10 @@ class FlatMap(_Calling):
                 state.rest = iter(result)
                 yield from state.rest
             else:
-                yield from self._lazily(element, result, 0, state, context)
+                yield from self._lazily(element, result, None, state, context)
 
     def _lazily(
-        self, element: Any, result: Any, skip: int, state: _Expansion, context: StepContext
+        self, element: Any, result: Any, saved: Any, state: _Expansion, context: StepContext
     ) -> Block:
         try:
             state.element = element
@@ -296,8 +299,16 @@ class FlatMap(_Calling):
                 state.element = snapshot(element)
             state.rest = None
             state.outputs = outputs_of(result)
-            state.sent = Counted(state.outputs)
-            state.sent.skip(skip)
+            outputs = state.outputs
+            if context.scope.proves_elements:
+                state.checksum = RunningChecksum()
+                outputs = state.checksum.watching(outputs)
+            state.sent = Counted(outputs)
+            if saved:
+                state.sent.skip(saved["sent"])
+                earlier = saved.get("checksum")
+                if state.checksum and earlier not in (None, state.checksum.value):
+                    refuse_other_input(context.step, context.scope, OTHER_ELEMENTS)
             yield from state.sent.iterator
         except Exception as error:
             context.blame(error, element)
@@ -314,7 +325,10 @@ class FlatMap(_Calling):
                 f"Step {context.label!r} is in the middle of an element that is a one-shot "
                 "iterator. Make its elements lists."
             )
-        return {"element": context.whole(state.element), "sent": state.sent.count}
+        saved = {"element": context.whole(state.element), "sent": state.sent.count}
+        if state.checksum:
+            saved["checksum"] = state.checksum.value
+        return saved
 
 
 @dataclass(frozen=True)

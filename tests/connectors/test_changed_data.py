@@ -1,5 +1,6 @@
 """Resuming a source that can change, or be used up, with no sign in the checkpoint's inputs."""
 
+import logging
 import os
 import pickle
 import sqlite3
@@ -8,7 +9,9 @@ import sys
 from contextlib import closing
 from itertools import count, islice
 from pathlib import Path
+from threading import Lock
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -155,7 +158,27 @@ def from_async(rows):
     return dfn.load(generate)
 
 
+def in_filled_cache(rows):
+    cached = dfn.load(lambda: iter(rows)).cache()
+    cached.count()
+    return cached
+
+
+class Holder:
+    def __init__(self, value):
+        self._held = {"value": value, "owner": self, "log": logging.getLogger(), "lock": Lock()}
+        self._hash = id(self)
+
+
+class InSlot:
+    __slots__ = ("_held",)
+
+    def __init__(self, value):
+        self._held = value
+
+
 SOURCES = {
+    "filled cache": in_filled_cache,
     "list": dfn.load,
     "tuple": lambda rows: dfn.load(tuple(rows)),
     "generator": lambda rows: dfn.load(lambda: (yield from rows)),
@@ -214,6 +237,9 @@ def test_a_write_of_other_data_is_refused_before_any_row(name, monkeypatch):
     [
         lambda n: range(n, n + 3),
         lambda n: [n, 5, 6],
+        lambda n: [Holder(n)] * 3,
+        lambda n: lambda: [InSlot([Holder({n})])] * 3,
+        lambda n: [ElementTree.fromstring(f"<a><b>{n}</b></a>")] * 3,
         lambda n: np.array([n, 5, 6]),
         lambda n: lambda: [np.full(2, n)] * 3,
         lambda n: lambda: [pd.DataFrame({"a": [n]})] * 3,
@@ -281,14 +307,16 @@ def test_anyway_accepts_a_changed_file_but_no_other_files_or_chain():
 
 
 ODD_ELEMENTS = """
-import pickle, sys, threading
+import pickle, sys, threading, types
 import datafun as dfn
 
 def odd():
     loop = []
     loop.append(loop)
     names = set("abcdefgh")
-    yield from [object(), threading.Lock(), odd, names, dict.fromkeys(names), loop, {1: names}]
+    holder = types.SimpleNamespace(_names=names, by_name={n: [n] * 200 for n in names}, loop=loop)
+    yield object(), holder
+    yield from [threading.Lock(), odd, names, dict.fromkeys(names), loop, {1: names}]
     yield "last"
 
 ds = dfn.load(list(odd())).zip(dfn.load(odd))
@@ -338,3 +366,26 @@ def test_training_resumes_over_random_elements():
     second = ds.to_torch()
     second.load_state_dict(first.state_dict())
     assert len(list(second)) == 2
+
+
+@pytest.mark.parametrize("expand", [dfn.load, lambda rows: (row for row in rows)])
+def test_a_flat_map_proves_the_outputs_that_it_skips(expand):
+    def chain(day, length=20):
+        return dfn.load([1]).flat_map(lambda _: expand(rows_of(day, length)))
+
+    with chain("Monday").open(state_after(chain("Monday"), 4)) as run:
+        next(run)
+        state = run.state_dict()
+    assert list(chain("Monday").open(state)) == rows_of("Monday")[5:]
+    for other in chain("Tuesday"), chain("Monday", 3):
+        with pytest.raises(dfn.CheckpointError, match=MOVED):
+            next(other.open(state))
+    assert list(chain("Tuesday").open(state, resume="anyway")) == rows_of("Tuesday")[5:]
+
+
+def test_a_cache_that_was_filled_resumes_where_it_is_not():
+    state = state_after(in_filled_cache(rows_of("Monday")), 5)
+    unfilled = SOURCES["generator"](rows_of("Monday")).cache()
+    assert list(unfilled.open(state)) == rows_of("Monday")[5:]
+    with pytest.raises(dfn.CheckpointError, match=MOVED):
+        SOURCES["generator"](rows_of("Tuesday")).cache().open(state)

@@ -11,10 +11,12 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
-from datafun.engine.context import StepContext
+from datafun.engine.context import Reading, Scope, StepContext
 from datafun.engine.failures import CachedFailure
 from datafun.engine.fluent import KeepsState
+from datafun.engine.passes import Pass
 from datafun.engine.planner.dividing import check_zipped_shards
+from datafun.engine.proofs import Proof, Prover
 from datafun.engine.roles import Caching
 from datafun.engine.steps import Block, Cursor, Plan
 from datafun.engine.traits import NO_TRAITS, Traits
@@ -51,6 +53,18 @@ class Cache(Caching, KeepsState):
     def open(self, context: StepContext, saved: Any) -> Cursor:
         return CacheCursor(self.store, context, saved)
 
+    def still_gives(self, proof: Proof, scope: Scope) -> bool:
+        apart = replace(
+            scope,
+            report=lambda failure: None,  # it waits in the cache for the run itself
+            reading=Reading(),
+            counter=None,
+            pauses=False,
+            proves_elements=False,
+        )
+        with Pass(Plan(self), apart) as again:
+            return proof.fits(again.elements())
+
     def pickled_state(self) -> dict[str, Any]:
         filled = self.store.filled
         return {} if filled is None else filled.as_builtins()
@@ -84,19 +98,30 @@ class CacheCursor(Cursor):
         self._sent = 0
         self._has_ended = False
         self._whole: Counted[Any] | None = None
+        self._prover: Prover | None = None
 
     def blocks(self) -> Iterator[Block]:
         self._kept = self._store.filled or self._join().kept
         if fill := self._store.fill:
             self._context.scope.reading.kept[self._context.step] = fill.reading
         self._check_shards()
+        scope = self._context.scope
+        # Where another run has read the input, only the elements can show what that was.
+        if scope.proves_elements and not (fill and fill.has_proofs):
+            self._prover = Prover(scope.reading.progress, self._context.step, 0, None)
         if self._kept.is_complete and not self._kept.unreported:
-            self._whole = Counted(self._kept.elements)
-            self._whole.skip(self._to_skip)
-            yield self._kept.copier(self._whole.iterator)
-            return
-        while not self._has_ended:
-            yield snapshots(self._until_pause())
+            yield self._kept.copier(self._rest_of_whole())
+        else:
+            while not self._has_ended:
+                yield snapshots(self._until_pause())
+        if self._prover:
+            self._prover.note_end()
+
+    def _rest_of_whole(self) -> Block:
+        elements = self._kept.elements
+        self._whole = Counted(self._prover.watching(elements) if self._prover else elements)
+        self._whole.skip(self._to_skip)
+        return self._whole.iterator
 
     def _join(self) -> Fill:
         self._fill = self._store.join(self._context)
@@ -123,6 +148,8 @@ class CacheCursor(Cursor):
             if self._index == length:
                 self._has_ended = was_complete
                 return
+            if self._prover:
+                self._prover.take_in([elements[self._index]])
             self._index += 1
             if self._index > self._to_skip:
                 yield elements[self._index - 1]

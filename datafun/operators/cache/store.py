@@ -64,6 +64,8 @@ class Fill:
         self.is_broken = False
         self.readers = 0
         self.reading = Reading()
+        #: Its sources keep proofs of their elements in `reading`.
+        self.has_proofs = context.scope.proves_elements
         self.counter = SharedCounter(context.step.inputs[0].walk())
         self.upstream: Pass | None = None
         self._lock = RLock()
