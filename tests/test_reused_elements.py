@@ -4,6 +4,7 @@
 
 import copy
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -193,3 +194,60 @@ def test_each_pass_over_a_cache_gets_rows_of_its_own(more):
         "a": expected,
         "b": [{"n": 1, **more}],
     }
+
+
+@pytest.mark.parametrize("memory", ["1GB", 1])
+def test_measures_keep_each_state(memory):
+    def rows():
+        held = [0]
+        for held[0] in range(3000):
+            yield {"k": held[0] // 3, "v": held}
+
+    measures = {name: ("v", name) for name in ("list", "first", "last", "min", "max")}
+    groups = dfn.load(rows).group_by("k", memory=memory).agg(**measures, own=("v", tuple))
+    for group in groups:
+        a, b, c = ([group["k"] * 3 + n] for n in range(3))
+        assert list(group.values())[1:] == [[a, b, c], a, c, a, c, (a, b, c)]
+
+
+@pytest.mark.parametrize("memory", ["1GB", 1])
+@pytest.mark.parametrize("matches", [1, 3])
+def test_each_merged_row_has_its_own_lists(matches, memory):
+    def tag(row):
+        row["left"].append(1)
+        row["right"].append(1)
+        return row["left"] + row["right"]
+
+    left = dfn.load(lambda: ({"k": 1, "left": []} for _ in range(3)))
+    right = [{"k": k, "right": []} for k in [1] * matches + list(range(2, 2000))]
+    tagged = left.merge(right, on="k", memory=memory).map(tag)
+    with tagged.open() as run:
+        first = next(run)
+        state = run.state_dict()
+    assert [first, *tagged.open(state)] == tagged.collect() == [[1, 1]] * 3 * matches
+
+
+class Plain:
+    def __init__(self, **attributes):
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+
+class Slotted(Plain):
+    __slots__ = ("added", "n")
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}])
+@pytest.mark.parametrize("kind", [SimpleNamespace, Plain, Slotted])
+def test_a_retry_gets_an_object_as_it_came(kind, options):
+    tries = []
+
+    def change(thing):
+        tries.append((thing.n, list(thing.items), hasattr(thing, "added")))
+        thing.n *= 2
+        thing.items.append(1)
+        thing.added = True
+        return 1 / (len(tries) - 1)
+
+    dfn.load([kind(n=1, items=[])]).map(change, retries=1, **options).collect()
+    assert tries == [(1, [], False)] * 2

@@ -37,6 +37,7 @@ from datafun.values.keys import (
 from datafun.values.nan import is_nan
 from datafun.values.pickling import PickledUncached
 from datafun.values.reprs import shorten
+from datafun.values.snapshots import IMMUTABLE, snapshot
 
 _PERCENTILE = re.compile(r"p([0-9]{1,2}(\.[0-9]+)?|100)")
 _STEP = 1000
@@ -138,9 +139,8 @@ class _MeasureText:
     takes_none: bool = False
 
 
-def _folding(rule: str) -> _MeasureText:
-    add = f"t = {{a}}; {{a}} = {{v}} if t is None else {rule}"
-    return _MeasureText(("None",), add, "if {c} is not None: " + add.replace("{v}", "{c}"))
+#: A value to hold. The user's code may change a dict or a list later, and give it again.
+_KEPT = "({v} if type({v}) in immutable else snapshot({v}))"
 
 
 def _extreme(sign: str, opposite: str, slowly: str) -> _MeasureText:
@@ -148,7 +148,7 @@ def _extreme(sign: str, opposite: str, slowly: str) -> _MeasureText:
     add = f"""t = {{a}}
 try:
     if type(t) is datetime: {{a}} = {slowly}(t, {{v}})
-    elif t is None or {{v}} {sign} t: {{a}} = {{v}}
+    elif t is None or {{v}} {sign} t: {{a}} = {_KEPT}
     elif not {{v}} {opposite} t: {{a}} = {slowly}(t, {{v}})
 except Exception: {{a}} = {slowly}(t, {{v}})"""
     return _MeasureText(("None",), add, _unless_none("{c}", add.replace("{v}", "{c}")))
@@ -209,9 +209,9 @@ _KINDS = {
     ),
     "min": _extreme("<", ">=", "least"),
     "max": _extreme(">", "<=", "greatest"),
-    "first": _folding("t"),
-    "last": _folding("{v}"),
-    "list": _MeasureText(("[]",), "{a}.append({v})", "{a} += {c}"),
+    "first": _MeasureText(("None",), "if {a} is None: {a} = " + _KEPT, "if {a} is None: {a} = {c}"),
+    "last": _MeasureText(("None",), "{a} = " + _KEPT, "if {c} is not None: {a} = {c}"),
+    "list": _MeasureText(("[]",), "{a}.append(" + _KEPT + ")", "{a} += {c}"),
     "nunique": _MeasureText(
         ("set()",),
         "{a}.add({v} if type({v}) in plain else settled({v}))",
@@ -255,7 +255,7 @@ def _added(total: Any, value: Any) -> Any:
     elif tensors.is_tensor(value):
         value = tensors.widened(value)
     if total is False and type(value) is not bool:  # the sum is still empty
-        return value
+        return snapshot(value)
     return total + value
 
 
@@ -274,7 +274,7 @@ def _widened(value: Any) -> Any:
 def _admit(table: GroupTable, key: Any, new: Callable[[Any], GroupState]) -> GroupState:
     stand_in = settled(key)
     if stand_in not in table:
-        table[stand_in] = new(key if stand_in is key else without_tensors(key))
+        table[stand_in] = new(key if stand_in is key else snapshot(without_tensors(key)))
     return table[stand_in]
 
 
@@ -329,6 +329,8 @@ class _Code:
             "likelier": int,
             "rarer": float,
             "plain": PLAIN_KEYS,
+            "immutable": IMMUTABLE,
+            "snapshot": snapshot,
             "settled": settled,
             "wide": _WIDE,
             "added": _added,
@@ -346,11 +348,13 @@ class _Code:
 
         reads = [line for i, each in enumerate(source.getters) for line in lines_for(f"v{i}", each)]
         values = f"({''.join(f'v{i}, ' for i in range(len(source.getters)))})"
+        read_values = [f"v{i}" for i, getter in enumerate(source.getters) if getter]
+        copies = [f"{v} = {_KEPT.format(v=v)}" for v in read_values]
         read_key = lines_for("key", key)
         empty = f"[key, {', '.join(source.empty)}]"
         self.new = define("key", [f"return {empty}"], bound)
         #: Gives an element's key and its values.
-        self.project = define("x", [*read_key, *reads, f"return key, {values}"], bound)
+        self.project = define("x", [*read_key, *reads, *copies, f"return key, {values}"], bound)
         self.add = define("s, values", [f"{values} = values", *source.add], bound)
         self.combine = define("s, o", [*source.combine, "return s"], bound)
         self.result = define("s", [f"return {source.result}"], bound)

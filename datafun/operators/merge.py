@@ -1,5 +1,6 @@
 """`merge`: joined rows, in the left side's order."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ from datafun.values.field_paths import NOT_THERE, fields_of, is_path
 from datafun.values.keys import PLAIN_KEYS, Fields, key_function, key_names, reading, tuple_hint
 from datafun.values.records import as_record
 from datafun.values.reprs import function_text, shorten
+from datafun.values.snapshots import are_flat, snapshot
 
 _VALIDATIONS = ("1:1", "1:m", "m:1", "m:m")
 _CHECKS_SHARE = 0.25
@@ -120,6 +122,8 @@ class _Sides(StreamingState):
         self.disk: DiskMatcher | None = None
         self.left_fields: Row = {}
         self.right_fields: Row = {}
+        #: No right row holds a dict or a list, of which each joined row needs its own.
+        self.is_right_flat = True
         self.right_kinds: set[KeyKind] = set()
         self.left_kinds: set[KeyKind] = set()
         #: Plain types of left key that need no more checks.
@@ -249,6 +253,7 @@ class Merge(Streaming):
                     and set().union(*chunk) - sides.right_fields.keys()
                 ):
                     sides.right_fields |= dict.fromkeys(chain.from_iterable(chunk))
+                sides.is_right_flat = sides.is_right_flat and are_flat(chunk)
                 if sides.disk:
                     sides.disk.add_right(zip(keys, chunk, strict=True))
                 else:
@@ -307,7 +312,7 @@ class Merge(Streaming):
         """Yield the matches of the row that a checkpoint was taken in the middle of."""
         try:
             for right in sides.rest:
-                yield self._joined(sides.left, right, self._shared)
+                yield snapshot(self._joined(sides.left, right, self._shared))
         except Exception as error:
             context.blame(error, sides.left)
             raise
@@ -356,9 +361,14 @@ class Merge(Streaming):
             "if type(matches) is list:",
             "    sides.left = left",
             "    sides.rest = matches = iter(matches)",
+            # The collector tracks any dict that holds a dict or a list, and asking it is quick.
+            "    if type(left) is not dict or (is_tracked(left) and not are_flat([left])):",
+            "        for right in matches: yield snapshot(joined(left, right, shared))",
+            "        continue",
             "else:",
             "    matches = (matches,)",
             "for right in matches:",
+            *([] if sides.is_right_flat else ["    right = snapshot(right)"]),
             *(f"    {line}" for line in join),
             "    yield row",
         ]
@@ -393,6 +403,9 @@ class Merge(Streaming):
             "unfound": partial(self._checked_left_key, sides=sides),
             "matched": sides.matched.add,
             "joined": self._joined,
+            "snapshot": snapshot,
+            "is_tracked": gc.is_tracked,
+            "are_flat": are_flat,
             "absent": sides.right_fields,
             "shared": shared,
             "context": context,
@@ -415,7 +428,8 @@ class Merge(Streaming):
             return
         right = None
         for right in matches:
-            yield self._joined(left, right, shared)
+            row = self._joined(left, right, shared)
+            yield row if are_flat([row]) else snapshot(row)
         if right is None and self.how in ("left", "outer"):
             yield self._joined(left, absent, [])
 

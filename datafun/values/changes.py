@@ -8,6 +8,7 @@ from typing import Any
 
 from datafun.errors import DataError
 from datafun.values.exceptions import as_fatal
+from datafun.values.objects import instance_attributes, is_plain_object
 from datafun.values.records import as_record
 from datafun.values.snapshots import IMMUTABLE
 
@@ -18,9 +19,13 @@ _MOST_OBJECTS = 64
 
 
 class Contents:
-    """What an element and its parts hold now. A part is a dict, list, set, array or record."""
+    """What an element and its parts hold now.
 
-    def __init__(self, element: Any, most_objects: float = inf) -> None:
+    A part is a dict, list, set, array, record or plain object. A library's object is none, as it
+    may stand for a file or a connection, which cannot be put back.
+    """
+
+    def __init__(self, element: Any, most_objects: float = inf, plain_objects: bool = True) -> None:
         #: By its id: each part, and a shallow copy of what it holds.
         self.parts: dict[int, tuple[Any, Any]] = {}
         waiting = [element]
@@ -31,6 +36,8 @@ class Contents:
             most_objects -= 1
             if isinstance(value, tuple):
                 waiting += value
+            elif not plain_objects and is_plain_object(value):
+                continue
             elif (content := _content_of(value)) is not None:
                 self.parts[id(value)] = value, content
                 if type(content) is dict:
@@ -62,6 +69,8 @@ def _content_of(value: Any) -> Any:
         return value.copy()
     if _is_array(value):
         return value.clone() if hasattr(value, "clone") else value.copy()
+    if is_plain_object(value):
+        return instance_attributes(value)
     if hasattr(type(value), "keys"):  # another kind of mapping may read its values from anywhere
         return None
     with suppress(Exception):  # a field may be unset
@@ -95,6 +104,9 @@ def _refill(part: Any, content: Any) -> None:
     elif _is_array(part):
         part[...] = content
     else:
+        if is_plain_object(part):
+            for added in instance_attributes(part).keys() - content.keys():
+                object.__delattr__(part, added)
         for name, value in content.items():
             with suppress(AttributeError):  # a computed field
                 object.__setattr__(part, name, value)
@@ -132,6 +144,11 @@ def take_over(element: Any, changed_copy: Any) -> None:
         _refill(element, content)
 
 
+def _first_parts(element: Any) -> Contents:
+    """Leave out plain objects, as elements may rightly share one that changes, such as a client."""
+    return Contents(element, _MOST_OBJECTS, plain_objects=False)
+
+
 class ReuseGuard:
     """Refuses an object that comes again, changed, while a step may still hold it.
 
@@ -163,13 +180,13 @@ class ReuseGuard:
     def _contents_before_each(self) -> Iterator[Contents]:
         while self._to_look_into:
             if self._contents is None:
-                self._contents = Contents(self._last, _MOST_OBJECTS)
+                self._contents = _first_parts(self._last)
                 self._are_mutable |= id(self._last) in self._contents.parts
             yield self._contents
 
     def _looked_into(self, before: Contents, element: Any) -> Any:
         for part, _ in before.changed():
-            if id(part) in Contents(element, _MOST_OBJECTS).parts:
+            if id(part) in _first_parts(element).parts:
                 raise self._refusal(part)
         self._to_look_into -= 1
         self._last = element

@@ -19,6 +19,11 @@ _all_immutable = IMMUTABLE.issuperset
 _FIRST_FEW = 16
 
 
+def are_flat(rows: Iterable[dict[Any, Any]]) -> bool:
+    """Whether no field of these dicts holds anything that could be changed in place."""
+    return _all_immutable(map(type, chain.from_iterable(map(dict.values, rows))))
+
+
 def snapshots(elements: Iterable[Any]) -> Iterator[Any]:
     for element in elements:
         kind = type(element)
@@ -35,8 +40,7 @@ def quickest_copier(elements: list[Any]) -> Callable[[Iterator[Any]], Iterator[A
     kinds = set(map(type, elements))
     if kinds <= IMMUTABLE:
         return iter
-    values = chain.from_iterable(map(dict.values, elements))
-    if kinds == {dict} and _all_immutable(map(type, values)):
+    if kinds == {dict} and are_flat(elements):
         return partial(map, dict.copy)
     return snapshots
 
