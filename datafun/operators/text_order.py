@@ -3,25 +3,47 @@
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from decimal import Decimal
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, Self
 
 from datafun.engine.context import StepContext
 from datafun.engine.steps import Block
 from datafun.errors import DataError
-from datafun.values.field_paths import NOT_THERE
+from datafun.values.field_paths import NOT_THERE, is_path
 from datafun.values.keys import Fields, identity, key_names
 from datafun.values.nan import is_nan
 
+_UNITS = "$€£¥%"
 _NUMBER = re.compile(
-    r"\s*[-+]?(?=\.?\d)(?P<whole>\d[\d,]*)?(?P<fraction>\.\d*)?(?P<exponent>[eE][-+]?\d{1,3})?\s*",
+    r"\s*[-+]?[$€£¥]?(?=\.?\d)(?P<whole>\d[\d,]*)?(?P<fraction>\.\d*)?"
+    r"(?P<exponent>[eE][-+]?\d{1,3})?(?: ?[$€£¥%])?\s*",
     re.ASCII,
 )
-_DATE = re.compile(
-    r"(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{4}|(?<=/)\d\d)"
-    r"(?:,? (?P<clock>\d\d?:\d\d(?::\d\d)?) ?(?P<half>[AP]M)?)?",
-    re.ASCII,
+_UNIT = re.compile(f"[{_UNITS}]")
+#: A postcode or a phone number. It shows that the digits in its field are no amounts.
+_CODE = re.compile(r"0\d+|\+\d{7,}", re.ASCII)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}"
+_CLOCK = r"(?:,? (?P<clock>\d\d?:\d\d(?::\d\d)?) ?(?P<half>[AP]M)?)?"
+
+
+def _date_shape(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern + _CLOCK, re.ASCII | re.IGNORECASE)
+
+
+_YEAR_FIRST = _date_shape(r"(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)")
+#: Its day and month may be the other way round.
+_YEAR_LAST = _date_shape(
+    r"(?P<day>\d\d?)(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<year>\d{4}|(?<=/)\d\d)"
 )
+_DATE_SHAPES = (
+    _YEAR_FIRST,
+    _YEAR_LAST,
+    _date_shape(rf"(?P<day>\d\d?)[- ]{_MONTH}[- ](?P<year>\d{{4}}|\d\d)"),
+    _date_shape(rf"{_MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}})"),
+)
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 #: They stand for a missing value, so they do not show that a field holds words.
 _PLACEHOLDERS = frozenset({"", "-", "?", "n/a", "na", "nan", "none", "null", "unknown"})
 #: So many values are taken in at a time, and about so many distinct ones are held.
@@ -30,29 +52,37 @@ _FEW_WORDS = 3
 
 
 def _number(text: str) -> Decimal | None:
-    return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else None
+    if not _NUMBER.fullmatch(text):
+        return None
+    return Decimal(_UNIT.sub("", text).replace(",", ""))
 
 
 def _number_with_decimal_comma(text: str) -> Decimal | None:
     return _number(text.replace(",", ".")) if "," in text else _number(text)
 
 
-def _date(text: str, month: str, day: str) -> tuple[int, ...] | None:
-    found = _DATE.fullmatch(text)
-    if not found or int(found[month]) > 12:
+def _as_date(text: str) -> re.Match[str] | None:
+    for shape in _DATE_SHAPES:
+        if found := shape.fullmatch(text):
+            return found
+    return None
+
+
+def _date(text: str, is_month_first: bool) -> tuple[int, ...] | None:
+    found = _as_date(text)
+    if not found:
+        return None
+    day = int(found["day"])
+    written = found["month"].lower()
+    month = int(written) if written.isdigit() else _MONTHS.index(written) + 1
+    if is_month_first and found.re is _YEAR_LAST:
+        day, month = month, day
+    if month > 12:
         return None
     hour, *rest = map(int, (found["clock"] or "0").split(":"))
     if found["half"]:
-        hour = hour % 12 + (12 if found["half"] == "PM" else 0)
-    return int(found["year"]), int(found[month]), int(found[day]), hour, *rest
-
-
-def _day_first(text: str) -> tuple[int, ...] | None:
-    return _date(text, month="second", day="first")
-
-
-def _month_first(text: str) -> tuple[int, ...] | None:
-    return _date(text, month="first", day="second")
+        hour = hour % 12 + (12 if found["half"].upper() == "PM" else 0)
+    return int(found["year"]), month, day, hour, *rest
 
 
 def _family(text: str) -> Hashable | None:
@@ -60,15 +90,19 @@ def _family(text: str) -> Hashable | None:
     if found := _NUMBER.fullmatch(text):
         start = text[: found.start("whole")] if found["whole"] else "-" in text
         return start, len(found["whole"] or ""), "," in text, found["exponent"]
-    if found := _DATE.fullmatch(text):
-        return found["year"], found["second"], len(text)
+    if found := _as_date(text):
+        return found["year"], found["month"], len(text)
     return None
 
 
-def _are_codes(texts: Collection[str]) -> bool:
-    """Whether all are digits of one width, which is quickly seen."""
-    digits = "".join(texts)
-    return digits.isascii() and digits.encode().isdigit() and len(set(map(len, texts))) == 1
+def _have_one_layout(texts: Collection[str]) -> bool:
+    """Whether all are digits, or dates from the year down, of one layout. That is quickly seen."""
+    first = next(iter(texts), "")
+    is_digits = first.isascii() and first.isdigit()
+    if not is_digits and (not _YEAR_FIRST.fullmatch(first) or first[-1] in "Mm"):
+        return False
+    layouts = "\n".join([*texts, ""]).encode(errors="replace").translate(_DIGITS_TO_ZERO)
+    return layouts == layouts[: len(first) + 1] * len(texts)
 
 
 class TextOrder:
@@ -81,7 +115,7 @@ class TextOrder:
         self._words: set[str] = set()
 
     def add(self, texts: Collection[str]) -> None:
-        if not _are_codes(texts):
+        if not _have_one_layout(texts):
             for text in set(texts) - self._values - self._words:
                 if _family(text):
                     self._values.add(text)
@@ -101,7 +135,7 @@ class TextOrder:
     def _keep_extremes(self) -> None:
         self._has_many_values = True
         values = self._values
-        if _are_codes(values):
+        if _have_one_layout(values):
             self._values = {min(values), max(values)}
             return
         families: dict[Hashable, list[str]] = {}
@@ -130,12 +164,14 @@ def _misplaced(texts: Iterable[str]) -> tuple[str, str] | None:
     """Try each way to read the numbers, and the dates, that fits them all."""
     in_order = sorted(texts)
     numbers = list(filter(_NUMBER.fullmatch, in_order))
-    dates = list(filter(_DATE.fullmatch, in_order))
+    if any(map(_CODE.fullmatch, numbers)):
+        numbers = []
+    dates = list(filter(_as_date, in_order))
     readings: list[tuple[list[str], Callable[[str], Any]]] = [
         (numbers, _number),
         (numbers, _number_with_decimal_comma),
-        (dates, _day_first),
-        (dates, _month_first),
+        (dates, partial(_date, is_month_first=False)),
+        (dates, partial(_date, is_month_first=True)),
     ]
     for alike, read in readings:
         values = list(map(read, alike))
@@ -225,7 +261,7 @@ class OrderCheck:
 
 
 def _refusal(step: str, name: str | None, earlier: str, later: str) -> str:
-    is_date = _DATE.fullmatch(earlier)
+    is_date = _as_date(earlier)
     held = "dates" if is_date else "numbers"
     problem = f"{held} as text, so {earlier!r} would come before {later!r}"
     if name is None:
@@ -235,8 +271,22 @@ def _refusal(step: str, name: str | None, earlier: str, later: str) -> str:
         )
     types = f"types={{{name!r}: float}}"
     if is_date:
-        types = f"types={{{name!r}: date}} and date_format="
+        kind = "datetime" if is_date["clock"] else "date"
+        types = f"types={{{name!r}: {kind}}} and date_format="
+    value = _subscripts(name)
+    remedy = f"Convert it with {types} when loading, or with cast."
+    if unit := _UNIT.search(earlier + later):
+        remedy = f"Give a function, such as lambda row: float({value}.replace({unit[0]!r}, ''))."
+    as_text = f"lambda row: {value}"
+    if is_path(name):
+        as_text += f" (or row[{name!r}], if the dot is part of the field's name)"
     return (
-        f"Step {step!r} orders by {name!r}, which holds {problem}. Convert it with {types} when "
-        f"loading, or with cast. For the order of text, give a function: lambda row: row[{name!r}]."
+        f"Step {step!r} orders by {name!r}, which holds {problem}. {remedy} For the order of "
+        f"text, give a function: {as_text}."
     )
+
+
+def _subscripts(path: str) -> str:
+    first, *rest = path.split(".")
+    inner = [step if step.removeprefix("-").isdigit() else repr(step) for step in rest]
+    return "row" + "".join(f"[{step}]" for step in [repr(first), *inner])

@@ -1,5 +1,6 @@
 """Ordering by a field that holds numbers or dates as text."""
 
+import re
 from datetime import date
 
 import pytest
@@ -28,6 +29,11 @@ MISLEADING = [
     ["31/01/2024", "01/02/2024"],
     ["12/31/2023", "01/15/2024"],
     ["31.01.2024 9:30", "31.01.2024 10:30"],
+    ["31-Jan-2024", "01-Feb-2024"],
+    ["Jan 31, 2024", "February 1, 2024"],
+    ["2024-1-9", "2024-1-10"],
+    ["2024-01-31 9:00", "2024-01-31 10:00"],
+    ["+9", "+10"],
 ]
 SOUND = [
     ["2", "1.5"],
@@ -36,6 +42,10 @@ SOUND = [
     ["13/01/2024", "31/01/2024"],
     ["Alien", "300", "Heat", "1917", "Up"],
     [9, 10],
+    ["02134", "75008", "9000", "SW1A 1AA"],
+    ["+14155550100", "+3312345678"],
+    ["01-Jan-2024", "31-Jan-2024"],
+    ["$1", "$2"],
 ]
 
 
@@ -91,3 +101,14 @@ def test_describe_gives_no_range_in_the_wrong_order():
     dates = rows(["31/01/2024", "01/02/2024"]).describe()["v"]
     assert (dates["min"], dates["max"]) == (None, None)
     assert "types=" in dates["notes"][0]
+
+
+@pytest.mark.parametrize("layout", ["${}", "{}%", "{} €"])
+def test_the_functions_that_a_refusal_gives_work(layout):
+    nine, ten = ({"n": [layout.format(n)]} for n in (9, 10))
+    ds = rows([nine, ten])
+    with pytest.raises(dfn.DataError) as caught:
+        ds.sort("v.n.0").collect()
+    by_value, by_text = re.findall(r"lambda row: .*?(?=\. For| \(or)", str(caught.value))
+    assert [row["v"] for row in ds.sort(eval(by_value))] == [nine, ten]
+    assert [row["v"] for row in ds.sort(eval(by_text))] == [ten, nine]
