@@ -47,7 +47,7 @@ from datafun.engine.roles import uses_up_input
 from datafun.engine.runs import Checkpointed, Run, iterate, running
 from datafun.engine.steps import Node, PipeGroup, Plan, Source, grouped, open_groups
 from datafun.errors import CheckpointError, RunError, require
-from datafun.formats.frames import elements_of
+from datafun.formats.frames import elements_of, refuse_unreadable
 from datafun.operators.custom import DatasetNode, UserNode
 from datafun.operators.spill.memory import DEFAULT_MEMORY, in_bytes
 from datafun.pickled import describe, describe_arguments, load_described, pickled_as
@@ -877,8 +877,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
     def unique(
         self,
         by: Key[T] | None = None,
+        *after_key: str,
         name: str = "unique",
-        *,
         keep: Literal["first", "last"] = "first",
         memory: str | int = DEFAULT_MEMORY,
     ) -> "Dataset[T]":
@@ -890,6 +890,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         Args:
             by: A field, a nested path, a tuple of them, or a function of the element. By default,
                 the element itself, which may be a dict or a list.
+            *after_key: The step's name, by position. If the records have such a field, that is an
+                error, as a key of several fields must be a tuple.
             name: The step's name in errors, summaries and diagrams.
             keep: Whether to keep the "first" or the "last" element with each key.
             memory: How much to hold in memory before using temporary files, such as "2GB" or a
@@ -902,11 +904,14 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             >>> changes.unique("id", keep="last").collect()
             [{'id': 1, 'state': 'paid'}]
         """
+        from datafun.operators.stray_field import name_and_stray_field
         from datafun.operators.unique import Unique, UniqueLast
 
         arguments.one_of("keep", keep, ("first", "last"))
         kind = Unique if keep == "first" else UniqueLast
-        return self._then(kind(by=key_function("by", by), memory=in_bytes(memory), name=name))
+        key = key_function("by", by)
+        name, stray = name_and_stray_field(key, after_key, name, "unique")
+        return self._then(kind(by=key, memory=in_bytes(memory), name=name, stray_field=stray))
 
     # Gathering neighbours
 
@@ -1050,12 +1055,18 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
 
     @recorded()
     def group_by(
-        self, key: Key[T], name: str = "group_by", *, memory: str | int = DEFAULT_MEMORY
+        self,
+        key: Key[T],
+        *after_key: str,
+        name: str = "group_by",
+        memory: str | int = DEFAULT_MEMORY,
     ) -> "Grouped[T]":
         """Group the elements that have the same key.
 
         Args:
             key: A field, a nested path, a tuple of them, or a function of the element.
+            *after_key: The step's name, by position. If the records have such a field, that is an
+                error, as a key of several fields must be a tuple.
             name: The step's name in errors, summaries and diagrams.
             memory: How much to hold in memory before using temporary files, such as "2GB" or a
                 number of bytes.
@@ -1069,8 +1080,11 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             [{'shop': 'a', 'n': 2, 'total': 5}]
         """
         from datafun.grouped import Grouped
+        from datafun.operators.stray_field import name_and_stray_field
 
-        return Grouped(self, key_function("key", key), in_bytes(memory), name)
+        by = key_function("key", key)
+        name, stray = name_and_stray_field(by, after_key, name, "group_by")
+        return Grouped(self, by, in_bytes(memory), name, stray)
 
     @recorded()
     def agg(self, /, **results: str | tuple[Key[T], Measure]) -> "Dataset[Record]":
@@ -1101,8 +1115,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
     def value_counts(
         self,
         key: Key[T] | None = None,
+        *after_key: str,
         name: str = "value_counts",
-        *,
         memory: str | int = DEFAULT_MEMORY,
     ) -> "Dataset[Record]":
         """Count how often each value occurs, and give the most common first.
@@ -1110,6 +1124,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         Args:
             key: A field, a nested path, a tuple of them, or a function of the element. By default,
                 the element itself. `None` is counted like any other value.
+            *after_key: The step's name, by position. If the records have such a field, that is an
+                error, as a key of several fields must be a tuple.
             name: The step's name in errors, summaries and diagrams.
             memory: How much to hold in memory before using temporary files, such as "2GB" or a
                 number of bytes.
@@ -1126,12 +1142,14 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             [{'key': 'b', 'count': 2}]
         """
         from datafun.grouped import Grouped
+        from datafun.operators.stray_field import name_and_stray_field
 
         by = key_function("key", key)
+        name, stray = name_and_stray_field(by, after_key, name, "value_counts")
         if "count" in (key_names(by) or ()):
             raise ValueError("The key cannot be 'count', as the result has that field. Rename it.")
         half = max(in_bytes(memory) // 2, 1)  # for each of the two steps
-        counts = Grouped(self, by, half, name).agg(count="count")
+        counts = Grouped(self, by, half, name, stray).agg(count="count")
         return counts.sort("count", reverse=True, name=name, memory=half)
 
     # Combining datasets
@@ -2208,6 +2226,7 @@ def _plan_of(parameter: str, other: Iterable[Any]) -> Plan:
     step: dict[str, Any] = {"name": "iterable", "class_name": "IterableDataset"}
     if table := table_source(other, **step):
         return Plan(table)
+    refuse_unreadable(other)
     if not isinstance(other, Iterable):
         raise TypeError(f"{parameter} must be a dataset or an iterable, not {shorten(other)}")
     return Plan(IterableSource(data=other, **step))

@@ -28,12 +28,18 @@ class Grouped(Recorded, Generic[T]):
     """
 
     def __init__(
-        self, dataset: Dataset[T], key: Callable[[Any], Any], memory: int, name: str
+        self,
+        dataset: Dataset[T],
+        key: Callable[[Any], Any],
+        memory: int,
+        name: str,
+        stray_field: str | None = None,
     ) -> None:
         self._dataset = dataset
         self._key = key
         self._memory = memory
         self._name = name
+        self._stray_field = stray_field
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._pickled_as("groups")
@@ -42,7 +48,7 @@ class Grouped(Recorded, Generic[T]):
 
         def __getattr__(self, name: str) -> Any:
             """Groups from a pickle get their attributes on first use."""
-            if name in ("_dataset", "_key", "_memory", "_name") and self._calls:
+            if name in ("_dataset", "_key", "_memory", "_name", "_stray_field") and self._calls:
                 return getattr(self._calls[-1].result(), name)
             raise AttributeError(f"'Grouped' object has no attribute {name!r}")
 
@@ -76,7 +82,10 @@ class Grouped(Recorded, Generic[T]):
         from datafun.operators.group_by_measures import Named
 
         measures = Named.checked(self._key, results)
-        return self._dataset._then(GroupBy(measures=measures, memory=self._memory, name=self._name))
+        node = GroupBy(
+            measures=measures, memory=self._memory, name=self._name, stray_field=self._stray_field
+        )
+        return self._dataset._then(node)
 
     @recorded()
     def aggregate(
@@ -113,7 +122,12 @@ class Grouped(Recorded, Generic[T]):
         from datafun.operators.group_by_measures import Folded
 
         measures = Folded(self._key, **fold_functions(init, agg, reduce, combine))
-        node = GroupBy(measures=measures, memory=self._memory, name=name or self._name)
+        node = GroupBy(
+            measures=measures,
+            memory=self._memory,
+            name=name or self._name,
+            stray_field=self._stray_field,
+        )
         return self._dataset._then(node)
 
     @recorded()
@@ -151,6 +165,7 @@ class Grouped(Recorded, Generic[T]):
             as_dataset=self._dataset._one_shot,
             memory=self._memory,
             name=name or self._name,
+            stray_field=self._stray_field,
         )
         return self._dataset._then(node)
 
@@ -176,6 +191,6 @@ class Grouped(Recorded, Generic[T]):
         from datafun.operators.pivot import pivot_nodes
 
         cells, rows = pivot_nodes(
-            self._key, column, value, measure, self._memory, names=(self._name, name)
+            self._key, column, value, measure, self._memory, (self._name, name), self._stray_field
         )
         return self._dataset._then(cells)._then(rows)

@@ -29,6 +29,7 @@ from datafun.operators.stray_field import refusing_stray_field, stray_fields
 from datafun.operators.text_order import OrderCheck
 from datafun.values.keys import PLAIN_KEYS, key_names, settled, without_tensors
 from datafun.values.reprs import function_text, raised_in
+from datafun.values.snapshots import snapshot
 
 _NOTHING = object()
 #: Distinct values that a group on disk keeps in a plain set.
@@ -85,6 +86,8 @@ class GroupBy(Spilling, Reducing):
     kind = "GroupBy"
     measures: Measures
     checks_text: bool = field(default=True, compare=False)
+    #: The step's name, if that may have been meant as a part of the key.
+    stray_field: str | None = field(default=None, compare=False)
 
     @property
     def traits(self) -> Traits:
@@ -103,7 +106,7 @@ class GroupBy(Spilling, Reducing):
         return {"key": key_names(self.measures.key), "results": self.measures.settings()}
 
     def needs(self, wanted: Needs) -> Needs:
-        stray = stray_fields(self.measures.given_key, self.name, "group_by")
+        stray = stray_fields(self.stray_field)
         return union(*map(fields_used, self.measures.readers()), stray)
 
     def start(self, context: StepContext, saved: Any) -> _GroupStates:
@@ -133,12 +136,12 @@ class GroupBy(Spilling, Reducing):
             groups = len(table)
         return True
 
-    def _checking_name(self, elements: Block, context: StepContext) -> Block:
-        return refusing_stray_field(elements, self.measures.given_key, "group_by", context)
+    def _checking_name(self, elements: Block) -> Block:
+        return refusing_stray_field(elements, self.measures.given_key, self.stray_field)
 
     def partials(self, elements: Block, context: StepContext, partition: int | None) -> Block:
         check = self._order_check()
-        elements = check.passing(self._checking_name(elements, context))
+        elements = check.passing(self._checking_name(elements))
         fitted = False
         while not fitted:
             table: GroupTable = {}
@@ -150,7 +153,7 @@ class GroupBy(Spilling, Reducing):
 
     def process(self, elements: Block, state: _GroupStates, context: StepContext) -> Block:
         if not self.takes_partials:
-            elements = state.order_check.passing(self._checking_name(elements, context))
+            elements = state.order_check.passing(self._checking_name(elements))
         elif state.order_check:
             elements = _without_checks(elements, state.order_check)
         if not state.by_hash:
@@ -180,7 +183,7 @@ class GroupBy(Spilling, Reducing):
                 row = project(element)
                 key = row[0]
                 if type(key) not in PLAIN_KEYS and (key := settled(key)) is not row[0]:
-                    row = without_tensors(row[0]), row[1]
+                    row = snapshot(without_tensors(row[0])), row[1]
             except Exception as error:
                 self._fail(context, error, element)
                 raise

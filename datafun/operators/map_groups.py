@@ -125,6 +125,8 @@ class MapGroups(Spilling):
     #: Makes a dataset of a function that gives its elements once.
     as_dataset: Callable[[Callable[[], Block]], Any]
     checks_text: bool = field(default=True, compare=False)
+    #: The step's name, if that may have been meant as a part of the key.
+    stray_field: str | None = field(default=None, compare=False)
 
     @property
     def detail(self) -> str:
@@ -144,7 +146,7 @@ class MapGroups(Spilling):
         return _GroupedElements(self.spill(context), check)
 
     def process(self, elements: Block, state: _GroupedElements, context: StepContext) -> Block:
-        elements = refusing_stray_field(elements, self.key, "group_by", context)
+        elements = refusing_stray_field(elements, self.key, self.stray_field)
         elements = state.order_check.passing(elements)
         try:
             if not state.is_on_disk and not self._fits(elements, state, context):

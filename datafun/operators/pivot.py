@@ -131,6 +131,7 @@ def pivot_nodes(
     measure: Measure,
     memory: int,
     names: tuple[str, str],
+    stray_field: str | None,
 ) -> tuple[Node, Node]:
     results = {"value": (key_function("value", value), checked_measure("measure", measure))}
     cells = _Cells(_Place(key, key_function("column", column)), results)
@@ -138,6 +139,6 @@ def pivot_nodes(
     key_fields = key_names(key) or ["key"]
     half = max(memory // 2, 1)
     return (
-        GroupBy(measures=cells, memory=half, name=names[0]),
+        GroupBy(measures=cells, memory=half, name=names[0], stray_field=stray_field),
         Pivot(measures=rows, key_fields=key_fields, memory=half, name=names[1]),
     )

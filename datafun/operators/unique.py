@@ -1,7 +1,7 @@
 """`unique`: the first or the last element with each key."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -23,6 +23,8 @@ from datafun.values.tape import Tape
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ByKey(Spilling):
     by: Callable[[Any], Any]
+    #: The step's name, if that may have been meant as a part of the key.
+    stray_field: str | None = field(default=None, compare=False)
 
     @property
     def detail(self) -> str:
@@ -32,7 +34,7 @@ class _ByKey(Spilling):
         return {"by": key_names(self.by)}
 
     def needs(self, wanted: Needs) -> Needs:
-        return union(fields_used(self.by), stray_fields(self.by, self.name, "unique"), wanted)
+        return union(fields_used(self.by), stray_fields(self.stray_field), wanted)
 
 
 class _Seen(StreamingState):
@@ -57,7 +59,7 @@ class Unique(_ByKey, Streaming):
         return _Seen(self.spill(context), saved or set())
 
     def process(self, elements: Block, state: _Seen, context: StepContext) -> Block:
-        elements = refusing_stray_field(elements, self.by, "unique", context)
+        elements = refusing_stray_field(elements, self.by, self.stray_field)
         if not state.waiting:
             yield from self._in_memory(elements, state, context)
         if state.waiting:
@@ -123,7 +125,7 @@ class UniqueLast(_ByKey):
         return _Latest(self.spill(context))
 
     def process(self, elements: Block, state: _Latest, context: StepContext) -> Block:
-        elements = refusing_stray_field(elements, self.by, "unique", context)
+        elements = refusing_stray_field(elements, self.by, self.stray_field)
         pairs = _keyed(self.by, elements, context)
         table = state.table
         while state.elements is None and (chunk := list(islice(pairs, state.budget.step))):

@@ -66,3 +66,27 @@ def test_other_names_are_taken(name):
 def test_a_cache_named_like_a_path_warns(name):
     with pytest.warns(dfn.DatafunWarning, match="in memory"):
         dfn.load(ROWS).cache(name)
+
+
+@pytest.mark.parametrize("method", ["concat", "zip", "interleave"])
+def test_a_mapping_is_no_other_dataset(method):
+    with pytest.raises(TypeError, match="only its keys"):
+        getattr(dfn.load([1]), method)({"a": 1})
+
+
+@pytest.mark.parametrize("second", ["t", "t.a"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda ds, *more, **named: ds.unique("u", *more, **named),
+        lambda ds, *more, **named: ds.value_counts("u", *more, **named),
+        lambda ds, *more, **named: ds.group_by("u", *more, **named).agg(n="count"),
+        lambda ds, *more, **named: ds.group_by("u", *more, **named).pivot("u", "u"),
+    ],
+)
+def test_a_field_is_a_name_only_by_keyword(step, second):
+    dfn.load([{"u": 1, "t": {"a": n}} for n in range(2)]).write("a.jsonl")
+    ds = dfn.load("a.jsonl")
+    with pytest.raises(dfn.DataError, match="give a tuple"):
+        step(ds, second).count()
+    assert step(ds, name=second).count() == step(ds, "label").count() == 1
