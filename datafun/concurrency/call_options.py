@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import sleep
 from typing import Any, Literal, TypedDict
 
@@ -56,7 +57,8 @@ class Guarded:
         # A try that has timed out may go on changing what it was given.
         own = snapshot(element)
         before = Contents(own)
-        result = call_within(self.timeout, self.func, own)
+        # The copy shares the objects that are no records, so their changes are undone too.
+        result = undoing(partial(call_within, self.timeout, self.func), own)
         if before.changed():
             take_over(element, own)
         return result

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from threading import Event
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -203,3 +204,16 @@ def test_a_resumable_write_commits_no_short_batch(name):
         write(fail_at_five)
     write(abs)
     assert dfn.load("a.jsonl").collect() == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
+
+
+def test_a_timed_try_that_fails_leaves_a_plain_object_as_it_came():
+    tries = []
+
+    def add_one(counter):
+        counter.n += 1
+        tries.append(counter.n)
+        if len(tries) == 1:
+            raise OSError("try again")
+        return counter.n
+
+    assert dfn.load([SimpleNamespace(n=0)]).map(add_one, retries=1, timeout=60).collect() == [1]
