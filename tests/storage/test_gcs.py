@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import datafun as dfn
@@ -166,13 +168,18 @@ def test_gzip_encoded_objects(bucket):
     )
 
 
+def damage_in(name):
+    """A Parquet page's own checksum fails before the whole object's can be known."""
+    return "CRC checksum verification failed" if name.endswith(".parquet") else "crc32c"
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
 def test_damage_on_the_way_raises_and_is_not_kept(bucket, name):
     data = Path(dfn.load(RECORDS).write(name).paths[0]).read_bytes()
     url = bucket.put(name, data)
     word = RECORDS[2000]["text"][20:28].encode()
     bucket.objects[name] = bucket.objects[name][0], data.replace(word, b"00000000")
-    with pytest.raises(dfn.DatafunError, match="crc32c"):
+    with pytest.raises(dfn.DatafunError, match=damage_in(name)):
         dfn.load(url, download_path="cache").collect()
     assert kept() == []
 
@@ -265,7 +272,11 @@ def test_anonymous_needs_no_credentials(bucket, monkeypatch):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
 def test_an_object_listed_without_a_checksum_is_checked(bucket, name):
-    dfn.load(RECORDS[:3]).write(f"gs://data/{name}")
+    if name.endswith(".parquet"):  # with no page checksums, which would show the damage first
+        pq.write_table(pa.Table.from_pylist(RECORDS[:3]), name)
+        bucket.put(name, Path(name).read_bytes())
+    else:
+        dfn.load(RECORDS[:3]).write(f"gs://data/{name}")
     bucket.lists_checksums = False
     ds = dfn.load(f"gs://data/*{name}", cache=False)
     assert ds.collect() == RECORDS[:3]
