@@ -53,5 +53,5 @@ def test_a_folder_is_not_listed_for_each_partition(path, monkeypatch):
     for partitions in 2, 2, 40:
         listed.clear()
         dfn.load({"p": p} for p in range(partitions)).write(path)
-        counts.append(len(listed))
-    assert counts[1] == counts[2]
+        counts.append(sum("out" in Path(folder).parts for folder in listed))
+    assert 0 < counts[1] == counts[2]
