@@ -3,7 +3,7 @@ from itertools import islice
 import pytest
 
 import datafun as dfn
-from tests.helpers import put
+from tests.helpers import put, slow
 
 
 def numbers(heard):
@@ -72,7 +72,7 @@ def test_profile_shows_the_steps_before_it():
     assert counts() == [("iterable", 0), ("filter", 0), ("cache", 4), ("map", 4)]
 
 
-@pytest.mark.parametrize("path", [None, "kept"])
+@pytest.mark.parametrize("path", [None, slow("kept")])
 def test_a_long_row_of_caches_runs(path):
     ds = dfn.load(range(3))
     for _ in range(40):
