@@ -78,6 +78,13 @@ class NewRecords(Node):
         self.tracker.check_open()
         if saved is None:
             self.tracker.check_state()
+            if is_in_future(highest := self.delivered.highest):
+                raise DataError(
+                    f"Incremental's state has a by of {shorten(highest)}, which lies in the "
+                    "future, so new records would be dropped as old. Filter such records out "
+                    "before the pipe, delete the state file, and give a start= from before that "
+                    "record came."
+                )
             return _Progress()
         state = _Progress(Window.of(saved["passed"]), Counter(saved["repeats"]))
         if state.passed.highest is not None:
@@ -164,22 +171,13 @@ class NewRecords(Node):
     def finish(self, state: _Progress, context: StepContext) -> None:
         if state.top is not None:
             state.passed.raise_floor(state.lagged)
-        self._warn_of_future(state.passed.highest, context)
+        if is_in_future(highest := state.passed.highest):  # as a mistyped year would be
+            raise DataError(
+                f"Incremental has met a by of {shorten(highest)}, which lies in the future, so "
+                "later runs would drop all records before it as old. Filter such records out "
+                "before the pipe. If they are real, give by= a function that returns a number."
+            )
         context.scope.reading.progress[self] = state.passed.stored()
-
-    def _warn_of_future(self, passed: Any, context: StepContext) -> None:
-        """Warn of a time to come, as one mistyped year makes every later record look old."""
-        if is_in_future(stored := self.delivered.highest):
-            value, effect = stored, "records before it are dropped as old"
-        elif is_in_future(passed):
-            value, effect = passed, "later runs will drop all records before it as old"
-        else:
-            return
-        context.warn_once(
-            f"Incremental has met a by of {shorten(value)}, which lies in the future, so {effect}. "
-            "Filter such records out before it, delete its state file, and give a start= from "
-            "before that record came."
-        )
 
     def save(self, state: _Progress, context: StepContext) -> Any:
         return {"passed": state.passed.stored(), "top": state.top, "repeats": dict(state.repeats)}

@@ -216,14 +216,28 @@ def test_a_record_is_the_same_after_its_source_has_widened():
 
 
 @pytest.mark.parametrize("form", [datetime.isoformat, datetime.date, lambda time: time])
-def test_a_time_in_the_future_warns_in_its_run_and_in_each_later_one(form):
+def test_a_time_in_the_future_raises_and_moves_no_state(form):
     now = datetime.now(UTC)
     mistyped, today = at(form(now + timedelta(days=3650)), form(now))
-    with pytest.warns(dfn.DatafunWarning, match="later runs will drop all records before it"):
-        assert run([mistyped]) == [mistyped]
-    for rows in [today], []:
-        with pytest.warns(dfn.DatafunWarning, match="dropped as old.*delete its state file"):
-            assert run(rows) == []
+    with pytest.raises(dfn.DataError, match="later runs would drop all records before it"):
+        run([today, mistyped])
+    assert run([today]) == [today]
+
+
+def test_so_does_a_state_that_holds_one(monkeypatch):
+    now = datetime.now(UTC)
+    with monkeypatch.context() as patch:
+        patch.setattr("datafun.incremental.new_records.is_in_future", lambda value: False)
+        run(at(now + timedelta(days=3650)))
+    with pytest.raises(dfn.DataError, match=r"dropped as old.*delete the state file"):
+        run(at(now))
+
+
+def test_real_times_to_come_can_be_given_as_numbers():
+    rows = at(datetime.now(UTC) + timedelta(days=3650))
+    for expected in rows, []:
+        with dfn.Incremental("due.state", by=lambda row: row["at"].timestamp()) as new:
+            assert dfn.load(rows).pipe(new).collect() == expected
 
 
 def test_a_local_time_east_of_utc_is_not_in_the_future():
