@@ -298,7 +298,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
         Args:
             f: A function that takes one element and returns an iterable, or yields items. It may be
                 an `async def`. By default, each element is itself the iterable. A DataFrame or an
-                Arrow table gives its rows. A dict is refused, as its values would be lost.
+                Arrow table gives its rows. A dict is refused, as its values would be lost, and so
+                are text and bytes.
             name: The step's name in errors, summaries and diagrams.
             on_error: What to do with an element that fails: "raise" (the default), "skip" it and
                 warn at the end, or a function that takes a `Failure`, such as a `DeadLetters`.
@@ -935,7 +936,8 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             max_weight: End a list before its elements' weights add up to more than this. A heavier
                 element gets a list of its own.
             weight: A function that gives an element's weight, for `max_weight`.
-            timeout: End a list this many seconds after its first element came.
+            timeout: End a list this many seconds after its first element came. An iterator that you
+                loaded is then read on another thread.
 
         Example:
             >>> dfn.load(range(5)).batch(2).collect()
@@ -1451,7 +1453,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
                 use only a folder that you trust.
             version: With `path`, a text or number that you change when the data changes. It is
                 required after a source whose changes cannot be seen, such as a query, an API or a
-                generator.
+                generator, and if a function names an object that does not pickle.
 
         Example:
             >>> once = dfn.load(iter([1, 2])).cache()
@@ -1653,8 +1655,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             A `Run`, which is an iterator over the elements. Use it in a `with` block.
 
         Raises:
-            CheckpointError: If `state` was made with other steps, other input files or another
-                epoch.
+            CheckpointError: If `state` was made with other steps, other input or another epoch.
 
         Example:
             >>> ds = dfn.load(range(4))
@@ -1808,8 +1809,10 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             rows_per_file: The most rows in one file. The path must have `{part}`.
             resume: Whether to save checkpoints, so that the same call carries on after a crash.
                 Parquet, Arrow, xlsx, tar and remote outputs then need `{part}` in the path.
+                "anyway" carries on even though the input has changed.
             checkpoint_every: The seconds between checkpoints, with `resume=True`.
-            columns: The fields to write, in order. By default, all. Not for text or tar.
+            columns: The fields to write, in order. By default, all. A name that no record has is an
+                error. Not for text or tar.
             schema: For Parquet, Arrow and Avro: types for some fields, as in `{"price": float}`, or
                 a pyarrow or Avro schema. By default, the types are inferred.
             spreadsheet: For CSV: by default a cell that could run as a formula gets an apostrophe,
@@ -1878,7 +1881,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
 
         Args:
             url: A SQLAlchemy URL, such as "postgresql://user:password@host/shop", or the path of a
-                SQLite file.
+                SQLite file. The path of a new file must end in ".db", ".sqlite" or ".sqlite3".
             table: The table's name, or "schema.name".
             mode: "append" adds rows. "replace" leaves only the new rows. "upsert" updates the row
                 that has the record's `key`, or else adds one; the last record with a key wins, and
@@ -1887,7 +1890,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             schema: Types for new columns, as in `{"price": Decimal}`, or a pyarrow schema. By
                 default, the types are inferred.
             resume: Whether to commit checkpoints with the rows, so that the same call carries on
-                after a crash.
+                after a crash. "anyway" carries on even though the input has changed.
             checkpoint_every: The seconds between checkpoints, with `resume=True`.
             on_error: What to do with a row that the table refuses: "raise", "skip" it and warn at
                 the end, or a function that takes a `Failure`, such as a `DeadLetters`.
@@ -1951,6 +1954,7 @@ class Dataset(Fluent, Recorded, ABC, Generic[T]):
             id: The field that holds the document's id, or a function of the element. Of records
                 with the same id, the last stays. By default, each record is a new document.
             resume: Whether to save checkpoints, so that the same call carries on after a crash.
+                "anyway" carries on even though the input has changed.
             on_error: What to do with a record that is refused: "raise", "skip" it and warn at the
                 end, or a function that takes a `Failure`, such as a `DeadLetters`.
             host: The server's URL, or its name, which is then reached by HTTPS on port 9200.

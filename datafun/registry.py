@@ -126,7 +126,8 @@ def load(dataset_name_or_iterable: Any = ..., path: Any = None, **options: Any) 
     Args:
         dataset_name_or_iterable: An id from `list_datasets`; a path, glob or URL; an iterable,
             plain or async; a function that returns one, which is called anew for each pass; or a
-            pandas, Polars or Arrow table, whose rows become dicts.
+            pandas, Polars or Arrow table, whose rows become dicts. A dict is refused: for one
+            record, give `[record]`.
         path: What an id reads: usually a file, a folder, a glob, a URL or a list of them. With no
             id, the files' extensions choose the format.
         **options: The options of the id, as keywords or as `config=`, which takes a dict or a
