@@ -38,8 +38,9 @@ FIXTURE = Path(__file__).parent.parent / "fixtures" / "datasets-3.pickle"
 CASES = CASES_1_1 | calls.UNREAD
 #: Their functions and data are the tests' own, and they need no server.
 STORED = [*GROUPS_1_1["local"], *calls.UNREAD]
-#: In 1.1 these calls stripped the lines, and took the dict itself.
-CHANGED = ["long text", "keys of a dict"]
+STORED.remove("json")  # it flattens an array whose items load now gives
+#: In 1.1 these calls stripped the lines, took the dict itself, and gave each array whole.
+CHANGED = ["long text", "keys of a dict", "json files"]
 HOLDERS = [
     "grouped",
     "grouped with options",
