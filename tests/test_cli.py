@@ -215,3 +215,19 @@ def test_a_sheet_and_a_footer():
     for sheet in "1", "2024":
         assert cli(f"show a.xlsx --sheet {sheet} --skip-footer 1") == (0, '{"n": 2}\n', "")
     assert cli("count - --skip-rows 1 --skip-footer 1", b"Title\nn\n1\nTotal\n") == (0, "1\n", "")
+
+
+def test_a_formula_is_escaped_unless_raw_output_is_asked_for():
+    put("a.jsonl", '{"a": "=A1"}\n')
+    assert "'=A1" in cli("convert a.jsonl - --to csv")[1]
+    assert cli("convert a.jsonl - --to csv --no-spreadsheet")[1].split() == ["a", "=A1"]
+
+
+def test_a_mended_input_is_resumed_only_when_told():
+    put("a.jsonl", "1\n{\n")
+    assert cli("convert a.jsonl b.jsonl --resume")[0] == 1
+    put("a.jsonl", "1\n22\n")
+    status, _, said = cli("convert a.jsonl b.jsonl --resume")
+    assert (status, "--resume-anyway" in said) == (1, True)
+    assert cli("convert a.jsonl b.jsonl --resume-anyway")[0] == 0
+    assert dfn.load("b.jsonl").collect() == [1, 22]

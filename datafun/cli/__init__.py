@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import warnings
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -55,8 +55,19 @@ def _add_output(command: ArgumentParser) -> None:
     add("--to", choices=[*FORMATS, *aliases], help="the format of DST; for -, jsonl by default")
     add("--flatten", action="store_true", help="nested objects become fields, such as a.b")
     add("--rows-per-file", type=int, metavar="N", help="with {part} in DST")
-    add("--spreadsheet", action="store_true", help="CSV that is safe to open in one")
+    add(
+        "--spreadsheet",
+        action=BooleanOptionalAction,
+        help="CSV made for one; or raw, with no escapes",
+    )
     add("--resume", action="store_true", help="carry on after a crash")
+    add(
+        "--resume-anyway",
+        action="store_const",
+        const="anyway",
+        dest="resume",
+        help="do so though the input has changed",
+    )
 
 
 def _with_only_commas(names: re.Match[str]) -> str:
@@ -67,6 +78,8 @@ def _say(message: str) -> None:
     """Print a message on one line, with the options that it names written as flags."""
     line = " ".join(message.split()).replace("multiple=True", "--multiple")
     line = line.replace("spreadsheet=True", "--spreadsheet")
+    line = line.replace("spreadsheet=False", "--no-spreadsheet")
+    line = line.replace('resume="anyway"', "--resume-anyway")
     line = line.replace("strict=False", "--no-strict")
     line = re.sub(r"(?<=allowed_extensions=)\[.*?\]", _with_only_commas, line)
     for name in *READER_FLAGS, "rows_per_file":

@@ -68,7 +68,7 @@ def convert(given: Namespace, streams: Streams) -> None:
         given.target,
         given.to,
         rows_per_file=given.rows_per_file,
-        spreadsheet=given.spreadsheet or None,
+        spreadsheet=given.spreadsheet,
         resume=given.resume,
     )
     print(f"Wrote {written.rows:,} record(s) to {public_url(given.target)}")
@@ -83,7 +83,7 @@ def _convert_to_output(given: Namespace, streams: Streams) -> None:
     if given.rows_per_file is not None:
         raise ValueError(f"--rows-per-file makes several files. Name them in place of {DASH}.")
     name = given.to or ("csv" if given.spreadsheet else "jsonl")
-    format, options = output_format(OUTPUT, name, {"spreadsheet": given.spreadsheet or None})
+    format, options = output_format(OUTPUT, name, {"spreadsheet": given.spreadsheet})
     is_terminal = sys.stdout.isatty()
     if is_terminal and format.name not in _READABLE:
         raise ValueError(f"{name} is not text, and {OUTPUT} is a terminal. Redirect it.")
@@ -93,7 +93,7 @@ def _convert_to_output(given: Namespace, streams: Streams) -> None:
         driver.write(records._plan, sink, progress=False if is_terminal else None)
         return
     with streams.output(format.extensions[0]) as path:
-        records.write(path, name, spreadsheet=given.spreadsheet or None)
+        records.write(path, name, spreadsheet=given.spreadsheet)
 
 
 def graph(given: Namespace, streams: Streams) -> None:
