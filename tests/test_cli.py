@@ -220,7 +220,7 @@ def test_a_sheet_and_a_footer():
 def test_a_formula_is_escaped_unless_raw_output_is_asked_for():
     put("a.jsonl", '{"a": "=A1"}\n')
     assert "'=A1" in cli("convert a.jsonl - --to csv")[1]
-    assert cli("convert a.jsonl - --to csv --no-spreadsheet")[1].split() == ["a", "=A1"]
+    assert cli("convert a.jsonl - --to csv --no-spreadsheet")[1].split() == ['"a"', '"=A1"']
 
 
 def test_a_mended_input_is_resumed_only_when_told():
