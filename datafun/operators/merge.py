@@ -356,6 +356,7 @@ class Merge(Streaming):
             join = ["row = joined(left, right, shared)"]
         unmatched = "yield joined(left, absent, ())"
         on_miss = {"left": unmatched, "outer": unmatched, "anti": "yield left"}
+        give = [*([] if sides.is_right_flat else ["right = snapshot(right)"]), *join, "yield row"]
         on_match = [
             *(["matched(key)"] if self._keeps_right else []),
             "if type(matches) is list:",
@@ -365,12 +366,11 @@ class Merge(Streaming):
             "    if type(left) is not dict or (is_tracked(left) and not are_flat([left])):",
             "        for right in matches: yield snapshot(joined(left, right, shared))",
             "        continue",
+            "    for right in matches:",
+            *(f"        {line}" for line in give),
             "else:",
-            "    matches = (matches,)",
-            "for right in matches:",
-            *([] if sides.is_right_flat else ["    right = snapshot(right)"]),
-            *(f"    {line}" for line in join),
-            "    yield row",
+            "    right = matches",
+            *(f"    {line}" for line in give),
         ]
         if self.how == "semi":
             on_match = ["yield left"]
