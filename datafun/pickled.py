@@ -95,13 +95,9 @@ def _describe_one(value: Any) -> Any:
     return one_stand_in(value, lambda value: _StandIn(value, *description))
 
 
-def _is_defined_by_us(definition: type | FunctionType) -> bool:
-    return str(definition.__module__).partition(".")[0] == "datafun"
-
-
 def _name_of(value: Any) -> tuple[str, str] | None:
     """Describe a public class or function of ours."""
-    if not _is_defined_by_us(value):
+    if not is_ours(value):
         return None
     name = value.__name__
     if getattr(datafun, name, None) is value:
@@ -169,7 +165,7 @@ _JOB_READERS = {
 def _reader_of(reader: partial[Any]) -> tuple[Any, ...] | None:
     """Describe the function behind `DeadLetters.elements`, `Job.results` or `Job.failures`."""
     function: Any = reader.func
-    if not isinstance(function, FunctionType) or not _is_defined_by_us(function):
+    if not isinstance(function, FunctionType) or not is_ours(function):
         return None
     if function.__name__ == "_elements":
         return "dead letters", *reader.args

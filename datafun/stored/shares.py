@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from datafun.concurrency.idle_sources import is_async_iterable
 from datafun.connectors.python.source import IterableSource, ReadWith
 from datafun.engine.context import StepContext
 from datafun.engine.loader_processes import LoaderProcess, ShardAssignment
@@ -83,7 +84,7 @@ def _read_any(
 
 
 def _read_as(process: LoaderProcess, data: Any, context: StepContext) -> Any:
-    if hasattr(data, "__aiter__") and not hasattr(data, "__iter__"):
+    if is_async_iterable(data):
         return data
     return _elements_under(_WorkerInfo(process, context.scope.epoch), data)
 

@@ -4,13 +4,14 @@ Each sink then had a layout and numbers of its own. For files, 1.0 wrote format 
 format 3. For a table and for an index, 1.1 wrote format 1.
 """
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from datafun.connectors.envelope import Envelope
 from datafun.connectors.files.sink import ResumableFileSink
 from datafun.connectors.sink import Receipt, ResumableSink
 from datafun.formats.csv.writer import CSVWriteOptions
+from datafun.stored.defaults import recast
 from datafun.stored.defaults.outputs import sink_as_in_1_1
 from datafun.stored.upgrade import upgrade
 
@@ -96,7 +97,7 @@ def sink_for(sink: ResumableSink, run: dict[str, Any]) -> ResumableSink:
             target = replace(sink.target, options=replace(options, spreadsheet=False))
             sink = replace(sink, target=target)
     if upgrade(run)["revision"] == 1 and isinstance(sink, ResumableFileSink):
-        return _FileSinkOf10(**{each.name: getattr(sink, each.name) for each in fields(sink)})
+        return recast(sink, _FileSinkOf10)
     return sink
 
 

@@ -1,5 +1,7 @@
-"""Telling datafun's classes from a user's or another library's."""
+"""Telling datafun's classes and functions from a user's or another library's."""
+
+from types import FunctionType
 
 
-def is_ours(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == "datafun"
+def is_ours(definition: type | FunctionType) -> bool:
+    return str(definition.__module__).partition(".")[0] == "datafun"
