@@ -5,7 +5,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -108,9 +108,6 @@ class OutputSink(Sink):
     kind = "StandardOutput"
     format: Format
     options: WriteOptions
-
-    def lock(self) -> AbstractContextManager[object]:
-        return nullcontext()
 
     def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter:
         return _OutputWriter(self.format, self.options)

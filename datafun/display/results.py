@@ -58,10 +58,6 @@ class Summary(Tabular, list[tuple[Any, ...]]):
         return Table(["step", "kind", "", "group"][:width], [row[:width] for row in self._rows])
 
 
-def _type_name(kind: Any) -> str:
-    return kind.__name__ if isinstance(kind, type) else str(kind)
-
-
 class Schema(Tabular, dict[str, Any]):
     """A dict of the top-level fields' types, whose table has every path of every record."""
 

@@ -1,7 +1,7 @@
 """`to_arrow`, and Arrow's stream protocol. Both learn the schema from all the records first."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from io import RawIOBase
 from time import monotonic
@@ -77,9 +77,6 @@ class _Writer(SinkWriter):
         self._tables.end_file()
         return Receipt(self.rows)
 
-    def close(self) -> None:
-        pass
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ArrowSink(Sink):
@@ -90,18 +87,12 @@ class _ArrowSink(Sink):
     def takes_tables(self) -> bool:
         return True
 
-    def lock(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
     def open(self, context: StepContext, saved: Any, partition: int | None) -> SinkWriter:
         self.tables.known_fields = context.known_fields
         return _Writer(self.tables)
 
     def publish(self, receipts: list[Receipt]) -> Written:
         return Written(receipts[0].rows, [])
-
-    def discard(self) -> None:
-        pass
 
 
 def _run(
